@@ -1,0 +1,1 @@
+"""Votes and confidence: one code for evaluating and for serving."""

@@ -1,0 +1,1 @@
+"""Holding rows out, scoring rounds and choosing among them."""

@@ -1,0 +1,49 @@
+"""A fit's options, checked once."""
+
+import math
+from dataclasses import dataclass
+
+from dpipe.errors import InputError
+
+METHODS = ("auto", "paper")
+MAX_COMPONENTS = 512
+MAX_LEVEL = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    epsilons: tuple[float, ...] | None = None
+    levels: tuple[int, ...] | None = None
+    neighbors: int = 15
+    components: int = 32
+    method: str = "auto"
+    materialize: bool = False
+    seed: int = 0
+    # The solver's budget of block products, for each ε.
+    max_products: int = 20_000
+    # Nodes in a shard. None leaves it to the memory plan.
+    shard_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"--method is {self.method!r}. Use {' or '.join(METHODS)}.")
+        if self.epsilons is not None and not (
+            self.epsilons and all(math.isfinite(epsilon) and epsilon > 0 for epsilon in self.epsilons)
+        ):
+            raise InputError(f"--epsilons is {list(self.epsilons)}. Give numbers above 0, such as 1.0,0.7.")
+        if self.levels is not None and not self.levels:
+            raise InputError("--levels is empty. Give whole numbers, such as 1,2,4.")
+        for level in self.levels or ():
+            _check_whole("--levels", level, 1, MAX_LEVEL)
+        _check_whole("--neighbors", self.neighbors, 1)
+        _check_whole("--components", self.components, 1, MAX_COMPONENTS)
+        _check_whole("--seed", self.seed, 0, (1 << 31) - 1)
+        _check_whole("--max-products", self.max_products, 1)
+        if self.shard_rows is not None:
+            _check_whole("--shard-rows", self.shard_rows, 1)
+
+
+def _check_whole(option: str, value: object, least: int, most: float = math.inf) -> None:
+    if not isinstance(value, int) or not least <= value <= most:
+        allowed = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{option} is {value!r}. Give a whole number {allowed}.")

@@ -1,0 +1,1 @@
+"""Schema, encoder, distance and cells. NumPy alone."""

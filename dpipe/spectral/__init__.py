@@ -1,0 +1,1 @@
+"""The diffusion operator, its eigenpairs and its maps."""

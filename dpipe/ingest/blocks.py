@@ -1,0 +1,94 @@
+"""Between Arrow tables and a batch's blocks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dpipe.ingest.columns import ARROW_TYPES, text_bytes
+from storage.batches import FLOAT_TYPES, Batch, Block, read_blocks, text_starts
+from storage.store import Store
+
+# A piece is what a process holds of a table at one time.
+PIECE_CELLS = 1 << 21
+PIECE_BYTES = 24 << 20
+MOST_PIECE_ROWS = 1 << 17
+
+
+def piece_rows(columns: int) -> int:
+    return max(1, min(MOST_PIECE_ROWS, PIECE_CELLS // max(1, columns)))
+
+
+def regroup(pieces: Iterable[pa.RecordBatch], multiple: int = 1) -> Iterator[pa.RecordBatch]:
+    """The same rows in pieces of a good size. All but the last have a multiple of `multiple` rows."""
+    waiting: list[pa.RecordBatch] = []
+    rows = size = 0
+    for piece in pieces:
+        waiting.append(piece)
+        rows, size = rows + len(piece), size + piece.nbytes
+        wanted = max(1, piece_rows(piece.num_columns) // multiple) * multiple
+        while rows >= wanted or (size >= PIECE_BYTES and rows >= multiple):
+            joined = waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
+            count = min(wanted, rows - rows % multiple)
+            waiting = [joined[count:]]
+            rows, size = rows - count, size * (rows - count) // rows
+            yield joined[:count]
+    if rows:
+        yield pa.concat_batches(waiting)
+
+
+def to_blocks(piece: pa.RecordBatch, block_rows: int) -> Iterator[Block]:
+    floats = [c.to_numpy(False) for c in piece.columns if pa.types.is_floating(c.type)]
+    texts = [
+        text_bytes(c.cast(pa.string()).fill_null(""))
+        for c in piece.columns
+        if not pa.types.is_floating(c.type)
+    ]
+    numbers = np.array(floats).reshape(len(floats), len(piece)).T
+    lengths = np.array([np.diff(offsets) for _, offsets in texts], np.int32).reshape(len(texts), len(piece)).T
+    for start in range(0, len(piece), block_rows):
+        stop = min(start + block_rows, len(piece))
+        cells = [data[offsets[start] : offsets[stop]] for data, offsets in texts]
+        yield Block(np.concatenate([np.empty(0, np.uint8), *cells]), lengths[start:stop], numbers[start:stop])
+
+
+def read_stored(store: Store, batches: Sequence[Batch], start: int, stop: int) -> Iterator[pa.RecordBatch]:
+    """The experiences from `start` up to `stop`, as the tables that they came in."""
+    offset = 0
+    for batch in batches:
+        first, last = max(start - offset, 0), min(stop - offset, batch.rows)
+        offset += batch.rows
+        if first < last:
+            yield from _read_rows(store, batch, first, last)
+
+
+def _read_rows(store: Store, batch: Batch, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+    size = batch.block_rows
+    largest = int(np.diff(text_starts(store, batch)).max())
+    step = max(1, min(piece_rows(len(batch.columns)) // size, PIECE_BYTES // (largest + 1)))
+    end = -(-stop // size)
+    for first in range(start // size, end, step):
+        piece = _from_blocks(batch, list(read_blocks(store, batch, first, min(first + step, end))))
+        yield piece[max(0, start - first * size) : stop - first * size]
+
+
+def _from_blocks(batch: Batch, blocks: Sequence[Block]) -> pa.RecordBatch:
+    floats = iter(np.concatenate([block.floats for block in blocks]).T.copy())
+    cells = [(_cells(block), len(block)) for block in blocks]
+    columns, text_column = [], 0
+    for kind in batch.types:
+        if kind in FLOAT_TYPES:
+            columns.append(pa.array(next(floats).astype(kind, copy=False)))
+            continue
+        text = pa.concat_arrays([flat.slice(text_column * rows, rows) for flat, rows in cells])
+        columns.append(text.cast(ARROW_TYPES[kind]))
+        text_column += 1
+    return pa.record_batch(columns, names=list(batch.columns))
+
+
+def _cells(block: Block) -> pa.Array:
+    """A block's text cells, column after column, with empty ones null."""
+    offsets = block.offsets().astype(np.int32)
+    filled = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
+    buffers = [pa.py_buffer(array) for array in (filled, offsets, block.text)]
+    return pa.Array.from_buffers(pa.string(), block.lengths.size, buffers)

@@ -1,0 +1,128 @@
+"""The schema of a store's batches, from their profiles alone."""
+
+from collections.abc import Sequence
+
+from dpipe.errors import InputError
+from dpipe.ingest.kinds import NEARLY_ALL, declare, find_feature
+from dpipe.ingest.names import listed
+from dpipe.ingest.profile import LEAST_NUMBER_WORDS, Profile, merge, read_profiles
+from dpipe.space.schema import Part, Roles, Schema
+from dpipe.space.values import TIME_RULE, ValueType, as_word
+from storage.batches import Batch, ColumnType
+from storage.store import Store
+
+MOST_PART_VALUES = LEAST_NUMBER_WORDS
+# More distinct fractions than this are measurements, not categories.
+MOST_PART_FRACTIONS = 50
+
+_VALUE_TYPES: dict[ColumnType, ValueType] = {
+    "text": "text",
+    "int": "int",
+    "bool": "bool",
+    "float32": "float",
+    "float64": "float",
+}
+
+
+def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[Schema, list[str]]:
+    """The schema, and what the user should be warned of."""
+    if sum(batch.rows for batch in batches) < 2:
+        held = f"{batches[0].name} has only one row" if batches else "There are no rows"
+        raise InputError(f"{held}. A fit needs at least two experiences, and is of use with a few dozen.")
+    columns = list(dict.fromkeys(name for batch in batches for name in batch.columns))
+    named = [name for names in roles.by_option().values() for name in names]
+    _check_columns(batches, [name for name in dict.fromkeys(columns + named) if name not in roles.ignore])
+    profiles = [read_profiles(store, batch) for batch in batches]
+
+    features, warnings = [], []
+    ignored = {name: "as asked" for name in columns if name in roles.ignore}
+    for name in (name for name in columns if name not in named):
+        finding = find_feature(name, merge([profile[name] for profile in profiles]), roles)
+        if finding.feature:
+            features.append(finding.feature)
+        else:
+            ignored[name] = finding.left_out
+        warnings.append(finding.warning)
+    if not features:
+        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(ignored.items())[:8])
+        raise InputError(
+            f"No column is left to describe the situation ({reasons}). Add columns that vary, "
+            "or keep one by giving its kind under [kinds] in a --schema file."
+        )
+
+    parts = []
+    for name in roles.action:
+        types = [batch.types[batch.columns.index(name)] for batch in batches]
+        parts.append(_part(name, [profile[name] for profile in profiles], types, roles))
+        warnings.append(_part_warning(parts[-1], sum(batch.rows for batch in batches)))
+    if roles.time is not None:
+        _check_times(roles.time, merge([profile[roles.time] for profile in profiles]))
+    schema = Schema(tuple(features), tuple(parts), roles.id, roles.group, roles.time, ignored)
+    return schema, [warning for warning in warnings if warning]
+
+
+def _check_columns(batches: Sequence[Batch], needed: Sequence[str]) -> None:
+    for batch in batches:
+        present = set(batch.columns)
+        if absent := [name for name in needed if name not in present]:
+            raise InputError(
+                f"{batch.name} lacks {listed(absent)}. Every table in a store needs the same columns: "
+                "add what it lacks, empty if need be, or name it in --ignore."
+            )
+
+
+def _part(name: str, profiles: Sequence[Profile], types: Sequence[ColumnType], roles: Roles) -> Part:
+    merged = merge(profiles)
+    values: dict[str, None] = {}
+    value_types = set()
+    for profile, column_type in zip(profiles, types, strict=True):
+        # Within a table 1 and 1.0 are as typed; between tables they are two formats' spellings of one value.
+        earlier = set(map(as_word, values))
+        spellings = [spelling for spelling in profile.words or () if spelling]
+        if new := [spelling for spelling in spellings if as_word(spelling) not in earlier]:
+            values |= dict.fromkeys(new)
+            value_types.add(_VALUE_TYPES[column_type])
+    measured = not merged.text and not merged.whole and roles.kinds.get(name) != "word"
+    if merged.words is None or len(values) > MOST_PART_VALUES:
+        raise InputError(
+            f"The action's part {name!r} has more than {MOST_PART_VALUES:,} distinct values, but a part is a "
+            "choice among categories. Round or bin its values into fewer, or name another column in --action."
+        )
+    if measured and len(values) > min(MOST_PART_FRACTIONS, max(10, NEARLY_ALL * merged.numbers)):
+        raise InputError(
+            f"The action's part {name!r} holds {len(values):,} measurements, but a part is a choice "
+            f"among categories. Round or bin them; or, if they are categories, {declare(name, 'word')}."
+        )
+    if not values:
+        raise InputError(
+            f"The action's part {name!r} is empty in every row. Fill some in, or drop it from --action."
+        )
+    weight = roles.weights.get(name, 1.0) / sum(roles.weights.get(part, 1.0) for part in roles.action)
+    if value_types == {"int", "float"}:
+        value_types = {"float"}
+    value_type = value_types.pop() if len(value_types) == 1 else "text"
+    return Part(name, tuple(values), weight, value_type, unknown=merged.words.get("", 0))
+
+
+def _part_warning(part: Part, rows: int) -> str:
+    if len(part.values) > max(20, (rows - part.unknown) / 2):
+        return (
+            f"The action's part {part.name!r} has {len(part.values):,} values in {rows - part.unknown:,} rows, "
+            "so most have a single precedent. Merge them into fewer."
+        )
+    seen: dict[str, str] = {}
+    for value in part.values:
+        alike = as_word(value).casefold() if len(value) > 1 else value
+        if seen.setdefault(alike, value) != value:
+            return (
+                f"The action's part {part.name!r} has both {seen[alike]!r} and {value!r}, which count as "
+                "different actions. If they mean the same, spell them the same."
+            )
+    return ""
+
+
+def _check_times(name: str, profile: Profile) -> None:
+    """Times are all numbers or all ISO dates."""
+    wrong = [cells for shape, cells in profile.text.items() if shape != "iso" or profile.numbers]
+    if first := next(iter(wrong), profile.missing):
+        raise InputError(f"{first.place(name)} has {first.text!r}, but {TIME_RULE}")

@@ -1,0 +1,189 @@
+"""What a column holds, gathered as it streams by, so that finding a schema needs no pass over the rows."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from dpipe.ingest.columns import matches, read_numbers, trimmed, values_of
+from dpipe.space.points import Floats, Mask
+from dpipe.space.values import spell
+from storage.batches import Batch
+from storage.store import Store
+
+MOST_WORDS = 50_000
+# Columns of numbers rarely turn out to be words, so they share one allowance of distinct values.
+NUMBER_WORDS_IN_ALL = 1 << 19
+LEAST_NUMBER_WORDS = 2_000
+# Beyond this a number counts as infinite, so that sums and ranges cannot overflow.
+LARGEST_NUMBER = 1e150
+
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}[0-9:.]*"
+# Shapes of text that is no number. A cell has the first one that fits.
+SHAPES = {
+    "iso": rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ]{_CLOCK}(Z|[+-][0-9:]+)?)?",
+    "date": rf"([0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{2,4}}([T ]{_CLOCK})?|{_CLOCK})( ?[AP]M)?",
+    "comma": r"[+-]?[0-9.]*,[0-9.,]*[0-9](e[+-]?[0-9]+)?|[+-]?[0-9]{1,3}([ '’\xa0][0-9]{3})+([.,][0-9]+)?",
+    "code": r"[A-Z]{1,3}[0-9]+(\.[0-9]+)?",
+    "unit": r"[-+−(]?[$€£¥] ?-?[0-9][0-9.,]*\)?|[-+−]?[0-9][0-9.,]* ?([%$€£¥]|°?[A-Z/]{1,4})|−[0-9.,]+",
+    "other": r"(?s:.*)",
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """How many cells there are of some sort, and the first of them."""
+
+    count: int
+    source: str
+    row: int
+    text: str
+
+    def plus(self, count: int) -> "Cells":
+        return Cells(self.count + count, self.source, self.row, self.text)
+
+    def place(self, column: str) -> str:
+        return f"{self.source}, row {self.row}, column {column!r}"
+
+
+@dataclass(frozen=True)
+class Profile:
+    rows: int
+    numbers: int  # cells that are finite numbers, which the next five describe
+    total: float
+    low: float
+    high: float
+    whole: bool
+    rising: bool  # every cell is a number above the one before
+    missing: Cells | None  # empty, or a usual spelling of missing
+    text: dict[str, Cells] = field(default_factory=dict)  # the remaining cells, by shape
+    # The count of each spelling, "" too, by first appearance. None if there are too many.
+    words: dict[str, int] | None = None
+
+    @property
+    def text_count(self) -> int:
+        return sum(cells.count for cells in self.text.values())
+
+
+class Profiler:
+    """Gathers one column's profile, piece by piece."""
+
+    def __init__(self, source: str, columns: int) -> None:
+        self._source = source
+        self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
+        self._rows = self._numbers = 0
+        self._total, self._low, self._high = 0.0, math.inf, -math.inf
+        self._whole = self._rising = self._counting = True
+        self._cells: dict[str, Cells] = {}
+        self._distinct: pa.Array | None = None
+        self._counts = np.empty(0, np.int64)
+
+    def update(self, column: pa.Array) -> None:
+        numbers, is_text = read_numbers(column)
+        usable = np.abs(numbers) < LARGEST_NUMBER
+        if not usable.all():
+            self._rising = False
+            self._note("missing", column, np.isnan(numbers) & ~is_text)
+            self._note_text(column, is_text)
+            numbers = numbers[usable]
+        if len(numbers):
+            self._note_numbers(numbers)
+        if self._counting:
+            self._count_words(column)
+        self._rows += len(column)
+
+    def finish(self) -> Profile:
+        words: Counter[str] = Counter()
+        if self._distinct is not None:
+            for value, count in zip(values_of(self._distinct), self._counts.tolist(), strict=True):
+                words[spell(value)] += count
+        low, high = (self._low, self._high) if self._numbers else (0.0, 0.0)
+        text = {shape: cells for shape, cells in self._cells.items() if shape != "missing"}
+        return Profile(
+            rows=self._rows,
+            numbers=self._numbers,
+            total=self._total,
+            low=low,
+            high=high,
+            whole=self._whole,
+            rising=self._rising,
+            missing=self._cells.get("missing"),
+            text=dict(sorted(text.items(), key=lambda item: item[1].row)),
+            words=dict(words) if self._counting else None,
+        )
+
+    def _note_numbers(self, numbers: Floats) -> None:
+        self._rising = self._rising and bool(numbers[0] > self._high and (np.diff(numbers) > 0).all())
+        self._whole = self._whole and bool((numbers == np.rint(numbers)).all())
+        self._numbers += len(numbers)
+        self._total += float(numbers.sum())
+        self._low = min(self._low, float(numbers.min()))
+        self._high = max(self._high, float(numbers.max()))
+
+    def _note_text(self, column: pa.Array, is_text: Mask) -> None:
+        if not is_text.any():
+            return
+        encoded = column.dictionary_encode(null_encoding="encode")
+        text, cells = trimmed(encoded.dictionary), encoded.indices.to_numpy()
+        left = is_text
+        for shape, pattern in SHAPES.items():
+            if left.any():
+                found = left & matches(text, pattern)[cells]
+                self._note(shape, column, found)
+                left = left & ~found
+
+    def _note(self, sort: str, column: pa.Array, found: Mask) -> None:
+        count = int(np.count_nonzero(found))
+        if sort in self._cells:
+            self._cells[sort] = self._cells[sort].plus(count)
+        elif count:
+            first = int(found.argmax())
+            text = spell(column[first].as_py())[:60]
+            self._cells[sort] = Cells(count, self._source, self._rows + first + 1, text)
+
+    def _count_words(self, column: pa.Array) -> None:
+        known = column[:0] if self._distinct is None else self._distinct
+        # The known values go first, so they keep their places.
+        encoded = pa.concat_arrays([known, column]).dictionary_encode(null_encoding="encode")
+        counts = np.bincount(encoded.indices.to_numpy()[len(known) :], minlength=len(encoded.dictionary))
+        counts[: len(known)] += self._counts
+        most = MOST_WORDS if self._cells.keys() - {"missing"} else self._number_words
+        # One more for the empty cell.
+        self._counting = len(counts) <= most + 1 and encoded.dictionary.nbytes <= 200 * MOST_WORDS
+        self._distinct, self._counts = (encoded.dictionary, counts) if self._counting else (None, counts[:0])
+
+
+def merge(profiles: Sequence[Profile]) -> Profile:
+    """The profile of a column's batches, end to end. It is `rising` if each of them is."""
+    numeric = [profile for profile in profiles if profile.numbers]
+    missing = [profile.missing for profile in profiles if profile.missing]
+    text: dict[str, Cells] = {}
+    words: Counter[str] = Counter()
+    for profile in profiles:
+        words.update(profile.words or {})
+        for shape, cells in profile.text.items():
+            text[shape] = text[shape].plus(cells.count) if shape in text else cells
+    counted = all(profile.words is not None for profile in profiles) and len(words) <= MOST_WORDS + 1
+    return Profile(
+        rows=sum(profile.rows for profile in profiles),
+        numbers=sum(profile.numbers for profile in profiles),
+        total=math.fsum(profile.total for profile in profiles),
+        low=min((profile.low for profile in numeric), default=0.0),
+        high=max((profile.high for profile in numeric), default=0.0),
+        whole=all(profile.whole for profile in profiles),
+        rising=all(profile.rising for profile in profiles),
+        missing=missing[0].plus(sum(cells.count for cells in missing[1:])) if missing else None,
+        text=text,
+        words=dict(words) if counted else None,
+    )
+
+
+def write_profiles(store: Store, folder: str, profiles: Sequence[Profile]) -> None:
+    store.write(f"{folder}/profiles.json", profiles)
+
+
+def read_profiles(store: Store, batch: Batch) -> dict[str, Profile]:
+    return dict(zip(batch.columns, store.read(f"{batch.folder}/profiles.json", list[Profile]), strict=True))

@@ -1,0 +1,82 @@
+"""What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dpipe.space.values import ValueType
+
+Kind = Literal["number", "flag", "ordered", "word"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A number from `low` to `high` is scaled to [0, 1]; so is a flag, and an ordered word's rank."""
+
+    name: str
+    kind: Kind
+    low: float = 0.0
+    high: float = 1.0
+    # What stands in for an empty cell, before scaling. Unordered words need none.
+    mean: float = 0.5
+    # Ordered words from least to most; unordered ones by first appearance, with "" for the empty cell.
+    words: tuple[str, ...] = ()
+    empty: int = 0  # how many stored cells are
+
+    def describe(self) -> str:
+        if self.kind == "number":
+            return f"number, {self.low:g} to {self.high:g}"
+        if self.kind == "flag":
+            return "yes or no"
+        if self.kind == "ordered":
+            return "ordered: " + " < ".join(self.words)
+        return _some([word or "(empty)" for word in self.words], "word")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One part of the action. Its values are as typed, in order of first appearance."""
+
+    name: str
+    values: tuple[str, ...]
+    weight: float
+    value_type: ValueType = "text"
+    unknown: int = 0  # how many stored experiences leave it empty
+
+    def describe(self) -> str:
+        return _some(list(self.values), "value")
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]  # in the table's order
+    parts: tuple[Part, ...]  # their weights sum to 1
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+    ignored: dict[str, str] = field(default_factory=dict)  # the reason for each column left out
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options and the schema file, with ranges of columns expanded."""
+
+    action: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    ordered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)  # a part that is not listed weighs 1
+
+    def by_option(self) -> dict[str, tuple[str, ...]]:
+        """The columns in each role. Every other column is a candidate feature."""
+        single = {"id": self.id, "group": self.group, "time": self.time}
+        return {"action": self.action, "ignore": self.ignore} | {
+            option: () if name is None else (name,) for option, name in single.items()
+        }
+
+
+def _some(values: list[str], noun: str, shown: int = 4) -> str:
+    listed = ", ".join(values[:shown]) + (", ..." if len(values) > shown else "")
+    return f"{len(values):,} {noun}{'' if len(values) == 1 else 's'}: {listed}"

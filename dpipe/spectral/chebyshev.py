@@ -1,0 +1,76 @@
+"""The filter p: a Chebyshev polynomial that stays within ±1 on [−1, cut] and rises steeply above it.
+
+p(T) has T's eigenvectors, and those above the cut in the same order but much further apart.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dpipe.spectral.basis import Basis
+from dpipe.spectral.lanes import WIDTH
+
+# The most that p(1) may be. More would drown the last wanted pairs in the rounding of the first.
+GAIN = 100.0
+MOST_DEGREE = 200
+LOWEST_CUT = -0.9
+HIGHEST_CUT = 1 - 1e-6
+
+
+@dataclass(frozen=True)
+class Filter:
+    cut: float
+    degree: int
+
+    @classmethod
+    def above(cls, cut: float) -> Self:
+        """The highest degree that the gain allows."""
+        cut = min(max(cut, LOWEST_CUT), HIGHEST_CUT)
+        degree = int(math.acosh(GAIN) / math.acosh((3 - cut) / (1 + cut)))
+        return cls(cut, min(max(degree, 1), MOST_DEGREE))
+
+    @classmethod
+    def passing(cls, wanted: float, unwanted: float) -> Self:
+        """A cut at `unwanted`, or as far below `wanted` as it takes for p to rise clear of 1 there."""
+        return cls.above(min(unwanted, wanted - 0.5 / cls.above(unwanted).degree ** 2))
+
+    def apply(self, basis: Basis) -> None:
+        """W ← p(T) W, by the three-term recurrence."""
+        centre, radius = (self.cut - 1) / 2, (self.cut + 1) / 2
+        for step in range(self.degree):
+            scale, carry = (2 / radius, -1.0) if step else (1 / radius, 0.0)
+            basis.operator.multiply(basis.work, basis.spare, scale, centre, carry)
+            basis.exchange()
+
+
+def find_filter(basis: Basis, count: int, budget: int) -> Filter:
+    """A filter that passes about `count` eigenvalues or more. W is left as a good block to start from.
+
+    Noise is filtered again and again, each time with the cut at its Rayleigh quotient. With f the product
+    of the filters so far, the Gram matrix of the noise estimates Σ f(γ)² on its diagonal and Σ f(γ)⁴ in
+    its squares off it. So (Σ f²)² / Σ f⁴ counts the eigenvectors that are left, and about half of those
+    lie above the quotient. This is an estimate, which the solver corrects if it has to.
+    """
+    operator = basis.operator
+    basis.randomize()
+    operator.deflate(basis.work)
+    current = Filter.above(0.0)
+    while operator.products + current.degree < budget:
+        current.apply(basis)
+        operator.deflate(basis.work)
+        operator.multiply(basis.work, basis.spare)
+        gram = basis.inner(basis.work, basis.work)
+        mass = np.trace(gram) / WIDTH
+        if not mass > 0:
+            break
+        quotient = np.trace(basis.inner(basis.work, basis.spare)) / np.trace(gram)
+        basis.transform(np.eye(WIDTH) / math.sqrt(mass))
+        crosstalk = np.square(gram[np.triu_indices(WIDTH, 1)]).mean()
+        too_few_left = mass**2 < 2 * count * crosstalk
+        stuck = 1 - quotient > 0.9 * (1 - current.cut)
+        if too_few_left or stuck or current.degree == MOST_DEGREE:
+            break
+        current = Filter.above(float(quotient))
+    return current

@@ -1,0 +1,33 @@
+"""What a solve takes on each member of a team, in bytes, beyond the interpreter and its libraries."""
+
+from dataclasses import dataclass
+
+from dpipe.spectral.kernels import CACHE_LINE
+from dpipe.spectral.lanes import WIDTH
+from dpipe.spectral.share import TILE_EDGES, TILE_ROWS
+from dpipe.spectral.solver import DENSE_NODES, basis_blocks, ritz_blocks
+
+# The entries of ψ in one stored chunk.
+CHUNK_ENTRIES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Footprint:
+    # Must be in memory.
+    working: int
+    # The operator and the basis at its fullest, which stream from a scratch file where they do not fit.
+    shelved: int
+
+
+def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
+    """For a member with these rows, halo nodes and stored entries."""
+    blocks = basis_blocks(pairs + 1) + ritz_blocks(pairs + 1)
+    at_hand = 2 * CACHE_LINE * (rows + halo)
+    # A halo is in flight as the rows sent, the rows received, and the next product's from a faster member.
+    in_flight = 3 * CACHE_LINE * halo
+    tiles = 32 * min(edges, TILE_EDGES) + 4 * CACHE_LINE * min(rows, TILE_ROWS) * ritz_blocks(pairs + 1)
+    chunks = 4 * 4 * min(CHUNK_ENTRIES, rows * pairs)
+    matrices = 6 * 8 * min(max(DENSE_NODES, blocks * WIDTH), rows + halo) ** 2
+    shelved = 8 * edges + (16 + CACHE_LINE * blocks) * rows
+    # Each array on the shelf is padded to a cache line.
+    return Footprint(at_hand + in_flight + tiles + chunks + matrices, shelved + shelved // 100 + (1 << 16))

@@ -1,0 +1,104 @@
+"""The diffusion operator T = D^(−1/2) W D^(−1/2), with W_ij = m_i m_j w_ij, on one member's rows."""
+
+import numpy as np
+
+from dpipe.spectral import kernels
+from dpipe.spectral.affinity import decay, find_components, weigh
+from dpipe.spectral.kernels import Array, Block, compiled
+from dpipe.spectral.lanes import WIDTH
+from dpipe.spectral.share import Share
+from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.team import total
+
+
+class Operator:
+    """T as CSR tiles on a shelf, and its trivial eigenvectors: √d on each component, with γ = 1."""
+
+    def __init__(self, share: Share, shelf: Shelf, epsilon: float) -> None:
+        self.share = share
+        self.shelf = shelf
+        self.team = share.team
+        self.products = 0
+        self.components, labels = find_components(share, epsilon)
+        degrees = self._shelve_entries(epsilon)[: share.rows]
+        self._volumes = total(self.team, np.bincount(labels, degrees, self.components))
+        for index, tile in enumerate(share.tiles):
+            shelf.put(("labels", index), labels[tile])
+            shelf.put(("root degrees", index), np.sqrt(degrees[tile]).astype(np.float32))
+
+    @property
+    def dimension(self) -> int:
+        """How many non-trivial eigenpairs there are."""
+        return self.share.nodes - self.components
+
+    def labels(self, tile: int) -> Array:
+        return self.shelf.get(("labels", tile))
+
+    def root_degrees(self, tile: int) -> Array:
+        return self.shelf.get(("root degrees", tile))
+
+    def multiply(
+        self, source: Block, target: Block, scale: float = 1.0, shift: float = 0.0, carry: float = 0.0
+    ) -> None:
+        """One block product: target ← scale × (T − shift) source + carry × target."""
+        self.share.fill_halo(source)
+        for index, tile in enumerate(self.share.tiles):
+            kernels.multiply(*self._entries(index), tile.start, source, target, scale, shift, carry)
+        self.products += 1
+
+    def deflate(self, block: Block) -> Array:
+        """Take the trivial eigenvectors out of a block. Returns the squared length that each column lost."""
+        sums = np.zeros((self.components, WIDTH))
+        for index, tile in enumerate(self.share.tiles):
+            kernels.add_by_label(block[tile], self.root_degrees(index), self.labels(index), sums)
+        sums = total(self.team, sums)
+        amounts = (sums / self._volumes[:, None]).astype(np.float32)
+        for index, tile in enumerate(self.share.tiles):
+            kernels.subtract_by_label(block[tile], self.root_degrees(index), self.labels(index), amounts)
+        return np.asarray((sums * amounts).sum(axis=0))
+
+    def dense(self) -> Array:
+        """All of T, with the trivial eigenvalues moved from 1 to −2, below all the others."""
+        share = self.share
+        ids = share.ids()
+        matrix = np.zeros((share.nodes, share.nodes))
+        trivial = np.zeros((share.nodes, self.components))
+        for index, tile in enumerate(share.tiles):
+            starts, columns, values, diagonal = self._entries(index)
+            matrix[ids[tile].repeat(np.diff(starts)), ids[columns]] = values
+            matrix[ids[tile], ids[tile]] = diagonal
+            trivial[ids[tile], self.labels(index)] = self.root_degrees(index)
+        trivial = total(self.team, trivial) / np.sqrt(self._volumes)
+        return np.asarray(total(self.team, matrix) - 3 * trivial @ trivial.T)
+
+    def _entries(self, tile: int) -> tuple[Array, Array, Array, Array]:
+        get = self.shelf.get
+        return get(("starts", tile)), get(("columns", tile)), get(("values", tile)), get(("diagonal", tile))
+
+    def _shelve_entries(self, epsilon: float) -> Array:
+        """Returns the degrees."""
+        share, shelf = self.share, self.shelf
+        multiplicity = share.multiplicity()
+        degrees = np.empty(share.extent)
+        for index, tile in enumerate(share.tiles):
+            edges = share.edges(tile)
+            values = edges.squared_distances
+            weigh(edges.starts, edges.columns, values, tile.start, multiplicity, decay(epsilon), degrees)
+            shelf.put(("starts", index), edges.starts.astype(np.uint32))
+            shelf.put(("columns", index), edges.columns.view(np.uint32))
+            shelf.put(("values", index), values)
+        share.fill_halo(degrees)
+        factors = multiplicity / np.sqrt(degrees)
+        for index, tile in enumerate(share.tiles):
+            shelf.put(("diagonal", index), np.square(factors[tile]).astype(np.float32))
+            starts, columns, values, _ = self._entries(index)
+            _scale_both_sides(starts, columns, values, tile.start, factors)
+            shelf.put(("values", index), values)
+        return degrees
+
+
+@compiled
+def _scale_both_sides(starts: Array, columns: Array, values: Array, first: int, factors: Array) -> None:
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            values[entry] *= factors[first + row] * factors[columns[entry]]

@@ -1,0 +1,112 @@
+"""One member's share of the graph: a range of rows, and the halo of other members' nodes that they touch.
+
+A member numbers its own nodes from 0, and its halo after them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dpipe.spectral.kernels import Array
+from dpipe.spectral.team import Team, others
+
+# A tile of a block stays in the processor's cache, and a tile of the graph is small however dense it is.
+TILE_ROWS = 4096
+TILE_EDGES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Edges:
+    """CSR rows."""
+
+    starts: Array  # int64, from 0
+    columns: Array  # int32
+    squared_distances: Array  # float32
+
+
+class Source(Protocol):
+    """A symmetric graph without self-loops, read a range of nodes at a time into new arrays."""
+
+    @property
+    def mean_degree(self) -> float: ...
+
+    def edges(self, start: int, stop: int) -> Edges: ...
+
+    def multiplicity(self, start: int, stop: int) -> Array: ...
+
+    def identity(self, start: int, stop: int) -> Array:
+        """A whole number for each node, which is the same however the nodes are ordered."""
+
+
+class Share:
+    """Member r has the nodes from bounds[r] up to bounds[r + 1]."""
+
+    def __init__(self, team: Team, source: Source, bounds: Sequence[int]) -> None:
+        self.team = team
+        self.source = source
+        self.nodes = bounds[-1]
+        self.start = bounds[team.rank]
+        self.rows = bounds[team.rank + 1] - self.start
+        step = int(np.clip(TILE_EDGES / max(1, source.mean_degree), 1, TILE_ROWS))
+        self.tiles = [slice(row, min(row + step, self.rows)) for row in range(0, self.rows, step)]
+        self.halo = self._find_halo()
+        cuts = self.halo.searchsorted(bounds)
+        wanted = {rank: self.halo[cuts[rank] : cuts[rank + 1]] for rank in others(team)}
+        asked = team.swap(wanted, others(team))
+        self._sent_rows = {rank: nodes - self.start for rank, nodes in asked.items() if len(nodes)}
+        self._received_at = {rank: self.rows + cuts[rank] for rank, nodes in wanted.items() if len(nodes)}
+
+    @property
+    def extent(self) -> int:
+        """The rows and the halo."""
+        return self.rows + len(self.halo)
+
+    def ids(self) -> Array:
+        """The graph's number for each of the rows and the halo."""
+        return np.concatenate([np.arange(self.start, self.start + self.rows, dtype=np.int32), self.halo])
+
+    def fill_halo(self, values: Array) -> None:
+        """Fetch the halo's rows of an array of `extent` rows from the members that own them."""
+        outgoing = {rank: values.take(rows, axis=0) for rank, rows in self._sent_rows.items()}
+        for rank, rows in self.team.swap(outgoing, self._received_at).items():
+            values[self._received_at[rank] :][: len(rows)] = rows
+
+    def read(self, reader: Callable[[int, int], Array], tile: slice) -> Array:
+        return reader(self.start + tile.start, self.start + tile.stop)
+
+    def multiplicity(self) -> Array:
+        """Of the rows and the halo."""
+        values = np.empty(self.extent, np.int32)
+        if self.rows:
+            values[: self.rows] = self.read(self.source.multiplicity, slice(0, self.rows))
+        self.fill_halo(values)
+        return values
+
+    def edges(self, tile: slice) -> Edges:
+        """A tile's rows, with columns in this member's numbering."""
+        edges = self.source.edges(self.start + tile.start, self.start + tile.stop)
+        if self.rows < self.nodes:
+            columns, outside = edges.columns, self._outside(edges.columns)
+            places = self.rows + self.halo.searchsorted(columns[outside])
+            columns -= self.start
+            columns[outside] = places
+        return edges
+
+    def _outside(self, columns: Array) -> Array:
+        return np.flatnonzero((columns < self.start) | (columns >= self.start + self.rows))
+
+    def _find_halo(self) -> Array:
+        found = [np.empty(0, np.int32)]
+        if self.rows < self.nodes:
+            for tile in self.tiles:
+                columns = self.source.edges(self.start + tile.start, self.start + tile.stop).columns
+                found.append(_distinct(columns[self._outside(columns)]))
+        return _distinct(np.concatenate(found))
+
+
+def _distinct(nodes: Array) -> Array:
+    # np.unique hashes, which is many times slower than sorting whole numbers.
+    nodes = np.sort(nodes)
+    return nodes.compress(np.diff(nodes, prepend=-1) != 0)

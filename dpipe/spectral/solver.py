@@ -1,0 +1,178 @@
+"""The leading non-trivial eigenpairs of T: when to measure, to restart and to stop.
+
+A pair counts as found only when its true residual ‖Tv − γv‖ has been measured.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.spectral.basis import Basis
+from dpipe.spectral.chebyshev import Filter, find_filter
+from dpipe.spectral.kernels import Array
+from dpipe.spectral.lanczos import Lanczos
+from dpipe.spectral.lanes import WIDTH
+from dpipe.spectral.operator import Operator
+from dpipe.spectral.team import agree, eigh
+
+TOLERANCE = 1e-5
+# Up to here LAPACK is as quick.
+DENSE_NODES = 400
+# Eigenvalues this close can pass for copies of one another, with residuals that look converged.
+CROWDED = 5 * TOLERANCE
+# A relative residual under p(T) below which float32 has no more to give.
+EXHAUSTED = 1e-7
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Pairs, largest first."""
+
+    values: Array
+    residuals: Array
+    # This member's rows of the orthonormal eigenvectors, for a tile's index.
+    vectors: Callable[[int], Array]
+    converged: bool
+
+
+def ritz_blocks(count: int) -> int:
+    """Blocks that hold `count` pairs and nearly a block more, to set them apart from the rest."""
+    return -(-(count - 1) // WIDTH) + 1
+
+
+def basis_blocks(count: int) -> int:
+    return max(16, 4 * ritz_blocks(count))
+
+
+def solve(
+    operator: Operator, count: int, *, seed: int, budget: int, dense_nodes: int = DENSE_NODES
+) -> Solution:
+    """The `count` largest pairs, or as many as exist, in `budget` block products."""
+    capacity = min(basis_blocks(count), operator.dimension // WIDTH - 1)
+    if operator.share.nodes <= dense_nodes or capacity < 3 * ritz_blocks(count):
+        return _solve_dense(operator, min(count, operator.dimension))
+    return _Search(Basis(operator, seed), count, capacity, budget, seed).run()
+
+
+def _solve_dense(operator: Operator, count: int) -> Solution:
+    matrix, share = operator.dense(), operator.share
+    values, vectors = eigh(operator.team, matrix)
+    values, vectors = values[:count], vectors[:, :count].astype(np.float32)
+    residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)
+    return Solution(values, residuals, lambda tile: vectors[share.start :][share.tiles[tile]], True)
+
+
+class _Search:
+    """The restarts of one solve. The Ritz vectors last measured lie in the slots after the basis."""
+
+    def __init__(self, basis: Basis, count: int, capacity: int, budget: int, seed: int) -> None:
+        self.basis = basis
+        self.count = count
+        self.capacity = capacity
+        self.budget = budget
+        self.blocks = ritz_blocks(count)
+        self.slots = range(capacity, capacity + self.blocks)
+        self.random = np.random.default_rng(seed)
+        # Lower bounds on the last wanted eigenvalue, and on the last that the Ritz blocks can hold.
+        self.wanted_bound = self.unwanted_bound = -1.0
+
+    def run(self) -> Solution:
+        polynomial = find_filter(self.basis, self.blocks * WIDTH, self.budget - self.blocks)
+        self.basis.save(0)
+        width = 1
+        while True:
+            solution, stalled = self._iterate(Lanczos(self.basis, polynomial, width, self.capacity))
+            if solution.converged and not _may_miss_copies(solution.values, width):
+                return solution
+            polynomial = self._proven_filter()
+            if not self._affords(polynomial):
+                return Solution(solution.values, solution.residuals, solution.vectors, False)
+            if solution.converged or stalled:
+                width = self.blocks
+            self._shelve_start(width, afresh=solution.converged)
+
+    def _iterate(self, lanczos: Lanczos) -> tuple[Solution, bool]:
+        """Go on while this filter is worth keeping. Also says whether rounding stopped the progress."""
+        polynomial = lanczos.polynomial
+        # The true residual for each unit of the estimate, corrected by every measurement.
+        ratio = 0.25
+        while True:
+            if not self._affords(polynomial):
+                return self._measure_so_far(lanczos), False
+            lanczos.extend()
+            if lanczos.done < self.blocks:
+                continue
+            ritz = lanczos.ritz()
+            estimate = (ritz.residuals / np.maximum(np.abs(ritz.values), 1))[: self.count].max()
+            if ratio * estimate > TOLERANCE and not lanczos.is_full:
+                continue
+            solution = self._measure(lanczos, ritz.mixtures)
+            if solution.converged or estimate < EXHAUSTED:
+                return solution, solution.values[-1] > polynomial.cut
+            ratio = min(max(solution.residuals.max(), TOLERANCE) / estimate, TOLERANCE / EXHAUSTED)
+            if lanczos.is_full:
+                too_high = self.wanted_bound <= polynomial.cut
+                if too_high or self._proven_filter().degree >= 2 * polynomial.degree:
+                    return solution, False
+                lanczos.shrink(ritz, max(self.blocks, (self.capacity - lanczos.width) // 3))
+
+    def _affords(self, polynomial: Filter) -> bool:
+        return self.basis.operator.products + polynomial.degree + self.blocks <= self.budget
+
+    def _proven_filter(self) -> Filter:
+        return Filter.passing(self.wanted_bound, self.unwanted_bound)
+
+    def _shelve_start(self, width: int, *, afresh: bool) -> None:
+        if afresh:
+            # Converged vectors would converge again at once, before any missing copy had grown.
+            for slot in range(width):
+                self.basis.randomize()
+                self.basis.save(slot)
+        else:
+            mixtures, _ = np.linalg.qr(self.random.normal(size=(self.blocks * WIDTH, width * WIDTH)))
+            self.basis.combine(self.slots, agree(self.basis.team, lambda: mixtures), range(width))
+
+    def _measure_so_far(self, lanczos: Lanczos) -> Solution:
+        if lanczos.done:
+            return self._measure(lanczos, lanczos.ritz().mixtures)
+        return self._measure(lanczos, np.eye(WIDTH))
+
+    def _measure(self, lanczos: Lanczos, mixtures: Array) -> Solution:
+        """Form the leading Ritz vectors, and take their Rayleigh quotients and residuals under T itself."""
+        basis = self.basis
+        blocks = len(mixtures) // WIDTH
+        slots = self.slots[:blocks]
+        basis.combine(range(blocks), mixtures[:, : len(slots) * WIDTH], slots)
+        quotients, squares, columns = [], [], []
+        for position, slot in enumerate(slots):
+            basis.load(slot)
+            lengths = basis.inner(basis.work, basis.work).diagonal()
+            basis.operator.multiply(basis.work, basis.spare)
+            basis.exchange()
+            columns.append(basis.overlap(slots))
+            quotients.append(columns[-1][position * WIDTH :].diagonal() / lengths)
+            squares.append(basis.subtract([slot], np.diag(quotients[-1])).diagonal() / lengths)
+        complete = len(slots) == self.blocks
+        if complete:
+            # By interlacing, T's eigenvalues are at least those of its projection on any subspace.
+            bounds, _ = eigh(basis.team, np.hstack(columns))
+            self.wanted_bound = max(self.wanted_bound, float(bounds[self.count - 1]))
+            self.unwanted_bound = max(self.unwanted_bound, float(bounds[-1]))
+        order = np.argsort(-np.concatenate(quotients)[: self.count], kind="stable")
+        values, residuals = np.concatenate(quotients)[order], np.sqrt(np.concatenate(squares))[order]
+
+        def vectors(tile: int) -> Array:
+            return np.hstack([basis.tile(slot, tile).copy() for slot in slots]).take(order, axis=1)
+
+        # Below the cut p is not monotone, so a pair from there may have overtaken a better one.
+        in_order = values[-1] > lanczos.polynomial.cut or lanczos.polynomial.degree == 1
+        return Solution(
+            values, residuals, vectors, bool(complete and in_order and residuals.max() <= TOLERANCE)
+        )
+
+
+def _may_miss_copies(values: Array, width: int) -> bool:
+    """Whether some eigenvalue shows as many copies as a start of `width` blocks can find."""
+    span = width * WIDTH
+    return len(values) > span and bool((values[: 1 - span] - values[span - 1 :] < CROWDED).any())

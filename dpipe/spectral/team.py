@@ -1,0 +1,67 @@
+"""The processes that solve one problem together.
+
+Every member runs the same code on its own rows and makes the same calls to `swap` in the same order, so
+the numerics read as if there were one process.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
+
+import numpy as np
+
+from dpipe.spectral.kernels import Array
+
+
+class Team(Protocol):
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def swap(self, outgoing: Mapping[int, Array], senders: Iterable[int]) -> dict[int, Array]:
+        """Send an array to some members, and wait for one from each of `senders`."""
+
+
+class Alone:
+    """A team of one."""
+
+    rank = 0
+    size = 1
+
+    def swap(self, outgoing: Mapping[int, Array], senders: Iterable[int]) -> dict[int, Array]:
+        return {}
+
+
+def others(team: Team) -> list[int]:
+    return [rank for rank in range(team.size) if rank != team.rank]
+
+
+def gather(team: Team, part: Array) -> list[Array]:
+    """Every member's part, by rank."""
+    parts = team.swap(dict.fromkeys(others(team), part), others(team)) | {team.rank: part}
+    return [parts[rank] for rank in range(team.size)]
+
+
+def total(team: Team, part: Array) -> Array:
+    """The sum of the members' parts. All add in one order, so all get the same bits."""
+    first, *rest = gather(team, part)
+    return sum(rest, first)
+
+
+def agree(team: Team, compute: Callable[[], Array]) -> Array:
+    """What the first member computes."""
+    if team.rank:
+        return team.swap({}, [0])[0]
+    result = compute()
+    team.swap(dict.fromkeys(others(team), result), [])
+    return result
+
+
+def eigh(team: Team, matrix: Array) -> tuple[Array, Array]:
+    """Eigenvalues, largest first, and eigenvectors of a symmetric matrix that every member holds.
+
+    Only one member computes them, because two machines' LAPACKs may choose different signs.
+    """
+    stacked = agree(team, lambda: np.vstack(np.linalg.eigh(matrix)))
+    return stacked[0, ::-1], stacked[1:, ::-1]

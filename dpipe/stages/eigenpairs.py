@@ -1,0 +1,191 @@
+"""What each member of a team does for the spectrum: read its rows, solve, and write its chunks."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+
+from dpipe.errors import FitError
+from dpipe.settings import Settings
+from dpipe.spectral.coordinates import Coordinates, count_whole, find_coordinates
+from dpipe.spectral.kernels import Array
+from dpipe.spectral.memory import CHUNK_ENTRIES, footprint
+from dpipe.spectral.operator import Operator
+from dpipe.spectral.scales import Survey, survey
+from dpipe.spectral.share import Edges, Share
+from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.solver import TOLERANCE, Solution, solve
+from dpipe.spectral.team import gather, total
+from dpipe.stages.teams import Member
+from storage.arrays import create_array, create_group, write_array, write_chunk
+from storage.layout import Eigenpairs, Graph, Nodes, Skipped
+from storage.store import Store
+
+# Of a worker's limit. Dask pauses a worker at 0.8.
+USABLE_MEMORY = 0.72
+# Eigenvectors cannot be told apart when all the eigenvalues are as small as their residuals.
+LEAST_EIGENVALUE = 10 * TOLERANCE
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    store: Store
+    nodes: Nodes
+    graph: Graph
+
+    @property
+    def mean_degree(self) -> float:
+        return self.graph.edges / self.nodes.count
+
+    def edges(self, start: int, stop: int) -> Edges:
+        starts, columns, distances = [np.zeros(1, np.int64)], [], []
+        for shard, cuts in self._cuts(start, stop):
+            starts.append(cuts[1:] - cuts[0] + starts[-1][-1])
+            columns.append(self._chunk("neighbors", shard)[cuts[0] : cuts[-1]])
+            distances.append(self._chunk("squared_distances", shard)[cuts[0] : cuts[-1]])
+        return Edges(np.concatenate(starts), np.concatenate(columns), np.concatenate(distances))
+
+    def count_edges(self, start: int, stop: int) -> int:
+        return sum(int(cuts[-1] - cuts[0]) for _, cuts in self._cuts(start, stop))
+
+    def multiplicity(self, start: int, stop: int) -> Array:
+        return self.nodes.shards.rows(self.store, "multiplicity").between(start, stop)
+
+    def identity(self, start: int, stop: int) -> Array:
+        return self.nodes.shards.rows(self.store, "first").between(start, stop)
+
+    def _cuts(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+        """Each shard that holds some of these rows, and their part of its `starts`."""
+        for shard, (first, last) in enumerate(pairwise(self.graph.shards.offsets)):
+            if max(start, first) < min(stop, last):
+                yield shard, self._chunk("starts", shard)[max(start - first, 0) : stop - first + 1]
+
+    def _chunk(self, name: str, shard: int) -> Array:
+        return self.graph.shards.rows(self.store, name).chunk(shard)
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: StoredGraph
+    settings: Settings
+    worker_memory: int
+    dense_nodes: int
+
+    def chunk_rows(self, members: int) -> int:
+        """A size that gives each member the same number of whole chunks to write."""
+        rows = -(-self.source.nodes.count // members)
+        chunks = -(-rows * self.settings.components // CHUNK_ENTRIES)
+        return -(-rows // chunks)
+
+    def share(self, member: Member) -> Share:
+        nodes, chunk_rows = self.source.nodes.count, self.chunk_rows(member.size)
+        chunks = -(-nodes // chunk_rows)
+        bounds = [min(nodes, chunks * rank // member.size * chunk_rows) for rank in range(member.size + 1)]
+        return Share(member, self.source, bounds)
+
+
+def survey_epsilons(problem: Problem, member: Member) -> Survey:
+    settings = problem.settings
+    return survey(problem.share(member), settings.epsilons, problem.source.graph.reach, settings.components)
+
+
+def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Member) -> Eigenpairs | Skipped:
+    settings, share = problem.settings, problem.share(member)
+    # The matrices are small, and idle BLAS threads spin on the cores that other members need.
+    with threadpool_limits(1, "blas"), closing(_shelf(problem, share, member)) as shelf:
+        operator = Operator(share, shelf, epsilon)
+        sent_before = member.bytes_sent
+        # One pair more shows whether the last belongs to a cluster that goes on.
+        solution = solve(
+            operator,
+            settings.components + 1,
+            seed=settings.seed,
+            budget=settings.max_products,
+            dense_nodes=problem.dense_nodes,
+        )
+        if not solution.converged:
+            raise _out_of_products(epsilon, solution, settings)
+        count = count_whole(solution.values, settings.components)
+        values = solution.values[:count].clip(-1, 1)
+        if np.abs(values).max() < LEAST_EIGENVALUE:
+            return Skipped(epsilon, "it is too large: the walk forgets its start in one step")
+        coordinates = find_coordinates(operator, solution, count)
+        traffic = np.array([member.bytes_sent - sent_before, shelf.scratch_size, shelf.scratch_read])
+        sent, scratch_size, scratch_read = total(member, traffic).tolist()
+        attributes = {
+            "epsilon": epsilon,
+            "workers": member.size,
+            "products": operator.products,
+            "bytes_sent": sent,
+            "scratch_bytes": scratch_size,
+            "scratch_bytes_read": scratch_read,
+        }
+        if member.rank == 0:
+            _create_arrays(problem, folder, values, member.size, attributes)
+        gather(member, np.zeros(1))  # wait for the arrays
+        _write_rows(problem, folder, coordinates)
+    return Eigenpairs(
+        epsilon=epsilon,
+        folder=folder,
+        eigenvalues=tuple(values.tolist()),
+        residual=float(solution.residuals[:count].max()),
+        products=operator.products,
+        components=operator.components,
+        leading=coordinates.leading,
+        dropped=min(len(solution.values), settings.components) - count,
+    )
+
+
+def _shelf(problem: Problem, share: Share, member: Member) -> Shelf:
+    edges = problem.source.count_edges(share.start, share.start + share.rows)
+    need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
+    room = int(USABLE_MEMORY * problem.worker_memory) - psutil.Process().memory_info().rss - need.working
+    return Shelf(min(max(room, 0), need.shelved), member.scratch_folder)
+
+
+def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> FitError:
+    return FitError(
+        f"The eigenpairs for ε = {epsilon:g} were not settled within {settings.max_products:,} block "
+        f"products. Their residuals run from {solution.residuals.min():.1e} to "
+        f"{solution.residuals.max():.1e}, and must all reach {TOLERANCE:.0e}. "
+        "Raise --max-products, or give larger --epsilons or fewer --components."
+    )
+
+
+def _create_arrays(
+    problem: Problem, folder: str, values: Array, members: int, attributes: dict[str, float]
+) -> None:
+    store, nodes, rows = problem.source.store, problem.source.nodes.count, problem.chunk_rows(members)
+    # A team that lost a member may have got this far.
+    store.remove(folder)
+    create_group(store, folder, attributes)
+    write_array(store, f"{folder}/eigenvalues", values, ["coordinate"])
+    shape = (nodes, len(values))
+    create_array(store, f"{folder}/psi", shape, np.float32, ["node", "coordinate"], chunk_rows=rows)
+    create_array(store, f"{folder}/component", (nodes,), np.int32, ["node"], chunk_rows=rows)
+
+
+def _write_rows(problem: Problem, folder: str, coordinates: Coordinates) -> None:
+    operator = coordinates.operator
+    share, rows = operator.share, problem.chunk_rows(operator.team.size)
+    for name, read in (("psi", coordinates.psi), ("component", operator.labels)):
+        tiles = (read(tile).copy() for tile in range(len(share.tiles)))
+        for index, chunk in enumerate(_regroup(tiles, rows), share.start // rows):
+            write_chunk(problem.source.store, f"{folder}/{name}", index, chunk)
+
+
+def _regroup(tiles: Iterable[Array], rows: int) -> Iterator[Array]:
+    """The same rows, `rows` at a time."""
+    held: list[Array] = []
+    for tile in tiles:
+        held.append(tile)
+        while sum(map(len, held)) >= rows:
+            joined = np.concatenate(held)
+            held = [joined[rows:].copy()]
+            yield joined[:rows]
+    if sum(map(len, held)):
+        yield np.concatenate(held)

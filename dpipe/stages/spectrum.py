@@ -1,0 +1,95 @@
+"""The spectrum stage: choose the ε, find each one's eigenpairs on a team of workers, and store the maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from dpipe.errors import FitError
+from dpipe.settings import Settings
+from dpipe.spectral.memory import Footprint, footprint
+from dpipe.spectral.scales import LEVELS, extended_levels
+from dpipe.spectral.solver import DENSE_NODES
+from dpipe.stages.eigenpairs import USABLE_MEMORY, Problem, StoredGraph, find_eigenpairs, survey_epsilons
+from dpipe.stages.levels import write_levels
+from dpipe.stages.run import Run
+from dpipe.stages.teams import run_in_teams
+from storage.arrays import create_group
+from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
+
+# A worker with its libraries loaded and the kernels compiled.
+IDLE_WORKER_BYTES = 300_000_000
+# Where Dask pauses a worker.
+PAUSE_FRACTION = 0.8
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Bytes, for each worker."""
+
+    worker_memory: int  # the least limit
+    scratch_disk: int  # at that limit; more memory takes its place
+
+
+def spectrum_needs(nodes: int, edges: int, components: int, workers: int) -> Needs:
+    """What the stage needs for a graph of `edges` stored entries. The size of a shard plays no part."""
+    need = _footprint(nodes, edges, components, workers)
+    return Needs(int((IDLE_WORKER_BYTES + need.working) / PAUSE_FRACTION), need.shelved)
+
+
+def find_spectrum(
+    run: Run, nodes: Nodes, graph: Graph, folder: str, *, dense_nodes: int = DENSE_NODES
+) -> Maps:
+    """Write `{folder}/maps`. A graph of up to `dense_nodes` nodes is solved as a dense matrix."""
+    problem = Problem(StoredGraph(run.store, nodes, graph), run.settings, run.plan.worker_memory, dense_nodes)
+    maps = f"{folder}/maps"
+    surveys = [partial(survey_epsilons, problem)]
+    [[survey, *_]] = run_in_teams(run, "bandwidths", surveys, _team_size(run, nodes, graph, 1))
+    outcomes: list[Eigenpairs | Skipped] = [Skipped(*flaw) for flaw in survey.flaws.items()]
+    if survey.sound:
+        create_group(run.store, maps)
+        # The smallest ε takes longest, so it goes first.
+        jobs = [partial(find_eigenpairs, problem, e, f"{maps}/epsilon={e!r}") for e in survey.sound[::-1]]
+        solved = run_in_teams(run, "eigenpairs", jobs, _team_size(run, nodes, graph, len(jobs)))
+        outcomes += [by_rank[0] for by_rank in solved]
+    outcomes.sort(key=lambda outcome: -outcome.epsilon)
+    spectra = tuple(outcome for outcome in outcomes if isinstance(outcome, Eigenpairs))
+    skipped = tuple(outcome for outcome in outcomes if isinstance(outcome, Skipped))
+    if not spectra:
+        raise _no_epsilon_left(skipped, survey.grid)
+    for skip in skipped:
+        run.progress.note(f"Skipped ε = {skip.epsilon:g}, because {skip.reason}.")
+    levels = _levels(run.settings, spectra[0])
+    write_levels(run, nodes, spectra, levels)
+    return Maps(maps, spectra, levels, skipped)
+
+
+def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:
+    rows = -(-nodes // members)
+    # A projection: with nodes in spatial order, the halo grows about as the cube root of the members do.
+    halo = int(rows * min(members - 1, 0.5 * (members ** (1 / 3) - 1)))
+    return footprint(rows, halo, -(-edges // members), components)
+
+
+def _team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
+    """Small teams exchange less, so take the smallest that keeps the workers busy and its basis in memory."""
+    workers = run.plan.workers
+    room = USABLE_MEMORY * run.plan.worker_memory - IDLE_WORKER_BYTES
+    for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):
+        need = _footprint(nodes.count, graph.edges, run.settings.components, size)
+        if need.working + need.shelved <= room:
+            return size
+    return workers
+
+
+def _levels(settings: Settings, widest: Eigenpairs) -> tuple[int, ...]:
+    if settings.levels is not None:
+        return tuple(sorted(set(settings.levels)))
+    return extended_levels(widest.eigenvalues) if settings.method == "auto" else LEVELS
+
+
+def _no_epsilon_left(skipped: Sequence[Skipped], grid: Sequence[float]) -> FitError:
+    reasons = " ".join(f"ε = {skip.epsilon:g} was skipped, because {skip.reason}." for skip in skipped)
+    return FitError(
+        f"No ε gives a usable map. {reasons} Give --epsilons between {min(grid):g} and {max(grid):g}, "
+        "or leave the option out."
+    )

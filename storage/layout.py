@@ -100,3 +100,6 @@ class Maps:
     spectra: tuple[Eigenpairs, ...]  # largest ε first
     levels: tuple[int, ...]
     skipped: tuple[Skipped, ...]
+
+    def spectrum(self, epsilon: float) -> Eigenpairs:
+        return next(spectrum for spectrum in self.spectra if spectrum.epsilon == epsilon)

@@ -16,6 +16,8 @@ Mask = NDArray[np.bool_]
 
 # The code of a word that no stored situation has: it is at distance 1 from all of them.
 UNSEEN = -1
+# Fills up a list of nodes that is too short.
+NO_NODE = -1
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Plan:
     workers: int
     worker_memory: int  # bytes: the smallest worker's limit
     shard_rows: int
+    block_rows: int = 65_536  # experiences that one task encodes
 
 
 @dataclass(frozen=True)

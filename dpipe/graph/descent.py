@@ -1,0 +1,53 @@
+"""Approximate neighbours within one shard and its halo, by pynndescent."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dpipe.graph.lists import Nearest, measure
+from dpipe.space.cells import WORD_WIDTH, sketch
+from dpipe.space.points import Floats, Ints, Points
+
+# Descent walks along the lists themselves, so short ones lose their way.
+SHORTEST_LIST = 16
+
+
+def descend(
+    points: Points, nodes: Ints, firsts: Ints, word_counts: Sequence[int], count: int, seed: int
+) -> Nearest:
+    """Each point's `count` nearest others, with exact distances."""
+    spare = count if any(words > WORD_WIDTH for words in word_counts) else 0
+    proposed = _propose(sketch(points, word_counts), max(SHORTEST_LIST, count + spare + 1), seed)
+    return measure(points, nodes, firsts, proposed, count)
+
+
+def _propose(vectors: Floats, count: int, seed: int) -> Ints:
+    # Importing takes seconds, which a table that is searched exactly need not pay.
+    from pynndescent import NNDescent
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
+        index = NNDescent(vectors, n_neighbors=count, random_state=seed, n_jobs=1)
+    return np.asarray(index.neighbor_graph[0])
+
+
+def is_compiled() -> bool:
+    package = importlib.util.find_spec("pynndescent")
+    assert package is not None and package.origin is not None
+    cache = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(package.origin).parent)
+    return any(cache.rglob("pynndescent_.*.nbi"))
+
+
+def compile_apart() -> None:
+    """Fill Numba's cache in a process of its own: compiling takes a gigabyte that is never given back."""
+    subprocess.run([sys.executable, "-m", __name__], check=True)
+
+
+if __name__ == "__main__":
+    _propose(np.random.default_rng(0).random((2000, 8), np.float32), SHORTEST_LIST, 0)

@@ -1,0 +1,64 @@
+"""Exact nearest neighbours of stored nodes, across shards, with few shards in memory at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from dpipe.graph.lists import Nearest, columns
+from dpipe.graph.tree import BOUND_MARGIN, Tree
+from dpipe.space.points import Floats, Ints, Mask, Points
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The nodes of one shard that may be found. A query finds only those that share a tag bit with it."""
+
+    points: Points
+    nodes: Ints
+    firsts: Ints
+    tags: Ints
+
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree(self.points, self.nodes, self.firsts, self.tags)
+
+    def may_improve(self, numbers: Floats, worst: Floats) -> Mask:
+        """Whether the candidates' bounding box comes within each query's worst distance so far."""
+        gaps = numbers - numbers.clip(self.points.numbers.min(axis=0), self.points.numbers.max(axis=0))
+        near: Mask = np.einsum("ij,ij->i", gaps, gaps) * BOUND_MARGIN <= worst
+        return near
+
+
+def search(
+    queries: Points, own: Ints, tags: Ints, count: int, offsets: Ints, load: Callable[[int], Candidates]
+) -> Nearest:
+    """The `count` nearest of each query, whose `own` node comes first if it is a candidate."""
+    nearest = Nearest.empty(len(queries), count)
+    asked = (columns(queries)[0], np.array(own, np.int32), np.array(tags, np.int32))
+    homes = offsets.searchsorted(own, "right") - 1
+    load = lru_cache(maxsize=2)(load)
+    # A query's own shard goes first: it gives a bound that rules out most of the others.
+    for shard in np.unique(homes).tolist():
+        if len(load(shard).nodes):
+            load(shard).tree.search(*asked, np.flatnonzero(homes == shard), nearest)
+    for shard in reversed(range(len(offsets) - 1)):
+        away = homes != shard
+        if away.any() and len(load(shard).nodes):
+            rows = np.flatnonzero(away & load(shard).may_improve(queries.numbers, nearest.squared[:, -1]))
+            if len(rows):
+                load(shard).tree.search(*asked, rows, nearest)
+    return nearest
+
+
+def search_one(queries: Points, own: Ints, count: int, candidates: Candidates) -> Nearest:
+    """The same in one shard, which need not be the queries' own."""
+    nearest = Nearest.empty(len(queries), count)
+    rows = np.arange(len(queries))
+    candidates.tree.search(columns(queries)[0], np.array(own, np.int32), np.ones_like(rows, np.int32), rows, nearest)
+    return nearest
+
+
+def without_itself(nearest: Nearest) -> Nearest:
+    return Nearest(*(array[:, 1:].copy() for array in (nearest.nodes, nearest.squared, nearest.firsts)))

@@ -1,0 +1,97 @@
+"""Neighbour lists, kept sorted by distance and then by the order of the experiences."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numba import njit
+
+from dpipe.space.points import NO_NODE, Floats, Ints, Points
+
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """A row for each query. A short row ends in NO_NODE, at an infinite distance."""
+
+    nodes: Ints
+    squared: Floats
+    firsts: Ints  # each node's first experience, which settles ties
+
+    @classmethod
+    def empty(cls, rows: int, count: int) -> Self:
+        shape = (rows, count)
+        return cls(np.full(shape, NO_NODE, np.int32), np.full(shape, np.inf, np.float32), np.zeros(shape, np.int32))
+
+    def __getitem__(self, rows: slice | Ints) -> "Nearest":
+        return Nearest(self.nodes[rows], self.squared[rows], self.firsts[rows])
+
+    def absorb(self, rows: Ints, other: "Nearest") -> None:
+        """Merge each row of `other` into the one that `rows` names. No node enters a row twice."""
+        offered = (np.array(array) for array in (other.nodes, other.squared, other.firsts))
+        _absorb(self.nodes, self.squared, self.firsts, rows.astype(np.int64), *offered)
+
+
+def columns(points: Points) -> tuple[Floats, Floats]:
+    """One matrix and a cap for each column, such that d² = Σ min(gap², cap).
+
+    Codes are whole numbers, so a cap of 1 counts the words that differ.
+    """
+    caps = np.repeat(np.array([np.inf, 1], np.float32), [points.numbers.shape[1], points.codes.shape[1]])
+    return np.hstack([points.numbers, points.codes], dtype=np.float32), caps
+
+
+def measure(points: Points, nodes: Ints, firsts: Ints, proposed: Ints, count: int) -> Nearest:
+    """Each point's nearest, by exact distance, among the rows of `points` that are proposed for it."""
+    nearest = Nearest.empty(len(points), count)
+    _measure(
+        *columns(points),
+        *(np.array(array, np.int32) for array in (nodes, firsts, proposed)),
+        nearest.nodes,
+        nearest.squared,
+        nearest.firsts,
+    )
+    return nearest
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def insert(nodes: Ints, squared: Floats, firsts: Ints, row: int, node: int, distance: float, first: int) -> None:
+    count = nodes.shape[1]
+    place = count
+    while place and (
+        distance < squared[row, place - 1]
+        or (distance == squared[row, place - 1] and first < firsts[row, place - 1])
+    ):
+        place -= 1
+    # A pair's distance is always the same, so a repeated node lands right behind itself.
+    if place == count or (place and nodes[row, place - 1] == node):
+        return
+    for slot in range(count - 1, place, -1):
+        nodes[row, slot] = nodes[row, slot - 1]
+        squared[row, slot] = squared[row, slot - 1]
+        firsts[row, slot] = firsts[row, slot - 1]
+    nodes[row, place], squared[row, place], firsts[row, place] = node, distance, first
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _absorb(
+    nodes: Ints, squared: Floats, firsts: Ints, rows: Ints, new: Ints, new_squared: Floats, new_firsts: Ints
+) -> None:
+    for i in range(len(rows)):
+        for j in range(new.shape[1]):
+            if new[i, j] != NO_NODE:
+                insert(nodes, squared, firsts, rows[i], new[i, j], new_squared[i, j], new_firsts[i, j])
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _measure(
+    matrix: Floats, caps: Floats, ids: Ints, keys: Ints, proposed: Ints, nodes: Ints, squared: Floats, firsts: Ints
+) -> None:
+    for row in range(len(proposed)):
+        for other in proposed[row]:
+            if other >= 0 and other != row:
+                total = np.float32(0)
+                for column in range(len(caps)):
+                    gap = matrix[row, column] - matrix[other, column]
+                    total += min(gap * gap, caps[column])
+                insert(nodes, squared, firsts, row, ids[other], total, keys[other])

@@ -1,0 +1,50 @@
+"""The experiences that may vote on a group of parts: those where the parts are known and not hidden."""
+
+import numpy as np
+
+from dpipe.query.situations import Situations
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.votes import Ballots, Values
+from dpipe.space.points import NO_NODE, Ints
+from storage.tables import Member, Tally
+
+
+class Electorate:
+    def __init__(self, situations: Situations, index: int) -> None:
+        self.situations = situations
+        self.index = index
+        self.parts = list(situations.nodes.electorates[index])
+        self.values = Values.of(situations.schema, self.parts)
+        self._columns = np.array(self.parts) + Tally.ACTION
+        shards, store, keep = situations.nodes.shards, situations.store, situations.keep
+        self._tallies = shards.lists(store, "tally_starts", "tallies", keep=keep)
+        self._members = shards.lists(store, "member_starts", "members", keep=keep)
+
+    @classmethod
+    def all_of(cls, situations: Situations) -> list["Electorate"]:
+        return [cls(situations, index) for index in range(len(situations.nodes.electorates))]
+
+    def folds(self, shard: int) -> Ints:
+        """For each of a shard's nodes, a bit for each fold in which it has a voter."""
+        starts, tallies = self._tallies.starts.chunk(shard), self._tallies.values.chunk(shard)
+        bits = np.where(tallies[:, self._columns[0]] >= 0, 1 << tallies[:, Tally.FOLD], 0)
+        folds = np.bitwise_or.reduceat(np.append(bits, 0), starts[:-1])
+        return np.where(np.diff(starts) > 0, folds, 0).astype(np.int32)
+
+    def ballots(self, nodes: Ints, visible: Ints | int = ALL_FOLDS) -> Ballots:
+        """`nodes` has a list for each row, and `visible` a mask of folds for each row or for all."""
+        listed = np.flatnonzero(nodes != NO_NODE)
+        lengths, tallies = self._tallies.take(nodes.ravel()[listed])
+        slots = listed.repeat(lengths)
+        masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
+        voting = (tallies[:, self._columns[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
+        slots, tallies = slots[voting], tallies[voting]
+        counts = tallies[:, Tally.COUNT]
+        known = np.bincount(slots, counts, nodes.size).astype(np.int64).reshape(nodes.shape)
+        return Ballots(self.values, nodes, known, slots, counts, tallies[:, self._columns], tallies[:, Tally.FIRST])
+
+    def members(self, nodes: Ints) -> tuple[Ints, Ints]:
+        """The voters at these nodes: each one's place in `nodes`, and its experience."""
+        lengths, members = self._members.take(nodes)
+        voting = members[:, Member.ACTION + self.parts[0]] >= 0
+        return np.arange(len(nodes)).repeat(lengths)[voting], members[voting, Member.EXPERIENCE]

@@ -1,0 +1,80 @@
+"""The stored nodes' situations, read lazily."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dpipe.rounds.prior import Prior
+from dpipe.rounds.votes import Values
+from dpipe.space.cells import sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.space.schema import Schema
+from storage.layout import Nodes
+from storage.mapped import Rows, map_chunk
+from storage.store import Store
+
+
+@dataclass(frozen=True)
+class Situations:
+    """With `keep`, chunks stay mapped between reads: right for a helper, wrong for a worker's memory."""
+
+    store: Store
+    schema: Schema
+    nodes: Nodes
+    keep: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker reads what it needs itself.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.schema)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return np.array(self.nodes.shards.offsets)
+
+    @cached_property
+    def firsts(self) -> Rows:
+        return self.rows("first")
+
+    @cached_property
+    def cell_starts(self) -> Ints:
+        return self.index("cell_starts")
+
+    @cached_property
+    def cell_centres(self) -> Floats:
+        return self.index("cell_centres")
+
+    @cached_property
+    def prior(self) -> Prior:
+        return Prior(Values.of(self.schema), self.index("action_counts"), self.index("action_firsts"))
+
+    @cached_property
+    def _columns(self) -> tuple[Rows, Rows]:
+        return self.rows("numbers"), self.rows("codes")
+
+    def rows(self, name: str) -> Rows:
+        return self.nodes.shards.rows(self.store, name, keep=self.keep)
+
+    def index(self, name: str) -> Any:
+        return map_chunk(self.store, f"{self.nodes.folder}/{name}")
+
+    def nodes_of(self, shard: int) -> Ints:
+        return np.arange(self.offsets[shard], self.offsets[shard + 1])
+
+    def shard(self, shard: int) -> Points:
+        numbers, codes = self._columns
+        return Points(numbers.chunk(shard), codes.chunk(shard))
+
+    def take(self, nodes: Ints) -> Points:
+        numbers, codes = self._columns
+        words = codes.take(nodes) if self.encoder.word_counts else np.empty((len(nodes), 0), np.int32)
+        return Points(numbers.take(nodes), words)
+
+    def sketch(self, points: Points) -> Floats:
+        return sketch(points, self.encoder.word_counts)

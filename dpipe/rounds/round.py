@@ -1,0 +1,23 @@
+"""A round is one way to reach a decision."""
+
+from dataclasses import dataclass
+
+# The paper's grids: how many experiences vote, and how many binders carry a new situation into a map.
+VOTE_SIZES = (3, 5, 10, 20, 30, 40)
+BINDER_COUNTS = (1, 3, 4, 7, 10, 20)
+
+
+@dataclass(frozen=True)
+class Round:
+    kind: str  # "majority", "euclidean" or "diffusion"
+    k: int
+    epsilon: float = 0.0
+    level: int = 0
+    binders: int = 0
+
+    def __str__(self) -> str:
+        if self.kind == "majority":
+            return "most common action"
+        if self.kind == "euclidean":
+            return f"euclidean k={self.k}"
+        return f"diffusion epsilon={self.epsilon:g} level={self.level} k={self.k} binders={self.binders}"

@@ -1,0 +1,97 @@
+"""The first half of the cells stage: encode blocks of experiences, and sort each by shard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.ingest.encode import Labels, encode_labels, encode_table, read_stored
+from dpipe.selection.split import assign_folds, split_keys, units
+from dpipe.space.cells import Centres, sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.hashing import Hashes, extend, hash_points, mix, uniform
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.space.schema import Schema
+from dpipe.stages.shuffle import Sent
+from storage.arrays import write_array
+from storage.batches import Batch
+from storage.mapped import map_chunk
+from storage.store import Store, fresh_name
+from storage.tables import Member
+
+SPLIT_SAMPLE_ROWS = 2000
+BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes")
+
+
+@dataclass(frozen=True)
+class Survey:
+    """An encoded block, and what the driver needs of it to place shards and folds."""
+
+    folder: str
+    sample: Floats
+    labelled: int
+    split_sample: Floats
+    # For each part, a digest of which rows know it.
+    known: tuple[int, ...]
+
+
+def identities(situations: Hashes, labels: Labels) -> Hashes:
+    """Three hashes for each row: of its situation with its action, of its id, and of its group. 0 is none."""
+    absent = np.zeros_like(situations)
+    named = [absent if hashes is None else hashes for hashes in (labels.ids, labels.groups)]
+    return np.column_stack([extend(situations, labels.actions), *named])
+
+
+def encode_block(
+    store: Store, scratch: str, batches: Sequence[Batch], schema: Schema, seed: int, share: float, rows: range
+) -> Survey:
+    encoder = Encoder(schema)
+    pieces, actions, hashes, unit, keys = [], [], [], [], []
+    start = rows.start
+    for table in read_stored(store, batches, rows.start, rows.stop):
+        pieces.append(encode_table(encoder, table).points)
+        labels = encode_labels(encoder, table)
+        situations = hash_points(pieces[-1])
+        actions.append(labels.actions)
+        hashes.append(np.column_stack([situations, identities(situations, labels)]))
+        unit.append(units(np.arange(start, start + len(table)), labels.ids, labels.groups))
+        keys.append(split_keys(unit[-1], labels.times, seed))
+        start += len(table)
+    points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
+
+    experiences = np.arange(rows.start, rows.stop)
+    members = np.zeros((len(rows), Member.ACTION + action.shape[1]), np.int32)
+    members[:, Member.EXPERIENCE] = experiences
+    members[:, Member.UNIT] = mix(np.concatenate(unit)).astype(np.int32)
+    members[:, Member.ACTION :] = action
+    folder = fresh_name(f"{scratch}/encoded")
+    _write_block(store, folder, [points.numbers, points.codes, members, np.concatenate(hashes)])
+    write_array(store, f"{folder}/keys", key, ["experience"])
+
+    draw = uniform(experiences, seed + 1)
+    labelled = np.flatnonzero((action >= 0).any(axis=1))
+    return Survey(
+        folder,
+        sample=sketch(points[(draw < share) | (experiences == 0)], encoder.word_counts),
+        labelled=len(labelled),
+        split_sample=key[labelled[draw[labelled].argsort()[:SPLIT_SAMPLE_ROWS]]],
+        known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
+    )
+
+
+def route_block(
+    store: Store, scratch: str, word_counts: Sequence[int], centres: Floats, edges: Floats, encoded: str
+) -> Sent:
+    numbers, codes, members, hashes = (map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS)
+    shards = Centres(centres).nearest(sketch(Points(numbers, codes), word_counts))[0][:, 0]
+    order = shards.argsort(kind="stable")
+    members = members[order]
+    members[:, Member.FOLD] = assign_folds(map_chunk(store, f"{encoded}/keys")[order], edges)
+    folder = fresh_name(f"{scratch}/routed")
+    _write_block(store, folder, [numbers[order], codes[order], members, hashes[order]])
+    return Sent(folder, shards[order].searchsorted(np.arange(len(centres) + 1)))
+
+
+def _write_block(store: Store, folder: str, arrays: Sequence[Floats | Ints]) -> None:
+    for name, values in zip(BLOCK_ARRAYS, arrays, strict=True):
+        write_array(store, f"{folder}/{name}", values, ["experience", name])

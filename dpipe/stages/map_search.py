@@ -1,0 +1,62 @@
+"""Voters' nearest voters in a diffusion map. No search leaves its component."""
+
+from functools import partial
+
+import numpy as np
+
+from dpipe.graph import exact
+from dpipe.query.electorate import Electorate
+from dpipe.space.points import NO_NODE, Floats, Ints, Points
+from storage.layout import Eigenpairs
+from storage.mapped import Rows
+
+# A coordinate that is scaled below this has a square that float32 cannot hold.
+SMALLEST_SCALE = 1e-15
+
+
+def nearest_in_map(
+    electorate: Electorate, spectrum: Eigenpairs, level: int, nodes: Ints, visible: Ints, count: int
+) -> Ints:
+    """For each node, the nearest that have a voter in its `visible` folds, itself first.
+
+    A row is all NO_NODE where the node is, or where its component has no map.
+    """
+    store = electorate.situations.store
+    psi, components = (Rows.of_array(store, f"{spectrum.folder}/{name}") for name in ("psi", "component"))
+    nearest = np.full((len(nodes), count), NO_NODE, np.int32)
+    asked = np.flatnonzero(nodes != NO_NODE)
+    labels = components.take(nodes[asked])
+    for component, leading in spectrum.leading.items():
+        rows = asked[labels == component]
+        if len(rows):
+            scale = _scale(np.array(spectrum.eigenvalues), leading, level)
+            load = partial(_candidates, electorate, psi, components, component, scale)
+            queries = _scaled(psi.take(nodes[rows]), scale)
+            offsets = electorate.situations.offsets
+            nearest[rows] = exact.search(queries, nodes[rows], visible[rows], count, offsets, load).nodes
+    return nearest
+
+
+def _scale(eigenvalues: Floats, leading: int, level: int) -> Floats:
+    """|γ_k / γ_max|^t over the component's coordinates: the order of γ_k^t, without its underflow."""
+    sizes = np.abs(eigenvalues)
+    sizes[:leading] = 0
+    scale: Floats = (sizes / (sizes.max() or 1)) ** level
+    return scale
+
+
+def _scaled(psi: Floats, scale: Floats) -> Points:
+    kept = scale >= min(SMALLEST_SCALE, scale.max())
+    numbers = psi if kept.all() else psi[:, kept]
+    return Points(numbers * scale[kept].astype(np.float32), np.empty((len(psi), 0), np.int32))
+
+
+def _candidates(
+    electorate: Electorate, psi: Rows, components: Rows, component: int, scale: Floats, shard: int
+) -> exact.Candidates:
+    situations = electorate.situations
+    start, stop = situations.offsets[shard : shard + 2]
+    folds = electorate.folds(shard)
+    rows = np.flatnonzero((folds != 0) & (components.between(start, stop) == component))
+    points = _scaled(psi.between(start, stop)[rows], scale)
+    return exact.Candidates(points, rows + start, situations.firsts.chunk(shard)[rows], folds[rows])

@@ -1,0 +1,87 @@
+"""The neighbours stage: each node's nearest, then the symmetric graph, then a check on a sample."""
+
+from functools import partial
+
+import numpy as np
+
+from dpipe.graph.lists import Nearest
+from dpipe.query.situations import Situations
+from dpipe.space.hashing import uniform
+from dpipe.space.points import NO_NODE, Floats
+from dpipe.space.schema import Schema
+from dpipe.stages.halo import search_with_halo
+from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges
+from dpipe.stages.recall import check_on_sample
+from dpipe.stages.run import Run
+from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from storage.arrays import write_array
+from storage.layout import Graph, Nodes, Shards
+from storage.store import fresh_name
+
+# Nodes² × features. Below this, exact search ends before pynndescent has been compiled.
+EXACT_WORK = 6e11
+DISTANCE_SAMPLE_NODES = 100_000
+
+
+def build_graph(run: Run, schema: Schema, nodes: Nodes, folder: str) -> Graph:
+    situations, scratch = Situations(run.store, schema, nodes), f"{folder}/scratch"
+    count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
+    is_exact = nodes.count**2 * len(schema.features) <= EXACT_WORK
+    if is_exact:
+        sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
+    else:
+        sent = search_with_halo(run, situations, scratch, count)
+
+    incoming = deliver(sent)
+    task = partial(_write_rows, situations, folder)
+    written = run.each("joining the graph", task, [(s, sent[s].folder, incoming[s]) for s in shards])
+    recall, scan = check_on_sample(run, situations, [s.folder for s in sent], count)
+    run.store.remove(scratch)
+
+    folders, edges, samples = zip(*written, strict=True)
+    first, last = np.sqrt(np.concatenate(samples), dtype=np.float64).T
+    return Graph(
+        Shards(folders, nodes.shards.offsets),
+        neighbors=count,
+        edges=sum(edges),
+        exact=is_exact,
+        recall=recall,
+        reach=float(np.quantile(last, 0.9)),
+        spacing=float(np.median(first)),
+        scan=scan,
+    )
+
+
+def _search_exactly(situations: Situations, scratch: str, count: int, shard: int) -> Sent:
+    return send_edges(situations, scratch, shard, search_everywhere(situations, situations.nodes_of(shard), count))
+
+
+def _write_rows(situations: Situations, folder: str, job: tuple[int, str, list[Slice]]) -> tuple[str, int, Floats]:
+    """One shard's CSR rows: its nodes' own neighbours, and the nodes that chose them."""
+    shard, source, incoming = job
+    store, offset = situations.store, situations.offsets[shard]
+    nearest = read_nearest(store, source)
+    found = nearest.nodes != NO_NODE
+    pairs, squared = [np.nonzero(found)[0] << 32 | nearest.nodes[found]], [nearest.squared[found]]
+    if incoming:
+        edges = gather(store, incoming, "edges")
+        pairs.append((edges[:, 0].astype(np.int64) - offset) << 32 | edges[:, 1])
+        squared.append(gather(store, incoming, "edge_squared"))
+    keys = np.concatenate(pairs)
+    order = keys.argsort()
+    order = order[np.diff(keys[order], prepend=-1) != 0]
+    keys = keys[order]
+
+    ends = _first_and_last(nearest)
+    folder = fresh_name(f"{folder}/shard")
+    write_array(store, f"{folder}/starts", keys.searchsorted(np.arange(len(found) + 1) << 32), ["node_edge"])
+    write_array(store, f"{folder}/neighbors", keys.astype(np.int32), ["edge"])
+    write_array(store, f"{folder}/squared_distances", np.concatenate(squared)[order], ["edge"])
+    write_array(store, f"{folder}/radius", ends[:, 1], ["node"])
+    sampled = uniform(situations.firsts.chunk(shard)) < DISTANCE_SAMPLE_NODES / situations.nodes.count
+    return folder, len(keys), ends[sampled]
+
+
+def _first_and_last(nearest: Nearest) -> Floats:
+    squared = np.where(nearest.nodes != NO_NODE, nearest.squared, 0)
+    return np.column_stack([squared[:, 0], squared.max(axis=1)])

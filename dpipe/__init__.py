@@ -1,0 +1,38 @@
+"""Decisions by precedent, on the diffusion geometry of a table of experiences."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from dpipe.errors import FitError, InputError
+
+if TYPE_CHECKING:
+    from dpipe.api import evaluate, fit
+    from dpipe.query.base import Base
+    from dpipe.query.decision import Decision, Precedent
+    from storage.store import StoreError
+
+__all__ = ["Base", "Decision", "FitError", "InputError", "Precedent", "StoreError", "evaluate", "fit", "open"]
+
+# Loaded on first use, so that a process that only decides never imports what fitting needs.
+_HOMES = {
+    "Base": "dpipe.query.base",
+    "Decision": "dpipe.query.decision",
+    "Precedent": "dpipe.query.decision",
+    "StoreError": "storage.store",
+    "evaluate": "dpipe.api",
+    "fit": "dpipe.api",
+}
+
+
+def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
+    """The query helper for a store's served version, or for the one named."""
+    from dpipe.query.base import Base
+
+    return Base(store, version)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dpipe' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -10,6 +10,34 @@ MAX_COMPONENTS = 512
 MAX_LEVEL = 1 << 20
 
 
+@dataclass(frozen=True)
+class Columns:
+    """What the user said of the columns. `action` and `ignore` may hold ranges, FIRST..LAST."""
+
+    action: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+    schema_file: str | None = None
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    workers: int | None = None
+    memory_limit: str | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler is not None and self.memory_limit is not None:
+            raise InputError(
+                "--memory-limit sizes local workers, and --scheduler uses an existing cluster's. "
+                "Give one or the other."
+            )
+        if self.workers is not None:
+            _check_whole("--workers", self.workers, 1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     epsilons: tuple[float, ...] | None = None

@@ -17,7 +17,9 @@ from storage.store import Store
 class _NoMissingKeys(WrapperStore[LocalStore]):
     """Zarr reads a missing chunk as the fill value; here it is an error."""
 
-    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer:
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer:
         found = await super().get(key, prototype, byte_range)
         if found is None:
             raise FileNotFoundError(f"{key} is missing")
@@ -38,7 +40,7 @@ def create_array(
     chunk_rows: int | None = None,
     compress: bool = False,
 ) -> "zarr.Array[Any]":
-    """An array whose chunks `write_chunk` fills. One chunk by default; only uncompressed ones can be mapped."""
+    """An array for `write_chunk` to fill. One chunk by default; only uncompressed ones can be mapped."""
     rows = min(chunk_rows or shape[0], shape[0])
     return zarr.create_array(
         LocalStore(store.path(key)),
@@ -79,11 +81,11 @@ def write_chunk(store: Store, key: str, index: int, values: NDArray[Any]) -> Non
         array.with_config({"write_empty_chunks": True})[start:stop] = np.ascontiguousarray(values)
 
 
-def read_array(store: Store, key: str, rows: slice | NDArray[np.integer[Any]] | None = None) -> NDArray[Any]:
+def read_array(store: Store, key: str, rows: slice | None = None) -> NDArray[Any]:
     """Rows of any array, compressed or not. `storage.mapped` reads uncompressed ones much faster."""
     try:
         source = _NoMissingKeys(LocalStore(store.path(key), read_only=True))
         array = zarr.open_array(source, mode="r", zarr_format=3)
-        return np.asarray(array.oindex[slice(None) if rows is None else rows])
+        return np.asarray(array[slice(None) if rows is None else rows])
     except (FileNotFoundError, ValueError) as error:
         raise store.damaged(key, f"cannot be read ({error})") from error

@@ -8,9 +8,11 @@ import msgspec
 from storage.store import Record, Store, fresh_name
 
 
-def output_of(store: Store, stage: str, inputs: object, kind: type[Record], build: Callable[[str], Record]) -> Record:
+def output_of(
+    store: Store, stage: str, inputs: object, kind: type[Record], build: Callable[[str], Record]
+) -> Record:
     """The record of a stage's output, built in a fresh folder unless these inputs have one already."""
-    digest = hashlib.sha256(msgspec.json.encode(inputs, order="deterministic")).hexdigest()[:16]
+    digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]
     key = f"stages/{stage}-{digest}.json"
     if not store.has(key):
         folder = fresh_name(f"stages/{stage}-{digest}")

@@ -3,6 +3,8 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -42,9 +44,10 @@ class Store:
         store = cls.at(location)
         if not store.has(MARKER):
             found = f"it has no {MARKER}" if store.has("") else "there is no such folder"
+            found = "it is a file" if store.path("").is_file() else found
             raise StoreError(
-                f"{location} is not a dpipe store: {found}. Check the path, or make a store with "
-                "`dpipe fit STORE FILE --action COLUMN`."
+                f"{location} is not a dpipe store: {found}. Check the path, or make a store in a new "
+                "folder with `dpipe fit STORE FILE --action COLUMN`."
             )
         written = store.read(MARKER, Marker).format
         if written > FORMAT:
@@ -57,14 +60,31 @@ class Store:
     def create(cls, location: str | os.PathLike[str]) -> Self:
         """Open a store, or make one where there is nothing or an empty folder."""
         store = cls.at(location)
-        root = store.path("")
-        if root.is_file() or (root.is_dir() and any(root.glob("[!.]*")) and not store.has(MARKER)):
-            raise StoreError(
-                f"{location} is not a dpipe store, and is not an empty folder. "
-                "Name a new folder for the store, before the files."
-            )
-        store.write(MARKER, Marker(FORMAT))
+        if store.is_vacant():
+            store.write(MARKER, Marker(FORMAT))
         return cls.open(location)
+
+    @classmethod
+    @contextmanager
+    def creating(cls, location: str | os.PathLike[str]) -> Iterator[Self]:
+        """As `create`, but a store that this made is taken away again if an error leaves it empty."""
+        existed, vacant = cls.at(location).has(""), cls.at(location).is_vacant()
+        store = cls.create(location)
+        try:
+            yield store
+        except BaseException:
+            # `rmdir` fails where another writer has put something meanwhile.
+            with suppress(OSError):
+                if vacant and store.has("batches"):
+                    store.path("batches").rmdir()
+                if vacant:
+                    store.path(MARKER).unlink()
+                if not existed:
+                    store.path("").rmdir()
+            raise
+
+    def is_vacant(self) -> bool:
+        return not self.path("").is_file() and not any(self.path("").glob("[!.]*"))
 
     def path(self, key: str) -> Path:
         return Path(self.root, key)

@@ -56,9 +56,11 @@ def search_one(queries: Points, own: Ints, count: int, candidates: Candidates) -
     """The same in one shard, which need not be the queries' own."""
     nearest = Nearest.empty(len(queries), count)
     rows = np.arange(len(queries))
-    candidates.tree.search(columns(queries)[0], np.array(own, np.int32), np.ones_like(rows, np.int32), rows, nearest)
+    candidates.tree.search(
+        columns(queries)[0], np.array(own, np.int32), np.ones_like(rows, np.int32), rows, nearest
+    )
     return nearest
 
 
 def without_itself(nearest: Nearest) -> Nearest:
-    return Nearest(*(array[:, 1:].copy() for array in (nearest.nodes, nearest.squared, nearest.firsts)))
+    return Nearest(nearest.nodes[:, 1:], nearest.squared[:, 1:], nearest.firsts[:, 1:])

@@ -9,7 +9,6 @@ from numba import njit
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 
 
-
 @dataclass(frozen=True)
 class Nearest:
     """A row for each query. A short row ends in NO_NODE, at an infinite distance."""
@@ -21,7 +20,9 @@ class Nearest:
     @classmethod
     def empty(cls, rows: int, count: int) -> Self:
         shape = (rows, count)
-        return cls(np.full(shape, NO_NODE, np.int32), np.full(shape, np.inf, np.float32), np.zeros(shape, np.int32))
+        return cls(
+            np.full(shape, NO_NODE, np.int32), np.full(shape, np.inf, np.float32), np.zeros(shape, np.int32)
+        )
 
     def __getitem__(self, rows: slice | Ints) -> "Nearest":
         return Nearest(self.nodes[rows], self.squared[rows], self.firsts[rows])
@@ -55,7 +56,9 @@ def measure(points: Points, nodes: Ints, firsts: Ints, proposed: Ints, count: in
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def insert(nodes: Ints, squared: Floats, firsts: Ints, row: int, node: int, distance: float, first: int) -> None:
+def insert(
+    nodes: Ints, squared: Floats, firsts: Ints, row: int, node: int, distance: float, first: int
+) -> None:
     count = nodes.shape[1]
     place = count
     while place and (
@@ -85,7 +88,14 @@ def _absorb(
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _measure(
-    matrix: Floats, caps: Floats, ids: Ints, keys: Ints, proposed: Ints, nodes: Ints, squared: Floats, firsts: Ints
+    matrix: Floats,
+    caps: Floats,
+    ids: Ints,
+    keys: Ints,
+    proposed: Ints,
+    nodes: Ints,
+    squared: Floats,
+    firsts: Ints,
 ) -> None:
     for row in range(len(proposed)):
         for other in proposed[row]:

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 class Served:
     """One version, opened. A call holds on to one of these, so that no answer mixes versions."""
 
-    def __init__(self, store: Store, number: int | None) -> None:
+    def __init__(self, store: Store, number: int | None, *, keep: bool = True) -> None:
         state = read_state(store)
         self.number, self.version = read_version(store, state, number)
-        self.decider = Decider(store, self.version, keep=True)
+        self.decider = Decider(store, self.version, keep=keep)
         self.experiences = Experiences(store, state.batches[: state.versions[self.number - 1].batches])
         encoder = self.decider.situations.encoder
         self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
@@ -41,7 +41,9 @@ class Served:
     def decision(self, situation: Points, unused: tuple[str, ...], outcome: Outcome) -> Decision:
         codes = outcome.codes[0].tolist()
         return Decision(
-            action={name: values[code] for (name, values), code in zip(self.values.items(), codes, strict=True)},
+            action={
+                name: values[code] for (name, values), code in zip(self.values.items(), codes, strict=True)
+            },
             confidence=dict(zip(self.values, outcome.confidence[0].tolist(), strict=True)),
             version=self.number,
             round=str(outcome.deciding(0, 0).round),
@@ -88,7 +90,7 @@ class Base:
         started, served = time.perf_counter(), self._served
         decider = served.decider
         points, unused = decider.situations.encoder.encode_one(situation)
-        around = decider.surround(*decider.search(points))
+        around = decider.surround(points)
         if deadline is None:
             return served.decision(points, unused, decider.run(decider.rounds[-1], around))
         best = first = decider.run(decider.rounds[0], around)
@@ -108,7 +110,7 @@ class Base:
         """A decision from each round. Each round scored above the one before it on held-out rows."""
         served = self._served
         points, unused = served.decider.situations.encoder.encode_one(situation)
-        around, first = served.decider.surround(*served.decider.search(points)), None
+        around, first = served.decider.surround(points), None
         for round in served.decider.rounds:
             outcome = served.decider.run(round, around, first)
             first = first or outcome
@@ -136,7 +138,9 @@ class Base:
         from dpipe.query.frames import encode_frame
 
         served = self._served
-        return embed(served.decider, _spectrum(served, epsilon), _level(level), encode_frame(served, frame).points)
+        return embed(
+            served.decider, _spectrum(served, epsilon), _level(level), encode_frame(served, frame).points
+        )
 
 
 def _spectrum(served: Served, epsilon: float) -> Eigenpairs:

@@ -42,13 +42,16 @@ class LazyMap:
         wanted = np.asarray(rows)
         if wanted.dtype == bool and wanted.shape == (len(self),):
             wanted = np.flatnonzero(wanted)
-        if wanted.size and (wanted.dtype.kind not in "iu" or wanted.min() < -len(self) or wanted.max() >= len(self)):
+        if wanted.size and (
+            wanted.dtype.kind not in "iu" or wanted.min() < -len(self) or wanted.max() >= len(self)
+        ):
             raise IndexError(f"rows must be whole numbers below {len(self)}, a slice or a mask")
         values = self._read(wanted.ravel().astype(np.int64) % len(self))
         return values[np.arange(wanted.size).reshape(wanted.shape), *columns]
 
     def _read(self, experiences: Any) -> Floats:
-        return self._psi.take(self._nodes.take(experiences)) * self._scale
+        rows: Floats = self._psi.take(self._nodes.take(experiences)) * self._scale
+        return rows
 
 
 def embed(decider: Decider, spectrum: Eigenpairs, level: int, points: Points) -> Floats:
@@ -58,9 +61,11 @@ def embed(decider: Decider, spectrum: Eigenpairs, level: int, points: Points) ->
     reachable = min(decider.version.nodes.count, 4 * count)
     step = max(1, TILE_ELEMENTS // (reachable * max(points.width, len(spectrum.eigenvalues))))
     tiles = [
-        _step(decider, spectrum, psi, points[start : start + step], count) for start in range(0, max(1, len(points)), step)
+        _step(decider, spectrum, psi, points[start : start + step], count)
+        for start in range(0, max(1, len(points)), step)
     ]
-    return np.concatenate(tiles) * np.array(spectrum.eigenvalues) ** (level - 1)
+    coordinates: Floats = np.concatenate(tiles) * np.array(spectrum.eigenvalues) ** (level - 1)
+    return coordinates
 
 
 def _step(decider: Decider, spectrum: Eigenpairs, psi: Rows, points: Points, count: int) -> Floats:
@@ -78,7 +83,10 @@ def _step(decider: Decider, spectrum: Eigenpairs, psi: Rows, points: Points, cou
     weights = edge * np.exp((closest[rows, 0].astype(np.float64) - squared).clip(max=0) / spectrum.epsilon**2)
     weights *= situations.rows("multiplicity").take(nodes)
     starts = rows.searchsorted(np.arange(len(points)))
-    stepped: Floats = np.add.reduceat(weights[:, None] * psi.take(nodes), starts) / np.add.reduceat(weights, starts)[:, None]
+    stepped: Floats = (
+        np.add.reduceat(weights[:, None] * psi.take(nodes), starts)
+        / np.add.reduceat(weights, starts)[:, None]
+    )
     # A stored situation has its own edges, which ties at its radius would blur.
     stored = closest[:, 0] <= SAME_SITUATION
     stepped[stored] = psi.take(nearest[stored, 0]) * np.array(spectrum.eigenvalues)

@@ -1,5 +1,6 @@
 """Runs a version's rounds on encoded situations."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -52,9 +53,13 @@ class Decider:
         self.rounds = version.evaluation.choice.rounds
         self.most_common = self.situations.prior.most_common(np.array([ALL_FOLDS]))
         self._depth = max(self.rounds[0].k, self.rounds[-1].binders)
-        self._searches = [Search(self.situations, electorate, version.graph.scan) for electorate in self.electorates]
+        self._searches = [
+            Search(self.situations, electorate, version.graph.scan) for electorate in self.electorates
+        ]
         self._lists = {
-            (lists.epsilon, lists.level, e.index): lists.shards.rows(store, f"electorate={e.index}", keep=keep)
+            (lists.epsilon, lists.level, e.index): lists.shards.rows(
+                store, f"electorate={e.index}", keep=keep
+            )
             for lists in version.serving.maps
             for e in self.electorates
         }
@@ -65,24 +70,33 @@ class Decider:
     def any_node(self) -> Search:
         return Search(self.situations, None, self.version.graph.scan)
 
-    @property
-    def batch_rows(self) -> int:
-        """How many situations to vote on at once."""
-        last = self.rounds[-1]
-        width = self.situations.prior.values.count + self._depth * len(self.version.schema.parts) + last.k
-        return max(1, VOTE_ELEMENTS // (max(1, last.binders) * width))
+    def surround(self, points: Points) -> Surroundings:
+        return self._surroundings(*self._search(points))
 
-    def search(self, points: Points) -> tuple[list[Ints], Mask]:
-        """Each electorate's nearest nodes, and which situations are unfamiliar."""
+    def in_batches(self, points: Points) -> Iterator[tuple[slice, Surroundings]]:
+        """Searches for all at once, which shares the most work, and gives as many as one vote can hold."""
+        nearest, unfamiliar = self._search(points)
+        last = self.rounds[-1]
+        width = self.situations.prior.values.count + max(self._depth, last.k) * len(self.version.schema.parts)
+        step = max(1, VOTE_ELEMENTS // (max(1, last.binders) * width))
+        for start in range(0, len(points), step):
+            rows = slice(start, start + step)
+            yield rows, self._surroundings([nodes[rows] for nodes in nearest], unfamiliar[rows])
+
+    def _search(self, points: Points) -> tuple[list[Ints], Mask]:
         found = [search.nearest(points, self._depth) for search in self._searches]
         closest = np.min([squared[:, 0] for _, squared in found], axis=0)
         unfamiliar = closest > self.version.evaluation.familiar**2
         if len(self._silent):
-            unfamiliar |= np.isin(self._components.take(self.any_node.nearest(points, 1)[0][:, 0]), self._silent)
+            unfamiliar |= np.isin(
+                self._components.take(self.any_node.nearest(points, 1)[0][:, 0]), self._silent
+            )
         return [nodes for nodes, _ in found], unfamiliar
 
-    def surround(self, nearest: list[Ints], unfamiliar: Mask) -> Surroundings:
-        return Surroundings([e.ballots(nodes) for e, nodes in zip(self.electorates, nearest, strict=True)], unfamiliar)
+    def _surroundings(self, nearest: list[Ints], unfamiliar: Mask) -> Surroundings:
+        return Surroundings(
+            [e.ballots(nodes) for e, nodes in zip(self.electorates, nearest, strict=True)], unfamiliar
+        )
 
     def run(self, round: Round, around: Surroundings, first: Outcome | None = None) -> Outcome:
         """One round. A diffusion round falls back on the `first`, which is worked out here if not given."""
@@ -103,15 +117,22 @@ class Decider:
             mapped[:, electorate.parts] = poll.mapped[:, None]
         confidence = prior.confidence(codes, shares, round.k)
         if first is not None:
-            codes, confidence = np.where(mapped, codes, first.codes), np.where(mapped, confidence, first.confidence)
+            codes, confidence = (
+                np.where(mapped, codes, first.codes),
+                np.where(mapped, confidence, first.confidence),
+            )
         # Far-off precedents may agree with each other and still say nothing about this situation.
-        confidence = np.where(around.unfamiliar[:, None], np.minimum(confidence, prior.share(codes)), confidence)
+        confidence = np.where(
+            around.unfamiliar[:, None], np.minimum(confidence, prior.share(codes)), confidence
+        )
         return Outcome(round, codes, confidence, around.unfamiliar, polls, first)
 
     def _in_map(self, round: Round, electorate: Electorate, near: Ballots) -> Poll:
         lists = self._lists[round.epsilon, round.level, electorate.index]
         binders = slice(round.binders)
-        return through_binders(near.nodes[:, binders], near.known[:, binders], partial(_ballots, electorate, lists))
+        return through_binders(
+            near.nodes[:, binders], near.known[:, binders], partial(_ballots, electorate, lists)
+        )
 
 
 def _ballots(electorate: Electorate, lists: Rows, binders: Ints) -> Ballots:

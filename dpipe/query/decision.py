@@ -43,12 +43,16 @@ class Decision:
         return self._load_precedents()
 
 
-def load_precedents(decider: Decider, stored: Experiences, situation: Points, outcome: Outcome) -> list[Precedent]:
+def load_precedents(
+    decider: Decider, stored: Experiences, situation: Points, outcome: Outcome
+) -> list[Precedent]:
     shares: dict[int, float] = {}
     distances: dict[int, float] = {}
     for electorate in decider.electorates:
         deciding = outcome.deciding(electorate.index, 0)
-        voted, weights = deciding.polls[electorate.index].voters(0, deciding.round.k, deciding.round.binders or 1)
+        voted, weights = deciding.polls[electorate.index].voters(
+            0, deciding.round.k, deciding.round.binders or 1
+        )
         nodes, repeats = np.unique(voted, return_inverse=True)
         places, experiences = electorate.members(nodes)
         weight = sum(decider.version.schema.parts[part].weight for part in electorate.parts)
@@ -63,5 +67,7 @@ def load_precedents(decider: Decider, stored: Experiences, situation: Points, ou
     sources, rows = stored.source(np.array(order))
     return [
         Precedent(values, source, int(row), shares[experience], distances[experience])
-        for experience, values, source, row in zip(order, stored.take(np.array(order)), sources, rows, strict=True)
+        for experience, values, source, row in zip(
+            order, stored.take(np.array(order)), sources, rows, strict=True
+        )
     ]

@@ -41,7 +41,9 @@ class Electorate:
         slots, tallies = slots[voting], tallies[voting]
         counts = tallies[:, Tally.COUNT]
         known = np.bincount(slots, counts, nodes.size).astype(np.int64).reshape(nodes.shape)
-        return Ballots(self.values, nodes, known, slots, counts, tallies[:, self._columns], tallies[:, Tally.FIRST])
+        return Ballots(
+            self.values, nodes, known, slots, counts, tallies[:, self._columns], tallies[:, Tally.FIRST]
+        )
 
     def members(self, nodes: Ints) -> tuple[Ints, Ints]:
         """The voters at these nodes: each one's place in `nodes`, and its experience."""

@@ -45,7 +45,9 @@ class Search:
     ) -> None:
         self._situations, self._electorate, self._visible = situations, electorate, visible
         starts = situations.cell_starts
-        sizes = np.diff(starts) if electorate is None else situations.index("cell_voters")[:, electorate.index]
+        sizes = (
+            np.diff(starts) if electorate is None else situations.index("cell_voters")[:, electorate.index]
+        )
         self._cells = np.flatnonzero(sizes)
         self._centres = Centres(situations.cell_centres[self._cells])
         self._probes = math.ceil(scan * len(self._cells) / sizes.sum())
@@ -84,7 +86,9 @@ class Search:
             for start in range(0, len(group), step):
                 yield rows[group[start : start + step]], probed[group[start : start + step]]
 
-    def _search_tile(self, queries: Points, probed: Ints | None, count: int) -> tuple[Ints, Ints, Ints, Floats]:
+    def _search_tile(
+        self, queries: Points, probed: Ints | None, count: int
+    ) -> tuple[Ints, Ints, Ints, Floats]:
         cells = self._cells if probed is None else np.unique(probed)
         scores, nodes, sizes = self._score(queries, cells)
         if probed is not None and len(queries) > 1:

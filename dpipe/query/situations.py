@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dpipe.rounds.prior import Prior
 from dpipe.rounds.votes import Values
@@ -61,7 +62,7 @@ class Situations:
     def rows(self, name: str) -> Rows:
         return self.nodes.shards.rows(self.store, name, keep=self.keep)
 
-    def index(self, name: str) -> Any:
+    def index(self, name: str) -> NDArray[Any]:
         return map_chunk(self.store, f"{self.nodes.folder}/{name}")
 
     def nodes_of(self, shard: int) -> Ints:

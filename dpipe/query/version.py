@@ -6,7 +6,7 @@ from dpipe.selection.choose import Choice
 from dpipe.selection.scores import Gain, Scores
 from dpipe.settings import Settings
 from dpipe.space.schema import Schema
-from storage.layout import Eigenpairs, Graph, Maps, Nodes, Shards
+from storage.layout import Graph, Maps, Nodes, Shards
 from storage.log import State
 from storage.store import Store, StoreError
 
@@ -60,5 +60,7 @@ def read_version(store: Store, state: State, number: int | None = None) -> tuple
     if number is None:
         raise StoreError(f"{store.root} has no fitted version yet. Run `dpipe fit {store.root}`.")
     if not 1 <= number <= len(state.versions):
-        raise StoreError(f"{store.root} has no version {number}. Its versions are 1 to {len(state.versions)}.")
+        raise StoreError(
+            f"{store.root} has no version {number}. Its versions are 1 to {len(state.versions)}."
+        )
     return number, store.read(state.versions[number - 1].record, Version)

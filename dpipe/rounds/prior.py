@@ -24,7 +24,9 @@ class Prior:
         masks, rows = np.unique(visible, return_inverse=True)
         shown = (masks[:, None] >> np.arange(len(self.counts)) & 1)[:, :, None]
         turns = np.where(shown, self.firsts, self.firsts.max()).min(axis=1).astype(np.int64)
-        return Votes(self.values, (shown * self.counts).sum(axis=1, dtype=np.float64), turns).winners()[0][rows]
+        return Votes(self.values, (shown * self.counts).sum(axis=1, dtype=np.float64), turns).winners()[0][
+            rows
+        ]
 
     @cached_property
     def _shares(self) -> Floats:
@@ -33,8 +35,8 @@ class Prior:
         return shares
 
     def share(self, codes: Ints) -> Floats:
-        return self._shares[codes + self.values.offsets]
+        return self._shares.take(codes + self.values.offsets)
 
     def confidence(self, codes: Ints, vote_shares: Floats, k: int) -> Floats:
-        """The vote's share after one more vote, split as the whole base is: three of three is not certainty."""
+        """The vote's share after one more vote, split as the base is: three of three is not certainty."""
         return (k * vote_shares + self.share(codes)) / (k + 1)

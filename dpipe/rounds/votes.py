@@ -45,7 +45,7 @@ class Values:
 
 
 def seats(known: Ints, limit: int) -> Ints:
-    """How many of each node's `known` experiences are among the nearest `limit`, nodes being nearest first."""
+    """How many of each node's `known` experiences are among the nearest `limit`. Nodes are nearest first."""
     taken: Ints = np.minimum(np.maximum(limit - known.cumsum(axis=1) + known, 0), known)
     return taken
 
@@ -103,4 +103,4 @@ class Ballots:
         turns = np.full(size, NO_TURN)
         np.minimum.at(turns, places, cast.repeat(parts))
         shape = (rows, self.values.count)
-        return Votes(self.values, totals.reshape(shape), turns.reshape(shape))
+        return Votes(self.values, np.asarray(totals, np.float64).reshape(shape), turns.reshape(shape))

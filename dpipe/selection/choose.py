@@ -40,7 +40,9 @@ def first_round(euclidean: Floats, majority: Floats) -> Round:
     return Round("majority" if _beats(majority, euclidean[:, column]) else "euclidean", VOTE_SIZES[column])
 
 
-def choose(euclidean: Floats, majority: Floats, maps: Mapping[MapKey, Floats], units: Ints, *, cautious: bool) -> Choice:
+def choose(
+    euclidean: Floats, majority: Floats, maps: Mapping[MapKey, Floats], units: Ints, *, cautious: bool
+) -> Choice:
     """`euclidean` is row × k, and each map is row × k × λ over the first so many rows.
 
     The paper takes any gain over level O. With `cautious`, a gain must be more than noise: the best of
@@ -59,7 +61,8 @@ def choose(euclidean: Floats, majority: Floats, maps: Mapping[MapKey, Floats], u
     tau = tuple(
         t
         for (e, t), values in maps.items()
-        if e == epsilon and _beats(values[:, k, _first_best(values[:, k])[0]], euclidean[: len(values), column])
+        if e == epsilon
+        and _beats(values[:, k, _first_best(values[:, k])[0]], euclidean[: len(values), column])
     )
 
     rounds = [first]

@@ -40,7 +40,7 @@ class Gain:
         return cls.of_sums(np.bincount(buckets, differences), np.bincount(buckets))
 
     @classmethod
-    def of_sums(cls, sums: Floats, rows: Floats | Ints) -> Self:
+    def of_sums(cls, sums: Floats | Ints, rows: Floats | Ints) -> Self:
         mean, filled = float(sums.sum() / rows.sum()), np.count_nonzero(rows)
         if filled < 2:
             return cls(mean, None)
@@ -76,7 +76,9 @@ class Sums:
     parts: Ints
 
     @classmethod
-    def of(cls, served: Ints, euclidean: Ints, majority: Ints, truth: Ints, weights: Floats, units: Ints) -> Self:
+    def of(
+        cls, served: Ints, euclidean: Ints, majority: Ints, truth: Ints, weights: Floats, units: Ints
+    ) -> Self:
         rows = scorable(truth, weights)
         truth, buckets = truth[rows], _buckets(units[rows])
         known = truth != UNKNOWN
@@ -98,7 +100,7 @@ class Sums:
         return Scores(
             rows=int(total),
             score=score.mean,
-            interval=_wilson(score, np.count_nonzero(rows)),
+            interval=_wilson(score, int(np.count_nonzero(rows))),
             euclidean_score=float(euclidean.sum() / total),
             majority_score=float(majority.sum() / total),
             exact_match=float(exact.sum() / total),
@@ -119,7 +121,11 @@ def _wilson(score: Gain, units: int) -> tuple[float, float]:
     """Wilson's interval for the number of independent rows that would give this margin."""
     mean = min(max(score.mean, 0.0), 1.0)
     spread = mean * (1 - mean)
-    count = spread * (NORMAL_95 / score.margin) ** 2 if spread and score.margin and score.margin > 1e-12 else units
+    count = (
+        spread * (NORMAL_95 / score.margin) ** 2
+        if spread and score.margin and score.margin > 1e-12
+        else units
+    )
     pull = NORMAL_95**2 / count
     centre, half = (mean + pull / 2) / (1 + pull), math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
     return max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))

@@ -32,7 +32,7 @@ def fold_edges(keys: Floats, weights: Floats) -> Floats:
     distinct, inverse = np.unique(keys, return_inverse=True)
     mass = np.bincount(inverse, weights)
     folds = np.floor(FOLDS * (mass.cumsum() - mass / 2) / mass.sum())
-    return distinct[1:][np.diff(folds) > 0]
+    return distinct[1:].compress(np.diff(folds) > 0)
 
 
 def assign_folds(keys: Floats, edges: Floats) -> Ints:

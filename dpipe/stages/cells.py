@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from dpipe.errors import InputError
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import fold_edges
 from dpipe.space.cells import find_centres, sketch_width
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
-from dpipe.errors import InputError
 from dpipe.stages.blocks import Survey, encode_block, route_block
 from dpipe.stages.run import Run
 from dpipe.stages.shards import Shard, ShardWriter
@@ -39,7 +39,9 @@ def build_cells(run: Run, batches: Sequence[Batch], schema: Schema, folder: str)
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,
     )
-    surveys = run.each("encoding", partial(encode_block, store, scratch, batches, schema, seed, share), blocks)
+    surveys = run.each(
+        "encoding", partial(encode_block, store, scratch, batches, schema, seed, share), blocks
+    )
     sample = np.concatenate([survey.sample for survey in surveys])
     centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, seed)
     edges, electorates = _fold_edges(surveys), _electorates(surveys)
@@ -49,7 +51,9 @@ def build_cells(run: Run, batches: Sequence[Batch], schema: Schema, folder: str)
     for survey in surveys:
         store.remove(survey.folder)
     used = np.flatnonzero(sum(np.diff(block.bounds) for block in routed))
-    writer = ShardWriter(store, folder, scratch, word_counts, Values.of(schema), electorates, len(edges) + 1, seed)
+    writer = ShardWriter(
+        store, folder, scratch, word_counts, Values.of(schema), electorates, len(edges) + 1, seed
+    )
     shards = run.each("laying out cells", writer, filter(None, deliver(routed)))
 
     offsets = np.cumsum([0, *(shard.cell_sizes.sum() for shard in shards)])
@@ -64,7 +68,9 @@ def build_cells(run: Run, batches: Sequence[Batch], schema: Schema, folder: str)
 
 def _fold_edges(surveys: Sequence[Survey]) -> Floats:
     keys = [survey.split_sample for survey in surveys]
-    weights = [np.full(len(k), survey.labelled / max(1, len(k))) for k, survey in zip(keys, surveys, strict=True)]
+    weights = [
+        np.full(len(k), survey.labelled / max(1, len(k))) for k, survey in zip(keys, surveys, strict=True)
+    ]
     return fold_edges(np.concatenate(keys), np.concatenate(weights))
 
 
@@ -100,14 +106,18 @@ def _write_nodes_of_experiences(
     sizes = np.array([np.diff(block.bounds)[used] for block in routed])
     ends = sizes.cumsum(axis=0)
     task = partial(_write_block_nodes, run.store, key, [shard.arrivals for shard in shards], offsets)
-    run.each("numbering nodes", task, [(i, routed[i].folder, ends[i] - sizes[i], ends[i]) for i in range(len(blocks))])
+    run.each(
+        "numbering nodes",
+        task,
+        [(i, routed[i].folder, ends[i] - sizes[i], ends[i]) for i in range(len(blocks))],
+    )
 
 
 def _write_block_nodes(
     store: Store, key: str, arrivals: Sequence[str], offsets: Ints, block: tuple[int, str, Ints, Ints]
 ) -> None:
     index, folder, starts, stops = block
-    shards = np.flatnonzero(stops > starts)
+    shards = np.flatnonzero(stops > starts).tolist()
     nodes = np.concatenate([map_chunk(store, arrivals[s])[starts[s] : stops[s]] + offsets[s] for s in shards])
     experiences = map_chunk(store, f"{folder}/members")[:, Member.EXPERIENCE]
     write_chunk(store, key, index, nodes[experiences.argsort()].astype(np.int32))

@@ -1,21 +1,27 @@
 """A Dask client: of the user's scheduler, or of worker processes on this machine."""
 
+import logging
 import multiprocessing
-import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
 
 from dpipe.errors import InputError
+from dpipe.settings import ClusterOptions
+from dpipe.stages.plan import LEAST_WORKER_MEMORY
 
 CONNECT_SECONDS = 20
-# A worker with less cannot even import its libraries.
-LEAST_WORKER_MEMORY = 400_000_000
+DEFAULT_WORKER_MEMORY = 1_500_000_000
+# A queue may take a while to start its workers.
+WORKER_SECONDS = 600
 # More workers than this rarely pay on one machine, and each takes time and memory to start.
 MOST_DEFAULT_WORKERS = 8
 
@@ -29,35 +35,52 @@ LOCAL_CONFIG = {
 }
 
 
+@dataclass(frozen=True)
+class Cluster:
+    """A cluster that may still be starting. `client()` waits for it."""
+
+    client: Callable[[], Client]
+
+    def size(self) -> tuple[int, int]:
+        """The number of workers, and the least memory that any has for one task."""
+        workers = self.client().scheduler_info(n_workers=-1)["workers"].values()
+        limits = [(worker["memory_limit"] or MEMORY_LIMIT) // worker["nthreads"] for worker in workers]
+        return len(limits), min(limits)
+
+
 @contextmanager
-def connect(
-    *, workers: int | None = None, memory_limit: str | None = None, scheduler: str | None = None
-) -> Iterator[Client]:
-    if scheduler is not None:
-        if workers is not None or memory_limit is not None:
-            raise InputError(
-                "--workers and --memory-limit size a local cluster, and --scheduler uses an existing one. "
-                "Give one or the other."
-            )
-        with _existing(scheduler) as client:
-            yield client
-        return
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers is {workers}. Give 1 or more.")
-    limit = "auto" if memory_limit is None else _bytes(memory_limit)
-    _require_main_guard()
+def start_cluster(options: ClusterOptions | Client) -> Iterator[Cluster]:
+    """Local workers start in the background, while the caller reads its tables."""
+    if isinstance(options, Client):
+        _wait_for_workers(options, 1)
+        yield Cluster(lambda: options)
+    elif options.scheduler is not None:
+        with _existing(options.scheduler) as client:
+            _wait_for_workers(client, options.workers or 1)
+            yield Cluster(lambda: client)
+    else:
+        _require_main_guard()
+        local = connect(workers=options.workers, limit=_bytes(options.memory_limit))
+        with ExitStack() as stack, ThreadPoolExecutor(1) as starter:
+            yield Cluster(starter.submit(stack.enter_context, local).result)
+
+
+@contextmanager
+def connect(*, workers: int | None = None, limit: int | None = None) -> Iterator[Client]:
+    """Worker processes on this machine, each with `limit` bytes or else an equal share of its memory."""
+    workers = workers or min(CPU_COUNT, MOST_DEFAULT_WORKERS, max(1, MEMORY_LIMIT // DEFAULT_WORKER_MEMORY))
     with (
         dask.config.set(LOCAL_CONFIG),
         tempfile.TemporaryDirectory(prefix="dpipe-", dir=dask.config.get("temporary-directory")) as scratch,
         LocalCluster(
-            n_workers=workers or min(CPU_COUNT, MOST_DEFAULT_WORKERS),
+            n_workers=workers,
             threads_per_worker=1,
-            memory_limit=limit,
+            memory_limit=limit or MEMORY_LIMIT // workers,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             local_directory=scratch,
-            silence_logs=os.environ.get("DPIPE_DASK_LOG", "CRITICAL"),
+            silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -74,15 +97,25 @@ def _existing(scheduler: str) -> Client:
         ) from error
 
 
-def _bytes(memory_limit: str) -> int:
+def _wait_for_workers(client: Client, count: int) -> None:
     try:
-        limit = int(parse_bytes(memory_limit))
+        client.wait_for_workers(count, timeout=WORKER_SECONDS)
+    except TimeoutError:
+        raise InputError(
+            f"The Dask cluster has fewer than {count} workers after {WORKER_SECONDS} s. "
+            "Start them with `dask worker ADDRESS --nthreads 1`."
+        ) from None
+
+
+def _bytes(memory_limit: str | None) -> int | None:
+    try:
+        limit = None if memory_limit is None else int(parse_bytes(memory_limit))
     except ValueError:
         raise InputError(f"--memory-limit is {memory_limit!r}. Give a size such as 1.5GB.") from None
-    if limit < LEAST_WORKER_MEMORY:
+    if limit is not None and limit < LEAST_WORKER_MEMORY:
         raise InputError(
-            f"--memory-limit is {limit / 1e6:,.0f} MB, and a worker needs {LEAST_WORKER_MEMORY / 1e6:,.0f} MB "
-            "before it holds any data. Give more, such as 1.5GB."
+            f"--memory-limit is {limit / 1e6:,.0f} MB, and a worker needs "
+            f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give more, such as 1.5GB."
         )
     return limit
 

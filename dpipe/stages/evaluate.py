@@ -68,7 +68,9 @@ def _plain(situations: Situations, asked: Questions, round: Round | None) -> Int
     return asked.euclidean[:, VOTE_SIZES.index(round.k)]
 
 
-def _race(run: Run, situations: Situations, maps: Maps, asked: Questions, fallback: Ints) -> dict[MapKey, Floats]:
+def _race(
+    run: Run, situations: Situations, maps: Maps, asked: Questions, fallback: Ints
+) -> dict[MapKey, Floats]:
     spectra = {spectrum.epsilon: spectrum for spectrum in maps.spectra}
     runners = [(epsilon, level) for epsilon in spectra for level in maps.levels]
     scores: dict[MapKey, Floats] = {}
@@ -80,8 +82,12 @@ def _race(run: Run, situations: Situations, maps: Maps, asked: Questions, fallba
         if places is not None:
             runners = best_maps(scores, places)
         jobs = [(key, rows) for key in runners for rows in _slices(done, end)]
-        arguments = [(spectra[epsilon], level, asked[rows], fallback[rows]) for (epsilon, level), rows in jobs]
-        results = run.each(f"scoring {len(runners)} maps on {end:,} rows", partial(_score, situations), arguments)
+        arguments = [
+            (spectra[epsilon], level, asked[rows], fallback[rows]) for (epsilon, level), rows in jobs
+        ]
+        results = run.each(
+            f"scoring {len(runners)} maps on {end:,} rows", partial(_score, situations), arguments
+        )
         for (key, _), result in zip(jobs, results, strict=True):
             scores[key] = np.concatenate([scores[key], result]) if key in scores else result
         done = end
@@ -116,7 +122,9 @@ def _report(
     if choice.peak is not None:
         peak, plain = (row_scores(p, asked.truth, weights) for p in (predicted[choice.peak], euclidean))
         gain = Gain.of(peak - plain, asked.units)
-    sums = Sums.of(predicted[last], euclidean, _plain(situations, asked, None), asked.truth, weights, asked.units)
+    sums = Sums.of(
+        predicted[last], euclidean, _plain(situations, asked, None), asked.truth, weights, asked.units
+    )
     return sums.scores([part.name for part in situations.schema.parts]), gain
 
 
@@ -128,7 +136,8 @@ def _write_grid(run: Run, folder: str, maps: Maps, euclidean: Floats, raced: dic
     """Every candidate's mean score on the first heat's rows."""
     rows = HEATS[0][0]
     grid: Sequence[Sequence[Floats]] = [
-        [raced[spectrum.epsilon, level][:rows].mean(axis=0) for level in maps.levels] for spectrum in maps.spectra
+        [raced[spectrum.epsilon, level][:rows].mean(axis=0) for level in maps.levels]
+        for spectrum in maps.spectra
     ]
     write_array(run.store, f"{folder}/map_scores", np.array(grid), ["epsilon", "level", "k", "binders"])
     write_array(run.store, f"{folder}/euclidean_scores", euclidean[:rows].mean(axis=0), ["k"])

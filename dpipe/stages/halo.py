@@ -27,7 +27,9 @@ def search_with_halo(run: Run, situations: Situations, scratch: str, count: int)
     _compile(run)
     shards = range(len(situations.nodes.shards))
     guests = run.each("finding halos", partial(_invite, situations, scratch), shards)
-    search = partial(_search, situations, scratch, count, run.settings.seed, MOST_GUESTS * run.plan.shard_rows)
+    search = partial(
+        _search, situations, scratch, count, run.settings.seed, MOST_GUESTS * run.plan.shard_rows
+    )
     found = run.each("searching shards", search, enumerate(deliver(guests)))
     return run.each("merging halos", partial(_merge, situations, scratch, count), enumerate(deliver(found)))
 
@@ -35,7 +37,11 @@ def search_with_halo(run: Run, situations: Situations, scratch: str, count: int)
 def _compile(run: Run) -> None:
     workers = run.client.scheduler_info(n_workers=-1)["workers"]
     one_per_host = list({worker["host"]: address for address, worker in workers.items()}.values())
-    cold = [address for address, ready in run.client.run(descent.is_compiled, workers=one_per_host).items() if not ready]
+    cold = [
+        address
+        for address, ready in run.client.run(descent.is_compiled, workers=one_per_host).items()
+        if not ready
+    ]
     if cold:
         run.progress.note("Compiling pynndescent, once for this installation. It takes about a minute.")
         jobs = [
@@ -60,7 +66,12 @@ def _invite(situations: Situations, scratch: str, shard: int) -> Sent:
 
 
 def _search(
-    situations: Situations, scratch: str, count: int, seed: int, most_guests: int, job: tuple[int, list[Slice]]
+    situations: Situations,
+    scratch: str,
+    count: int,
+    seed: int,
+    most_guests: int,
+    job: tuple[int, list[Slice]],
 ) -> Sent:
     shard, invited = job
     store = situations.store

@@ -1,6 +1,5 @@
 """Neighbour lists on their way between the tasks of the neighbours stage."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -25,7 +24,9 @@ def all_candidates(situations: Situations, shard: int) -> Candidates:
 def search_everywhere(situations: Situations, nodes: Ints, count: int) -> Nearest:
     """The exact nearest others of these nodes, from all shards."""
     load = partial(all_candidates, situations)
-    return without_itself(search(situations.take(nodes), nodes, np.ones_like(nodes), count + 1, situations.offsets, load))
+    return without_itself(
+        search(situations.take(nodes), nodes, np.ones_like(nodes), count + 1, situations.offsets, load)
+    )
 
 
 def write_nearest(store: Store, folder: str, nearest: Nearest) -> None:

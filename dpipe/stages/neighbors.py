@@ -8,14 +8,13 @@ from dpipe.graph.lists import Nearest
 from dpipe.query.situations import Situations
 from dpipe.space.hashing import uniform
 from dpipe.space.points import NO_NODE, Floats
-from dpipe.space.schema import Schema
 from dpipe.stages.halo import search_with_halo
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges
 from dpipe.stages.recall import check_on_sample
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from storage.arrays import write_array
-from storage.layout import Graph, Nodes, Shards
+from storage.layout import Graph, Shards
 from storage.store import fresh_name
 
 # Nodes² × features. Below this, exact search ends before pynndescent has been compiled.
@@ -23,10 +22,10 @@ EXACT_WORK = 6e11
 DISTANCE_SAMPLE_NODES = 100_000
 
 
-def build_graph(run: Run, schema: Schema, nodes: Nodes, folder: str) -> Graph:
-    situations, scratch = Situations(run.store, schema, nodes), f"{folder}/scratch"
+def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
+    nodes, scratch = situations.nodes, f"{folder}/scratch"
     count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
-    is_exact = nodes.count**2 * len(schema.features) <= EXACT_WORK
+    is_exact = nodes.count**2 * len(situations.schema.features) <= EXACT_WORK
     if is_exact:
         sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
     else:
@@ -53,10 +52,14 @@ def build_graph(run: Run, schema: Schema, nodes: Nodes, folder: str) -> Graph:
 
 
 def _search_exactly(situations: Situations, scratch: str, count: int, shard: int) -> Sent:
-    return send_edges(situations, scratch, shard, search_everywhere(situations, situations.nodes_of(shard), count))
+    return send_edges(
+        situations, scratch, shard, search_everywhere(situations, situations.nodes_of(shard), count)
+    )
 
 
-def _write_rows(situations: Situations, folder: str, job: tuple[int, str, list[Slice]]) -> tuple[str, int, Floats]:
+def _write_rows(
+    situations: Situations, folder: str, job: tuple[int, str, list[Slice]]
+) -> tuple[str, int, Floats]:
     """One shard's CSR rows: its nodes' own neighbours, and the nodes that chose them."""
     shard, source, incoming = job
     store, offset = situations.store, situations.offsets[shard]

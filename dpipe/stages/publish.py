@@ -22,7 +22,9 @@ from storage.store import Store, fresh_name
 
 def prepare_serving(run: Run, situations: Situations, maps: Maps, choice: Choice, folder: str) -> Serving:
     shards, lists = range(len(situations.nodes.shards)), []
-    for epsilon, level, k in sorted({(r.epsilon, r.level, r.k) for r in choice.rounds if r.kind == "diffusion"}):
+    for epsilon, level, k in sorted(
+        {(r.epsilon, r.level, r.k) for r in choice.rounds if r.kind == "diffusion"}
+    ):
         task = partial(_write_lists, situations, maps.spectrum(epsilon), level, k, folder)
         folders = run.each(f"listing neighbours at level {level}", task, shards)
         lists.append(MapNeighbors(epsilon, level, Shards(tuple(folders), situations.nodes.shards.offsets)))
@@ -30,17 +32,22 @@ def prepare_serving(run: Run, situations: Situations, maps: Maps, choice: Choice
     silent = np.empty(0, np.int32)
     if maps.spectra[0].components > 1:
         found = run.each("checking components", partial(_components, situations, maps.spectra[0]), shards)
-        silent = np.setdiff1d(*(np.concatenate(labels) for labels in zip(*found, strict=True)))
+        present, voting = zip(*found, strict=True)
+        silent = np.setdiff1d(np.concatenate(present), np.concatenate(voting))
     write_array(run.store, f"{folder}/silent", silent, ["component"])
     return Serving(folder, tuple(lists))
 
 
-def _write_lists(situations: Situations, spectrum: Eigenpairs, level: int, k: int, folder: str, shard: int) -> str:
+def _write_lists(
+    situations: Situations, spectrum: Eigenpairs, level: int, k: int, folder: str, shard: int
+) -> str:
     folder = fresh_name(f"{folder}/shard")
     for electorate in Electorate.all_of(situations):
         voters = np.where(electorate.folds(shard) != 0, situations.nodes_of(shard), NO_NODE)
         nearest = nearest_in_map(electorate, spectrum, level, voters, np.full(len(voters), ALL_FOLDS), k)
-        write_array(situations.store, f"{folder}/electorate={electorate.index}", nearest, ["node", "neighbor"])
+        write_array(
+            situations.store, f"{folder}/electorate={electorate.index}", nearest, ["node", "neighbor"]
+        )
     return folder
 
 

@@ -44,7 +44,9 @@ class Questions:
     @staticmethod
     def join(pieces: Sequence["Questions"]) -> "Questions":
         """In the order of their draws, so that any first few are a random sample."""
-        joined = Questions(*(np.concatenate([getattr(p, field.name) for p in pieces]) for field in fields(Questions)))
+        joined = Questions(
+            *(np.concatenate([getattr(p, field.name) for p in pieces]) for field in fields(Questions))
+        )
         return joined[joined.draws.argsort()]
 
 
@@ -58,7 +60,9 @@ def ask(situations: Situations, scan: int, shares: Floats, seed: int, shard: int
     draws = uniform(members[:, Member.EXPERIENCE], seed + 2)
     rows = np.flatnonzero(draws < shares[members[:, Member.FOLD]])
     rows = rows[scorable(members[rows, Member.ACTION :], part_weights(situations))]
-    points = situations.shard(shard)[situations.rows("member_starts").chunk(shard).searchsorted(rows, "right") - 1]
+    points = situations.shard(shard)[
+        situations.rows("member_starts").chunk(shard).searchsorted(rows, "right") - 1
+    ]
     members, electorates = members[rows], Electorate.all_of(situations)
     truth, binder_shape = members[:, Member.ACTION :], (len(rows), len(electorates), max(BINDER_COUNTS))
     asked = Questions(
@@ -75,7 +79,9 @@ def ask(situations: Situations, scan: int, shares: Floats, seed: int, shard: int
     for fold in np.unique(asked.folds):
         visible, places = int(visible_folds(fold)), np.flatnonzero(asked.folds == fold)
         for electorate in electorates:
-            nodes, squared = Search(situations, electorate, scan, visible).nearest(points[places], max(VOTE_SIZES))
+            nodes, squared = Search(situations, electorate, scan, visible).nearest(
+                points[places], max(VOTE_SIZES)
+            )
             ballots = electorate.ballots(nodes, visible)
             for column, k in enumerate(VOTE_SIZES):
                 asked.euclidean[places[:, None], column, electorate.parts] = ballots.count(k).winners()[0]
@@ -103,11 +109,15 @@ def predict_in_map(
         pairs, inverse = np.unique(binders.astype(np.int64) << 8 | asked.folds[:, None], return_inverse=True)
         visible = visible_folds(pairs & 0xFF)
         lists = nearest_in_map(electorate, spectrum, level, pairs >> 8, visible, max(sizes))
-        step = max(1, VOTE_ELEMENTS // (width * (electorate.values.count + max(sizes) * len(electorate.parts))))
+        step = max(
+            1, VOTE_ELEMENTS // (width * (electorate.values.count + max(sizes) * len(electorate.parts)))
+        )
         for start in range(0, len(asked), step):
             rows = slice(start, start + step)
             used, places = np.unique(inverse.reshape(binders.shape)[rows], return_inverse=True)
-            poll = Poll(electorate.ballots(lists[used], visible[used]), places.reshape(-1, width), known[rows])
+            poll = Poll(
+                electorate.ballots(lists[used], visible[used]), places.reshape(-1, width), known[rows]
+            )
             mapped, unmapped = poll.mapped[:, None], fallback[rows][:, electorate.parts]
             for i, k in enumerate(sizes):
                 counted = poll.ballots.count(k)

@@ -24,7 +24,9 @@ FULL_SCAN_NODES = 32_768
 def check_on_sample(run: Run, situations: Situations, lists: Sequence[str], count: int) -> tuple[float, int]:
     """The share of true neighbours that the lists hold, and how many voters a query must scan."""
     total = situations.nodes.count
-    sample = np.sort(np.random.default_rng(run.settings.seed).choice(total, min(total, SAMPLE_NODES), replace=False))
+    sample = np.sort(
+        np.random.default_rng(run.settings.seed).choice(total, min(total, SAMPLE_NODES), replace=False)
+    )
     points, depth = situations.take(sample), max(count, QUERY_NEIGHBORS) + 1
     truth = Nearest.empty(len(sample), depth)
     task = partial(_search_shard, situations, points, sample, depth)

@@ -1,12 +1,16 @@
 """What every stage is given, and how it fans work out over the workers."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from distributed import Client, as_completed
 
 from dpipe.settings import Settings
+from dpipe.space.schema import Schema
 from storage.store import Store
 
 Result = TypeVar("Result")
@@ -20,6 +24,12 @@ class Progress:
 
     def note(self, message: str) -> None:
         """Something that the user should read."""
+
+    def found(self, schema: Schema) -> None:
+        """The schema is known."""
+
+    def finished(self, stage: str, seconds: float) -> None:
+        """A stage is over."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +50,25 @@ class Run:
 
     def each(self, step: str, task: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """`task(item)` for each item, on the workers, in order. A task may run twice."""
-        futures = [self.client.submit(task, item, pure=False) for item in items]
+        futures = [self.client.submit(partial(task, item), key=f"{step}-{uuid4().hex}") for item in items]
         try:
             self.progress.advance(step, 0, len(futures))
-            for done, future in enumerate(as_completed(futures), 1):
+            for done, future in enumerate(as_completed(futures, loop=self.client.loop), 1):
                 if future.status != "finished":
                     future.result()
                 self.progress.advance(step, done, len(futures))
             return list(self.client.gather(futures))
         finally:
             self.client.cancel(futures)
+
+
+def stream(client: Client, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    """`task(item)` on the workers, in order, reading `items` only as far ahead as keeps them busy."""
+    ahead = 2 * max(1, len(client.nthreads()))
+    running: deque[Any] = deque()
+    for item in items:
+        running.append(client.submit(partial(task, item), key=f"piece-{uuid4().hex}"))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

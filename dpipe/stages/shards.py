@@ -14,9 +14,9 @@ from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.blocks import BLOCK_ARRAYS
 from dpipe.stages.shuffle import Slice, gather
 from storage.arrays import write_array
-from storage.mapped import map_chunk
 from storage.store import Store, fresh_name
 from storage.tables import Member, Tally
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -76,7 +76,9 @@ class ShardWriter:
         for name, (values, dimensions) in arrays.items():
             write_array(self.store, f"{folder}/{name}", values, dimensions)
 
-        voters = [np.unique(tally_nodes[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates]
+        voters = [
+            np.unique(tally_nodes[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates
+        ]
         cell_voters = np.column_stack([np.bincount(cells[order][v], minlength=len(used)) for v in voters])
         return Shard(folder, arrivals, centres[used], cell_sizes, cell_voters, *self._count_actions(members))
 

@@ -34,4 +34,6 @@ def deliver(sent: Sequence[Sent]) -> list[list[Slice]]:
 
 def gather(store: Store, slices: Sequence[Slice], name: str) -> NDArray[Any]:
     """One array's rows from each slice, end to end. Each is copied, so that its file is unmapped at once."""
-    return np.concatenate([map_chunk(store, f"{folder}/{name}")[start:stop].copy() for folder, start, stop in slices])
+    return np.concatenate(
+        [map_chunk(store, f"{folder}/{name}")[start:stop].copy() for folder, start, stop in slices]
+    )

@@ -1,0 +1,105 @@
+"""Fitting and scoring from Python: the flows' stages, without Prefect."""
+
+import logging
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dpipe.errors import InputError
+from dpipe.ingest.sources import Source
+from dpipe.query.base import Base
+from dpipe.settings import ClusterOptions, Columns, Settings
+from dpipe.stages import pipeline
+from dpipe.stages.cluster import start_cluster
+from dpipe.stages.ingest import check_request
+from dpipe.stages.run import Progress
+from dpipe.stages.scoring import check_table, score_table
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger("dpipe")
+
+
+class _Logged(Progress):
+    def note(self, message: str) -> None:
+        logger.warning(message)
+
+    def finished(self, stage: str, seconds: float) -> None:
+        logger.info("%s took %.1f s", stage, seconds)
+
+
+def fit(
+    store: str | os.PathLike[str],
+    source: "Source | Sequence[Source] | None" = None,
+    action: str | Sequence[str] = (),
+    *,
+    ignore: str | Sequence[str] = (),
+    id: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    schema: str | os.PathLike[str] | None = None,
+    epsilons: Iterable[float] | None = None,
+    levels: Iterable[int] | None = None,
+    neighbors: int = Settings.neighbors,
+    components: int = Settings.components,
+    method: str = Settings.method,
+    materialize: bool = False,
+    seed: int = Settings.seed,
+    max_products: int = Settings.max_products,
+    shard_rows: int | None = None,
+    client: "Client | None" = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    scheduler: str | None = None,
+) -> Base:
+    """Add `source` (paths or a DataFrame) to the store, fit all that it holds, and open the new version.
+
+    The options are those of `dpipe fit`. Without `client` or `scheduler` this starts worker processes, so a
+    script must call it under `if __name__ == "__main__":`.
+    """
+    sources = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
+    columns = Columns(
+        _names(action), _names(ignore), id, group, time, None if schema is None else os.fspath(schema)
+    )
+    try:
+        grid = None if epsilons is None else tuple(map(float, epsilons))
+        steps = None if levels is None else tuple(map(operator.index, levels))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Give epsilons as a list of numbers and levels as a list of whole numbers: {error}."
+        ) from error
+    settings = Settings(
+        epsilons=grid,
+        levels=steps,
+        neighbors=neighbors,
+        components=components,
+        method=method,
+        materialize=materialize,
+        seed=seed,
+        max_products=max_products,
+        shard_rows=shard_rows,
+    )
+    check_request(os.fspath(store), sources, columns)
+    with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
+        return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, _Logged()))
+
+
+def evaluate(
+    store: str | os.PathLike[str],
+    source: Source,
+    *,
+    client: "Client | None" = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Score the served version on a separate table. The result is what `dpipe evaluate --json` prints."""
+    check_table(os.fspath(store), source)
+    with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
+        return score_table(os.fspath(store), source, cluster, _Logged())
+
+
+def _names(columns: str | Sequence[str]) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(map(str, columns))

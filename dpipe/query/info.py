@@ -1,0 +1,66 @@
+"""What a store holds, as the one JSON object that `dpipe info --json` prints."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from dpipe.query.version import read_version
+from storage.log import read_state
+from storage.store import Store
+
+
+def describe(location: str | os.PathLike[str], number: int | None = None) -> dict[str, Any]:
+    store = Store.open(location)
+    state = read_state(store)
+    number, version = read_version(store, state, number)
+    graph, maps, choice, scores = (
+        version.graph,
+        version.maps,
+        version.evaluation.choice,
+        version.evaluation.scores,
+    )
+    described = {
+        "store": store.root,
+        "version": number,
+        "experiences": sum(batch.rows for batch in state.batches),
+        "fitted_experiences": version.nodes.experiences,
+        "situations": version.nodes.count,
+        "features": {feature.name: feature.kind for feature in version.schema.features},
+        "action": [part.name for part in version.schema.parts],
+        "method": version.settings.method,
+        "score": scores and scores.score,
+        "euclidean_score": scores and scores.euclidean_score,
+        "majority_score": scores and scores.majority_score,
+        "held_out": scores,
+        "rounds": [str(round) for round in choice.rounds],
+        "selection": {
+            "rows": choice.rows,
+            "diffusion_used": choice.rounds[-1].kind == "diffusion",
+            "peak": choice.peak and str(choice.peak),
+            "tau": choice.tau,
+            "peak_gain": version.evaluation.peak_gain,
+        },
+        "graph": {
+            "neighbors": graph.neighbors,
+            "shards": len(graph.shards),
+            "exact": graph.exact,
+            "recall": graph.recall,
+        },
+        "epsilons": [spectrum.epsilon for spectrum in maps.spectra],
+        "levels": maps.levels,
+        "spectra": [
+            {"epsilon": s.epsilon, "coordinates": len(s.eigenvalues), "dropped": s.dropped}
+            | {"components": s.components, "residual": s.residual, "products": s.products}
+            for s in maps.spectra
+        ],
+        "skipped_epsilons": maps.skipped,
+        "maps": str(store.path(maps.folder)),
+        "warnings": version.warnings,
+        "timings": version.timings,
+    }
+    return as_json(described)
+
+
+def as_json(record: object) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(record), type=dict[str, Any])

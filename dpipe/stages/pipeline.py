@@ -1,0 +1,100 @@
+"""The fit, stage by stage. Each stage's output is keyed by its inputs, so a rerun resumes."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import metadata
+from typing import Any, TypeVar
+
+import msgspec
+
+from dpipe.ingest.sources import Source
+from dpipe.query.situations import Situations
+from dpipe.query.version import Evaluation, Serving, Version
+from dpipe.settings import Columns, Settings
+from dpipe.stages.cells import build_cells
+from dpipe.stages.cluster import Cluster
+from dpipe.stages.evaluate import evaluate_rounds
+from dpipe.stages.ingest import ingest
+from dpipe.stages.neighbors import build_graph
+from dpipe.stages.plan import Shape, make_plan
+from dpipe.stages.publish import prepare_serving, publish
+from dpipe.stages.run import Progress, Run
+from dpipe.stages.spectrum import find_spectrum
+from storage.layout import Graph, Maps, Nodes
+from storage.outputs import output_of
+from storage.store import Store
+
+Result = TypeVar("Result")
+# Runs one named stage. A flow makes each a Prefect task.
+Runner = Callable[[str, Callable[[], Any]], Any]
+
+LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "zarr", "distributed", "duckdb")
+
+
+def run_directly(name: str, stage: Callable[[], Result]) -> Result:
+    return stage()
+
+
+@dataclass(frozen=True)
+class Stages:
+    location: str
+    runner: Runner
+    progress: Progress
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def run(self, name: str, stage: Callable[[], Result]) -> Result:
+        def timed() -> Result:
+            started = time.perf_counter()
+            result = stage()
+            self.timings[name] = time.perf_counter() - started
+            self.progress.finished(name, self.timings[name])
+            return result
+
+        result: Result = self.runner(name, timed)
+        return result
+
+    def keyed(
+        self, name: str, inputs: object, kind: type[Result], build: Callable[..., Result], *arguments: object
+    ) -> Result:
+        """`build(*arguments, folder)`, unless the store has this stage's output for these inputs."""
+        key = (metadata.version("dpipe"), inputs)
+        return self.run(
+            name, lambda: output_of(Store.at(self.location), name, key, kind, partial(build, *arguments))
+        )
+
+
+def fit(
+    location: str,
+    sources: Sequence[Source],
+    columns: Columns,
+    settings: Settings,
+    cluster: Cluster,
+    progress: Progress,
+    runner: Runner = run_directly,
+) -> int:
+    """Add the sources, fit all that the store holds, and give the new version's number."""
+    stages, store, s = Stages(location, runner, progress), Store.at(location), settings
+    table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
+    schema, digests = table.schema, [batch.digest for batch in table.batches]
+    plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size())
+    run = Run(cluster.client(), store, settings, plan, progress)
+
+    nodes = stages.keyed(
+        "cells", (digests, schema, s.seed, plan.shard_rows), Nodes, build_cells, run, table.batches, schema
+    )
+    situations = Situations(store, schema, nodes)
+    graph = stages.keyed("neighbors", (nodes, s.neighbors), Graph, build_graph, run, situations)
+    grid = (s.epsilons, s.levels, s.components, s.method, s.materialize)
+    maps = stages.keyed("spectrum", (graph, grid), Maps, find_spectrum, run, nodes, graph)
+    evaluation = stages.keyed("evaluate", maps, Evaluation, evaluate_rounds, run, situations, graph, maps)
+    serving = stages.keyed(
+        "publish", evaluation, Serving, prepare_serving, run, situations, maps, evaluation.choice
+    )
+
+    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    version = Version(
+        schema, settings, nodes, graph, maps, evaluation, serving, table.warnings, stages.timings, libraries
+    )
+    return publish(store, version, len(table.batches), msgspec.to_builtins(table.roles))

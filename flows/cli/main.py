@@ -1,0 +1,199 @@
+"""The `dpipe` command. Heavy imports wait for the command that needs them."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import dpipe
+from dpipe.settings import ClusterOptions, Columns, Settings
+from flows.cli import options
+from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
+
+USER_MISTAKE = 2
+COLUMNS, MAPS = "Columns", "Maps"
+
+app = Typer(
+    help="Learn the geometry of past experiences, and decide new situations by precedent.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _column(help: str, metavar: str = "COL") -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel=COLUMNS)
+
+
+def _setting(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, metavar=metavar, help=help, rich_help_panel=MAPS)
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, Argument(help="Where the tables and the store go.")] = Path("dpipe-demo"),
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+) -> None:
+    """Make a synthetic base, fit it, score it and decide one situation."""
+    from dpipe.synthetic import write_demo_tables
+    from flows.cli.summary import summarise_decision, summarise_scores, summarise_version
+
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    tables, store = write_demo_tables(folder), str(folder / "synthetic-store")
+    print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)
+    columns = Columns(action=tables.action, schema_file=str(tables.schema))
+    with _jobs(cluster, no_prefect) as jobs:
+        fitted = jobs.fit(store, [str(tables.base)], columns, Settings(), cluster)
+        scores = jobs.evaluate(store, str(tables.held_out), cluster)
+    print(summarise_version(fitted), summarise_scores(scores, tables.held_out.name), sep="\n\n")
+    print(f"\nThe decision for the first synthetic situation of {tables.held_out.name}:")
+    print(summarise_decision(dpipe.open(store).decide(tables.situation)))
+    print(f"\nTry: dpipe decide {store} {tables.held_out}")
+
+
+@app.command()
+def fit(
+    store: Store,
+    files: Annotated[list[str] | None, Argument(metavar="[FILE]...", help="Tables to add first.")] = None,
+    action: Annotated[
+        list[str] | None, _column("The columns to decide. FIRST..LAST is a range.", "COL,...")
+    ] = None,
+    ignore: Annotated[list[str] | None, _column("Columns to leave out.", "COL,...")] = None,
+    id: Annotated[str | None, _column("The column that identifies an experience.")] = None,
+    group: Annotated[str | None, _column("Rows that share this column are held out together.")] = None,
+    time: Annotated[str | None, _column("Hold out the latest rows by this column.")] = None,
+    schema: Annotated[str | None, _column("Ordered words, kinds and weights.", "FILE.toml")] = None,
+    epsilons: Annotated[
+        str | None, _setting("Kernel widths. Default: six, from the data.", metavar="1.0,0.7")
+    ] = None,
+    levels: Annotated[
+        str | None, _setting("Diffusion steps. Default: doubling from 1.", metavar="1,2,4")
+    ] = None,
+    neighbors: Annotated[int, _setting("Other situations that each is joined to.")] = Settings.neighbors,
+    components: Annotated[int, _setting("Coordinates in each map.")] = Settings.components,
+    method: Annotated[
+        str, _setting("paper is the published method alone.", metavar="auto|paper")
+    ] = Settings.method,
+    materialize: Annotated[bool, _setting("Also write every level's coordinates.", "--materialize")] = False,
+    seed: Annotated[int, _setting("For the held-out rows and the searches.")] = Settings.seed,
+    max_products: Annotated[int, _setting("The solver's budget for each ε.")] = Settings.max_products,
+    shard_rows: Annotated[int | None, _setting("Situations in a shard. Default: to fit memory.")] = None,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add tables to a store, learn its maps, choose how to decide, and serve the result."""
+    columns = Columns(options.names(action), options.names(ignore), id, group, time, schema)
+    settings = Settings(
+        epsilons=options.numbers("--epsilons", epsilons, float, "1.0,0.7"),
+        levels=options.numbers("--levels", levels, int, "1,2,4"),
+        neighbors=neighbors,
+        components=components,
+        method=method,
+        materialize=materialize,
+        seed=seed,
+        max_products=max_products,
+        shard_rows=shard_rows,
+    )
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+
+    from dpipe.stages.ingest import check_request
+    from flows.cli.summary import summarise_version
+
+    check_request(store, files or [], columns)
+    with _jobs(cluster, no_prefect) as jobs:
+        fitted = jobs.fit(store, files or [], columns, settings, cluster)
+    print(json.dumps(fitted) if as_json else summarise_version(fitted))
+
+
+@app.command()
+def evaluate(
+    store: Store,
+    file: Table,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score the served version on a table whose actions are known."""
+    from dpipe.stages.scoring import check_table
+    from flows.cli.summary import summarise_scores
+
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    check_table(store, file)
+    with _jobs(cluster, no_prefect) as jobs:
+        scores = jobs.evaluate(store, file, cluster)
+    print(json.dumps(scores) if as_json else summarise_scores(scores, file))
+
+
+@app.command()
+def decide(
+    store: Store,
+    file: Table,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+) -> None:
+    """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
+    from dpipe.query.frames import decide_source
+
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    if cluster == ClusterOptions():
+        pieces = decide_source(store, file)
+    else:
+        from dpipe.stages.deciding import decide_on_cluster
+
+        pieces = decide_on_cluster(store, file, cluster)
+    for index, decisions in enumerate(pieces):
+        decisions.to_csv(sys.stdout, index=False, header=not index, lineterminator="\n")
+
+
+@app.command()
+def info(store: Store, as_json: AsJson = False) -> None:
+    """Describe the served version."""
+    from dpipe.query.info import describe
+    from flows.cli.summary import summarise_version
+
+    described = describe(store)
+    print(json.dumps(described) if as_json else summarise_version(described))
+
+
+@contextmanager
+def _jobs(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
+    """The flows, or the same jobs without Prefect, with their cluster already starting."""
+    from flows.cli import jobs
+
+    with jobs.shared_cluster(cluster):
+        if no_prefect:
+            yield jobs
+            return
+        # The command tells of progress and errors itself. Prefect's server still gets the log.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        from flows import dpipe_flows
+
+        dpipe_flows.check_server()
+        print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
+        yield dpipe_flows
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
+    except (dpipe.InputError, dpipe.FitError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(USER_MISTAKE)

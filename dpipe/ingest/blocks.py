@@ -10,8 +10,8 @@ from storage.batches import FLOAT_TYPES, Batch, Block, read_blocks, text_starts
 from storage.store import Store
 
 # A piece is what a process holds of a table at one time.
-PIECE_CELLS = 1 << 21
-PIECE_BYTES = 24 << 20
+PIECE_CELLS = 1 << 20
+PIECE_BYTES = 16 << 20
 MOST_PIECE_ROWS = 1 << 17
 
 
@@ -78,7 +78,7 @@ def _from_blocks(batch: Batch, blocks: Sequence[Block]) -> pa.RecordBatch:
     columns, text_column = [], 0
     for kind in batch.types:
         if kind in FLOAT_TYPES:
-            columns.append(pa.array(next(floats).astype(kind, copy=False)))
+            columns.append(pa.array(next(floats).astype(kind, copy=False), from_pandas=True))
             continue
         text = pa.concat_arrays([flat.slice(text_column * rows, rows) for flat, rows in cells])
         columns.append(text.cast(ARROW_TYPES[kind]))

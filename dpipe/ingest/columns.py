@@ -68,9 +68,8 @@ def values_of(column: pa.Array) -> list[object]:
 def each_distinct(column: pa.Array, read: Callable[[object], object], dtype: DTypeLike) -> NDArray[Any]:
     """`read` of every cell, at the cost of one call for each distinct value."""
     encoded = column.dictionary_encode(null_encoding="encode")
-    return np.array([read(value) for value in values_of(encoded.dictionary)], dtype).take(
-        encoded.indices.to_numpy()
-    )
+    results = np.array([read(value) for value in values_of(encoded.dictionary)], dtype)
+    return np.asarray(results[encoded.indices.to_numpy()])
 
 
 def read_numbers(column: pa.Array) -> tuple[Floats, Mask]:

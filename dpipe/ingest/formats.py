@@ -38,6 +38,9 @@ def open_delimited(path: Path) -> Table:
     header = headers[separator]
     if not header and top:
         raise InputError(f"{path}: the header has a quote that is never closed. Close it, or remove it.")
+    below = top.partition("\n")[2].lstrip("\r\n")
+    if len(header) == 1 and any(len(_first_row(below, candidate)) > 1 for candidate in SEPARATORS):
+        raise InputError(f"{path} starts with a title, {header[0][:60]!r}. Make the header its first line.")
     return Table(header, lambda: _read_delimited(path, separator, len(header)), pads_blank_rows=True)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dpipe.errors import InputError
 from dpipe.ingest.kinds import NEARLY_ALL, declare, find_feature
-from dpipe.ingest.names import listed
+from dpipe.ingest.names import listed, lookalike_warning
 from dpipe.ingest.profile import LEAST_NUMBER_WORDS, Profile, merge, read_profiles
 from dpipe.space.schema import Part, Roles, Schema
 from dpipe.space.values import TIME_RULE, ValueType, as_word
@@ -34,7 +34,8 @@ def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[
     _check_columns(batches, [name for name in dict.fromkeys(columns + named) if name not in roles.ignore])
     profiles = [read_profiles(store, batch) for batch in batches]
 
-    features, warnings = [], []
+    features = []
+    warnings = [_totals_warning(b, p[b.columns[0]]) for b, p in zip(batches, profiles, strict=True)]
     ignored = {name: "as asked" for name in columns if name in roles.ignore}
     for name in (name for name in columns if name not in named):
         finding = find_feature(name, merge([profile[name] for profile in profiles]), roles)
@@ -105,20 +106,21 @@ def _part(name: str, profiles: Sequence[Profile], types: Sequence[ColumnType], r
 
 
 def _part_warning(part: Part, rows: int) -> str:
-    if len(part.values) > max(20, (rows - part.unknown) / 2):
+    known = rows - part.unknown
+    if len(part.values) > max(20, known / 2):
         return (
-            f"The action's part {part.name!r} has {len(part.values):,} values in {rows - part.unknown:,} rows, "
+            f"The action's part {part.name!r} has {len(part.values):,} values in {known:,} rows, "
             "so most have a single precedent. Merge them into fewer."
         )
-    seen: dict[str, str] = {}
-    for value in part.values:
-        alike = as_word(value).casefold() if len(value) > 1 else value
-        if seen.setdefault(alike, value) != value:
-            return (
-                f"The action's part {part.name!r} has both {seen[alike]!r} and {value!r}, which count as "
-                "different actions. If they mean the same, spell them the same."
-            )
-    return ""
+    return lookalike_warning(part.name, part.values)
+
+
+def _totals_warning(batch: Batch, first_column: Profile) -> str:
+    """A spreadsheet's row of sums would stretch every range. Its label is the last new word, used once."""
+    label, count = next(reversed((first_column.words or {"": 0}).items()))
+    if count != 1 or label.lower().rstrip(":") not in ("total", "totals", "grand total", "sum"):
+        return ""
+    return f"{batch.name} has a row that starts with {label!r}. If it sums the others, remove it."
 
 
 def _check_times(name: str, profile: Profile) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from dpipe.errors import InputError
+from dpipe.ingest.names import lookalike_warning
 from dpipe.ingest.profile import MOST_WORDS, Cells, Profile
 from dpipe.space.schema import Feature, Kind, Roles
 from dpipe.space.values import FLAG_PAIRS, FLAGS, MISSING, as_flag, as_number, as_word
@@ -36,7 +37,7 @@ def find_feature(name: str, profile: Profile, roles: Roles) -> Finding:
     if name in roles.kinds:
         build = {"number": _number, "flag": _flag, "word": _word}[roles.kinds[name]]
         return Finding(build(name, profile))
-    if words is not None and len(words) == 1:
+    if len(words or ()) == 1 or (profile.numbers == profile.rows and profile.low == profile.high):
         return Finding(left_out="constant")
     if words is not None and _are_flags(words):
         return Finding(_flag(name, profile))
@@ -111,11 +112,13 @@ def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Find
             warning=f"{name!r} is left out: it holds dates or times. {advice} {keep}",
         )
     warning = _check_mixture(name, profile, words) if profile.numbers and profile.text else ""
-    if shares["unit"] >= NEARLY_ALL and (words is None or len(words) > FEW_NUMBERS):
-        first = profile.text["unit"]
+    dressed = shares["unit"] + shares["signed"]
+    many = words is None or len(words) > FEW_NUMBERS
+    if many and dressed and dressed + profile.numbers / filled >= NEARLY_ALL:
+        first = profile.text.get("unit") or profile.text["signed"]
         raise InputError(
-            f"{first.place(name)} has {first.text!r}, which looks like a number with a unit. "
-            f"Keep only the numbers; or, if these are categories, {declare(name, 'word')}."
+            f"{first.place(name)} has {first.text!r}, which looks like a number with a unit or odd sign. "
+            f"Save numbers as in -12.5; or, if these are categories, {declare(name, 'word')}."
         )
     if words is None:
         reason = f"more than {MOST_WORDS:,} distinct values"
@@ -126,7 +129,7 @@ def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Find
             left_out="an id or free text",
             warning=f"{name!r} is left out: nearly all its values differ, as ids or notes do. {keep}",
         )
-    return Finding(_word(name, profile), warning=warning or _case_warning(name, words))
+    return Finding(_word(name, profile), warning=warning or lookalike_warning(name, words))
 
 
 def _check_mixture(name: str, profile: Profile, words: Counter[str] | None) -> str:
@@ -149,17 +152,6 @@ def _check_mixture(name: str, profile: Profile, words: Counter[str] | None) -> s
         f"{name!r} is read as unordered words, because beside its numbers it has text such as {first.text!r} "
         f"({first.source}, row {first.row}). A --schema file can confirm that, or give the words an order."
     )
-
-
-def _case_warning(name: str, words: Counter[str]) -> str:
-    seen: dict[str, str] = {}
-    for word in words:
-        if len(word) > 1 and seen.setdefault(word.casefold(), word) != word:
-            return (
-                f"{name!r} has both {seen[word.casefold()]!r} and {word!r}, which count as different words. "
-                "If they mean the same, spell them the same."
-            )
-    return ""
 
 
 def _not_a_number(name: str, profile: Profile, first: Cells) -> InputError:

@@ -14,9 +14,10 @@ from dpipe.spectral.lanes import WIDTH
 
 # The most that p(1) may be. More would drown the last wanted pairs in the rounding of the first.
 GAIN = 100.0
-MOST_DEGREE = 200
-LOWEST_CUT = -0.9
-HIGHEST_CUT = 1 - 1e-6
+# Any cut will do for degree 1, which keeps the order of all the eigenvalues.
+LOWEST_CUT = -0.5
+# About degree 200. Beyond that, a steep filter with more steps of Lanczos takes fewer products.
+HIGHEST_CUT = 1 - 3.5e-4
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,11 @@ class Filter:
         """The highest degree that the gain allows."""
         cut = min(max(cut, LOWEST_CUT), HIGHEST_CUT)
         degree = int(math.acosh(GAIN) / math.acosh((3 - cut) / (1 + cut)))
-        return cls(cut, min(max(degree, 1), MOST_DEGREE))
+        return cls(cut, degree if cut > LOWEST_CUT else 1)
 
-    @classmethod
-    def passing(cls, wanted: float, unwanted: float) -> Self:
-        """A cut at `unwanted`, or as far below `wanted` as it takes for p to rise clear of 1 there."""
-        return cls.above(min(unwanted, wanted - 0.5 / cls.above(unwanted).degree ** 2))
+    def widened(self, factor: float) -> "Filter":
+        """With the cut `factor` times as far from 1."""
+        return Filter.above(1 - factor * (1 - self.cut))
 
     def apply(self, basis: Basis) -> None:
         """W ← p(T) W, by the three-term recurrence."""
@@ -70,7 +70,7 @@ def find_filter(basis: Basis, count: int, budget: int) -> Filter:
         crosstalk = np.square(gram[np.triu_indices(WIDTH, 1)]).mean()
         too_few_left = mass**2 < 2 * count * crosstalk
         stuck = 1 - quotient > 0.9 * (1 - current.cut)
-        if too_few_left or stuck or current.degree == MOST_DEGREE:
+        if too_few_left or stuck or current.cut == HIGHEST_CUT:
             break
         current = Filter.above(float(quotient))
     return current

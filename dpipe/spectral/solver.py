@@ -4,7 +4,7 @@ A pair counts as found only when its true residual ‖Tv − γv‖ has been mea
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,9 @@ DENSE_NODES = 400
 CROWDED = 5 * TOLERANCE
 # A relative residual under p(T) below which float32 has no more to give.
 EXHAUSTED = 1e-7
+# How many times further from 1 than the last wanted eigenvalue a cut is placed, and may be left.
+CLEARANCE = 1.5
+LEAST_CLEARANCE = 1.05
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,12 @@ class _Search:
             solution, stalled = self._iterate(Lanczos(self.basis, polynomial, width, self.capacity))
             if solution.converged and not _may_miss_copies(solution.values, width):
                 return solution
-            polynomial = self._proven_filter()
             if not self._affords(polynomial):
-                return Solution(solution.values, solution.residuals, solution.vectors, False)
+                return replace(solution, converged=False)
+            if not solution.converged:
+                polynomial = self._next_filter(polynomial)
+            if not self._affords(polynomial):
+                return solution
             if solution.converged or stalled:
                 width = self.blocks
             self._shelve_start(width, afresh=solution.converged)
@@ -96,7 +102,7 @@ class _Search:
         """Go on while this filter is worth keeping. Also says whether rounding stopped the progress."""
         polynomial = lanczos.polynomial
         # The true residual for each unit of the estimate, corrected by every measurement.
-        ratio = 0.25
+        ratio = 0.5 / polynomial.degree
         while True:
             if not self._affords(polynomial):
                 return self._measure_so_far(lanczos), False
@@ -105,23 +111,29 @@ class _Search:
                 continue
             ritz = lanczos.ritz()
             estimate = (ritz.residuals / np.maximum(np.abs(ritz.values), 1))[: self.count].max()
-            if ratio * estimate > TOLERANCE and not lanczos.is_full:
+            # By now the wanted pairs should stand out, unless the filter damps some of them.
+            doubtful = lanczos.done == 2 * self.blocks + lanczos.width and ritz.values[self.count - 1] < 1
+            if ratio * estimate > TOLERANCE and not (lanczos.is_full or doubtful):
                 continue
             solution = self._measure(lanczos, ritz.mixtures)
             if solution.converged or estimate < EXHAUSTED:
                 return solution, solution.values[-1] > polynomial.cut
             ratio = min(max(solution.residuals.max(), TOLERANCE) / estimate, TOLERANCE / EXHAUSTED)
+            if (lanczos.is_full or doubtful) and self._next_filter(polynomial) != polynomial:
+                return solution, False
             if lanczos.is_full:
-                too_high = self.wanted_bound <= polynomial.cut
-                if too_high or self._proven_filter().degree >= 2 * polynomial.degree:
-                    return solution, False
                 lanczos.shrink(ritz, max(self.blocks, (self.capacity - lanczos.width) // 3))
 
     def _affords(self, polynomial: Filter) -> bool:
         return self.basis.operator.products + polynomial.degree + self.blocks <= self.budget
 
-    def _proven_filter(self) -> Filter:
-        return Filter.passing(self.wanted_bound, self.unwanted_bound)
+    def _next_filter(self, polynomial: Filter) -> Filter:
+        """A change of filter loses the basis, so it has to be needed, or to double the degree."""
+        # Just above the cut, p hardly rises.
+        safe = Filter.above(min(self.unwanted_bound, 1 - CLEARANCE * (1 - self.wanted_bound)))
+        if self.wanted_bound < 1 - (1 - polynomial.cut) / LEAST_CLEARANCE:
+            return max(safe, polynomial.widened(3), key=lambda option: option.cut)
+        return safe if safe.degree >= 2 * polynomial.degree else polynomial
 
     def _shelve_start(self, width: int, *, afresh: bool) -> None:
         if afresh:
@@ -175,4 +187,6 @@ class _Search:
 def _may_miss_copies(values: Array, width: int) -> bool:
     """Whether some eigenvalue shows as many copies as a start of `width` blocks can find."""
     span = width * WIDTH
-    return len(values) > span and bool((values[: 1 - span] - values[span - 1 :] < CROWDED).any())
+    tops, bottoms = values[: 1 - span], values[span - 1 :]
+    # More copies of the last value would change nothing.
+    return bool(((tops - bottoms < CROWDED) & (tops - values[-1] > TOLERANCE)).any())

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from dpipe.spectral import kernels
+from dpipe.spectral.shelf import Shelf
+from tests.spectral import graphs
+
+
+def noise(rows, seed=0):
+    return np.random.default_rng(seed).normal(size=(rows, 16)).astype(np.float32)
+
+
+@pytest.mark.parametrize("memory", [0, 100_000, 1 << 24])
+def test_a_product_is_that_of_the_weighted_operator_wherever_it_is_kept(memory):
+    sample = graphs.cloud(5000).with_copies(np.random.default_rng(0).integers(1, 9, 5000))
+    operator = sample.operator(0.1, memory)
+    source, target = noise(5000), noise(5000, seed=1)
+    expected = 3 * (sample.symmetric(0.1) @ source - 0.25 * source) - target
+    operator.multiply(source, target, 3.0, 0.25, -1.0)
+    np.testing.assert_allclose(target, expected, atol=1e-5)
+    assert (operator.shelf.scratch_read > 0) == (memory < 1 << 24)
+    operator.shelf.close()
+
+
+def test_a_product_ignores_what_the_target_held():
+    target = np.full((30, 16), np.nan, np.float32)
+    graphs.ring(30).operator(1.0).multiply(np.ones_like(target), target)
+    np.testing.assert_allclose(target, 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 63, 64, 1000])
+def test_dense_kernels_agree_with_numpy(rows):
+    left, right, matrix = noise(rows), noise(rows, seed=1), noise(16, seed=2)
+    overlap = np.ones((16, 16))
+    kernels.add_overlap(left, right, overlap, noise(16))
+    np.testing.assert_allclose(overlap, 1 + left.T.astype(float) @ right, atol=1e-4)
+    expected = left @ matrix + left
+    kernels.mix(left, matrix, left, 1.0)
+    np.testing.assert_allclose(left, expected, atol=1e-5)
+
+
+def test_deflating_removes_each_components_trivial_vector():
+    sample = graphs.blobs(3, 50)
+    block = noise(150)
+    trivial = np.sqrt(sample.degrees(0.5))[:, None] * np.eye(3).repeat(50, axis=0)
+    expected = block - trivial @ np.linalg.pinv(trivial) @ block
+    sample.operator(0.5).deflate(block)
+    np.testing.assert_allclose(block, expected, atol=1e-5)
+
+
+def test_a_shelf_returns_what_was_last_put_and_leaves_no_file(tmp_path):
+    shelf = Shelf(1000, str(tmp_path))
+    for seed in (0, 10):
+        for index in range(5):
+            shelf.put(("block", index), noise(7, seed + index))
+    for index in range(5):
+        np.testing.assert_array_equal(shelf.get(("block", index)), noise(7, 10 + index))
+    assert shelf.scratch_read == shelf.scratch_size == 3 * noise(7).nbytes
+    assert not list(tmp_path.iterdir())
+    shelf.close()

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
+import dpipe
 from dpipe.stages.cluster import connect
+from tests.tables import spirals
 
 TABLES = Path(__file__).resolve().parents[2] / "shared" / "data" / "tables"
 
@@ -22,3 +24,21 @@ def shared_table():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def fit(client, tmp_path_factory):
+    """Fits a new store on the shared workers, by default with two levels, and gives its folder."""
+
+    def fit(source, action="action", **options):
+        store = tmp_path_factory.mktemp("fit") / "store"
+        dpipe.fit(store, source, action, **{"client": client, "levels": [1, 8], **options})
+        return store
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def spirals_store(fit):
+    """A base on which diffusion wins: few known actions on two interleaved curves."""
+    return fit(spirals(), method="paper", levels=[4, 64, 512], shard_rows=400)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpipe.graph.lists import Nearest, columns
 from dpipe.graph.tree import BOUND_MARGIN, Tree
-from dpipe.space.points import Floats, Ints, Mask, Points
+from dpipe.space.points import Floats, Ints, Points
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,9 @@ class Candidates:
     def tree(self) -> Tree:
         return Tree(self.points, self.nodes, self.firsts, self.tags)
 
-    def may_improve(self, numbers: Floats, worst: Floats) -> Mask:
-        """Whether the candidates' bounding box comes within each query's worst distance so far."""
-        gaps = numbers - numbers.clip(self.points.numbers.min(axis=0), self.points.numbers.max(axis=0))
-        near: Mask = np.einsum("ij,ij->i", gaps, gaps) * BOUND_MARGIN <= worst
-        return near
+    @cached_property
+    def box(self) -> tuple[Floats, Floats]:
+        return self.points.numbers.min(axis=0), self.points.numbers.max(axis=0)
 
 
 def search(
@@ -40,16 +38,23 @@ def search(
     homes = offsets.searchsorted(own, "right") - 1
     load = lru_cache(maxsize=2)(load)
     # A query's own shard goes first: it gives a bound that rules out most of the others.
-    for shard in np.unique(homes).tolist():
+    visited = np.unique(homes).tolist()
+    for shard in visited:
         if len(load(shard).nodes):
             load(shard).tree.search(*asked, np.flatnonzero(homes == shard), nearest)
     for shard in reversed(range(len(offsets) - 1)):
-        away = homes != shard
-        if away.any() and len(load(shard).nodes):
-            rows = np.flatnonzero(away & load(shard).may_improve(queries.numbers, nearest.squared[:, -1]))
-            if len(rows):
-                load(shard).tree.search(*asked, rows, nearest)
+        rows = np.flatnonzero(homes != shard)
+        if not len(rows) or not len(load(shard).nodes):
+            continue
+        # A tree takes a while to build, so first see whether any query comes near.
+        if shard in visited or _comes_near(queries.numbers, nearest.squared[:, -1], *load(shard).box):
+            load(shard).tree.search(*asked, rows, nearest)
     return nearest
+
+
+def _comes_near(numbers: Floats, worst: Floats, low: Floats, high: Floats) -> bool:
+    gaps = numbers - numbers.clip(low, high)
+    return bool((np.einsum("ij,ij->i", gaps, gaps) * BOUND_MARGIN <= worst).any())
 
 
 def search_one(queries: Points, own: Ints, count: int, candidates: Candidates) -> Nearest:

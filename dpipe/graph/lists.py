@@ -39,7 +39,10 @@ def columns(points: Points) -> tuple[Floats, Floats]:
     Codes are whole numbers, so a cap of 1 counts the words that differ.
     """
     caps = np.repeat(np.array([np.inf, 1], np.float32), [points.numbers.shape[1], points.codes.shape[1]])
-    return np.hstack([points.numbers, points.codes], dtype=np.float32), caps
+    if points.codes.shape[1]:
+        return np.hstack([points.numbers, points.codes], dtype=np.float32), caps
+    # Numba would compile again for a read-only array.
+    return np.require(points.numbers, np.float32, ["C", "W"]), caps
 
 
 def measure(points: Points, nodes: Ints, firsts: Ints, proposed: Ints, count: int) -> Nearest:

@@ -31,10 +31,11 @@ class Tree:
         self._tags = tags[order].astype(np.int32)
         self._tags[len(points) :] = 0
         self._nodes, self._firsts = nodes[order].astype(np.int32), firsts[order].astype(np.int32)
-        blocks = matrix[order].reshape(filled, LEAF, -1)
-        self._leaves = np.ascontiguousarray(blocks.transpose(0, 2, 1))
-        self._low = _fold_up(blocks.min(axis=1), leaves, np.minimum, np.inf)
-        self._high = _fold_up(blocks.max(axis=1), leaves, np.maximum, -np.inf)
+        self._leaves = np.empty((filled, len(self._caps), LEAF), np.float32)
+        low, high = np.empty((2, filled, len(self._caps)), np.float32)
+        _fill_leaves(matrix, order, self._leaves, low, high)
+        self._low = _fold_up(low, leaves, np.minimum, np.inf)
+        self._high = _fold_up(high, leaves, np.maximum, -np.inf)
         self._sizes = _fold_up(np.ones((filled, 1), np.float32), leaves, np.add, 0)[:, 0].copy()
 
     def search(self, queries: Floats, own: Ints, tags: Ints, rows: Ints, nearest: Nearest) -> None:
@@ -88,22 +89,45 @@ def _arrange(matrix: Floats, caps: Floats, order: Ints, leaves: int) -> None:
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _select(values: Floats, order: Ints, low: int, high: int, middle: int) -> None:
-    """Hoare's selection: afterwards no value before `middle` is above one from it on."""
+    """Quickselect: afterwards no value before `middle` is above one from it on."""
     while low < high:
-        pivot, i, j = values[middle], low, high
-        while i <= j:
-            while values[i] < pivot:
-                i += 1
-            while values[j] > pivot:
-                j -= 1
-            if i <= j:
-                values[i], values[j] = values[j], values[i]
-                order[i], order[j] = order[j], order[i]
-                i, j = i + 1, j - 1
-        if j < middle:
-            low = i
-        if middle < i:
-            high = j
+        a, b, c = values[low], values[middle], values[high]
+        pivot = max(min(a, b), min(max(a, b), c))
+        edge = _partition(values, order, low, high, pivot)
+        if middle < edge:
+            high = edge - 1
+        elif edge > low:
+            low = edge
+        else:  # the pivot is the least value, so set its copies aside
+            low = _partition(values, order, low, high, np.nextafter(pivot, np.float32(np.inf)))
+            if middle < low:
+                return
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _partition(values: Floats, order: Ints, low: int, high: int, pivot: float) -> int:
+    """Move the values below the pivot to the front, with no branch for the processor to guess."""
+    edge = np.uint64(low)
+    for i in range(np.uint64(low), np.uint64(high + 1)):
+        value, index = values[i], order[i]
+        values[i], order[i] = values[edge], order[edge]
+        values[edge], order[edge] = value, index
+        edge += np.uint64(value < pivot)
+    return np.int64(edge)  # type: ignore[return-value]
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _fill_leaves(matrix: Floats, order: Ints, leaves: Floats, low: Floats, high: Floats) -> None:
+    for leaf in range(len(leaves)):
+        least, most = low[leaf], high[leaf]
+        least[:], most[:] = np.inf, -np.inf
+        for lane in range(LEAF):
+            point = matrix[order[leaf * LEAF + lane]]
+            for column in range(len(point)):
+                least[column] = min(least[column], point[column])
+                most[column] = max(most[column], point[column])
+            for column in range(len(point)):
+                leaves[leaf, column, lane] = point[column]
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "nsz", "nnan"})  # type: ignore[untyped-decorator]

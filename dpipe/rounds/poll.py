@@ -49,7 +49,8 @@ class Poll:
         bounds = ballots.slots[cast].searchsorted(np.arange(len(ballots.nodes) + 1) * width)
         places = bounds[self.binders[:, :1]] + np.arange(count)
         places[places >= bounds[self.binders[:, :1] + 1]] = -1
-        return np.append(ballots.firsts[cast], -1).take(places)
+        voters: Ints = np.append(ballots.firsts[cast], -1)[places]
+        return voters
 
 
 def through_binders(binders: Ints, known: Ints, ballots_of: Callable[[Ints], Ballots]) -> Poll:

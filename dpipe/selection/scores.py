@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from dpipe.space.encoder import UNKNOWN_ACTION
 from dpipe.space.hashing import mix
 from dpipe.space.points import Floats, Ints
 
-UNKNOWN = -1
 NORMAL_95 = 1.96
 # Units are hashed into this many independent buckets, so that sums of any number of rows stay small.
 BUCKETS = 4096
@@ -18,13 +18,13 @@ BUCKETS = 4096
 
 def row_scores(predicted: Ints, truth: Ints, weights: Floats) -> Floats:
     """The weighted share of each row's known parts that are right. Parts are on the last axis."""
-    known = (truth != UNKNOWN) * weights
+    known = (truth != UNKNOWN_ACTION) * weights
     scores: Floats = ((predicted == truth) * known).sum(axis=-1) / known.sum(axis=-1)
     return scores
 
 
 def scorable(truth: Ints, weights: Floats) -> Ints:
-    return np.flatnonzero((truth != UNKNOWN) @ weights > 0)
+    return np.flatnonzero((truth != UNKNOWN_ACTION) @ weights > 0)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Gain:
 
     @classmethod
     def of_sums(cls, sums: Floats | Ints, rows: Floats | Ints) -> Self:
-        mean, filled = float(sums.sum() / rows.sum()), np.count_nonzero(rows)
+        mean, filled = float(sums.sum() / rows.sum()), int(np.count_nonzero(rows))
         if filled < 2:
             return cls(mean, None)
         variance = np.square(sums - mean * rows).sum() / rows.sum() ** 2 * filled / (filled - 1)
@@ -81,7 +81,7 @@ class Sums:
     ) -> Self:
         rows = scorable(truth, weights)
         truth, buckets = truth[rows], _buckets(units[rows])
-        known = truth != UNKNOWN
+        known = truth != UNKNOWN_ACTION
         right = (served[rows] == truth) & known
         scores = [row_scores(predicted[rows], truth, weights) for predicted in (served, euclidean, majority)]
         columns = [np.ones(len(rows)), *scores, (right == known).all(axis=1)]

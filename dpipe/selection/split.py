@@ -24,7 +24,7 @@ def units(experiences: Ints, ids: Hashes | None, groups: Hashes | None) -> Hashe
 
 def split_keys(unit: Hashes, times: Floats | None, seed: int) -> Floats:
     """Folds are ranges of these keys: the latest rows first, or else units in a random order."""
-    return uniform(unit, seed) if times is None else np.where(np.isnan(times), np.inf, -times)
+    return uniform(unit, seed) if times is None else -times
 
 
 def fold_edges(keys: Floats, weights: Floats) -> Floats:

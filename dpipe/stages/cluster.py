@@ -28,6 +28,9 @@ MOST_DEFAULT_WORKERS = 8
 LOCAL_CONFIG = {
     "distributed.worker.multiprocessing-method": "spawn",
     "distributed.nanny.pre-spawn-environ.NUMBA_NUM_THREADS": 1,
+    # Dask's default gives memory back at once, so that every NumPy temporary is faulted in afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
     # Stages keep their data in the store and plan their own memory, so there is nothing to spill.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 import msgspec
 
 from dpipe.errors import InputError
+from dpipe.ingest.giveaways import find_giveaways
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.sources import Source, source_columns, source_digest, source_name
@@ -62,6 +63,7 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
     batches = append(store, add).batches
     if batches != (*held, *new):  # another writer came between
         schema, warnings = infer_schema(store, batches, roles)
+    warnings += find_giveaways(store, batches, schema)
     progress.found(schema)
     for warning in warnings:
         progress.note(warning)

@@ -1,0 +1,23 @@
+import sys
+
+import pytest
+
+from flows.cli.main import main
+
+
+@pytest.fixture
+def dpipe_command(monkeypatch, capsys):
+    """Runs the command in this process, and gives its exit status, output and error text."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dpipe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def scheduler(client):
+    return client.scheduler.address

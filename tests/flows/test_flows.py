@@ -1,0 +1,81 @@
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.tables import mixed
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Nothing configured, and Prefect's database in a new folder."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "DO_NOT"))}
+    return kept | {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}
+
+
+def runs(environment, table):
+    database = sqlite3.connect(Path(environment["PREFECT_HOME"], "prefect.db"))
+    found = database.execute(f"select name, state_type from {table} order by start_time").fetchall()
+    database.close()
+    return found
+
+
+def sockets_until_exit(process):
+    seen = set()
+    while process.poll() is None:
+        try:
+            for member in [process, *process.children(recursive=True)]:
+                seen |= {
+                    end.ip
+                    for socket in member.net_connections()
+                    for end in (socket.laddr, socket.raddr)
+                    if end
+                }
+            process.wait(0.2)
+        except (psutil.NoSuchProcess, psutil.AccessDenied, psutil.TimeoutExpired):
+            continue
+    return seen
+
+
+def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(environment, tmp_path):
+    mixed(200).to_csv(tmp_path / "past.csv", index=False)
+    command = [
+        Path(sys.executable).with_name("dpipe"),
+        "fit",
+        "store",
+        "past.csv",
+        "--action",
+        "action..gear",
+    ]
+    with (tmp_path / "out").open("w") as out:
+        options = ["--epsilons", "0.5", "--levels", "1", "--workers", "2", "--json"]
+        process = psutil.Popen([*command, *options], cwd=tmp_path, env=environment, stdout=out)
+        assert sockets_until_exit(process) == {"127.0.0.1"}
+    assert json.loads((tmp_path / "out").read_text())["experiences"] == 200
+    stages = ["ingest", "cells", "neighbors", "spectrum", "evaluate", "publish"]
+    assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
+        (s, "COMPLETED") for s in stages
+    ]
+
+
+def test_flows_take_a_deployments_plain_parameters(environment, tmp_path, scheduler):
+    mixed(200).to_csv(tmp_path / "past.csv", index=False)
+    mixed(30, seed=1).to_csv(tmp_path / "new.csv", index=False)
+    script = f"""
+from flows.dpipe_flows import evaluate, fit, ingest
+from prefect.settings import get_current_settings
+
+assert not get_current_settings().server.analytics_enabled
+cluster = {{"scheduler": {scheduler!r}}}
+assert ingest("store", ["past.csv"], {{"action": ["action", "gear"]}}) == {{"experiences": 200}}
+assert fit("store", settings={{"epsilons": [0.5], "levels": [1]}}, cluster=cluster)["epsilons"] == [0.5]
+print(evaluate("store", "new.csv", cluster)["rows"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).split() == [
+        b"30"
+    ]

@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import pytest
+
+import dpipe
+from dpipe.query.info import describe
+from tests.tables import mixed, served
+
+QUICK = {"ignore": "gear", "epsilons": [0.5], "levels": [1]}
+
+
+def test_a_rerun_keeps_finished_stages_and_adds_no_rows_twice(fit, client):
+    store = fit(mixed(100), **QUICK)
+    first = served(store).version
+    dpipe.fit(store, mixed(100), epsilons=[0.6], levels=[1], client=client)
+    second = served(store).version
+    assert (second.nodes, second.graph) == (first.nodes, first.graph)
+    assert second.maps != first.maps
+    assert describe(store)["experiences"] == 100
+
+
+def test_a_changed_file_under_the_same_name_is_refused(fit, client, tmp_path):
+    mixed(100).to_csv(tmp_path / "past.csv", index=False)
+    store = fit(tmp_path / "past.csv", **QUICK)
+    mixed(100).assign(x0=0.5).to_csv(tmp_path / "past.csv", index=False)
+    with pytest.raises(dpipe.InputError, match="could double"):
+        dpipe.fit(store, tmp_path / "past.csv", client=client)
+
+
+def test_one_bad_table_among_several_leaves_the_store_as_it_was(fit, client):
+    store = fit(mixed(100), **QUICK)
+    before = sorted(store.rglob("*"))
+    with pytest.raises(dpipe.InputError, match="x1"):
+        dpipe.fit(store, [mixed(50, seed=1), mixed(50, seed=2).drop(columns="x1")], client=client)
+    assert sorted(store.rglob("*")) == before
+
+
+def test_a_script_without_the_main_guard_is_told_so(tmp_path):
+    mixed(50).to_csv(tmp_path / "past.csv", index=False)
+    (tmp_path / "script.py").write_text("import dpipe\ndpipe.fit('store', 'past.csv', 'action', workers=1)\n")
+    run = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert run.returncode and '`if __name__ == "__main__":`' in run.stderr

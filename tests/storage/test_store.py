@@ -1,0 +1,77 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from storage.arrays import read_array, write_array
+from storage.log import Publish, append, read_state
+from storage.mapped import Lists, Rows, map_chunk
+from storage.outputs import output_of
+from storage.store import Store, StoreError
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store.create(tmp_path / "store")
+
+
+def test_rows_read_as_the_array_that_was_written(store):
+    values = np.random.default_rng(0).random((10_000, 5), np.float32)
+    values[4096:8192] = 0
+    write_array(store, "a", values, ["row", "column"], chunk_rows=4096)
+    rows, ids = Rows.of_array(store, "a"), np.random.default_rng(1).integers(10_000, size=300)
+    np.testing.assert_array_equal(rows.take(ids), values[ids])
+    for start, stop in [(0, 10_000), (4096, 8192), (4000, 4100), (7, 7)]:
+        np.testing.assert_array_equal(rows.between(start, stop), values[start:stop])
+
+
+def test_lists_keep_the_order_asked_for_across_shards(store):
+    for name, starts, values in [("s0", [0, 2, 2], [1, 2]), ("s1", [0, 1, 4], [3, 4, 5, 6])]:
+        write_array(store, f"{name}/starts", np.array(starts), ["edge"])
+        write_array(store, f"{name}/values", np.array(values), ["value"])
+    lists = Lists(*(Rows.of_shards(store, ["s0", "s1"], name, [0, 2, 4]) for name in ("starts", "values")))
+    lengths, values = lists.take(np.array([3, 0, 1, 2, 0]))
+    assert (lengths.tolist(), values.tolist()) == ([3, 2, 0, 1, 2], [4, 5, 6, 1, 2, 3, 1, 2])
+
+
+@pytest.mark.parametrize("read", [map_chunk, read_array])
+@pytest.mark.parametrize("damage", ["delete", "flip", "truncate"])
+def test_a_damaged_chunk_is_an_error_that_names_it(store, read, damage):
+    write_array(store, "fragile", np.arange(50_000), ["row"])
+    chunk = store.path("fragile/c.0")
+    data = bytearray(chunk.read_bytes())
+    data[1234] ^= 1
+    chunk.unlink()
+    if damage != "delete":
+        chunk.write_bytes(data if damage == "flip" else data[:1000])
+    with pytest.raises(StoreError, match="fragile"):
+        read(store, "fragile")
+
+
+def test_racing_writers_each_get_one_entry(store):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda i: append(store, lambda _: Publish(f"v{i}", 0, {})), range(24)))
+    assert sorted(version.record for version in read_state(store).versions) == sorted(
+        f"v{i}" for i in range(24)
+    )
+    store.path("log/00000005.json").unlink()
+    with pytest.raises(StoreError, match="00000005"):
+        read_state(store)
+
+
+def test_an_output_is_built_once_and_a_failed_one_leaves_nothing(store):
+    def fail(folder):
+        write_array(store, f"{folder}/half", np.arange(3), ["row"])
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        output_of(store, "stage", [1], str, fail)
+    assert not list(store.path("stages").iterdir())
+    folder = output_of(store, "stage", [1], str, str)
+    assert output_of(store, "stage", [1], str, fail) == folder != output_of(store, "stage", [2], str, str)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "dpipe.json").write_text('{"format": 999}')
+    with pytest.raises(StoreError, match="Upgrade dpipe"):
+        Store.open(tmp_path)

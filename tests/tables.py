@@ -1,0 +1,44 @@
+"""Small synthetic tables, and a way into a fitted store."""
+
+import numpy as np
+import pandas as pd
+
+from dpipe.query.base import Served
+from storage.store import Store
+
+
+def served(store):
+    return Served(Store.open(store), None)
+
+
+def frame_of(points, **columns):
+    return pd.DataFrame(points).add_prefix("x").assign(**columns)
+
+
+def mixed(rows, seed=0):
+    """Numbers, a flag and words; an action of two parts that follows them, with noise."""
+    random = np.random.default_rng(seed)
+    points = random.random((rows, 3))
+    weather = random.choice(["rain", "hail", "snow"], rows)
+    return frame_of(
+        points,
+        weather=weather,
+        night=random.choice(["yes", "no"], rows),
+        action=np.where(points[:, 0] + 0.15 * random.normal(size=rows) > 0.5, "go", "wait"),
+        gear=np.where(random.random(rows) < 0.8, weather, "none"),
+    )
+
+
+def spirals(rows=1500, known=0.12, seed=0):
+    random = np.random.default_rng(seed)
+    arm, turn = random.integers(2, size=rows), 3 + 14 * np.sqrt(random.random(rows))
+    points = (turn * np.array([np.cos(turn + np.pi * arm), np.sin(turn + np.pi * arm)])).T
+    action = np.where(random.random(rows) < known, np.array(["left", "right"])[arm], None)
+    return frame_of(points + 0.15 * random.normal(size=(rows, 2)), action=action)
+
+
+def blobs(sizes, seed=0):
+    """Far-apart clusters, each with an action of its own."""
+    blob = np.repeat(np.arange(len(sizes)), sizes)
+    points = np.random.default_rng(seed).normal(size=(len(blob), 2)) + 100 * np.c_[blob % 15, blob // 15]
+    return frame_of(points, action=[f"blob{index}" for index in blob])

@@ -1,9 +1,9 @@
-"""Long vectors, 16 to a block: two blocks at hand to work on, and numbered ones on the shelf.
+"""Long vectors, 16 to a block: one block at hand to work on, and numbered ones on the shelf.
 
 A member holds its own rows of each. Whatever a method returns is summed over the team.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -18,18 +18,32 @@ from dpipe.spectral.team import total
 class Basis:
     """W is the block `work`, and V stands for the shelved blocks in `slots`, side by side."""
 
-    def __init__(self, operator: Operator, seed: int) -> None:
+    def __init__(self, operator: Operator, seed: int, *, frugal: bool = False) -> None:
+        """A product needs a second block. With `frugal` that is shelved too, which is slower."""
         self.operator = operator
         self.team = operator.team
         self.work = new_block(operator.share.extent)
-        self.spare = new_block(operator.share.extent)
+        self._spare = None if frugal else new_block(operator.share.extent)
+        # In its place: the slots of the block before W, and of a copy of W.
+        self._older, self._newer = -1, -2
         self._shelf = operator.shelf
         self._tiles = list(enumerate(operator.share.tiles))
         self._random = np.random.default_rng([seed, operator.share.start])
         self._partial = new_block(WIDTH)
 
-    def exchange(self) -> None:
-        self.work, self.spare = self.spare, self.work
+    def multiply(self, scale: float = 1.0, shift: float = 0.0, carry: float = 0.0) -> None:
+        """W ← scale × (T − shift) W + carry × U. U is what W was before a product just made."""
+        if self._spare is not None:
+            self.operator.multiply(
+                self.work, (self._spare[tile] for _, tile in self._tiles), scale, shift, carry
+            )
+            self.work, self._spare = self._spare, self.work
+            return
+        if not carry:
+            self.save(self._newer)
+        self.operator.multiply(self.work, self._rewrite(self._older, read=bool(carry)), scale, shift, carry)
+        self.load(self._older)
+        self._older, self._newer = self._newer, self._older
 
     def tile(self, slot: int, index: int) -> Block:
         return self._shelf.get(("block", slot, index))
@@ -51,12 +65,9 @@ class Basis:
             noise *= spread
             self.work[tile, columns] = noise
 
-    def inner(self, left: Block, right: Block) -> Array:
-        """leftᵀ right."""
-        product = np.zeros((WIDTH, WIDTH))
-        rows = self.operator.share.rows
-        kernels.add_overlap(left[:rows], right[:rows], product, self._partial)
-        return total(self.team, product)
+    def gram(self) -> Array:
+        """Wᵀ W."""
+        return self.subtract([], np.zeros((0, WIDTH)))
 
     def overlap(self, slots: Sequence[int]) -> Array:
         """Vᵀ W."""
@@ -93,6 +104,14 @@ class Basis:
                     kernels.mix(source, square, block, float(position > 0))
             for target, block in zip(targets, sums, strict=True):
                 self._shelf.put(("block", target, index), block[: tile.stop - tile.start])
+
+    def _rewrite(self, slot: int, *, read: bool) -> Iterator[Block]:
+        """Each tile of a slot, shelved again once the caller has changed it."""
+        blank = new_block(min(TILE_ROWS, len(self.work)))
+        for index, tile in self._tiles:
+            rows = self.tile(slot, index) if read else blank[: tile.stop - tile.start]
+            yield rows
+            self._shelf.put(("block", slot, index), rows)
 
 
 def _squares(matrix: Array) -> Array:

@@ -41,12 +41,11 @@ class Filter:
         centre, radius = (self.cut - 1) / 2, (self.cut + 1) / 2
         for step in range(self.degree):
             scale, carry = (2 / radius, -1.0) if step else (1 / radius, 0.0)
-            basis.operator.multiply(basis.work, basis.spare, scale, centre, carry)
-            basis.exchange()
+            basis.multiply(scale, centre, carry)
 
 
 def find_filter(basis: Basis, count: int, budget: int) -> Filter:
-    """A filter that passes about `count` eigenvalues or more. W is left as a good block to start from.
+    """A filter that passes about `count` eigenvalues or more. Slot 0 is left with a good block to start from.
 
     Noise is filtered again and again, each time with the cut at its Rayleigh quotient. With f the product
     of the filters so far, the Gram matrix of the noise estimates Σ f(γ)² on its diagonal and Σ f(γ)⁴ in
@@ -56,16 +55,19 @@ def find_filter(basis: Basis, count: int, budget: int) -> Filter:
     operator = basis.operator
     basis.randomize()
     operator.deflate(basis.work)
+    basis.save(0)
     current = Filter.above(0.0)
     while operator.products + current.degree < budget:
         current.apply(basis)
         operator.deflate(basis.work)
-        operator.multiply(basis.work, basis.spare)
-        gram = basis.inner(basis.work, basis.work)
+        basis.save(0)
+        gram = basis.gram()
         mass = np.trace(gram) / WIDTH
         if not mass > 0:
             break
-        quotient = np.trace(basis.inner(basis.work, basis.spare)) / np.trace(gram)
+        basis.multiply()
+        quotient = np.trace(basis.overlap([0])) / np.trace(gram)
+        basis.load(0)
         basis.transform(np.eye(WIDTH) / math.sqrt(mass))
         crosstalk = np.square(gram[np.triu_indices(WIDTH, 1)]).mean()
         too_few_left = mass**2 < 2 * count * crosstalk

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe.spectral.lanes import WIDTH, add_scaled, load, store, zeros
+from dpipe.spectral.lanes import WIDTH, add_scaled, load, prefetch, store, zeros
 
 Array = NDArray[Any]
 Block = NDArray[np.float32]
@@ -16,6 +16,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 CACHE_LINE = 64
 # Sums run in float32 over this many rows, and in float64 from there.
 RUN = 64
+# A product waits mostly for the rows that it gathers, so it asks for them this many entries early.
+LOOKAHEAD = 384
 
 
 def compiled(function: Function) -> Function:
@@ -46,23 +48,28 @@ def multiply(
     shift: float,
     carry: float,
 ) -> None:
-    """target ← scale × (T − shift) source + carry × target, on the CSR rows that begin at row `first`."""
+    """target ← scale × (T − shift) source + carry × target, for the tile that begins at row `first`."""
+    # Unsigned indices spare Numba the test for negative ones.
+    one, lookahead, last = np.uint64(1), np.uint64(LOOKAHEAD), np.uint64(len(columns) - 1)
     for row in range(len(diagonal)):
         even = add_scaled(zeros(), diagonal[row] - shift, load(source, first + row))
         odd = zeros()
         entry, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        one = np.uint64(1)
         # Two sums, so that each addition need not wait for the last.
         while entry + one < stop:
+            coming = min(entry + lookahead, last - one)
+            prefetch(source, columns[coming])
+            prefetch(source, columns[coming + one])
             even = add_scaled(even, values[entry], load(source, columns[entry]))
             odd = add_scaled(odd, values[entry + one], load(source, columns[entry + one]))
             entry += one + one
         if entry < stop:
+            prefetch(source, columns[min(entry + lookahead, last)])
             even = add_scaled(even, values[entry], load(source, columns[entry]))
         result = add_scaled(zeros(), scale, add_scaled(even, 1.0, odd))
         if carry != 0:
-            result = add_scaled(result, carry, load(target, first + row))
-        store(target, first + row, result)
+            result = add_scaled(result, carry, load(target, row))
+        store(target, row, result)
 
 
 @compiled

@@ -56,6 +56,20 @@ def _store(_: Any, block: Any, row: Any, lanes: Any) -> Any:
     return (types.void(block, row, lanes), generate) if _is_block(block) else None
 
 
+def _prefetch(_: Any, block: Any, row: Any) -> Any:
+    """Start to bring a row into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        reading, nearest_cache, data = _INDEX(0), _INDEX(3), _INDEX(1)
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, reading, nearest_cache, data])
+        return context.get_dummy_value()
+
+    return (types.void(block, row), generate) if _is_block(block) else None
+
+
 def _zeros(_: Any) -> Any:
     return _LANES(), lambda *_: ir.Constant(_VECTOR, None)
 
@@ -77,5 +91,6 @@ def _add_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
 
 load = intrinsic(_load)
 store = intrinsic(_store)
+prefetch = intrinsic(_prefetch)
 zeros = intrinsic(_zeros)
 add_scaled = intrinsic(_add_scaled)

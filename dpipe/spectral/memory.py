@@ -15,6 +15,8 @@ CHUNK_ENTRIES = 1 << 21
 class Footprint:
     # Must be in memory.
     working: int
+    # A product's second block: the first thing to keep in memory, if there is room.
+    spare: int
     # The operator and the basis at its fullest, which stream from a scratch file where they do not fit.
     shelved: int
 
@@ -22,7 +24,7 @@ class Footprint:
 def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     """For a member with these rows, halo nodes and stored entries."""
     blocks = basis_blocks(pairs + 1) + ritz_blocks(pairs + 1)
-    at_hand = 2 * CACHE_LINE * (rows + halo)
+    block = CACHE_LINE * (rows + halo)
     # A halo is in flight as the rows sent, the rows received, and the next product's from a faster member.
     in_flight = 3 * CACHE_LINE * halo
     tiles = 32 * min(edges, TILE_EDGES) + 4 * CACHE_LINE * min(rows, TILE_ROWS) * ritz_blocks(pairs + 1)
@@ -30,4 +32,6 @@ def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     matrices = 6 * 8 * min(max(DENSE_NODES, blocks * WIDTH), rows + halo) ** 2
     shelved = 8 * edges + (16 + CACHE_LINE * blocks) * rows
     # Each array on the shelf is padded to a cache line.
-    return Footprint(at_hand + in_flight + tiles + chunks + matrices, shelved + shelved // 100 + (1 << 16))
+    return Footprint(
+        block + in_flight + tiles + chunks + matrices, block, shelved + shelved // 100 + (1 << 16)
+    )

@@ -1,5 +1,7 @@
 """The diffusion operator T = D^(−1/2) W D^(−1/2), with W_ij = m_i m_j w_ij, on one member's rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from dpipe.spectral import kernels
@@ -38,12 +40,13 @@ class Operator:
         return self.shelf.get(("root degrees", tile))
 
     def multiply(
-        self, source: Block, target: Block, scale: float = 1.0, shift: float = 0.0, carry: float = 0.0
+        self, source: Block, targets: Iterable[Block], scale: float, shift: float, carry: float
     ) -> None:
-        """One block product: target ← scale × (T − shift) source + carry × target."""
+        """One block product: target ← scale × (T − shift) source + carry × target, a tile at a time."""
         self.share.fill_halo(source)
-        for index, tile in enumerate(self.share.tiles):
-            kernels.multiply(*self._entries(index), tile.start, source, target, scale, shift, carry)
+        for index, target in enumerate(targets):
+            first = self.share.tiles[index].start
+            kernels.multiply(*self._entries(index), first, source, target, scale, shift, carry)
         self.products += 1
 
     def deflate(self, block: Block) -> Array:

@@ -49,13 +49,19 @@ def basis_blocks(count: int) -> int:
 
 
 def solve(
-    operator: Operator, count: int, *, seed: int, budget: int, dense_nodes: int = DENSE_NODES
+    operator: Operator,
+    count: int,
+    *,
+    seed: int,
+    budget: int,
+    dense_nodes: int = DENSE_NODES,
+    frugal: bool = False,
 ) -> Solution:
     """The `count` largest pairs, or as many as exist, in `budget` block products."""
     capacity = min(basis_blocks(count), operator.dimension // WIDTH - 1)
     if operator.share.nodes <= dense_nodes or capacity < 3 * ritz_blocks(count):
         return _solve_dense(operator, min(count, operator.dimension))
-    return _Search(Basis(operator, seed), count, capacity, budget, seed).run()
+    return _Search(Basis(operator, seed, frugal=frugal), count, capacity, budget, seed).run()
 
 
 def _solve_dense(operator: Operator, count: int) -> Solution:
@@ -82,7 +88,6 @@ class _Search:
 
     def run(self) -> Solution:
         polynomial = find_filter(self.basis, self.blocks * WIDTH, self.budget - self.blocks)
-        self.basis.save(0)
         width = 1
         while True:
             solution, stalled = self._iterate(Lanczos(self.basis, polynomial, width, self.capacity))
@@ -159,9 +164,8 @@ class _Search:
         quotients, squares, columns = [], [], []
         for position, slot in enumerate(slots):
             basis.load(slot)
-            lengths = basis.inner(basis.work, basis.work).diagonal()
-            basis.operator.multiply(basis.work, basis.spare)
-            basis.exchange()
+            lengths = basis.gram().diagonal()
+            basis.multiply()
             columns.append(basis.overlap(slots))
             quotients.append(columns[-1][position * WIDTH :].diagonal() / lengths)
             squares.append(basis.subtract([slot], np.diag(quotients[-1])).diagonal() / lengths)

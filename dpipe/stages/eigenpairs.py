@@ -95,8 +95,9 @@ def survey_epsilons(problem: Problem, member: Member) -> Survey:
 
 def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Member) -> Eigenpairs | Skipped:
     settings, share = problem.settings, problem.share(member)
+    shelf_memory, frugal = _divide_memory(problem, share)
     # The matrices are small, and idle BLAS threads spin on the cores that other members need.
-    with threadpool_limits(1, "blas"), closing(_shelf(problem, share, member)) as shelf:
+    with threadpool_limits(1, "blas"), closing(Shelf(shelf_memory, member.scratch_folder)) as shelf:
         operator = Operator(share, shelf, epsilon)
         sent_before = member.bytes_sent
         # One pair more shows whether the last belongs to a cluster that goes on.
@@ -106,6 +107,7 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
             seed=settings.seed,
             budget=settings.max_products,
             dense_nodes=problem.dense_nodes,
+            frugal=frugal,
         )
         if not solution.converged:
             raise _out_of_products(epsilon, solution, settings)
@@ -140,11 +142,14 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
     )
 
 
-def _shelf(problem: Problem, share: Share, member: Member) -> Shelf:
+def _divide_memory(problem: Problem, share: Share) -> tuple[int, bool]:
+    """The shelf's bytes of memory, and whether a product's second block has to go on the shelf as well."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
     room = int(USABLE_MEMORY * problem.worker_memory) - psutil.Process().memory_info().rss - need.working
-    return Shelf(min(max(room, 0), need.shelved), member.scratch_folder)
+    if room < need.spare:
+        return max(room, 0), True
+    return min(room - need.spare, need.shelved), False
 
 
 def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> FitError:

@@ -30,10 +30,12 @@ class Needs:
     scratch_disk: int  # at that limit; more memory takes its place
 
 
-def spectrum_needs(nodes: int, edges: int, components: int, workers: int) -> Needs:
-    """What the stage needs for a graph of `edges` stored entries. The size of a shard plays no part."""
+def spectrum_needs(
+    nodes: int, edges: int, components: int, workers: int, idle: int = IDLE_WORKER_BYTES
+) -> Needs:
+    """For a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
     need = _footprint(nodes, edges, components, workers)
-    return Needs(int((IDLE_WORKER_BYTES + need.working) / PAUSE_FRACTION), need.shelved)
+    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.shelved + 2 * need.spare)
 
 
 def find_spectrum(
@@ -76,7 +78,7 @@ def _team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
     room = USABLE_MEMORY * run.plan.worker_memory - IDLE_WORKER_BYTES
     for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):
         need = _footprint(nodes.count, graph.edges, run.settings.components, size)
-        if need.working + need.shelved <= room:
+        if need.working + need.spare + need.shelved <= room:
             return size
     return workers
 

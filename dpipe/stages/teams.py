@@ -6,6 +6,7 @@ its job starts again on the workers that there are then.
 """
 
 import asyncio
+import pickle
 import secrets
 import threading
 import time
@@ -134,13 +135,14 @@ class Member:
             raise DisbandedError
 
 
-def _take_part(job: Callable[[Member], Result], team: str, addresses: Sequence[str], rank: int) -> Result:
+def _take_part(job: bytes, team: str, addresses: Sequence[str], rank: int) -> Any:
     try:
         member = Member(team, addresses, rank)
         # Two fits on one cluster could otherwise each hold a thread that the other's team waits for.
         secede()
         gather(member, np.zeros(1))  # a roll call
-        return job(member)
+        # Here a job that cannot be loaded is an error. Left to Dask, it shuts the worker down.
+        return pickle.loads(job)(member)
     finally:
         _close_mailbox(team)
 
@@ -212,7 +214,7 @@ def _form(client: Client, job: Callable[[Member], Any], index: int, addresses: l
     # A member without a mailbox fails as it starts, and so the team is formed again.
     _tell(client, _open_mailbox, name, addresses)
     futures = [
-        client.submit(_take_part, job, name, addresses, rank, workers=[address], pure=False)
+        client.submit(_take_part, pickle.dumps(job), name, addresses, rank, workers=[address], pure=False)
         for rank, address in enumerate(addresses)
     ]
     return _Team(name, index, addresses, futures)

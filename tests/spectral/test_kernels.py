@@ -16,7 +16,7 @@ def test_a_product_is_that_of_the_weighted_operator_wherever_it_is_kept(memory):
     operator = sample.operator(0.1, memory)
     source, target = noise(5000), noise(5000, seed=1)
     expected = 3 * (sample.symmetric(0.1) @ source - 0.25 * source) - target
-    operator.multiply(source, target, 3.0, 0.25, -1.0)
+    operator.multiply(source, [target[tile] for tile in operator.share.tiles], 3.0, 0.25, -1.0)
     np.testing.assert_allclose(target, expected, atol=1e-5)
     assert (operator.shelf.scratch_read > 0) == (memory < 1 << 24)
     operator.shelf.close()
@@ -24,7 +24,7 @@ def test_a_product_is_that_of_the_weighted_operator_wherever_it_is_kept(memory):
 
 def test_a_product_ignores_what_the_target_held():
     target = np.full((30, 16), np.nan, np.float32)
-    graphs.ring(30).operator(1.0).multiply(np.ones_like(target), target)
+    graphs.ring(30).operator(1.0).multiply(np.ones_like(target), [target], 1.0, 0.0, 0.0)
     np.testing.assert_allclose(target, 1, atol=1e-6)
 
 

@@ -1,15 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+EXTRAS ?= dev
+# The benchmarks' inputs and stores take tens of gigabytes.
+BENCH_FOLDER ?= bench-data
+# scanpy needs Python 3.12.
+BENCH_PYTHON ?= python3.12
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench bench-scale bench-install
 
 install: $(VENV)/installed
 
 # pip compiles bytecode as it installs. Without that, Prefect's temporary server takes a minute to start.
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: install
@@ -23,3 +29,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: bench-install
+	$(BENCH) benchmarks.speed $(BENCH_FOLDER) $(INPUTS)
+
+bench-scale: bench-install
+	$(BENCH) benchmarks.scale $(BENCH_FOLDER) $(CHECKS)
+
+bench-install:
+	$(MAKE) install PYTHON=$(BENCH_PYTHON) VENV=.venv-bench EXTRAS=bench

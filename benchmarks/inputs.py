@@ -88,7 +88,8 @@ PUBLIC = {
     "--ignore change,diabetesMed,readmitted,discharge_disposition_id",
     "anuran_calls": "--action Family,Genus,Species --group RecordID",
     "bridges": "--action T-OR-D,MATERIAL,SPAN,REL-L,TYPE --id IDENTIF",
-    "solar_flare": "--action C-class_flares_production_by_this_region..X-class_flares_production_by_this_region",
+    "solar_flare": "--action C-class_flares_production_by_this_region"
+    "..X-class_flares_production_by_this_region",
     "soybean": "--action class",
     "dermatology": "--action class",
     "thyroid": "--action Class",
@@ -111,3 +112,11 @@ def public(name: str, tables: Path, folder: Path) -> Table:
     frame[~unseen].to_csv(table.base, index=False)
     frame[unseen].to_csv(table.unseen, index=False)
     return table
+
+
+def read(path: str) -> pd.DataFrame:
+    return (
+        pd.read_parquet(path)
+        if path.endswith(".parquet")
+        else pd.read_csv(path, dtype=str, keep_default_na=False)
+    )

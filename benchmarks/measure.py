@@ -57,10 +57,6 @@ def _high_water(pid: int) -> int:
     return 1024 * int(next(line for line in lines if line.startswith("VmHWM")).split()[1])
 
 
-def own_peak() -> int:
-    return _high_water(psutil.Process().pid)
-
-
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -116,6 +117,12 @@ def open_parquet(path: Path) -> Table:
 
 
 def open_json_lines(path: Path) -> Table:
+    status = path.stat()
+    return _scan_json_lines(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=64)
+def _scan_json_lines(path: Path, state: tuple[int, ...]) -> Table:
     """The whole file settles the columns and their types, since a key may first appear on its last line."""
     import duckdb
 
@@ -162,3 +169,7 @@ FORMATS: dict[str, Callable[[Path], Table]] = {
     ".jsonl": open_json_lines,
     ".ndjson": open_json_lines,
 }
+
+
+def format_of(path: Path) -> Callable[[Path], Table] | None:
+    return FORMATS.get(Path(path.name.removesuffix(".gz")).suffix.lower())

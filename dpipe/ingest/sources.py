@@ -14,7 +14,7 @@ import pyarrow as pa
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import piece_rows, regroup, to_blocks
 from dpipe.ingest.columns import plain
-from dpipe.ingest.formats import FORMATS, Table
+from dpipe.ingest.formats import FORMATS, Table, format_of
 from dpipe.space.values import as_number, spell
 
 if TYPE_CHECKING:
@@ -70,15 +70,14 @@ def _open(source: Source) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _open_frame(source)
     path = _existing(source)
-    suffix = Path(path.name.removesuffix(".gz")).suffix.lower()
-    if suffix not in FORMATS:
+    if (open_table := format_of(path)) is None:
         raise InputError(
             f"{source} is not in a format that dpipe reads. Save it as CSV, TSV, Parquet or JSON Lines, "
             f"with a name that ends in {', '.join(FORMATS)} (and then .gz, if it is gzipped text)."
         )
     if not path.stat().st_size:
         raise InputError(f"{source} is empty. Give a table with a header and rows.")
-    return FORMATS[suffix](path)
+    return open_table(path)
 
 
 def _existing(source: str | os.PathLike[str]) -> Path:

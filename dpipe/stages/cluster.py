@@ -40,38 +40,40 @@ LOCAL_CONFIG = {
 
 @dataclass(frozen=True)
 class Cluster:
-    """A cluster that may still be starting. `client()` waits for it."""
-
+    # The number of workers, and the least memory that any has for one task.
+    size: tuple[int, int]
+    # Local workers may still be starting. This waits for them.
     client: Callable[[], Client]
 
-    def size(self) -> tuple[int, int]:
-        """The number of workers, and the least memory that any has for one task."""
-        workers = self.client().scheduler_info(n_workers=-1)["workers"].values()
-        limits = [(worker["memory_limit"] or MEMORY_LIMIT) // worker["nthreads"] for worker in workers]
-        return len(limits), min(limits)
+
+def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
+    """Without starting anything."""
+    if isinstance(options, ClusterOptions) and options.scheduler is None:
+        roomy = max(1, MEMORY_LIMIT // DEFAULT_WORKER_MEMORY)
+        workers = options.workers or min(CPU_COUNT, MOST_DEFAULT_WORKERS, roomy)
+        return workers, _bytes(options.memory_limit) or MEMORY_LIMIT // workers
+    with start_cluster(options) as cluster:
+        return cluster.size
 
 
 @contextmanager
 def start_cluster(options: ClusterOptions | Client) -> Iterator[Cluster]:
     """Local workers start in the background, while the caller reads its tables."""
     if isinstance(options, Client):
-        _wait_for_workers(options, 1)
-        yield Cluster(lambda: options)
+        yield _joined(options, 1)
     elif options.scheduler is not None:
         with _existing(options.scheduler) as client:
-            _wait_for_workers(client, options.workers or 1)
-            yield Cluster(lambda: client)
+            yield _joined(client, options.workers or 1)
     else:
         _require_main_guard()
-        local = connect(workers=options.workers, limit=_bytes(options.memory_limit))
+        size = cluster_size(options)
         with ExitStack() as stack, ThreadPoolExecutor(1) as starter:
-            yield Cluster(starter.submit(stack.enter_context, local).result)
+            yield Cluster(size, starter.submit(stack.enter_context, connect(*size)).result)
 
 
 @contextmanager
-def connect(*, workers: int | None = None, limit: int | None = None) -> Iterator[Client]:
+def connect(workers: int, limit: int = 0) -> Iterator[Client]:
     """Worker processes on this machine, each with `limit` bytes or else an equal share of its memory."""
-    workers = workers or min(CPU_COUNT, MOST_DEFAULT_WORKERS, max(1, MEMORY_LIMIT // DEFAULT_WORKER_MEMORY))
     with (
         dask.config.set(LOCAL_CONFIG),
         tempfile.TemporaryDirectory(prefix="dpipe-", dir=dask.config.get("temporary-directory")) as scratch,
@@ -100,7 +102,7 @@ def _existing(scheduler: str) -> Client:
         ) from error
 
 
-def _wait_for_workers(client: Client, count: int) -> None:
+def _joined(client: Client, count: int) -> Cluster:
     try:
         client.wait_for_workers(count, timeout=WORKER_SECONDS)
     except TimeoutError:
@@ -108,6 +110,9 @@ def _wait_for_workers(client: Client, count: int) -> None:
             f"The Dask cluster has fewer than {count} workers after {WORKER_SECONDS} s. "
             "Start them with `dask worker ADDRESS --nthreads 1`."
         ) from None
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    limits = [(worker["memory_limit"] or MEMORY_LIMIT) // worker["nthreads"] for worker in workers]
+    return Cluster((len(limits), min(limits)), lambda: client)
 
 
 def _bytes(memory_limit: str | None) -> int | None:

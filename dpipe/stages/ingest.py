@@ -31,10 +31,14 @@ class Ingested:
         return sum(batch.rows for batch in self.batches)
 
 
+def state_of(location: str, sources: Sequence[Source]) -> State:
+    """The store's state, which is empty if these sources are to make it."""
+    return State() if sources and Store.at(location).is_vacant() else read_state(Store.open(location))
+
+
 def check_request(location: str, sources: Sequence[Source], columns: Columns) -> Roles:
     """Find what mistakes the headers alone show, before anything is started or written."""
-    store = Store.at(location)
-    state = State() if sources and store.is_vacant() else read_state(Store.open(location))
+    state = state_of(location, sources)
     if not sources and not state.batches:
         raise InputError(f"{location} holds no experiences. Name a table after the store.")
     headers = [source_columns(source) for source in sources] or [list(state.batches[0].columns)]

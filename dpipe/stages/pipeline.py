@@ -19,6 +19,7 @@ from dpipe.stages.evaluate import evaluate_rounds
 from dpipe.stages.ingest import ingest
 from dpipe.stages.neighbors import build_graph
 from dpipe.stages.plan import Shape, make_plan
+from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.run import Progress, Run
 from dpipe.stages.spectrum import find_spectrum
@@ -76,9 +77,10 @@ def fit(
 ) -> int:
     """Add the sources, fit all that the store holds, and give the new version's number."""
     stages, store, s = Stages(location, runner, progress), Store.at(location), settings
+    preview(location, sources, columns, settings, cluster.size)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     schema, digests = table.schema, [batch.digest for batch in table.batches]
-    plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size())
+    plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size)
     run = Run(cluster.client(), store, settings, plan, progress)
 
     nodes = stages.keyed(

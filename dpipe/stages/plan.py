@@ -1,23 +1,26 @@
-"""The memory plan: one pure function of the table's shape and the options, checked before work starts."""
+"""The plan of memory and disk: one pure function of the table's shape and the options."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from dpipe.errors import InputError
 from dpipe.query.search import KEPT_SHARDS_ON_A_WORKER
 from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width
 from dpipe.space.schema import Schema
+from dpipe.spectral.scales import LEVELS, RATIOS
 from dpipe.stages.run import Plan
 from dpipe.stages.spectrum import PAUSE_FRACTION, spectrum_needs
 
 LARGEST_SHARD = 65_536
 SMALLEST_SHARD = 2048
-BLOCK_CELLS = 1 << 22
+BLOCK_CELLS = 1 << 21
 MOST_EXPERIENCES = (1 << 31) - 1
 # A shard's halo is cut to this many times the shard's target size.
 MOST_GUESTS = 2
 # A worker with its libraries loaded, and the tiles that every task works in.
-IDLE_WORKER_BYTES = 480_000_000
+IDLE_WORKER_BYTES = 560_000_000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 
 
@@ -26,59 +29,93 @@ class Shape:
     rows: int
     columns: int
     features: int
-    sketch: int
+    sketch: int  # the width of a situation as a vector
     parts: int
 
     @classmethod
-    def of(cls, schema: Schema, rows: int) -> "Shape":
+    def with_words(cls, rows: int, columns: int, features: int, words: Sequence[int], parts: int) -> Self:
+        return cls(rows, columns, features, sketch_width(features - len(words), words), parts)
+
+    @classmethod
+    def of(cls, schema: Schema, rows: int) -> Self:
         words = [len(feature.words) for feature in schema.features if feature.kind == "word"]
         features, parts = len(schema.features), len(schema.parts)
-        return cls(
-            rows,
-            features + parts + len(schema.ignored),
-            features,
-            sketch_width(features - len(words), words),
-            parts,
-        )
+        return cls.with_words(rows, features + parts + len(schema.ignored), features, words, parts)
+
+    def neighbors(self, settings: Settings) -> int:
+        return max(1, min(settings.neighbors, self.rows - 1))
+
+    def edges(self, settings: Settings) -> int:
+        """Joining a node to those that chose it adds about half as many again."""
+        return self.rows * min(self.rows - 1, 3 * self.neighbors(settings) // 2 + 1)
 
 
-def shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
-    """The most that any task on one shard holds."""
-    own = min(shape.rows, OVERSIZE * shard_rows)
-    with_halo = min(shape.rows, own + MOST_GUESTS * shard_rows)
-    neighbors = min(settings.neighbors, shape.rows - 1)
-    cells = own * (8 * shape.features + 12 * shape.sketch + 16 * shape.parts + 200)
-    search = with_halo * (12 * shape.features + 8 * shape.sketch + 40 * neighbors + 400)
-    join = own * neighbors * 110
-    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * own) * (4 * shape.features + 4 * shape.parts + 40)
-    maps = own * (40 * settings.components + 800)
-    return int(max(cells, search, join, scan, maps))
+@dataclass(frozen=True)
+class Projection:
+    """Bytes, if no two situations are the same."""
+
+    worker_peak: int
+    least_worker_memory: int
+    store: int  # without the tables themselves
+    store_scratch: int  # beside that, while the fit runs
+    worker_scratch: int
 
 
 def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int) -> Plan:
+    """The largest shards that fit, or an error with both numbers."""
     if shape.rows > MOST_EXPERIENCES:
         raise InputError(f"A store holds at most {MOST_EXPERIENCES:,} experiences. Split them among stores.")
-
-    def limit_for(shard_rows: int) -> int:
-        return int((IDLE_WORKER_BYTES + shard_bytes(shape, settings, shard_rows)) / PAUSE_FRACTION)
-
-    shard_rows = settings.shard_rows or LARGEST_SHARD
-    while not settings.shard_rows and shard_rows > SMALLEST_SHARD and limit_for(shard_rows) > worker_memory:
+    shard_rows, least = settings.shard_rows or LARGEST_SHARD, settings.shard_rows or SMALLEST_SHARD
+    while shard_rows > least and _limit_for(shape, settings, shard_rows) > worker_memory:
         shard_rows //= 2
-    if limit_for(shard_rows) > worker_memory:
-        need = f"A shard of {min(shard_rows, shape.rows):,} experiences"
-        raise _refusal(need, limit_for(shard_rows), worker_memory, "lower --neighbors or --shard-rows")
-    edges = shape.rows * min(shape.rows - 1, 3 * settings.neighbors // 2)
-    spectrum = spectrum_needs(shape.rows, edges, settings.components, workers)
-    if spectrum.worker_memory > worker_memory:
-        need = f"The spectrum of {shape.rows:,} experiences on {workers} workers"
-        raise _refusal(need, spectrum.worker_memory, worker_memory, "add workers")
-    return Plan(
-        workers,
-        worker_memory,
-        shard_rows,
-        min(LARGEST_SHARD, max(256, BLOCK_CELLS // max(shape.columns, shape.sketch))),
+    if (needed := _limit_for(shape, settings, shard_rows)) > worker_memory:
+        what = f"A shard of {min(shard_rows, shape.rows):,} experiences"
+        mend = "lower --neighbors" + (" or --shard-rows" if settings.shard_rows else "")
+        raise _refusal(what, needed, worker_memory, mend)
+    needed = spectrum_needs(shape.rows, shape.edges(settings), settings.components, workers).worker_memory
+    if needed > worker_memory:
+        raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
+    block_rows = min(LARGEST_SHARD, max(256, BLOCK_CELLS // max(shape.columns, shape.sketch)))
+    return Plan(workers, worker_memory, shard_rows, block_rows)
+
+
+def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
+    rows, edges, neighbors = shape.rows, shape.edges(settings), shape.neighbors(settings)
+    shared, alone = (spectrum_needs(rows, edges, settings.components, n) for n in (plan.workers, 1))
+    # The solver takes what memory there is, up to a whole basis on one worker.
+    resident = IDLE_WORKER_BYTES + alone.worker_memory + alone.scratch_disk
+    solver = min(resident, int(PAUSE_FRACTION * plan.worker_memory))
+    levels = len(settings.levels or LEVELS) if settings.materialize else 0
+    maps = len(settings.epsilons or RATIOS) * (4 + settings.components * (4 + 8 * levels))
+    encoded = 4 * shape.features + 4 * shape.parts + 52
+    return Projection(
+        worker_peak=max(IDLE_WORKER_BYTES + _shard_bytes(shape, settings, plan.shard_rows), solver),
+        least_worker_memory=max(
+            _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD), shared.worker_memory
+        ),
+        # The last term is for the lists of a served map.
+        store=rows * (encoded + 4 * shape.parts + 28 + maps + 160) + 8 * edges,
+        store_scratch=rows * max(2 * encoded, 60 * neighbors),
+        worker_scratch=0 if resident <= solver else shared.scratch_disk,
     )
+
+
+def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
+    """The most that any task on one shard holds."""
+    own, neighbors = min(shape.rows, OVERSIZE * shard_rows), shape.neighbors(settings)
+    with_halo = min(shape.rows, own + MOST_GUESTS * shard_rows)
+    cells = own * (8 * shape.features + 16 * shape.sketch + 16 * shape.parts + 200)
+    descent = with_halo * (8 * shape.features + 8 * shape.sketch + 40 * neighbors + 400)
+    # Its own points, and two other shards as they are stored and as trees.
+    exact = min(shape.rows, 3 * own) * 12 * shape.features
+    join = own * neighbors * 110
+    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * shape.features + 8)
+    maps = own * (40 * settings.components + 800)
+    return int(max(cells, descent, exact, join, scan, maps))
+
+
+def _limit_for(shape: Shape, settings: Settings, shard_rows: int) -> int:
+    return int((IDLE_WORKER_BYTES + _shard_bytes(shape, settings, shard_rows)) / PAUSE_FRACTION)
 
 
 def _refusal(what: str, needed: int, limit: int, mend: str) -> InputError:

@@ -91,6 +91,9 @@ def fit(
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
     no_prefect: NoPrefect = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the plan of memory and disk, and stop.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add tables to a store, learn its maps, choose how to decide, and serve the result."""
@@ -108,10 +111,14 @@ def fit(
     )
     cluster = ClusterOptions(workers, memory_limit, scheduler)
 
-    from dpipe.stages.ingest import check_request
-    from flows.cli.summary import summarise_version
+    from dpipe.stages.cluster import cluster_size
+    from dpipe.stages.preview import preview
+    from flows.cli.summary import summarise_plan, summarise_version
 
-    check_request(store, files or [], columns)
+    plan = preview(store, files or [], columns, settings, cluster_size(cluster))
+    if dry_run:
+        print(json.dumps(plan) if as_json else summarise_plan(plan))
+        return
     with _jobs(cluster, no_prefect) as jobs:
         fitted = jobs.fit(store, files or [], columns, settings, cluster)
     print(json.dumps(fitted) if as_json else summarise_version(fitted))

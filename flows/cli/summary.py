@@ -47,6 +47,20 @@ def summarise_version(info: Json) -> str:
     return "\n".join(lines)
 
 
+def summarise_plan(plan: Json) -> str:
+    size = {name: f"{value / 1e6:,.0f} MB" for name, value in plan["bytes"].items()}
+    lines = [
+        f"Plan for about {plan['experiences']:,} experiences with {_count(plan['features'], 'feature')}",
+        f"  Shards: about {plan['shards']:,}, of {plan['shard_rows']:,} situations",
+        f"  Memory: {_count(plan['workers'], 'worker')} of {size['worker_memory']}, each using at most "
+        f"{size['worker_peak']}. The least limit that fits is {size['least_worker_memory']}.",
+        f"  Store: up to {size['store']}, and {size['store_scratch']} more while the fit runs",
+        f"  Scratch files on each worker: up to {size['worker_scratch']}",
+        "Nothing was started or written.",
+    ]
+    return "\n".join(lines)
+
+
 def summarise_scores(scores: Json, file: str) -> str:
     lines = _scores(scores, f"rows of {file}")
     if len(scores["part_scores"]) > 1:

@@ -1,0 +1,118 @@
+"""dpipe beside each peer, on the same cores and input: python -m benchmarks.speed FOLDER [INPUT ...]."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks.deciding import first_decision
+from benchmarks.inputs import Table, manifold, public, synthetic
+from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header, print_row
+
+# Of the six default ε, the one that is timed alone: half the largest.
+SINGLE_EPSILON = 3
+SAME_EIGENVALUE = 1e-4
+
+
+def fit(store: Path, table: Table, *options: object) -> Measured:
+    shutil.rmtree(store, ignore_errors=True)
+    return measure(DPIPE, "fit", store, table.base, *table.options, "--workers", 2, "--json", *options)
+
+
+def peer(*arguments: object) -> Measured:
+    return measure(sys.executable, "-m", "benchmarks.peers", *arguments)
+
+
+def compare(what: str, ours: float, name: str, theirs: float, check: str) -> None:
+    def duration(seconds: float) -> str:
+        return f"{seconds:.1f} s" if seconds >= 0.5 else f"{1000 * seconds:.2f} ms"
+
+    print_row(what, duration(ours), name, duration(theirs), f"{theirs / ours:.1f}", check)
+
+
+def compare_fitting(table: Table, store: Path, whole: Measured, single_store: Path) -> None:
+    info = whole.result
+    epsilon = info["epsilons"][min(SINGLE_EPSILON, len(info["epsilons"]) - 1)]
+    single = fit(single_store, table, "--epsilons", epsilon, "--levels", 1, "--no-prefect")
+    timings = single.result["timings"]
+
+    index = peer("pynndescent", store).result
+    recalls = f"recall {info['graph']['recall']:.3f} against {index['recall']:.3f}"
+    compare("Neighbour graph", timings["neighbors"], "pynndescent", index["seconds"], recalls)
+
+    solved = {e: peer("eigsh", store, e).result for e in info["epsilons"]}
+    for what, ours, runs in [
+        (f"Eigenpairs of ε = {epsilon}", timings["spectrum"], [solved[epsilon]]),
+        (f"All maps ({len(solved)} ε)", info["timings"]["spectrum"], list(solved.values())),
+    ]:
+        difference = max(run["difference"] for run in runs)
+        check = f"eigenvalues {'agree' if difference < SAME_EIGENVALUE else 'DIFFER'}, to {difference:.0e}"
+        compare(what, ours, "`eigsh`", sum(run["seconds"] for run in runs), check)
+
+    other = peer("scanpy", single_store)
+    check = (
+        f"{megabytes(single.total)} against {megabytes(other.driver)}; "
+        f"its map spans {other.result['spanned']:.0%} of our first 8 coordinates"
+    )
+    to_map = single.seconds - timings["evaluate"] - timings["publish"]
+    compare("File to stored map", to_map, "scanpy", other.result["seconds"], check)
+
+
+def compare_deciding(table: Table, store: Path) -> None:
+    ours = measure(sys.executable, "-m", "benchmarks.deciding", store, table.unseen).result
+    theirs, name = peer("knn", store, table.base, table.unseen).result, "scikit-learn"
+    compare(
+        "One `decide`, p50", ours["p50"], name, theirs["p50"], f"neighbour recall {theirs['our_recall']:.3f}"
+    )
+    compare("One `decide`, p99", ours["p99"], name, theirs["p99"], "")
+    same = f"{theirs['agreement']:.1%} of answers are the same"
+    compare(f"`decide_many`, {ours['rows']:,} rows", ours["batch"], name, theirs["batch"], same)
+    first = first_decision(store, str(table.unseen))
+    print(
+        f"\nA new process, to its first decision: {first.seconds:.2f} s, {megabytes(first.result['peak'])}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the inputs and stores")
+    parser.add_argument("inputs", nargs="*", default=["manifold"], help="manifold, or a public NAME.csv.gz")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="of the manifold")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    # Large enough to be searched by pynndescent, so that every kernel is compiled before the clock runs.
+    fit(
+        folder / "warm",
+        synthetic(manifold, 150_000, folder, 10),
+        "--epsilons",
+        1,
+        "--levels",
+        1,
+        "--no-prefect",
+    )
+    for name in arguments.inputs:
+        path = Path(name)
+        table = (
+            synthetic(manifold, arguments.rows, folder)
+            if name == "manifold"
+            else public(path.name.removesuffix(".csv.gz"), path.parent, folder)
+        )
+        whole = fit(store := folder / f"{table.name}-store", table)
+        stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
+        print(f"\n{table.name}: the default fit took {whole.seconds:.0f} s with Prefect ({stages}).")
+        print_header(
+            f"It decides by {whole.result['rounds'][-1]}.",
+            "What",
+            "dpipe",
+            "Peer",
+            "Its time",
+            "Ratio",
+            "Check",
+        )
+        compare_fitting(table, store, whole, folder / f"{table.name}-single")
+        compare_deciding(table, store)
+
+
+if __name__ == "__main__":
+    main()

@@ -27,6 +27,8 @@ from storage.store import Store
 
 # Of a worker's limit. Dask pauses a worker at 0.8.
 USABLE_MEMORY = 0.72
+# What a worker gains after it has been measured: compiled kernels, and freed memory that malloc keeps.
+UNMEASURED_BYTES = 64 << 20
 # Eigenvectors cannot be told apart when all the eigenvalues are as small as their residuals.
 LEAST_EIGENVALUE = 10 * TOLERANCE
 
@@ -146,7 +148,8 @@ def _divide_memory(problem: Problem, share: Share) -> tuple[int, bool]:
     """The shelf's bytes of memory, and whether a product's second block has to go on the shelf as well."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
-    room = int(USABLE_MEMORY * problem.worker_memory) - psutil.Process().memory_info().rss - need.working
+    taken = psutil.Process().memory_info().rss + UNMEASURED_BYTES
+    room = int(USABLE_MEMORY * problem.worker_memory) - taken - need.working
     if room < need.spare:
         return max(room, 0), True
     return min(room - need.spare, need.shelved), False

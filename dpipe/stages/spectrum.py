@@ -68,7 +68,7 @@ def find_spectrum(
 def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:
     rows = -(-nodes // members)
     # A projection: with nodes in spatial order, the halo grows about as the cube root of the members do.
-    halo = int(rows * min(members - 1, 0.5 * (members ** (1 / 3) - 1)))
+    halo = int(rows * min(members - 1, 0.8 * (members ** (1 / 3) - 1)))
     return footprint(rows, halo, -(-edges // members), components)
 
 

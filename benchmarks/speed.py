@@ -19,6 +19,20 @@ def fit(store: Path, table: Table, *options: object) -> Measured:
     return measure(DPIPE, "fit", store, table.base, *table.options, "--workers", 2, "--json", *options)
 
 
+def warm_up(folder: Path) -> None:
+    """A fit that is just large enough for pynndescent, so that every kernel is compiled before timing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    fit(
+        folder / "warm",
+        synthetic(manifold, 140_000, folder, 10),
+        "--epsilons",
+        1,
+        "--levels",
+        1,
+        "--no-prefect",
+    )
+
+
 def peer(*arguments: object) -> Measured:
     return measure(sys.executable, "-m", "benchmarks.peers", *arguments)
 
@@ -80,17 +94,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the manifold")
     arguments = parser.parse_args()
     folder = arguments.folder
-    folder.mkdir(parents=True, exist_ok=True)
-    # Large enough to be searched by pynndescent, so that every kernel is compiled before the clock runs.
-    fit(
-        folder / "warm",
-        synthetic(manifold, 150_000, folder, 10),
-        "--epsilons",
-        1,
-        "--levels",
-        1,
-        "--no-prefect",
-    )
+    warm_up(folder)
     for name in arguments.inputs:
         path = Path(name)
         table = (

@@ -43,7 +43,7 @@ class _Metadata:
 
 def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
     """One chunk, read-only. Its pages count towards the process's memory until it is dropped."""
-    metadata = store.read(f"{key}/zarr.json", _Metadata)
+    metadata = store.read_plain(f"{key}/zarr.json", _Metadata)
     rows = min(metadata.chunk_rows, metadata.shape[0] - index * metadata.chunk_rows)
     shape = (rows, *metadata.shape[1:])
     dtype = np.dtype(metadata.data_type).newbyteorder("<")
@@ -114,7 +114,7 @@ class Rows:
     @classmethod
     def of_array(cls, store: Store, key: str, *, keep: bool = False) -> Self:
         """The chunks of one Zarr array."""
-        metadata = store.read(f"{key}/zarr.json", _Metadata)
+        metadata = store.read_plain(f"{key}/zarr.json", _Metadata)
         starts = range(0, max(1, metadata.shape[0]), metadata.chunk_rows)
         return cls(store, [(key, i) for i in range(len(starts))], [*starts, metadata.shape[0]], keep=keep)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
+import google_crc32c
 import msgspec
 
 FORMAT = 1
@@ -24,6 +25,15 @@ class StoreError(OSError):
 @dataclass(frozen=True)
 class Marker:
     format: int
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """Each record has its own format, since a later release may add to an older store."""
+
+    format: int
+    crc32c: int
+    record: msgspec.Raw
 
 
 @dataclass(frozen=True)
@@ -49,11 +59,7 @@ class Store:
                 f"{location} is not a dpipe store: {found}. Check the path, or make a store in a new "
                 "folder with `dpipe fit STORE FILE --action COLUMN`."
             )
-        written = store.read(MARKER, Marker).format
-        if written > FORMAT:
-            raise StoreError(
-                f"{location} has store format {written}, and this dpipe reads up to {FORMAT}. Upgrade dpipe."
-            )
+        store._check_format(store.read_plain(MARKER, Marker).format)
         return store
 
     @classmethod
@@ -61,30 +67,30 @@ class Store:
         """Open a store, or make one where there is nothing or an empty folder."""
         store = cls.at(location)
         if store.is_vacant():
-            store.write(MARKER, Marker(FORMAT))
+            store._create_file(MARKER, Marker(FORMAT))
         return cls.open(location)
 
     @classmethod
     @contextmanager
     def creating(cls, location: str | os.PathLike[str]) -> Iterator[Self]:
-        """As `create`, but a store that this made is taken away again if an error leaves it empty."""
-        existed, vacant = cls.at(location).has(""), cls.at(location).is_vacant()
-        store = cls.create(location)
+        """For writing batches. A new store is marked as one only if the block ends without an error."""
+        store = cls.at(location)
+        existed = store.has("")
         try:
-            yield store
+            yield store if store.is_vacant() else cls.open(location)
         except BaseException:
-            # `rmdir` fails where another writer has put something meanwhile.
-            with suppress(OSError):
-                if vacant and store.has("batches"):
-                    store.path("batches").rmdir()
-                if vacant:
-                    store.path(MARKER).unlink()
-                if not existed:
-                    store.path("").rmdir()
+            # `rmdir` leaves a folder in which another writer has put something.
+            for folder in ["batches"] if existed else ["batches", ""]:
+                with suppress(OSError):
+                    store.path(folder).rmdir()
             raise
+        cls.create(location)
 
     def is_vacant(self) -> bool:
-        return not self.path("").is_file() and not any(self.path("").glob("[!.]*"))
+        """Whether there is nothing here, but for batches that no store has taken in yet."""
+        root = self.path("")
+        found = {*root.glob("[!.]*"), *root.glob("batches/*")}
+        return not root.is_file() and found <= {root / "batches", *root.glob("batches/batch-*")}
 
     def path(self, key: str) -> Path:
         return Path(self.root, key)
@@ -92,14 +98,30 @@ class Store:
     def has(self, key: str) -> bool:
         return self.path(key).exists()
 
-    def read(self, key: str, kind: type[Record]) -> Record:
+    def size(self, folder: str) -> int:
+        """The bytes in a folder's files, without those that a file manager hides there."""
+        return sum(path.stat().st_size for path in self.path(folder).rglob("[!.]*") if path.is_file())
+
+    def read_plain(self, key: str, kind: type[Record]) -> Record:
+        """JSON that is not one of the store's own records."""
         try:
             return msgspec.json.decode(self.path(key).read_bytes(), type=kind)
         except (FileNotFoundError, msgspec.DecodeError) as error:
             raise self.damaged(key, f"cannot be read ({error})") from error
 
+    def read(self, key: str, kind: type[Record]) -> Record:
+        sealed = self.read_plain(key, Sealed)
+        self._check_format(sealed.format)
+        if _checksum(sealed.record) != sealed.crc32c:
+            raise self.damaged(key, "fails its checksum")
+        return msgspec.json.decode(sealed.record, type=kind)
+
     def write(self, key: str, record: object) -> bool:
         """Create a durable record. False if the key is taken: of racing writers, exactly one wins."""
+        text = msgspec.Raw(msgspec.json.encode(record))
+        return self._create_file(key, Sealed(FORMAT, _checksum(text), text))
+
+    def _create_file(self, key: str, record: object) -> bool:
         target = self.path(key)
         if target.exists():
             return False
@@ -133,6 +155,12 @@ class Store:
             "Restore that file from a backup, or fit your tables into a new store."
         )
 
+    def _check_format(self, written: int) -> None:
+        if written > FORMAT:
+            raise StoreError(
+                f"{self.root} has store format {written}, and this dpipe reads up to {FORMAT}. Upgrade dpipe."
+            )
+
     def _flush_parents(self, path: Path) -> None:
         for parent in path.relative_to(self.root).parents:
             _flush(Path(self.root, parent))
@@ -141,6 +169,10 @@ class Store:
 def fresh_name(prefix: str) -> str:
     """A folder name that no other attempt uses."""
     return f"{prefix}-{secrets.token_hex(4)}"
+
+
+def _checksum(text: msgspec.Raw) -> int:
+    return int(google_crc32c.value(msgspec.json.format(bytes(text), indent=-1)))
 
 
 def _flush(path: Path) -> None:

@@ -29,6 +29,7 @@ def test_shuffled_actions_score_as_chance(fit, method):
     low, high = info["held_out"]["interval"]
     assert low < 0.25 < high < low + 0.1
     assert "Diffusion helps" not in summarise_version(info)
+    assert method == "paper" or not info["selection"]["diffusion_used"]
 
 
 @pytest.mark.parametrize("method", ["paper", "auto"])

@@ -10,6 +10,9 @@ from dpipe.graph.lists import Nearest, columns
 from dpipe.graph.tree import BOUND_MARGIN, Tree
 from dpipe.space.points import Floats, Ints, Points
 
+# The least and the greatest value of each number.
+Box = tuple[Floats, Floats]
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -24,37 +27,49 @@ class Candidates:
     def tree(self) -> Tree:
         return Tree(self.points, self.nodes, self.firsts, self.tags)
 
-    @cached_property
-    def box(self) -> tuple[Floats, Floats]:
-        return self.points.numbers.min(axis=0), self.points.numbers.max(axis=0)
-
 
 def search(
-    queries: Points, own: Ints, tags: Ints, count: int, offsets: Ints, load: Callable[[int], Candidates]
+    queries: Points,
+    own: Ints,
+    tags: Ints,
+    count: int,
+    offsets: Ints,
+    load: Callable[[int], Candidates],
+    box: Callable[[int], Box] | None = None,
 ) -> Nearest:
-    """The `count` nearest of each query, whose `own` node comes first if it is a candidate."""
+    """The `count` nearest of each query, whose `own` node comes first if it is a candidate.
+
+    A shard is not loaded if its `box` is too far from every query.
+    """
     nearest = Nearest.empty(len(queries), count)
     asked = (columns(queries)[0], np.array(own, np.int32), np.array(tags, np.int32))
     homes = offsets.searchsorted(own, "right") - 1
     load = lru_cache(maxsize=2)(load)
     # A query's own shard goes first: it gives a bound that rules out most of the others.
-    visited = np.unique(homes).tolist()
+    visited, extent = np.unique(homes).tolist(), box_of(queries.numbers)
     for shard in visited:
         if len(load(shard).nodes):
             load(shard).tree.search(*asked, np.flatnonzero(homes == shard), nearest)
     for shard in reversed(range(len(offsets) - 1)):
         rows = np.flatnonzero(homes != shard)
-        if not len(rows) or not len(load(shard).nodes):
+        if box is not None and shard not in visited and not _comes_near(queries, extent, nearest, box(shard)):
             continue
-        # A tree takes a while to build, so first see whether any query comes near.
-        if shard in visited or _comes_near(queries.numbers, nearest.squared[:, -1], *load(shard).box):
+        if len(rows) and len(load(shard).nodes):
             load(shard).tree.search(*asked, rows, nearest)
     return nearest
 
 
-def _comes_near(numbers: Floats, worst: Floats, low: Floats, high: Floats) -> bool:
-    gaps = numbers - numbers.clip(low, high)
-    return bool((np.einsum("ij,ij->i", gaps, gaps) * BOUND_MARGIN <= worst).any())
+def box_of(numbers: Floats) -> Box:
+    return numbers.min(axis=0), numbers.max(axis=0)
+
+
+def _comes_near(queries: Points, extent: Box, nearest: Nearest, box: Box) -> bool:
+    worst = nearest.squared[:, -1].clip(min=0) / BOUND_MARGIN
+    apart = np.maximum(box[0] - extent[1], extent[0] - box[1]).clip(min=0)
+    if apart @ apart > worst.max():
+        return False
+    gaps = queries.numbers - queries.numbers.clip(*box)
+    return bool((np.einsum("ij,ij->i", gaps, gaps) <= worst).any())
 
 
 def search_one(queries: Points, own: Ints, count: int, candidates: Candidates) -> Nearest:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
+from statistics import median
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,6 +25,9 @@ from storage.store import Store
 if TYPE_CHECKING:
     import pandas as pd
 
+# Enough that a call on cold files does not move the median.
+REMEMBERED_COSTS = 9
+
 
 class Served:
     """One version, opened. A call holds on to one of these, so that no answer mixes versions."""
@@ -35,8 +39,8 @@ class Served:
         self.experiences = Experiences(store, state.batches[: state.versions[self.number - 1].batches])
         encoder = self.decider.situations.encoder
         self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
-        # Each round's recent cost in seconds, once it has run.
-        self.costs: dict[int, float] = {}
+        # Each round's recent costs, as multiples of the first round's in the same call.
+        self.costs: list[tuple[float, ...]] = [(1.0,) * REMEMBERED_COSTS for _ in self.decider.rounds]
 
     def decision(self, situation: Points, unused: tuple[str, ...], outcome: Outcome) -> Decision:
         codes = outcome.codes[0].tolist()
@@ -97,13 +101,11 @@ class Base:
         first_cost = time.perf_counter() - started
         # The best round that fits: the ones before it would only be replaced.
         for index in reversed(range(1, len(decider.rounds))):
-            begun, cost = time.perf_counter(), served.costs.get(index, first_cost)
-            if begun - started + cost <= deadline:
+            begun, costs = time.perf_counter(), served.costs[index]
+            if begun - started + first_cost * median(costs) <= deadline:
                 best = decider.run(decider.rounds[index], around, first)
-                served.costs[index] = (cost + time.perf_counter() - begun) / 2
+                served.costs[index] = (*costs[1:], (time.perf_counter() - begun) / first_cost)
                 break
-            # A cost that was measured on cold files must not bar its round for ever.
-            served.costs[index] = cost * 0.99
         return served.decision(points, unused, best)
 
     def refine(self, situation: Mapping[str, object]) -> Iterator[Decision]:

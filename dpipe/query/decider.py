@@ -27,7 +27,7 @@ class Surroundings:
     """The nearest voters in the original space, for each electorate. Every round starts from these."""
 
     ballots: list[Ballots]
-    unfamiliar: Mask
+    unfamiliar: Mask  # situation × electorate
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,10 @@ class Decider:
             for lists in version.serving.maps
             for e in self.electorates
         }
-        self._silent = map_chunk(store, f"{version.serving.folder}/silent")
+        self._familiar_squared = np.square(version.evaluation.familiar)
+        self._silent = [
+            map_chunk(store, f"{version.serving.folder}/silent={e.index}") for e in self.electorates
+        ]
         self._components = Rows.of_array(store, f"{version.maps.spectra[0].folder}/component", keep=keep)
 
     @cached_property
@@ -85,12 +88,10 @@ class Decider:
 
     def _search(self, points: Points) -> tuple[list[Ints], Mask]:
         found = [search.nearest(points, self._depth) for search in self._searches]
-        closest = np.min([squared[:, 0] for _, squared in found], axis=0)
-        unfamiliar = closest > self.version.evaluation.familiar**2
-        if len(self._silent):
-            unfamiliar |= np.isin(
-                self._components.take(self.any_node.nearest(points, 1)[0][:, 0]), self._silent
-            )
+        unfamiliar = np.column_stack([squared[:, 0] for _, squared in found]) > self._familiar_squared
+        if any(len(silent) for silent in self._silent):
+            components = self._components.take(self.any_node.nearest(points, 1)[0][:, 0])
+            unfamiliar |= np.column_stack([np.isin(components, silent) for silent in self._silent])
         return [nodes for nodes, _ in found], unfamiliar
 
     def _surroundings(self, nearest: list[Ints], unfamiliar: Mask) -> Surroundings:
@@ -100,32 +101,29 @@ class Decider:
 
     def run(self, round: Round, around: Surroundings, first: Outcome | None = None) -> Outcome:
         """One round. A diffusion round falls back on the `first`, which is worked out here if not given."""
-        prior, rows = self.situations.prior, len(around.unfamiliar)
+        prior, unfamiliar = self.situations.prior, np.asarray(around.unfamiliar.any(axis=1))
         if round.kind == "diffusion":
             first = first or self.run(self.rounds[0], around)
             polls = [self._in_map(round, e, b) for e, b in zip(self.electorates, around.ballots, strict=True)]
         else:
             first, polls = None, [Poll.direct(ballots) for ballots in around.ballots]
-        codes = self.most_common.repeat(rows, axis=0)
+        codes = self.most_common.repeat(len(unfamiliar), axis=0)
         if round.kind == "majority":
-            return Outcome(round, codes, prior.share(codes), around.unfamiliar, polls)
+            return Outcome(round, codes, prior.share(codes), unfamiliar, polls)
 
-        shares, mapped = np.empty(codes.shape), np.empty(codes.shape, bool)
+        shares, (mapped, far) = np.empty(codes.shape), np.empty((2, *codes.shape), bool)
         for electorate, poll in zip(self.electorates, polls, strict=True):
             votes = poll.votes(round.k, round.binders) if round.binders else poll.ballots.count(round.k)
             codes[:, electorate.parts], shares[:, electorate.parts] = votes.winners()
             mapped[:, electorate.parts] = poll.mapped[:, None]
+            far[:, electorate.parts] = around.unfamiliar[:, electorate.index, None]
         confidence = prior.confidence(codes, shares, round.k)
         if first is not None:
-            codes, confidence = (
-                np.where(mapped, codes, first.codes),
-                np.where(mapped, confidence, first.confidence),
-            )
+            codes = np.where(mapped, codes, first.codes)
+            confidence = np.where(mapped, confidence, first.confidence)
         # Far-off precedents may agree with each other and still say nothing about this situation.
-        confidence = np.where(
-            around.unfamiliar[:, None], np.minimum(confidence, prior.share(codes)), confidence
-        )
-        return Outcome(round, codes, confidence, around.unfamiliar, polls, first)
+        np.minimum(confidence, prior.share(codes), out=confidence, where=far)
+        return Outcome(round, codes, confidence, unfamiliar, polls, first)
 
     def _in_map(self, round: Round, electorate: Electorate, near: Ballots) -> Poll:
         lists = self._lists[round.epsilon, round.level, electorate.index]

@@ -19,6 +19,7 @@ class Precedent:
     """A stored experience that voted."""
 
     values: dict[str, object]  # every column, as it was typed
+    experience: int  # its place in the order added, from 0: its row in a map
     source: str
     row: int  # counted from 1, without the header
     share: float  # of the vote
@@ -41,6 +42,10 @@ class Decision:
     def precedents(self) -> list[Precedent]:
         """The experiences that voted, largest share first. They are read when first asked for."""
         return self._load_precedents()
+
+    def __getstate__(self) -> dict[str, object]:
+        # Another process gets the precedents themselves, not the open store behind them.
+        return vars(self) | {"precedents": self.precedents, "_load_precedents": None}
 
 
 def load_precedents(
@@ -66,7 +71,7 @@ def load_precedents(
     order = sorted(shares, key=lambda e: (-round(shares[e], 12), distances[e], e))
     sources, rows = stored.source(np.array(order))
     return [
-        Precedent(values, source, int(row), shares[experience], distances[experience])
+        Precedent(values, experience, source, int(row), shares[experience], distances[experience])
         for experience, values, source, row in zip(
             order, stored.take(np.array(order)), sources, rows, strict=True
         )

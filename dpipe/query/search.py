@@ -5,7 +5,8 @@ is measured pair by pair, so a situation gets the same neighbours alone as in an
 """
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -15,8 +16,8 @@ import numpy as np
 from dpipe.query.electorate import Electorate
 from dpipe.query.situations import Situations
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.space.cells import Centres
-from dpipe.space.points import NO_NODE, Floats, Ints, Points, squared_distances
+from dpipe.space.cells import CELL_NODES, Centres
+from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 
 TILE_ELEMENTS = 1 << 20
 # Bounds a float32 product's error, relative to the squared norms.
@@ -25,16 +26,34 @@ ROUNDING = 4e-6
 SPARSE_SHARE = 0.25
 KEPT_SHARDS = 200
 KEPT_SHARDS_ON_A_WORKER = 12
+LARGEST_FLOAT = np.finfo(np.float32).max
+
+# The node behind each (row, column) of a tile's scores.
+NodesAt = Callable[[Ints, Ints], Ints]
 
 
 @dataclass(frozen=True)
-class _Scanned:
-    """One shard, ready to scan. A node that may not be found has an infinite norm."""
+class _Stretch:
+    """A shard or a cell, ready to scan. A node that may not be found has an infinite norm."""
 
-    points: Points
+    numbers: Floats
+    codes: Ints
     norms: Floats
     nodes: Ints
-    cell_starts: list[int]
+
+    def __getitem__(self, rows: slice | Mask) -> "_Stretch":
+        return _Stretch(self.numbers[rows], self.codes[rows], self.norms[rows], self.nodes[rows])
+
+    def score(self, doubled: Floats, codes: Ints) -> Floats:
+        """d² − ‖query‖², for queries given as −2 × their numbers, and their codes."""
+        scores: Floats = doubled @ self.numbers.T
+        scores += self.norms
+        if codes.shape[1]:
+            differing = np.zeros(scores.shape, np.min_scalar_type(codes.shape[1]))
+            for asked, stored in zip(codes.T, np.ascontiguousarray(self.codes.T), strict=True):
+                differing += (asked[:, None] != stored).view(np.uint8)
+            scores += differing
+        return scores
 
 
 class Search:
@@ -51,10 +70,8 @@ class Search:
         self._cells = np.flatnonzero(sizes)
         self._centres = Centres(situations.cell_centres[self._cells])
         self._probes = math.ceil(scan * len(self._cells) / sizes.sum())
-        self._cell_size = situations.nodes.count / len(sizes)
         self._first_cells = starts.searchsorted(situations.offsets).tolist()
-        self._shards = situations.offsets.searchsorted(starts[:-1], "right") - 1
-        self._scanned = lru_cache(KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER)(self._load)
+        self._shard = lru_cache(KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER)(self._load)
 
     def nearest(self, queries: Points, count: int) -> tuple[Ints, Floats]:
         """Nodes and squared distances, nearest first; ties go to the earlier experience."""
@@ -62,88 +79,97 @@ class Search:
         squared = np.full((len(queries), count), np.inf, np.float32)
         rows, probes = np.arange(len(queries)), self._probes
         while len(rows):
-            for tile, probed in self._tiles(queries, rows, probes):
-                places, ranks, found, distances = self._search_tile(queries[tile], probed, count)
+            for tile, scores, nodes_at in self._tiles(queries, rows, probes):
+                places, ranks, found, distances = self._settle(queries[tile], scores, nodes_at, count)
                 nodes[tile[places], ranks], squared[tile[places], ranks] = found, distances
             if probes >= len(self._cells):
                 break
             rows, probes = rows[nodes[rows, -1] == NO_NODE], 4 * probes
         return nodes, squared
 
-    def _tiles(self, queries: Points, rows: Ints, probes: int) -> Iterator[tuple[Ints, Ints | None]]:
-        """Rows that share their nearest cell, and the cells that each probes; None is all cells."""
-        step = max(1, int(TILE_ELEMENTS / (min(probes, len(self._cells)) * self._cell_size)))
+    def _tiles(self, queries: Points, rows: Ints, probes: int) -> Iterator[tuple[Ints, Floats, NodesAt]]:
+        """Some of the rows at a time, with their scores."""
         if probes >= len(self._cells):
+            step = max(1, TILE_ELEMENTS // self._situations.nodes.count)
             for start in range(0, len(rows), step):
-                yield rows[start : start + step], None
+                tile = rows[start : start + step]
+                yield tile, *self._score_all(queries[tile])
             return
         probed = self._cells[self._centres.nearest(self._situations.sketch(queries[rows]), probes)[0]]
-        if len(rows) == 1:
-            yield rows, probed
-            return
-        order = probed[:, 0].argsort(kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(probed[order, 0])) + 1):
-            for start in range(0, len(group), step):
-                yield rows[group[start : start + step]], probed[group[start : start + step]]
+        # Queries with the same nearest cell probe much the same others.
+        order, step = probed[:, 0].argsort(kind="stable"), max(1, TILE_ELEMENTS // (probes * CELL_NODES))
+        for start in range(0, len(rows), step):
+            places = order[start : start + step]
+            yield rows[places], *self._score_cells(queries[rows[places]], probed[places])
 
-    def _search_tile(
-        self, queries: Points, probed: Ints | None, count: int
+    def _score_all(self, queries: Points) -> tuple[Floats, NodesAt]:
+        doubled, scores, nodes = -2 * queries.numbers, [], []
+        for shard in range(len(self._first_cells) - 1):
+            stretch, _ = self._shard(shard)
+            scores.append(stretch.score(doubled, queries.codes))
+            nodes.append(stretch.nodes)
+        return np.hstack(scores), lambda rows, columns: np.concatenate(nodes)[columns]
+
+    def _score_cells(self, queries: Points, probed: Ints) -> tuple[Floats, NodesAt]:
+        """One product for each cell, with the queries that probe it."""
+        slots = probed.ravel().argsort(kind="stable")
+        cells, askers = probed.ravel()[slots], slots // probed.shape[1]
+        edges = [0, *(np.flatnonzero(cells[1:] != cells[:-1]) + 1).tolist(), len(cells)]
+        cells = cells[edges[:-1]]
+        sizes = self._situations.cell_starts[cells + 1] - self._situations.cell_starts[cells]
+        width = int(sizes.max())
+        scores, nodes = (
+            np.full((probed.size, width), np.inf, np.float32),
+            np.empty((len(cells), width), np.int32),
+        )
+        doubled, codes = -2 * queries.numbers[askers], queries.codes[askers]
+        for index, (cell, (start, stop)) in enumerate(zip(cells.tolist(), pairwise(edges), strict=True)):
+            stretch = self._cell(cell)
+            scores[slots[start:stop], : len(stretch.nodes)] = stretch.score(
+                doubled[start:stop], codes[start:stop]
+            )
+            nodes[index, : len(stretch.nodes)] = stretch.nodes
+
+        def nodes_at(rows: Ints, columns: Ints) -> Ints:
+            found: Ints = nodes[cells.searchsorted(probed[rows, columns // width]), columns % width]
+            return found
+
+        return scores.reshape(len(probed), -1), nodes_at
+
+    def _settle(
+        self, queries: Points, scores: Floats, nodes_at: NodesAt, count: int
     ) -> tuple[Ints, Ints, Ints, Floats]:
-        cells = self._cells if probed is None else np.unique(probed)
-        scores, nodes, sizes = self._score(queries, cells)
-        if probed is not None and len(queries) > 1:
-            skipped = np.ones((len(queries), len(cells)), bool)
-            skipped[np.arange(len(queries))[:, None], cells.searchsorted(probed)] = False
-            np.putmask(scores, skipped.repeat(sizes, axis=1), np.inf)
-
-        limit = np.full(len(queries), np.finfo(np.float32).max)
-        if len(nodes) > count:
+        """The nearest nodes, each with its query's row, its rank and its exact squared distance."""
+        limit = np.full(len(queries), LARGEST_FLOAT)
+        if scores.shape[1] > count:
             own = np.einsum("ij,ij->i", queries.numbers, queries.numbers)
             last = np.partition(scores, count - 1, axis=1)[:, count - 1]
             # A node within the limit is no further from the origin than the query is, plus their distance.
             np.minimum(limit, last + ROUNDING * (3 * own + 2 * np.abs(last + own) + 1), out=limit)
-        places, columns = np.divmod(np.flatnonzero(scores <= limit[:, None]), max(1, len(nodes)))
-        shortlist = nodes[columns]
-        squared = squared_distances(queries[places], self._situations.take(shortlist))
-        order = np.lexsort((self._situations.firsts.take(shortlist), squared, places))
-        ranks = np.arange(len(places)) - places.searchsorted(places)
+        rows, columns = np.divmod(np.flatnonzero(scores <= limit[:, None]), max(1, scores.shape[1]))
+        shortlist = nodes_at(rows, columns)
+        squared = squared_distances(queries[rows], self._situations.take(shortlist))
+        order = np.lexsort((self._situations.firsts.take(shortlist), rows << 32 | squared.view(np.int32)))
+        ranks = np.arange(len(rows)) - rows.searchsorted(rows)
         kept = ranks < count
-        return places[kept], ranks[kept], shortlist[order[kept]], squared[order[kept]]
+        return rows[kept], ranks[kept], shortlist[order[kept]], squared[order[kept]]
 
-    def _score(self, queries: Points, cells: Ints) -> tuple[Floats, Ints, list[int]]:
-        """d² − ‖query‖² for the cells' nodes; those nodes; and how many each cell has."""
-        shards = self._shards[cells]
-        breaks = np.flatnonzero((np.diff(cells) != 1) | (np.diff(shards) != 0)) + 1
-        runs, sizes, listed = [], [], cells.tolist()
-        for start, stop in pairwise([0, *breaks.tolist(), len(cells)]):
-            scanned = self._scanned(shard := int(shards[start]))
-            first = listed[start] - self._first_cells[shard]
-            edges = scanned.cell_starts[first : first + stop - start + 1]
-            runs.append((scanned, slice(edges[0], edges[-1])))
-            sizes += [right - left for left, right in pairwise(edges)]
+    def _cell(self, cell: int) -> _Stretch:
+        shard = bisect_right(self._first_cells, cell) - 1
+        stretch, edges = self._shard(shard)
+        index = cell - self._first_cells[shard]
+        return stretch[edges[index] : edges[index + 1]]
 
-        scores = np.empty((len(queries), sum(sizes)), np.float32)
-        doubled, start = -2 * queries.numbers, 0
-        for scanned, rows in runs:
-            stop = start + rows.stop - rows.start
-            np.matmul(doubled, scanned.points.numbers[rows].T, out=scores[:, start:stop])
-            start = stop
-        scores += np.concatenate([scanned.norms[rows] for scanned, rows in runs])
-        if queries.codes.shape[1]:
-            codes = np.concatenate([scanned.points.codes[rows] for scanned, rows in runs])
-            differing = np.zeros(scores.shape, np.min_scalar_type(codes.shape[1]))
-            for asked, stored in zip(queries.codes.T, np.ascontiguousarray(codes.T), strict=True):
-                differing += (asked[:, None] != stored).view(np.uint8)
-            scores += differing
-        return scores, np.concatenate([scanned.nodes[rows] for scanned, rows in runs]), sizes
-
-    def _load(self, shard: int) -> _Scanned:
+    def _load(self, shard: int) -> tuple[_Stretch, list[int]]:
+        """A shard, and the rows at which its cells begin."""
         points, nodes = self._situations.shard(shard), self._situations.nodes_of(shard).astype(np.int32)
-        norms = np.einsum("ij,ij->i", points.numbers, points.numbers)
+        stretch = _Stretch(
+            points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
+        )
         if self._electorate is not None:
             voting = self._electorate.folds(shard) & self._visible != 0
-            norms[~voting] = np.inf
+            stretch.norms[~voting] = np.inf
             if voting.mean() < SPARSE_SHARE:
-                points, nodes, norms = points[voting], nodes[voting], norms[voting]
+                stretch = stretch[voting]
         edges = self._situations.cell_starts[self._first_cells[shard] : self._first_cells[shard + 1] + 1]
-        return _Scanned(points, norms, nodes, nodes.searchsorted(edges).tolist())
+        return stretch, stretch.nodes.searchsorted(edges).tolist()

@@ -18,8 +18,8 @@ class Evaluation:
     # On the rows that no choice saw. None where there are no such rows.
     scores: Scores | None
     peak_gain: Gain | None  # of the highest peak over the Euclidean vote, on those rows
-    # A situation whose nearest voter is further away than this is unfamiliar.
-    familiar: float
+    # For each electorate: a situation whose nearest voter is further away than this is unfamiliar.
+    familiar: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class MapNeighbors:
 
 @dataclass(frozen=True)
 class Serving:
-    """What the chosen rounds read. `folder` holds `silent`: the largest ε's components that have no voter."""
+    """What the chosen rounds read. `silent=e` lists the largest ε's components that have no voter."""
 
     folder: str
     maps: tuple[MapNeighbors, ...]

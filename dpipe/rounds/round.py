@@ -1,6 +1,7 @@
 """A round is one way to reach a decision."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 # The paper's grids: how many experiences vote, and how many binders carry a new situation into a map.
 VOTE_SIZES = (3, 5, 10, 20, 30, 40)
@@ -9,7 +10,7 @@ BINDER_COUNTS = (1, 3, 4, 7, 10, 20)
 
 @dataclass(frozen=True)
 class Round:
-    kind: str  # "majority", "euclidean" or "diffusion"
+    kind: Literal["majority", "euclidean", "diffusion"]
     k: int
     epsilon: float = 0.0
     level: int = 0

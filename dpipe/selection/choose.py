@@ -45,8 +45,8 @@ def choose(
 ) -> Choice:
     """`euclidean` is row × k, and each map is row × k × λ over the first so many rows.
 
-    The paper takes any gain over level O. With `cautious`, a gain must be more than noise: the best of
-    thousands of candidates is nearly always ahead by luck.
+    The paper takes any gain over level O. With `cautious`, a gain must be more than the noise in the best
+    of so many maps, which is often ahead by luck.
     """
     first = first_round(euclidean, majority)
     level_o, column = Round("euclidean", first.k), VOTE_SIZES.index(first.k)
@@ -66,7 +66,8 @@ def choose(
     )
 
     rounds = [first]
-    if not cautious or Gain.of(maps[epsilon, level][:, k, binders] - baseline, units).is_clear:
+    lead = Gain.of(maps[epsilon, level][:, k, binders] - baseline, units)
+    if not cautious or lead.is_clear_among(len(maps)):
         others = [t for e, t in finalists[1:] if e == epsilon and t in tau][:1]
         for t, b in [*((t, 0) for t in others), *((level, b) for b in range(binders + 1))]:
             if _beats(scores := maps[epsilon, t][:, k, b], baseline):

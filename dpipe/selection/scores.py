@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -50,7 +51,12 @@ class Gain:
 
     @property
     def is_clear(self) -> bool:
-        return self.margin is not None and self.mean > self.margin
+        return self.is_clear_among(1)
+
+    def is_clear_among(self, candidates: int) -> bool:
+        """Whether it is clear even as the best of so many, by Bonferroni's bound."""
+        widening = NormalDist().inv_cdf(1 - 0.025 / candidates) / NORMAL_95
+        return self.margin is not None and self.mean > widening * self.margin
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from storage.mapped import map_chunk
 from storage.store import Store, fresh_name
 from storage.tables import Member
 
-SPLIT_SAMPLE_ROWS = 2000
+# Of all the blocks together, and the fewest of any one.
+SPLIT_SAMPLE_ROWS, LEAST_SPLIT_SAMPLE = 100_000, 20
 BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes")
 
 
@@ -70,11 +71,12 @@ def encode_block(
 
     draw = uniform(experiences, seed + 1)
     labelled = np.flatnonzero((action >= 0).any(axis=1))
+    quota = max(LEAST_SPLIT_SAMPLE, SPLIT_SAMPLE_ROWS * len(rows) // sum(batch.rows for batch in batches))
     return Survey(
         folder,
         sample=sketch(points[(draw < share) | (experiences == 0)], encoder.word_counts),
         labelled=len(labelled),
-        split_sample=key[labelled[draw[labelled].argsort()[:SPLIT_SAMPLE_ROWS]]],
+        split_sample=key[labelled[draw[labelled].argsort()[:quota]]],
         known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
     )
 

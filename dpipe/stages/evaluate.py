@@ -40,16 +40,23 @@ def evaluate_rounds(run: Run, situations: Situations, graph: Graph, maps: Maps, 
         _write_grid(run, folder, maps, euclidean, raced)
 
     scores, peak_gain = _report(run, situations, maps, choice, reported, folder)
-    distances = asked.distances[np.isfinite(asked.distances)]
+    familiar = tuple(_familiar(distances, graph) for distances in asked.distances.T)
+    return Evaluation(folder, choice, scores, peak_gain, familiar)
+
+
+def _familiar(distances: Floats, graph: Graph) -> float:
+    distances = distances[np.isfinite(distances)]
     usual = float(np.quantile(distances, 0.99)) if len(distances) else graph.reach
-    return Evaluation(folder, choice, scores, peak_gain, FAMILIAR_MARGIN * max(usual, graph.spacing))
+    return FAMILIAR_MARGIN * max(usual, graph.spacing)
 
 
 def _shares(situations: Situations) -> Floats:
     """How much of each fold to ask."""
     prior, schema = situations.prior, situations.schema
     labelled = np.add.reduceat(prior.counts, prior.values.offsets, axis=1).max(axis=1)
-    if schema.time is not None:
+    if len(labelled) < 3:
+        folds = 0  # with one fold set aside and one asked, nobody would be left to vote
+    elif schema.time is not None:
         folds = 1  # an earlier fold would be answered from its future
     elif schema.group is not None:
         folds = len(labelled)  # however many rows a fold has, it may have few groups

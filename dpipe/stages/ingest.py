@@ -1,11 +1,14 @@
 """The ingest stage: new tables become batches, all of them or none."""
 
+import itertools
+import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import msgspec
 
 from dpipe.errors import InputError
+from dpipe.ingest.copies import is_copy
 from dpipe.ingest.giveaways import find_giveaways
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.roles import resolve_roles
@@ -17,6 +20,8 @@ from dpipe.stages.run import Progress
 from storage.batches import Batch
 from storage.log import Add, State, append, read_state
 from storage.store import Store
+
+COMPARED_BATCHES = 20
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,9 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
         new: list[Batch] = []
         try:
             for source in sources:
-                new += _write_if_new(store, source, held, new, progress)
+                if batch := _write_if_new(store, source, [*held, *new], progress):
+                    new.append(batch)
+                    _refuse_copy(store, batch, source, held)
             schema, warnings = infer_schema(store, [*held, *new], roles)
         except BaseException:
             for batch in new:
@@ -68,24 +75,22 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
     if batches != (*held, *new):  # another writer came between
         schema, warnings = infer_schema(store, batches, roles)
     warnings += find_giveaways(store, batches, schema)
+    if schema.time is not None and schema.group is not None:
+        warnings.append(
+            "With --time the latest rows are held out, whatever their group, so the score is for groups that "
+            "are already known. For the score on new groups, fit with --group alone."
+        )
     progress.found(schema)
     for warning in warnings:
         progress.note(warning)
     return Ingested(batches, roles, schema, tuple(warnings))
 
 
-def _write_if_new(
-    store: Store, source: Source, held: Sequence[Batch], new: Sequence[Batch], progress: Progress
-) -> list[Batch]:
+def _write_if_new(store: Store, source: Source, earlier: Sequence[Batch], progress: Progress) -> Batch | None:
     name, digest = source_name(source), source_digest(source)
-    if any(batch.digest == digest for batch in (*held, *new)):
+    if any(batch.digest == digest for batch in earlier):
         progress.note(f"The store already holds the rows of {name}, so they are not added again.")
-        return []
-    if name != "frame" and any(batch.name == name for batch in held):
-        raise InputError(
-            f"The store holds an earlier {name} with other content, and adding this one could double its "
-            "rows. Fit it into a new store or, if all its rows are new, give it another name."
-        )
+        return None
     rows = 0
 
     def count(more: int) -> None:
@@ -95,4 +100,22 @@ def _write_if_new(
 
     batch = write_batch(store, source, count, digest=digest)
     progress.advance(f"reading {name}", rows, rows)
-    return [batch]
+    # A precedent is named by its source and row.
+    taken, numbered = {batch.name for batch in earlier}, (f"{name} ({n})" for n in itertools.count(2))
+    return replace(batch, name=next(free for free in itertools.chain([name], numbered) if free not in taken))
+
+
+def _refuse_copy(store: Store, batch: Batch, source: Source, held: Sequence[Batch]) -> None:
+    """Rows that are stored twice vote twice, and flatter the held-out score."""
+    is_file = isinstance(source, str | os.PathLike)
+    for earlier in held:
+        if is_file and earlier.name == source_name(source):
+            raise InputError(
+                f"The store holds an earlier {earlier.name} with other content, and adding this one could "
+                "double its rows. Fit it into a new store or, if all its rows are new, give it another name."
+            )
+        if earlier in held[-COMPARED_BATCHES:] and is_copy(store, batch, earlier):
+            raise InputError(
+                f"{source_name(source)} begins as the stored {earlier.name} does, so adding it could double "
+                "those rows. Fit it into a new store, or give only its new rows."
+            )

@@ -1,6 +1,6 @@
 """Voters' nearest voters in a diffusion map. No search leaves its component."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from dpipe.query.electorate import Electorate
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from storage.layout import Eigenpairs
 from storage.mapped import Rows
+from storage.store import Store
 
 # A coordinate that is scaled below this has a square that float32 cannot hold.
 SMALLEST_SCALE = 1e-15
@@ -21,7 +22,7 @@ def nearest_in_map(
 
     A row is all NO_NODE where the node is, or where its component has no map.
     """
-    store = electorate.situations.store
+    store, offsets = electorate.situations.store, electorate.situations.offsets
     psi, components = (Rows.of_array(store, f"{spectrum.folder}/{name}") for name in ("psi", "component"))
     nearest = np.full((len(nodes), count), NO_NODE, np.int32)
     asked = np.flatnonzero(nodes != NO_NODE)
@@ -31,9 +32,9 @@ def nearest_in_map(
         if len(rows):
             scale = _scale(np.array(spectrum.eigenvalues), leading, level)
             load = partial(_candidates, electorate, psi, components, component, scale)
+            box = partial(_scaled_box, store, spectrum.folder, offsets, scale)
             queries = _scaled(psi.take(nodes[rows]), scale)
-            offsets = electorate.situations.offsets
-            nearest[rows] = exact.search(queries, nodes[rows], visible[rows], count, offsets, load).nodes
+            nearest[rows] = exact.search(queries, nodes[rows], visible[rows], count, offsets, load, box).nodes
     return nearest
 
 
@@ -49,6 +50,17 @@ def _scaled(psi: Floats, scale: Floats) -> Points:
     kept = scale >= min(SMALLEST_SCALE, scale.max())
     numbers = psi if kept.all() else psi[:, kept]
     return Points(numbers * scale[kept].astype(np.float32), np.empty((len(psi), 0), np.int32))
+
+
+def _scaled_box(store: Store, folder: str, offsets: Ints, scale: Floats, shard: int) -> exact.Box:
+    low, high = _scaled(_box(store, folder, *offsets[shard : shard + 2].tolist()), scale).numbers
+    return low, high
+
+
+@lru_cache(maxsize=1 << 16)
+def _box(store: Store, folder: str, start: int, stop: int) -> Floats:
+    """A shard's bounds in ψ, which serve every level. Each worker finds them once."""
+    return np.array(exact.box_of(Rows.of_array(store, f"{folder}/psi").between(start, stop)))
 
 
 def _candidates(

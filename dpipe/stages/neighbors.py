@@ -10,6 +10,7 @@ from dpipe.space.hashing import uniform
 from dpipe.space.points import NO_NODE, Floats
 from dpipe.stages.halo import search_with_halo
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges
+from dpipe.stages.plan import searches_exactly
 from dpipe.stages.recall import check_on_sample
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
@@ -17,15 +18,13 @@ from storage.arrays import write_array
 from storage.layout import Graph, Shards
 from storage.store import fresh_name
 
-# Nodes² × features. Below this, exact search ends before pynndescent has been compiled.
-EXACT_WORK = 6e11
 DISTANCE_SAMPLE_NODES = 100_000
 
 
 def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
     nodes, scratch = situations.nodes, f"{folder}/scratch"
     count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
-    is_exact = nodes.count**2 * len(situations.schema.features) <= EXACT_WORK
+    is_exact = searches_exactly(nodes.count, len(situations.schema.features))
     if is_exact:
         sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
     else:

@@ -11,7 +11,7 @@ from dpipe.space.cells import OVERSIZE, sketch_width
 from dpipe.space.schema import Schema
 from dpipe.spectral.scales import LEVELS, RATIOS
 from dpipe.stages.run import Plan
-from dpipe.stages.spectrum import PAUSE_FRACTION, spectrum_needs
+from dpipe.stages.spectrum import PAUSE_FRACTION, Needs, spectrum_needs
 
 LARGEST_SHARD = 65_536
 SMALLEST_SHARD = 2048
@@ -19,8 +19,12 @@ BLOCK_CELLS = 1 << 21
 MOST_EXPERIENCES = (1 << 31) - 1
 # A shard's halo is cut to this many times the shard's target size.
 MOST_GUESTS = 2
-# A worker with its libraries loaded, and the tiles that every task works in.
-IDLE_WORKER_BYTES = 560_000_000
+# Nodes² × features. Up to this, exact search ends before pynndescent has been compiled.
+EXACT_WORK = 6e11
+# A worker with its libraries loaded and the tiles that every task works in; and what pynndescent adds.
+IDLE_WORKER_BYTES = 400_000_000
+TILE_BYTES = 80_000_000
+DESCENT_BYTES = 130_000_000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 
 
@@ -61,6 +65,10 @@ class Projection:
     worker_scratch: int
 
 
+def searches_exactly(nodes: int, features: int) -> bool:
+    return nodes**2 * features <= EXACT_WORK
+
+
 def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int) -> Plan:
     """The largest shards that fit, or an error with both numbers."""
     if shape.rows > MOST_EXPERIENCES:
@@ -72,7 +80,7 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
         what = f"A shard of {min(shard_rows, shape.rows):,} experiences"
         mend = "lower --neighbors" + (" or --shard-rows" if settings.shard_rows else "")
         raise _refusal(what, needed, worker_memory, mend)
-    needed = spectrum_needs(shape.rows, shape.edges(settings), settings.components, workers).worker_memory
+    needed = _spectrum(shape, settings, workers).worker_memory
     if needed > worker_memory:
         raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
     block_rows = min(LARGEST_SHARD, max(256, BLOCK_CELLS // max(shape.columns, shape.sketch)))
@@ -81,15 +89,15 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
 
 def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
     rows, edges, neighbors = shape.rows, shape.edges(settings), shape.neighbors(settings)
-    shared, alone = (spectrum_needs(rows, edges, settings.components, n) for n in (plan.workers, 1))
+    shared, alone = (_spectrum(shape, settings, n) for n in (plan.workers, 1))
     # The solver takes what memory there is, up to a whole basis on one worker.
-    resident = IDLE_WORKER_BYTES + alone.worker_memory + alone.scratch_disk
+    resident = alone.worker_memory + alone.scratch_disk
     solver = min(resident, int(PAUSE_FRACTION * plan.worker_memory))
     levels = len(settings.levels or LEVELS) if settings.materialize else 0
     maps = len(settings.epsilons or RATIOS) * (4 + settings.components * (4 + 8 * levels))
     encoded = 4 * shape.features + 4 * shape.parts + 52
     return Projection(
-        worker_peak=max(IDLE_WORKER_BYTES + _shard_bytes(shape, settings, plan.shard_rows), solver),
+        worker_peak=max(_idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver),
         least_worker_memory=max(
             _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD), shared.worker_memory
         ),
@@ -97,6 +105,17 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
         store=rows * (encoded + 4 * shape.parts + 28 + maps + 160) + 8 * edges,
         store_scratch=rows * max(2 * encoded, 60 * neighbors),
         worker_scratch=0 if resident <= solver else shared.scratch_disk,
+    )
+
+
+def _idle_bytes(shape: Shape) -> int:
+    return IDLE_WORKER_BYTES + (0 if searches_exactly(shape.rows, shape.features) else DESCENT_BYTES)
+
+
+def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:
+    # The other stages' tiles are gone by then.
+    return spectrum_needs(
+        shape.rows, shape.edges(settings), settings.components, workers, _idle_bytes(shape) - TILE_BYTES
     )
 
 
@@ -111,11 +130,12 @@ def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
     join = own * neighbors * 110
     scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * shape.features + 8)
     maps = own * (40 * settings.components + 800)
-    return int(max(cells, descent, exact, join, scan, maps))
+    search = exact if searches_exactly(shape.rows, shape.features) else descent
+    return int(max(cells, search, join, scan, maps))
 
 
 def _limit_for(shape: Shape, settings: Settings, shard_rows: int) -> int:
-    return int((IDLE_WORKER_BYTES + _shard_bytes(shape, settings, shard_rows)) / PAUSE_FRACTION)
+    return int((_idle_bytes(shape) + _shard_bytes(shape, settings, shard_rows)) / PAUSE_FRACTION)
 
 
 def _refusal(what: str, needed: int, limit: int, mend: str) -> InputError:

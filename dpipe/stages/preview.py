@@ -38,7 +38,8 @@ def preview(
     free = shutil.disk_usage(
         next(path for path in [store.path(""), *store.path("").parents] if path.exists())
     ).free
-    if (needed := tables + needs.store + needs.store_scratch) > free:
+    # Stages that are there already may be this fit's own.
+    if (needed := tables + max(0, needs.store - store.size("stages")) + needs.store_scratch) > free:
         raise InputError(
             f"The fit needs about {needed / 1e6:,.0f} MB in {location}, and {free / 1e6:,.0f} MB are free. "
             "Make room, put the store on another disk, or give fewer --epsilons."

@@ -29,12 +29,13 @@ def prepare_serving(run: Run, situations: Situations, maps: Maps, choice: Choice
         folders = run.each(f"listing neighbours at level {level}", task, shards)
         lists.append(MapNeighbors(epsilon, level, Shards(tuple(folders), situations.nodes.shards.offsets)))
 
-    silent = np.empty(0, np.int32)
-    if maps.spectra[0].components > 1:
-        found = run.each("checking components", partial(_components, situations, maps.spectra[0]), shards)
-        present, voting = zip(*found, strict=True)
-        silent = np.setdiff1d(np.concatenate(present), np.concatenate(voting))
-    write_array(run.store, f"{folder}/silent", silent, ["component"])
+    for electorate in range(len(situations.nodes.electorates)):
+        silent = np.empty(0, np.int32)
+        if maps.spectra[0].components > 1:
+            survey = partial(_components, situations, maps.spectra[0], electorate)
+            present, voting = zip(*run.each("checking components", survey, shards), strict=True)
+            silent = np.setdiff1d(np.concatenate(present), np.concatenate(voting))
+        write_array(run.store, f"{folder}/silent={electorate}", silent, ["component"])
     return Serving(folder, tuple(lists))
 
 
@@ -51,11 +52,13 @@ def _write_lists(
     return folder
 
 
-def _components(situations: Situations, spectrum: Eigenpairs, shard: int) -> tuple[Ints, Ints]:
+def _components(
+    situations: Situations, spectrum: Eigenpairs, electorate: int, shard: int
+) -> tuple[Ints, Ints]:
     """The components that reach into a shard, and those that have a voter there."""
     start, stop = situations.offsets[shard : shard + 2]
     labels = Rows.of_array(situations.store, f"{spectrum.folder}/component").between(start, stop)
-    return np.unique(labels), np.unique(labels[np.diff(situations.rows("tally_starts").chunk(shard)) > 0])
+    return np.unique(labels), np.unique(labels[Electorate(situations, electorate).folds(shard) != 0])
 
 
 def publish(store: Store, version: Version, batches: int, roles: dict[str, Any]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import product
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Questions:
     folds: Ints
     truth: Ints
     euclidean: Ints  # question × k × part
-    distances: Floats  # to the nearest voter
+    distances: Floats  # question × electorate: to the nearest voter, if the question knows those parts
     binders: Ints  # question × electorate × binder: nodes, nearest first
     known: Ints  # how many voters each of those has
 
@@ -72,22 +73,22 @@ def ask(situations: Situations, scan: int, shares: Floats, seed: int, shard: int
         members[:, Member.FOLD],
         truth,
         euclidean=np.empty((len(rows), len(VOTE_SIZES), truth.shape[1]), np.int32),
-        distances=np.full(len(rows), np.inf),
+        distances=np.empty(binder_shape[:2]),
         binders=np.empty(binder_shape, np.int32),
         known=np.empty(binder_shape, np.int32),
     )
-    for fold in np.unique(asked.folds):
-        visible, places = int(visible_folds(fold)), np.flatnonzero(asked.folds == fold)
-        for electorate in electorates:
-            nodes, squared = Search(situations, electorate, scan, visible).nearest(
-                points[places], max(VOTE_SIZES)
-            )
+    for fold, electorate in product(np.unique(asked.folds), electorates):
+        visible, in_fold = int(visible_folds(fold)), np.flatnonzero(asked.folds == fold)
+        search, step = Search(situations, electorate, scan, visible), _batch_rows(electorate, 1)
+        for places in np.split(in_fold, range(step, len(in_fold), step)):
+            nodes, squared = search.nearest(points[places], max(VOTE_SIZES))
             ballots = electorate.ballots(nodes, visible)
             for column, k in enumerate(VOTE_SIZES):
                 asked.euclidean[places[:, None], column, electorate.parts] = ballots.count(k).winners()[0]
             asked.binders[places, electorate.index] = nodes[:, : binder_shape[2]]
             asked.known[places, electorate.index] = ballots.known[:, : binder_shape[2]]
-            asked.distances[places] = np.minimum(asked.distances[places], np.sqrt(squared[:, 0]))
+            knows = truth[places, electorate.parts[0]] >= 0
+            asked.distances[places, electorate.index] = np.where(knows, np.sqrt(squared[:, 0]), np.inf)
     return asked
 
 
@@ -109,9 +110,7 @@ def predict_in_map(
         pairs, inverse = np.unique(binders.astype(np.int64) << 8 | asked.folds[:, None], return_inverse=True)
         visible = visible_folds(pairs & 0xFF)
         lists = nearest_in_map(electorate, spectrum, level, pairs >> 8, visible, max(sizes))
-        step = max(
-            1, VOTE_ELEMENTS // (width * (electorate.values.count + max(sizes) * len(electorate.parts)))
-        )
+        step = _batch_rows(electorate, width)
         for start in range(0, len(asked), step):
             rows = slice(start, start + step)
             used, places = np.unique(inverse.reshape(binders.shape)[rows], return_inverse=True)
@@ -125,3 +124,9 @@ def predict_in_map(
                     codes = poll.pool(counted, count).winners()[0]
                     predicted[rows, i, j][:, electorate.parts] = np.where(mapped, codes, unmapped)
     return predicted
+
+
+def _batch_rows(electorate: Electorate, binders: int) -> int:
+    return max(
+        1, VOTE_ELEMENTS // (binders * (electorate.values.count + max(VOTE_SIZES) * len(electorate.parts)))
+    )

@@ -11,8 +11,7 @@ from dpipe.rounds.votes import Values
 from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
 from dpipe.space.hashing import extend, mix
 from dpipe.space.points import Floats, Ints, Points
-from dpipe.stages.blocks import BLOCK_ARRAYS
-from dpipe.stages.shuffle import Slice, gather
+from dpipe.stages.shuffle import Slice, gather, take
 from storage.arrays import write_array
 from storage.store import Store, fresh_name
 from storage.tables import Member, Tally
@@ -41,11 +40,10 @@ class ShardWriter:
     seed: int
 
     def __call__(self, slices: Sequence[Slice]) -> Shard:
-        numbers, codes, members, hashes = (gather(self.store, slices, name) for name in BLOCK_ARRAYS)
+        members, hashes = (gather(self.store, slices, name) for name in ("members", "hashes"))
         # Blocks arrive in order, so a situation's first row is its first experience.
         _, first_rows, distinct = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
-        points = Points(numbers, codes)[first_rows]
-        del numbers, codes
+        points = Points(*(take(self.store, slices, name, first_rows) for name in ("numbers", "codes")))
         vectors = sketch(points, self.word_counts)
         centres = find_centres(vectors, CELL_NODES, self.seed)
         used, cells, cell_sizes = np.unique(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpipe.space.points import Ints
-from storage.mapped import map_chunk
+from storage.mapped import locate, map_chunk
 from storage.store import Store
 
 # A scratch folder, and a range of its arrays' rows.
@@ -37,3 +37,13 @@ def gather(store: Store, slices: Sequence[Slice], name: str) -> NDArray[Any]:
     return np.concatenate(
         [map_chunk(store, f"{folder}/{name}")[start:stop].copy() for folder, start, stop in slices]
     )
+
+
+def take(store: Store, slices: Sequence[Slice], name: str, rows: Ints) -> NDArray[Any]:
+    """Only these rows of what `gather` would give."""
+    first = map_chunk(store, f"{slices[0][0]}/{name}")
+    taken = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    for index, places, within in locate(np.cumsum([0, *(stop - start for _, start, stop in slices)]), rows):
+        folder, start, _ = slices[index]
+        taken[places] = map_chunk(store, f"{folder}/{name}")[start + within]
+    return taken

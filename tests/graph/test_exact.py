@@ -26,7 +26,9 @@ def test_search_agrees_with_brute_force_through_ties_and_tags(numbers, words, of
         rows = slice(offsets[shard], offsets[shard + 1])
         return exact.Candidates(points[rows], nodes[rows], firsts[rows], tags[rows])
 
-    found = exact.search(points, nodes, wanted, 12, np.array(offsets), load)
+    found = exact.search(
+        points, nodes, wanted, 12, np.array(offsets), load, lambda s: exact.box_of(load(s).points.numbers)
+    )
     squared = np.square(points.numbers[:, None] - points.numbers).sum(axis=2)
     squared += (points.codes[:, None] != points.codes).sum(axis=2)
     np.fill_diagonal(squared, -1)

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -122,3 +123,16 @@ def test_a_helper_stays_on_its_version_until_refreshed(fit, client):
         dpipe.open(store, version=3)
     with pytest.raises(dpipe.InputError, match=r"Use one of 0\.7"):
         base.map(0.5, 1)
+
+
+def test_a_part_is_unfamiliar_where_only_the_others_are_known(fit):
+    table = blobs([80, 80])
+    table["gear"] = [None] * 80 + ["rope" if x < 100 else "boat" for x in table.x0[80:]]
+    decision = dpipe.open(fit(table, ["action", "gear"], components=4)).decide({"x0": 0, "x1": 0})
+    assert decision.unfamiliar and decision.confidence["gear"] < 0.7 < decision.confidence["action"]
+
+
+def test_a_decision_can_go_to_another_process(base):
+    decision = base.decide({"x0": 0.2})
+    copy = pickle.loads(pickle.dumps(decision))
+    assert (copy, copy.precedents) == (decision, decision.precedents)

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
 
-from dpipe.stages import neighbors
+from dpipe.stages import plan
 from tests.tables import frame_of, served
 
 QUICK = {"components": 2, "levels": [1], "epsilons": [1.0]}
@@ -28,7 +28,7 @@ def true_graph(vectors, count=15):
 
 @pytest.mark.parametrize("exact_work", [np.inf, 0], ids=["exact", "halo"])
 def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit, monkeypatch, exact_work):
-    monkeypatch.setattr(neighbors, "EXACT_WORK", exact_work)
+    monkeypatch.setattr(plan, "EXACT_WORK", exact_work)
     monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
     table = frame_of(np.random.default_rng(0).random((40, 3)), action=["a", "b"] * 20)
     graph, matrix, points = stored_graph(fit(table, shard_rows=3, **QUICK))
@@ -38,7 +38,7 @@ def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit, monkey
 
 
 def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit, monkeypatch):
-    monkeypatch.setattr(neighbors, "EXACT_WORK", 0)
+    monkeypatch.setattr(plan, "EXACT_WORK", 0)
     random = np.random.default_rng(0)
     table = frame_of(
         random.random((16_000, 4)),

@@ -43,3 +43,25 @@ def test_a_script_without_the_main_guard_is_told_so(tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert run.returncode and '`if __name__ == "__main__":`' in run.stderr
+
+
+def test_an_edited_frame_is_refused_and_a_new_one_gets_its_own_name(fit, client):
+    store = fit(mixed(100), **QUICK)
+    with pytest.raises(dpipe.InputError, match="could double"):
+        dpipe.fit(store, mixed(100).assign(x2=0.5), client=client)
+    base = dpipe.fit(store, mixed(100, seed=1), client=client, **QUICK)
+    precedent = base.decide(mixed(100, seed=1).iloc[7].to_dict()).precedents[0]
+    assert (precedent.source, precedent.row, precedent.experience) == ("frame (2)", 8, 107)
+
+
+def test_a_stage_that_has_lost_a_chunk_is_built_again(fit, client):
+    store = fit(mixed(100), **QUICK)
+    next(store.rglob("numbers/c.0.0")).unlink()
+    with pytest.raises(dpipe.StoreError, match=r"numbers/c\.0\.0 is missing"):
+        dpipe.open(store).decide({"x0": 0.9})
+    assert dpipe.fit(store, client=client, **QUICK).decide({"x0": 0.9}).action == {"action": "go"}
+
+
+def test_two_groups_are_too_few_to_choose_on(fit):
+    info = describe(fit(mixed(200).assign(site=[0, 1] * 100), group="site", **QUICK))
+    assert (info["selection"]["rows"], info["selection"]["peak"], info["held_out"]["rows"]) == (0, None, 100)

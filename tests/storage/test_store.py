@@ -75,3 +75,23 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "dpipe.json").write_text('{"format": 999}')
     with pytest.raises(StoreError, match="Upgrade dpipe"):
         Store.open(tmp_path)
+
+
+def test_a_record_that_is_altered_or_newer_is_refused(store):
+    store.write("record.json", {"high": 10})
+    text = store.path("record.json").read_text()
+    for old, new, message in [
+        ('"high": 10', '"high": 11', "checksum"),
+        ('"format": 1', '"format": 99', "Upgrade"),
+    ]:
+        store.path("record.json").write_text(text.replace(old, new))
+        with pytest.raises(StoreError, match=message):
+            store.read("record.json", dict)
+
+
+def test_a_first_writer_that_fails_does_not_harm_another(tmp_path):
+    with Store.creating(tmp_path / "new") as store:
+        with pytest.raises(KeyboardInterrupt), Store.creating(tmp_path / "new"):
+            raise KeyboardInterrupt
+        write_array(store, "batches/batch-1/a", np.arange(3), ["row"])
+    assert Store.open(tmp_path / "new").has("batches/batch-1/a")

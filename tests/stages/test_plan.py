@@ -1,0 +1,68 @@
+import gzip
+import sys
+
+import numpy as np
+import pytest
+
+import dpipe
+from benchmarks.measure import DPIPE, measure
+from dpipe.ingest.estimate import estimate
+from dpipe.settings import Columns, Settings
+from dpipe.stages.plan import Shape, make_plan, project
+from dpipe.stages.preview import preview
+from tests.tables import frame_of, mixed
+
+
+def test_shards_shrink_to_fit_wide_rows():
+    narrow, wide = (Shape(10**6, width + 1, width, width, 1) for width in (34, 784))
+    plans = [make_plan(shape, Settings(), 2, 1_500_000_000) for shape in (narrow, wide)]
+    assert plans[1].shard_rows < plans[0].shard_rows
+    assert project(wide, Settings(), plans[1]).worker_peak <= 1_200_000_000
+
+
+def test_too_little_memory_for_a_shard_is_refused_with_both_numbers_before_any_work(tmp_path):
+    with pytest.raises(dpipe.InputError, match=r"A shard of 2,048 .* needs [\d,]+ MB .* limit is 800 MB"):
+        dpipe.fit(
+            tmp_path / "store", mixed(20_000), "action", neighbors=5000, memory_limit="800MB", workers=1
+        )
+    assert not (tmp_path / "store").exists()
+
+
+def test_too_few_workers_for_the_spectrum_are_refused():
+    shape = Shape(10**8, 36, 34, 34, 2)
+    with pytest.raises(dpipe.InputError, match="add --workers"):
+        make_plan(shape, Settings(), 2, 1_500_000_000)
+    assert make_plan(shape, Settings(), 100, 4_000_000_000).workers == 100
+
+
+def test_too_little_disk_is_refused(tmp_path):
+    settings = Settings(
+        epsilons=tuple(range(1, 1001)), levels=tuple(range(1, 10_001)), components=512, materialize=True
+    )
+    with pytest.raises(dpipe.InputError, match="MB are free"):
+        preview(str(tmp_path), [mixed(20_000)], Columns(("action",)), settings, (2, 10**10))
+
+
+@pytest.mark.parametrize("name", ["past.csv", "past.csv.gz"])
+def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("dpipe.ingest.estimate.SAMPLE_BYTES", 1 << 21)
+    text = mixed(80_000).to_csv(index=False).encode()
+    (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
+    found = estimate(tmp_path / name)
+    assert found.rows == pytest.approx(80_000, rel=0.1)
+    assert found.words == {"weather": 3, "night": 2, "action": 2, "gear": 4}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_the_measured_peak_and_store_stay_under_the_projection(tmp_path):
+    random = np.random.default_rng(0)
+    points = np.sin(random.random((70_000, 3)) @ random.normal(size=(3, 200))).astype(np.float32)
+    frame_of(points, action=points[:, 0] > 0.3).to_parquet(tmp_path / "past.parquet")
+    command = [DPIPE, "fit", tmp_path / "store", tmp_path / "past.parquet", "--action", "action", "--json"]
+    command += ["--epsilons", "1", "--levels", "1", "--workers", "2", "--memory-limit", "1GB", "--no-prefect"]
+    planned = measure(*command, "--dry-run").result
+    assert not (tmp_path / "store").exists()
+    run = measure(*command)
+    assert run.result["graph"]["shards"] > 1
+    assert planned["bytes"]["worker_peak"] / 2 < run.worker < planned["bytes"]["worker_peak"]
+    assert sum(path.stat().st_size for path in (tmp_path / "store").rglob("*")) < planned["bytes"]["store"]

@@ -8,7 +8,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -62,7 +62,7 @@ class Search:
     def __init__(
         self, situations: Situations, electorate: Electorate | None, scan: int, visible: int = ALL_FOLDS
     ) -> None:
-        self._situations, self._electorate, self._visible = situations, electorate, visible
+        self._situations = situations
         starts = situations.cell_starts
         sizes = (
             np.diff(starts) if electorate is None else situations.index("cell_voters")[:, electorate.index]
@@ -71,7 +71,9 @@ class Search:
         self._centres = Centres(situations.cell_centres[self._cells])
         self._probes = math.ceil(scan * len(self._cells) / sizes.sum())
         self._first_cells = starts.searchsorted(situations.offsets).tolist()
-        self._shard = lru_cache(KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER)(self._load)
+        # Not a bound method: that cycle would keep the shards mapped until the garbage collector came by.
+        load = partial(_load, situations, electorate, visible)
+        self._shard = lru_cache(KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER)(load)
 
     def nearest(self, queries: Points, count: int) -> tuple[Ints, Floats]:
         """Nodes and squared distances, nearest first; ties go to the earlier experience."""
@@ -148,7 +150,10 @@ class Search:
             np.minimum(limit, last + ROUNDING * (3 * own + 2 * np.abs(last + own) + 1), out=limit)
         rows, columns = np.divmod(np.flatnonzero(scores <= limit[:, None]), max(1, scores.shape[1]))
         shortlist = nodes_at(rows, columns)
-        squared = squared_distances(queries[rows], self._situations.take(shortlist))
+        squared, step = np.empty(len(rows), np.float32), max(1, TILE_ELEMENTS // queries.width)
+        for start in range(0, len(rows), step):
+            pairs = slice(start, start + step)
+            squared[pairs] = squared_distances(queries[rows[pairs]], self._situations.take(shortlist[pairs]))
         order = np.lexsort((self._situations.firsts.take(shortlist), rows << 32 | squared.view(np.int32)))
         ranks = np.arange(len(rows)) - rows.searchsorted(rows)
         kept = ranks < count
@@ -160,16 +165,19 @@ class Search:
         index = cell - self._first_cells[shard]
         return stretch[edges[index] : edges[index + 1]]
 
-    def _load(self, shard: int) -> tuple[_Stretch, list[int]]:
-        """A shard, and the rows at which its cells begin."""
-        points, nodes = self._situations.shard(shard), self._situations.nodes_of(shard).astype(np.int32)
-        stretch = _Stretch(
-            points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
-        )
-        if self._electorate is not None:
-            voting = self._electorate.folds(shard) & self._visible != 0
-            stretch.norms[~voting] = np.inf
-            if voting.mean() < SPARSE_SHARE:
-                stretch = stretch[voting]
-        edges = self._situations.cell_starts[self._first_cells[shard] : self._first_cells[shard + 1] + 1]
-        return stretch, stretch.nodes.searchsorted(edges).tolist()
+
+def _load(
+    situations: Situations, electorate: Electorate | None, visible: int, shard: int
+) -> tuple[_Stretch, list[int]]:
+    """A shard, and the rows at which its cells begin."""
+    points, nodes = situations.shard(shard), situations.nodes_of(shard).astype(np.int32)
+    stretch = _Stretch(
+        points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
+    )
+    if electorate is not None:
+        voting = electorate.folds(shard) & visible != 0
+        stretch.norms[~voting] = np.inf
+        if voting.mean() < SPARSE_SHARE:
+            stretch = stretch[voting]
+    first, last = situations.cell_starts.searchsorted(situations.offsets[shard : shard + 2])
+    return stretch, stretch.nodes.searchsorted(situations.cell_starts[first : last + 1]).tolist()

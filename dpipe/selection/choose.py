@@ -40,6 +40,16 @@ def first_round(euclidean: Floats, majority: Floats) -> Round:
     return Round("majority" if _beats(majority, euclidean[:, column]) else "euclidean", VOTE_SIZES[column])
 
 
+def scores_of(first: Round, euclidean: Floats, majority: Floats) -> Floats:
+    return majority if first.kind == "majority" else euclidean[:, VOTE_SIZES.index(first.k)]
+
+
+def is_hopeless(scores: Floats, baseline: Floats, units: Ints) -> bool:
+    """Whether even a map's luckiest k and λ are clearly behind, so that more rows would be wasted on it."""
+    rows, (k, binders) = len(scores), _first_best(scores)
+    return Gain.of(baseline[:rows] - scores[:, k, binders], units[:rows]).is_clear
+
+
 def choose(
     euclidean: Floats, majority: Floats, maps: Mapping[MapKey, Floats], units: Ints, *, cautious: bool
 ) -> Choice:
@@ -52,7 +62,8 @@ def choose(
     level_o, column = Round("euclidean", first.k), VOTE_SIZES.index(first.k)
     if not maps:
         return Choice((first,), level_o, None, (), 0)
-    baseline = majority if first.kind == "majority" else euclidean[:, column]
+    rows = max(len(values) for values in maps.values())
+    baseline, units = scores_of(first, euclidean, majority)[:rows], units[:rows]
 
     finalists = best_maps(maps, len(maps))
     epsilon, level = finalists[0]
@@ -73,7 +84,7 @@ def choose(
             if _beats(scores := maps[epsilon, t][:, k, b], baseline):
                 rounds.append(Round("diffusion", peak.k, epsilon, t, BINDER_COUNTS[b]))
                 baseline = scores
-    return Choice(tuple(rounds), level_o, peak, tau, len(units))
+    return Choice(tuple(rounds), level_o, peak, tau, len(majority))
 
 
 def _means(scores: Floats) -> Floats:

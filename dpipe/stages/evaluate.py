@@ -8,7 +8,7 @@ import numpy as np
 from dpipe.query.situations import Situations
 from dpipe.query.version import Evaluation
 from dpipe.rounds.round import VOTE_SIZES, Round
-from dpipe.selection.choose import Choice, MapKey, best_maps, choose, first_round
+from dpipe.selection.choose import Choice, MapKey, best_maps, choose, first_round, is_hopeless, scores_of
 from dpipe.selection.scores import Gain, Scores, Sums, row_scores
 from dpipe.selection.split import REPORT_FOLD, visible_folds
 from dpipe.space.points import Floats, Ints
@@ -33,8 +33,9 @@ def evaluate_rounds(run: Run, situations: Situations, graph: Graph, maps: Maps, 
     weights = part_weights(situations)
     euclidean = row_scores(choosing.euclidean, choosing.truth[:, None], weights)
     majority = row_scores(_plain(situations, choosing, None), choosing.truth, weights)
-    fallback = _plain(situations, choosing, first_round(euclidean, majority))
-    raced = _race(run, situations, maps, choosing, fallback)
+    first = first_round(euclidean, majority)
+    fallback, baseline = _plain(situations, choosing, first), scores_of(first, euclidean, majority)
+    raced = _race(run, situations, maps, choosing, fallback, baseline)
     choice = choose(euclidean, majority, raced, choosing.units, cautious=run.settings.method != "paper")
     if raced:
         _write_grid(run, folder, maps, euclidean, raced)
@@ -76,7 +77,7 @@ def _plain(situations: Situations, asked: Questions, round: Round | None) -> Int
 
 
 def _race(
-    run: Run, situations: Situations, maps: Maps, asked: Questions, fallback: Ints
+    run: Run, situations: Situations, maps: Maps, asked: Questions, fallback: Ints, baseline: Floats
 ) -> dict[MapKey, Floats]:
     spectra = {spectrum.epsilon: spectrum for spectrum in maps.spectra}
     runners = [(epsilon, level) for epsilon in spectra for level in maps.levels]
@@ -87,7 +88,13 @@ def _race(
         if end == done:
             break
         if places is not None:
-            runners = best_maps(scores, places)
+            runners = [
+                key
+                for key in best_maps(scores, places)
+                if not is_hopeless(scores[key], baseline, asked.units)
+            ]
+        if not runners:
+            break
         jobs = [(key, rows) for key in runners for rows in _slices(done, end)]
         arguments = [
             (spectra[epsilon], level, asked[rows], fallback[rows]) for (epsilon, level), rows in jobs

@@ -8,25 +8,30 @@ from dpipe.graph import descent, exact
 from dpipe.graph.lists import Nearest
 from dpipe.query.situations import Situations
 from dpipe.space.cells import Centres
+from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges, write_nearest
 from dpipe.stages.plan import MOST_GUESTS
+from dpipe.stages.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from storage.arrays import write_array
 from storage.mapped import map_chunk
 from storage.store import fresh_name
 
-# A node is a guest of its second and third nearest shard, if their centres are at most this many times as
-# far as its own.
-HALO_RATIO = 1.2
-HOSTS = 2
+# A node is a guest of its next nearest shards, if their centres are at most some ratio as far as its own.
+# The ratio is the least at which this share of a sample's true neighbours meet in some shard.
+HOSTS = 3
+PAIRS_TOGETHER = 0.997
+HALO_RATIOS = (1.05, 1.3)
 SMALLEST_DESCENT = 4096
 
 
-def search_with_halo(run: Run, situations: Situations, scratch: str, count: int) -> list[Sent]:
+def search_with_halo(run: Run, situations: Situations, scratch: str, count: int, truth: Truth) -> list[Sent]:
     _compile(run)
     shards = range(len(situations.nodes.shards))
-    guests = run.each("finding halos", partial(_invite, situations, scratch), shards)
+    guests = run.each(
+        "finding halos", partial(_invite, situations, scratch, _ratio(situations, truth, count)), shards
+    )
     search = partial(
         _search, situations, scratch, count, run.settings.seed, MOST_GUESTS * run.plan.shard_rows
     )
@@ -51,18 +56,31 @@ def _compile(run: Run) -> None:
         run.client.gather(jobs)
 
 
-def _invite(situations: Situations, scratch: str, shard: int) -> Sent:
+def _hosts(situations: Situations, points: Points) -> tuple[Ints, Floats]:
+    """Each point's nearest shards, and how many times as far as the nearest each one's centre is."""
+    hosts, squared = Centres(situations.index("shard_centres")).nearest(situations.sketch(points), 1 + HOSTS)
+    return hosts, np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
+
+
+def _ratio(situations: Situations, truth: Truth, count: int) -> float:
+    neighbors = truth.neighbors[:HALO_NODES, : min(count, QUERY_NEIGHBORS)]
+    pairs = truth.nodes[:HALO_NODES].repeat(neighbors.shape[1]), neighbors.ravel()
+    (left, left_ratios), (right, right_ratios) = (_hosts(situations, situations.take(end)) for end in pairs)
+    shared = left[:, :, None] == right[:, None, :]
+    needed = np.where(shared, np.maximum(left_ratios[:, :, None], right_ratios[:, None, :]), np.inf)
+    return float(np.clip(np.quantile(needed.min(axis=(1, 2)), PAIRS_TOGETHER, method="higher"), *HALO_RATIOS))
+
+
+def _invite(situations: Situations, scratch: str, ratio: float, shard: int) -> Sent:
     store = situations.store
-    centres = Centres(map_chunk(store, f"{situations.nodes.folder}/shard_centres"))
-    hosts, squared = centres.nearest(situations.sketch(situations.shard(shard)), 1 + HOSTS)
-    ratios = np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
-    rows, ranks = np.nonzero((ratios <= HALO_RATIO) & (hosts != shard))
+    hosts, ratios = _hosts(situations, situations.shard(shard))
+    rows, ranks = np.nonzero((ratios <= ratio) & (hosts != shard))
     order = hosts[rows, ranks].argsort(kind="stable")
     rows, ranks = rows[order], ranks[order]
     folder = fresh_name(f"{scratch}/guests")
     write_array(store, f"{folder}/guests", rows + situations.offsets[shard], ["guest"])
     write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["guest"])
-    return Sent(folder, hosts[rows, ranks].searchsorted(np.arange(len(centres) + 1)))
+    return Sent(folder, hosts[rows, ranks].searchsorted(np.arange(len(situations.offsets))))
 
 
 def _search(

@@ -1,4 +1,4 @@
-"""The neighbours stage: each node's nearest, then the symmetric graph, then a check on a sample."""
+"""The neighbours stage: each node's nearest, and then the symmetric graph."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from dpipe.space.points import NO_NODE, Floats
 from dpipe.stages.halo import search_with_halo
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges
 from dpipe.stages.plan import searches_exactly
-from dpipe.stages.recall import check_on_sample
+from dpipe.stages.recall import find_truth, measure_recall, size_scan
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from storage.arrays import write_array
@@ -25,15 +25,16 @@ def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
     nodes, scratch = situations.nodes, f"{folder}/scratch"
     count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
     is_exact = searches_exactly(nodes.count, len(situations.schema.features))
+    truth = find_truth(run, situations, count)
     if is_exact:
         sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
     else:
-        sent = search_with_halo(run, situations, scratch, count)
+        sent = search_with_halo(run, situations, scratch, count, truth)
 
     incoming = deliver(sent)
     task = partial(_write_rows, situations, folder)
     written = run.each("joining the graph", task, [(s, sent[s].folder, incoming[s]) for s in shards])
-    recall, scan = check_on_sample(run, situations, [s.folder for s in sent], count)
+    recall = measure_recall(situations, truth, [s.folder for s in sent])
     run.store.remove(scratch)
 
     folders, edges, samples = zip(*written, strict=True)
@@ -46,7 +47,7 @@ def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
         recall=recall,
         reach=float(np.quantile(last, 0.9)),
         spacing=float(np.median(first)),
-        scan=scan,
+        scan=size_scan(situations, truth),
     )
 
 

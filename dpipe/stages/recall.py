@@ -1,6 +1,7 @@
-"""Exact neighbours of a sample of nodes, to measure the graph's recall and to size a query's search."""
+"""Exact neighbours of a sample of nodes: to size the halo and a query's search, and to measure recall."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from dpipe.graph import exact
 from dpipe.graph.lists import Nearest
 from dpipe.query.situations import Situations
-from dpipe.space.points import Ints, Points
+from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.nearest import all_candidates
 from dpipe.stages.run import Run
 from storage.mapped import Rows
 
-SAMPLE_NODES = 512
+# Recall is measured on other nodes than those that size the halo.
+RECALL_NODES, HALO_NODES = 400, 200
 # A query should find this share of its QUERY_NEIGHBORS nearest.
 QUERY_RECALL = 0.99
 QUERY_NEIGHBORS = 20
@@ -21,35 +23,50 @@ QUERY_NEIGHBORS = 20
 FULL_SCAN_NODES = 32_768
 
 
-def check_on_sample(run: Run, situations: Situations, lists: Sequence[str], count: int) -> tuple[float, int]:
-    """The share of true neighbours that the lists hold, and how many voters a query must scan."""
-    total = situations.nodes.count
-    sample = np.sort(
-        np.random.default_rng(run.settings.seed).choice(total, min(total, SAMPLE_NODES), replace=False)
-    )
-    points, depth = situations.take(sample), max(count, QUERY_NEIGHBORS) + 1
-    truth = Nearest.empty(len(sample), depth)
-    task = partial(_search_shard, situations, points, sample, depth)
-    for found in run.each("measuring recall", task, range(len(lists))):
-        truth.absorb(np.arange(len(sample)), found)
+@dataclass(frozen=True)
+class Truth:
+    """Random nodes, and the nearest others of each."""
 
-    # By distance, since any of several equally near nodes is a right answer.
-    listed = Rows.of_shards(run.store, lists, "squared", situations.nodes.shards.offsets).take(sample)
-    recall = float((listed <= truth.squared[:, count, None]).mean())
-    if total <= FULL_SCAN_NODES:
-        return recall, total
-    return recall, _scan(situations, points, truth.nodes[:, 1 : QUERY_NEIGHBORS + 1])
+    nodes: Ints
+    neighbors: Ints
+    squared: Floats
+
+
+def find_truth(run: Run, situations: Situations, count: int) -> Truth:
+    total = situations.nodes.count
+    sample = np.random.default_rng(run.settings.seed).choice(
+        total, min(total, RECALL_NODES + HALO_NODES), replace=False
+    )
+    depth = max(count, QUERY_NEIGHBORS) + 1
+    task = partial(_search_shard, situations, situations.take(sample), sample, depth)
+    found = run.each("searching for a sample exactly", task, range(len(situations.nodes.shards)))
+    nodes, squared = (
+        np.hstack([shard.nodes for shard in found]),
+        np.hstack([shard.squared for shard in found]),
+    )
+    others = np.arange(len(sample))[:, None], squared.argsort(axis=1, kind="stable")[:, 1:depth]
+    return Truth(sample, nodes[others], squared[others])
 
 
 def _search_shard(situations: Situations, points: Points, sample: Ints, depth: int, shard: int) -> Nearest:
     return exact.search_one(points, sample, depth, all_candidates(situations, shard))
 
 
-def _scan(situations: Situations, points: Points, neighbors: Ints) -> int:
-    cells = len(situations.cell_centres)
-    ranks = []
-    for vector, nodes in zip(situations.sketch(points), neighbors, strict=True):
-        squared = np.square(situations.cell_centres - vector).sum(axis=1)
-        wanted = squared[situations.cell_starts.searchsorted(nodes, "right") - 1]
-        ranks.append((squared <= wanted[:, None]).sum(axis=1))
-    return int(np.quantile(ranks, QUERY_RECALL, method="higher") * situations.nodes.count / cells)
+def measure_recall(situations: Situations, truth: Truth, lists: Sequence[str]) -> float:
+    """By distance, since any of several equally near nodes is a right answer."""
+    rows = Rows.of_shards(situations.store, lists, "squared", situations.nodes.shards.offsets)
+    listed = rows.take(truth.nodes[-RECALL_NODES:])
+    return float((listed <= truth.squared[-RECALL_NODES:, listed.shape[1] - 1, None]).mean())
+
+
+def size_scan(situations: Situations, truth: Truth) -> int:
+    """How many voters a query must compare with, nearest cells first."""
+    if situations.nodes.count <= FULL_SCAN_NODES:
+        return situations.nodes.count
+    centres, ranks = situations.cell_centres.astype(np.float64), []
+    norms = np.square(centres).sum(axis=1)
+    for vector, nodes in zip(situations.sketch(situations.take(truth.nodes)), truth.neighbors, strict=True):
+        scores = norms - 2 * (centres @ vector)
+        wanted = scores[situations.cell_starts.searchsorted(nodes[:QUERY_NEIGHBORS], "right") - 1]
+        ranks.append(np.sort(scores).searchsorted(wanted, "right"))
+    return int(np.quantile(ranks, QUERY_RECALL, method="higher") * situations.nodes.count / len(centres))

@@ -24,7 +24,7 @@ class Measured:
     driver: int
     worker: int
     total: int
-    children: int  # how many of them ever held over 100 MB; a restarted worker adds one
+    children: int  # that ever held over 100 MB: the workers, Prefect's server and any restarted worker
 
 
 def measure(*command: object) -> Measured:

@@ -17,7 +17,7 @@ from prefect.settings import get_current_settings
 
 from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions, Columns, Settings
-from flows.cli import jobs
+from flows import dpipe_jobs as jobs
 
 
 def check_server() -> None:

@@ -150,10 +150,10 @@ class Store:
         shutil.rmtree(self.path(folder), ignore_errors=True)
 
     def damaged(self, key: str, problem: str) -> StoreError:
-        return StoreError(
-            f"The store {self.root} is damaged: {key} {problem}. "
-            "Restore that file from a backup, or fit your tables into a new store."
-        )
+        mend = "Restore that file from a backup, or fit your tables into a new store."
+        if key.startswith("stages/") and key.count("/") > 1:
+            mend = "Delete that file if it is there, and run `dpipe fit` on the store to build it again."
+        return StoreError(f"The store {self.root} is damaged: {key} {problem}. {mend}")
 
     def _check_format(self, written: int) -> None:
         if written > FORMAT:

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from dpipe.space.points import Floats, Ints, Points
 
 # Descent walks along the lists themselves, so short ones lose their way.
 SHORTEST_LIST = 16
+# Numba's default threading layer aborts the process if two threads enter it at once.
+_one_at_a_time = threading.Lock()
 
 
 def descend(
@@ -31,10 +34,10 @@ def _propose(vectors: Floats, count: int, seed: int) -> Ints:
     # Importing takes seconds, which a table that is searched exactly need not pay.
     from pynndescent import NNDescent
 
-    with warnings.catch_warnings():
+    with _one_at_a_time, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
         index = NNDescent(vectors, n_neighbors=count, random_state=seed, n_jobs=1)
-    return np.asarray(index.neighbor_graph[0])
+        return np.asarray(index.neighbor_graph[0])
 
 
 def is_compiled() -> bool:

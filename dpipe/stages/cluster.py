@@ -31,9 +31,11 @@ LOCAL_CONFIG = {
     # Dask's default gives memory back at once, so that every NumPy temporary is faulted in afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-    # Stages keep their data in the store and plan their own memory, so there is nothing to spill.
+    # Stages keep their data in the store and plan their own memory, so there is nothing to spill, and a
+    # paused worker would never resume.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
 }
 
@@ -111,8 +113,13 @@ def _joined(client: Client, count: int) -> Cluster:
             "Start them with `dask worker ADDRESS --nthreads 1`."
         ) from None
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    limits = [(worker["memory_limit"] or MEMORY_LIMIT) // worker["nthreads"] for worker in workers]
+    limits = [_task_memory(worker["memory_limit"] or MEMORY_LIMIT, worker["nthreads"]) for worker in workers]
     return Cluster((len(limits), min(limits)), lambda: client)
+
+
+def _task_memory(limit: int, threads: int) -> int:
+    """A worker's threads share its libraries, and divide the rest."""
+    return min(limit, LEAST_WORKER_MEMORY + (limit - LEAST_WORKER_MEMORY) // threads)
 
 
 def _bytes(memory_limit: str | None) -> int | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import metadata
 from typing import Any, TypeVar
@@ -21,7 +21,7 @@ from dpipe.stages.neighbors import build_graph
 from dpipe.stages.plan import Shape, make_plan
 from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
-from dpipe.stages.run import Progress, Run
+from dpipe.stages.run import Progress, Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
 from storage.layout import Graph, Maps, Nodes
 from storage.outputs import output_of
@@ -76,27 +76,25 @@ def fit(
     runner: Runner = run_directly,
 ) -> int:
     """Add the sources, fit all that the store holds, and give the new version's number."""
-    stages, store, s = Stages(location, runner, progress), Store.at(location), settings
+    stages, store = Stages(location, runner, progress), Store.at(location)
     preview(location, sources, columns, settings, cluster.size)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     schema, digests = table.schema, [batch.digest for batch in table.batches]
     plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size)
     run = Run(cluster.client(), store, settings, plan, progress)
+    require_shared(run.client, store)
 
-    nodes = stages.keyed(
-        "cells", (digests, schema, s.seed, plan.shard_rows), Nodes, build_cells, run, table.batches, schema
-    )
+    inputs: object = (digests, schema, settings.seed, plan.shard_rows)
+    nodes = stages.keyed("cells", inputs, Nodes, build_cells, run, table.batches, schema)
     situations = Situations(store, schema, nodes)
-    graph = stages.keyed("neighbors", (nodes, s.neighbors), Graph, build_graph, run, situations)
-    grid = (s.epsilons, s.levels, s.components, s.method, s.materialize)
-    maps = stages.keyed("spectrum", (graph, grid), Maps, find_spectrum, run, nodes, graph)
-    evaluation = stages.keyed("evaluate", maps, Evaluation, evaluate_rounds, run, situations, graph, maps)
-    serving = stages.keyed(
-        "publish", evaluation, Serving, prepare_serving, run, situations, maps, evaluation.choice
-    )
+    graph = stages.keyed("neighbors", (nodes, settings.neighbors), Graph, build_graph, run, situations)
+    inputs = (graph, replace(settings, max_products=1))  # a budget changes no result
+    maps = stages.keyed("spectrum", inputs, Maps, find_spectrum, run, nodes, graph)
+    scored = stages.keyed("evaluate", maps, Evaluation, evaluate_rounds, run, situations, graph, maps)
+    serving = stages.keyed("publish", scored, Serving, prepare_serving, run, situations, maps, scored.choice)
 
     libraries = {name: metadata.version(name) for name in LIBRARIES}
     version = Version(
-        schema, settings, nodes, graph, maps, evaluation, serving, table.warnings, stages.timings, libraries
+        schema, settings, nodes, graph, maps, scored, serving, table.warnings, stages.timings, libraries
     )
     return publish(store, version, len(table.batches), msgspec.to_builtins(table.roles))

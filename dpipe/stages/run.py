@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from distributed import Client, as_completed
+from distributed import Client, KilledWorker, as_completed
 
+from dpipe.errors import FitError, InputError
 from dpipe.settings import Settings
 from dpipe.space.schema import Schema
-from storage.store import Store
+from storage.store import MARKER, Store
 
 Result = TypeVar("Result")
 
@@ -58,8 +59,22 @@ class Run:
                     future.result()
                 self.progress.advance(step, done, len(futures))
             return list(self.client.gather(futures))
+        except KilledWorker as error:
+            raise FitError(
+                f"Workers kept stopping while {step}, most often for lack of memory. "
+                "Raise --memory-limit, or lower --shard-rows."
+            ) from error
         finally:
             self.client.cancel(futures)
+
+
+def require_shared(client: Client, store: Store) -> None:
+    """Workers that see another folder at the store's path would write where nobody reads."""
+    if blind := [address for address, sees in client.run(store.has, MARKER).items() if not sees]:
+        raise InputError(
+            f"The worker {blind[0]} cannot see the store {store.root}. Put the store on a file system that "
+            "every worker has at the same path."
+        )
 
 
 def stream(client: Client, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:

@@ -181,7 +181,7 @@ def info(store: Store, as_json: AsJson = False) -> None:
 @contextmanager
 def _jobs(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
     """The flows, or the same jobs without Prefect, with their cluster already starting."""
-    from flows.cli import jobs
+    from flows import dpipe_jobs as jobs
 
     with jobs.shared_cluster(cluster):
         if no_prefect:

@@ -12,7 +12,7 @@ from dpipe.stages.cluster import Cluster, start_cluster
 from dpipe.stages.ingest import ingest as ingest_tables
 from dpipe.stages.pipeline import Runner, Stages, run_directly
 from dpipe.stages.scoring import score_table
-from flows.cli.progress import show_progress
+from flows.dpipe_progress import show_progress
 
 _started: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 

@@ -36,7 +36,8 @@ def _propose(vectors: Floats, count: int, seed: int) -> Ints:
 
     with _one_at_a_time, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
-        index = NNDescent(vectors, n_neighbors=count, random_state=seed, n_jobs=1)
+        # The progressive build, for wide rows, would be compiled here and cost the worker 500 MB.
+        index = NNDescent(vectors, n_neighbors=count, random_state=seed, n_jobs=1, progressive_build=False)
         return np.asarray(index.neighbor_graph[0])
 
 

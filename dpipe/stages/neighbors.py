@@ -18,18 +18,27 @@ from storage.arrays import write_array
 from storage.layout import Graph, Shards
 from storage.store import fresh_name
 
+# Below this recall the search is redone exactly, if nodes² × features is within some minutes' work.
+LEAST_RECALL = 0.98
+RESCUE_WORK = 4e13
 DISTANCE_SAMPLE_NODES = 100_000
 
 
 def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
     nodes, scratch = situations.nodes, f"{folder}/scratch"
     count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
-    is_exact = searches_exactly(nodes.count, len(situations.schema.features))
-    truth = find_truth(run, situations, count)
+    truth, features = find_truth(run, situations, count), len(situations.schema.features)
+    is_exact = searches_exactly(nodes.count, features)
+    if not is_exact:
+        sent = search_with_halo(run, situations, scratch, count, truth)
+        found = measure_recall(situations, truth, [s.folder for s in sent])
+        is_exact = found < LEAST_RECALL and nodes.count**2 * features <= RESCUE_WORK
+        if is_exact:
+            run.progress.note(
+                f"The quick search found {found:.0%} of the neighbours, so an exact one follows."
+            )
     if is_exact:
         sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
-    else:
-        sent = search_with_halo(run, situations, scratch, count, truth)
 
     incoming = deliver(sent)
     task = partial(_write_rows, situations, folder)

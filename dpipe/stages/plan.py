@@ -130,8 +130,7 @@ def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
     join = own * neighbors * 110
     scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * shape.features + 8)
     maps = own * (40 * settings.components + 800)
-    search = exact if searches_exactly(shape.rows, shape.features) else descent
-    return int(max(cells, search, join, scan, maps))
+    return int(max(cells, descent, exact, join, scan, maps))
 
 
 def _limit_for(shape: Shape, settings: Settings, shard_rows: int) -> int:

@@ -11,7 +11,7 @@ Json = Mapping[str, Any]
 # A gain over always giving the most common action is of little use below this.
 USEFUL_GAIN = 0.01
 FEW_ROWS = 100
-LOW_RECALL = 0.9
+LOW_RECALL = 0.95
 SHOWN_PRECEDENTS = 3
 
 

@@ -3,7 +3,9 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
 
+from dpipe.query.info import describe
 from dpipe.stages import plan
+from flows.cli.summary import summarise_version
 from tests.tables import frame_of, served
 
 QUICK = {"components": 2, "levels": [1], "epsilons": [1.0]}
@@ -29,6 +31,7 @@ def true_graph(vectors, count=15):
 @pytest.mark.parametrize("exact_work", [np.inf, 0], ids=["exact", "halo"])
 def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit, monkeypatch, exact_work):
     monkeypatch.setattr(plan, "EXACT_WORK", exact_work)
+    monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
     monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
     table = frame_of(np.random.default_rng(0).random((40, 3)), action=["a", "b"] * 20)
     graph, matrix, points = stored_graph(fit(table, shard_rows=3, **QUICK))
@@ -39,6 +42,7 @@ def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit, monkey
 
 def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit, monkeypatch):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
+    monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
     random = np.random.default_rng(0)
     table = frame_of(
         random.random((16_000, 4)),
@@ -53,3 +57,16 @@ def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit, monk
     assert graph.recall == pytest.approx(both.nnz / truth.nnz, abs=0.01)
     assert abs(matrix.multiply(truth > 0) - both).max() < 1e-5
     assert (matrix != matrix.T).nnz == 0
+
+
+@pytest.mark.parametrize("affordable", [False, True])
+def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit, monkeypatch, affordable):
+    monkeypatch.setattr(plan, "EXACT_WORK", 0)
+    monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
+    monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", np.inf if affordable else 0)
+    # Noise in many dimensions has no shards that keep neighbours together.
+    table = frame_of(np.random.default_rng(0).random((1500, 60)), action=["a", "b"] * 750)
+    store = fit(table, shard_rows=50, **QUICK)
+    graph = served(store).version.graph
+    assert (graph.exact, graph.recall == 1) == (affordable, affordable)
+    assert ("misses many true neighbours" in summarise_version(describe(store))) != affordable

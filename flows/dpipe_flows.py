@@ -13,23 +13,26 @@ from typing import Any
 
 from prefect import flow, get_client, task
 from prefect.cache_policies import NO_CACHE
-from prefect.settings import get_current_settings
 
 from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions, Columns, Settings
+from dpipe.stages.cluster import sheltered_thread
 from flows import dpipe_jobs as jobs
 
 
-def check_server() -> None:
-    """Fail at once, and in plain words, if a server is configured and does not answer."""
-    address = get_current_settings().api.url
-    if address is not None:
+def reach_server() -> None:
+    """Start the temporary server, or fail at once and in plain words if a configured one does not answer."""
+
+    def answers() -> bool:
         with get_client(sync_client=True) as client:
-            if client.api_healthcheck() is not None:
-                raise InputError(
-                    "The Prefect server that PREFECT_API_URL or your Prefect profile names does not answer. "
-                    "Start it, unset that address to use a temporary one, or pass --no-prefect."
-                )
+            return client.api_healthcheck() is None
+
+    with sheltered_thread() as thread:
+        if not thread.submit(answers).result():
+            raise InputError(
+                "The Prefect server that PREFECT_API_URL or your Prefect profile names does not answer. "
+                "Start it, unset that address to use a temporary one, or pass --no-prefect."
+            )
 
 
 def _as_task(name: str, stage: Callable[[], Any]) -> Any:

@@ -56,5 +56,5 @@ def fit(
 def evaluate(store: str, file: str, options: ClusterOptions, runner: Runner = run_directly) -> dict[str, Any]:
     with shared_cluster(options) as cluster, show_progress() as progress:
         return Stages(store, runner, progress).run(
-            "evaluate", lambda: score_table(store, file, cluster, progress)
+            "scoring", lambda: score_table(store, file, cluster, progress)
         )

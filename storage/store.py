@@ -54,7 +54,7 @@ class Store:
         store = cls.at(location)
         if not store.has(MARKER):
             found = f"it has no {MARKER}" if store.has("") else "there is no such folder"
-            found = "it is a file" if store.path("").is_file() else found
+            found = "it is a file, and the store comes before any file" if store.path("").is_file() else found
             raise StoreError(
                 f"{location} is not a dpipe store: {found}. Check the path, or make a store in a new "
                 "folder with `dpipe fit STORE FILE --action COLUMN`."

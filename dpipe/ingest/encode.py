@@ -123,6 +123,6 @@ def _require(table: pa.RecordBatch | pa.Table, names: Sequence[str], source: str
     present = set(table.column_names)
     if absent := [name for name in names if name not in present]:
         raise InputError(
-            f"{source or 'The table'} lacks {listed(absent)}, of {what}. Add each as a column, empty where "
-            f"it is not known. {suggestion(absent[0], table.column_names)}"
+            f"{source or 'The table'} lacks {listed(absent)}, of {what}. Names must match, letter case "
+            f"too; add an empty column for one that is not known. {suggestion(absent[0], table.column_names)}"
         )

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
+from numbers import Real
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -89,7 +90,7 @@ class Base:
 
         The first round always runs. A later one begins only if its recent cost fits in the time left.
         """
-        if deadline is not None and not deadline >= 0:
+        if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
         decider = served.decider

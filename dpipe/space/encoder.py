@@ -50,6 +50,11 @@ class Encoder:
 
     def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, tuple[str, ...]]:
         """One point, and the features that could not be used, in the table's order."""
+        if not hasattr(situation, "keys") or hasattr(situation, "columns"):
+            raise InputError(
+                f"A situation is a dictionary of features, not a {type(situation).__name__}. "
+                "For a DataFrame, use decide_many."
+            )
         if not self._names.issubset(situation.keys()):
             situation = self._with_plain_keys(situation)
         raw = [read(situation.get(f.name)) for f, read in zip(self.scaled, self.readers, strict=True)]

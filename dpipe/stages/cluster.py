@@ -2,11 +2,15 @@
 
 import logging
 import multiprocessing
+import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import resource_tracker
 
 import dask
 from dask.system import CPU_COUNT
@@ -27,7 +31,6 @@ MOST_DEFAULT_WORKERS = 8
 
 LOCAL_CONFIG = {
     "distributed.worker.multiprocessing-method": "spawn",
-    "distributed.nanny.pre-spawn-environ.NUMBA_NUM_THREADS": 1,
     # Dask's default gives memory back at once, so that every NumPy temporary is faulted in afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
@@ -69,8 +72,17 @@ def start_cluster(options: ClusterOptions | Client) -> Iterator[Cluster]:
     else:
         _require_main_guard()
         size = cluster_size(options)
-        with ExitStack() as stack, ThreadPoolExecutor(1) as starter:
+        with ExitStack() as stack, sheltered_thread() as starter:
             yield Cluster(size, starter.submit(stack.enter_context, connect(*size)).result)
+
+
+def sheltered_thread() -> ThreadPoolExecutor:
+    """Processes started from this thread never get the terminal's Ctrl-C, so ours can stop them in order."""
+    # Starting the tracker would lift the block.
+    resource_tracker.ensure_running()
+    return ThreadPoolExecutor(
+        1, initializer=partial(signal.pthread_sigmask, signal.SIG_BLOCK, {signal.SIGINT})
+    )
 
 
 @contextmanager
@@ -78,6 +90,7 @@ def connect(workers: int, limit: int = 0) -> Iterator[Client]:
     """Worker processes on this machine, each with `limit` bytes or else an equal share of its memory."""
     with (
         dask.config.set(LOCAL_CONFIG),
+        _restored_environment(),
         tempfile.TemporaryDirectory(prefix="dpipe-", dir=dask.config.get("temporary-directory")) as scratch,
         LocalCluster(
             n_workers=workers,
@@ -92,6 +105,17 @@ def connect(workers: int, limit: int = 0) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@contextmanager
+def _restored_environment() -> Iterator[None]:
+    """Dask puts its workers' thread limits into this process's environment, and would leave them there."""
+    added = {"PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ")} - os.environ.keys()
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def _existing(scheduler: str) -> Client:
@@ -129,8 +153,8 @@ def _bytes(memory_limit: str | None) -> int | None:
         raise InputError(f"--memory-limit is {memory_limit!r}. Give a size such as 1.5GB.") from None
     if limit is not None and limit < LEAST_WORKER_MEMORY:
         raise InputError(
-            f"--memory-limit is {limit / 1e6:,.0f} MB, and a worker needs "
-            f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give more, such as 1.5GB."
+            f"--memory-limit is {memory_limit} ({limit / 1e6:,.0f} MB), and a worker needs "
+            f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give more, with its unit: 1.5GB."
         )
     return limit
 

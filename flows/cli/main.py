@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,13 +56,14 @@ def demo(
     print(summarise_version(fitted), summarise_scores(scores, tables.held_out.name), sep="\n\n")
     print(f"\nThe decision for the first synthetic situation of {tables.held_out.name}:")
     print(summarise_decision(dpipe.open(store).decide(tables.situation)))
-    print(f"\nTry: dpipe decide {store} {tables.held_out}")
+    print("\nDiffusion tends to win only where few actions are known. Here all are.")
+    print(f"Try: dpipe decide {store} {tables.held_out}")
 
 
 @app.command()
 def fit(
     store: Store,
-    files: Annotated[list[str] | None, Argument(metavar="[FILE]...", help="Tables to add first.")] = None,
+    files: Annotated[list[str] | None, Argument(help="Tables to add first.")] = None,
     action: Annotated[
         list[str] | None, _column("The columns to decide. FIRST..LAST is a range.", "COL,...")
     ] = None,
@@ -184,23 +184,26 @@ def _jobs(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
     from flows import dpipe_jobs as jobs
 
     with jobs.shared_cluster(cluster):
-        if no_prefect:
-            yield jobs
-            return
-        # The command tells of progress and errors itself. Prefect's server still gets the log.
-        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-        from flows import dpipe_flows
+        try:
+            yield jobs if no_prefect else _flows()
+        except KeyboardInterrupt:
+            print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
+            raise
 
-        dpipe_flows.check_server()
-        print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
-        yield dpipe_flows
+
+def _flows() -> Any:
+    print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
+    # The command tells of progress and errors itself. Prefect's server still gets the log.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from flows import dpipe_flows
+
+    dpipe_flows.reach_server()
+    return dpipe_flows
 
 
 def main() -> None:
     try:
         app()
-    except BrokenPipeError:
-        sys.exit(128 + signal.SIGPIPE)
     except (dpipe.InputError, dpipe.FitError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(USER_MISTAKE)

@@ -1,8 +1,10 @@
 """Results in plain words, from the objects that `--json` prints."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from dpipe.ingest.names import listed
 from dpipe.query.decision import Decision
 from dpipe.selection.scores import Gain
 
@@ -23,16 +25,18 @@ def summarise_version(info: Json) -> str:
         f"Version {info['version']} of {info['store']}",
         f"  {info['fitted_experiences']:,} experiences, {info['situations']:,} distinct situations, "
         f"{_count(len(info['features']), 'feature')}, {_count(len(info['action']), 'action part')}",
+        f"  Action: {listed(info['action'])}",
+        f"  Features: {listed(list(info['features']))}",
         f"  Graph: {graph['neighbors']} neighbours each ({search}); "
         f"connected components: {_span([spectrum['components'] for spectrum in spectra])}",
         f"  Maps: {len(spectra)} ε × {_count(len(info['levels']), 'level')}, of {coordinates} coordinates",
-        f"  Decides by: {info['rounds'][-1]}",
+        f"  Decides by: {info['rounds'][-1]}{_gloss(info['rounds'][-1])}",
         "",
     ]
     if info["held_out"] is None:
         lines.append("There are too few rows or groups to hold any out, so the score is unknown.")
     else:
-        lines += _scores(info["held_out"], "held-out experiences that played no part in any choice")
+        lines += _scores(info["held_out"], "held out from every choice")
         lines.append(_diffusion_verdict(info["selection"]))
     if any(spectrum["dropped"] for spectrum in spectra):
         lines.append(
@@ -48,7 +52,7 @@ def summarise_version(info: Json) -> str:
 
 
 def summarise_plan(plan: Json) -> str:
-    size = {name: f"{value / 1e6:,.0f} MB" for name, value in plan["bytes"].items()}
+    size = {name: f"{math.ceil(value / 1e6):,} MB" for name, value in plan["bytes"].items()}
     lines = [
         f"Plan for about {plan['experiences']:,} experiences with {_count(plan['features'], 'feature')}",
         f"  Shards: about {plan['shards']:,}, of {plan['shard_rows']:,} situations",
@@ -62,13 +66,13 @@ def summarise_plan(plan: Json) -> str:
 
 
 def summarise_scores(scores: Json, file: str) -> str:
-    lines = _scores(scores, f"rows of {file}")
+    lines = _scores(scores, f"of {file}")
     if len(scores["part_scores"]) > 1:
         parts = [f"{name} {score:.1%}" for name, score in scores["part_scores"].items() if score is not None]
         lines.append(f"By part: {', '.join(parts)}.")
     if scores["overlap"]:
         lines.append(
-            f"The store already holds {scores['overlap']:,} of these rows, their ids or their groups."
+            f"The score may be too high: {scores['overlap']:,} of these rows overlap with the store."
         )
     return "\n".join(lines)
 
@@ -89,7 +93,7 @@ def summarise_decision(decision: Decision) -> str:
 def _scores(scores: Json, rows: str) -> list[str]:
     low, high = scores["interval"]
     lines = [
-        f"Score (the share of the action that is right) on {scores['rows']:,} {rows}:",
+        f"Score (the share of the action that is right) on {_count(scores['rows'], 'row')} {rows}:",
         f"  {'dpipe':<35}{scores['score']:6.1%}  (95% interval {low:.1%} to {high:.1%})",
         f"  a plain vote of the nearest rows   {scores['euclidean_score']:6.1%}",
         f"  always the most common action      {scores['majority_score']:6.1%}",
@@ -111,13 +115,21 @@ def _diffusion_verdict(selection: Json) -> str:
         return "There are too few rows or groups to compare the maps on, so diffusion is not used."
     gain = Gain(**selection["peak_gain"])
     against = f"the best map scored {_points(gain)} against the plain vote"
+    if not gain.mean and not gain.margin:
+        against = "the best map scored just as the plain vote did"
+    elif gain.mean > 0 and not gain.is_clear:
+        against += ", which is within noise"
     if not selection["diffusion_used"]:
-        if gain.is_clear:
-            return f"Diffusion had no clear lead in selection and is not used, though here {against}."
+        if gain.mean > 0:
+            return f"Diffusion had no clear lead in selection, and is not used. On these rows {against}."
         return f"Diffusion does not help here, and is not used: {against}."
     if gain.is_clear:
         return f"Diffusion helps here: {against}."
     return f"Diffusion led in selection and is used, but these rows do not confirm it: {against}."
+
+
+def _gloss(round: str) -> str:
+    return " (a plain vote of the k nearest rows)" if round.startswith("euclidean") else ""
 
 
 def _points(gain: Gain) -> str:

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -79,3 +80,18 @@ print(evaluate("store", "new.csv", cluster)["rows"])
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).split() == [
         b"30"
     ]
+
+
+def test_ctrl_c_stops_a_flow_in_order(environment, tmp_path):
+    mixed(5000).to_csv(tmp_path / "past.csv", index=False)
+    command = [Path(sys.executable).with_name("dpipe"), "fit", "store", "past.csv", "--action", "action"]
+    with psutil.Popen(
+        command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        next(line for line in process.stderr if line.startswith("cells: done"))
+        children = process.children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        _, rest = process.communicate(timeout=120)
+    assert "rerun" in rest and "Traceback" not in rest
+    assert not [child for child in psutil.wait_procs(children, timeout=5)[1] if child.status() != "zombie"]
+    assert runs(environment, "flow_run")[-1][1] == "CRASHED"

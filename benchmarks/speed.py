@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 from pathlib import Path
+from statistics import median
 
 from benchmarks.deciding import first_decision
 from benchmarks.inputs import Table, manifold, public, synthetic
@@ -12,6 +13,7 @@ from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header
 # Of the six default ε, the one that is timed alone: half the largest.
 SINGLE_EPSILON = 3
 SAME_EIGENVALUE = 1e-4
+COLUMNS = ("What", "dpipe", "Peer", "Its time", "Ratio", "Check")
 
 
 def fit(store: Path, table: Table, *options: object) -> Measured:
@@ -44,15 +46,26 @@ def compare(what: str, ours: float, name: str, theirs: float, check: str) -> Non
     print_row(what, duration(ours), name, duration(theirs), f"{theirs / ours:.1f}", check)
 
 
+def compare_graph(table: Table, store: Path, rounds: int) -> None:
+    """The medians of alternating runs: this is the closest race, and a machine's speed drifts."""
+    ours, theirs = [], []
+    for _ in range(rounds):
+        ours.append(
+            fit(store, table, "--epsilons", 2, "--levels", 1, "--components", 4, "--no-prefect").result
+        )
+        theirs.append(peer("pynndescent", store).result)
+    seconds = [info["timings"]["neighbors"] for info in ours], [run["seconds"] for run in theirs]
+    check = f"recall {ours[0]['graph']['recall']:.3f} against {theirs[0]['recall']:.3f}"
+    if rounds > 1:
+        check += "; runs " + ", ".join(f"{a:.1f} against {b:.1f}" for a, b in zip(*seconds, strict=True))
+    compare("Neighbour graph", median(seconds[0]), "pynndescent", median(seconds[1]), check)
+
+
 def compare_fitting(table: Table, store: Path, whole: Measured, single_store: Path) -> None:
     info = whole.result
     epsilon = info["epsilons"][min(SINGLE_EPSILON, len(info["epsilons"]) - 1)]
     single = fit(single_store, table, "--epsilons", epsilon, "--levels", 1, "--no-prefect")
     timings = single.result["timings"]
-
-    index = peer("pynndescent", store).result
-    recalls = f"recall {info['graph']['recall']:.3f} against {index['recall']:.3f}"
-    compare("Neighbour graph", timings["neighbors"], "pynndescent", index["seconds"], recalls)
 
     solved = {e: peer("eigsh", store, e).result for e in info["epsilons"]}
     for what, ours, runs in [
@@ -92,6 +105,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the inputs and stores")
     parser.add_argument("inputs", nargs="*", default=["manifold"], help="manifold, or a public NAME.csv.gz")
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the manifold")
+    parser.add_argument("--rounds", type=int, default=3, help="of the neighbour graph")
+    parser.add_argument("--graph-only", action="store_true")
     arguments = parser.parse_args()
     folder = arguments.folder
     warm_up(folder)
@@ -102,20 +117,16 @@ def main() -> None:
             if name == "manifold"
             else public(path.name.removesuffix(".csv.gz"), path.parent, folder)
         )
+        print_header(table.name, *COLUMNS)
+        compare_graph(table, folder / f"{table.name}-single", arguments.rounds)
+        if arguments.graph_only:
+            continue
         whole = fit(store := folder / f"{table.name}-store", table)
-        stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
-        print(f"\n{table.name}: the default fit took {whole.seconds:.0f} s with Prefect ({stages}).")
-        print_header(
-            f"It decides by {whole.result['rounds'][-1]}.",
-            "What",
-            "dpipe",
-            "Peer",
-            "Its time",
-            "Ratio",
-            "Check",
-        )
         compare_fitting(table, store, whole, folder / f"{table.name}-single")
         compare_deciding(table, store)
+        stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
+        print(f"The default fit took {whole.seconds:.0f} s with Prefect ({stages}).")
+        print(f"It decides by {whole.result['rounds'][-1]}.", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from dpipe.space.points import Floats, Ints, Points
 
 # Descent walks along the lists themselves, so short ones lose their way.
 SHORTEST_LIST = 16
+# Trees only give descent its start. More than these cost time and found no more neighbours.
+TREES = 4
 # Numba's default threading layer aborts the process if two threads enter it at once.
 _one_at_a_time = threading.Lock()
 
@@ -37,7 +39,9 @@ def _propose(vectors: Floats, count: int, seed: int) -> Ints:
     with _one_at_a_time, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
         # The progressive build, for wide rows, would be compiled here and cost the worker 500 MB.
-        index = NNDescent(vectors, n_neighbors=count, random_state=seed, n_jobs=1, progressive_build=False)
+        index = NNDescent(
+            vectors, n_neighbors=count, random_state=seed, n_trees=TREES, n_jobs=1, progressive_build=False
+        )
         return np.asarray(index.neighbor_graph[0])
 
 
@@ -46,6 +50,11 @@ def is_compiled() -> bool:
     assert package is not None and package.origin is not None
     cache = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(package.origin).parent)
     return any(cache.rglob("pynndescent_.*.nbi"))
+
+
+def import_if_compiled() -> None:
+    if is_compiled():
+        importlib.import_module("pynndescent")
 
 
 def compile_apart() -> None:

@@ -1,6 +1,8 @@
 """Approximate search: each shard with a halo of guests from the shards around it, then a merge."""
 
+from contextlib import suppress
 from functools import partial
+from threading import Thread
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from dpipe.graph.lists import Nearest
 from dpipe.query.situations import Situations
 from dpipe.space.cells import Centres
 from dpipe.space.points import Floats, Ints, Points
+from dpipe.stages.cluster import Cluster
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges, write_nearest
 from dpipe.stages.plan import MOST_GUESTS
 from dpipe.stages.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
@@ -37,6 +40,17 @@ def search_with_halo(run: Run, situations: Situations, scratch: str, count: int,
     )
     found = run.each("searching shards", search, enumerate(deliver(guests)))
     return run.each("merging halos", partial(_merge, situations, scratch, count), enumerate(deliver(found)))
+
+
+def import_meanwhile(cluster: Cluster) -> None:
+    """Have the workers import pynndescent, which takes seconds, while the driver reads the tables."""
+
+    def ask() -> None:
+        # Whatever goes wrong here goes wrong again in a stage, which reports it.
+        with suppress(Exception):
+            cluster.client().run(descent.import_if_compiled)
+
+    Thread(target=ask, daemon=True).start()
 
 
 def _compile(run: Run) -> None:

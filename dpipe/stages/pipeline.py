@@ -16,9 +16,10 @@ from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.evaluate import evaluate_rounds
+from dpipe.stages.halo import import_meanwhile
 from dpipe.stages.ingest import ingest
 from dpipe.stages.neighbors import build_graph
-from dpipe.stages.plan import Shape, make_plan
+from dpipe.stages.plan import Shape, make_plan, searches_exactly
 from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.run import Progress, Run, require_shared
@@ -77,7 +78,9 @@ def fit(
 ) -> int:
     """Add the sources, fit all that the store holds, and give the new version's number."""
     stages, store = Stages(location, runner, progress), Store.at(location)
-    preview(location, sources, columns, settings, cluster.size)
+    expected = preview(location, sources, columns, settings, cluster.size)
+    if not searches_exactly(expected["experiences"], expected["features"]):
+        import_meanwhile(cluster)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     schema, digests = table.schema, [batch.digest for batch in table.batches]
     plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size)

@@ -15,13 +15,14 @@ from scipy.linalg import subspace_angles
 
 import dpipe
 from benchmarks.inputs import read
-from dpipe.query.base import Served
 from dpipe.query.frames import encode_source
+from dpipe.query.served import Served
 from dpipe.space.points import Points
 from storage.store import Store
 
 RECALL_ROWS = 500
 SINGLE_ROWS = 300
+PEER_VOTERS = 10
 WARM_ROWS = 10_000
 COMPARED_COORDINATES = 8
 
@@ -29,15 +30,15 @@ COMPARED_COORDINATES = 8
 def one_hot(served: Served, points: Points) -> np.ndarray:
     counts = served.decider.situations.encoder.word_counts
     words = [
-        (codes[:, None] == np.arange(n)) * np.float32(0.5**0.5)
-        for codes, n in zip(points.codes.T, counts, strict=True)
+        (codes[:, None] == np.arange(n)) * np.sqrt(cost / 2)
+        for codes, n, cost in zip(points.codes.T, counts, points.word_costs, strict=True)
     ]
     return np.hstack([points.numbers, *words])
 
 
-def stored_vectors(served: Served) -> np.ndarray:
+def stored_vectors(served: Served, space: str = "euclidean") -> np.ndarray:
     """A row for each experience, in the table's order."""
-    situations = served.decider.situations
+    situations = served.decider.panel.situations[space]
     nodes = situations.nodes.of_experiences(situations.store)
     return one_hot(served, situations.take(nodes.between(0, len(nodes))))
 
@@ -84,7 +85,7 @@ def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
 def pynndescent(served: Served) -> dict[str, Any]:
     from pynndescent import NNDescent
 
-    vectors, count = stored_vectors(served), served.version.graph.neighbors + 1
+    vectors, count = stored_vectors(served, "weighted"), served.version.graph.neighbors + 1
     NNDescent(vectors[:WARM_ROWS].copy(), n_neighbors=count, n_jobs=2)
     started = time.perf_counter()
     _, distances = NNDescent(vectors, n_neighbors=count, random_state=0, n_jobs=2).neighbor_graph
@@ -119,7 +120,7 @@ def scanpy(served: Served) -> dict[str, Any]:
 def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
     from sklearn.neighbors import KNeighborsClassifier
 
-    parts, k = list(served.values), served.decider.rounds[0].k
+    parts, k = list(served.values), PEER_VOTERS
     actions = read(base)[parts].apply(lambda part: pd.factorize(part.astype(str), sort=True)[0])
     points = Points.join([piece.points for piece in encode_source(served, unseen)])
     vectors, queries = stored_vectors(served), one_hot(served, points)
@@ -136,15 +137,23 @@ def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
     names = [np.sort(part.astype(str).unique()) for _, part in read(base)[parts].items()]
     theirs = np.column_stack([values[codes] for values, codes in zip(names, predicted.T, strict=True)])
     ours = dpipe.open(served.decider.situations.store.root).decide_many(read(unseen))[parts].astype(str)
-    nodes, squared = served.decider.any_node.nearest(points[:RECALL_ROWS], k)
-    copies = served.decider.situations.rows("multiplicity").take(nodes.ravel()).reshape(nodes.shape)
+    # Our recall is measured in the space where the served round searches.
+    panel, space, asked = served.decider.panel, served.rounds[-1].space, points[:RECALL_ROWS]
+    placer = panel.placer
+    asked = (
+        placer.guided(asked, placer.chances(asked, None))
+        if space == "guided"
+        else placer.stored(space, asked, None)
+    )
+    nodes, squared = panel.nearest(space, None, asked, k)
+    copies = panel.situations[space].rows("multiplicity").take(nodes.ravel()).reshape(nodes.shape)
     distances = np.sqrt([row.repeat(count)[:k] for row, count in zip(squared, copies, strict=True)])
     return {
         "p50": float(np.median(singles)),
         "p99": float(np.quantile(singles, 0.99)),
         "batch": seconds,
         "agreement": float((ours.to_numpy() == theirs).mean()),
-        "our_recall": recall(vectors, queries[:RECALL_ROWS], distances),
+        "our_recall": recall(stored_vectors(served, space), one_hot(served, asked), distances),
     }
 
 

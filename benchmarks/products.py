@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from dpipe.query.base import Served
+from dpipe.query.served import Served
 from dpipe.spectral.kernels import new_block
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator

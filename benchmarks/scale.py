@@ -17,7 +17,7 @@ LIMIT = ("--memory-limit", "1.5GB")
 # Half the default largest ε at a million rows.
 ONE_MAP = ("--epsilons", "0.3")
 SIZES = (1_000_000, 10_000_000)
-STAGES = ("ingest", "cells", "neighbors", "spectrum", "evaluate", "publish")
+STAGES = ("ingest", "cells", "distance", "neighbors", "spectrum", "evaluate", "publish")
 
 
 def store_of(table: Table) -> Path:

@@ -9,16 +9,29 @@ from dpipe.errors import FitError, InputError
 if TYPE_CHECKING:
     from dpipe.api import evaluate, fit
     from dpipe.query.base import Base
-    from dpipe.query.decision import Decision, Precedent
+    from dpipe.query.decision import Alternative, Decision
+    from dpipe.query.precedents import Precedent
     from storage.store import StoreError
 
-__all__ = ["Base", "Decision", "FitError", "InputError", "Precedent", "StoreError", "evaluate", "fit", "open"]
+__all__ = [
+    "Alternative",
+    "Base",
+    "Decision",
+    "FitError",
+    "InputError",
+    "Precedent",
+    "StoreError",
+    "evaluate",
+    "fit",
+    "open",
+]
 
 # Loaded on first use, so that a process that only decides never imports what fitting needs.
 _HOMES = {
+    "Alternative": "dpipe.query.decision",
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
-    "Precedent": "dpipe.query.decision",
+    "Precedent": "dpipe.query.precedents",
     "StoreError": "storage.store",
     "evaluate": "dpipe.api",
     "fit": "dpipe.api",

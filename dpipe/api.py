@@ -39,12 +39,19 @@ def fit(
     id: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    weight: str | None = None,
     schema: str | os.PathLike[str] | None = None,
     epsilons: Iterable[float] | None = None,
     levels: Iterable[int] | None = None,
     neighbors: int = Settings.neighbors,
     components: int = Settings.components,
     method: str = Settings.method,
+    metric: str = Settings.metric,
+    guide: bool = Settings.guide,
+    whole_actions: bool | None = None,
+    distance: str = Settings.distance,
+    kernel: str = Settings.kernel,
+    alpha: float = Settings.alpha,
     materialize: bool = False,
     seed: int = Settings.seed,
     max_products: int = Settings.max_products,
@@ -61,7 +68,7 @@ def fit(
     """
     sources = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
     columns = Columns(
-        _names(action), _names(ignore), id, group, time, None if schema is None else os.fspath(schema)
+        _names(action), _names(ignore), id, group, time, None if schema is None else os.fspath(schema), weight
     )
     try:
         grid = None if epsilons is None else tuple(map(float, epsilons))
@@ -76,6 +83,12 @@ def fit(
         neighbors=neighbors,
         components=components,
         method=method,
+        metric=metric,
+        guide=guide,
+        whole_actions=whole_actions,
+        distance=distance,
+        kernel=kernel,
+        alpha=alpha,
         materialize=materialize,
         seed=seed,
         max_products=max_products,

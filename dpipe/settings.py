@@ -4,8 +4,11 @@ import math
 from dataclasses import dataclass
 
 from dpipe.errors import InputError
+from dpipe.space.kernels import KERNELS
 
 METHODS = ("auto", "paper")
+METRICS = ("score", "balanced", "exact")
+DISTANCES = ("euclidean", "cosine")
 MAX_COMPONENTS = 512
 MAX_LEVEL = 1 << 20
 
@@ -20,6 +23,7 @@ class Columns:
     group: str | None = None
     time: str | None = None
     schema_file: str | None = None
+    weight: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,13 @@ class Settings:
     neighbors: int = 15
     components: int = 32
     method: str = "auto"
+    metric: str = "score"
+    guide: bool = True
+    # Whether to decide only actions that some experience took. None does so where parts are nested.
+    whole_actions: bool | None = None
+    distance: str = "euclidean"
+    kernel: str = "gaussian"
+    alpha: float = 0.0
     materialize: bool = False
     seed: int = 0
     # The solver's budget of block products, for each ε.
@@ -53,8 +64,16 @@ class Settings:
     shard_rows: int | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise InputError(f"--method is {self.method!r}. Use {' or '.join(METHODS)}.")
+        for name, allowed in {
+            "method": METHODS,
+            "metric": METRICS,
+            "distance": DISTANCES,
+            "kernel": KERNELS,
+        }.items():
+            if getattr(self, name) not in allowed:
+                raise InputError(f"--{name} is {getattr(self, name)!r}. Use {' or '.join(allowed)}.")
+        if not (isinstance(self.alpha, int | float) and 0 <= self.alpha <= 1):
+            raise InputError(f"--alpha is {self.alpha!r}. Give a number from 0 to 1, such as 0.5.")
         if self.epsilons is not None and not (
             self.epsilons and all(math.isfinite(epsilon) and epsilon > 0 for epsilon in self.epsilons)
         ):

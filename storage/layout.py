@@ -33,9 +33,14 @@ class Nodes:
     folder: str
     shards: Shards
     experiences: int
-    folds: int
+    labelled: tuple[int, ...]  # for each fold, its experiences with a known part
     # Groups of parts that are known in the same experiences, and so share their voters.
     electorates: tuple[tuple[int, ...], ...]
+    word_costs: tuple[float, ...] | None
+
+    @property
+    def folds(self) -> int:
+        return len(self.labelled)
 
     @property
     def count(self) -> int:
@@ -62,8 +67,6 @@ class Graph:
     # The 90th percentile of the distance to the last neighbour, and the median distance to the first.
     reach: float
     spacing: float
-    # How many voters a query compares with, nearest cells first.
-    scan: int
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Eigenpairs:
     """One ε's non-trivial eigenpairs, largest first.
 
     Its folder is a Zarr group: `eigenvalues`, `psi` (node × coordinate, float32), `component`
-    (a label for each node, int32) and a group for each level.
+    (a label for each node, int32), `mass` if α is not 0, and a group for each level.
     """
 
     epsilon: float

@@ -63,6 +63,7 @@ def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
 
 
 _kept_chunk = lru_cache(maxsize=KEPT_CHUNKS)(map_chunk)
+drop_kept_chunks = _kept_chunk.cache_clear
 
 
 @lru_cache(maxsize=1 << 16)

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,12 @@ def fit(client, tmp_path_factory):
         return store
 
     return fit
+
+
+@pytest.fixture(scope="session")
+def fit_paper(fit):
+    """The same in the plain distance, which the tests can work out for themselves."""
+    return partial(fit, method="paper")
 
 
 @pytest.fixture(scope="session")

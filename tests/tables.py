@@ -3,8 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from dpipe.query.base import Served
+from dpipe.query.served import Served
+from dpipe.stages.questions import Examiner
+from dpipe.stages.run import Plan, Run
+from dpipe.stages.sampling import draw
+from dpipe.stages.selecting import Trial
 from storage.store import Store
+from storage.tables import Member
 
 
 def served(store):
@@ -42,3 +47,22 @@ def blobs(sizes, seed=0):
     blob = np.repeat(np.arange(len(sizes)), sizes)
     points = np.random.default_rng(seed).normal(size=(len(blob), 2)) + 100 * np.c_[blob % 15, blob // 15]
     return frame_of(points, action=[f"blob{index}" for index in blob])
+
+
+def folds_of(opened):
+    situations = opened.decider.situations
+    shards = range(len(situations.nodes.shards))
+    members = np.concatenate([situations.rows("members").chunk(shard) for shard in shards])
+    return members[members[:, Member.EXPERIENCE].argsort(), Member.FOLD]
+
+
+def in_process(opened):
+    store, settings = opened.decider.situations.store, opened.version.settings
+    return Run(None, store, settings, Plan(1, 1 << 33, 0))
+
+
+def trial_of(opened, rows=None):
+    """Labelled experiences of a fitted store, ready to be asked with their folds hidden."""
+    run, version = in_process(opened), opened.version
+    asked = draw(run, opened.decider.panel.situations["euclidean"], np.ones(10), 0)[:rows]
+    return Trial(run, Examiner(run.store, version, opened.decider.policy.taken, whole=False), asked)

@@ -28,6 +28,7 @@ def test_shuffled_actions_score_as_chance(fit, method):
     info = describe(fit(table, method=method, epsilons=[0.5, 0.25]))
     low, high = info["held_out"]["interval"]
     assert low < 0.25 < high < low + 0.1
+    assert not info["selection"]["warnings"]
     assert "Diffusion helps" not in summarise_version(info)
     assert method == "paper" or not info["selection"]["diffusion_used"]
 
@@ -50,7 +51,8 @@ def test_groups_are_held_out_whole(fit):
     site = np.arange(200).repeat(10)
     points = random.random((200, 3))[site] + 1e-3 * random.random((2000, 3))
     table = frame_of(points, site=site, action=random.choice(list("ab"), 200)[site])
-    assert describe(fit(table, ignore="site", epsilons=[0.3]))["score"] > 0.95
+    forgotten = describe(fit(table, ignore="site", epsilons=[0.3]))
+    assert forgotten["score"] > 0.95 and "--group site" in summarise_version(forgotten)
     grouped = fit(table, group="site", epsilons=[0.3])
     assert set(table.site[reported(grouped).index].value_counts()) == {10}
     low, high = describe(grouped)["held_out"]["interval"]

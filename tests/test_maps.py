@@ -22,9 +22,9 @@ def repeated():
 
 
 @pytest.fixture(scope="module")
-def full_kernel(fit, repeated):
+def full_kernel(fit_paper, repeated):
     options = {"epsilons": [1.0, 0.5], "neighbors": 1000, "components": 300, "shard_rows": 60}
-    return fit(repeated, ["action", "gear"], materialize=True, **options)
+    return fit_paper(repeated, ["action", "gear"], materialize=True, **options)
 
 
 @pytest.mark.parametrize("epsilon", [1.0, 0.5])
@@ -57,9 +57,9 @@ def test_a_lazy_map_indexes_like_an_array(full_kernel, key):
         lazy[300]
 
 
-def test_the_default_is_48_maps_of_a_neighbour_graph(fit):
+def test_the_default_is_48_maps_of_a_neighbour_graph(fit_paper):
     table = mixed(400)
-    base = dpipe.open(fit(table, ["action", "gear"], levels=None, method="paper", shard_rows=90))
+    base = dpipe.open(fit_paper(table, ["action", "gear"], levels=None, shard_rows=90))
     assert base.levels == [1, 2, 4, 8, 16, 32, 64, 128]
     np.testing.assert_allclose(
         np.array(base.epsilons) / base.epsilons[0], [1, 0.7, 0.64, 0.5, 0.36, 0.25], rtol=0.01
@@ -90,17 +90,17 @@ def test_a_nudged_situation_embeds_beside_the_stored_one(spirals_store, nudge):
 
 
 @pytest.mark.parametrize(("sizes", "neighbors"), [([50] * 3, 15), ([4] * 200, 3)])
-def test_components_are_counted_and_maps_stay_full(fit, sizes, neighbors):
-    store = fit(blobs(sizes), neighbors=neighbors, components=8, shard_rows=100)
+def test_components_are_counted_and_maps_stay_full(fit_paper, sizes, neighbors):
+    store = fit_paper(blobs(sizes), neighbors=neighbors, components=8, shard_rows=100)
     base, widest = dpipe.open(store), describe(store)["spectra"][0]
     assert (widest["components"], widest["coordinates"]) == (len(sizes), 8)
     assert base.eigenvalues(base.epsilons[0]).max() < 1 - 1e-4
 
 
-def test_a_grid_of_categories_keeps_its_repeated_eigenvalues(fit):
+def test_a_grid_of_categories_keeps_its_repeated_eigenvalues(fit_paper):
     table = pd.DataFrame(itertools.product("abcd", "abc", "abc"), columns=["u", "v", "w"])
     table["action"] = np.where(table.u == "a", "go", "wait")
-    base = dpipe.open(fit(table, epsilons=[1.0], neighbors=100, components=10))
+    base = dpipe.open(fit_paper(table, epsilons=[1.0], neighbors=100, components=10))
     expected = plain.eigenvalues(plain.affinities(plain.distances(table, table, "uvw"), 1.0))
     # The clusters hold 4 and 3 eigenvalues, and then 4 that a count of 10 would cut.
     np.testing.assert_allclose(base.eigenvalues(1.0), expected[1:8], atol=1e-6)
@@ -108,16 +108,16 @@ def test_a_grid_of_categories_keeps_its_repeated_eigenvalues(fit):
 
 
 @pytest.mark.parametrize("rows", [2, 3, 5])
-def test_a_few_equidistant_rows_give_as_many_coordinates_as_exist(fit, rows):
-    base = dpipe.open(fit(frame_of(np.eye(rows), action=list("ababa")[:rows])))
+def test_a_few_equidistant_rows_give_as_many_coordinates_as_exist(fit_paper, rows):
+    base = dpipe.open(fit_paper(frame_of(np.eye(rows), action=list("ababa")[:rows])))
     coordinates = base.map(base.epsilons[0], 1)[:]
     assert coordinates.shape == (rows, rows - 1)
     assert np.linalg.matrix_rank(coordinates) == rows - 1
     assert base.decide({"x0": 1, "x1": 0}).action["action"] in "ab"
 
 
-def test_a_degenerate_epsilon_is_skipped_and_none_left_is_an_error(fit, client):
-    store = fit(mixed(200), ignore="gear", epsilons=[1e-6, 0.8])
+def test_a_degenerate_epsilon_is_skipped_and_none_left_is_an_error(fit_paper, client):
+    store = fit_paper(mixed(200), ignore="gear", epsilons=[1e-6, 0.8])
     assert dpipe.open(store).epsilons == [0.8]
     assert [skipped["epsilon"] for skipped in describe(store)["skipped_epsilons"]] == [1e-6]
     with pytest.raises(dpipe.FitError, match="--epsilons between"):
@@ -125,8 +125,8 @@ def test_a_degenerate_epsilon_is_skipped_and_none_left_is_an_error(fit, client):
     assert dpipe.open(store).version == 1
 
 
-def test_a_solver_out_of_budget_leaves_the_served_version(fit, client):
-    store = fit(
+def test_a_solver_out_of_budget_leaves_the_served_version(fit_paper, client):
+    store = fit_paper(
         frame_of(np.random.default_rng(0).random((3000, 2)), action=["a", "b"] * 1500), epsilons=[0.1]
     )
     with pytest.raises(dpipe.FitError, match=r"(?s)residual.*--max-products"):
@@ -134,11 +134,11 @@ def test_a_solver_out_of_budget_leaves_the_served_version(fit, client):
     assert dpipe.open(store).epsilons == [0.1]
 
 
-def test_workers_and_shards_change_nothing(fit):
+def test_workers_and_shards_change_nothing(fit_paper):
     table, asked = mixed(2600).drop(columns=["weather", "night"]), mixed(200, seed=1)
-    options = {"epsilons": [0.2], "components": 8, "method": "paper"}
-    one = fit(table, ["action", "gear"], client=None, workers=1, **options)
-    seven = fit(table, ["action", "gear"], shard_rows=372, **options)
+    options = {"epsilons": [0.2], "components": 8}
+    one = fit_paper(table, ["action", "gear"], client=None, workers=1, **options)
+    seven = fit_paper(table, ["action", "gear"], shard_rows=372, **options)
     assert (describe(one)["graph"]["shards"], describe(seven)["graph"]["shards"]) == (1, 7)
     one, seven = dpipe.open(one), dpipe.open(seven)
     np.testing.assert_allclose(one.eigenvalues(0.2), seven.eigenvalues(0.2), atol=1e-6)

@@ -1,23 +1,19 @@
 """The product's votes against a plain reading of the paper's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import dpipe
 from dpipe.query.info import describe
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
-from dpipe.stages.questions import Questions, ask, predict_in_map
+from dpipe.rounds.round import BINDER_COUNTS, NEAREST, VOTE_SIZES, Round
+from dpipe.selection.candidates import uniform_votes
+from dpipe.stages.race import predict_in_map
 from storage.mapped import Rows
-from storage.tables import Member
 from tests import plain
-from tests.tables import blobs, frame_of, mixed, served, spirals
-
-
-def folds_of(situations):
-    shards = range(len(situations.nodes.shards))
-    members = np.concatenate([situations.rows("members").chunk(shard) for shard in shards])
-    return members[members[:, Member.EXPERIENCE].argsort(), Member.FOLD]
+from tests.tables import blobs, folds_of, frame_of, mixed, served, spirals, trial_of
 
 
 def components_of(opened, epsilon):
@@ -26,30 +22,37 @@ def components_of(opened, epsilon):
     return labels.take(version.nodes.of_experiences(store).between(0, version.nodes.experiences))
 
 
-def ask_all(opened):
-    situations = opened.decider.situations
-    shards = range(len(situations.nodes.shards))
-    return Questions.join([ask(situations, opened.version.graph.scan, np.ones(10), 0, s) for s in shards])
+def raced(opened, trial, level):
+    """Question × k × λ × part, as the race decides them. Where there is no map, 999."""
+    trial.mark([NEAREST, *uniform_votes("euclidean"), *uniform_votes("weighted")])
+    asked = replace(trial.bound(), fallback=np.full_like(trial.questions.actions, 999))
+    decider = opened.decider
+    return predict_in_map(
+        decider.situations, decider.policy.objective, opened.version.maps.spectra[0], level, asked
+    )
 
 
-def test_every_held_out_vote_is_the_papers(fit):
+def test_every_held_out_vote_is_the_papers(fit_paper):
     table = mixed(300).drop(columns="night")
     table.loc[::4, "gear"] = None
     table.loc[::7, "action"] = None
-    store = fit(table, ["action", "gear"], epsilons=[0.5], shard_rows=80)
+    store = fit_paper(table, ["action", "gear"], epsilons=[0.5], shard_rows=80)
     opened, coordinates = served(store), dpipe.open(store).map(0.5, 8)[:]
-    situations, spectrum = opened.decider.situations, opened.version.maps.spectra[0]
-    asked, folds, component = ask_all(opened)[:25], folds_of(situations), components_of(opened, 0.5)
-    predicted = predict_in_map(situations, spectrum, 8, asked, np.full_like(asked.truth, -1))
+    trial, folds, component = trial_of(opened, 25), folds_of(opened), components_of(opened, 0.5)
+    predicted, round = raced(opened, trial, 8), Round(kind="diffusion", epsilon=0.5, level=8, k=10, binders=4)
+    trial.mark([round])
+    np.testing.assert_array_equal(trial.predicted[round], predicted[:, 2, 2])
     distance = plain.distances(table, table, ["x0", "x1", "x2", "weather"])
 
-    for row, experience in enumerate(asked.experiences):
+    for row, experience in enumerate(trial.questions.experiences):
         for part, (name, values) in enumerate(opened.values.items()):
             actions = table[name].to_numpy()
             voters = np.flatnonzero(table[name].notna() & (folds != 0) & (folds != folds[experience]))
             for i, k in enumerate(VOTE_SIZES):
                 direct = plain.nearest(distance[experience], voters, k)
-                assert values[asked.euclidean[row, i, part]] == plain.winner(actions[direct])
+                assert values[trial.predicted[Round(kind="euclidean", k=k)][row, part]] == plain.winner(
+                    actions[direct]
+                )
                 for j, binders in enumerate(BINDER_COUNTS):
                     chosen = plain.voters_through_binders(
                         distance[experience], coordinates, voters, k, binders, component
@@ -94,80 +97,85 @@ def test_diffusion_wins_where_actions_are_scarce_on_a_manifold(spirals_store, cl
     assert describe(spirals_store)["selection"]["tau"]
 
 
-def test_no_diffusion_vote_crosses_components(fit):
-    opened = served(fit(blobs([20, 50, 50]), components=8, neighbors=10))
-    asked, spectrum = ask_all(opened), opened.version.maps.spectra[0]
+def test_no_diffusion_vote_crosses_components(fit_paper):
+    opened = served(fit_paper(blobs([20, 50, 50]), components=8, neighbors=10))
+    trial = trial_of(opened)
+    predicted, truth = raced(opened, trial, 8)[:, -1, 0], trial.questions.actions
     # 40 votes would outvote the small blob, if they could come from the others.
-    predicted = predict_in_map(opened.decider.situations, spectrum, 8, asked, asked.truth, [40], [1])
-    assert (asked.euclidean[:, -1] != asked.truth).any()
-    np.testing.assert_array_equal(predicted[:, 0, 0], asked.truth)
+    assert (trial.predicted[Round(kind="euclidean", k=40)] != truth).any()
+    assert ((predicted == truth) | (predicted == 999)).all() and (predicted != 999).mean() > 0.8
 
 
-def test_a_component_with_no_map_falls_back(fit):
-    opened = served(fit(blobs([4] * 60), components=4, neighbors=3))
-    asked, spectrum = ask_all(opened), opened.version.maps.spectra[0]
-    predicted = predict_in_map(
-        opened.decider.situations, spectrum, 1, asked, np.full_like(asked.truth, 999), [3], [1]
-    )
-    binder_components = Rows.of_array(opened.decider.situations.store, f"{spectrum.folder}/component").take(
-        asked.binders[:, 0, 0]
-    )
-    mapped = np.isin(binder_components, list(spectrum.leading))
-    assert 0 < mapped.sum() < len(asked)
+def test_a_component_with_no_map_falls_back(fit_paper):
+    opened = served(fit_paper(blobs([4] * 60), components=4, neighbors=3))
+    trial, spectrum = trial_of(opened), opened.version.maps.spectra[0]
+    predicted = raced(opened, trial, 1)
+    components = Rows.of_array(opened.decider.situations.store, f"{spectrum.folder}/component")
+    mapped = np.isin(components.take(trial.bound().binders[:, 0, 0]), list(spectrum.leading))
+    assert 0 < mapped.sum() < len(mapped)
     np.testing.assert_array_equal(predicted[:, 0, 0, 0] != 999, mapped)
 
 
-def test_level_128_of_a_fast_walk_ranks_as_exact_arithmetic(fit):
+def test_level_128_of_a_fast_walk_ranks_as_exact_arithmetic(fit_paper):
     from dpipe.stages.map_search import nearest_in_map
 
     table = frame_of(np.random.default_rng(0).random((120, 2)) ** [1, 3], action=["a", "b"] * 60)
-    store = fit(table, epsilons=[0.6], neighbors=200, levels=[128], components=6)
+    store = fit_paper(table, epsilons=[0.6], neighbors=200, levels=[128], components=6)
     opened, base = served(store), dpipe.open(store)
     gamma = base.eigenvalues(0.6)
     assert gamma[0] ** 128 < np.finfo(np.float32).tiny
     nodes = opened.version.nodes.of_experiences(opened.decider.situations.store).between(0, 120)
     found = nearest_in_map(
-        opened.decider.electorates[0], opened.version.maps.spectra[0], 128, nodes, np.full(120, -1), 10
+        opened.decider.panel.electorates["weighted"][0],
+        opened.version.maps.spectra[0],
+        128,
+        nodes,
+        np.full(120, -1),
+        10,
     )
     exact = base.map(0.6, 1)[:].astype(np.longdouble) * gamma.astype(np.longdouble) ** 127
     np.testing.assert_array_equal(found, nodes[plain.pairwise(exact).argsort(axis=1)[:, :10]])
 
 
-def test_every_copy_of_a_situation_votes(fit):
+def test_every_copy_of_a_situation_votes(fit_paper):
     corners = np.array([[i & 1, i >> 1 & 1, i >> 2] for i in range(8)])
     # The minority comes first at each corner, so the first k copies alone would get it wrong.
     actions = [f"{'rare' if copy < 20 else 'usual'}{corner}" for corner in range(8) for copy in range(50)]
-    store = fit(frame_of(corners.repeat(50, axis=0), action=actions))
+    store = fit_paper(frame_of(corners.repeat(50, axis=0), action=actions))
     decision = dpipe.open(store).decide({"x0": 1, "x1": 1, "x2": 0})
     assert decision.action == {"action": "usual3"}
     assert [precedent.share for precedent in decision.precedents] == pytest.approx([1 / 50] * 50)
     assert (describe(store)["situations"], describe(store)["graph"]["neighbors"]) == (8, 7)
 
 
-def test_a_twin_votes_and_the_held_out_action_does_not(fit):
+def test_a_twin_votes_and_the_held_out_action_does_not(fit_paper):
     twins = frame_of(
         np.random.default_rng(0).random((100, 2)).repeat(2, axis=0), action=[f"a{i}" for i in range(200)]
     )
-    opened = served(fit(pd.concat([twins, frame_of(np.full((400, 2), 9.0), action="far")]), epsilons=[0.5]))
-    asked, folds = ask_all(opened), folds_of(opened.decider.situations)
-    asked = asked[asked.experiences < 200]
-    assert not (asked.euclidean == asked.truth[:, None]).any()
-    twin = asked.experiences ^ 1
-    visible = (folds[twin] != 0) & (folds[twin] != asked.folds)
+    opened = served(
+        fit_paper(pd.concat([twins, frame_of(np.full((400, 2), 9.0), action="far")]), epsilons=[0.5])
+    )
+    trial, folds, rounds = trial_of(opened), folds_of(opened), uniform_votes("euclidean")
+    trial.mark(rounds)
+    asked = trial.questions
+    rows = np.flatnonzero(asked.experiences < 200)
+    assert not any((trial.predicted[round][rows] == asked.actions[rows]).any() for round in rounds)
+    twin = asked.experiences[rows] ^ 1
+    visible = (folds[twin] != 0) & (folds[twin] != asked.folds[rows])
     assert visible.sum() > 100
-    np.testing.assert_array_equal(asked.euclidean[visible, 0, 0], twin[visible])
+    np.testing.assert_array_equal(trial.predicted[rounds[0]][rows[visible], 0], twin[visible])
 
 
 @pytest.mark.parametrize("names", [("ant", "bee"), ("bee", "ant")])
 @pytest.mark.parametrize("columns", [["x0", "colour", "action"], ["action", "colour", "x0"]])
-def test_a_tie_goes_to_the_nearest_voter_whatever_the_names(fit, names, columns):
+def test_a_tie_goes_to_the_nearest_voter_whatever_the_names(fit_paper, names, columns):
     near, far = names
     # With one group nothing is held out, and k is 3: the nearest node has one vote, and the next two twins.
     table = frame_of(
         [[0.9], [0.9], [0.0], [0.3], [0.3], [0.3], [0.3]], colour=list(names * 4)[:2] + [near] * 5
     )
     table["action"] = [far, far, near, far, far, far, near]
-    base = dpipe.open(fit(table[columns].assign(site=1), group="site"))
+    base = dpipe.open(fit_paper(table[columns].assign(site=1), group="site"))
     decision = base.decide({"x0": 0.1, "colour": near})
     votes = {name: sum(p.share for p in decision.precedents if p.values["action"] == name) for name in names}
     assert votes == pytest.approx({near: 0.5, far: 0.5})

@@ -36,9 +36,9 @@ class Nearest:
 def columns(points: Points) -> tuple[Floats, Floats]:
     """One matrix and a cap for each column, such that d² = Σ min(gap², cap).
 
-    Codes are whole numbers, so a cap of 1 counts the words that differ.
+    Codes are whole numbers, so a word's cost, being at most 1, is its column's cap.
     """
-    caps = np.repeat(np.array([np.inf, 1], np.float32), [points.numbers.shape[1], points.codes.shape[1]])
+    caps = np.append(np.full(points.numbers.shape[1], np.inf, np.float32), points.word_costs)
     if points.codes.shape[1]:
         return np.hstack([points.numbers, points.codes], dtype=np.float32), caps
     # Numba would compile again for a read-only array.

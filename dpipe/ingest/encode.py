@@ -14,9 +14,9 @@ from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.columns import each_distinct, hash_words, plain, read_numbers
 from dpipe.ingest.names import listed, suggestion
-from dpipe.space.encoder import Encoder
+from dpipe.space.encoder import UNKNOWN_ACTION, Encoder
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
-from dpipe.space.values import TIME_RULE, as_word, spell
+from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, as_flag, as_word, spell
 
 __all__ = ["Encoded", "Labels", "encode_labels", "encode_table", "read_stored"]
 
@@ -38,6 +38,7 @@ class Labels:
     ids: NDArray[np.uint64] | None  # hashes, with 0 for an empty cell
     groups: NDArray[np.uint64] | None
     times: Floats | None
+    weights: Floats  # of each row's vote. A row of weight 0 has no known action.
 
 
 def encode_table(
@@ -79,21 +80,34 @@ def encode_labels(
     for index, part in enumerate(schema.parts):
         column = plain(table.column(part.name))
         actions[:, index] = each_distinct(column, partial(encoder.action_code, index), np.int32)
-    ids, groups, times = (
+    ids, groups, times, outcomes = (
         plain(table.column(name)) if name in table.column_names else None
-        for name in (schema.id, schema.group, schema.time)
+        for name in (schema.id, schema.group, schema.time, schema.weight)
     )
+    weights = np.ones(len(table), np.float32)
+    if outcomes is not None:
+        weights[:] = each_distinct(outcomes, _weight, np.float64)
+        if (wrong := ~((weights >= 0) & np.isfinite(weights))).any():
+            raise InputError(
+                f"{_first(wrong, outcomes, str(schema.weight), source, first_row)}, but {WEIGHT_RULE}"
+            )
+        actions[weights == 0] = UNKNOWN_ACTION
     return Labels(
         actions,
         None if ids is None else hash_words(ids),
         None if groups is None else hash_words(groups),
         None if times is None else _read_times(times, str(schema.time), source, first_row),
+        weights,
     )
 
 
 def _code(known: Mapping[str, int], value: object) -> int:
     word = as_word(value)
     return known.get(word, UNSEEN) if word else _EMPTY
+
+
+def _weight(value: object) -> float:
+    return 1.0 if spell(value).lower() in MISSING else as_flag(value)
 
 
 def _read_times(column: pa.Array, name: str, source: str, first_row: int) -> Floats:

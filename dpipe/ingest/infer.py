@@ -1,13 +1,16 @@
 """The schema of a store's batches, from their profiles alone."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dpipe.errors import InputError
 from dpipe.ingest.kinds import NEARLY_ALL, declare, find_feature
 from dpipe.ingest.names import listed, lookalike_warning
 from dpipe.ingest.profile import LEAST_NUMBER_WORDS, Profile, merge, read_profiles
+from dpipe.space.encoder import action_codes
 from dpipe.space.schema import Part, Roles, Schema
-from dpipe.space.values import TIME_RULE, ValueType, as_word
+from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, ValueType, as_flag, as_word
 from storage.batches import Batch, ColumnType
 from storage.store import Store
 
@@ -40,7 +43,7 @@ def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[
     for name in (name for name in columns if name not in named):
         finding = find_feature(name, merge([profile[name] for profile in profiles]), roles)
         if finding.feature:
-            features.append(finding.feature)
+            features.append(replace(finding.feature, weight=roles.distance.get(name)))
         else:
             ignored[name] = finding.left_out
         warnings.append(finding.warning)
@@ -50,6 +53,8 @@ def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[
             f"No column is left to describe the situation ({reasons}). Add columns that vary, "
             "or keep one by giving its kind under [kinds] in a --schema file."
         )
+    if all(feature.weight == 0 for feature in features):
+        raise InputError("Every feature has weight 0 under [distance] in --schema. Give one more.")
 
     parts = []
     for name in roles.action:
@@ -58,7 +63,9 @@ def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[
         warnings.append(_part_warning(parts[-1], sum(batch.rows for batch in batches)))
     if roles.time is not None:
         _check_times(roles.time, merge([profile[roles.time] for profile in profiles]))
-    schema = Schema(tuple(features), tuple(parts), roles.id, roles.group, roles.time, ignored)
+    if roles.weight is not None:
+        _check_weights(roles.weight, merge([profile[roles.weight] for profile in profiles]))
+    schema = Schema(tuple(features), tuple(parts), roles.id, roles.group, roles.time, ignored, roles.weight)
     return schema, [warning for warning in warnings if warning]
 
 
@@ -102,7 +109,26 @@ def _part(name: str, profiles: Sequence[Profile], types: Sequence[ColumnType], r
     if value_types == {"int", "float"}:
         value_types = {"float"}
     value_type = value_types.pop() if len(value_types) == 1 else "text"
-    return Part(name, tuple(values), weight, value_type, unknown=merged.words.get("", 0))
+    costs = _costs(name, tuple(values), roles.costs.get(name, {}))
+    return Part(name, tuple(values), weight, value_type, merged.words.get("", 0), costs)
+
+
+def _costs(
+    part: str, values: tuple[str, ...], given: dict[str, dict[str, float]]
+) -> tuple[tuple[int, int, float], ...]:
+    codes = action_codes(values)
+
+    def code(value: str) -> int:
+        if (found := codes.get(value, codes.get(as_word(value)))) is None:
+            raise InputError(
+                f"[costs] in --schema names {value!r}, which no experience has as its {part!r}. "
+                f"Its values are {listed(values)}."
+            )
+        return found
+
+    return tuple(
+        (code(right), code(wrong), cost) for right, row in given.items() for wrong, cost in row.items()
+    )
 
 
 def _part_warning(part: Part, rows: int) -> str:
@@ -128,3 +154,13 @@ def _check_times(name: str, profile: Profile) -> None:
     wrong = [cells for shape, cells in profile.text.items() if shape != "iso" or profile.numbers]
     if first := next(iter(wrong), profile.missing):
         raise InputError(f"{first.place(name)} has {first.text!r}, but {TIME_RULE}")
+
+
+def _check_weights(name: str, profile: Profile) -> None:
+    if profile.low < 0:
+        raise InputError(f"The column {name!r} goes down to {profile.low:g}, but {WEIGHT_RULE}")
+    if profile.text and any(
+        word.lower() not in MISSING and math.isnan(as_flag(word)) for word in profile.words or ["many"]
+    ):
+        first = next(iter(profile.text.values()))
+        raise InputError(f"{first.place(name)} has {first.text!r}, but {WEIGHT_RULE}")

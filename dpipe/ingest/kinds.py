@@ -18,7 +18,7 @@ NEARLY_ALL = 0.9
 # Up to so many distinct numbers among words are taken for categories, as in 2, 4, more.
 FEW_NUMBERS = 12
 
-_named_like_id = re.compile(r"(?i:(^|[\W_])(id|nbr|code|zip)$|^(index|row|unnamed: \d+)$)|[a-z]I[Dd]$").search
+named_like_id = re.compile(r"(?i:(^|[\W_])(id|nbr|code|zip)$|^(index|row|unnamed: \d+)$)|[a-z]I[Dd]$").search
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,13 @@ def _among_numbers(name: str, profile: Profile) -> Finding:
     if profile.whole and profile.rows >= LEAST_ROWS_FOR_ID:
         gapless = profile.rising and profile.high - profile.low < profile.rows
         distinct = profile.rising or len(profile.words or ()) == profile.rows
-        if (gapless and profile.low in (0, 1)) or (distinct and _named_like_id(name)):
+        if (gapless and profile.low in (0, 1)) or (distinct and named_like_id(name)):
             what = "a row counter" if profile.rising else "an id"
             return Finding(left_out=what, warning=f"{name!r} is left out: it looks like {what}. {keep}")
         if profile.rising:
             advice = "If it numbers the rows, name it in --id or --ignore."
             return Finding(feature, warning=f"{name!r} is used as a number, but rises on every row. {advice}")
-    if profile.whole and _named_like_id(name):
+    if profile.whole and named_like_id(name):
         return Finding(
             feature,
             warning=f"{name!r} is used as a number, but is named like an id. If its values are categories, "

@@ -24,9 +24,12 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     id: str | None = None
     group: str | None = None
     time: str | None = None
+    weight: str | None = None
     kinds: dict[str, object] = {}
     ordered: dict[str, object] = {}
     weights: dict[str, object] = {}
+    distance: dict[str, object] = {}
+    costs: dict[str, object] = {}
 
 
 def resolve_roles(
@@ -37,6 +40,7 @@ def resolve_roles(
     id: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    weight: str | None = None,
     schema_file: str | os.PathLike[str] | None = None,
     previous: Roles | None = None,
 ) -> Roles:
@@ -49,8 +53,10 @@ def resolve_roles(
             kinds=from_file.kinds,
             ordered=from_file.ordered,
             weights=from_file.weights,
+            distance=from_file.distance,
+            costs=from_file.costs,
         )
-    roles = _override(roles, _named(columns, "--", action or (), ignore or (), id, group, time))
+    roles = _override(roles, _named(columns, "--", action or (), ignore or (), id, group, time, weight))
     if not roles.action:
         raise InputError(
             "No column is named as the action. Say which to decide with --action COLUMN. "
@@ -69,7 +75,15 @@ def resolve_roles(
             f"{schema_file} gives a weight to {listed(others)}, but only the action's parts have weights. "
             "Remove it from [weights], or add it to the action."
         )
-    weights = {name: weight for name, weight in roles.weights.items() if name in roles.action}
+    if schema_file is not None and (others := [name for name in roles.costs if name not in roles.action]):
+        raise InputError(
+            f"[costs] in {schema_file} names {listed(others)}, but only the action's parts have costs."
+        )
+    if schema_file is not None and (others := [name for name in roles.distance if name in taken]):
+        raise InputError(
+            f"[distance] in {schema_file} names {listed(others)}, but only features are in the distance."
+        )
+    weights = {name: value for name, value in roles.weights.items() if name in roles.action}
     if not any(weights.get(name, 1.0) for name in roles.action):
         raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
     return replace(roles, weights=weights)
@@ -89,6 +103,7 @@ def _override(old: Roles, new: Roles) -> Roles:
         id=new.id or kept(old.id),
         group=new.group or kept(old.group),
         time=new.time or kept(old.time),
+        weight=new.weight or kept(old.weight),
     )
 
 
@@ -100,6 +115,7 @@ def _named(
     id: str | None,
     group: str | None,
     time: str | None,
+    weight: str | None,
 ) -> Roles:
     roles = Roles(
         action=_expand(columns, action, f"{prefix}action"),
@@ -107,6 +123,7 @@ def _named(
         id=None if id is None else _find(columns, id, f"{prefix}id"),
         group=None if group is None else _find(columns, group, f"{prefix}group"),
         time=None if time is None else _find(columns, time, f"{prefix}time"),
+        weight=None if weight is None else _find(columns, weight, f"{prefix}weight"),
     )
     seen: dict[str, str] = {}
     for option, names in roles.by_option().items():
@@ -153,8 +170,8 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         raise InputError(f"--schema {path} cannot be read ({error.strerror}). Check the path.") from error
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(
-            f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group and "
-            "time first, and then the tables [kinds], [ordered] and [weights]."
+            f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group, "
+            "time and weight first, then the tables [kinds], [ordered], [weights], [distance] and [costs]."
         ) from error
 
     def section(title: str, entries: dict[str, object], kind: object, mend: str) -> dict[str, Declared]:
@@ -171,7 +188,7 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         "ordered", file.ordered, list[str | int | float], 'a list, such as ["Low", "High"]'
     )
     roles = replace(
-        _named(columns, f"{path}'s ", file.action, file.ignore, file.id, file.group, file.time),
+        _named(columns, f"{path}'s ", file.action, file.ignore, file.id, file.group, file.time, file.weight),
         kinds=section(
             "kinds",
             file.kinds,
@@ -180,6 +197,13 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         ),
         ordered={name: tuple(map(as_word, words)) for name, words in orders.items()},
         weights=section("weights", file.weights, float, "a number"),
+        distance=section("distance", file.distance, float, "a number"),
+        costs=section(
+            "costs",
+            file.costs,
+            dict[str, dict[str, float]],
+            "costs by right and decided value, as in Fire = { Wait = 10 }",
+        ),
     )
     _check_declarations(path, roles)
     return roles
@@ -191,6 +215,14 @@ def _check_declarations(path: Path, roles: Roles) -> None:
             raise InputError(f"[ordered] in {path} needs two words or more for {name!r}, each listed once.")
         if name in roles.kinds:
             raise InputError(f"{path} has {name!r} under both [kinds] and [ordered]. Keep one.")
-    for name, weight in roles.weights.items():
-        if not (math.isfinite(weight) and weight >= 0):
-            raise InputError(f"[weights] in {path} has {name} = {weight}. Give a number of 0 or more.")
+    costs = {
+        f"{part}.{right}.{wrong}": cost
+        for part, rows in roles.costs.items()
+        for right, row in rows.items()
+        for wrong, cost in row.items()
+    }
+    for title, numbers in {"weights": roles.weights, "costs": costs, "distance": roles.distance}.items():
+        most, allowed = (1, "from 0 to 1") if title == "distance" else (math.inf, "of 0 or more")
+        for name, number in numbers.items():
+            if not (math.isfinite(number) and 0 <= number <= most):
+                raise InputError(f"[{title}] in {path} has {name} = {number}. Give a number {allowed}.")

@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from functools import partial
 from numbers import Real
 from statistics import median
 from typing import TYPE_CHECKING
@@ -12,12 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.query.coordinates import LazyMap, embed
-from dpipe.query.decider import Decider, Outcome
-from dpipe.query.decision import Decision, load_precedents
-from dpipe.query.version import read_version
-from dpipe.space.points import Floats, Points
-from storage.batches import Experiences
+from dpipe.query.coordinates import LazyMap, Nystrom
+from dpipe.query.decision import Decision
+from dpipe.query.info import feature_weights
+from dpipe.query.served import Accept, Demands, Served
+from dpipe.space.points import Floats
 from storage.layout import Eigenpairs
 from storage.log import read_state
 from storage.mapped import Rows
@@ -25,37 +23,6 @@ from storage.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Enough that a call on cold files does not move the median.
-REMEMBERED_COSTS = 9
-
-
-class Served:
-    """One version, opened. A call holds on to one of these, so that no answer mixes versions."""
-
-    def __init__(self, store: Store, number: int | None, *, keep: bool = True) -> None:
-        state = read_state(store)
-        self.number, self.version = read_version(store, state, number)
-        self.decider = Decider(store, self.version, keep=keep)
-        self.experiences = Experiences(store, state.batches[: state.versions[self.number - 1].batches])
-        encoder = self.decider.situations.encoder
-        self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
-        # Each round's recent costs, as multiples of the first round's in the same call.
-        self.costs: list[tuple[float, ...]] = [(1.0,) * REMEMBERED_COSTS for _ in self.decider.rounds]
-
-    def decision(self, situation: Points, unused: tuple[str, ...], outcome: Outcome) -> Decision:
-        codes = outcome.codes[0].tolist()
-        return Decision(
-            action={
-                name: values[code] for (name, values), code in zip(self.values.items(), codes, strict=True)
-            },
-            confidence=dict(zip(self.values, outcome.confidence[0].tolist(), strict=True)),
-            version=self.number,
-            round=str(outcome.deciding(0, 0).round),
-            unfamiliar=bool(outcome.unfamiliar[0]),
-            unused=unused,
-            _load_precedents=partial(load_precedents, self.decider, self.experiences, situation, outcome),
-        )
 
 
 class Base:
@@ -80,50 +47,64 @@ class Base:
     def levels(self) -> list[int]:
         return list(self._served.version.maps.levels)
 
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each feature's weight in the distance, from 0 to 1, largest first."""
+        return feature_weights(self._served.version)
+
     def refresh(self) -> None:
         """Move to the version that the store serves now."""
         if read_state(self._store).served != self.version:
             self._served = Served(self._store, None)
 
-    def decide(self, situation: Mapping[str, object], deadline: float | None = None) -> Decision:
+    def decide(
+        self,
+        situation: Mapping[str, object],
+        deadline: float | None = None,
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | None = None,
+    ) -> Decision:
         """The best action within `deadline` seconds.
 
         The first round always runs. A later one begins only if its recent cost fits in the time left.
+        `accept` is given actions, best first, until it returns true. Below `min_confidence` a part is None.
         """
         if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
-        decider = served.decider
+        demands = Demands(min_confidence, accept, math.inf if deadline is None else started + deadline)
+        decider, rounds = served.decider, served.rounds
         points, unused = decider.situations.encoder.encode_one(situation)
-        around = decider.surround(points)
+        inquiry = decider.inquire(points)
         if deadline is None:
-            return served.decision(points, unused, decider.run(decider.rounds[-1], around))
-        best = first = decider.run(decider.rounds[0], around)
+            return served.decision(unused, decider.run(rounds[-1], inquiry), demands)
+        best = decider.run(rounds[0], inquiry)
         first_cost = time.perf_counter() - started
         # The best round that fits: the ones before it would only be replaced.
-        for index in reversed(range(1, len(decider.rounds))):
+        for index in reversed(range(1, len(rounds))):
             begun, costs = time.perf_counter(), served.costs[index]
-            if begun - started + first_cost * median(costs) <= deadline:
-                best = decider.run(decider.rounds[index], around, first)
+            if begun + first_cost * median(costs) <= demands.until:
+                best = decider.run(rounds[index], inquiry)
                 served.costs[index] = (*costs[1:], (time.perf_counter() - begun) / first_cost)
                 break
-        return served.decision(points, unused, best)
+        return served.decision(unused, best, demands)
 
-    def refine(self, situation: Mapping[str, object]) -> Iterator[Decision]:
-        """A decision from each round. Each round scored above the one before it on held-out rows."""
-        served = self._served
+    def refine(
+        self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
+    ) -> Iterator[Decision]:
+        """A decision from each round, the best last."""
+        served, demands = self._served, Demands(min_confidence, accept)
         points, unused = served.decider.situations.encoder.encode_one(situation)
-        around, first = served.decider.surround(points), None
-        for round in served.decider.rounds:
-            outcome = served.decider.run(round, around, first)
-            first = first or outcome
-            yield served.decision(points, unused, outcome)
+        inquiry = served.decider.inquire(points)
+        for round in served.rounds:
+            yield served.decision(unused, served.decider.run(round, inquiry), demands)
 
-    def decide_many(self, frame: "pd.DataFrame") -> "pd.DataFrame":
+    def decide_many(self, frame: "pd.DataFrame", *, min_confidence: float = 0.0) -> "pd.DataFrame":
         """A row for each of the frame's, with its index: the action's parts, then confidence and evidence."""
         from dpipe.query.frames import decide_frame
 
-        return decide_frame(self._served, frame)
+        return decide_frame(self._served, frame, Demands(min_confidence))
 
     def eigenvalues(self, epsilon: float) -> Floats:
         """The non-trivial eigenvalues, largest first."""
@@ -141,9 +122,8 @@ class Base:
         from dpipe.query.frames import encode_frame
 
         served = self._served
-        return embed(
-            served.decider, _spectrum(served, epsilon), _level(level), encode_frame(served, frame).points
-        )
+        nystrom = Nystrom(served.decider.panel, served.version.settings, _spectrum(served, epsilon))
+        return nystrom.embed(_level(level), encode_frame(served, frame).points)
 
 
 def _spectrum(served: Served, epsilon: float) -> Eigenpairs:

@@ -1,12 +1,17 @@
 """Diffusion coordinates: of the stored experiences, and by Nyström's extension of new situations."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dpipe.query.decider import Decider
-from dpipe.space.points import NO_NODE, Floats, Points, squared_distances
+from dpipe.query.panel import Panel
+from dpipe.rounds.footing import Footing, mean_over
+from dpipe.settings import Settings
+from dpipe.space.kernels import KERNELS
+from dpipe.space.points import NO_NODE, Floats, Ints, Points, squared_distances
 from storage.layout import Eigenpairs
 from storage.mapped import Rows
 
@@ -54,40 +59,89 @@ class LazyMap:
         return rows
 
 
-def embed(decider: Decider, spectrum: Eigenpairs, level: int, points: Points) -> Floats:
+def level_scale(eigenvalues: Floats, leading: int, level: int) -> Floats:
+    """|γ_k / γ_max|^t from the `leading` coordinate on: the order of γ_k^t, without its underflow."""
+    sizes = np.abs(eigenvalues)
+    sizes[:leading] = 0
+    scale: Floats = (sizes / (sizes.max() or 1)) ** level
+    return scale
+
+
+@dataclass(frozen=True)
+class Nystrom:
     """Ψ_t(x) = γ^(t−1) Σ_j p(x, j) ψ(j): one step of the walk, over the edges that x would have."""
-    count = decider.version.graph.neighbors + 1
-    psi = Rows.of_array(decider.situations.store, f"{spectrum.folder}/psi", keep=True)
-    reachable = min(decider.version.nodes.count, 4 * count)
-    step = max(1, TILE_ELEMENTS // (reachable * max(points.width, len(spectrum.eigenvalues))))
-    tiles = [
-        _step(decider, spectrum, psi, points[start : start + step], count)
-        for start in range(0, max(1, len(points)), step)
-    ]
-    coordinates: Floats = np.concatenate(tiles) * np.array(spectrum.eigenvalues) ** (level - 1)
-    return coordinates
 
+    panel: Panel
+    settings: Settings
+    spectrum: Eigenpairs
 
-def _step(decider: Decider, spectrum: Eigenpairs, psi: Rows, points: Points, count: int) -> Floats:
-    situations, graph = decider.situations, decider.version.graph.shards
-    nearest, closest = decider.any_node.nearest(points, count)
-    listed = nearest != NO_NODE
-    own = np.nonzero(listed)[0] << 32 | nearest[listed]
-    # The nodes that would choose x are sought among those joined to its nearest.
-    lengths, joined = graph.lists(situations.store, "starts", "neighbors", keep=True).take(nearest[:, 0])
-    pairs = np.union1d(own, np.arange(len(points)).repeat(lengths) << 32 | joined)
-    rows, nodes = pairs >> 32, pairs & 0xFFFFFFFF
-    squared = squared_distances(points[rows], situations.take(nodes))
-    edge = np.isin(pairs, own) | (squared <= graph.rows(situations.store, "radius", keep=True).take(nodes))
-    # Measured from the nearest node, so that a far situation's weights don't all underflow.
-    weights = edge * np.exp((closest[rows, 0].astype(np.float64) - squared).clip(max=0) / spectrum.epsilon**2)
-    weights *= situations.rows("multiplicity").take(nodes)
-    starts = rows.searchsorted(np.arange(len(points)))
-    stepped: Floats = (
-        np.add.reduceat(weights[:, None] * psi.take(nodes), starts)
-        / np.add.reduceat(weights, starts)[:, None]
-    )
-    # A stored situation has its own edges, which ties at its radius would blur.
-    stored = closest[:, 0] <= SAME_SITUATION
-    stepped[stored] = psi.take(nearest[stored, 0]) * np.array(spectrum.eigenvalues)
-    return stepped
+    def embed(self, level: int, points: Points) -> Floats:
+        """Of plain points."""
+        points, count = self.panel.geometry.learned.distance(points), self.panel.graph.neighbors + 1
+        reachable = min(self.panel.situations["weighted"].nodes.count, 4 * count)
+        step = max(1, TILE_ELEMENTS // (reachable * max(points.width, len(self._eigenvalues))))
+        tiles = [
+            self._step(points[start : start + step], count) for start in range(0, max(1, len(points)), step)
+        ]
+        coordinates: Floats = np.concatenate(tiles) * self._eigenvalues ** (level - 1)
+        return coordinates
+
+    def rank(self, level: int, footing: Footing, candidates: Ints) -> Ints:
+        """Each situation's candidates without repeats, nearest first, after a step over its own edges."""
+        nodes = footing.nodes.ravel()
+        masses = self._masses.take(nodes).reshape(footing.nodes.shape) * (footing.copies > 0)
+        step = footing.map_step(KERNELS[self.settings.kernel], self.spectrum.epsilon, masses)
+        stepped = mean_over(step, self._psi.take(nodes))
+        candidates = np.sort(candidates, axis=1)
+        candidates[:, 1:][np.diff(candidates, axis=1) == 0] = NO_NODE
+        scale = level_scale(self._eigenvalues, 0, level - 1) if level > 1 else 1.0
+        squared, flat = np.empty(candidates.shape), candidates.clip(min=0)
+        tile = max(1, TILE_ELEMENTS // (flat.shape[1] * len(self._eigenvalues)))
+        for rows in (slice(start, start + tile) for start in range(0, len(flat), tile)):
+            psi = self._psi.take(flat[rows].ravel()).reshape(*flat[rows].shape, -1)
+            squared[rows] = np.square((psi * self._eigenvalues - stepped[rows, None]) * scale).sum(axis=2)
+        squared[candidates == NO_NODE] = np.inf
+        firsts = self.panel.situations["weighted"].firsts.take(flat.ravel()).reshape(flat.shape)
+        return np.take_along_axis(candidates, np.lexsort((firsts, squared)), axis=1)
+
+    def _step(self, points: Points, count: int) -> Floats:
+        panel, kernel = self.panel, KERNELS[self.settings.kernel]
+        nearest, closest = panel.nearest("weighted", None, points, count)
+        listed = nearest != NO_NODE
+        own = np.nonzero(listed)[0] << 32 | nearest[listed]
+        # The nodes that would choose x are sought among those joined to its nearest.
+        lengths, joined = panel.graph.shards.lists(panel.store, "starts", "neighbors", keep=True).take(
+            nearest[:, 0]
+        )
+        pairs = np.union1d(own, np.arange(len(points)).repeat(lengths) << 32 | joined)
+        rows, nodes = pairs >> 32, pairs & 0xFFFFFFFF
+        squared = squared_distances(points[rows], panel.situations["weighted"].take(nodes))
+        radii = panel.graph.shards.rows(panel.store, "radius", keep=True).take(nodes)
+        exponents = kernel.exponent(squared, np.where(listed, closest, 0).max(axis=1)[rows], radii)
+        exponents = np.where(np.isin(pairs, own) | (squared <= radii), exponents.astype(np.float64), np.inf)
+        starts = rows.searchsorted(np.arange(len(points)))
+        # Measured from the strongest edge, so that a far situation's weights don't all underflow.
+        exponents -= np.minimum.reduceat(exponents, starts)[rows]
+        weights = np.exp(-exponents * kernel.rate(self.spectrum.epsilon)) * self._masses.take(nodes)
+        stepped: Floats = (
+            np.add.reduceat(weights[:, None] * self._psi.take(nodes), starts)
+            / np.add.reduceat(weights, starts)[:, None]
+        )
+        # A stored situation has its own edges, which ties at its radius would blur.
+        stored = closest[:, 0] <= SAME_SITUATION
+        stepped[stored] = self._psi.take(nearest[stored, 0]) * self._eigenvalues
+        return stepped
+
+    @cached_property
+    def _eigenvalues(self) -> Floats:
+        return np.array(self.spectrum.eigenvalues)
+
+    @cached_property
+    def _psi(self) -> Rows:
+        return Rows.of_array(self.panel.store, f"{self.spectrum.folder}/psi", keep=self.panel.keep)
+
+    @cached_property
+    def _masses(self) -> Rows:
+        if self.settings.alpha:
+            return Rows.of_array(self.panel.store, f"{self.spectrum.folder}/mass", keep=True)
+        return self.panel.situations["weighted"].rows("multiplicity")

@@ -1,138 +1,112 @@
 """Runs a version's rounds on encoded situations."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
 
 import numpy as np
 
+from dpipe.query.coordinates import Nystrom
 from dpipe.query.electorate import Electorate
-from dpipe.query.search import Search
-from dpipe.query.situations import Situations
-from dpipe.query.version import Version
-from dpipe.rounds.poll import Poll, through_binders
-from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.query.inquiry import Inquiry, Verdict
+from dpipe.query.panel import Panel
+from dpipe.query.version import Evaluation, Fit, Serving
+from dpipe.rounds.footing import Footing, mean_over
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import Round
-from dpipe.rounds.votes import Ballots
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from storage.mapped import Rows, map_chunk
 from storage.store import Store
 
-# Bounds the arrays of votes, which have a column for each value of each part.
-VOTE_ELEMENTS = 1 << 22
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """The nearest voters in the original space, for each electorate. Every round starts from these."""
-
-    ballots: list[Ballots]
-    unfamiliar: Mask  # situation × electorate
-
 
 @dataclass(frozen=True)
 class Outcome:
-    """A round's decisions. In a row that is not `mapped`, those of `fallback` stand."""
+    """A round's decisions."""
 
     round: Round
+    inquiry: Inquiry
+    verdict: Verdict
     codes: Ints
-    confidence: Floats
+    probabilities: Floats  # of every value
     unfamiliar: Mask
-    polls: list[Poll]
-    fallback: "Outcome | None" = None
 
-    def deciding(self, electorate: int, row: int) -> "Outcome":
-        return self if self.fallback is None or self.polls[electorate].mapped[row] else self.fallback
+    def confidence(self, codes: Ints) -> Floats:
+        columns = codes + self.verdict.votes.values.offsets
+        confidence: Floats = self.probabilities[np.arange(len(self.probabilities))[:, None], columns]
+        return confidence
+
+    def deciding(self, row: int, part: int) -> Round:
+        return self.inquiry.fallback if self.verdict.fell_back[row, part] else self.round
 
 
-class Decider:
-    def __init__(self, store: Store, version: Version, *, keep: bool) -> None:
-        self.version = version
-        self.situations = Situations(store, version.schema, version.nodes, keep)
-        self.electorates = Electorate.all_of(self.situations)
-        self.rounds = version.evaluation.choice.rounds
-        self.most_common = self.situations.prior.most_common(np.array([ALL_FOLDS]))
-        self._depth = max(self.rounds[0].k, self.rounds[-1].binders)
-        self._searches = [
-            Search(self.situations, electorate, version.graph.scan) for electorate in self.electorates
-        ]
+class Published:
+    """The lookup of a served version."""
+
+    def __init__(self, panel: Panel, fit: Fit, serving: Serving) -> None:
+        store, keep = panel.store, panel.keep
         self._lists = {
             (lists.epsilon, lists.level, e.index): lists.shards.rows(
                 store, f"electorate={e.index}", keep=keep
             )
-            for lists in version.serving.maps
-            for e in self.electorates
+            for lists in serving.maps
+            for e in panel.electorates["weighted"]
         }
-        self._familiar_squared = np.square(version.evaluation.familiar)
-        self._silent = [
-            map_chunk(store, f"{version.serving.folder}/silent={e.index}") for e in self.electorates
-        ]
-        self._components = Rows.of_array(store, f"{version.maps.spectra[0].folder}/component", keep=keep)
+        self._nystrom = {pairs.epsilon: Nystrom(panel, fit.settings, pairs) for pairs in fit.maps.spectra}
+        self._field = [Rows.of_array(store, key, keep=keep) for key in serving.field]
 
-    @cached_property
-    def any_node(self) -> Search:
-        return Search(self.situations, None, self.version.graph.scan)
+    def in_map(self, round: Round, electorate: Electorate, binders: Ints) -> Ints:
+        nearest = self._lists[round.epsilon, round.level, electorate.index].take(np.maximum(binders, 0))
+        return np.where(binders[:, None] == NO_NODE, NO_NODE, nearest[:, : round.k])
 
-    def surround(self, points: Points) -> Surroundings:
-        return self._surroundings(*self._search(points))
+    def by_embedding(self, round: Round, footing: Footing, candidates: Ints) -> Ints:
+        return self._nystrom[round.epsilon].rank(round.level, footing, candidates)
 
-    def in_batches(self, points: Points) -> Iterator[tuple[slice, Surroundings]]:
-        """Searches for all at once, which shares the most work, and gives as many as one vote can hold."""
-        nearest, unfamiliar = self._search(points)
-        last = self.rounds[-1]
-        width = self.situations.prior.values.count + max(self._depth, last.k) * len(self.version.schema.parts)
-        step = max(1, VOTE_ELEMENTS // (max(1, last.binders) * width))
-        for start in range(0, len(points), step):
-            rows = slice(start, start + step)
-            yield rows, self._surroundings([nodes[rows] for nodes in nearest], unfamiliar[rows])
+    def field(self, round: Round, inquiry: Inquiry) -> Floats:
+        footing = inquiry.footing()
+        step = footing.walk_step(round.bandwidth)
+        return np.hstack([mean_over(step, columns.take(footing.nodes.ravel())) for columns in self._field])
 
-    def _search(self, points: Points) -> tuple[list[Ints], Mask]:
-        found = [search.nearest(points, self._depth) for search in self._searches]
-        unfamiliar = np.column_stack([squared[:, 0] for _, squared in found]) > self._familiar_squared
-        if any(len(silent) for silent in self._silent):
-            components = self._components.take(self.any_node.nearest(points, 1)[0][:, 0])
-            unfamiliar |= np.column_stack([np.isin(components, silent) for silent in self._silent])
-        return [nodes for nodes, _ in found], unfamiliar
 
-    def _surroundings(self, nearest: list[Ints], unfamiliar: Mask) -> Surroundings:
-        return Surroundings(
-            [e.ballots(nodes) for e, nodes in zip(self.electorates, nearest, strict=True)], unfamiliar
+class Decider:
+    def __init__(
+        self, store: Store, fit: Fit, evaluation: Evaluation, serving: Serving, *, keep: bool
+    ) -> None:
+        self.panel = panel = Panel(store, fit.schema, fit.geometry, fit.graph, keep=keep)
+        self.situations = panel.situations["weighted"]
+        self.rounds = evaluation.choice.rounds
+        taken = map_chunk(store, f"{evaluation.folder}/actions")
+        self.policy = Policy(
+            Objective(fit.schema, fit.settings.metric), panel.prior, taken, evaluation.whole_actions
         )
+        self._evaluation = evaluation
+        self._calibrations = dict(zip(self.rounds, evaluation.calibrations, strict=True))
+        self._lookup = Published(panel, fit, serving)
+        electorates = panel.electorates["weighted"]
+        self._silent = [map_chunk(store, f"{serving.folder}/silent={e.index}") for e in electorates]
+        self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
 
-    def run(self, round: Round, around: Surroundings, first: Outcome | None = None) -> Outcome:
-        """One round. A diffusion round falls back on the `first`, which is worked out here if not given."""
-        prior, unfamiliar = self.situations.prior, np.asarray(around.unfamiliar.any(axis=1))
-        if round.kind == "diffusion":
-            first = first or self.run(self.rounds[0], around)
-            polls = [self._in_map(round, e, b) for e, b in zip(self.electorates, around.ballots, strict=True)]
-        else:
-            first, polls = None, [Poll.direct(ballots) for ballots in around.ballots]
-        codes = self.most_common.repeat(len(unfamiliar), axis=0)
-        if round.kind == "majority":
-            return Outcome(round, codes, prior.share(codes), unfamiliar, polls)
+    def inquire(self, points: Points) -> Inquiry:
+        return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points)
 
-        shares, (mapped, far) = np.empty(codes.shape), np.empty((2, *codes.shape), bool)
-        for electorate, poll in zip(self.electorates, polls, strict=True):
-            votes = poll.votes(round.k, round.binders) if round.binders else poll.ballots.count(round.k)
-            codes[:, electorate.parts], shares[:, electorate.parts] = votes.winners()
-            mapped[:, electorate.parts] = poll.mapped[:, None]
-            far[:, electorate.parts] = around.unfamiliar[:, electorate.index, None]
-        confidence = prior.confidence(codes, shares, round.k)
-        if first is not None:
-            codes = np.where(mapped, codes, first.codes)
-            confidence = np.where(mapped, confidence, first.confidence)
+    def run(self, round: Round, inquiry: Inquiry) -> Outcome:
+        verdict, prior = inquiry.verdict(round), self.panel.prior.totals
+        votes, far = verdict.votes, self._far(round, inquiry)
+        probabilities = self._calibrations[round].probabilities(
+            votes.values, votes.totals, votes.winners(), prior
+        )
         # Far-off precedents may agree with each other and still say nothing about this situation.
-        np.minimum(confidence, prior.share(codes), out=confidence, where=far)
-        return Outcome(round, codes, confidence, unfamiliar, polls, first)
-
-    def _in_map(self, round: Round, electorate: Electorate, near: Ballots) -> Poll:
-        lists = self._lists[round.epsilon, round.level, electorate.index]
-        binders = slice(round.binders)
-        return through_binders(
-            near.nodes[:, binders], near.known[:, binders], partial(_ballots, electorate, lists)
+        for index in np.flatnonzero(far.any(axis=0)):
+            rows, columns = (
+                np.flatnonzero(far[:, index])[:, None],
+                self.panel.electorates["weighted"][index].columns,
+            )
+            probabilities[rows, columns] = np.minimum(probabilities[rows, columns], prior[0, columns])
+        return Outcome(
+            round, inquiry, verdict, self.policy.choose(votes), probabilities, np.asarray(far.any(axis=1))
         )
 
-
-def _ballots(electorate: Electorate, lists: Rows, binders: Ints) -> Ballots:
-    nearest = lists.take(np.maximum(binders, 0))
-    return electorate.ballots(np.where(binders[:, None] == NO_NODE, NO_NODE, nearest))
+    def _far(self, round: Round, inquiry: Inquiry) -> Mask:
+        far: Mask = inquiry.distances(round.space) > self._evaluation.familiar[round.space]
+        if any(len(silent) for silent in self._silent):
+            components = self._components.take(inquiry.nearest("weighted", None, 1)[0][:, 0])
+            far |= np.column_stack([np.isin(components, silent) for silent in self._silent])
+        return far

@@ -5,7 +5,7 @@ import numpy as np
 from dpipe.query.situations import Situations
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.votes import Ballots, Values
-from dpipe.space.points import NO_NODE, Ints
+from dpipe.space.points import NO_NODE, Floats, Ints
 from storage.tables import Member, Tally
 
 
@@ -15,10 +15,13 @@ class Electorate:
         self.index = index
         self.parts = list(situations.nodes.electorates[index])
         self.values = Values.of(situations.schema, self.parts)
-        self._columns = np.array(self.parts) + Tally.ACTION
+        self.columns = Values.of(situations.schema).columns(self.parts)
+        self._fields = np.array(self.parts) + Tally.ACTION
         shards, store, keep = situations.nodes.shards, situations.store, situations.keep
         self._tallies = shards.lists(store, "tally_starts", "tallies", keep=keep)
         self._members = shards.lists(store, "member_starts", "members", keep=keep)
+        self._tally_weights = shards.lists(store, "tally_starts", "tally_weights", keep=keep)
+        self._weights = shards.lists(store, "member_starts", "weights", keep=keep)
 
     @classmethod
     def all_of(cls, situations: Situations) -> list["Electorate"]:
@@ -27,7 +30,7 @@ class Electorate:
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has a voter."""
         starts, tallies = self._tallies.starts.chunk(shard), self._tallies.values.chunk(shard)
-        bits = np.where(tallies[:, self._columns[0]] >= 0, 1 << tallies[:, Tally.FOLD], 0)
+        bits = np.where(tallies[:, self._fields[0]] >= 0, 1 << tallies[:, Tally.FOLD], 0)
         folds = np.bitwise_or.reduceat(np.append(bits, 0), starts[:-1])
         return np.where(np.diff(starts) > 0, folds, 0).astype(np.int32)
 
@@ -37,16 +40,23 @@ class Electorate:
         lengths, tallies = self._tallies.take(nodes.ravel()[listed])
         slots = listed.repeat(lengths)
         masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
-        voting = (tallies[:, self._columns[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
+        voting = (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
         slots, tallies = slots[voting], tallies[voting]
         counts = tallies[:, Tally.COUNT]
+        weights = counts
+        if self.situations.schema.weight is not None:
+            weights = self._tally_weights.take(nodes.ravel()[listed])[1][voting]
         known = np.bincount(slots, counts, nodes.size).astype(np.int64).reshape(nodes.shape)
         return Ballots(
-            self.values, nodes, known, slots, counts, tallies[:, self._columns], tallies[:, Tally.FIRST]
+            self.values, nodes, known, slots, weights, tallies[:, self._fields], tallies[:, Tally.FIRST]
         )
 
-    def members(self, nodes: Ints) -> tuple[Ints, Ints]:
-        """The voters at these nodes: each one's place in `nodes`, and its experience."""
+    def members(self, nodes: Ints) -> tuple[Ints, Ints, Floats]:
+        """The voters at these nodes: each one's place in `nodes`, its row of `members`, and its weight."""
         lengths, members = self._members.take(nodes)
         voting = members[:, Member.ACTION + self.parts[0]] >= 0
-        return np.arange(len(nodes)).repeat(lengths)[voting], members[voting, Member.EXPERIENCE]
+        return (
+            np.arange(len(nodes)).repeat(lengths)[voting],
+            members[voting],
+            self._weights.take(nodes)[1][voting],
+        )

@@ -9,8 +9,11 @@ import pandas as pd
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, encode_table
 from dpipe.ingest.sources import Source, read_source, source_name
-from dpipe.query.base import Served
 from dpipe.query.decider import Outcome
+from dpipe.query.inquiry import depth
+from dpipe.query.served import Demands, Served
+from dpipe.rounds.round import Round
+from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.points import Ints, Mask, Points
 from storage.store import Store
 
@@ -19,7 +22,7 @@ NAMED_PRECEDENTS = 3
 
 def encode_source(served: Served, source: Source) -> Iterator[Encoded]:
     """Piece by piece. A table with no rows gives one empty piece."""
-    situations, row = served.decider.situations, 1
+    situations, row = served.decider.panel.situations["euclidean"], 1
     for table in read_source(source):
         yield encode_table(situations.encoder, table, source=source_name(source), first_row=row)
         row += len(table)
@@ -34,43 +37,48 @@ def encode_frame(served: Served, frame: pd.DataFrame) -> Encoded:
     )
 
 
-def decide_frame(served: Served, frame: pd.DataFrame) -> pd.DataFrame:
+def decide_frame(served: Served, frame: pd.DataFrame, demands: Demands) -> pd.DataFrame:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"decide_many takes a pandas DataFrame, not {type(frame).__name__}.")
-    return decide_encoded(served, encode_frame(served, frame)).set_axis(frame.index)
+    return decide_encoded(served, encode_frame(served, frame), demands).set_axis(frame.index)
 
 
-def decide_source(location: str, source: Source) -> Iterator[pd.DataFrame]:
+def decide_source(location: str, source: Source, demands: Demands) -> Iterator[pd.DataFrame]:
     served = Served(Store.open(location), None)
-    return (decide_encoded(served, piece) for piece in encode_source(served, source))
+    return (decide_encoded(served, piece, demands) for piece in encode_source(served, source))
 
 
-def decide_encoded(served: Served, encoded: Encoded) -> pd.DataFrame:
-    decider, shape = served.decider, (len(encoded.points), len(served.values))
-    codes, confidence = np.empty(shape, np.int64), np.empty(shape)
-    unfamiliar, mapped = np.empty(shape[0], bool), np.empty(shape[0], bool)
+def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.DataFrame:
+    decider, shape, last = served.decider, (len(encoded.points), len(served.values)), served.rounds[-1]
+    (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
+    unfamiliar, fell_back = np.empty((2, shape[0]), bool)
     voters = np.empty((shape[0], NAMED_PRECEDENTS), np.int64)
-    for rows, around in decider.in_batches(encoded.points):
-        outcome = decider.run(decider.rounds[-1], around)
-        codes[rows], confidence[rows], unfamiliar[rows] = (
+    inquiry = decider.inquire(encoded.points)
+    for batch in inquiry.in_batches([last]):
+        outcome, rows = decider.run(last, batch), batch.rows
+        codes[rows], seconds[rows], confidence[rows] = (
             outcome.codes,
-            outcome.confidence,
-            outcome.unfamiliar,
+            _runners_up(outcome),
+            outcome.confidence(outcome.codes),
         )
-        mapped[rows], voters[rows] = outcome.polls[0].mapped, _leading_voters(outcome)
+        unfamiliar[rows], fell_back[rows] = outcome.unfamiliar, outcome.verdict.fell_back[:, 0]
+        voters[rows] = _leading_voters(outcome)
 
+    codes[confidence < demands.min_confidence] = UNDECIDED
     columns: dict[str, Any] = {
-        name: pd.Series(values).to_numpy()[codes[:, part]]
-        for part, (name, values) in enumerate(served.values.items())
+        name: _typed(values, codes[:, part]) for part, (name, values) in enumerate(served.values.items())
     }
     further = {
-        f"{name}_confidence": confidence[:, part].round(4) for part, name in enumerate(served.values)
-    } | {
+        **{f"{name}_confidence": confidence[:, part].round(4) for part, name in enumerate(served.values)},
+        **{
+            f"{name}_alternative": _typed(values, seconds[:, part])
+            for part, (name, values) in enumerate(served.values.items())
+        },
         "unfamiliar": unfamiliar,
         "unused_features": _names(
             encoded.unused, [feature.name for feature in served.version.schema.features]
         ),
-        "round": np.array([str(decider.rounds[0]), str(decider.rounds[-1])], object)[mapped.astype(np.int8)],
+        "round": np.array([str(last), str(inquiry.fallback)], object)[fell_back.astype(np.int8)],
         "precedents": _sources(served, voters),
     }
     for name, values in further.items():
@@ -80,11 +88,29 @@ def decide_encoded(served: Served, encoded: Encoded) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def _typed(values: tuple[object, ...], codes: Ints) -> Any:
+    # Beside None, whole numbers must not turn into floats.
+    typed = np.array([*values, None], object) if (codes == UNDECIDED).any() else pd.Series(values).to_numpy()
+    return typed[codes]
+
+
+def _runners_up(outcome: Outcome) -> Ints:
+    """Each part's likeliest value but for the decided one."""
+    votes, others = outcome.verdict.votes, outcome.probabilities.copy()
+    np.put_along_axis(others, outcome.codes + votes.values.offsets, 0, axis=1)
+    return Votes(votes.values, others, votes.turns).winners()
+
+
 def _leading_voters(outcome: Outcome) -> Ints:
-    voters = outcome.polls[0].leading_voters(outcome.round.k, NAMED_PRECEDENTS)
-    if outcome.fallback is None:
-        return voters
-    return np.where(outcome.polls[0].mapped[:, None], voters, _leading_voters(outcome.fallback))
+    def voters(round: Round) -> Ints:
+        return outcome.inquiry.polls(round)[0].leading_voters(round.k or depth(round), NAMED_PRECEDENTS)
+
+    fell_back = outcome.verdict.fell_back[:, :1]
+    return (
+        np.where(fell_back, voters(outcome.inquiry.fallback), voters(outcome.round))
+        if fell_back.any()
+        else voters(outcome.round)
+    )
 
 
 def _names(unused: Mask, features: list[str]) -> list[str]:

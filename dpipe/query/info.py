@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
-from dpipe.query.version import read_version
+from dpipe.query.served import ladder
+from dpipe.query.version import Version, read_version
+from dpipe.space.encoder import Encoder
 from storage.log import read_state
 from storage.store import Store
 
@@ -20,6 +22,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         version.evaluation.choice,
         version.evaluation.scores,
     )
+    learned, rounds = version.geometry.learned, ladder(version)
     described = {
         "store": store.root,
         "version": number,
@@ -29,17 +32,29 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "features": {feature.name: feature.kind for feature in version.schema.features},
         "action": [part.name for part in version.schema.parts],
         "method": version.settings.method,
+        "metric": version.settings.metric,
         "score": scores and scores.score,
         "euclidean_score": scores and scores.euclidean_score,
         "majority_score": scores and scores.majority_score,
         "held_out": scores,
-        "rounds": [str(round) for round in choice.rounds],
+        "rounds": [str(round) for round in rounds],
+        "round_seconds": list(rounds.values()),
+        "whole_actions": version.evaluation.whole_actions,
+        "distance": {
+            "weights": feature_weights(version),
+            "ranked": learned.ranked,
+            "cosine": learned.distance.cosine,
+            "guide": learned.guides and learned.guides.recipes,
+            "beta": learned.beta,
+        },
         "selection": {
             "rows": choice.rows,
-            "diffusion_used": choice.rounds[-1].kind == "diffusion",
+            "diffusion_used": choice.rounds[-1].diffuses,
+            "candidates": choice.candidates,
+            "steps": {name: str(round) for name, round in choice.steps.items()},
             "peak": choice.peak and str(choice.peak),
             "tau": choice.tau,
-            "peak_gain": version.evaluation.peak_gain,
+            "warnings": version.evaluation.warnings,
         },
         "graph": {
             "neighbors": graph.neighbors,
@@ -60,6 +75,14 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "timings": version.timings,
     }
     return as_json(described)
+
+
+def feature_weights(version: Version) -> dict[str, float]:
+    encoder = Encoder(version.schema)
+    names = [feature.name for feature in (*encoder.scaled, *encoder.coded)]
+    return dict(
+        sorted(zip(names, version.geometry.learned.distance.weights, strict=True), key=lambda pair: -pair[1])
+    )
 
 
 def as_json(record: object) -> dict[str, Any]:

@@ -44,11 +44,14 @@ class _Stretch:
     def __getitem__(self, rows: slice | Mask) -> "_Stretch":
         return _Stretch(self.numbers[rows], self.codes[rows], self.norms[rows], self.nodes[rows])
 
-    def score(self, doubled: Floats, codes: Ints) -> Floats:
+    def score(self, doubled: Floats, codes: Ints, costs: tuple[float, ...] | None) -> Floats:
         """d² − ‖query‖², for queries given as −2 × their numbers, and their codes."""
         scores: Floats = doubled @ self.numbers.T
         scores += self.norms
-        if codes.shape[1]:
+        if costs:
+            for asked, stored, cost in zip(codes.T, np.ascontiguousarray(self.codes.T), costs, strict=True):
+                scores += (asked[:, None] != stored) * np.float32(cost)
+        elif codes.shape[1]:
             differing = np.zeros(scores.shape, np.min_scalar_type(codes.shape[1]))
             for asked, stored in zip(codes.T, np.ascontiguousarray(self.codes.T), strict=True):
                 differing += (asked[:, None] != stored).view(np.uint8)
@@ -57,7 +60,7 @@ class _Stretch:
 
 
 class Search:
-    """Finds an electorate's nodes, or with None any node. About `scan` of them are compared with."""
+    """Finds an electorate's nodes, or with None any, in the `visible` folds, among about `scan`."""
 
     def __init__(
         self, situations: Situations, electorate: Electorate | None, scan: int, visible: int = ALL_FOLDS
@@ -108,7 +111,7 @@ class Search:
         doubled, scores, nodes = -2 * queries.numbers, [], []
         for shard in range(len(self._first_cells) - 1):
             stretch, _ = self._shard(shard)
-            scores.append(stretch.score(doubled, queries.codes))
+            scores.append(stretch.score(doubled, queries.codes, queries.costs))
             nodes.append(stretch.nodes)
         return np.hstack(scores), lambda rows, columns: np.concatenate(nodes)[columns]
 
@@ -128,7 +131,7 @@ class Search:
         for index, (cell, (start, stop)) in enumerate(zip(cells.tolist(), pairwise(edges), strict=True)):
             stretch = self._cell(cell)
             scores[slots[start:stop], : len(stretch.nodes)] = stretch.score(
-                doubled[start:stop], codes[start:stop]
+                doubled[start:stop], codes[start:stop], queries.costs
             )
             nodes[index, : len(stretch.nodes)] = stretch.nodes
 
@@ -174,8 +177,8 @@ def _load(
     stretch = _Stretch(
         points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
     )
-    if electorate is not None:
-        voting = electorate.folds(shard) & visible != 0
+    if electorate is not None or visible != ALL_FOLDS:
+        voting = (electorate or situations).folds(shard) & visible != 0
         stretch.norms[~voting] = np.inf
         if voting.mean() < SPARSE_SHARE:
             stretch = stretch[voting]

@@ -16,6 +16,7 @@ from dpipe.space.schema import Schema
 from storage.layout import Nodes
 from storage.mapped import Rows, map_chunk
 from storage.store import Store
+from storage.tables import Member
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Situations:
 
     @cached_property
     def prior(self) -> Prior:
-        return Prior(Values.of(self.schema), self.index("action_counts"), self.index("action_firsts"))
+        return Prior(Values.of(self.schema), self.index("action_weights"), self.index("action_firsts"))
 
     @cached_property
     def _columns(self) -> tuple[Rows, Rows]:
@@ -70,12 +71,18 @@ class Situations:
 
     def shard(self, shard: int) -> Points:
         numbers, codes = self._columns
-        return Points(numbers.chunk(shard), codes.chunk(shard))
+        return Points(numbers.chunk(shard), codes.chunk(shard), self.nodes.word_costs)
 
     def take(self, nodes: Ints) -> Points:
         numbers, codes = self._columns
         words = codes.take(nodes) if self.encoder.word_counts else np.empty((len(nodes), 0), np.int32)
-        return Points(numbers.take(nodes), words)
+        return Points(numbers.take(nodes), words, self.nodes.word_costs)
+
+    def folds(self, shard: int) -> Ints:
+        """For each of a shard's nodes, a bit for each fold in which it has an experience."""
+        bits = 1 << self.rows("members").chunk(shard)[:, Member.FOLD]
+        folds: Ints = np.bitwise_or.reduceat(bits, self.rows("member_starts").chunk(shard)[:-1])
+        return folds
 
     def sketch(self, points: Points) -> Floats:
         return sketch(points, self.encoder.word_counts)

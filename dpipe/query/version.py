@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from dpipe.query.geometry import Geometry
+from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.round import Space
 from dpipe.selection.choose import Choice
-from dpipe.selection.scores import Gain, Scores
+from dpipe.selection.scores import Scores
 from dpipe.settings import Settings
 from dpipe.space.schema import Schema
 from storage.layout import Graph, Maps, Nodes, Shards
@@ -15,11 +18,13 @@ from storage.store import Store, StoreError
 class Evaluation:
     folder: str
     choice: Choice
+    calibrations: tuple[Calibration, ...]  # for each of the choice's rounds
+    whole_actions: bool
     # On the rows that no choice saw. None where there are no such rows.
     scores: Scores | None
-    peak_gain: Gain | None  # of the highest peak over the Euclidean vote, on those rows
     # For each electorate: a situation whose nearest voter is further away than this is unfamiliar.
-    familiar: tuple[float, ...]
+    familiar: dict[Space, tuple[float, ...]]
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -33,19 +38,34 @@ class MapNeighbors:
 
 @dataclass(frozen=True)
 class Serving:
-    """What the chosen rounds read. `silent=e` lists the largest ε's components that have no voter."""
+    """What the chosen rounds read. docs/store.md lists the folder's arrays."""
 
     folder: str
     maps: tuple[MapNeighbors, ...]
+    # The arrays that hold the columns of the served field, if there is one.
+    field: tuple[str, ...]
+    # For each of the choice's rounds, the measured seconds of one decision.
+    costs: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
-class Version:
+class Fit:
+    """What is known of a version before its rounds are chosen."""
+
     schema: Schema
     settings: Settings
-    nodes: Nodes
+    geometry: Geometry
     graph: Graph
     maps: Maps
+
+    @property
+    def nodes(self) -> Nodes:
+        """Those of the graph."""
+        return self.geometry.layouts["weighted"].nodes
+
+
+@dataclass(frozen=True)
+class Version(Fit):
     evaluation: Evaluation
     serving: Serving
     warnings: tuple[str, ...]

@@ -17,12 +17,14 @@ class Poll:
     ballots: Ballots
     binders: Ints
     known: Ints
+    # The voters' squared distances, if the vote is graded.
+    squared: Floats | None = None
 
     @classmethod
-    def direct(cls, ballots: Ballots) -> Self:
+    def direct(cls, ballots: Ballots, squared: Floats | None = None) -> Self:
         """Level O: each situation is its own one binder."""
         rows = np.arange(len(ballots.nodes))[:, None]
-        return cls(ballots, rows, np.ones_like(rows))
+        return cls(ballots, rows, np.ones_like(rows), squared)
 
     @property
     def mapped(self) -> Mask:
@@ -30,17 +32,22 @@ class Poll:
         mapped: Mask = self.ballots.nodes[self.binders[:, 0], 0] != NO_NODE
         return mapped
 
-    def votes(self, k: int, binders: int = 1) -> Votes:
-        return self.pool(self.ballots.count(k), binders)
+    def votes(self, k: int, binders: int) -> Votes:
+        counted = self.ballots.tally(self.ballots.portions(k, self.squared))
+        return self.pool(counted, binders) if binders else counted
 
     def pool(self, counted: Votes, binders: int) -> Votes:
-        return counted.pool(self.binders[:, :binders], seats(self.known[:, :binders], binders))
+        weights = seats(self.known[:, :binders], binders) * self.mapped[:, None]
+        return counted.pool(self.binders[:, :binders], weights)
 
     def voters(self, row: int, k: int, binders: int = 1) -> tuple[Ints, Floats]:
-        """The nodes that voted on one situation, in turn, and each one's share. A node may repeat."""
+        """The nodes that voted on one situation, and each experience's portion there. A node may repeat."""
         lists = self.binders[row, :binders]
-        weights = seats(self.known[row : row + 1, :binders], binders).T * seats(self.ballots.known[lists], k)
-        return self.ballots.nodes[lists][weights > 0], weights[weights > 0] / weights.sum()
+        weights = (
+            seats(self.known[row : row + 1, :binders], binders).T
+            * self.ballots.portions(k, self.squared)[lists]
+        )
+        return self.ballots.nodes[lists][weights > 0], weights[weights > 0]
 
     def leading_voters(self, k: int, count: int) -> Ints:
         """Up to `count` experiences for each situation: the first to vote, one for each ballot."""

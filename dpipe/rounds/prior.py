@@ -1,7 +1,6 @@
 """How often each value was taken, whatever the situation."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,30 +12,14 @@ ALL_FOLDS = -1
 
 @dataclass(frozen=True)
 class Prior:
-    """For each fold and value: its count, and the first experience that took it."""
+    """For each fold and value: its experiences' summed outcomes, and the first of them."""
 
     values: Values
-    counts: Ints
+    weights: Floats
     firsts: Ints
 
-    def most_common(self, visible: Ints) -> Ints:
-        """Each part's most common value, for each mask of visible folds. The earliest wins a tie."""
-        masks, rows = np.unique(visible, return_inverse=True)
-        shown = (masks[:, None] >> np.arange(len(self.counts)) & 1)[:, :, None]
-        turns = np.where(shown, self.firsts, self.firsts.max()).min(axis=1).astype(np.int64)
-        return Votes(self.values, (shown * self.counts).sum(axis=1, dtype=np.float64), turns).winners()[0][
-            rows
-        ]
-
-    @cached_property
-    def _shares(self) -> Floats:
-        totals = self.counts.sum(axis=0)
-        shares: Floats = totals / np.add.reduceat(totals, self.values.offsets)[self.values.parts]
-        return shares
-
-    def share(self, codes: Ints) -> Floats:
-        return self._shares.take(codes + self.values.offsets)
-
-    def confidence(self, codes: Ints, vote_shares: Floats, k: int) -> Floats:
-        """The vote's share after one more vote, split as the base is: three of three is not certainty."""
-        return (k * vote_shares + self.share(codes)) / (k + 1)
+    def votes(self, visible: int) -> Votes:
+        """The shares of a vote among all experiences in these folds. The earliest wins a tie."""
+        shown = (visible >> np.arange(len(self.weights)) & 1)[:, None]
+        turns = np.where(shown, self.firsts, self.firsts.max()).min(axis=0).astype(np.int64)
+        return Votes(self.values, (shown * self.weights).sum(axis=0)[None], turns[None]).as_shares()

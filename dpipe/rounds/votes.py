@@ -16,6 +16,9 @@ from dpipe.space.schema import Schema
 
 UNDECIDED = -1
 TIE_TOLERANCE = 1e-9
+TINY = 1e-300
+# In a graded vote the last voter counts exp(−FALLOFF) times as much as the first.
+FALLOFF = 3.0
 # Turns order the ballots. Those of one binder stay below BINDER_TURNS.
 BINDER_TURNS = 1 << 30
 NO_TURN = 1 << 40
@@ -43,6 +46,19 @@ class Values:
     def parts(self) -> Ints:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def columns(self, parts: Sequence[int]) -> Ints:
+        return np.flatnonzero(np.isin(self.parts, parts))
+
+    def sums(self, amounts: Floats) -> Floats:
+        """For each value, the sum over its part."""
+        sums: Floats = np.add.reduceat(amounts, self.offsets, axis=-1)[..., self.parts]
+        return sums
+
+    def shares(self, amounts: Floats) -> Floats:
+        """Amounts of 0 or more, scaled to add up to 1 in each part that has any."""
+        shares: Floats = amounts / np.maximum(self.sums(amounts), TINY)
+        return shares
+
 
 def seats(known: Ints, limit: int) -> Ints:
     """How many of each node's `known` experiences are among the nearest `limit`. Nodes are nearest first."""
@@ -58,21 +74,41 @@ class Votes:
     totals: Floats
     turns: Ints
 
+    @staticmethod
+    def join(values: Values, columns: Sequence[Ints], pieces: Sequence["Votes"]) -> "Votes":
+        """The votes on all the parts, from those on some columns each."""
+        if len(pieces) == 1:
+            return pieces[0]
+        order = np.concatenate(columns).argsort()
+        return Votes(
+            values,
+            np.hstack([p.totals for p in pieces])[:, order],
+            np.hstack([p.turns for p in pieces])[:, order],
+        )
+
+    def trusting(self, trust: float, columns: Ints, chances: Floats) -> "Votes":
+        """Shares moved towards the guide's chances of these columns. A value with no vote still has none."""
+        totals = (1 - trust) * self.totals
+        totals[:, columns] += trust * chances * (totals[:, columns] > 0)
+        return Votes(self.values, totals, self.turns).as_shares()
+
     def pool(self, binders: Ints, weights: Ints) -> "Votes":
         """The votes of situations whose binders are these rows, each counted `weights` times."""
         totals = np.einsum("qb,qbv->qv", weights.astype(np.float64), self.totals[binders])
         delays = np.where(weights > 0, np.arange(binders.shape[1]) * BINDER_TURNS, NO_TURN)
         return Votes(self.values, totals, (self.turns[binders] + delays[:, :, None]).min(axis=1))
 
-    def winners(self) -> tuple[Ints, Floats]:
-        """Each part's value, or UNDECIDED where nobody voted, and its share of the votes."""
+    def as_shares(self) -> "Votes":
+        return Votes(self.values, self.values.shares(self.totals), self.turns)
+
+    def winners(self) -> Ints:
+        """Each part's value, or UNDECIDED where nobody voted."""
         values = self.values
         best = np.maximum.reduceat(self.totals, values.offsets, axis=1)
-        tied = self.totals >= best[:, values.parts] - TIE_TOLERANCE
+        tied = self.totals >= best[:, values.parts] * (1 - TIE_TOLERANCE)
         ranks = np.where(tied, self.turns, 4 * NO_TURN) * values.count + np.arange(values.count)
         codes = np.minimum.reduceat(ranks, values.offsets, axis=1) % values.count - values.offsets
-        cast = np.add.reduceat(self.totals, values.offsets, axis=1)
-        return np.where(cast > 0, codes, UNDECIDED), best / np.maximum(cast, TIE_TOLERANCE)
+        return np.where(best > 0, codes, UNDECIDED)
 
 
 @dataclass(frozen=True)
@@ -80,26 +116,39 @@ class Ballots:
     """What was done at each situation's nearest nodes.
 
     `nodes` and `known` (how many experiences may vote there) have a row for each situation, nearest first.
-    Ballot b stands for counts[b] experiences, at the flat position slots[b], that all took actions[b];
-    firsts[b] is the earliest of them.
+    Ballot b stands for experiences at the flat position slots[b] that all took actions[b]. Their outcomes
+    add up to weights[b], and firsts[b] is the earliest of them.
     """
 
     values: Values
     nodes: Ints
     known: Ints
     slots: Ints
-    counts: Ints
+    weights: Floats
     actions: Ints
     firsts: Ints
 
+    def portions(self, k: int, squared: Floats | None = None) -> Floats:
+        """How much of a vote each experience at each node has. With their distances, the vote is graded."""
+        taken = seats(self.known, k)
+        portions: Floats = taken / np.maximum(self.known, 1)
+        if squared is not None:
+            beyond = np.where(taken > 0, squared.astype(np.float64), 0)
+            beyond = (beyond - beyond[:, :1]).clip(min=0)
+            portions *= np.exp(-FALLOFF * beyond / np.maximum(beyond.max(axis=1, keepdims=True), TINY))
+        return portions
+
     def count(self, k: int) -> Votes:
+        return self.tally(self.portions(k))
+
+    def tally(self, portions: Floats) -> Votes:
         rows, width = self.known.shape
-        portions = (seats(self.known, k) / np.maximum(self.known, 1)).ravel()[self.slots]
+        portions = portions.ravel()[self.slots]
         cast = np.flatnonzero(portions)
         places = (self.slots[cast] // width * self.values.count)[:, None] + self.values.offsets
         places = (places + self.actions[cast]).ravel()
         parts, size = len(self.values.sizes), rows * self.values.count
-        totals = np.bincount(places, (portions[cast] * self.counts[cast]).repeat(parts), size)
+        totals = np.bincount(places, (portions[cast] * self.weights[cast]).repeat(parts), size)
         turns = np.full(size, NO_TURN)
         np.minimum.at(turns, places, cast.repeat(parts))
         shape = (rows, self.values.count)

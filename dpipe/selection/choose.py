@@ -1,101 +1,127 @@
-"""The paper's offline selection, from each candidate's score on each held-out row."""
+"""Choosing among rounds by their marks on the same rows: good defaults, and evidence to overturn them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TypeVar
 
 import numpy as np
 
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES, Round
-from dpipe.selection.scores import Gain
+from dpipe.rounds.round import MAJORITY, NEAREST, Round
+from dpipe.selection.scores import NORMAL_95, Gain
 from dpipe.space.points import Floats, Ints
 
-MapKey = tuple[float, int]  # ε and level
+Candidate = TypeVar("Candidate")
+
 # Rounding aside, two means that differ by less are the same.
 SAME_SCORE = 1e-7
+# At most this often does luck alone overturn a default.
+LUCK = 0.25
+# With fewer rows a tie says too little to give up a default for a simpler round.
+ROWS_FOR_A_TIE = 500
 
 
 @dataclass(frozen=True)
 class Choice:
-    # What `decide` runs, in order. Each scored above the one before it.
+    # What `decide` may run, the best last.
     rounds: tuple[Round, ...]
-    euclidean: Round
-    # The highest peak, whether or not it is served, and the levels that beat level O at its ε and k.
+    # What decides where a map or a field has nothing to say.
+    fallback: Round
+    # The best round with each further ingredient (majority, euclidean, weighted, guided, diffusion); served.
+    steps: dict[str, Round]
+    candidates: int
+    # The best map's round, whether or not it is served, and the levels that beat level O at its ε and k.
     peak: Round | None
     tau: tuple[int, ...]
     rows: int
 
 
-def best_maps(scores: Mapping[MapKey, Floats], count: int) -> list[MapKey]:
-    """Of the maps that were scored on the most rows, those with the highest peaks. Ties keep their order."""
-    rows = max(len(values) for values in scores.values())
-    finalists = [key for key, values in scores.items() if len(values) == rows]
-    return sorted(finalists, key=lambda key: -round(_means(scores[key]).max() / SAME_SCORE))[:count]
+@dataclass(frozen=True)
+class Family:
+    """Rounds of one kind. The first is the default, and `tried` were searched to find them."""
+
+    rounds: Sequence[Round]
+    tried: int = 0
+
+    @property
+    def size(self) -> int:
+        return max(self.tried, len(self.rounds))
 
 
-def first_round(euclidean: Floats, majority: Floats) -> Round:
-    """Level O at its own best k, unless the most common action beats it."""
-    if not len(majority):
-        return Round("euclidean", VOTE_SIZES[0])
-    (column,) = _first_best(euclidean)
-    return Round("majority" if _beats(majority, euclidean[:, column]) else "euclidean", VOTE_SIZES[column])
+def champion(
+    default: Candidate, among: Mapping[Candidate, int], marks: Mapping[Candidate, Floats], units: Ints
+) -> Candidate:
+    """The challenger whose gain over the default has the highest lower bound, if that is above 0.
+
+    The bound is lower for a challenger that is the best `among` more candidates.
+    """
+    best, bound = default, SAME_SCORE
+    for challenger, count in among.items():
+        gain = Gain.of(marks[challenger] - marks[default], units)
+        if gain.margin is not None:
+            least = gain.mean - NormalDist().inv_cdf(1 - LUCK / count) * gain.margin / NORMAL_95
+            if least > bound:
+                best, bound = challenger, least + SAME_SCORE
+    return best
 
 
-def scores_of(first: Round, euclidean: Floats, majority: Floats) -> Floats:
-    return majority if first.kind == "majority" else euclidean[:, VOTE_SIZES.index(first.k)]
+def champion_of(candidates: Sequence[Candidate], marks: Mapping[Candidate, Floats], units: Ints) -> Candidate:
+    """The first is the default."""
+    return champion(candidates[0], dict.fromkeys(candidates[1:], len(candidates)), marks, units)
 
 
-def is_hopeless(scores: Floats, baseline: Floats, units: Ints) -> bool:
-    """Whether even a map's luckiest k and λ are clearly behind, so that more rows would be wasted on it."""
-    rows, (k, binders) = len(scores), _first_best(scores)
-    return Gain.of(baseline[:rows] - scores[:, k, binders], units[:rows]).is_clear
+def mean_of(marks: Floats) -> float:
+    return round(float(marks.mean(dtype=np.float64)) / SAME_SCORE) * SAME_SCORE
 
 
 def choose(
-    euclidean: Floats, majority: Floats, maps: Mapping[MapKey, Floats], units: Ints, *, cautious: bool
-) -> Choice:
-    """`euclidean` is row × k, and each map is row × k × λ over the first so many rows.
+    direct: Mapping[str, Family],
+    diffusing: Sequence[Family],
+    marks: Mapping[Round, Floats],
+    units: Ints,
+    *,
+    scarce: bool,
+) -> tuple[tuple[Round, ...], dict[str, Round]]:
+    """The rounds and the steps. `direct` is simplest first, and `diffusing` has its default first.
 
-    The paper takes any gain over level O. With `cautious`, a gain must be more than the noise in the best
-    of so many maps, which is often ahead by luck.
+    The richest direct family holds the title, or where actions are `scarce` the diffusing one.
     """
-    first = first_round(euclidean, majority)
-    level_o, column = Round("euclidean", first.k), VOTE_SIZES.index(first.k)
-    if not maps:
-        return Choice((first,), level_o, None, (), 0)
-    rows = max(len(values) for values in maps.values())
-    baseline, units = scores_of(first, euclidean, majority)[:rows], units[:rows]
+    steps = {"majority": MAJORITY} | {
+        name: champion_of(family.rounds, marks, units) for name, family in direct.items()
+    }
+    # The plain vote is the yardstick, so it gets its very best setting.
+    steps["euclidean"] = max(direct["euclidean"].rounds, key=lambda round: mean_of(marks[round]))
+    simple = list(steps.values())
+    sizes = {MAJORITY: 1} | {steps[name]: family.size for name, family in direct.items()}
+    spreading = {champion_of(family.rounds, marks, units): family.size for family in diffusing}
+    if spreading:
+        steps["diffusion"] = champion(next(iter(spreading)), _others(spreading), marks, units)
+    holder = steps["diffusion"] if scarce and spreading else simple[-1]
+    winner = champion(holder, _others(sizes | spreading), marks, units)
+    if len(units) >= ROWS_FOR_A_TIE:
+        # A richer round must win beyond luck, but a simpler one need only tie.
+        simpler = simple[: simple.index(winner)] if winner in simple else simple
+        winner = max([*simpler, winner], key=lambda round: mean_of(marks[round]))
+    if winner.diffuses:
+        steps["diffusion"] = winner
+    return _ladder(steps, winner, marks), steps | {"served": winner}
 
-    finalists = best_maps(maps, len(maps))
-    epsilon, level = finalists[0]
-    k, binders = _first_best(maps[epsilon, level])
-    peak = Round("diffusion", VOTE_SIZES[k], epsilon, level, BINDER_COUNTS[binders])
-    tau = tuple(
-        t
-        for (e, t), values in maps.items()
-        if e == epsilon
-        and _beats(values[:, k, _first_best(values[:, k])[0]], euclidean[: len(values), column])
+
+def _others(sizes: Mapping[Round, int]) -> dict[Round, int]:
+    return {round: max(size, len(sizes)) for round, size in sizes.items()}
+
+
+def _ladder(steps: Mapping[str, Round], winner: Round, marks: Mapping[Round, Floats]) -> tuple[Round, ...]:
+    """One plain search first, then whatever scored between it and the winner."""
+    if winner.kind in ("majority", "euclidean", "weighted") and not winner.trust:
+        return (winner,)
+    first = max([steps.get("weighted", NEAREST), steps["euclidean"]], key=lambda round: mean_of(marks[round]))
+    scores = {
+        round: mean_of(marks[round])
+        for round in (first, steps.get("guided", first), winner.untrusting, winner)
+    }
+    return (
+        first,
+        *sorted((r for r in scores if scores[first] < scores[r] < scores[winner]), key=scores.__getitem__),
+        winner,
     )
-
-    rounds = [first]
-    lead = Gain.of(maps[epsilon, level][:, k, binders] - baseline, units)
-    if not cautious or lead.is_clear_among(len(maps)):
-        others = [t for e, t in finalists[1:] if e == epsilon and t in tau][:1]
-        for t, b in [*((t, 0) for t in others), *((level, b) for b in range(binders + 1))]:
-            if _beats(scores := maps[epsilon, t][:, k, b], baseline):
-                rounds.append(Round("diffusion", peak.k, epsilon, t, BINDER_COUNTS[b]))
-                baseline = scores
-    return Choice(tuple(rounds), level_o, peak, tau, len(majority))
-
-
-def _means(scores: Floats) -> Floats:
-    return np.asarray(scores.mean(axis=0, dtype=np.float64))
-
-
-def _beats(challenger: Floats, holder: Floats) -> bool:
-    return bool(_means(challenger) > _means(holder) + SAME_SCORE)
-
-
-def _first_best(scores: Floats) -> tuple[int, ...]:
-    """Among equal means the first, which is the cheapest."""
-    means = _means(scores)
-    return tuple(np.argwhere(means >= means.max() - SAME_SCORE)[0].tolist())

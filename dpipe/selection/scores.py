@@ -1,13 +1,13 @@
-"""The paper's score, and intervals that respect which rows belong together."""
+"""Scores, and intervals that respect which rows belong together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 
+from dpipe.rounds.objective import Objective
 from dpipe.space.encoder import UNKNOWN_ACTION
 from dpipe.space.hashing import mix
 from dpipe.space.points import Floats, Ints
@@ -15,17 +15,9 @@ from dpipe.space.points import Floats, Ints
 NORMAL_95 = 1.96
 # Units are hashed into this many independent buckets, so that sums of any number of rows stay small.
 BUCKETS = 4096
-
-
-def row_scores(predicted: Ints, truth: Ints, weights: Floats) -> Floats:
-    """The weighted share of each row's known parts that are right. Parts are on the last axis."""
-    known = (truth != UNKNOWN_ACTION) * weights
-    scores: Floats = ((predicted == truth) * known).sum(axis=-1) / known.sum(axis=-1)
-    return scores
-
-
-def scorable(truth: Ints, weights: Floats) -> Ints:
-    return np.flatnonzero((truth != UNKNOWN_ACTION) @ weights > 0)
+# The balanced metric keeps sums for each value too, so with many values it has fewer buckets.
+BALANCED_SUMS, FEWEST_BUCKETS = 1 << 18, 64
+RANGES = 10
 
 
 @dataclass(frozen=True)
@@ -37,90 +29,170 @@ class Gain:
 
     @classmethod
     def of(cls, differences: Floats, units: Ints) -> Self:
-        buckets = _buckets(units)
-        return cls.of_sums(np.bincount(buckets, differences), np.bincount(buckets))
+        buckets, mean = _buckets(units, BUCKETS), float(differences.mean(dtype=np.float64))
+        errors = np.bincount(buckets, differences - mean) / len(differences)
+        return cls.of_errors(mean, errors, len(np.unique(buckets)))
 
     @classmethod
-    def of_sums(cls, sums: Floats | Ints, rows: Floats | Ints) -> Self:
-        mean, filled = float(sums.sum() / rows.sum()), int(np.count_nonzero(rows))
-        if filled < 2:
+    def of_errors(cls, mean: float, errors: Floats, units: int) -> Self:
+        """`errors` is what each independent unit adds to the mean, beyond its expected part."""
+        if units < 2:
             return cls(mean, None)
-        variance = np.square(sums - mean * rows).sum() / rows.sum() ** 2 * filled / (filled - 1)
-        # The first term of Student's correction, which matters with few groups.
-        return cls(mean, (NORMAL_95 + 2.4 / (filled - 1)) * math.sqrt(variance))
+        variance = np.square(errors).sum() * units / (units - 1)
+        # The first terms of Student's correction, which matters with few groups.
+        return cls(mean, (NORMAL_95 + 2.4 / (units - 1) + 4 / (units - 1) ** 2) * math.sqrt(variance))
 
     @property
     def is_clear(self) -> bool:
-        return self.is_clear_among(1)
+        return self.margin is not None and self.mean > self.margin
 
-    def is_clear_among(self, candidates: int) -> bool:
-        """Whether it is clear even as the best of so many, by Bonferroni's bound."""
-        widening = NormalDist().inv_cdf(1 - 0.025 / candidates) / NORMAL_95
-        return self.margin is not None and self.mean > widening * self.margin
+
+@dataclass(frozen=True)
+class Step:
+    """The score with one more ingredient, and its gain over the step before."""
+
+    score: float
+    interval: tuple[float, float]
+    gain: Gain | None
 
 
 @dataclass(frozen=True)
 class Scores:
     rows: int
+    metric: str
     score: float
     interval: tuple[float, float]
     euclidean_score: float
     majority_score: float
     exact_match: float
     part_scores: dict[str, float | None]
+    # Each part's expected calibration error, over ten equal ranges of confidence.
+    calibration_errors: dict[str, float | None]
     gain_over_majority: Gain
     gain_over_euclidean: Gain
+    # From the most common action to the served round. The keys are those of `Choice.steps`.
+    steps: dict[str, Step]
 
 
 @dataclass(frozen=True)
 class Sums:
-    """What `Scores` needs, in a form that adds up across chunks of rows."""
+    """What `Scores` needs, in a form that adds up across chunks of rows.
 
-    # For each bucket: rows, served score, Euclidean score, majority score, exact matches.
-    buckets: Floats
-    # For each part: rows that know it, and rows where it is right.
-    parts: Ints
+    The score is a weighted mean over strata: one in all or, for the balanced metric, one for each value.
+    """
+
+    rows: int
+    # Stratum × bucket: what was at stake, and what each step's decisions earned of it.
+    stakes: Floats
+    earned: dict[str, Floats]
+    exact: Floats  # the rows' outcomes, and those of the exact matches
+    # Part × range of confidence: rows that know the part, those that are right, and their confidence.
+    parts: Floats
 
     @classmethod
     def of(
-        cls, served: Ints, euclidean: Ints, majority: Ints, truth: Ints, weights: Floats, units: Ints
+        cls,
+        objective: Objective,
+        decided: Mapping[str, Ints],
+        confidence: Floats,
+        truth: Ints,
+        outcomes: Floats,
+        units: Ints,
     ) -> Self:
-        rows = scorable(truth, weights)
-        truth, buckets = truth[rows], _buckets(units[rows])
-        known = truth != UNKNOWN_ACTION
-        right = (served[rows] == truth) & known
-        scores = [row_scores(predicted[rows], truth, weights) for predicted in (served, euclidean, majority)]
-        columns = [np.ones(len(rows)), *scores, (right == known).all(axis=1)]
-        sums = np.array([np.bincount(buckets, column, BUCKETS) for column in columns], np.float64)
-        return cls(sums, np.array([known.sum(axis=0), right.sum(axis=0)]))
+        """`confidence` is that of decided["served"]."""
+        rows = objective.scorable(truth)
+        truth, outcomes, served = truth[rows], outcomes[rows].astype(np.float64), decided["served"][rows]
+        known, count = truth != UNKNOWN_ACTION, truth.shape[1]
+        strata, stakes = np.zeros_like(truth), known * objective.weights
+        stakes /= stakes.sum(axis=1, keepdims=True)
+        shape = (1, BUCKETS)
+        if objective.metric == "balanced":
+            strata, stakes, size = objective.strata(truth), known * 1.0, objective.values.count + count
+            shape = (size, int(np.clip(BALANCED_SUMS // size, FEWEST_BUCKETS, BUCKETS)))
+        places = (strata * shape[1] + _buckets(units[rows], shape[1])[:, None]).ravel()
+
+        def total(credit: Floats | float) -> Floats:
+            amounts = (stakes * outcomes[:, None] * credit).ravel()
+            return np.asarray(np.bincount(places, amounts, math.prod(shape)), np.float64).reshape(shape)
+
+        def credit(codes: Ints) -> Floats:
+            return (
+                objective.is_exact(codes, truth)[:, None]
+                if objective.metric == "exact"
+                else objective.credit(codes, truth)
+            )
+
+        ranges = (confidence[rows] * RANGES).astype(np.int64).clip(max=RANGES - 1) + RANGES * np.arange(count)
+        parts = [
+            np.bincount(ranges.ravel(), (known * amounts).ravel(), count * RANGES).reshape(count, RANGES)
+            for amounts in (1.0, served == truth, confidence[rows])
+        ]
+        earned: dict[str, Floats] = {name: total(credit(codes[rows])) for name, codes in decided.items()}
+        exact = np.array([outcomes.sum(), outcomes @ objective.is_exact(served, truth)])
+        return cls(len(rows), total(1.0), earned, exact, np.array(parts, np.float64))
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.buckets + other.buckets, self.parts + other.parts)
-
-    def scores(self, part_names: Sequence[str]) -> Scores | None:
-        rows, served, euclidean, majority, exact = self.buckets
-        total = rows.sum()
-        if not total:
-            return None
-        score = Gain.of_sums(served, rows)
-        return Scores(
-            rows=int(total),
-            score=score.mean,
-            interval=_wilson(score, int(np.count_nonzero(rows))),
-            euclidean_score=float(euclidean.sum() / total),
-            majority_score=float(majority.sum() / total),
-            exact_match=float(exact.sum() / total),
-            part_scores={
-                name: right / known if known else None
-                for name, known, right in zip(part_names, *self.parts.tolist(), strict=True)
-            },
-            gain_over_majority=Gain.of_sums(served - majority, rows),
-            gain_over_euclidean=Gain.of_sums(served - euclidean, rows),
+        earned = {name: sums + other.earned[name] for name, sums in self.earned.items()}
+        return Sums(
+            self.rows + other.rows,
+            self.stakes + other.stakes,
+            earned,
+            self.exact + other.exact,
+            self.parts + other.parts,
         )
 
+    def gain(self, objective: Objective, name: str, over: str | None = None) -> Gain:
+        earned = self.earned[name] - (self.earned[over] if over else 0)
+        totals = self.stakes.sum(axis=1)
+        worth = (totals > 0) * 1.0
+        if objective.metric == "balanced":
+            parts = np.append(objective.values.parts, np.arange(len(objective.weights)))
+            worth *= objective.weights[parts] / np.bincount(parts, worth).clip(min=1)[parts]
+        worth /= worth.sum() * np.where(totals > 0, totals, 1)
+        means = earned.sum(axis=1) / np.where(totals > 0, totals, 1)
+        return Gain.of_errors(
+            float(worth @ earned.sum(axis=1)), worth @ (earned - means[:, None] * self.stakes), self._units
+        )
 
-def _buckets(units: Ints) -> Ints:
-    return (mix(units) % np.uint64(BUCKETS)).astype(np.int64)
+    def scores(self, objective: Objective, steps: Sequence[str]) -> Scores | None:
+        if not self.rows:
+            return None
+        scored = {}
+        for before, name in zip([None, *steps], steps, strict=False):
+            score = self.gain(objective, name)
+            gain = None if before is None else self.gain(objective, name, before)
+            scored[name] = Step(score.mean, _wilson(score, self._units), gain)
+        names, (known, right, confidence) = [part.name for part in objective.schema.parts], self.parts
+
+        def by_part(amounts: Floats) -> dict[str, float | None]:
+            pairs = zip(amounts.sum(axis=1).tolist(), known.sum(axis=1).tolist(), strict=True)
+            return {
+                name: amount / rows if rows else None
+                for name, (amount, rows) in zip(names, pairs, strict=True)
+            }
+
+        return Scores(
+            rows=self.rows,
+            metric=objective.metric,
+            score=scored["served"].score,
+            interval=scored["served"].interval,
+            euclidean_score=scored["euclidean"].score,
+            majority_score=scored["majority"].score,
+            exact_match=float(self.exact[1] / self.exact[0]),
+            part_scores=by_part(right),
+            calibration_errors=by_part(np.abs(right - confidence)),
+            gain_over_majority=self.gain(objective, "served", "majority"),
+            gain_over_euclidean=self.gain(objective, "served", "euclidean"),
+            steps=scored,
+        )
+
+    @property
+    def _units(self) -> int:
+        return int(np.count_nonzero(self.stakes.sum(axis=0)))
+
+
+def _buckets(units: Ints, count: int) -> Ints:
+    return (mix(units) % np.uint64(count)).astype(np.int64)
 
 
 def _wilson(score: Gain, units: int) -> tuple[float, float]:

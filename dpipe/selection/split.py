@@ -11,6 +11,8 @@ from dpipe.space.points import Floats, Ints
 
 FOLDS = 10
 REPORT_FOLD = 0
+# Rows that are close in time err together, so intervals count stretches of time: so many in a fold.
+STRETCHES = 10
 
 
 def units(experiences: Ints, ids: Hashes | None, groups: Hashes | None) -> Hashes:
@@ -27,11 +29,11 @@ def split_keys(unit: Hashes, times: Floats | None, seed: int) -> Floats:
     return uniform(unit, seed) if times is None else -times
 
 
-def fold_edges(keys: Floats, weights: Floats) -> Floats:
+def fold_edges(keys: Floats, weights: Floats, count: int = FOLDS) -> Floats:
     """The keys at which folds 1, 2, … begin, from a weighted sample. No fold is empty."""
     distinct, inverse = np.unique(keys, return_inverse=True)
     mass = np.bincount(inverse, weights)
-    folds = np.floor(FOLDS * (mass.cumsum() - mass / 2) / mass.sum())
+    folds = np.floor(count * (mass.cumsum() - mass / 2) / mass.sum())
     return distinct[1:].compress(np.diff(folds) > 0)
 
 

@@ -35,6 +35,8 @@ def sketch(points: Points, word_counts: Sequence[int]) -> Floats:
             bits = mix(codes, column)[:, None] >> np.arange(WORD_WIDTH, dtype=np.uint64) & np.uint64(1)
             signs = (2 * bits.astype(np.float32) - 1) * (codes != UNSEEN)[:, None]
             columns.append(signs / np.float32(math.sqrt(2 * WORD_WIDTH)))
+        if points.costs:
+            columns[-1] *= np.float32(math.sqrt(points.costs[column]))
     return np.hstack(columns, dtype=np.float32)
 
 

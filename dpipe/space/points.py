@@ -1,6 +1,6 @@
 """Encoded situations and the distance between them.
 
-d(x, y)² = Σ (x_f − y_f)² over the numbers + the count of unordered words that differ.
+d(x, y)² = Σ (x_f − y_f)² over the numbers + the cost of each unordered word that differs.
 """
 
 from collections.abc import Sequence
@@ -23,24 +23,33 @@ NO_NODE = -1
 @dataclass(frozen=True)
 class Points:
     """`numbers` (float32, finite, never −0) holds scaled numbers, flags and ordered words; `codes` (int32)
-    holds unordered words."""
+    holds unordered words. Two different words add their column's cost, at most 1, to d²; None is all 1."""
 
     numbers: Floats
     codes: Ints
+    costs: tuple[float, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: slice | Ints | Mask) -> "Points":
-        return Points(self.numbers[rows], self.codes[rows])
+        return Points(self.numbers[rows], self.codes[rows], self.costs)
 
     @property
     def width(self) -> int:
         return int(self.numbers.shape[1] + self.codes.shape[1])
 
+    @property
+    def word_costs(self) -> Floats:
+        return np.array(self.costs or [1] * self.codes.shape[1], np.float32)
+
     @staticmethod
     def join(pieces: Sequence["Points"]) -> "Points":
-        return Points(np.concatenate([p.numbers for p in pieces]), np.concatenate([p.codes for p in pieces]))
+        numbers, codes = (
+            np.concatenate([p.numbers for p in pieces]),
+            np.concatenate([p.codes for p in pieces]),
+        )
+        return Points(numbers, codes, pieces[0].costs)
 
 
 def squared_distances(left: Points, right: Points) -> Floats:
@@ -48,5 +57,5 @@ def squared_distances(left: Points, right: Points) -> Floats:
     gaps = left.numbers - right.numbers
     total: Floats = np.square(gaps, out=gaps).sum(axis=1, dtype=np.float64)
     if left.codes.shape[1]:
-        total += (left.codes != right.codes).sum(axis=1)
+        total += ((left.codes != right.codes) * left.word_costs).sum(axis=1, dtype=np.float64)
     return total.astype(np.float32)

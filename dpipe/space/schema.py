@@ -21,6 +21,7 @@ class Feature:
     # Ordered words from least to most; unordered ones by first appearance, with "" for the empty cell.
     words: tuple[str, ...] = ()
     empty: int = 0  # how many stored cells are
+    weight: float | None = None  # in the distance, if the user has fixed it
 
     def describe(self) -> str:
         if self.kind == "number":
@@ -41,6 +42,8 @@ class Part:
     weight: float
     value_type: ValueType = "text"
     unknown: int = 0  # how many stored experiences leave it empty
+    # The right value's code, the decided one's, and what that mistake costs. Any other mistake costs 1.
+    costs: tuple[tuple[int, int, float], ...] = ()
 
     def describe(self) -> str:
         return _some(list(self.values), "value")
@@ -54,6 +57,7 @@ class Schema:
     group: str | None = None
     time: str | None = None
     ignored: dict[str, str] = field(default_factory=dict)  # the reason for each column left out
+    weight: str | None = None  # the column that weighs each experience's vote
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,13 @@ class Roles:
     kinds: dict[str, Kind] = field(default_factory=dict)
     ordered: dict[str, tuple[str, ...]] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)  # a part that is not listed weighs 1
+    weight: str | None = None
+    distance: dict[str, float] = field(default_factory=dict)  # features whose weight is fixed
+    costs: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by part, right and decided
 
     def by_option(self) -> dict[str, tuple[str, ...]]:
         """The columns in each role. Every other column is a candidate feature."""
-        single = {"id": self.id, "group": self.group, "time": self.time}
+        single = {"id": self.id, "group": self.group, "time": self.time, "weight": self.weight}
         return {"action": self.action, "ignore": self.ignore} | {
             option: () if name is None else (name,) for option, name in single.items()
         }

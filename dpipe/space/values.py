@@ -21,6 +21,7 @@ MISSING = frozenset(
 FLAG_PAIRS = (("no", "yes"), ("false", "true"), ("off", "on"), ("n", "y"), ("f", "t"), ("0", "1"))
 FLAGS = {spelling: float(truth) for pair in FLAG_PAIRS for truth, spelling in enumerate(pair)}
 TIME_RULE = "--time needs a time in every row: all numbers, or all dates as in 2024-01-31 14:30:00."
+WEIGHT_RULE = "--weight needs numbers of 0 or more, or yes and no. An empty cell weighs 1."
 
 _is_number = re.compile(NUMBER, re.IGNORECASE | re.ASCII).fullmatch
 _whole_with_point = re.compile(WHOLE_WITH_POINT).fullmatch

@@ -1,4 +1,4 @@
-"""The affinity w_ij = exp(−(‖x_i − x_j‖/ε)²), and the components that it leaves connected."""
+"""A kernel's affinities w_ij, and the components that it leaves connected."""
 
 import math
 
@@ -11,11 +11,6 @@ from dpipe.spectral.team import gather, total
 # A weaker link is dropped. In float32 it would only add an eigenvalue that cannot be told from 1.
 LEAST_AFFINITY = 1e-6
 LARGEST_EXPONENT = -math.log(LEAST_AFFINITY)
-
-
-def decay(epsilon: float) -> float:
-    """1/ε², finite for any ε."""
-    return min(1 / epsilon / epsilon, 1e300)
 
 
 @compiled
@@ -34,7 +29,7 @@ def weigh(
     rate: float,
     degrees: Array,
 ) -> None:
-    """Turn squared distances into affinities, and set d_i = m_i Σ_j m_j w_ij, with w_ii = 1."""
+    """Turn exponents into affinities, and set d_i = m_i Σ_j m_j w_ij, with w_ii = 1."""
     for row in range(len(starts) - 1):
         own = multiplicity[first + row]
         pull = float(own)
@@ -57,7 +52,7 @@ def _root(parents: Array, node: int) -> int:
 def _join(
     starts: Array,
     columns: Array,
-    squared_distances: Array,
+    exponents: Array,
     first: int,
     multiplicity: Array,
     rate: float,
@@ -70,7 +65,7 @@ def _join(
             if parents[other] == root:
                 continue
             copies = max(multiplicity[first + row], multiplicity[other])
-            if _is_kept(squared_distances[entry] * rate, copies):
+            if _is_kept(exponents[entry] * rate, copies):
                 joined = _root(parents, int(other))
                 parents[max(root, joined)] = min(root, joined)
                 root = min(root, joined)
@@ -101,8 +96,8 @@ def find_components(share: Share, epsilon: float) -> tuple[int, Array]:
     parents = np.arange(share.extent, dtype=np.int32)
     for tile in share.tiles:
         edges = share.edges(tile)
-        rows = (edges.starts, edges.columns, edges.squared_distances, tile.start)
-        _join(*rows, multiplicity, decay(epsilon), parents)
+        rows = (edges.starts, edges.columns, edges.values, tile.start)
+        _join(*rows, multiplicity, share.kernel.rate(epsilon), parents)
     labels = share.ids()
     while total(share.team, np.array([_spread_least(parents, labels)]))[0]:
         share.fill_halo(labels)

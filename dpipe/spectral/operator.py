@@ -1,11 +1,14 @@
-"""The diffusion operator T = D^(−1/2) W D^(−1/2), with W_ij = m_i m_j w_ij, on one member's rows."""
+"""The diffusion operator T = D^(−1/2) W D^(−1/2), on one member's rows.
+
+W_ij = m_i m_j w_ij / (q_i q_j)^α, where q_i = Σ_j m_j w_ij is the density.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from dpipe.spectral import kernels
-from dpipe.spectral.affinity import decay, find_components, weigh
+from dpipe.spectral.affinity import find_components, weigh
 from dpipe.spectral.kernels import Array, Block, compiled
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.share import Share
@@ -16,13 +19,13 @@ from dpipe.spectral.team import total
 class Operator:
     """T as CSR tiles on a shelf, and its trivial eigenvectors: √d on each component, with γ = 1."""
 
-    def __init__(self, share: Share, shelf: Shelf, epsilon: float) -> None:
+    def __init__(self, share: Share, shelf: Shelf, epsilon: float, alpha: float = 0.0) -> None:
         self.share = share
         self.shelf = shelf
         self.team = share.team
         self.products = 0
         self.components, labels = find_components(share, epsilon)
-        degrees = self._shelve_entries(epsilon)[: share.rows]
+        degrees = self._shelve_entries(epsilon, alpha)[: share.rows]
         self._volumes = total(self.team, np.bincount(labels, degrees, self.components))
         for index, tile in enumerate(share.tiles):
             shelf.put(("labels", index), labels[tile])
@@ -38,6 +41,10 @@ class Operator:
 
     def root_degrees(self, tile: int) -> Array:
         return self.shelf.get(("root degrees", tile))
+
+    def masses(self, tile: int) -> Array:
+        """m_i / q_i^α, which is kept only if α is not 0."""
+        return self.shelf.get(("masses", tile))
 
     def multiply(
         self, source: Block, targets: Iterable[Block], scale: float, shift: float, carry: float
@@ -78,20 +85,39 @@ class Operator:
         get = self.shelf.get
         return get(("starts", tile)), get(("columns", tile)), get(("values", tile)), get(("diagonal", tile))
 
-    def _shelve_entries(self, epsilon: float) -> Array:
+    def _shelve_entries(self, epsilon: float, alpha: float) -> Array:
         """Returns the degrees."""
         share, shelf = self.share, self.shelf
         multiplicity = share.multiplicity()
         degrees = np.empty(share.extent)
         for index, tile in enumerate(share.tiles):
             edges = share.edges(tile)
-            values = edges.squared_distances
-            weigh(edges.starts, edges.columns, values, tile.start, multiplicity, decay(epsilon), degrees)
+            values = edges.values
+            weigh(
+                edges.starts,
+                edges.columns,
+                values,
+                tile.start,
+                multiplicity,
+                share.kernel.rate(epsilon),
+                degrees,
+            )
             shelf.put(("starts", index), edges.starts.astype(np.uint32))
             shelf.put(("columns", index), edges.columns.view(np.uint32))
             shelf.put(("values", index), values)
         share.fill_halo(degrees)
-        factors = multiplicity / np.sqrt(degrees)
+        masses = multiplicity
+        if alpha:
+            masses = multiplicity / (degrees / multiplicity) ** alpha
+            for index, tile in enumerate(share.tiles):
+                starts, columns, values = (
+                    shelf.get((name, index)) for name in ("starts", "columns", "values")
+                )
+                pulls = np.add.reduceat(values * masses[columns], starts[:-1].astype(np.int64))
+                degrees[tile] = masses[tile] * (masses[tile] + pulls)
+                shelf.put(("masses", index), masses[tile].astype(np.float32))
+            share.fill_halo(degrees)
+        factors = masses / np.sqrt(degrees)
         for index, tile in enumerate(share.tiles):
             shelf.put(("diagonal", index), np.square(factors[tile]).astype(np.float32))
             starts, columns, values, _ = self._entries(index)

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from dpipe.spectral.affinity import LARGEST_EXPONENT, LEAST_AFFINITY, decay, find_components
+from dpipe.spectral.affinity import LARGEST_EXPONENT, LEAST_AFFINITY, find_components
 from dpipe.spectral.coordinates import EQUAL
 from dpipe.spectral.share import Share
 from dpipe.spectral.team import gather
@@ -29,7 +29,7 @@ class Survey:
 
 def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: int) -> Survey:
     """Sort `epsilons`, or the default grid, into the sound and the degenerate, without solving anything."""
-    longest = max((share.edges(tile).squared_distances.max(initial=0) for tile in share.tiles), default=0)
+    longest = max((share.edges(tile).values.max(initial=0) for tile in share.tiles), default=0)
     longest = float(np.max(gather(share.team, np.array([longest], np.float64))))
 
     @cache
@@ -37,7 +37,7 @@ def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: 
         return find_components(share, epsilon)[0]
 
     def too_small(epsilon: float) -> str | None:
-        if longest * decay(epsilon) <= LARGEST_EXPONENT:
+        if longest * share.kernel.rate(epsilon) <= LARGEST_EXPONENT:
             return None
         if components(epsilon) == share.nodes:
             return f"it is too small: every affinity is below {LEAST_AFFINITY:g}, so no situations are linked"
@@ -49,11 +49,11 @@ def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: 
         return None
 
     def too_large(epsilon: float) -> str | None:
-        if longest > 0 and longest * decay(epsilon) < LEAST_AFFINITY:
+        if longest > 0 and longest * share.kernel.rate(epsilon) < LEAST_AFFINITY:
             return "it is too large: every affinity is 1, whatever the distance"
         return None
 
-    scale = 2 * (reach or math.sqrt(longest)) or 1.0
+    scale = 2 * (1.0 if share.kernel.local else reach or longest ** (1 / share.kernel.power)) or 1.0
     asked = {epsilon: too_small(epsilon) or too_large(epsilon) for epsilon in sorted(set(epsilons or ()))}
     # The grid costs passes over the graph, and is only wanted when no ε that was asked for will do.
     while all(asked.values()) and too_small(_rounded(scale)):

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from dpipe.space.kernels import KERNELS, Kernel
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.team import Team, others
 
@@ -23,7 +24,7 @@ class Edges:
 
     starts: Array  # int64, from 0
     columns: Array  # int32
-    squared_distances: Array  # float32
+    values: Array  # float32: squared distances from a source, and the kernel's exponents from a share
 
 
 class Source(Protocol):
@@ -36,6 +37,9 @@ class Source(Protocol):
 
     def multiplicity(self, start: int, stop: int) -> Array: ...
 
+    def radius(self, start: int, stop: int) -> Array:
+        """The squared distance to each node's last own neighbour."""
+
     def identity(self, start: int, stop: int) -> Array:
         """A whole number for each node, which is the same however the nodes are ordered."""
 
@@ -43,8 +47,11 @@ class Source(Protocol):
 class Share:
     """Member r has the nodes from bounds[r] up to bounds[r + 1]."""
 
-    def __init__(self, team: Team, source: Source, bounds: Sequence[int]) -> None:
+    def __init__(
+        self, team: Team, source: Source, bounds: Sequence[int], kernel: Kernel = KERNELS["gaussian"]
+    ) -> None:
         self.team = team
+        self.kernel = kernel
         self.source = source
         self.nodes = bounds[-1]
         self.start = bounds[team.rank]
@@ -57,6 +64,7 @@ class Share:
         asked = team.swap(wanted, others(team))
         self._sent_rows = {rank: nodes - self.start for rank, nodes in asked.items() if len(nodes)}
         self._received_at = {rank: self.rows + cuts[rank] for rank, nodes in wanted.items() if len(nodes)}
+        self._radii = self._with_halo(source.radius, np.float32) if kernel.local else None
 
     @property
     def extent(self) -> int:
@@ -78,9 +86,12 @@ class Share:
 
     def multiplicity(self) -> Array:
         """Of the rows and the halo."""
-        values = np.empty(self.extent, np.int32)
+        return self._with_halo(self.source.multiplicity, np.int32)
+
+    def _with_halo(self, reader: Callable[[int, int], Array], dtype: type) -> Array:
+        values: Array = np.empty(self.extent, dtype)
         if self.rows:
-            values[: self.rows] = self.read(self.source.multiplicity, slice(0, self.rows))
+            values[: self.rows] = self.read(reader, slice(0, self.rows))
         self.fill_halo(values)
         return values
 
@@ -92,7 +103,10 @@ class Share:
             places = self.rows + self.halo.searchsorted(columns[outside])
             columns -= self.start
             columns[outside] = places
-        return edges
+        left = right = edges.values
+        if self._radii is not None:
+            left, right = self._radii[tile].repeat(np.diff(edges.starts)), self._radii[edges.columns]
+        return Edges(edges.starts, edges.columns, self.kernel.exponent(edges.values, left, right))
 
     def _outside(self, columns: Array) -> Array:
         return np.flatnonzero((columns < self.start) | (columns >= self.start + self.rows))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.ingest.encode import Labels, encode_labels, encode_table, read_stored
+from dpipe.query.geometry import Placer
+from dpipe.rounds.round import Space
 from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import Centres, sketch
 from dpipe.space.encoder import Encoder
@@ -21,7 +23,16 @@ from storage.tables import Member
 
 # Of all the blocks together, and the fewest of any one.
 SPLIT_SAMPLE_ROWS, LEAST_SPLIT_SAMPLE = 100_000, 20
-BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes")
+BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes", "weights")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A learned space to lay the experiences out in, and the keys at which the folds begin."""
+
+    placer: Placer
+    space: Space
+    edges: Floats
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class Survey:
     split_sample: Floats
     # For each part, a digest of which rows know it.
     known: tuple[int, ...]
+    word_costs: tuple[float, ...] | None
 
 
 def identities(situations: Hashes, labels: Labels) -> Hashes:
@@ -44,21 +56,33 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
 
 
 def encode_block(
-    store: Store, scratch: str, batches: Sequence[Batch], schema: Schema, seed: int, share: float, rows: range
+    store: Store,
+    scratch: str,
+    batches: Sequence[Batch],
+    schema: Schema,
+    seed: int,
+    share: float,
+    placement: Placement | None,
+    rows: range,
 ) -> Survey:
     encoder = Encoder(schema)
-    pieces, actions, hashes, unit, keys = [], [], [], [], []
+    pieces, actions, hashes, unit, keys, weights = [], [], [], [], [], []
     start = rows.start
     for table in read_stored(store, batches, rows.start, rows.stop):
         pieces.append(encode_table(encoder, table).points)
         labels = encode_labels(encoder, table)
         situations = hash_points(pieces[-1])
         actions.append(labels.actions)
+        weights.append(labels.weights)
         hashes.append(np.column_stack([situations, identities(situations, labels)]))
         unit.append(units(np.arange(start, start + len(table)), labels.ids, labels.groups))
         keys.append(split_keys(unit[-1], labels.times, seed))
         start += len(table)
     points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
+    hashed = np.concatenate(hashes)
+    if placement is not None:
+        points = placement.placer.stored(placement.space, points, assign_folds(key, placement.edges))
+        hashed[:, 0] = hash_points(points)
 
     experiences = np.arange(rows.start, rows.stop)
     members = np.zeros((len(rows), Member.ACTION + action.shape[1]), np.int32)
@@ -66,7 +90,9 @@ def encode_block(
     members[:, Member.UNIT] = mix(np.concatenate(unit)).astype(np.int32)
     members[:, Member.ACTION :] = action
     folder = fresh_name(f"{scratch}/encoded")
-    _write_block(store, folder, [points.numbers, points.codes, members, np.concatenate(hashes)])
+    _write_block(
+        store, folder, [points.numbers, points.codes, members, hashed, np.concatenate(weights)[:, None]]
+    )
     write_array(store, f"{folder}/keys", key, ["experience"])
 
     draw = uniform(experiences, seed + 1)
@@ -78,19 +104,32 @@ def encode_block(
         labelled=len(labelled),
         split_sample=key[labelled[draw[labelled].argsort()[:quota]]],
         known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
+        word_costs=points.costs,
     )
 
 
 def route_block(
-    store: Store, scratch: str, word_counts: Sequence[int], centres: Floats, edges: Floats, encoded: str
+    store: Store,
+    scratch: str,
+    word_counts: Sequence[int],
+    costs: tuple[float, ...] | None,
+    centres: Floats,
+    edges: Floats,
+    stretches: Floats | None,
+    encoded: str,
 ) -> Sent:
-    numbers, codes, members, hashes = (map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS)
-    shards = Centres(centres).nearest(sketch(Points(numbers, codes), word_counts))[0][:, 0]
+    numbers, codes, members, hashes, weights = (
+        map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS
+    )
+    shards = Centres(centres).nearest(sketch(Points(numbers, codes, costs), word_counts))[0][:, 0]
     order = shards.argsort(kind="stable")
     members = members[order]
-    members[:, Member.FOLD] = assign_folds(map_chunk(store, f"{encoded}/keys")[order], edges)
+    keys = map_chunk(store, f"{encoded}/keys")[order]
+    members[:, Member.FOLD] = assign_folds(keys, edges)
+    if stretches is not None:
+        members[:, Member.UNIT] = assign_folds(keys, stretches)
     folder = fresh_name(f"{scratch}/routed")
-    _write_block(store, folder, [numbers[order], codes[order], members, hashes[order]])
+    _write_block(store, folder, [numbers[order], codes[order], members, hashes[order], weights[order]])
     return Sent(folder, shards[order].searchsorted(np.arange(len(centres) + 1)))
 
 

@@ -6,13 +6,16 @@ from functools import partial
 import numpy as np
 
 from dpipe.errors import InputError
+from dpipe.query.geometry import Layout
+from dpipe.query.situations import Situations
 from dpipe.rounds.votes import Values
-from dpipe.selection.split import fold_edges
+from dpipe.selection.split import FOLDS, STRETCHES, fold_edges
 from dpipe.space.cells import find_centres, sketch_width
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
-from dpipe.stages.blocks import Survey, encode_block, route_block
+from dpipe.stages.blocks import Placement, Survey, encode_block, route_block
+from dpipe.stages.recall import size_scan
 from dpipe.stages.run import Run
 from dpipe.stages.shards import Shard, ShardWriter
 from dpipe.stages.shuffle import Sent, deliver
@@ -28,7 +31,10 @@ MOST_SAMPLE_ROWS = 50_000
 LEAST_SAMPLE_ROWS_PER_SHARD = 64
 
 
-def build_cells(run: Run, batches: Sequence[Batch], schema: Schema, folder: str) -> Nodes:
+def build_cells(
+    run: Run, batches: Sequence[Batch], schema: Schema, folder: str, placement: Placement | None = None
+) -> Layout:
+    """In the plain distance, unless given a placement."""
     store, seed, scratch = run.store, run.settings.seed, f"{folder}/scratch"
     word_counts = Encoder(schema).word_counts
     total, step = sum(batch.rows for batch in batches), run.plan.block_rows
@@ -40,38 +46,48 @@ def build_cells(run: Run, batches: Sequence[Batch], schema: Schema, folder: str)
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,
     )
     surveys = run.each(
-        "encoding", partial(encode_block, store, scratch, batches, schema, seed, share), blocks
+        "encoding", partial(encode_block, store, scratch, batches, schema, seed, share, placement), blocks
     )
     sample = np.concatenate([survey.sample for survey in surveys])
     centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, seed)
-    edges, electorates = _fold_edges(surveys), _electorates(surveys)
+    edges, electorates = _fold_edges(surveys, FOLDS), _electorates(surveys)
+    stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
+    costs = surveys[0].word_costs or None
 
-    route = partial(route_block, store, scratch, word_counts, centres, edges)
+    route = partial(route_block, store, scratch, word_counts, costs, centres, edges, stretches)
     routed = run.each("sorting into shards", route, [survey.folder for survey in surveys])
     for survey in surveys:
         store.remove(survey.folder)
     used = np.flatnonzero(sum(np.diff(block.bounds) for block in routed))
     writer = ShardWriter(
-        store, folder, scratch, word_counts, Values.of(schema), electorates, len(edges) + 1, seed
+        store, folder, scratch, word_counts, costs, Values.of(schema), electorates, len(edges) + 1, seed
     )
     shards = run.each("laying out cells", writer, filter(None, deliver(routed)))
 
     offsets = np.cumsum([0, *(shard.cell_sizes.sum() for shard in shards)])
     if offsets[-1] < 2:
-        raise InputError("Every experience has the same situation. Give features in which the rows differ.")
+        mend = (
+            "Weigh more features under [distance], or use --distance euclidean."
+            if placement
+            else "Give features in which the rows differ."
+        )
+        raise InputError(f"Every experience has the same situation. {mend}")
     _write_index(store, folder, centres[used], shards)
     _write_nodes_of_experiences(run, f"{folder}/node", blocks, routed, used, shards, offsets)
+    write_array(store, f"{folder}/fold_edges", edges, ["fold_edge"])
     store.remove(scratch)
     layout = Shards(tuple(shard.folder for shard in shards), tuple(offsets.tolist()))
-    return Nodes(folder, layout, total, len(edges) + 1, electorates)
+    labelled = tuple(np.sum([shard.labelled for shard in shards], axis=0).tolist())
+    nodes = Nodes(folder, layout, total, labelled, electorates, costs)
+    return Layout(nodes, size_scan(run, Situations(store, schema, nodes)))
 
 
-def _fold_edges(surveys: Sequence[Survey]) -> Floats:
+def _fold_edges(surveys: Sequence[Survey], count: int) -> Floats:
     keys = [survey.split_sample for survey in surveys]
     weights = [
         np.full(len(k), survey.labelled / max(1, len(k))) for k, survey in zip(keys, surveys, strict=True)
     ]
-    return fold_edges(np.concatenate(keys), np.concatenate(weights))
+    return fold_edges(np.concatenate(keys), np.concatenate(weights), count)
 
 
 def _electorates(surveys: Sequence[Survey]) -> tuple[tuple[int, ...], ...]:
@@ -89,7 +105,7 @@ def _write_index(store: Store, folder: str, centres: Floats, shards: Sequence[Sh
     write("cell_centres", np.concatenate([shard.centres for shard in shards]), "cell", "sketch")
     write("cell_starts", np.concatenate([[0], *(shard.cell_sizes for shard in shards)]).cumsum(), "cell_edge")
     write("cell_voters", np.concatenate([shard.cell_voters for shard in shards]), "cell", "electorate")
-    write("action_counts", np.sum([shard.action_counts for shard in shards], axis=0), "fold", "value")
+    write("action_weights", np.sum([shard.action_weights for shard in shards], axis=0), "fold", "value")
     write("action_firsts", np.min([shard.action_firsts for shard in shards], axis=0), "fold", "value")
 
 

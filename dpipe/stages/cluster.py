@@ -48,7 +48,11 @@ class Cluster:
     # The number of workers, and the least memory that any has for one task.
     size: tuple[int, int]
     # Local workers may still be starting. This waits for them.
-    client: Callable[[], Client]
+    client: Callable[[], Client | None]
+
+
+# No workers at all: the same stages, one task after another.
+IN_PROCESS = Cluster((1, MEMORY_LIMIT), lambda: None)
 
 
 def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:

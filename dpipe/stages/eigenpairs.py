@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from dpipe.errors import FitError
 from dpipe.settings import Settings
+from dpipe.space.kernels import KERNELS
 from dpipe.spectral.coordinates import Coordinates, count_whole, find_coordinates
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.memory import CHUNK_ENTRIES, footprint
@@ -57,6 +58,9 @@ class StoredGraph:
     def multiplicity(self, start: int, stop: int) -> Array:
         return self.nodes.shards.rows(self.store, "multiplicity").between(start, stop)
 
+    def radius(self, start: int, stop: int) -> Array:
+        return self.graph.shards.rows(self.store, "radius").between(start, stop)
+
     def identity(self, start: int, stop: int) -> Array:
         return self.nodes.shards.rows(self.store, "first").between(start, stop)
 
@@ -83,11 +87,11 @@ class Problem:
         chunks = -(-rows * self.settings.components // CHUNK_ENTRIES)
         return -(-rows // chunks)
 
-    def share(self, member: Member) -> Share:
+    def share(self, member: Member, kernel: str | None = None) -> Share:
         nodes, chunk_rows = self.source.nodes.count, self.chunk_rows(member.size)
         chunks = -(-nodes // chunk_rows)
         bounds = [min(nodes, chunks * rank // member.size * chunk_rows) for rank in range(member.size + 1)]
-        return Share(member, self.source, bounds)
+        return Share(member, self.source, bounds, KERNELS[kernel or self.settings.kernel])
 
 
 def survey_epsilons(problem: Problem, member: Member) -> Survey:
@@ -100,7 +104,7 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
     shelf_memory, frugal = _divide_memory(problem, share)
     # The matrices are small, and idle BLAS threads spin on the cores that other members need.
     with threadpool_limits(1, "blas"), closing(Shelf(shelf_memory, member.scratch_folder)) as shelf:
-        operator = Operator(share, shelf, epsilon)
+        operator = Operator(share, shelf, epsilon, settings.alpha)
         sent_before = member.bytes_sent
         # One pair more shows whether the last belongs to a cluster that goes on.
         solution = solve(
@@ -175,12 +179,17 @@ def _create_arrays(
     shape = (nodes, len(values))
     create_array(store, f"{folder}/psi", shape, np.float32, ["node", "coordinate"], chunk_rows=rows)
     create_array(store, f"{folder}/component", (nodes,), np.int32, ["node"], chunk_rows=rows)
+    if problem.settings.alpha:
+        create_array(store, f"{folder}/mass", (nodes,), np.float32, ["node"], chunk_rows=rows)
 
 
 def _write_rows(problem: Problem, folder: str, coordinates: Coordinates) -> None:
     operator = coordinates.operator
     share, rows = operator.share, problem.chunk_rows(operator.team.size)
-    for name, read in (("psi", coordinates.psi), ("component", operator.labels)):
+    readers = {"psi": coordinates.psi, "component": operator.labels}
+    if problem.settings.alpha:
+        readers["mass"] = operator.masses
+    for name, read in readers.items():
         tiles = (read(tile).copy() for tile in range(len(share.tiles)))
         for index, chunk in enumerate(_regroup(tiles, rows), share.start // rows):
             write_chunk(problem.source.store, f"{folder}/{name}", index, chunk)

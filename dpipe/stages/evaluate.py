@@ -1,60 +1,77 @@
-"""The evaluate stage: race the maps on held-out rows, choose, then report on rows that no choice saw."""
+"""The evaluate stage: choose and calibrate on some held-out rows, then report on rows that no choice saw."""
 
+import operator
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
+from dpipe.ingest.kinds import named_like_id
 from dpipe.query.situations import Situations
-from dpipe.query.version import Evaluation
-from dpipe.rounds.round import VOTE_SIZES, Round
-from dpipe.selection.choose import Choice, MapKey, best_maps, choose, first_round, is_hopeless, scores_of
-from dpipe.selection.scores import Gain, Scores, Sums, row_scores
-from dpipe.selection.split import REPORT_FOLD, visible_folds
+from dpipe.query.version import Evaluation, Fit
+from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.policy import has_nested_parts
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.round import Round, Space
+from dpipe.selection.calibrate import calibrate
+from dpipe.selection.choose import Choice
+from dpipe.selection.groups import group_warning
+from dpipe.selection.scores import Scores, Sums
+from dpipe.selection.split import REPORT_FOLD
 from dpipe.space.points import Floats, Ints
-from dpipe.stages.questions import Questions, ask, part_weights, predict_in_map
+from dpipe.stages.catalogue import find_actions
+from dpipe.stages.questions import Chunk, Examiner, chunks_of
+from dpipe.stages.race import HEATS
 from dpipe.stages.run import Run
+from dpipe.stages.sampling import draw
+from dpipe.stages.selecting import Trial, as_decides_best, as_the_paper, with_fields, without_evidence
 from storage.arrays import write_array
-from storage.layout import Eigenpairs, Graph, Maps
+from storage.batches import Batch, Experiences
 
-# Each heat of the race: up to which row it scores, and how many maps run in it.
-HEATS = ((500, None), (2000, 12), (8000, 3))
-REPORT_ROWS = 10_000
-TASK_ROWS = 3000
+CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
+ASKING_SALT = 2
 # Unfamiliar is this many times as far from a voter as all but a hundredth of the held-out rows are.
 FAMILIAR_MARGIN = 1.5
+GROUP_PAIRS = 150
 
 
-def evaluate_rounds(run: Run, situations: Situations, graph: Graph, maps: Maps, folder: str) -> Evaluation:
-    task = partial(ask, situations, graph.scan, _shares(situations), run.settings.seed)
-    asked = Questions.join(run.each("asking held-out rows", task, range(len(graph.shards))))
-    choosing, reported = asked[asked.folds != REPORT_FOLD][: HEATS[-1][0]], asked[asked.folds == REPORT_FOLD]
+def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
+    plain, settings = Situations(run.store, fit.schema, fit.geometry.layouts["euclidean"].nodes), run.settings
+    asked = draw(run, plain, _shares(plain), ASKING_SALT)
+    taken, counts = find_actions(run, plain, ~(1 << REPORT_FOLD))
+    whole = settings.whole_actions
+    if whole is None:
+        whole = settings.method != "paper" and has_nested_parts(taken, counts)
+    write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
 
-    weights = part_weights(situations)
-    euclidean = row_scores(choosing.euclidean, choosing.truth[:, None], weights)
-    majority = row_scores(_plain(situations, choosing, None), choosing.truth, weights)
-    first = first_round(euclidean, majority)
-    fallback, baseline = _plain(situations, choosing, first), scores_of(first, euclidean, majority)
-    raced = _race(run, situations, maps, choosing, fallback, baseline)
-    choice = choose(euclidean, majority, raced, choosing.units, cautious=run.settings.method != "paper")
-    if raced:
-        _write_grid(run, folder, maps, euclidean, raced)
+    examiner, chunks, warning = Examiner(run.store, fit, taken, whole), [], None
+    choice = without_evidence(examiner)
+    if len(choosing := asked.unreported[:CHOOSING_ROWS]):
+        trial = Trial(run, examiner, choosing)
+        choice = (as_the_paper if settings.method == "paper" else as_decides_best)(trial, folder)
+        chunks = trial.chunks
+        if fit.schema.group is None and fit.schema.time is None:
+            (warning,) = run.each("looking for groups", partial(_group_warning, plain, batches), [chunks])
+    examiner = replace(examiner, fallback=choice.fallback)
+    calibrations = _calibrate(run, examiner, choice, chunks)
 
-    scores, peak_gain = _report(run, situations, maps, choice, reported, folder)
-    familiar = tuple(_familiar(distances, graph) for distances in asked.distances.T)
-    return Evaluation(folder, choice, scores, peak_gain, familiar)
-
-
-def _familiar(distances: Floats, graph: Graph) -> float:
-    distances = distances[np.isfinite(distances)]
-    usual = float(np.quantile(distances, 0.99)) if len(distances) else graph.reach
-    return FAMILIAR_MARGIN * max(usual, graph.spacing)
+    # With one fold, hiding it leaves nobody to vote.
+    reported = chunks_of(asked[asked.folds == REPORT_FOLD]) if fit.nodes.folds > 1 else []
+    scores = _report(run, examiner, choice, calibrations[-1], reported, folder) if reported else None
+    familiar = {
+        space: _familiar(run, examiner, space, [*chunks, *reported[:1]])
+        for space in sorted({round.space for round in choice.rounds})
+    }
+    if warning:
+        run.progress.note(warning)
+    return Evaluation(folder, choice, calibrations, whole, scores, familiar, (warning,) if warning else ())
 
 
 def _shares(situations: Situations) -> Floats:
     """How much of each fold to ask."""
-    prior, schema = situations.prior, situations.schema
-    labelled = np.add.reduceat(prior.counts, prior.values.offsets, axis=1).max(axis=1)
+    labelled, schema = np.array(situations.nodes.labelled), situations.schema
     if len(labelled) < 3:
         folds = 0  # with one fold set aside and one asked, nobody would be left to vote
     elif schema.time is not None:
@@ -62,96 +79,109 @@ def _shares(situations: Situations) -> Floats:
     elif schema.group is not None:
         folds = len(labelled)  # however many rows a fold has, it may have few groups
     else:
-        folds = int(labelled[1:].cumsum().searchsorted(HEATS[-1][0])) + 1
+        folds = int(labelled[1:].cumsum().searchsorted(CHOOSING_ROWS)) + 1
     shares = np.zeros(len(labelled))
-    shares[1 : 1 + folds] = HEATS[-1][0] / max(1, labelled[1 : 1 + folds].sum())
+    shares[1 : 1 + folds] = CHOOSING_ROWS / max(1, labelled[1 : 1 + folds].sum())
     shares[REPORT_FOLD] = REPORT_ROWS / max(1, labelled[REPORT_FOLD])
     return shares
 
 
-def _plain(situations: Situations, asked: Questions, round: Round | None) -> Ints:
-    """The predictions of a round that needs no map. None is the most common action."""
-    if round is None or round.kind == "majority":
-        return situations.prior.most_common(visible_folds(asked.folds))
-    return asked.euclidean[:, VOTE_SIZES.index(round.k)]
+def _calibrate(
+    run: Run, examiner: Examiner, choice: Choice, chunks: Sequence[Chunk]
+) -> tuple[Calibration, ...]:
+    shape = (0, len(choice.rounds), len(examiner.fit.schema.parts))
+    nothing = (np.empty(shape), np.empty(shape, int), np.empty((0, shape[2]), int))
+    results = run.each("calibrating", partial(_leaders, examiner, choice.rounds), chunks)
+    shares, leaders, truth = map(np.concatenate, zip(nothing, *results, strict=True))
+    return tuple(calibrate(shares[:, i], leaders[:, i] == truth, truth >= 0) for i in range(shape[1]))
 
 
-def _race(
-    run: Run, situations: Situations, maps: Maps, asked: Questions, fallback: Ints, baseline: Floats
-) -> dict[MapKey, Floats]:
-    spectra = {spectrum.epsilon: spectrum for spectrum in maps.spectra}
-    runners = [(epsilon, level) for epsilon in spectra for level in maps.levels]
-    scores: dict[MapKey, Floats] = {}
-    done = 0
-    for end, places in HEATS:
-        end = min(end, len(asked))
-        if end == done:
-            break
-        if places is not None:
-            runners = [
-                key
-                for key in best_maps(scores, places)
-                if not is_hopeless(scores[key], baseline, asked.units)
-            ]
-        if not runners:
-            break
-        jobs = [(key, rows) for key in runners for rows in _slices(done, end)]
-        arguments = [
-            (spectra[epsilon], level, asked[rows], fallback[rows]) for (epsilon, level), rows in jobs
-        ]
-        results = run.each(
-            f"scoring {len(runners)} maps on {end:,} rows", partial(_score, situations), arguments
-        )
-        for (key, _), result in zip(jobs, results, strict=True):
-            scores[key] = np.concatenate([scores[key], result]) if key in scores else result
-        done = end
-    return scores
+def _leaders(examiner: Examiner, rounds: Sequence[Round], chunk: Chunk) -> tuple[Floats, Ints, Ints]:
+    """The leading values' shares, and those values, question × round × part; and the truth."""
+    truth = chunk.questions.actions
+    shape = (len(truth), len(rounds), truth.shape[1])
+    shares, leaders = np.empty(shape), np.empty(shape, np.int32)
+    for round, rows, votes, _ in examiner.decide(examiner.inquire(chunk, rounds), rounds):
+        shares[rows, rounds.index(round)] = np.maximum.reduceat(votes.totals, votes.values.offsets, axis=1)
+        leaders[rows, rounds.index(round)] = votes.winners()
+    return shares, leaders, truth
 
 
-def _slices(start: int, stop: int) -> list[slice]:
-    return [slice(first, min(first + TASK_ROWS, stop)) for first in range(start, stop, TASK_ROWS)]
+def _familiar(run: Run, examiner: Examiner, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
+    graph, nothing = examiner.fit.graph, np.empty((0, len(examiner.fit.nodes.electorates)))
+    distances = np.concatenate(
+        [nothing, *run.each("measuring distances", partial(_distances, examiner, space), chunks)]
+    )
+    usual = [
+        np.quantile(c, 0.99) if len(c := column[np.isfinite(column)]) else graph.reach
+        for column in distances.T
+    ]
+    return tuple(FAMILIAR_MARGIN * max(float(distance), graph.spacing) for distance in usual)
 
 
-def _score(situations: Situations, job: tuple[Eigenpairs, int, Questions, Ints]) -> Floats:
-    truth = job[2].truth[:, None, None]
-    return row_scores(predict_in_map(situations, *job), truth, part_weights(situations))
+def _distances(examiner: Examiner, space: Space, chunk: Chunk) -> Floats:
+    """Question × electorate: to the nearest voter, if the question knows those parts."""
+    knows = chunk.questions.actions[:, [parts[0] for parts in examiner.fit.nodes.electorates]] >= 0
+    return np.where(knows, examiner.inquire(chunk, []).distances(space), np.inf)
 
 
 def _report(
-    run: Run, situations: Situations, maps: Maps, choice: Choice, asked: Questions, folder: str
-) -> tuple[Scores | None, Gain | None]:
-    # With one fold, hiding it leaves nobody to vote.
-    if not len(asked) or situations.nodes.folds < 2:
-        return None, None
-    first, last, weights = choice.rounds[0], choice.rounds[-1], part_weights(situations)
-    predicted = {round: _plain(situations, asked, round) for round in (first, choice.euclidean)}
-    for round in {last, choice.peak or first} - predicted.keys():
-        jobs = [(asked[rows], predicted[first][rows]) for rows in _slices(0, len(asked))]
-        task = partial(_predict, situations, maps.spectrum(round.epsilon), round)
-        predicted[round] = np.concatenate(run.each("scoring the choice on fresh rows", task, jobs))
-    write_array(run.store, f"{folder}/experiences", asked.experiences, ["question"])
-    write_array(run.store, f"{folder}/predictions", predicted[last], ["question", "part"])
-
-    euclidean, gain = predicted[choice.euclidean], None
-    if choice.peak is not None:
-        peak, plain = (row_scores(p, asked.truth, weights) for p in (predicted[choice.peak], euclidean))
-        gain = Gain.of(peak - plain, asked.units)
-    sums = Sums.of(
-        predicted[last], euclidean, _plain(situations, asked, None), asked.truth, weights, asked.units
+    run: Run,
+    examiner: Examiner,
+    choice: Choice,
+    calibration: Calibration,
+    chunks: Sequence[Chunk],
+    folder: str,
+) -> Scores | None:
+    chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
+    sums, predicted = zip(
+        *run.each("scoring the choice on fresh rows", partial(_sums, examiner, choice, calibration), chunks),
+        strict=True,
     )
-    return sums.scores([part.name for part in situations.schema.parts]), gain
+    write_array(
+        run.store,
+        f"{folder}/experiences",
+        np.concatenate([chunk.questions.experiences for chunk in chunks]),
+        ["question"],
+    )
+    write_array(run.store, f"{folder}/predictions", np.concatenate(predicted), ["question", "part"])
+    summed: Sums = reduce(operator.add, sums)
+    return summed.scores(Objective(examiner.fit.schema, run.settings.metric), list(choice.steps))
 
 
-def _predict(situations: Situations, spectrum: Eigenpairs, round: Round, job: tuple[Questions, Ints]) -> Ints:
-    return predict_in_map(situations, spectrum, round.level, *job, [round.k], [round.binders])[:, 0, 0]
-
-
-def _write_grid(run: Run, folder: str, maps: Maps, euclidean: Floats, raced: dict[MapKey, Floats]) -> None:
-    """Every candidate's mean score on the first heat's rows."""
-    rows = HEATS[0][0]
-    grid: Sequence[Sequence[Floats]] = [
-        [raced[spectrum.epsilon, level][:rows].mean(axis=0) for level in maps.levels]
-        for spectrum in maps.spectra
+def _sums(examiner: Examiner, choice: Choice, calibration: Calibration, chunk: Chunk) -> tuple[Sums, Ints]:
+    asked, rounds = chunk.questions, list(dict.fromkeys(choice.steps.values()))
+    inquiry = examiner.inquire(chunk, rounds)
+    predicted, confidence = (
+        {round: np.empty_like(asked.actions) for round in rounds},
+        np.empty(asked.actions.shape),
+    )
+    for round, rows, votes, codes in examiner.decide(inquiry, rounds):
+        predicted[round][rows] = codes
+        if round == choice.rounds[-1]:
+            chances = calibration.probabilities(
+                votes.values, votes.totals, votes.winners(), inquiry.panel.prior.totals
+            )
+            confidence[rows] = np.take_along_axis(chances, codes + votes.values.offsets, axis=1)
+    decided = {name: predicted[round] for name, round in choice.steps.items()}
+    objective = Objective(examiner.fit.schema, examiner.fit.settings.metric)
+    return Sums.of(objective, decided, confidence, asked.actions, asked.weights, asked.units), decided[
+        "served"
     ]
-    write_array(run.store, f"{folder}/map_scores", np.array(grid), ["epsilon", "level", "k", "binders"])
-    write_array(run.store, f"{folder}/euclidean_scores", euclidean[:rows].mean(axis=0), ["k"])
+
+
+def _group_warning(plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]) -> str | None:
+    """From rows whose nearest neighbour is one experience: a situation with many has no one neighbour."""
+    own = np.concatenate([chunk.questions.experiences for chunk in chunks])
+    nodes = np.concatenate([chunk.found["euclidean", 0][0][:, 0] for chunk in chunks])
+    order = np.concatenate([chunk.places for chunk in chunks]).argsort()
+    order = order[(nodes[order] >= 0) & (plain.rows("multiplicity").take(nodes[order].clip(min=0)) == 1)][
+        :GROUP_PAIRS
+    ]
+    own, theirs, stored = own[order], plain.firsts.take(nodes[order]), Experiences(plain.store, batches)
+    columns = [
+        *plain.schema.ignored,
+        *(feature.name for feature in plain.schema.features if named_like_id(feature.name)),
+    ]
+    rows: list[dict[str, object]] = stored.take(np.append(own, theirs)) if columns else [{}] * 2 * len(own)
+    return group_warning(columns, rows[: len(own)], rows[len(own) :], np.abs(own - theirs), len(stored))

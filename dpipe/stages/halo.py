@@ -48,12 +48,15 @@ def import_meanwhile(cluster: Cluster) -> None:
     def ask() -> None:
         # Whatever goes wrong here goes wrong again in a stage, which reports it.
         with suppress(Exception):
-            cluster.client().run(descent.import_if_compiled)
+            if client := cluster.client():
+                client.run(descent.import_if_compiled)
 
     Thread(target=ask, daemon=True).start()
 
 
 def _compile(run: Run) -> None:
+    if run.client is None:
+        return
     workers = run.client.scheduler_info(n_workers=-1)["workers"]
     one_per_host = list({worker["host"]: address for address, worker in workers.items()}.values())
     cold = [

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from dpipe.graph import exact
+from dpipe.query.coordinates import level_scale
 from dpipe.query.electorate import Electorate
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from storage.layout import Eigenpairs
@@ -30,20 +31,12 @@ def nearest_in_map(
     for component, leading in spectrum.leading.items():
         rows = asked[labels == component]
         if len(rows):
-            scale = _scale(np.array(spectrum.eigenvalues), leading, level)
+            scale = level_scale(np.array(spectrum.eigenvalues), leading, level)
             load = partial(_candidates, electorate, psi, components, component, scale)
             box = partial(_scaled_box, store, spectrum.folder, offsets, scale)
             queries = _scaled(psi.take(nodes[rows]), scale)
             nearest[rows] = exact.search(queries, nodes[rows], visible[rows], count, offsets, load, box).nodes
     return nearest
-
-
-def _scale(eigenvalues: Floats, leading: int, level: int) -> Floats:
-    """|γ_k / γ_max|^t over the component's coordinates: the order of γ_k^t, without its underflow."""
-    sizes = np.abs(eigenvalues)
-    sizes[:leading] = 0
-    scale: Floats = (sizes / (sizes.max() or 1)) ** level
-    return scale
 
 
 def _scaled(psi: Floats, scale: Floats) -> Points:

@@ -11,7 +11,7 @@ from dpipe.space.points import NO_NODE, Floats
 from dpipe.stages.halo import search_with_halo
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges
 from dpipe.stages.plan import searches_exactly
-from dpipe.stages.recall import find_truth, measure_recall, size_scan
+from dpipe.stages.recall import find_truth, measure_recall
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from storage.arrays import write_array
@@ -56,7 +56,6 @@ def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
         recall=recall,
         reach=float(np.quantile(last, 0.9)),
         spacing=float(np.median(first)),
-        scan=size_scan(situations, truth),
     )
 
 

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from dpipe.ingest.sources import Source
+from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.situations import Situations
-from dpipe.query.version import Evaluation, Serving, Version
+from dpipe.query.version import Evaluation, Fit, Serving, Version
 from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
+from dpipe.stages.distance import find_geometry
 from dpipe.stages.evaluate import evaluate_rounds
 from dpipe.stages.halo import import_meanwhile
 from dpipe.stages.ingest import ingest
@@ -24,7 +26,7 @@ from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.run import Progress, Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
-from storage.layout import Graph, Maps, Nodes
+from storage.layout import Graph, Maps
 from storage.outputs import output_of
 from storage.store import Store
 
@@ -32,7 +34,7 @@ Result = TypeVar("Result")
 # Runs one named stage. A flow makes each a Prefect task.
 Runner = Callable[[str, Callable[[], Any]], Any]
 
-LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "zarr", "distributed", "duckdb")
+LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed", "duckdb")
 
 
 def run_directly(name: str, stage: Callable[[], Result]) -> Result:
@@ -88,16 +90,24 @@ def fit(
     require_shared(run.client, store)
 
     inputs: object = (digests, schema, settings.seed, plan.shard_rows)
-    nodes = stages.keyed("cells", inputs, Nodes, build_cells, run, table.batches, schema)
-    situations = Situations(store, schema, nodes)
-    graph = stages.keyed("neighbors", (nodes, settings.neighbors), Graph, build_graph, run, situations)
-    inputs = (graph, replace(settings, max_products=1))  # a budget changes no result
+    plain = stages.keyed("cells", inputs, Layout, build_cells, run, table.batches, schema)
+    inputs = (plain, settings.method, settings.guide, settings.distance)
+    geometry = stages.keyed("distance", inputs, Geometry, find_geometry, run, table.batches, schema, plain)
+    nodes = geometry.layouts["weighted"].nodes
+    graph = stages.keyed(
+        "neighbors", (nodes, settings.neighbors), Graph, build_graph, run, Situations(store, schema, nodes)
+    )
+    # A budget changes no result, and how decisions are made changes no map.
+    inputs = (graph, replace(settings, max_products=1, metric="score", guide=True, whole_actions=None))
     maps = stages.keyed("spectrum", inputs, Maps, find_spectrum, run, nodes, graph)
-    scored = stages.keyed("evaluate", maps, Evaluation, evaluate_rounds, run, situations, graph, maps)
-    serving = stages.keyed("publish", scored, Serving, prepare_serving, run, situations, maps, scored.choice)
+    fitted = Fit(schema, settings, geometry, graph, maps)
+    inputs = (maps, geometry.learned.folder, settings.metric, settings.whole_actions)
+    scored = stages.keyed("evaluate", inputs, Evaluation, evaluate_rounds, run, table.batches, fitted)
+    serving = stages.keyed("publish", scored, Serving, prepare_serving, run, fitted, scored)
 
     libraries = {name: metadata.version(name) for name in LIBRARIES}
+    warnings = table.warnings + scored.warnings
     version = Version(
-        schema, settings, nodes, graph, maps, scored, serving, table.warnings, stages.timings, libraries
+        schema, settings, geometry, graph, maps, scored, serving, warnings, stages.timings, libraries
     )
     return publish(store, version, len(table.batches), msgspec.to_builtins(table.roles))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from dpipe.errors import InputError
+from dpipe.learn.trials import MOST_DIRECTIONS
 from dpipe.query.search import KEPT_SHARDS_ON_A_WORKER
+from dpipe.selection.candidates import MOST_FIELD_VALUES
 from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width
 from dpipe.space.schema import Schema
@@ -25,6 +27,8 @@ EXACT_WORK = 6e11
 IDLE_WORKER_BYTES = 400_000_000
 TILE_BYTES = 80_000_000
 DESCENT_BYTES = 130_000_000
+# The five guides together, at their largest.
+GUIDE_BYTES, GUIDE_BYTES_PER_ROW = 250_000_000, 50_000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 
 
@@ -95,14 +99,18 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
     solver = min(resident, int(PAUSE_FRACTION * plan.worker_memory))
     levels = len(settings.levels or LEVELS) if settings.materialize else 0
     maps = len(settings.epsilons or RATIOS) * (4 + settings.components * (4 + 8 * levels))
-    encoded = 4 * shape.features + 4 * shape.parts + 52
+    encoded = 4 * shape.features + 4 * shape.parts + 60
+    layouts, field, guides = encoded + 4 * shape.parts + 28, 0, 0
+    if settings.method != "paper":
+        layouts, field = 3 * layouts + 4 * MOST_DIRECTIONS, MOST_FIELD_VALUES
+        guides = min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW)
     return Projection(
         worker_peak=max(_idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver),
         least_worker_memory=max(
             _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD), shared.worker_memory
         ),
-        # The last term is for the lists of a served map.
-        store=rows * (encoded + 4 * shape.parts + 28 + maps + 160) + 8 * edges,
+        # The largest of a served map's lists and a served field.
+        store=rows * (layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
         store_scratch=rows * max(2 * encoded, 60 * neighbors),
         worker_scratch=0 if resident <= solver else shared.scratch_disk,
     )

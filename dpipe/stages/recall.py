@@ -59,10 +59,11 @@ def measure_recall(situations: Situations, truth: Truth, lists: Sequence[str]) -
     return float((listed <= truth.squared[-RECALL_NODES:, listed.shape[1] - 1, None]).mean())
 
 
-def size_scan(situations: Situations, truth: Truth) -> int:
+def size_scan(run: Run, situations: Situations) -> int:
     """How many voters a query must compare with, nearest cells first."""
     if situations.nodes.count <= FULL_SCAN_NODES:
         return situations.nodes.count
+    truth = find_truth(run, situations, QUERY_NEIGHBORS)
     centres, ranks = situations.cell_centres.astype(np.float64), []
     norms = np.square(centres).sum(axis=1)
     for vector, nodes in zip(situations.sketch(situations.take(truth.nodes)), truth.neighbors, strict=True):

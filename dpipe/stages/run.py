@@ -43,7 +43,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Run:
-    client: Client
+    client: Client | None  # with None, the tasks run in this process
     store: Store
     settings: Settings
     plan: Plan
@@ -51,6 +51,8 @@ class Run:
 
     def each(self, step: str, task: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """`task(item)` for each item, on the workers, in order. A task may run twice."""
+        if self.client is None:
+            return [task(item) for item in items]
         futures = [self.client.submit(partial(task, item), key=f"{step}-{uuid4().hex}") for item in items]
         try:
             self.progress.advance(step, 0, len(futures))
@@ -68,17 +70,20 @@ class Run:
             self.client.cancel(futures)
 
 
-def require_shared(client: Client, store: Store) -> None:
+def require_shared(client: Client | None, store: Store) -> None:
     """Workers that see another folder at the store's path would write where nobody reads."""
-    if blind := [address for address, sees in client.run(store.has, MARKER).items() if not sees]:
+    if client and (blind := [address for address, sees in client.run(store.has, MARKER).items() if not sees]):
         raise InputError(
             f"The worker {blind[0]} cannot see the store {store.root}. Put the store on a file system that "
             "every worker has at the same path."
         )
 
 
-def stream(client: Client, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+def stream(client: Client | None, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
     """`task(item)` on the workers, in order, reading `items` only as far ahead as keeps them busy."""
+    if client is None:
+        yield from map(task, items)
+        return
     ahead = 2 * max(1, len(client.nthreads()))
     running: deque[Any] = deque()
     for item in items:

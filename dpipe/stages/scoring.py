@@ -8,19 +8,20 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Labels, encode_labels, encode_table
-from dpipe.ingest.sources import Source, read_source, source_name
+from dpipe.ingest.sources import Source, read_source, source_columns, source_name
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.situations import Situations
 from dpipe.query.version import Version, read_version
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.round import Round
 from dpipe.selection.scores import Sums
-from dpipe.selection.split import units
+from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
-from dpipe.space.points import Ints, Points
+from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.blocks import identities
 from dpipe.stages.cluster import Cluster
-from dpipe.stages.questions import part_weights
 from dpipe.stages.run import Progress, stream
 from storage.log import read_state
 from storage.store import Store
@@ -42,12 +43,13 @@ def score_table(location: str, source: Source, cluster: Cluster, progress: Progr
     store, name = Store.open(location), source_name(source)
     number, version = read_version(store, read_state(store))
     total, overlap, rows = None, 0, 0
-    pieces = _pieces(Encoder(version.schema), source)
-    for sums, held, count in stream(cluster.client(), partial(_score, store, version), pieces):
+    encoder = Encoder(version.schema)
+    task = partial(_score, store, version, _stretches(encoder, source))
+    for sums, held, count in stream(cluster.client(), task, _pieces(encoder, source)):
         total, overlap, rows = sums if total is None else total + sums, overlap + held, rows + count
         progress.advance(f"scoring {name}", rows, None)
     progress.advance(f"scoring {name}", rows, rows)
-    scores = total and total.scores([part.name for part in version.schema.parts])
+    scores = total and total.scores(Objective(version.schema, version.settings.metric), list(_steps(version)))
     if scores is None:
         raise InputError(
             f"{name} has no row with a known action, so nothing can be scored. Use `dpipe decide`."
@@ -70,17 +72,47 @@ def _pieces(encoder: Encoder, source: Source) -> Iterator[Piece]:
             row += len(piece)
 
 
-def _score(store: Store, version: Version, piece: Piece) -> tuple[Sums, int, int]:
+def _stretches(encoder: Encoder, source: Source) -> Floats | None:
+    """The times at which a table's stretches begin, if it has times. That takes a pass of its own."""
+    if encoder.schema.time is None or encoder.schema.time not in source_columns(source):
+        return None
+    times, weights = [np.empty(0)], [np.empty(0)]
+    for _, labels, _ in _pieces(encoder, source):
+        assert labels.times is not None
+        times.append(np.quantile(labels.times, np.linspace(0, 1, 5 * STRETCHES), method="lower"))
+        weights.append(np.full(len(times[-1]), len(labels.times)))
+    return fold_edges(np.concatenate(times), np.concatenate(weights), STRETCHES)
+
+
+def _score(store: Store, version: Version, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:
     points, labels, row = piece
-    decider = Decider(store, version, keep=False)
-    served, euclidean = np.empty_like(labels.actions), np.empty_like(labels.actions)
-    for rows, around in decider.in_batches(points):
-        served[rows] = decider.run(decider.rounds[-1], around).codes
-        euclidean[rows] = decider.run(version.evaluation.choice.euclidean, around).codes
-    majority = decider.most_common.repeat(len(points), axis=0)
-    unit = units(row + np.arange(len(points)), labels.ids, labels.groups)
-    sums = Sums.of(served, euclidean, majority, labels.actions, part_weights(decider.situations), unit)
-    return sums, _overlap(decider.situations, identities(hash_points(points), labels)), len(points)
+    decider = Decider(store, version, version.evaluation, version.serving, keep=False)
+    steps = _steps(version)
+    decided, confidence = (
+        {name: np.empty_like(labels.actions) for name in steps},
+        np.empty(labels.actions.shape),
+    )
+    for batch in decider.inquire(points).in_batches(list(dict.fromkeys(steps.values()))):
+        for name, round in steps.items():
+            decided[name][batch.rows] = decider.policy.choose(batch.verdict(round).votes)
+        confidence[batch.rows] = decider.run(steps["served"], batch).confidence(decided["served"][batch.rows])
+    unit: Ints = units(row + np.arange(len(points)), labels.ids, labels.groups)
+    if stretches is not None and labels.times is not None:
+        unit = assign_folds(labels.times, stretches)
+    sums = Sums.of(decider.policy.objective, decided, confidence, labels.actions, labels.weights, unit)
+    return (
+        sums,
+        _overlap(decider.panel.situations["euclidean"], identities(hash_points(points), labels)),
+        len(points),
+    )
+
+
+def _steps(version: Version) -> dict[str, Round]:
+    """Without a diffusion that was not published."""
+    choice = version.evaluation.choice
+    return {
+        name: round for name, round in choice.steps.items() if not round.diffuses or round in choice.rounds
+    }
 
 
 def _overlap(situations: Situations, hashes: Ints) -> int:

@@ -45,13 +45,13 @@ def find_spectrum(
     problem = Problem(StoredGraph(run.store, nodes, graph), run.settings, run.plan.worker_memory, dense_nodes)
     maps = f"{folder}/maps"
     surveys = [partial(survey_epsilons, problem)]
-    [[survey, *_]] = run_in_teams(run, "bandwidths", surveys, _team_size(run, nodes, graph, 1))
+    [[survey, *_]] = run_in_teams(run, "bandwidths", surveys, team_size(run, nodes, graph, 1))
     outcomes: list[Eigenpairs | Skipped] = [Skipped(*flaw) for flaw in survey.flaws.items()]
     if survey.sound:
         create_group(run.store, maps)
         # The smallest ε takes longest, so it goes first.
         jobs = [partial(find_eigenpairs, problem, e, f"{maps}/epsilon={e!r}") for e in survey.sound[::-1]]
-        solved = run_in_teams(run, "eigenpairs", jobs, _team_size(run, nodes, graph, len(jobs)))
+        solved = run_in_teams(run, "eigenpairs", jobs, team_size(run, nodes, graph, len(jobs)))
         outcomes += [by_rank[0] for by_rank in solved]
     outcomes.sort(key=lambda outcome: -outcome.epsilon)
     spectra = tuple(outcome for outcome in outcomes if isinstance(outcome, Eigenpairs))
@@ -72,7 +72,7 @@ def _footprint(nodes: int, edges: int, components: int, members: int) -> Footpri
     return footprint(rows, halo, -(-edges // members), components)
 
 
-def _team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
+def team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
     """Small teams exchange less, so take the smallest that keeps the workers busy and its basis in memory."""
     workers = run.plan.workers
     room = USABLE_MEMORY * run.plan.worker_memory - IDLE_WORKER_BYTES

@@ -8,6 +8,7 @@ its job starts again on the workers that there are then.
 import asyncio
 import pickle
 import secrets
+import tempfile
 import threading
 import time
 from collections import deque
@@ -135,6 +136,20 @@ class Member:
             raise DisbandedError
 
 
+class _Solo(Member):
+    """The one member of a team in this process."""
+
+    def __init__(self) -> None:
+        self.rank, self.size, self.bytes_sent = 0, 1, 0
+
+    @property
+    def scratch_folder(self) -> str:
+        return tempfile.gettempdir()
+
+    def swap(self, outgoing: Mapping[int, Array], senders: Iterable[int]) -> dict[int, Array]:
+        return {}
+
+
 def _take_part(job: bytes, team: str, addresses: Sequence[str], rank: int) -> Any:
     try:
         member = Member(team, addresses, rank)
@@ -163,6 +178,8 @@ def run_in_teams(
     A job may run again, but only after its earlier members have stopped.
     """
     client = run.client
+    if client is None:
+        return [[job(_Solo())] for job in jobs]
     waiting = deque(range(len(jobs)))
     attempts = [0] * len(jobs)
     results: dict[int, list[Result]] = {}

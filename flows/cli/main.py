@@ -16,7 +16,7 @@ from flows.cli import options
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
 
 USER_MISTAKE = 2
-COLUMNS, MAPS = "Columns", "Maps"
+COLUMNS, DECISIONS, MAPS = "Columns", "Decisions", "Maps"
 
 app = Typer(
     help="Learn the geometry of past experiences, and decide new situations by precedent.",
@@ -30,8 +30,8 @@ def _column(help: str, metavar: str = "COL") -> Any:
     return Option(metavar=metavar, help=help, rich_help_panel=COLUMNS)
 
 
-def _setting(help: str, *names: str, metavar: str | None = None) -> Any:
-    return Option(*names, metavar=metavar, help=help, rich_help_panel=MAPS)
+def _setting(help: str, *names: str, metavar: str | None = None, panel: str = MAPS) -> Any:
+    return Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
 
 
 @app.command()
@@ -71,7 +71,25 @@ def fit(
     id: Annotated[str | None, _column("The column that identifies an experience.")] = None,
     group: Annotated[str | None, _column("Rows that share this column are held out together.")] = None,
     time: Annotated[str | None, _column("Hold out the latest rows by this column.")] = None,
-    schema: Annotated[str | None, _column("Ordered words, kinds and weights.", "FILE.toml")] = None,
+    weight: Annotated[str | None, _column("Weigh each experience's vote by this outcome.")] = None,
+    schema: Annotated[str | None, _column("Ordered words, kinds, weights and costs.", "FILE.toml")] = None,
+    method: Annotated[
+        str, _setting("paper is the published method alone.", metavar="auto|paper", panel=DECISIONS)
+    ] = Settings.method,
+    metric: Annotated[
+        str, _setting("What to optimise.", metavar="score|balanced|exact", panel=DECISIONS)
+    ] = Settings.metric,
+    guide: Annotated[
+        bool, _setting("Let small models guide the search for precedents.", panel=DECISIONS)
+    ] = Settings.guide,
+    whole_actions: Annotated[
+        bool | None,
+        _setting(
+            "Decide only actions that were taken. Default: if parts are nested.",
+            "--whole-actions/--part-by-part",
+            panel=DECISIONS,
+        ),
+    ] = None,
     epsilons: Annotated[
         str | None, _setting("Kernel widths. Default: six, from the data.", metavar="1.0,0.7")
     ] = None,
@@ -80,9 +98,11 @@ def fit(
     ] = None,
     neighbors: Annotated[int, _setting("Other situations that each is joined to.")] = Settings.neighbors,
     components: Annotated[int, _setting("Coordinates in each map.")] = Settings.components,
-    method: Annotated[
-        str, _setting("paper is the published method alone.", metavar="auto|paper")
-    ] = Settings.method,
+    distance: Annotated[str, _setting("Between situations.", metavar="euclidean|cosine")] = Settings.distance,
+    kernel: Annotated[
+        str, _setting("From distance to affinity.", metavar="gaussian|local|laplacian")
+    ] = Settings.kernel,
+    alpha: Annotated[float, _setting("Density normalisation: 0, 0.5 or 1.")] = Settings.alpha,
     materialize: Annotated[bool, _setting("Also write every level's coordinates.", "--materialize")] = False,
     seed: Annotated[int, _setting("For the held-out rows and the searches.")] = Settings.seed,
     max_products: Annotated[int, _setting("The solver's budget for each ε.")] = Settings.max_products,
@@ -97,13 +117,19 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Add tables to a store, learn its maps, choose how to decide, and serve the result."""
-    columns = Columns(options.names(action), options.names(ignore), id, group, time, schema)
+    columns = Columns(options.names(action), options.names(ignore), id, group, time, schema, weight)
     settings = Settings(
         epsilons=options.numbers("--epsilons", epsilons, float, "1.0,0.7"),
         levels=options.numbers("--levels", levels, int, "1,2,4"),
         neighbors=neighbors,
         components=components,
         method=method,
+        metric=metric,
+        guide=guide,
+        whole_actions=whole_actions,
+        distance=distance,
+        kernel=kernel,
+        alpha=alpha,
         materialize=materialize,
         seed=seed,
         max_products=max_products,
@@ -149,6 +175,7 @@ def evaluate(
 def decide(
     store: Store,
     file: Table,
+    min_confidence: Annotated[float, Option(help="Leave a part empty below this confidence, 0 to 1.")] = 0.0,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
@@ -156,14 +183,15 @@ def decide(
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
     from dpipe.query.frames import decide_source
+    from dpipe.query.served import Demands
 
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    cluster, demands = ClusterOptions(workers, memory_limit, scheduler), Demands(min_confidence)
     if cluster == ClusterOptions():
-        pieces = decide_source(store, file)
+        pieces = decide_source(store, file, demands)
     else:
         from dpipe.stages.deciding import decide_on_cluster
 
-        pieces = decide_on_cluster(store, file, cluster)
+        pieces = decide_on_cluster(store, file, demands, cluster)
     for index, decisions in enumerate(pieces):
         decisions.to_csv(sys.stdout, index=False, header=not index, lineterminator="\n")
 

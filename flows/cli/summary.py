@@ -14,7 +14,33 @@ Json = Mapping[str, Any]
 USEFUL_GAIN = 0.01
 FEW_ROWS = 100
 LOW_RECALL = 0.95
-SHOWN_PRECEDENTS = 3
+LOPSIDED = 0.8
+SHOWN_PRECEDENTS, SHOWN_WEIGHTS, SHOWN_DIFFERENCES = 3, 5, 3
+METRICS = {
+    "score": "the share of the action that is right",
+    "balanced": "balanced: rare values count as much as common ones",
+    "exact": "the share of actions with every part right",
+}
+STEPS = {
+    "majority": "always the most common action",
+    "euclidean": "a plain vote of the nearest rows",
+    "weighted": "with the features weighted",
+    "guided": "with the guide",
+    "diffusion": "with diffusion",
+}
+# By the first word of a round's name.
+WINNERS = {
+    "most": "the most common action",
+    "euclidean": "a plain vote of the nearest rows",
+    "weighted": "a vote of the nearest rows by weighted features",
+    "guided": "a vote of the nearest rows in the guided distance",
+    "diffusion": "a vote in a diffusion map",
+    "nystrom": "a vote in a diffusion map",
+    "walk": "a label walk",
+    "adapted": "an adapted label walk",
+    "poisson": "Poisson learning",
+    "regression": "a regression on the eigenvectors",
+}
 
 
 def summarise_version(info: Json) -> str:
@@ -30,14 +56,19 @@ def summarise_version(info: Json) -> str:
         f"  Graph: {graph['neighbors']} neighbours each ({search}); "
         f"connected components: {_span([spectrum['components'] for spectrum in spectra])}",
         f"  Maps: {len(spectra)} ε × {_count(len(info['levels']), 'level')}, of {coordinates} coordinates",
-        f"  Decides by: {info['rounds'][-1]}{_gloss(info['rounds'][-1])}",
+        f"  Distance: {_distance(info['distance'])}",
+        f"  Decides by: {info['rounds'][-1]}"
+        + ", among whole actions that were taken" * info["whole_actions"],
         "",
     ]
     if info["held_out"] is None:
         lines.append("There are too few rows or groups to hold any out, so the score is unknown.")
     else:
-        lines += _scores(info["held_out"], "held out from every choice")
-        lines.append(_diffusion_verdict(info["selection"]))
+        lines += _scores(info["held_out"], "held out from every choice", info["selection"]["steps"])
+        lines.append(_verdict(info))
+        if "diffusion" in info["held_out"]["steps"]:
+            lines.append(_diffusion_verdict(info))
+    lines += info["selection"]["warnings"]
     if any(spectrum["dropped"] for spectrum in spectra):
         lines.append(
             "Some maps have fewer coordinates than asked for, so as not to cut a set of equal eigenvalues."
@@ -87,55 +118,92 @@ def summarise_decision(decision: Decision) -> str:
     for precedent in decision.precedents[:SHOWN_PRECEDENTS]:
         action = ", ".join(str(precedent.values[name]) for name in decision.action)
         lines.append(f"  {precedent.source} row {precedent.row}, {precedent.share:.0%} of the vote: {action}")
+        if precedent.differences:
+            lines.append(f"    differs most in {', '.join(list(precedent.differences)[:SHOWN_DIFFERENCES])}")
     return "\n".join(lines)
 
 
-def _scores(scores: Json, rows: str) -> list[str]:
+def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) -> list[str]:
     low, high = scores["interval"]
     lines = [
-        f"Score (the share of the action that is right) on {_count(scores['rows'], 'row')} {rows}:",
-        f"  {'dpipe':<35}{scores['score']:6.1%}  (95% interval {low:.1%} to {high:.1%})",
-        f"  a plain vote of the nearest rows   {scores['euclidean_score']:6.1%}",
-        f"  always the most common action      {scores['majority_score']:6.1%}",
+        f"Score ({METRICS[scores['metric']]}) on {_count(scores['rows'], 'row')} {rows}:",
+        f"  {scores['score']:.1%}, with a 95% interval of {low:.1%} to {high:.1%}",
+        "",
+        f"  {'':<35}{'score':>6}  {'95% interval':<17}points added",
     ]
+    for name, step in scores["steps"].items():
+        if name in STEPS:
+            interval = "{:.1%} to {:.1%}".format(*step["interval"])
+            added = "" if step["gain"] is None else _signed(Gain(**step["gain"]))
+            unused = (
+                "  (not used)" if rounds and name == "diffusion" and rounds[name] != rounds["served"] else ""
+            )
+            lines.append(f"  {STEPS[name]:<35}{step['score']:6.1%}  {interval:<17}{added}{unused}".rstrip())
+    lines.append("")
     if len(scores["part_scores"]) > 1:
-        lines.append(f"Every part is right in {scores['exact_match']:.1%} of them.")
+        lines.append(f"Every part is right in {scores['exact_match']:.1%} of the rows.")
     gain = Gain(**scores["gain_over_majority"])
     if scores["rows"] < FEW_ROWS:
         lines.append("So few rows give only a rough score.")
     if gain.mean < USEFUL_GAIN:
-        lines.append(f"There is no useful gain over always giving the most common action ({_points(gain)}).")
+        lines.append(
+            f"There is no useful gain over always giving the most common action ({_signed(gain)} points)."
+        )
+        if scores["metric"] == "score" and scores["majority_score"] > LOPSIDED:
+            lines.append("If the rare actions are the ones that matter, fit with --metric balanced.")
     elif not gain.is_clear:
-        lines.append(f"The gain over always giving the most common action may be noise ({_points(gain)}).")
+        lines.append(
+            f"The gain over always giving the most common action may be noise ({_signed(gain)} points)."
+        )
     return lines
 
 
-def _diffusion_verdict(selection: Json) -> str:
-    if selection["peak_gain"] is None:
-        return "There are too few rows or groups to compare the maps on, so diffusion is not used."
-    gain = Gain(**selection["peak_gain"])
-    against = f"the best map scored {_points(gain)} against the plain vote"
-    if not gain.mean and not gain.margin:
-        against = "the best map scored just as the plain vote did"
-    elif gain.mean > 0 and not gain.is_clear:
-        against += ", which is within noise"
-    if not selection["diffusion_used"]:
-        if gain.mean > 0:
-            return f"Diffusion had no clear lead in selection, and is not used. On these rows {against}."
-        return f"Diffusion does not help here, and is not used: {against}."
+def _verdict(info: Json) -> str:
+    """What won, by how much, and whether that is more than noise."""
+    selection, scores, kind = info["selection"], info["held_out"], info["rounds"][-1].split()[0]
+    if not selection["rows"]:
+        return "There are too few rows or groups to choose on, so a vote of the three nearest decides."
+    rival = "majority" if kind == "euclidean" else "euclidean"
+    gain = Gain(**scores[f"gain_over_{rival}"])
+    noise = "within noise"
     if gain.is_clear:
-        return f"Diffusion helps here: {against}."
-    return f"Diffusion led in selection and is used, but these rows do not confirm it: {against}."
-
-
-def _gloss(round: str) -> str:
-    return " (a plain vote of the k nearest rows)" if round.startswith("euclidean") else ""
-
-
-def _points(gain: Gain) -> str:
+        noise = "more than noise"
+    elif Gain(-gain.mean, gain.margin).is_clear:
+        noise = "a loss beyond noise"
     return (
-        f"{100 * gain.mean:+.1f}" + ("" if gain.margin is None else f" ± {100 * gain.margin:.1f}") + " points"
+        f"Of {selection['candidates']:,} candidates {WINNERS[kind]} won, and on these rows it scores "
+        f"{_signed(gain)} points against {STEPS[rival]}, which is {noise}."
     )
+
+
+def _diffusion_verdict(info: Json) -> str:
+    gain = Gain(**info["held_out"]["steps"]["diffusion"]["gain"])
+    if not info["selection"]["diffusion_used"]:
+        return (
+            "Diffusion had no clear lead in selection, and is not used."
+            if gain.mean > 0
+            else "Diffusion does not help here, and is not used."
+        )
+    return (
+        "Diffusion helps here."
+        if gain.is_clear
+        else "Diffusion is used, but these rows do not confirm that it helps."
+    )
+
+
+def _distance(distance: Json) -> str:
+    weights = distance["weights"]
+    heaviest = ", ".join(f"{name} {weight:.2g}" for name, weight in list(weights.items())[:SHOWN_WEIGHTS])
+    described = (
+        "every feature counts alike"
+        if set(weights.values()) == {1}
+        else f"weights {heaviest}" + ", ..." * (len(weights) > SHOWN_WEIGHTS)
+    )
+    return described + "; numbers scaled by rank" * bool(distance["ranked"]) + "; cosine" * distance["cosine"]
+
+
+def _signed(gain: Gain) -> str:
+    return f"{100 * gain.mean:+.1f}" + ("" if gain.margin is None else f" ± {100 * gain.margin:.1f}")
 
 
 def _span(values: list[int]) -> str:

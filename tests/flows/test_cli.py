@@ -25,7 +25,15 @@ def test_fit_info_evaluate_and_decide(dpipe_command, scheduler):
         [0.7, 0.5],
         [1, 2],
     )
-    assert list(fitted["timings"]) == ["ingest", "cells", "neighbors", "spectrum", "evaluate", "publish"]
+    assert list(fitted["timings"]) == [
+        "ingest",
+        "cells",
+        "distance",
+        "neighbors",
+        "spectrum",
+        "evaluate",
+        "publish",
+    ]
     assert json.loads(dpipe_command("info", "store", "--json")[1]) == fitted
     assert "always the most common action" in dpipe_command("info", "store")[1]
 
@@ -54,6 +62,10 @@ def test_fit_info_evaluate_and_decide(dpipe_command, scheduler):
         ("fit store past.csv --action action --epsilons 1,x", "--epsilons"),
         ("fit store past.csv --action action --neighbors 0", "--neighbors"),
         ("fit store past.csv --action action --method best", "--method"),
+        ("fit store past.csv --action action --metric best", "--metric"),
+        ("fit store past.csv --action action --alpha 2", "--alpha"),
+        ("fit store past.csv --action action --weight weather", "--weight"),
+        ("decide store past.csv --min-confidence 90", "from 0 to 1"),
         ("fit store", "not a dpipe store"),
         ("fit other past.csv --action action", "not a dpipe store"),
         ("fit past.csv new.parquet --action action", "it is a file"),

@@ -58,7 +58,7 @@ def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(environment, t
         process = psutil.Popen([*command, *options], cwd=tmp_path, env=environment, stdout=out)
         assert sockets_until_exit(process) == {"127.0.0.1"}
     assert json.loads((tmp_path / "out").read_text())["experiences"] == 200
-    stages = ["ingest", "cells", "neighbors", "spectrum", "evaluate", "publish"]
+    stages = ["ingest", "cells", "distance", "neighbors", "spectrum", "evaluate", "publish"]
     assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
         (s, "COMPLETED") for s in stages
     ]

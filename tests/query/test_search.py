@@ -7,12 +7,12 @@ from tests.tables import frame_of, served
 
 
 @pytest.fixture(scope="module")
-def opened(fit):
+def opened(fit_paper):
     random = np.random.default_rng(0)
     # Coarse values make ties everywhere.
     table = frame_of(random.integers(12, size=(6000, 4)), word=random.choice(list("abc"), 6000))
     table["action"] = np.where(random.random(6000) < 0.1, random.choice(["go", "wait"], 6000), None)
-    return served(fit(table, epsilons=[1.0], components=4, levels=[1], shard_rows=1500))
+    return served(fit_paper(table, epsilons=[1.0], components=4, levels=[1], shard_rows=1500))
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def brute_force(situations, nodes, queries, count):
 
 @pytest.mark.parametrize("voters_only", [False, True])
 def test_a_full_scan_is_exact_with_ties_in_order(opened, queries, voters_only):
-    situations, electorate = opened.decider.situations, opened.decider.electorates[0]
+    situations, electorate = opened.decider.situations, opened.decider.panel.electorates["weighted"][0]
     nodes = np.arange(situations.nodes.count)
     if voters_only:
         nodes = nodes[electorate.ballots(nodes[:, None]).known[:, 0] > 0]
@@ -52,5 +52,7 @@ def test_a_partial_scan_finds_most_and_the_same_alone_as_in_a_batch(opened, quer
 
 
 def test_a_scan_widens_until_it_has_enough(opened, queries):
-    found, squared = Search(opened.decider.situations, opened.decider.electorates[0], 1).nearest(queries, 100)
+    found, squared = Search(
+        opened.decider.situations, opened.decider.panel.electorates["weighted"][0], 1
+    ).nearest(queries, 100)
     assert (found >= 0).all() and (np.diff(squared) >= 0).all()

@@ -1,48 +1,80 @@
 import numpy as np
+import pytest
 
-from dpipe.rounds.round import Round
-from dpipe.selection.choose import choose
+from dpipe.rounds.round import MAJORITY, Round
+from dpipe.selection.candidates import Circumstances, direct_families, field_families
+from dpipe.selection.choose import champion_of, choose
+from dpipe.selection.paper import find_peak, first_round, refinements
 from dpipe.selection.scores import Gain
 from dpipe.selection.split import assign_folds, fold_edges
 
 ROWS = 1000
 
 
-def right_on(share, *shape):
-    return np.zeros((ROWS, *shape)) + (np.arange(ROWS) < share * ROWS).reshape(-1, *[1] * len(shape))
+def right_on(share, *shape, rows=ROWS):
+    return np.zeros((rows, *shape)) + (np.arange(rows) < share * rows).reshape(-1, *[1] * len(shape))
 
 
-def chosen(maps, majority=0.5, cautious=False):
-    euclidean = right_on(0.7, 6)
-    euclidean[:, 2] = right_on(0.8)
-    return choose(euclidean, right_on(majority), maps, np.arange(ROWS), cautious=cautious)
-
-
-def test_the_peak_sets_epsilon_and_k_and_rounds_only_improve():
+def test_the_papers_peak_sets_epsilon_and_k_and_rounds_only_improve():
     maps = {(epsilon, level): right_on(0.6, 6, 6) for epsilon in (1.0, 0.5) for level in (1, 2, 4)}
     maps[1.0, 1][:, 0, 0], maps[0.5, 4][:, 1, 0] = right_on(0.85), right_on(0.81)
     for binders, share in enumerate([0.83, 0.82, 0.9]):
         maps[0.5, 2][:, 1, binders] = right_on(share)
-    choice = chosen(maps)
-    assert choice.tau == (2, 4)
-    steps = [Round("diffusion", 5, 0.5, level, binders) for level, binders in [(4, 1), (2, 1), (2, 4)]]
-    assert choice.rounds == (Round("euclidean", 10), *steps)
-
-
-def test_diffusion_must_beat_level_o_at_its_own_best_k():
-    choice = chosen({(1.0, 1): right_on(0.8, 6, 6)})
-    assert (choice.rounds, choice.tau) == ((Round("euclidean", 10),), ())
-
-
-def test_the_most_common_action_is_a_candidate():
-    assert [round.kind for round in chosen({(1.0, 1): right_on(0.85, 6, 6)}, majority=0.9).rounds] == [
-        "majority"
+    peak, tau = find_peak(maps, right_on(0.8))
+    assert tau == (2, 4)
+    assert refinements(maps, peak, tau, right_on(0.8)) == [
+        Round(kind="diffusion", k=5, epsilon=0.5, level=level, binders=binders)
+        for level, binders in [(4, 1), (2, 1), (2, 4)]
     ]
 
 
-def test_caution_takes_no_gain_within_noise():
-    maps = {(1.0, 1): right_on(0.802, 6, 6)}
-    assert [len(chosen(maps, cautious=cautious).rounds) for cautious in (False, True)] == [2, 1]
+def test_the_papers_diffusion_must_beat_level_o_and_the_most_common_action():
+    maps, level_o = {(1.0, 1): right_on(0.8, 6, 6)}, Round(kind="euclidean", k=10)
+    peak, tau = find_peak(maps, right_on(0.8))
+    assert (refinements(maps, peak, tau, right_on(0.8)), tau) == ([], ())
+    assert first_round(level_o, {level_o: right_on(0.8), MAJORITY: right_on(0.9)}) == MAJORITY
+    assert first_round(level_o, {level_o: right_on(0.8), MAJORITY: right_on(0.8)}) == level_o
+
+
+def chosen(shares, rows=ROWS, labelled=1000):
+    """Rounds are right on the share of rows that is given for their kind, or else on 80%."""
+    base = Circumstances(labelled, 1000, (2,), guide=True, guided_space=True)
+    direct, diffusing = direct_families(base), field_families(base, 1.0, 32)
+    rounds = [MAJORITY, *(round for family in [*direct.values(), *diffusing] for round in family.rounds)]
+    marks = {
+        round: right_on(({"majority": 0.5} | shares).get(round.kind, 0.8), rows=rows) for round in rounds
+    }
+    return [round.kind for round in choose(direct, diffusing, marks, np.arange(rows), scarce=base.scarce)[0]]
+
+
+@pytest.mark.parametrize(
+    ("shares", "kinds"),
+    [
+        ({}, ["euclidean"]),
+        ({"majority": 0.8}, ["majority"]),
+        ({"walk": 0.802}, ["euclidean"]),
+        ({"weighted": 0.85, "guided": 0.85}, ["weighted"]),
+        ({"weighted": 0.82, "guided": 0.85}, ["weighted", "guided"]),
+        ({"guided": 0.85, "walk": 0.9}, ["weighted", "guided", "walk"]),
+    ],
+)
+def test_the_simpler_round_takes_a_tie_and_a_richer_one_needs_evidence(shares, kinds):
+    assert chosen(shares) == kinds
+
+
+def test_with_few_labels_only_clear_evidence_overturns_the_default():
+    assert chosen({"euclidean": 0.825}, rows=40, labelled=44)[-1] == "walk"
+    assert chosen({"guided": 0.975}, rows=40, labelled=44)[-1] == "guided"
+    assert chosen({}, rows=5, labelled=6)[-1] == "poisson"
+
+
+def test_luck_among_hundreds_of_equal_candidates_seldom_overturns_the_default():
+    random, units = np.random.default_rng(0), np.arange(200)
+    winners = [
+        champion_of(range(200), dict(enumerate(1.0 * (random.random((200, 200)) < 0.7))), units)
+        for _ in range(40)
+    ]
+    assert np.count_nonzero(winners) <= 10
 
 
 def test_intervals_over_groups_cover_the_true_mean():

@@ -21,12 +21,19 @@ def write_graph(store, sample, shards=1, folder="input"):
         edges = sample.edges(start, stop)
         write_array(store, f"{key}/starts", edges.starts, ["cut"])
         write_array(store, f"{key}/neighbors", edges.columns, ["edge"])
-        write_array(store, f"{key}/squared_distances", edges.squared_distances, ["edge"])
+        write_array(store, f"{key}/squared_distances", edges.values, ["edge"])
         write_array(store, f"{key}/multiplicity", sample.multiplicity(start, stop), ["node"])
         write_array(store, f"{key}/first", sample.identity(start, stop), ["node"])
     experiences = np.random.default_rng(0).permutation(np.arange(count, dtype=np.int32).repeat(sample.copies))
     write_array(store, f"{folder}/node", experiences, ["experience"], chunk_rows=1 << 16)
-    nodes = Nodes(folder=folder, shards=layout, experiences=len(experiences), folds=1, electorates=((0,),))
+    nodes = Nodes(
+        folder=folder,
+        shards=layout,
+        experiences=len(experiences),
+        labelled=(0,),
+        electorates=((0,),),
+        word_costs=None,
+    )
     graph = Graph(
         shards=layout,
         neighbors=15,
@@ -35,6 +42,5 @@ def write_graph(store, sample, shards=1, folder="input"):
         recall=1.0,
         reach=sample.reach,
         spacing=sample.reach,
-        scan=count,
     )
     return nodes, graph

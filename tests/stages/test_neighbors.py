@@ -29,18 +29,18 @@ def true_graph(vectors, count=15):
 
 
 @pytest.mark.parametrize("exact_work", [np.inf, 0], ids=["exact", "halo"])
-def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit, monkeypatch, exact_work):
+def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit_paper, monkeypatch, exact_work):
     monkeypatch.setattr(plan, "EXACT_WORK", exact_work)
     monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
     monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
     table = frame_of(np.random.default_rng(0).random((40, 3)), action=["a", "b"] * 20)
-    graph, matrix, points = stored_graph(fit(table, shard_rows=3, **QUICK))
+    graph, matrix, points = stored_graph(fit_paper(table, shard_rows=3, **QUICK))
     truth = true_graph(points.numbers)
     assert len(graph.shards) > 8 and matrix.has_canonical_format
     np.testing.assert_allclose(matrix.toarray(), truth.maximum(truth.T).toarray(), rtol=1e-5)
 
 
-def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit, monkeypatch):
+def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper, monkeypatch):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
     monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
     random = np.random.default_rng(0)
@@ -49,7 +49,9 @@ def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit, monk
         word=random.integers(40, size=16_000).astype(str),
         action=["a", "b"] * 8000,
     )
-    graph, matrix, points = stored_graph(fit(table.assign(word="w" + table.word), shard_rows=5000, **QUICK))
+    graph, matrix, points = stored_graph(
+        fit_paper(table.assign(word="w" + table.word), shard_rows=5000, **QUICK)
+    )
     truth = true_graph(np.hstack([points.numbers, np.eye(40)[points.codes[:, 0]] / np.sqrt(2)]))
     both = truth.multiply(matrix > 0).tocsr()
     assert not graph.exact and len(graph.shards) > 2
@@ -60,13 +62,13 @@ def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit, monk
 
 
 @pytest.mark.parametrize("affordable", [False, True])
-def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit, monkeypatch, affordable):
+def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit_paper, monkeypatch, affordable):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
     monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
     monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", np.inf if affordable else 0)
     # Noise in many dimensions has no shards that keep neighbours together.
     table = frame_of(np.random.default_rng(0).random((1500, 60)), action=["a", "b"] * 750)
-    store = fit(table, shard_rows=50, **QUICK)
+    store = fit_paper(table, shard_rows=50, **QUICK)
     graph = served(store).version.graph
     assert (graph.exact, graph.recall == 1) == (affordable, affordable)
     assert ("misses many true neighbours" in summarise_version(describe(store))) != affordable

@@ -56,7 +56,8 @@ def test_an_edited_frame_is_refused_and_a_new_one_gets_its_own_name(fit, client)
 
 def test_a_stage_that_has_lost_a_chunk_is_built_again(fit, client):
     store = fit(mixed(100), **QUICK)
-    next(store.rglob("numbers/c.0.0")).unlink()
+    for chunk in store.rglob("numbers/c.0.0"):
+        chunk.unlink()
     with pytest.raises(dpipe.StoreError, match=r"numbers/c\.0\.0 is missing"):
         dpipe.open(store).decide({"x0": 0.9})
     assert dpipe.fit(store, client=client, **QUICK).decide({"x0": 0.9}).action == {"action": "go"}

@@ -1,0 +1,1 @@
+"""Learning a distance and a guide from a bounded sample. The only scikit-learn models."""

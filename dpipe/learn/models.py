@@ -1,0 +1,160 @@
+"""The models of one part's guide, and how much say each gets.
+
+Sizes follow from the rows, the classes and the number of parts alone, so that a decision stays cheap.
+"""
+
+import math
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpipe.learn import export
+from dpipe.learn.sample import Sample
+from dpipe.space.guide import Guide, Inputs
+from dpipe.space.points import Floats, Ints
+
+# Each model's say before any evidence. "short boosting" is the first quarter of the rounds.
+DEFAULT_SAYS = {"forest": 0.3, "extra trees": 0.2, "boosting": 0.1, "short boosting": 0.1, "logistic": 0.3}
+# The defaults count for about as much as this many rows that are wholly wrong.
+PULL = 3.0
+LEAST_SAY = 0.1
+# For each part, the guide speaks for so many values. The others are one class.
+MOST_VALUES = 64
+OTHER = -1
+# Over all the parts, and the fewest for any one.
+FOREST_TREES, LEAST_FOREST_TREES = 80, 12
+BOOSTED_TREES, LEAST_BOOSTED_TREES = 600, 60
+TREE_ROWS, FOREST_LEAVES = 6000, 1500
+MOST_BOOSTED_CLASSES, LEAST_BOOSTED_ROWS = 20, 100
+LOGISTIC_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One part to learn."""
+
+    inputs: Inputs
+    part: int
+    parts: int
+    offset: int  # of its values, when those of all the parts are numbered end to end
+    codes: Ints  # the values that the guide speaks for
+    seed: int
+
+    @property
+    def values(self) -> Ints:
+        return self.codes + self.offset
+
+
+@dataclass(frozen=True)
+class Fitted:
+    models: dict[str, Guide]
+    # For each feature: how much of this part's impurity the forest removed by it.
+    importances: Floats
+
+
+def fit_models(lesson: Lesson, sample: Sample, names: Collection[str]) -> Fitted:
+    # Only workers need scikit-learn, and the driver's memory is dear.
+    from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
+    sample = sample[sample.actions[:, lesson.part] >= 0]
+    inputs, importances = lesson.inputs(sample.points), np.zeros(sample.points.width)
+    matches = np.column_stack(
+        [sample.actions[:, lesson.part, None] == lesson.codes, np.ones(len(sample), bool)]
+    )
+    present, classes = np.unique(matches.argmax(axis=1), return_inverse=True)
+    values, width = np.append(lesson.values, OTHER)[present], inputs.shape[1]
+    if len(values) < 2:
+        return Fitted(
+            dict.fromkeys(names, export.constant(int(values[0]) if len(values) else OTHER, width)),
+            importances,
+        )
+
+    weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
+    options = {
+        "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // lesson.parts),
+        "max_features": max(math.isqrt(width), min(-(-width // 3), 12)),
+        "max_leaf_nodes": FOREST_LEAVES,
+        "random_state": lesson.seed,
+    }
+    drawn = {"bootstrap": True, "max_samples": TREE_ROWS} if len(sample) > TREE_ROWS else {}
+    models = {}
+    with warnings.catch_warnings():
+        # A model that has not converged, or has nearly as many classes as rows, is judged by its results.
+        warnings.simplefilter("ignore")
+        for name, kind in {"forest": RandomForestClassifier, "extra trees": ExtraTreesClassifier}.items():
+            if name in names:
+                forest = kind(**options, **drawn).fit(inputs, classes, weights)
+                models[name] = export.of_forest(forest, values)
+                if name == "forest":
+                    impurity = 1 - np.square(np.bincount(classes) / len(classes)).sum()
+                    owners = lesson.inputs.owners(sample.points.numbers.shape[1])
+                    importances += np.bincount(
+                        owners, impurity * forest.feature_importances_, len(importances)
+                    )
+        if "boosting" in names or "short boosting" in names:
+            models |= _boost(lesson, inputs, classes, weights, values, names)
+        if "logistic" in names:
+            models["logistic"] = _regress(lesson, inputs, classes, weights, values)
+    return Fitted(models, importances)
+
+
+def suited(lesson: Lesson, rows: int) -> list[str]:
+    boosts = rows >= LEAST_BOOSTED_ROWS and len(lesson.codes) <= MOST_BOOSTED_CLASSES
+    return [name for name in DEFAULT_SAYS if boosts or "boosting" not in name]
+
+
+def _boost(
+    lesson: Lesson,
+    inputs: Floats,
+    classes: Ints,
+    weights: Floats | None,
+    values: Ints,
+    names: Collection[str],
+) -> dict[str, Guide]:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    trees = max(LEAST_BOOSTED_TREES, BOOSTED_TREES // lesson.parts)
+    rounds = int(np.clip(trees // max(2, len(lesson.codes)), 12, 120))
+    lengths = {
+        name: n for name, n in {"boosting": rounds, "short boosting": rounds // 4}.items() if name in names
+    }
+    boosting = HistGradientBoostingClassifier(
+        max_iter=max(lengths.values()),
+        learning_rate=min(0.4, 24 / rounds),
+        max_leaf_nodes=int(np.clip(len(inputs) // 80, 4, 24)),
+        min_samples_leaf=int(np.clip(len(inputs) // 200, 3, 20)),
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=lesson.seed,
+    ).fit(inputs, classes, weights)
+    return {name: export.of_boosting(boosting, values, length) for name, length in lengths.items()}
+
+
+def _regress(lesson: Lesson, inputs: Floats, classes: Ints, weights: Floats | None, values: Ints) -> Guide:
+    from sklearn.linear_model import LogisticRegression
+
+    rows = np.union1d(np.arange(min(len(inputs), LOGISTIC_ROWS)), np.unique(classes, return_index=True)[1])
+    # A word's code is no quantity.
+    seen = inputs[rows, : inputs.shape[1] - len(lesson.inputs.coded)].astype(np.float64)
+    logistic = LogisticRegression(C=3.0, max_iter=60).fit(
+        seen, classes[rows], None if weights is None else weights[rows]
+    )
+    return export.of_logistic(logistic, values, inputs.shape[1])
+
+
+def find_says(chances: Mapping[str, Floats], truth: Floats) -> dict[str, float]:
+    """The mixture with the least squared error on unseen rows, pulled towards the defaults."""
+    from scipy.optimize import nnls
+
+    defaults = np.array([DEFAULT_SAYS[name] for name in chances])
+    pull = math.sqrt(PULL) * np.eye(len(defaults))
+    columns = np.column_stack([each.ravel() for each in chances.values()])
+    says = nnls(np.vstack([columns, pull]), np.append(truth, pull @ defaults / defaults.sum()))[0]
+    says *= says >= LEAST_SAY * says.sum()
+    return {name: round(float(say / says.sum()), 3) for name, say in zip(chances, says, strict=True) if say}
+
+
+def mix(models: Mapping[str, Guide], says: Mapping[str, float]) -> Guide:
+    return Guide.join([replace(models[name], says=models[name].says * say) for name, say in says.items()])

@@ -1,0 +1,99 @@
+"""A version's distances, and the experiences as they are laid out in each."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.rounds.round import Space
+from dpipe.space.distance import Distance
+from dpipe.space.guide import Guide, Inputs, with_chances
+from dpipe.space.points import Floats, Ints, Points
+from storage.layout import Nodes
+from storage.mapped import map_chunk
+from storage.store import Store
+
+
+@dataclass(frozen=True)
+class Guides:
+    """The folders of a guide for each fold, which never saw that fold's actions or fold 0's, and of one that
+    saw every fold, for new situations."""
+
+    inputs: Inputs
+    values: tuple[int, ...]  # those that the guides speak for, numbered end to end over the parts
+    by_fold: tuple[str, ...]
+    served: str
+    # For each part, the say of each kind of model.
+    recipes: dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """With a `beta`, the folder's `projection` turns the guide's chances into further numbers."""
+
+    folder: str
+    distance: Distance
+    ranked: float = 0.0  # how far numbers are moved from their min-max scale to their ranks
+    power: float = 0.0  # of the features' importances, which gives their weights
+    guides: Guides | None = None
+    beta: float = 0.0
+
+
+@dataclass(frozen=True)
+class Layout:
+    nodes: Nodes
+    scan: int  # how many voters a query compares with, nearest cells first
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The graph is built on the weighted layout, which is the Euclidean one if the distance is plain."""
+
+    learned: Learned
+    layouts: dict[Space, Layout]
+
+
+@dataclass(frozen=True)
+class Placer:
+    """Takes plain points into each space."""
+
+    store: Store
+    learned: Learned
+
+    def __reduce__(self) -> tuple[type["Placer"], tuple[Store, Learned]]:
+        return Placer, (self.store, self.learned)
+
+    def chances(self, points: Points, fold: int | None) -> Floats:
+        """From the guide of stored experiences in this fold, or with None of new situations."""
+        guides = self.learned.guides
+        assert guides is not None
+        guide = self._served if fold is None else read_guide(self.store, guides.by_fold[fold])
+        return guide.chances(guides.inputs(points), self.values)
+
+    def guided(self, points: Points, chances: Floats) -> Points:
+        return with_chances(self.learned.distance(points), chances, self._projection)
+
+    def stored(self, space: Space, points: Points, folds: Ints) -> Points:
+        if space != "guided":
+            return points if space == "euclidean" else self.learned.distance(points)
+        chances = np.empty((len(points), len(self.values)), np.float32)
+        for fold in np.unique(folds).tolist():
+            chances[folds == fold] = self.chances(points[folds == fold], fold)
+        return self.guided(points, chances)
+
+    @cached_property
+    def values(self) -> Ints:
+        return np.array(self.learned.guides.values if self.learned.guides else (), np.int64)
+
+    @cached_property
+    def _served(self) -> Guide:
+        assert self.learned.guides is not None
+        return read_guide(self.store, self.learned.guides.served)
+
+    @cached_property
+    def _projection(self) -> Floats:
+        return map_chunk(self.store, f"{self.learned.folder}/projection")
+
+
+def read_guide(store: Store, folder: str) -> Guide:
+    return Guide(*(map_chunk(store, f"{folder}/{field.name}") for field in fields(Guide)))

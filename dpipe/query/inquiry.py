@@ -1,0 +1,190 @@
+"""Any round's vote on some situations. Evaluating and serving both go through here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from dpipe.query.electorate import Electorate
+from dpipe.query.panel import Panel
+from dpipe.rounds.footing import Footing
+from dpipe.rounds.poll import Poll, through_binders
+from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round, Space
+from dpipe.rounds.votes import Ballots, Votes
+from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
+
+# Bounds the arrays of votes, which have a column for each value of each part.
+VOTE_ELEMENTS = 1 << 22
+# A guided voter may be alike in its chances only, so familiarity goes by the nearest of a few.
+FAMILIAR_VOTERS = 3
+Found = tuple[Ints, Floats]  # nodes, and their squared distances
+
+
+class Lookup(Protocol):
+    """What is worked out beforehand for serving, and on the spot for held-out rows."""
+
+    def in_map(self, round: Round, electorate: Electorate, binders: Ints) -> Ints:
+        """Each binder's k nearest voters in the round's map, or NO_NODE."""
+
+    def by_embedding(self, round: Round, footing: Footing, candidates: Ints) -> Ints:
+        """Each situation's candidates, without repeats, nearest to its Nyström coordinates first."""
+
+    def field(self, round: Round, inquiry: "Inquiry") -> Floats:
+        """The round's field at each situation."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    votes: Votes  # as shares
+    fell_back: Mask  # situation × part: where the round had nothing to say
+
+
+@dataclass
+class Inquiry:
+    """`points` are plain. Each search is made once, when a round first needs it."""
+
+    panel: Panel
+    lookup: Lookup
+    fallback: Round
+    points: Points
+    rows: slice = field(default_factory=lambda: slice(None))  # of the inquiry that this one is a batch of
+    chances: Floats | None = None
+    found: dict[tuple[Space, int | None], Found] = field(default_factory=dict)
+    _verdicts: dict[Round, Verdict] = field(default_factory=dict)
+    _polls: dict[Round, list[Poll]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def in_batches(self, rounds: Sequence[Round]) -> Iterator["Inquiry"]:
+        """Searches for all at once, which shares the most work, and gives as many as one vote can hold."""
+        for round in sorted(rounds, key=depth, reverse=True):
+            for index in range(len(self.panel.electorates[round.space])):
+                self.nearest(round.space, index, depth(round))
+        if any(round.kind in (*FIELD_KINDS, "nystrom") for round in rounds):
+            self.nearest("weighted", None, self.panel.footholds)
+        if any(round.trust for round in rounds):
+            self._guess()
+        parts = len(self.panel.schema.parts)
+        size = sum(max(1, round.binders) * self.panel.values.count for round in rounds)
+        size += (
+            sum(
+                max(1, round.binders) * max(round.k, depth(round))
+                for round in rounds
+                if not round.trust or len(rounds) == 1
+            )
+            * parts
+        )
+        step = max(1, VOTE_ELEMENTS // size)
+        for start in range(0, len(self), step):
+            rows = slice(start, start + step)
+            found = {key: (nodes[rows], squared[rows]) for key, (nodes, squared) in self.found.items()}
+            chances = None if self.chances is None else self.chances[rows]
+            yield Inquiry(self.panel, self.lookup, self.fallback, self.points[rows], rows, chances, found)
+
+    def verdict(self, round: Round) -> Verdict:
+        if round not in self._verdicts:
+            self._verdicts[round] = self._trust(round) if round.trust else self._vote(round)
+        return self._verdicts[round]
+
+    def polls(self, round: Round) -> list[Poll]:
+        """Who votes, in each electorate. For a field or the most common action, these are the nearest."""
+        round = round.untrusting
+        if round not in self._polls:
+            self._polls[round] = [self._poll(round, e) for e in self.panel.electorates[round.space]]
+        return self._polls[round]
+
+    def nearest(self, space: Space, electorate: int | None, count: int) -> Found:
+        found = self.found.get((space, electorate))
+        if found is None or found[0].shape[1] < count:
+            found = self.panel.nearest(space, electorate, self._placed(space), count)
+            self.found[space, electorate] = found
+        return found[0][:, :count], found[1][:, :count]
+
+    def footing(self) -> Footing:
+        return self.panel.footing(*self.nearest("weighted", None, self.panel.footholds))
+
+    def distances(self, space: Space) -> Floats:
+        """Situation × electorate: how far the features are from those of the nearest voter."""
+        found = [self.nearest(space, e.index, FAMILIAR_VOTERS) for e in self.panel.electorates[space]]
+        squared = [self._without_chances(nodes) if space == "guided" else squared for nodes, squared in found]
+        distances: Floats = np.sqrt(np.column_stack([each.min(axis=1) for each in squared]))
+        return distances
+
+    def _without_chances(self, nodes: Ints) -> Floats:
+        own, voters = (
+            self._placed("weighted"),
+            self.panel.situations["guided"].take(nodes.ravel().clip(min=0)),
+        )
+        voters = replace(voters, numbers=voters.numbers[:, : own.numbers.shape[1]])
+        squared = squared_distances(own[np.arange(len(self)).repeat(nodes.shape[1])], voters)
+        return np.where(nodes != NO_NODE, squared.reshape(nodes.shape), np.inf)
+
+    def _placed(self, space: Space) -> Points:
+        if space == "guided":
+            return self.panel.placer.guided(self.points, self._guess())
+        return self.points if space == "euclidean" else self.panel.geometry.learned.distance(self.points)
+
+    def _guess(self) -> Floats:
+        if self.chances is None:
+            self.chances = self.panel.placer.chances(self.points, self.panel.fold)
+        return self.chances
+
+    def _trust(self, round: Round) -> Verdict:
+        verdict = self.verdict(round.untrusting)
+        return Verdict(
+            verdict.votes.trusting(round.trust, self.panel.placer.values, self._guess()), verdict.fell_back
+        )
+
+    def _vote(self, round: Round) -> Verdict:
+        values, prior = self.panel.values, self.panel.prior
+        if round.kind == "majority" or round.kind in FIELD_KINDS:
+            totals = (
+                prior.totals.repeat(len(self), axis=0)
+                if round.kind == "majority"
+                else self.lookup.field(round, self)
+            )
+            votes = Votes(
+                values, totals.astype(np.float64).clip(min=0), prior.turns.repeat(len(self), axis=0)
+            )
+        else:
+            binders = round.binders if round.kind == "diffusion" else 0
+            columns = [electorate.columns for electorate in self.panel.electorates[round.space]]
+            votes = Votes.join(values, columns, [poll.votes(round.k, binders) for poll in self.polls(round)])
+        votes = votes.as_shares()
+        silent = np.add.reduceat(votes.totals, values.offsets, axis=1) == 0
+        if silent.any():
+            other, columns_ = (
+                self.verdict(self.fallback).votes if round.diffuses else prior,
+                silent[:, values.parts],
+            )
+            votes = Votes(
+                values,
+                np.where(columns_, other.totals, votes.totals),
+                np.where(columns_, other.turns, votes.turns),
+            )
+        return Verdict(votes, silent & round.diffuses)
+
+    def _poll(self, round: Round, electorate: Electorate) -> Poll:
+        ballots_of: Callable[[Ints], Ballots] = partial(electorate.ballots, visible=self.panel.visible)
+        nodes, squared = self.nearest(round.space, electorate.index, depth(round))
+        if round.kind not in MAP_KINDS:
+            return Poll.direct(ballots_of(nodes), squared if round.graded else None)
+        in_map = partial(self.lookup.in_map, round, electorate)
+        nodes = nodes[:, : round.binders]
+        if round.kind == "diffusion":
+            return through_binders(
+                nodes, ballots_of(nodes).known, lambda binders: ballots_of(in_map(binders))
+            )
+        binders, places = np.unique(nodes, return_inverse=True)
+        candidates = in_map(binders)[places.ravel()].reshape(len(self), -1)
+        return Poll.direct(
+            ballots_of(self.lookup.by_embedding(round, self.footing(), candidates)[:, : round.k])
+        )
+
+
+def depth(round: Round) -> int:
+    """How many of the nearest voters a round needs."""
+    return max(round.binders or round.k, FAMILIAR_VOTERS)

@@ -1,0 +1,76 @@
+"""The stored experiences, ready to be asked."""
+
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.query.electorate import Electorate
+from dpipe.query.geometry import Geometry, Placer
+from dpipe.query.search import Search
+from dpipe.query.situations import Situations
+from dpipe.rounds.footing import Footing
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.round import Space
+from dpipe.rounds.votes import Values
+from dpipe.selection.split import visible_folds
+from dpipe.space.points import NO_NODE, Floats, Ints, Points
+from dpipe.space.schema import Schema
+from storage.layout import Graph
+from storage.store import Store
+
+# With a full kernel too, a new situation joins no more nodes than this.
+MOST_FOOTHOLDS = 64
+
+
+class Panel:
+    """With a `fold`, the questions are its own experiences, and its actions and fold 0's are hidden."""
+
+    def __init__(
+        self,
+        store: Store,
+        schema: Schema,
+        geometry: Geometry,
+        graph: Graph,
+        fold: int | None = None,
+        *,
+        keep: bool = False,
+    ) -> None:
+        self.store, self.schema, self.geometry, self.graph = store, schema, geometry, graph
+        self.fold, self.keep = fold, keep
+        self.visible = ALL_FOLDS if fold is None else int(visible_folds(np.array(fold)))
+        self.values = Values.of(schema)
+        self.placer = Placer(store, geometry.learned)
+        self.situations = {
+            space: Situations(store, schema, layout.nodes, keep) for space, layout in geometry.layouts.items()
+        }
+        self.electorates = {space: Electorate.all_of(nodes) for space, nodes in self.situations.items()}
+        self.prior = self.situations["weighted"].prior.votes(self.visible)
+        self._searches: dict[tuple[Space, int | None], Search] = {}
+
+    def nearest(
+        self, space: Space, electorate: int | None, points: Points, count: int
+    ) -> tuple[Ints, Floats]:
+        """Among an electorate's nodes, or with None all. The points are in that space."""
+        search = self._searches.get((space, electorate))
+        if search is None:
+            voters = None if electorate is None else self.electorates[space][electorate]
+            search = Search(self.situations[space], voters, self.geometry.layouts[space].scan, self.visible)
+            if self.keep:
+                self._searches[space, electorate] = search
+        return search.nearest(points, count)
+
+    @cached_property
+    def footholds(self) -> int:
+        return min(self.graph.neighbors, MOST_FOOTHOLDS)
+
+    def footing(self, nodes: Ints, squared: Floats) -> Footing:
+        found = nodes != NO_NODE
+        nodes = nodes * found
+        radii = self.graph.shards.rows(self.store, "radius", keep=self.keep).take(nodes.ravel())
+        copies = self.situations["weighted"].rows("multiplicity").take(nodes.ravel())
+        return Footing(
+            nodes,
+            np.where(found, squared, 0),
+            radii.reshape(nodes.shape),
+            copies.reshape(nodes.shape) * found,
+        )

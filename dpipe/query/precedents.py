@@ -1,0 +1,130 @@
+"""The experiences behind one decision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.query.decider import Outcome
+from dpipe.query.electorate import Electorate
+from dpipe.query.inquiry import Inquiry, depth
+from dpipe.query.panel import Panel
+from dpipe.rounds.round import FIELD_KINDS, Round
+from dpipe.space.encoder import Encoder
+from dpipe.space.kernels import relative, walk_affinity
+from dpipe.space.points import Floats, Ints, Points
+from storage.batches import Experiences
+from storage.tables import Member
+
+# One situation may have been stored a million times. All its copies vote, but only the first are listed.
+LISTED_COPIES = 100
+# A walk is retraced over its heaviest nodes only, and the heaviest voters among them are listed.
+TRACED_NODES, TRACED_STEPS, LISTED_NODES = 4096, 32, 100
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A stored experience that voted."""
+
+    values: dict[str, object]  # every column, as it was typed
+    experience: int  # its place in the order added, from 0: its row in a map
+    source: str
+    row: int  # counted from 1, without the header
+    share: float  # of the vote
+    distance: float  # from the situation, with the features weighted as in the graph
+    # The features in which it differs, each with its share of the squared distance, largest first.
+    differences: dict[str, float]
+
+
+def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
+    panel, shares = outcome.inquiry.panel, dict[int, float]()
+    for index, electorate in enumerate(panel.electorates["weighted"]):
+        for experience, share in _shares(outcome, outcome.deciding(0, electorate.parts[0]), index):
+            shares[experience] = shares.get(experience, 0.0) + share
+    experiences, encoder = np.array(list(shares)), panel.situations["weighted"].encoder
+    values, (sources, rows) = stored.take(experiences), stored.source(experiences)
+    distance = panel.geometry.learned.distance
+    theirs = distance(Points.join([encoder.encode_one(row)[0] for row in values]))
+    gaps = _gaps(encoder, distance(outcome.inquiry.points), theirs)
+    precedents = [
+        Precedent(
+            typed,
+            experience,
+            source,
+            int(row),
+            share,
+            total**0.5,
+            {name: gap / total for name, gap in by_name.items()},
+        )
+        for typed, (experience, share), source, row, by_name in zip(
+            values, shares.items(), sources, rows, gaps, strict=True
+        )
+        for total in [sum(by_name.values())]
+    ]
+    return sorted(precedents, key=lambda p: (-round(p.share, 12), p.distance, p.experience))
+
+
+def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float]]:
+    """A value's share of the vote is divided among those who voted for it."""
+    panel, totals = outcome.inquiry.panel, outcome.verdict.votes.totals[0]
+    electorate = panel.electorates[round.space][index]
+    voted, portions = _voters(outcome.inquiry, round, electorate)
+    nodes, repeats = np.unique(voted, return_inverse=True)
+    places, members, weights = electorate.members(nodes)
+    votes, shares = np.bincount(repeats, portions)[places] * weights, np.zeros(len(places))
+    for part in electorate.parts:
+        columns = members[:, Member.ACTION + part] + panel.values.offsets[part]
+        shares += (
+            panel.schema.parts[part].weight * totals[columns] * votes / np.bincount(columns, votes)[columns]
+        )
+    listed = (np.arange(len(places)) - places.searchsorted(places) < LISTED_COPIES) & (shares > 0)
+    return list(zip(members[listed, Member.EXPERIENCE].tolist(), shares[listed].tolist(), strict=True))
+
+
+def _voters(inquiry: Inquiry, round: Round, electorate: Electorate) -> tuple[Ints, Floats]:
+    if round.kind in FIELD_KINDS:
+        nodes, portions = _retrace(inquiry, round)
+        voting = np.flatnonzero(electorate.ballots(nodes[:, None]).known[:, 0])
+        heaviest = voting[(-portions[voting]).argsort(kind="stable")[:LISTED_NODES]]
+        if len(heaviest):
+            return nodes[heaviest], portions[heaviest]
+    binders = round.binders if round.kind == "diffusion" else 1
+    return inquiry.polls(round)[electorate.index].voters(0, round.k or depth(round), binders)
+
+
+def _retrace(inquiry: Inquiry, round: Round) -> tuple[Ints, Floats]:
+    """The nodes that a label walk from the situation visits, and the expected visits to each copy."""
+    footing = inquiry.footing()
+    visits = [_merged(footing.nodes[0], footing.walk_step(round.bandwidth)[0])]
+    for _ in range(min(round.steps or TRACED_STEPS, TRACED_STEPS)):
+        nodes, mass = visits[-1]
+        heaviest = (-mass).argsort(kind="stable")[:TRACED_NODES]
+        visits.append(_step(inquiry.panel, nodes[heaviest], mass[heaviest], round.bandwidth))
+    nodes, mass = _merged(*map(np.concatenate, zip(*visits, strict=True)))
+    return nodes, mass / inquiry.panel.situations["weighted"].rows("multiplicity").take(nodes)
+
+
+def _step(panel: Panel, nodes: Ints, mass: Floats, bandwidth: float) -> tuple[Ints, Floats]:
+    store, graph, keep = panel.store, panel.graph.shards, panel.keep
+    radii, copies = graph.rows(store, "radius", keep=keep), panel.situations["weighted"].rows("multiplicity")
+    lengths, ends = graph.lists(store, "starts", "neighbors", keep=keep).take(nodes)
+    _, squared = graph.lists(store, "starts", "squared_distances", keep=keep).take(nodes)
+    rows, staying = np.arange(len(nodes)).repeat(lengths), copies.take(nodes) - 1
+    pulls = walk_affinity(
+        relative(squared, radii.take(nodes)[rows], radii.take(ends)), bandwidth
+    ) * copies.take(ends)
+    mass = mass / (np.bincount(rows, pulls, len(nodes)) + staying)
+    return _merged(np.append(ends, nodes), np.append(mass[rows] * pulls, mass * staying))
+
+
+def _merged(nodes: Ints, mass: Floats) -> tuple[Ints, Floats]:
+    distinct, places = np.unique(nodes[mass > 0], return_inverse=True)
+    return distinct, np.asarray(np.bincount(places, mass[mass > 0]), np.float64)
+
+
+def _gaps(encoder: Encoder, situation: Points, others: Points) -> list[dict[str, float]]:
+    """What each feature adds to each of the squared distances, largest first."""
+    names = [feature.name for feature in (*encoder.scaled, *encoder.coded)]
+    gaps = np.hstack(
+        [np.square(others.numbers - situation.numbers), (others.codes != situation.codes) * others.word_costs]
+    )
+    return [{names[i]: float(row[i]) for i in (-row).argsort(kind="stable") if row[i]} for row in gaps]

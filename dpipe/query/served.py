@@ -1,0 +1,114 @@
+"""One version, opened."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+
+from dpipe.errors import InputError
+from dpipe.query.decider import Decider, Outcome
+from dpipe.query.decision import Alternative, Decision
+from dpipe.query.precedents import load_precedents
+from dpipe.query.version import Version, read_version
+from dpipe.rounds.round import Round
+from dpipe.space.points import Ints
+from storage.batches import Experiences
+from storage.log import read_state
+from storage.store import Store
+
+# Enough that a call on cold files does not move the median.
+REMEMBERED_COSTS = 9
+ALTERNATIVES = 5
+
+Accept = Callable[[dict[str, object]], object]
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a caller asks of a decision."""
+
+    min_confidence: float = 0.0
+    accept: Accept | None = None
+    until: float = math.inf  # on the clock of `time.perf_counter`
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.min_confidence, Real) and 0 <= self.min_confidence <= 1):
+            raise InputError(f"The least confidence is {self.min_confidence!r}. Give a number from 0 to 1.")
+        if self.accept is not None and not callable(self.accept):
+            raise InputError(f"accept is {self.accept!r}. Give a function that takes an action.")
+
+
+def ladder(version: Version) -> dict[Round, float]:
+    """The rounds worth running, best last, each with its measured seconds.
+
+    Between the first and the last, a round is left out unless it is cheaper than every better one.
+    """
+    rounds, costs = version.evaluation.choice.rounds, version.serving.costs
+    return {
+        round: cost
+        for index, (round, cost) in enumerate(zip(rounds, costs, strict=True))
+        if not index or version.settings.method == "paper" or cost < min(costs[index + 1 :], default=math.inf)
+    }
+
+
+class Served:
+    """A call holds on to one of these, so that no answer mixes versions."""
+
+    def __init__(self, store: Store, number: int | None, *, keep: bool = True) -> None:
+        state = read_state(store)
+        self.number, self.version = read_version(store, state, number)
+        self.decider = Decider(store, self.version, self.version.evaluation, self.version.serving, keep=keep)
+        self.experiences = Experiences(store, state.batches[: state.versions[self.number - 1].batches])
+        encoder = self.decider.situations.encoder
+        self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
+        seconds = ladder(self.version)
+        self.rounds = list(seconds)
+        # Each round's recent costs, as multiples of the first round's in the same call.
+        self.costs = [(cost / seconds[self.rounds[0]],) * REMEMBERED_COSTS for cost in seconds.values()]
+
+    def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:
+        rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept, demands.until)
+        chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
+        least = math.inf if rank is None else demands.min_confidence
+        abstained = tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
+        return Decision(
+            action=chosen.action | dict.fromkeys(abstained),
+            confidence=chosen.confidence,
+            version=self.number,
+            round=str(outcome.deciding(0, 0)),
+            unfamiliar=bool(outcome.unfamiliar[0]),
+            unused=unused,
+            abstained=abstained,
+            _load_precedents=partial(load_precedents, self.experiences, outcome),
+            # What was abstained on is the first thing to offer.
+            _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
+        )
+
+    def _first_accepted(self, outcome: Outcome, accept: Accept, until: float) -> int | None:
+        for rank, codes in enumerate(self._ranked(outcome)):
+            if accept(self._candidate(outcome, codes).action):
+                return rank
+            if time.perf_counter() > until:
+                break
+        return None
+
+    def _alternatives(self, outcome: Outcome, start: int) -> list[Alternative]:
+        return [
+            self._candidate(outcome, codes) for codes in self._ranked(outcome)[start : start + ALTERNATIVES]
+        ]
+
+    def _ranked(self, outcome: Outcome) -> Ints:
+        # Among actions that nobody voted for, the commoner comes first.
+        shares = outcome.verdict.votes.totals[0] + 1e-6 * self.decider.panel.prior.totals[0]
+        return self.decider.policy.ranked(shares, outcome.codes[0])
+
+    def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:
+        action = {
+            name: values[code]
+            for (name, values), code in zip(self.values.items(), codes.tolist(), strict=True)
+        }
+        return Alternative(
+            action, dict(zip(self.values, outcome.confidence(codes[None])[0].tolist(), strict=True))
+        )

@@ -1,0 +1,78 @@
+"""What counts as a good decision: the metric, the parts' weights and the costs of mistakes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.rounds.votes import Values
+from dpipe.space.encoder import UNKNOWN_ACTION
+from dpipe.space.points import Floats, Ints
+from dpipe.space.schema import Schema
+
+
+@dataclass(frozen=True)
+class Objective:
+    schema: Schema
+    metric: str
+
+    @cached_property
+    def values(self) -> Values:
+        return Values.of(self.schema)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.array([part.weight for part in self.schema.parts])
+
+    @cached_property
+    def credits(self) -> dict[int, Floats]:
+        """For each part that has costs, right × decided value: 1 less the cost over the dearest mistake's."""
+        credits = {}
+        for index, part in enumerate(self.schema.parts):
+            if part.costs:
+                costs = 1 - np.eye(len(part.values))
+                for right, decided, cost in part.costs:
+                    costs[right, decided] = cost
+                credits[index] = 1 - costs / (costs.max() or 1)
+        return credits
+
+    def credit(self, decided: Ints, truth: Ints) -> Floats:
+        """From 0 to 1 for each part, which is on the last axis. An unknown part earns 0."""
+        earned: Floats = ((decided == truth) & (truth >= 0)).astype(np.float64)
+        for part, credits in self.credits.items():
+            right = truth[..., part]
+            earned[..., part] = credits[right.clip(min=0), decided[..., part]] * (right >= 0)
+        return earned
+
+    def is_exact(self, decided: Ints, truth: Ints) -> Floats:
+        return np.asarray(((decided == truth) | (truth == UNKNOWN_ACTION)).all(axis=-1), np.float64)
+
+    def strata(self, truth: Ints) -> Ints:
+        """A number for each part's true value. The values that the base never had share one in each part."""
+        return np.where(
+            truth >= 0, truth + self.values.offsets, self.values.count + np.arange(truth.shape[1])
+        )
+
+    def stakes(self, truth: Ints, outcomes: Floats) -> Floats:
+        """Row × part: what each is worth, such that the mean of the rows' marks is their score."""
+        known = (truth != UNKNOWN_ACTION) * self.weights
+        if self.metric == "balanced":
+            strata = self.strata(truth)
+            totals = np.bincount(strata.ravel(), ((known > 0) * outcomes[:, None]).ravel())
+            present = [
+                max(1, len(set(column[rows]))) for column, rows in zip(strata.T, known.T > 0, strict=True)
+            ]
+            stakes = known * outcomes[:, None] / np.maximum(totals[strata], 1e-300) / present
+        else:
+            stakes = known / known.sum(axis=1, keepdims=True) * outcomes[:, None]
+        scaled: Floats = stakes * len(truth) / (stakes.sum() or 1)
+        return scaled
+
+    def marks(self, decided: Ints, truth: Ints, stakes: Floats) -> Floats:
+        """What each row adds to the score."""
+        if self.metric == "exact":
+            return np.asarray(self.is_exact(decided, truth) * stakes.sum(axis=-1))
+        return np.asarray((self.credit(decided, truth) * stakes).sum(axis=-1))
+
+    def scorable(self, truth: Ints) -> Ints:
+        return np.flatnonzero((truth != UNKNOWN_ACTION) @ self.weights > 0)

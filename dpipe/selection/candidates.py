@@ -1,0 +1,87 @@
+"""The rounds that `auto` tries, in families. The first of each is its default."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import product
+
+from dpipe.rounds.round import GRADED_SIZES, NEAREST, TRUSTS, VOTE_SIZES, Round, Space
+from dpipe.selection.choose import Family
+
+# A field has a column for each value, and each sixteen of them cost a walk over the whole graph.
+MOST_FIELD_VALUES = 256
+BANDWIDTHS = (0.5, 1.0)
+WALK_STEPS = (16, 4, 32)
+POISSON_STEPS = (32, 256)
+# Poisson learning is the default with up to so many known actions for each value.
+HANDFUL = 3
+GUIDED_SIZE = 20
+NYSTROM_SIZES, NYSTROM_BINDERS = (5, 20), 4
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    labelled: int
+    experiences: int
+    values: tuple[int, ...]  # how many each part has
+    guide: bool
+    guided_space: bool
+
+    @property
+    def scarce(self) -> bool:
+        return 2 * self.labelled < self.experiences
+
+
+def uniform_votes(space: Space) -> list[Round]:
+    return [Round(kind=space, k=k) for k in VOTE_SIZES]
+
+
+def direct_families(base: Circumstances) -> dict[str, Family]:
+    weighted = _graded("weighted", NEAREST.k)
+    families = {
+        "euclidean": Family([*uniform_votes("euclidean"), *_graded("euclidean", NEAREST.k)]),
+        "weighted": Family(weighted),
+    }
+    if base.guide:
+        guided = _graded("guided", GUIDED_SIZE) if base.guided_space else []
+        rounds = _trusting([*guided, *_graded("weighted", GUIDED_SIZE)], base)
+        families["guided"] = Family([round for round in rounds if round not in weighted])
+    return families
+
+
+def field_families(base: Circumstances, epsilon: float, eigenvectors: int) -> list[Family]:
+    if sum(base.values) > MOST_FIELD_VALUES:
+        return []
+    narrow = BANDWIDTHS[0]
+    families = [
+        [Round(kind="walk", bandwidth=b, steps=steps) for b, steps in product(BANDWIDTHS, WALK_STEPS)]
+    ]
+    if base.scarce:
+        # The fewer the labels, the further each must reach.
+        reaches = sorted(POISSON_STEPS, reverse=100 * base.labelled < base.experiences)
+        poisson = [Round(kind="poisson", bandwidth=narrow, steps=steps) for steps in reaches]
+        families.insert(base.labelled > HANDFUL * max(base.values), poisson)
+        counts = dict.fromkeys(
+            min(count, eigenvectors) for count in (max(1, base.labelled // 5), 8, eigenvectors)
+        )
+        families.append(
+            [
+                Round(kind="regression", epsilon=epsilon, bandwidth=narrow, eigenvectors=count)
+                for count in counts
+            ]
+        )
+        families.append([Round(kind="adapted", bandwidth=narrow, steps=steps) for steps in WALK_STEPS])
+    return [Family(_trusting(rounds, base)) for rounds in families]
+
+
+def map_family(base: Circumstances, peak: Round, tried: int) -> Family:
+    """The best map, reached through binders or by Nyström's extension."""
+    embedded = [replace(peak, kind="nystrom", k=k, binders=NYSTROM_BINDERS) for k in NYSTROM_SIZES]
+    return Family(_trusting([peak, *embedded], base), tried)
+
+
+def _graded(space: Space, default: int) -> list[Round]:
+    return [Round(kind=space, k=k, graded=True) for k in sorted(GRADED_SIZES, key=lambda k: k != default)]
+
+
+def _trusting(rounds: Iterable[Round], base: Circumstances) -> list[Round]:
+    return [replace(round, trust=trust) for round in rounds for trust in (TRUSTS if base.guide else [0.0])]

@@ -1,0 +1,210 @@
+"""scikit-learn estimators. They run the product's own stages in this process, on a temporary store."""
+
+import io
+import shutil
+import tarfile
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dpipe.query.base import Base
+from dpipe.query.frames import encode_frame
+from dpipe.query.served import Served
+from dpipe.settings import Columns, Settings
+from dpipe.space.points import Floats
+from dpipe.stages import pipeline
+from dpipe.stages.cluster import IN_PROCESS
+from dpipe.stages.run import Progress
+from storage.store import Store
+
+__all__ = ["DiffusionMap", "ExperienceClassifier"]
+
+ACTION = "action"
+# The label of a row whose action is unknown, as in `sklearn.semi_supervised`.
+UNLABELLED = -1
+
+
+class _TemporaryStore:
+    """A store that lasts as long as this object, and travels inside its pickle."""
+
+    def __init__(self) -> None:
+        self.folder = tempfile.mkdtemp(prefix="dpipe-")
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def fit(self, points: Floats, actions: object, settings: Settings) -> Self:
+        frame, location = _frame(points), str(Path(self.folder, "store"))
+        # The caller has chosen these columns, so none may be left out as a row counter.
+        kinds = Path(self.folder, "schema.toml")
+        kinds.write_text("\n".join(["[kinds]", *(f'{name} = "number"' for name in frame)]))
+        columns = Columns(action=(ACTION,), schema_file=str(kinds))
+        pipeline.fit(location, [frame.assign(**{ACTION: actions})], columns, settings, IN_PROCESS, Progress())
+        self._open()
+        return self
+
+    def _open(self) -> None:
+        location = Path(self.folder, "store")
+        self.base, self.served = Base(location), Served(Store.open(location), None)
+
+    def __getstate__(self) -> bytes:
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(Path(self.folder, "store"), "store")
+        return packed.getvalue()
+
+    def __setstate__(self, packed: bytes) -> None:
+        _TemporaryStore.__init__(self)
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            archive.extractall(self.folder, filter="data")
+        self._open()
+
+
+class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """The diffusion map Ψ_t of features that are scaled to [0, 1], with Nyström's extension to new rows.
+
+    `epsilon` is by default the widest of `dpipe fit`'s grid. There are fewer than `n_components` coordinates
+    if the graph has fewer, or if that number would cut a set of equal eigenvalues.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        epsilon: float | None = None,
+        level: int = 1,
+        n_neighbors: int = Settings.neighbors,
+        kernel: str = Settings.kernel,
+        alpha: float = Settings.alpha,
+        distance: str = Settings.distance,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.epsilon = epsilon
+        self.level = level
+        self.n_neighbors = n_neighbors
+        self.kernel = kernel
+        self.alpha = alpha
+        self.distance = distance
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        points = validate_data(self, X, ensure_min_samples=2, ensure_all_finite="allow-nan")
+        settings = replace(
+            _settings(self, None if self.epsilon is None else [self.epsilon], [self.level]), method="paper"
+        )
+        # A store needs an action. With a single one, nothing is held out and nothing chosen.
+        self._store = _TemporaryStore().fit(points, ["none"] + [None] * (len(points) - 1), settings)
+        self.epsilon_ = self._store.base.epsilons[0]
+        self.eigenvalues_ = self._store.base.eigenvalues(self.epsilon_)
+        self._n_features_out = len(self.eigenvalues_)
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        frame = _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan"))
+        return self._store.base.embed(frame, self.epsilon_, self.level)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Decisions by precedent, with the options of `dpipe fit`.
+
+    With `partly_labelled`, a label of −1 means that the row's action is unknown.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str = Settings.method,
+        guide: bool = Settings.guide,
+        partly_labelled: bool = False,
+        epsilons: Sequence[float] | None = None,
+        levels: Sequence[int] | None = None,
+        n_components: int = Settings.components,
+        n_neighbors: int = Settings.neighbors,
+        kernel: str = Settings.kernel,
+        alpha: float = Settings.alpha,
+        distance: str = Settings.distance,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.method = method
+        self.guide = guide
+        self.partly_labelled = partly_labelled
+        self.epsilons = epsilons
+        self.levels = levels
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.kernel = kernel
+        self.alpha = alpha
+        self.distance = distance
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        points, labels = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite="allow-nan")
+        known = labels != UNLABELLED if self.partly_labelled else np.ones(len(labels), bool)
+        check_classification_targets(labels[known])
+        self.classes_, codes = np.unique(labels[known], return_inverse=True)
+        actions = np.full(len(labels), None)
+        actions[known] = codes.astype(str)
+        settings = replace(_settings(self, self.epsilons, self.levels), method=self.method, guide=self.guide)
+        self._store = _TemporaryStore().fit(points, actions, settings)
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The decided class has its calibrated confidence, or just enough to lead."""
+        check_is_fitted(self)
+        frame, served = (
+            _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan")),
+            self._store.served,
+        )
+        chances, round = np.empty((len(frame), len(self.classes_))), served.rounds[-1]
+        for batch in served.decider.inquire(encode_frame(served, frame).points).in_batches([round]):
+            outcome = served.decider.run(round, batch)
+            rows = outcome.probabilities
+            np.put_along_axis(rows, outcome.codes, rows.max(axis=1, keepdims=True) + 1e-9, axis=1)
+            chances[batch.rows, np.array(served.values[ACTION], int)] = rows / rows.sum(axis=1, keepdims=True)
+        return chances
+
+    def predict(self, X: Any) -> Any:
+        decided = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[decided]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _frame(points: Floats) -> pd.DataFrame:
+    return pd.DataFrame(np.asarray(points, np.float64)).add_prefix("x")
+
+
+def _settings(
+    estimator: DiffusionMap | ExperienceClassifier,
+    epsilons: Sequence[float] | None,
+    levels: Sequence[int] | None,
+) -> Settings:
+    seed = estimator.random_state
+    return Settings(
+        epsilons=None if epsilons is None else tuple(map(float, epsilons)),
+        levels=None if levels is None else tuple(map(int, levels)),
+        neighbors=int(estimator.n_neighbors),
+        components=int(estimator.n_components),
+        kernel=estimator.kernel,
+        alpha=estimator.alpha,
+        distance=estimator.distance,
+        seed=seed if isinstance(seed, int) else int(check_random_state(seed).randint(1 << 30)),
+    )

@@ -1,0 +1,137 @@
+"""The guide: trees and linear models that give each value's chance, as plain arrays.
+
+Every model has a slot for each of its classes. A slot's sum is its bias, its linear terms, and what the
+leaves that a situation reaches add to it. A model's sums are its chances already, or else their logits.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.space.distance import Distance
+from dpipe.space.points import Floats, Ints, Mask, Points
+from storage.mapped import spans
+
+# Situations × trees that descend together: few enough to stay in the processor's cache.
+TILE_PATHS = 1 << 15
+STEPS_BETWEEN_CHECKS = 4
+# A matrix product rounds a row differently in different batches, and this hides it.
+DECIMALS = 6
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a guide sees of a point: its numbers, whether it has each common word, and some words' codes."""
+
+    scaling: Distance
+    words: tuple[tuple[int, int], ...]  # column and code
+    coded: tuple[int, ...]
+
+    def __call__(self, points: Points) -> Floats:
+        columns, codes = self._words
+        numbers = self.scaling(points).numbers.clip(-1, 2)
+        pieces = [numbers, points.codes[:, columns] == codes, points.codes[:, list(self.coded)]]
+        return np.concatenate(pieces, axis=1, dtype=np.float32, casting="unsafe")
+
+    def owners(self, numbers: int) -> Ints:
+        """For each input, its column among a point's numbers and then its codes."""
+        return np.concatenate(
+            [np.arange(numbers), numbers + self._words[0], numbers + np.array(self.coded, int)]
+        )
+
+    @cached_property
+    def _words(self) -> Ints:
+        return np.array(self.words, np.int64).reshape(-1, 2).T
+
+
+@dataclass(frozen=True)
+class Guide:
+    # The trees' branches, end to end. A leaf is both its own children.
+    roots: Ints
+    inputs: Ints
+    thresholds: Floats
+    children: Ints  # branch × (at most the threshold, above it)
+    # Branch b adds amounts[e] to slots[e], for e from entry_starts[b] up to entry_starts[b + 1].
+    entry_starts: Ints
+    slots: Ints
+    amounts: Floats
+    linear: Floats  # (inputs, then the bias) × slot
+    # For each slot: its model, whether it is a logit, the value that it speaks for, and its model's say.
+    models: Ints
+    logits: Mask
+    values: Ints
+    says: Floats
+
+    @staticmethod
+    def join(guides: Sequence["Guide"]) -> "Guide":
+        def joined(name: str, sizes: Sequence[int] | None = None, stop: int | None = None) -> Ints:
+            shifts = np.cumsum([0, *(sizes or [0] * len(guides))]).tolist()
+            pieces = [getattr(guide, name)[:stop] for guide in guides]
+            return np.concatenate([p + s if s else p for p, s in zip(pieces, shifts, strict=False)])
+
+        branches, entries = [len(g.inputs) for g in guides], [len(g.slots) for g in guides]
+        arrays = {
+            "roots": joined("roots", branches),
+            "children": joined("children", branches),
+            "entry_starts": np.append(joined("entry_starts", entries, -1), np.int32(sum(entries))),
+            "slots": joined("slots", [len(guide.values) for guide in guides]),
+            "models": joined("models", [int(guide.models[-1]) + 1 for guide in guides]),
+            "linear": np.hstack([guide.linear for guide in guides]),
+        }
+        return Guide(*(arrays[f.name] if f.name in arrays else joined(f.name) for f in fields(Guide)))  # type: ignore[arg-type]
+
+    def chances(self, inputs: Floats, values: Ints) -> Floats:
+        """Situation × each of these values, which are numbered end to end over the parts."""
+        mixing = (self.values[:, None] == values) * self.says[:, None]
+        step = max(1, TILE_PATHS // max(1, len(self.roots)))
+        chances = np.empty((len(inputs), len(values)), np.float32)
+        for start in range(0, len(inputs), step):
+            chances[start : start + step] = (self._by_slot(inputs[start : start + step]) @ mixing).round(
+                DECIMALS
+            )
+        return chances
+
+    def _by_slot(self, inputs: Floats) -> Floats:
+        width = len(self.values)
+        sums = inputs @ self.linear[:-1] + self.linear[-1]
+        if len(self.roots):
+            leaves = self._leaves(inputs)
+            first = self.entry_starts.take(leaves)
+            lengths = self.entry_starts.take(leaves + 1) - first
+            rows = (np.arange(len(inputs)) * width).repeat(len(self.roots))
+            if lengths.max() > 1:
+                first, rows = spans(first, lengths), rows.repeat(lengths)
+            sums += np.bincount(rows + self.slots.take(first), self.amounts.take(first), sums.size).reshape(
+                sums.shape
+            )
+        powers = np.exp(sums - np.maximum.reduceat(sums, self._model_starts, axis=1)[:, self.models])
+        powers /= np.add.reduceat(powers, self._model_starts, axis=1)[:, self.models]
+        chances: Floats = np.where(self.logits, powers, sums)
+        return chances
+
+    def _leaves(self, inputs: Floats) -> Ints:
+        """The leaf that each situation reaches in each tree, situation by situation."""
+        flat, children = inputs.ravel(), self.children.ravel()
+        leaves = np.tile(self.roots.astype(np.intp), len(inputs))
+        rows = (np.arange(len(inputs)) * inputs.shape[1]).repeat(len(self.roots))
+        paths, branches = np.arange(len(leaves)), leaves
+        while len(paths):
+            for _ in range(STEPS_BETWEEN_CHECKS):
+                above = flat.take(rows + self.inputs.take(branches)) > self.thresholds.take(branches)
+                branches = children.take(2 * branches + above).astype(np.intp)
+            leaves[paths] = branches
+            going = np.flatnonzero(children.take(2 * branches) != branches)
+            paths, branches, rows = paths.take(going), branches.take(going), rows.take(going)
+        return leaves
+
+    @cached_property
+    def _model_starts(self) -> Ints:
+        return np.flatnonzero(np.diff(self.models, prepend=-1))
+
+
+def with_chances(points: Points, chances: Floats, projection: Floats) -> Points:
+    """The guided distance: a point, with the guide's chances as further numbers."""
+    further = (chances.astype(np.float64) @ projection).round(DECIMALS - 1) + 0.0
+    return Points(np.hstack([points.numbers, further], dtype=np.float32), points.codes, points.costs)

@@ -1,0 +1,38 @@
+"""The whole actions that experiences took, commonest first."""
+
+from functools import partial
+
+import numpy as np
+
+from dpipe.query.situations import Situations
+from dpipe.space.hashing import extend
+from dpipe.space.points import Ints
+from dpipe.stages.run import Run
+from storage.tables import Tally
+
+MOST_ACTIONS = 4096
+
+
+def find_actions(run: Run, situations: Situations, visible: int) -> tuple[Ints, Ints]:
+    """Those of these folds with every part known, and how often each was taken."""
+    tallies = run.each(
+        "listing actions", partial(_of_shard, situations, visible), range(len(situations.nodes.shards))
+    )
+    merged = _merged(np.concatenate(tallies))
+    return merged[:, Tally.ACTION :], merged[:, Tally.COUNT]
+
+
+def _of_shard(situations: Situations, visible: int, shard: int) -> Ints:
+    tallies = situations.rows("tallies").chunk(shard)
+    return _merged(
+        tallies[(tallies[:, Tally.ACTION :] >= 0).all(axis=1) & (visible >> tallies[:, Tally.FOLD] & 1 != 0)]
+    )
+
+
+def _merged(tallies: Ints) -> Ints:
+    tallies = tallies[tallies[:, Tally.FIRST].argsort()]
+    hashes = extend(np.zeros(len(tallies), np.uint64), tallies[:, Tally.ACTION :])
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    merged = tallies[firsts]
+    merged[:, Tally.COUNT] = np.bincount(places, tallies[:, Tally.COUNT])
+    return merged[np.lexsort((firsts, -merged[:, Tally.COUNT]))[:MOST_ACTIONS]]

@@ -1,0 +1,159 @@
+"""Fields on a team of workers: read at held-out situations, or written out to be served."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+
+from dpipe.query.situations import Situations
+from dpipe.query.version import Fit
+from dpipe.rounds.footing import Footing, mean_over
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.round import Round
+from dpipe.rounds.votes import Values
+from dpipe.selection.split import visible_folds
+from dpipe.space.points import Floats, Ints
+from dpipe.spectral.fields import Labels, Pieces, adapted, regressed, walked
+from dpipe.spectral.lanes import WIDTH
+from dpipe.spectral.memory import footprint
+from dpipe.spectral.share import Share
+from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.team import gather, total
+from dpipe.spectral.walk import Walk
+from dpipe.stages.eigenpairs import UNMEASURED_BYTES, USABLE_MEMORY, Problem, StoredGraph
+from dpipe.stages.run import Run
+from dpipe.stages.spectrum import team_size
+from dpipe.stages.teams import Member, run_in_teams
+from storage.arrays import create_array, write_chunk
+from storage.mapped import Rows
+from storage.tables import Tally
+
+# A small graph's labels are read once for all their values.
+KEPT_TILES = 4
+
+
+def read_fields(
+    run: Run, fit: Fit, rounds: Sequence[Round], footings: Mapping[int, Footing]
+) -> dict[Round, dict[int, Floats]]:
+    """Each round's field at each fold's questions, with that fold's actions hidden."""
+    families: dict[Round, list[Round]] = {}
+    for round in sorted(
+        {round.untrusting for round in rounds}, key=lambda r: (r.kind, r.bandwidth, r.steps, r.eigenvectors)
+    ):
+        families.setdefault(replace(round, steps=0, eigenvectors=0), []).append(round)
+    jobs = [partial(_read, _Job.of(run, fit, family), footings) for family in families.values()]
+    teams = run_in_teams(
+        run, "spreading actions", jobs, team_size(run, fit.nodes, fit.graph, max(1, len(jobs)))
+    )
+    return {round: field for by_rank in teams for round, field in by_rank[0].items()}
+
+
+def write_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...]:
+    job = partial(_write, _Job.of(run, fit, [round]), folder)
+    return run_in_teams(run, "spreading all actions", [job], team_size(run, fit.nodes, fit.graph, 1))[0][0]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Rounds that differ only in their steps or eigenvectors, which rise."""
+
+    problem: Problem
+    fit: Fit
+    rounds: Sequence[Round]
+
+    @classmethod
+    def of(cls, run: Run, fit: Fit, rounds: Sequence[Round]) -> "_Job":
+        return cls(
+            Problem(StoredGraph(run.store, fit.nodes, fit.graph), run.settings, run.plan.worker_memory, 0),
+            fit,
+            rounds,
+        )
+
+    @contextmanager
+    def walk(self, member: Member) -> Iterator[Walk]:
+        share = self.problem.share(member, "local")
+        edges = self.problem.source.count_edges(share.start, share.start + share.rows)
+        need = footprint(share.rows, len(share.halo), edges, 1)
+        room = (
+            int(USABLE_MEMORY * self.problem.worker_memory)
+            - psutil.Process().memory_info().rss
+            - UNMEASURED_BYTES
+        )
+        memory = max(0, min(room - need.working, need.shelved))
+        with threadpool_limits(1, "blas"), closing(Shelf(memory, member.scratch_folder)) as shelf:
+            yield Walk(share, shelf, self.rounds[0].bandwidth)
+
+    def pieces(self, walk: Walk, visible: int) -> Pieces:
+        store, share, first = self.problem.source.store, walk.share, self.rounds[0]
+        situations = Situations(store, self.fit.schema, self.fit.nodes)
+        counts = lru_cache(KEPT_TILES)(partial(_counts, situations, visible))
+        labels = Labels(situations.prior.votes(visible), partial(share.read, counts))
+        if first.kind == "regression":
+            pairs = self.fit.maps.spectrum(first.epsilon)
+            psi, component = (
+                partial(share.read, Rows.of_array(store, f"{pairs.folder}/{name}").between)
+                for name in ("psi", "component")
+            )
+            return regressed(
+                share, labels, psi, component, pairs.components, [round.eigenvectors for round in self.rounds]
+            )
+        steps = [round.steps for round in self.rounds]
+        return (
+            adapted(walk, labels, steps)
+            if first.kind == "adapted"
+            else walked(walk, labels, steps, poisson=first.kind == "poisson")
+        )
+
+
+def _counts(situations: Situations, visible: int, start: int, stop: int) -> Floats:
+    shards, values, nodes = situations.nodes.shards, Values.of(situations.schema), np.arange(start, stop)
+    lengths, tallies = shards.lists(situations.store, "tally_starts", "tallies").take(nodes)
+    weights = shards.lists(situations.store, "tally_starts", "tally_weights").take(nodes)[1]
+    actions = tallies[:, Tally.ACTION :]
+    amounts = (weights * (visible >> tallies[:, Tally.FOLD] & 1))[:, None] * (actions >= 0)
+    places = (nodes - start).repeat(lengths)[:, None] * values.count + values.offsets + actions.clip(min=0)
+    counts = np.bincount(places.ravel(), amounts.ravel(), len(nodes) * values.count)
+    return np.asarray(counts, np.float32).reshape(len(nodes), -1)
+
+
+def _read(job: _Job, footings: Mapping[int, Footing], member: Member) -> dict[Round, dict[int, Floats]]:
+    fields: dict[Round, dict[int, Floats]] = {round: {} for round in job.rounds}
+    with job.walk(member) as walk:
+        for fold, footing in footings.items():
+            rows, step = _own(walk.share, footing, job.rounds[0].bandwidth)
+            means = np.zeros((len(job.rounds), len(rows), Values.of(job.fit.schema).count), np.float32)
+            for setting, start, field in job.pieces(walk, int(visible_folds(np.array(fold)))):
+                if len(field):
+                    means[setting, :, start : start + WIDTH] = mean_over(step, field[rows.ravel()])
+            for round, summed in zip(job.rounds, total(member, means), strict=True):
+                fields[round][fold] = summed
+    return {} if member.rank else fields
+
+
+def _own(share: Share, footing: Footing, bandwidth: float) -> tuple[Ints, Floats]:
+    """The footing's nodes as this member's rows, and the chance of each step: 0 to others' nodes."""
+    rows = footing.nodes - share.start
+    own = (rows >= 0) & (rows < share.rows)
+    return rows * own, footing.walk_step(bandwidth) * own
+
+
+def _write(job: _Job, folder: str, member: Member) -> tuple[str, ...]:
+    store, nodes, rows = job.problem.source.store, job.fit.nodes.count, job.problem.chunk_rows(member.size)
+    keys = []
+    with job.walk(member) as walk:
+        for _, start, field in job.pieces(walk, ALL_FOLDS):
+            keys.append(f"{folder}/field={start}")
+            if member.rank == 0:
+                # A team that lost a member may have got this far.
+                store.remove(keys[-1])
+                create_array(
+                    store, keys[-1], (nodes, field.shape[1]), np.float32, ["node", "value"], chunk_rows=rows
+                )
+            gather(member, np.zeros(1))  # wait for the array
+            for first in range(0, len(field), rows):
+                write_chunk(store, keys[-1], (walk.share.start + first) // rows, field[first : first + rows])
+    return tuple(keys)

@@ -1,0 +1,43 @@
+"""Random experiences from all the shards. The same ones are drawn however the rows are sharded."""
+
+from functools import partial
+
+import numpy as np
+
+from dpipe.learn.sample import Sample
+from dpipe.query.situations import Situations
+from dpipe.space.hashing import uniform
+from dpipe.space.points import Floats
+from dpipe.stages.run import Run
+from storage.tables import Member
+
+
+def draw(run: Run, situations: Situations, shares: Floats, salt: int, *, labelled: bool = True) -> Sample:
+    """Each fold's share of the experiences, or of those that can be scored."""
+    task = partial(_draw, situations, shares, run.settings.seed + salt, labelled)
+    return Sample.join(run.each("drawing rows", task, range(len(situations.nodes.shards))))
+
+
+def _draw(situations: Situations, shares: Floats, salt: int, labelled: bool, shard: int) -> Sample:
+    members = situations.rows("members").chunk(shard)
+    draws = uniform(members[:, Member.EXPERIENCE], salt)
+    rows = np.flatnonzero(draws < shares[members[:, Member.FOLD]])
+    if labelled:
+        rows = rows[
+            (members[rows, Member.ACTION :] >= 0)
+            @ np.array([part.weight for part in situations.schema.parts])
+            > 0
+        ]
+    members, nodes = (
+        members[rows],
+        situations.rows("member_starts").chunk(shard).searchsorted(rows, "right") - 1,
+    )
+    return Sample(
+        points=situations.shard(shard)[nodes],
+        experiences=members[:, Member.EXPERIENCE],
+        draws=draws[rows],
+        units=members[:, Member.UNIT],
+        folds=members[:, Member.FOLD],
+        actions=members[:, Member.ACTION :],
+        weights=situations.rows("weights").chunk(shard)[rows],
+    )

@@ -1,0 +1,47 @@
+"""A guide's arrays against the scikit-learn models that they came from."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+
+from dpipe.learn import export
+from dpipe.learn.models import find_says, mix
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_each_model_and_their_mixture_give_the_same_chances(classes):
+    random = np.random.default_rng(0)
+    # Coarse values put inputs right on the thresholds.
+    inputs, asked = np.split(random.random((900, 4)).round(1).astype(np.float32), [600])
+    labels, values = (
+        (inputs[:, 0] * classes + random.random(600)).astype(int) % classes,
+        np.arange(classes) + 7,
+    )
+    forests = [
+        kind(10, random_state=0).fit(inputs, labels)
+        for kind in (RandomForestClassifier, ExtraTreesClassifier)
+    ]
+    boosting = HistGradientBoostingClassifier(max_iter=12).fit(inputs, labels)
+    logistic = LogisticRegression().fit(inputs[:, :3].astype(float), labels)
+    pairs = [
+        *((export.of_forest(forest, values), forest.predict_proba(asked)) for forest in forests),
+        (export.of_boosting(boosting, values, 12), boosting.predict_proba(asked)),
+        (export.of_boosting(boosting, values, 3), list(boosting.staged_predict_proba(asked))[2]),
+        (export.of_logistic(logistic, values, 4), logistic.predict_proba(asked[:, :3])),
+        (export.constant(8, 4), np.broadcast_to(values == 8, (300, classes))),
+    ]
+    for guide, expected in pairs:
+        np.testing.assert_allclose(guide.chances(asked, values), expected, atol=1e-5)
+    says = dict(enumerate(random.dirichlet(np.ones(len(pairs)))))
+    mixed = mix(dict(enumerate(guide for guide, _ in pairs)), says)
+    np.testing.assert_allclose(
+        mixed.chances(asked, values), sum(says[i] * p for i, (_, p) in enumerate(pairs)), atol=1e-5
+    )
+
+
+def test_says_follow_many_rows_and_the_defaults_with_few():
+    truth = np.eye(2)[np.arange(2000) % 2]
+    chances = {"forest": 0.6 * truth + 0.2, "logistic": 0.8 * truth + 0.1}
+    assert find_says(chances, truth) == {"logistic": 1.0}
+    assert find_says({name: each[:4] for name, each in chances.items()}, truth[:4])["forest"] > 0.4

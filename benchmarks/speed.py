@@ -14,6 +14,8 @@ from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header
 SINGLE_EPSILON = 3
 SAME_EIGENVALUE = 1e-4
 COLUMNS = ("What", "dpipe", "Peer", "Its time", "Ratio", "Check")
+# The peers build their graphs and maps in the plain distance, so those races do too.
+PLAIN = ("--method", "paper")
 
 
 def fit(store: Path, table: Table, *options: object) -> Measured:
@@ -51,7 +53,9 @@ def compare_graph(table: Table, store: Path, rounds: int) -> None:
     ours, theirs = [], []
     for _ in range(rounds):
         ours.append(
-            fit(store, table, "--epsilons", 2, "--levels", 1, "--components", 4, "--no-prefect").result
+            fit(
+                store, table, *PLAIN, "--epsilons", 2, "--levels", 1, "--components", 4, "--no-prefect"
+            ).result
         )
         theirs.append(peer("pynndescent", store).result)
     seconds = [info["timings"]["neighbors"] for info in ours], [run["seconds"] for run in theirs]
@@ -61,10 +65,10 @@ def compare_graph(table: Table, store: Path, rounds: int) -> None:
     compare("Neighbour graph", median(seconds[0]), "pynndescent", median(seconds[1]), check)
 
 
-def compare_fitting(table: Table, store: Path, whole: Measured, single_store: Path) -> None:
-    info = whole.result
+def compare_fitting(table: Table, store: Path, single_store: Path) -> None:
+    info = fit(store, table, *PLAIN, "--no-prefect").result
     epsilon = info["epsilons"][min(SINGLE_EPSILON, len(info["epsilons"]) - 1)]
-    single = fit(single_store, table, "--epsilons", epsilon, "--levels", 1, "--no-prefect")
+    single = fit(single_store, table, *PLAIN, "--epsilons", epsilon, "--levels", 1, "--no-prefect")
     timings = single.result["timings"]
 
     solved = {e: peer("eigsh", store, e).result for e in info["epsilons"]}
@@ -121,8 +125,8 @@ def main() -> None:
         compare_graph(table, folder / f"{table.name}-single", arguments.rounds)
         if arguments.graph_only:
             continue
-        whole = fit(store := folder / f"{table.name}-store", table)
-        compare_fitting(table, store, whole, folder / f"{table.name}-single")
+        compare_fitting(table, store := folder / f"{table.name}-store", folder / f"{table.name}-single")
+        whole = fit(store, table)
         compare_deciding(table, store)
         stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
         print(f"The default fit took {whole.seconds:.0f} s with Prefect ({stages}).")

@@ -7,7 +7,6 @@ from typing import Literal
 VOTE_SIZES = (3, 5, 10, 20, 30, 40)
 BINDER_COUNTS = (1, 3, 4, 7, 10, 20)
 GRADED_SIZES = (3, 5, 10, 20, 40, 80)
-TRUSTS = (0.5, 0.0, 0.8)  # the default first
 
 # A vote of the nearest is named for the distance in which they are found.
 Space = Literal["euclidean", "weighted", "guided"]

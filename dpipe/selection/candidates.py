@@ -1,10 +1,10 @@
 """The rounds that `auto` tries, in families. The first of each is its default."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
-from dpipe.rounds.round import GRADED_SIZES, NEAREST, TRUSTS, VOTE_SIZES, Round, Space
+from dpipe.rounds.round import GRADED_SIZES, NEAREST, VOTE_SIZES, Round, Space
 from dpipe.selection.choose import Family
 
 # A field has a column for each value, and each sixteen of them cost a walk over the whole graph.
@@ -36,15 +36,13 @@ def uniform_votes(space: Space) -> list[Round]:
 
 
 def direct_families(base: Circumstances) -> dict[str, Family]:
-    weighted = _graded("weighted", NEAREST.k)
     families = {
         "euclidean": Family([*uniform_votes("euclidean"), *_graded("euclidean", NEAREST.k)]),
-        "weighted": Family(weighted),
+        "weighted": Family(_graded("weighted", NEAREST.k)),
     }
     if base.guide:
         guided = _graded("guided", GUIDED_SIZE) if base.guided_space else []
-        rounds = _trusting([*guided, *_graded("weighted", GUIDED_SIZE)], base)
-        families["guided"] = Family([round for round in rounds if round not in weighted])
+        families["guided"] = Family([*guided, *_graded("weighted", GUIDED_SIZE)])
     return families
 
 
@@ -70,18 +68,22 @@ def field_families(base: Circumstances, epsilon: float, eigenvectors: int) -> li
             ]
         )
         families.append([Round(kind="adapted", bandwidth=narrow, steps=steps) for steps in WALK_STEPS])
-    return [Family(_trusting(rounds, base)) for rounds in families]
+    return [Family(rounds) for rounds in families]
 
 
-def map_family(base: Circumstances, peak: Round, tried: int) -> Family:
+def map_family(peak: Round, tried: int, trust: float) -> Family:
     """The best map, reached through binders or by Nyström's extension."""
     embedded = [replace(peak, kind="nystrom", k=k, binders=NYSTROM_BINDERS) for k in NYSTROM_SIZES]
-    return Family(_trusting([peak, *embedded], base), tried)
+    return trusting(Family([peak, *embedded], tried), dict.fromkeys([peak, *embedded], trust))
+
+
+def trusting(family: Family, trusts: Mapping[Round, float]) -> Family:
+    """Each round with the guide's say, if it has one, and then without."""
+    rounds = (
+        replace(round, trust=trust) for round in family.rounds for trust in (trusts.get(round, 0.0), 0.0)
+    )
+    return Family(list(dict.fromkeys(rounds)), family.tried)
 
 
 def _graded(space: Space, default: int) -> list[Round]:
     return [Round(kind=space, k=k, graded=True) for k in sorted(GRADED_SIZES, key=lambda k: k != default)]
-
-
-def _trusting(rounds: Iterable[Round], base: Circumstances) -> list[Round]:
-    return [replace(round, trust=trust) for round in rounds for trust in (TRUSTS if base.guide else [0.0])]

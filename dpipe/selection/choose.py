@@ -17,8 +17,8 @@ Candidate = TypeVar("Candidate")
 SAME_SCORE = 1e-7
 # At most this often does luck alone overturn a default.
 LUCK = 0.25
-# With fewer rows a tie says too little to give up a default for a simpler round.
-ROWS_FOR_A_TIE = 500
+# With fewer rows, an equal mean, or equal marks on every row, says too little to give up a default.
+ROWS_FOR_A_TIE, ROWS_FOR_A_MATCH = 500, 50
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,12 @@ def choose(
         steps["diffusion"] = champion(next(iter(spreading)), _others(spreading), marks, units)
     holder = steps["diffusion"] if scarce and spreading else simple[-1]
     winner = champion(holder, _others(sizes | spreading), marks, units)
+    # A richer round must win beyond luck, but a simpler one need only tie.
+    simpler = simple[: simple.index(winner)] if winner in simple else simple
     if len(units) >= ROWS_FOR_A_TIE:
-        # A richer round must win beyond luck, but a simpler one need only tie.
-        simpler = simple[: simple.index(winner)] if winner in simple else simple
         winner = max([*simpler, winner], key=lambda round: mean_of(marks[round]))
+    elif len(units) >= ROWS_FOR_A_MATCH:
+        winner = next((round for round in simpler if np.array_equal(marks[round], marks[winner])), winner)
     if winner.diffuses:
         steps["diffusion"] = winner
     return _ladder(steps, winner, marks), steps | {"served": winner}

@@ -41,6 +41,8 @@ Setting = TypeVar("Setting")
 Placing = Callable[[Setting, int, Points], Points]
 
 LEAST_ROWS = 20
+# With fewer independent rows or groups, the guide's chances are too unsteady to be coordinates.
+LEAST_GUIDED_UNITS = 100
 RANKED_ROWS = 4000
 LEARNING_SALT, RANKING_SALT = 3, 4
 
@@ -85,7 +87,8 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
     ranked, power = _best(run, plain, rows, SHAPES, partial(_shaped, scaling, taught.importances), VOTERS)
     distance = scaling.distance(ranked, power, taught.importances.mean(axis=0))
     learned = Learned(folder, distance, ranked, power, taught.guides)
-    if taught.guides is None:
+    is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS
+    if taught.guides is None or not is_steady:
         return learned
     objective = Objective(schema, "score")
     weights = objective.weights[objective.values.parts[list(taught.guides.values)]]

@@ -183,5 +183,7 @@ def _group_warning(plain: Situations, batches: Sequence[Batch], chunks: Sequence
         *plain.schema.ignored,
         *(feature.name for feature in plain.schema.features if named_like_id(feature.name)),
     ]
-    rows: list[dict[str, object]] = stored.take(np.append(own, theirs)) if columns else [{}] * 2 * len(own)
+    rows: list[dict[str, object]] = [{}] * 2 * len(own)
+    if columns:
+        rows = stored.take(np.append(own, theirs))
     return group_warning(columns, rows[: len(own)], rows[len(own) :], np.abs(own - theirs), len(stored))

@@ -16,6 +16,7 @@ from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import MAP_KINDS, NEAREST, Round, Space
 from dpipe.rounds.votes import Votes
+from dpipe.selection.trust import trust_sums
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
 from storage.store import Store
@@ -90,6 +91,19 @@ class Examiner:
             predicted[rows, rounds.index(round)] = codes
         return predicted, replace(chunk, found=inquiry.found, chances=inquiry.chances)
 
+    def weigh_guide(self, rounds: Sequence[Round], job: tuple[Chunk, Floats]) -> tuple[Floats, Chunk]:
+        """Each round's sums for its trust, given the rows' stakes; and the chunk with its searches."""
+        chunk, stakes = job
+        inquiry, sums = self.inquire(chunk, rounds), np.zeros((len(rounds), 2))
+        guided = [replace(round, trust=1.0) for round in rounds]
+        for batch in inquiry.in_batches([*rounds, *guided]):
+            truth = chunk.questions.actions[batch.rows]
+            sums += [
+                trust_sums(batch.verdict(own).votes, batch.verdict(other).votes, truth, stakes[batch.rows])
+                for own, other in zip(rounds, guided, strict=True)
+            ]
+        return sums, replace(chunk, found=inquiry.found, chances=inquiry.chances)
+
     def footing(self, chunk: Chunk) -> tuple[Footing, Chunk]:
         inquiry = self.inquire(chunk, [])
         return inquiry.footing(), replace(chunk, found=inquiry.found)
@@ -128,4 +142,4 @@ class _Hidden:
         return nystrom.rank(round.level, footing, candidates)
 
     def field(self, round: Round, inquiry: Inquiry) -> Floats:
-        return self._fields[round][inquiry.rows]
+        return self._fields[round.untrusting][inquiry.rows]

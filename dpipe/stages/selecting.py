@@ -15,10 +15,12 @@ from dpipe.selection.candidates import (
     direct_families,
     field_families,
     map_family,
+    trusting,
     uniform_votes,
 )
 from dpipe.selection.choose import Choice, Family, champion_of, choose
 from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refinements
+from dpipe.selection.trust import fitted_trust
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.fields import read_fields
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
@@ -50,6 +52,15 @@ class Trial:
                 codes,
                 self._objective.marks(codes, self.questions.actions, self._stakes),
             )
+
+    def trusts(self, rounds: Sequence[Round]) -> dict[Round, float]:
+        chunks = with_fields(self.run, self.examiner, self.chunks, rounds)
+        jobs = [(chunk, self._stakes[chunk.places]) for chunk in chunks]
+        results = self.run.each("weighing the guide", partial(self.examiner.weigh_guide, rounds), jobs)
+        self.chunks = [chunk for _, chunk in results]
+        return dict(
+            zip(rounds, map(fitted_trust, np.sum([sums for sums, _ in results], axis=0)), strict=True)
+        )
 
     def bound(self) -> Bound:
         """Once the fallback, and a weighted vote that is deep enough to hold the binders, are marked."""
@@ -85,7 +96,8 @@ def with_fields(
     run: Run, examiner: Examiner, chunks: Sequence[Chunk], rounds: Sequence[Round]
 ) -> list[Chunk]:
     """The chunks, with the fields that these rounds read."""
-    if not (rounds := [round for round in rounds if round.kind in FIELD_KINDS]):
+    wanted = dict.fromkeys(round.untrusting for round in rounds if round.kind in FIELD_KINDS)
+    if not (rounds := [round for round in wanted if any(round not in chunk.fields for chunk in chunks)]):
         return list(chunks)
     joined = run.each("joining held-out rows to the graph", examiner.footing, chunks)
     by_fold: dict[int, list[Footing]] = {}
@@ -149,12 +161,20 @@ def as_decides_best(trial: Trial, folder: str) -> Choice:
         sum(fit.nodes.labelled), fit.nodes.experiences, values, learned.guides is not None, bool(learned.beta)
     )
     direct, diffusing = direct_families(base), field_families(base, widest.epsilon, len(widest.eigenvalues))
+    trusts: dict[Round, float] = {}
+    if base.guide:
+        trusts = trial.trusts(_rounds([direct["guided"], *diffusing]))
+        guided = trusting(direct["guided"], trusts).rounds
+        direct["guided"] = Family(
+            [round for round in guided if round.trust or round.kind == "guided"] or guided
+        )
+        diffusing = [trusting(family, trusts) for family in diffusing]
     trial.mark([MAJORITY, *_rounds([*direct.values(), *diffusing])])
 
     nearest = champion_of(direct["weighted"].rounds, marks, units)
     raced = trial.race(best_of([round for round in marks if not round.trust], marks), folder)
     peak, tau = find_peak(raced, marks[nearest])
-    diffusing.append(map_family(base, peak, _size(raced)))
+    diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
     trial.mark(diffusing[-1].rounds)
     rounds, steps = choose(direct, diffusing, marks, units, scarce=base.scarce and len(diffusing) > 1)
     return Choice(rounds, NEAREST, steps, len(marks) - 1 + _size(raced), peak, tau, len(units))

@@ -199,7 +199,8 @@ def _distance(distance: Json) -> str:
         if set(weights.values()) == {1}
         else f"weights {heaviest}" + ", ..." * (len(weights) > SHOWN_WEIGHTS)
     )
-    return described + "; numbers scaled by rank" * bool(distance["ranked"]) + "; cosine" * distance["cosine"]
+    notes = {"numbers scaled by rank": distance["ranked"], "cosine": distance["cosine"]}
+    return "; ".join([described, *(note for note, applies in notes.items() if applies)])
 
 
 def _signed(gain: Gain) -> str:

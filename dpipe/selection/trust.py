@@ -1,0 +1,25 @@
+"""How much say the guide gets in a round: the blend with its vote that errs least on held-out rows."""
+
+import numpy as np
+
+from dpipe.rounds.votes import Votes
+from dpipe.space.points import Floats, Ints
+
+# An even blend is presumed, with the weight of so many rows on which the vote and the guide differ widely.
+PRESUMED, PRESUMED_ROWS = 0.5, 3.0
+# The precedents always keep a say.
+MOST_TRUST = 0.9
+
+
+def trust_sums(votes: Votes, guided: Votes, truth: Ints, stakes: Floats) -> Floats:
+    """The two sums that regress the vote's errors on the guide's corrections. They add up over rows."""
+    values = votes.values
+    is_true = (truth + values.offsets)[:, values.parts] == np.arange(values.count)
+    corrections = guided.totals - votes.totals
+    staked = (stakes * (truth >= 0))[:, values.parts] * corrections
+    return np.array([(staked * (is_true - votes.totals)).sum(), (staked * corrections).sum()])
+
+
+def fitted_trust(sums: Floats) -> float:
+    slope = (sums[0] + PRESUMED_ROWS * PRESUMED) / (sums[1] + PRESUMED_ROWS)
+    return round(float(np.clip(slope, 0, MOST_TRUST)), 2)

@@ -21,36 +21,41 @@ BOOSTING_GRID = [{"min_data_in_leaf": 20}, {"min_data_in_leaf": 3, "max_depth": 
 BOOSTING_ROUNDS, PATIENCE = 300, 20
 SPREADING_GRID = [(k, alpha) for k in (7, 15) for alpha in (0.2, 0.9, 0.99)]
 # For trees, a feature with more words than this is one column, which ranks them by how common they are.
+# Boosting also tries that column as categories.
 TREE_WORDS = 8
 
 
-def vectors(data: Split, most_words: float = np.inf) -> np.ndarray:
-    """The base's rows and then the test's: numbers in [0, 1], and different words 1 apart."""
-    columns, fitted = [], slice(len(data.base))
+def vectors(data: Split, most_words: float = np.inf) -> tuple[np.ndarray, list[int]]:
+    """The base's rows and then the test's: numbers in [0, 1], and different words 1 apart.
+
+    Beside them, the columns that hold words as codes.
+    """
+    columns, coded, fitted = [], [], slice(len(data.base))
     for _, cells in pd.concat([data.base, data.test])[data.features].items():
         numbers = pd.to_numeric(cells, errors="coerce")
         if (numbers.notna() == (cells != "")).all() and numbers[fitted].notna().any():
             filled = numbers.fillna(numbers[fitted].mean()).to_numpy()[:, None]
             columns.append(MinMaxScaler().fit(filled[fitted]).transform(filled))
         elif len(counts := cells[fitted].value_counts()) > most_words:
+            coded.append(sum(column.shape[1] for column in columns))
             columns.append(counts.index.get_indexer(cells)[:, None] % (len(counts) + 1))
         else:
             words = cells.to_numpy()[:, None]
             encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
             columns.append(encoder.fit(words[fitted]).transform(words) / np.sqrt(2))
-    return np.hstack(columns, dtype=np.float32)
+    return np.hstack(columns, dtype=np.float32), coded
 
 
 def peer_scores(data: Split, seed: int) -> dict[str, list[float]]:
     """Each peer's score on each test row."""
     warnings.simplefilter("ignore")
     action, size = data.roles["action"], len(data.base)
-    plain, narrow = vectors(data), vectors(data, TREE_WORDS)
+    (plain, _), (narrow, coded) = vectors(data), vectors(data, TREE_WORDS)
     groups = data.base[data.roles["group"]].to_numpy() if data.roles["group"] else np.arange(size)
     peers = {
         "neighbors": (partial(_neighbors, {}), plain),
         "forest": (partial(_forest, seed), narrow),
-        "boosting": (partial(_boosting, seed), narrow),
+        "boosting": (partial(_boosting, seed, coded), narrow),
     }
     if (data.base[action] == "").to_numpy().mean() > 0.3:
         peers["spreading"] = (partial(_spreading, {}), plain)
@@ -97,12 +102,13 @@ def _forest(seed, x, rows, y, folds, test):
     return fitted(best, 200, slice(None)).predict(test)
 
 
-def _boosting(seed, x, rows, y, folds, test):
+def _boosting(seed, coded, x, rows, y, folds, test):
     classes = int(y.max()) + 1
     loss = {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
     shared = {**loss, "lambda_l2": 1, "seed": seed, "verbose": -1, "num_threads": 1, "force_col_wise": True}
     runs = []
-    for setting in BOOSTING_GRID:
+    categorical = [BOOSTING_GRID[0] | {"categorical_column": coded}] if coded else []
+    for setting in BOOSTING_GRID + categorical:
         options = (
             shared
             | setting
@@ -144,8 +150,10 @@ def _spreading(graphs, x, rows, y, folds, test):
         labels[rows[fit]] = y[fit]
         model = LabelSpreading(kernel=lambda a, b: kernel(k, a, b).copy(), alpha=alpha, max_iter=100)
         model.fit(x, labels)
-        if ask is not None:
-            return model.transduction_[rows[ask]]
-        return model.classes_[(kernel(k, x, test) @ model.label_distributions_).argmax(axis=1)]
+        asked, spread = test if ask is None else x[rows[ask]], model.label_distributions_
+        chances = kernel(k, x, test) @ spread if ask is None else spread[rows[ask]]
+        # Where no label has spread to, the nearest one decides.
+        nearest = NearestNeighbors(n_neighbors=1).fit(x[rows[fit]]).kneighbors(asked)[1][:, 0]
+        return np.where(chances.sum(axis=1) > 0, model.classes_[chances.argmax(axis=1)], y[fit][nearest])
 
     return predict(_best(SPREADING_GRID, predict, y, folds), np.arange(len(y)), None)

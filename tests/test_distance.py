@@ -120,9 +120,17 @@ def test_kernels_and_alpha_have_the_dense_eigenvalues_and_embedding(fit_paper, k
 
 
 def test_cosine_distance_goes_by_direction(fit_paper):
-    points = np.vstack([np.eye(3), np.random.default_rng(0).random((200, 3))])
+    points = np.random.default_rng(0).normal([0, 1, -2], [1, 2, 3], (200, 3))
     base = dpipe.open(fit_paper(frame_of(points, action=points.argmax(axis=1)), distance="cosine", **QUICK))
-    asked = np.array([0.02, 0.05, 0.01])
+    asked = np.array([0.02, -0.05, 0.01])
     precedents = next(base.refine(dict(zip(["x0", "x1", "x2"], asked, strict=True)))).precedents
     cosines = points @ asked / np.linalg.norm(points, axis=1)
     assert [p.experience for p in precedents] == list((-cosines).argsort()[: len(precedents)])
+
+
+def test_a_feature_of_weight_zero_never_decides_even_if_it_gives_the_action_away(fit, tmp_path):
+    points = np.random.default_rng(0).random((800, 3))
+    (schema := tmp_path / "schema.toml").write_text("[distance]\nx0 = 0")
+    table = frame_of(points, action=points[:, 0] > 0.5)
+    base = dpipe.open(fit(table, schema=schema, **QUICK))
+    assert list(base.decide_many(table).action) == list(base.decide_many(table.assign(x0=0.0)).action)

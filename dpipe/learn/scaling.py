@@ -24,10 +24,12 @@ class Scaling:
     knots: tuple[Floats, ...]
     ranks: tuple[Floats, ...]
     fixed: tuple[float | None, ...]
-    cosine: bool
+    cosine: tuple[tuple[float, float], ...]
 
     @classmethod
-    def of(cls, points: Points, fixed: Sequence[float | None], cosine: bool) -> "Scaling":
+    def of(
+        cls, points: Points, fixed: Sequence[float | None], cosine: tuple[tuple[float, float], ...]
+    ) -> "Scaling":
         knots, ranks = [], []
         for column in np.sort(points.numbers.T).astype(np.float64):
             knots.append(

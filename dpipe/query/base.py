@@ -68,12 +68,13 @@ class Base:
         """The best action within `deadline` seconds.
 
         The first round always runs. A later one begins only if its recent cost fits in the time left.
-        `accept` is given actions, best first, until it returns true. Below `min_confidence` a part is None.
+        `accept` is given actions, best first, until it returns true, whatever the deadline. Below
+        `min_confidence` a part is None.
         """
         if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
-        demands = Demands(min_confidence, accept, math.inf if deadline is None else started + deadline)
+        demands = Demands(min_confidence, accept)
         decider, rounds = served.decider, served.rounds
         points, unused = decider.situations.encoder.encode_one(situation)
         inquiry = decider.inquire(points)
@@ -84,7 +85,7 @@ class Base:
         # The best round that fits: the ones before it would only be replaced.
         for index in reversed(range(1, len(rounds))):
             begun, costs = time.perf_counter(), served.costs[index]
-            if begun + first_cost * median(costs) <= demands.until:
+            if begun + first_cost * median(costs) <= started + deadline:
                 best = decider.run(rounds[index], inquiry)
                 served.costs[index] = (*costs[1:], (time.perf_counter() - begun) / first_cost)
                 break

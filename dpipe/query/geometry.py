@@ -13,6 +13,8 @@ from storage.layout import Nodes
 from storage.mapped import map_chunk
 from storage.store import Store
 
+TILE_CHANCES = 1 << 22
+
 
 @dataclass(frozen=True)
 class Guides:
@@ -76,6 +78,9 @@ class Placer:
     def stored(self, space: Space, points: Points, folds: Ints) -> Points:
         if space != "guided":
             return points if space == "euclidean" else self.learned.distance(points)
+        if len(points) > (step := max(1, TILE_CHANCES // len(self.values))):
+            tiles = (slice(start, start + step) for start in range(0, len(points), step))
+            return Points.join([self.stored(space, points[tile], folds[tile]) for tile in tiles])
         chances = np.empty((len(points), len(self.values)), np.float32)
         for fold in np.unique(folds).tolist():
             chances[folds == fold] = self.chances(points[folds == fold], fold)

@@ -43,7 +43,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "distance": {
             "weights": feature_weights(version),
             "ranked": learned.ranked,
-            "cosine": learned.distance.cosine,
+            "cosine": bool(learned.distance.cosine),
             "guide": learned.guides and learned.guides.recipes,
             "beta": learned.beta,
         },

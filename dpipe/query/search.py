@@ -76,7 +76,10 @@ class Search:
         self._first_cells = starts.searchsorted(situations.offsets).tolist()
         # Not a bound method: that cycle would keep the shards mapped until the garbage collector came by.
         load = partial(_load, situations, electorate, visible)
-        self._shard = lru_cache(KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER)(load)
+        # Few voters are copied out, so more shards of them fit, and more queries fit in a tile.
+        self._scanned = min(situations.nodes.count, math.ceil(sizes.sum() / SPARSE_SHARE))
+        kept = KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER
+        self._shard = lru_cache(kept * situations.nodes.count // self._scanned)(load)
 
     def nearest(self, queries: Points, count: int) -> tuple[Ints, Floats]:
         """Nodes and squared distances, nearest first; ties go to the earlier experience."""
@@ -95,7 +98,7 @@ class Search:
     def _tiles(self, queries: Points, rows: Ints, probes: int) -> Iterator[tuple[Ints, Floats, NodesAt]]:
         """Some of the rows at a time, with their scores."""
         if probes >= len(self._cells):
-            step = max(1, TILE_ELEMENTS // self._situations.nodes.count)
+            step = max(1, TILE_ELEMENTS // self._scanned)
             for start in range(0, len(rows), step):
                 tile = rows[start : start + step]
                 yield tile, *self._score_all(queries[tile])

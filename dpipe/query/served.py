@@ -1,7 +1,6 @@
 """One version, opened."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -31,7 +30,6 @@ class Demands:
 
     min_confidence: float = 0.0
     accept: Accept | None = None
-    until: float = math.inf  # on the clock of `time.perf_counter`
 
     def __post_init__(self) -> None:
         if not (isinstance(self.min_confidence, Real) and 0 <= self.min_confidence <= 1):
@@ -69,7 +67,7 @@ class Served:
         self.costs = [(cost / seconds[self.rounds[0]],) * REMEMBERED_COSTS for cost in seconds.values()]
 
     def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:
-        rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept, demands.until)
+        rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept)
         chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
         least = math.inf if rank is None else demands.min_confidence
         abstained = tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
@@ -86,12 +84,10 @@ class Served:
             _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
         )
 
-    def _first_accepted(self, outcome: Outcome, accept: Accept, until: float) -> int | None:
+    def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:
         for rank, codes in enumerate(self._ranked(outcome)):
             if accept(self._candidate(outcome, codes).action):
                 return rank
-            if time.perf_counter() > until:
-                break
         return None
 
     def _alternatives(self, outcome: Outcome, start: int) -> list[Alternative]:

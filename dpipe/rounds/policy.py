@@ -16,6 +16,8 @@ LEAST_SHARE = 1e-3
 RAREST = 1e-4
 # Parts are still nested if slips break the rule, in up to this share of the rows that could.
 SLIPS = 0.02
+# A rule that fewer rows could have broken may hold by chance.
+LEAST_CHANCES = 10
 
 
 @dataclass(frozen=True)
@@ -90,5 +92,6 @@ def has_nested_parts(taken: Ints, counts: Ints) -> bool:
 
     varying = [(part, rows) for part in taken.T if len(part) and (rows := exceptions(0 * part, part))]
     return any(
-        exceptions(fine, coarse) <= SLIPS * rows for (fine, _), (coarse, rows) in permutations(varying, 2)
+        rows >= LEAST_CHANCES and exceptions(fine, coarse) <= SLIPS * rows
+        for (fine, _), (coarse, rows) in permutations(varying, 2)
     )

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from dpipe.rounds.round import MAJORITY, NEAREST, Round
+from dpipe.rounds.round import MAJORITY, Round
 from dpipe.selection.scores import NORMAL_95, Gain
 from dpipe.space.points import Floats, Ints
 
@@ -81,18 +81,21 @@ def choose(
     units: Ints,
     *,
     scarce: bool,
+    plain_allowed: bool = True,
 ) -> tuple[tuple[Round, ...], dict[str, Round]]:
     """The rounds and the steps. `direct` is simplest first, and `diffusing` has its default first.
 
-    The richest direct family holds the title, or where actions are `scarce` the diffusing one.
+    The richest direct family holds the title, or where actions are `scarce` the diffusing one. Without
+    `plain_allowed`, the plain vote is only a yardstick.
     """
     steps = {"majority": MAJORITY} | {
         name: champion_of(family.rounds, marks, units) for name, family in direct.items()
     }
     # The plain vote is the yardstick, so it gets its very best setting.
     steps["euclidean"] = max(direct["euclidean"].rounds, key=lambda round: mean_of(marks[round]))
-    simple = list(steps.values())
-    sizes = {MAJORITY: 1} | {steps[name]: family.size for name, family in direct.items()}
+    allowed = {name: round for name, round in steps.items() if plain_allowed or name != "euclidean"}
+    simple = list(allowed.values())
+    sizes = {round: direct[name].size if name in direct else 1 for name, round in allowed.items()}
     spreading = {champion_of(family.rounds, marks, units): family.size for family in diffusing}
     if spreading:
         steps["diffusion"] = champion(next(iter(spreading)), _others(spreading), marks, units)
@@ -106,7 +109,7 @@ def choose(
         winner = next((round for round in simpler if np.array_equal(marks[round], marks[winner])), winner)
     if winner.diffuses:
         steps["diffusion"] = winner
-    return _ladder(steps, winner, marks), steps | {"served": winner}
+    return _ladder(allowed, winner, marks), steps | {"served": winner}
 
 
 def _others(sizes: Mapping[Round, int]) -> dict[Round, int]:
@@ -117,7 +120,8 @@ def _ladder(steps: Mapping[str, Round], winner: Round, marks: Mapping[Round, Flo
     """One plain search first, then whatever scored between it and the winner."""
     if winner.kind in ("majority", "euclidean", "weighted") and not winner.trust:
         return (winner,)
-    first = max([steps.get("weighted", NEAREST), steps["euclidean"]], key=lambda round: mean_of(marks[round]))
+    searches = [steps[name] for name in ("weighted", "euclidean") if name in steps]
+    first = max(searches, key=lambda round: mean_of(marks[round]))
     scores = {
         round: mean_of(marks[round])
         for round in (first, steps.get("guided", first), winner.untrusting, winner)

@@ -34,11 +34,11 @@ class Gain:
         return cls.of_errors(mean, errors, len(np.unique(buckets)))
 
     @classmethod
-    def of_errors(cls, mean: float, errors: Floats, units: int) -> Self:
+    def of_errors(cls, mean: float, errors: Floats, units: int, doubt: float = 0.0) -> Self:
         """`errors` is what each independent unit adds to the mean, beyond its expected part."""
         if units < 2:
             return cls(mean, None)
-        variance = np.square(errors).sum() * units / (units - 1)
+        variance = np.square(errors).sum() * units / (units - 1) + doubt
         # The first terms of Student's correction, which matters with few groups.
         return cls(mean, (NORMAL_95 + 2.4 / (units - 1) + 4 / (units - 1) ** 2) * math.sqrt(variance))
 
@@ -84,7 +84,7 @@ class Sums:
     rows: int
     # Stratum × bucket: what was at stake, and what each step's decisions earned of it.
     stakes: Floats
-    earned: dict[str, Floats]
+    earned: Mapping[str, Floats]
     exact: Floats  # the rows' outcomes, and those of the exact matches
     # Part × range of confidence: rows that know the part, those that are right, and their confidence.
     parts: Floats
@@ -127,7 +127,7 @@ class Sums:
             np.bincount(ranges.ravel(), (known * amounts).ravel(), count * RANGES).reshape(count, RANGES)
             for amounts in (1.0, served == truth, confidence[rows])
         ]
-        earned: dict[str, Floats] = {name: total(credit(codes[rows])) for name, codes in decided.items()}
+        earned = {name: total(credit(codes[rows])) for name, codes in decided.items()}
         exact = np.array([outcomes.sum(), outcomes @ objective.is_exact(served, truth)])
         return cls(len(rows), total(1.0), earned, exact, np.array(parts, np.float64))
 
@@ -148,11 +148,15 @@ class Sums:
         if objective.metric == "balanced":
             parts = np.append(objective.values.parts, np.arange(len(objective.weights)))
             worth *= objective.weights[parts] / np.bincount(parts, worth).clip(min=1)[parts]
-        worth /= worth.sum() * np.where(totals > 0, totals, 1)
+        worth /= worth.sum()
+        # A few units that agree show no variance, so each stratum imagines one more that differs.
+        # A score of one stratum needs none: Wilson's interval allows for it.
+        imagined = worth / (np.count_nonzero(self.stakes, axis=1) + 2)
+        doubt = float(np.square(imagined).sum()) if over or len(worth) > 1 else 0.0
+        worth /= np.where(totals > 0, totals, 1)
         means = earned.sum(axis=1) / np.where(totals > 0, totals, 1)
-        return Gain.of_errors(
-            float(worth @ earned.sum(axis=1)), worth @ (earned - means[:, None] * self.stakes), self._units
-        )
+        errors = worth @ (earned - means[:, None] * self.stakes)
+        return Gain.of_errors(float(worth @ earned.sum(axis=1)), errors, self._units, doubt)
 
     def scores(self, objective: Objective, steps: Sequence[str]) -> Scores | None:
         if not self.rows:

@@ -16,7 +16,8 @@ class Distance:
     # For each number: rising values from 0 to 1, and the share of the base below each. Empty for min-max.
     knots: tuple[tuple[float, ...], ...] = ()
     ranks: tuple[tuple[float, ...], ...] = ()
-    cosine: bool = False
+    # For the cosine distance, each number's low and high: angles are those of the unscaled numbers.
+    cosine: tuple[tuple[float, float], ...] = ()
 
     @property
     def is_plain(self) -> bool:
@@ -30,9 +31,13 @@ class Distance:
             # Beyond the stored range a number goes on linearly, so that it stays unfamiliar.
             inside = numbers.clip(0, 1)
             numbers = np.interp(inside + 2.0 * np.arange(width), *self._curves) + (numbers - inside)
-        numbers = (numbers * self._weights[:width]).astype(np.float32)
         if self.cosine:
-            numbers /= np.sqrt(np.square(numbers).sum(axis=1, keepdims=True)).clip(min=1e-30)
+            low, high = self._ranges
+            numbers = (low + numbers * (high - low)) * self._weights[:width]
+            numbers /= np.sqrt(np.square(numbers).sum(axis=1, keepdims=True)).clip(min=1e-300)
+        else:
+            numbers = numbers * self._weights[:width]
+        numbers = numbers.astype(np.float32)
         numbers += 0  # −0 becomes 0
         # Situations that differ only in a word of no weight must be equal points.
         codes = np.where(self._weights[width:] > 0, points.codes, 0)
@@ -41,6 +46,10 @@ class Distance:
     @cached_property
     def _weights(self) -> Floats:
         return np.array(self.weights, np.float32)
+
+    @cached_property
+    def _ranges(self) -> Floats:
+        return np.array(self.cosine).T
 
     @cached_property
     def _curves(self) -> tuple[Floats, Floats]:

@@ -84,7 +84,8 @@ class Guide:
 
     def chances(self, inputs: Floats, values: Ints) -> Floats:
         """Situation × each of these values, which are numbered end to end over the parts."""
-        mixing = (self.values[:, None] == values) * self.says[:, None]
+        if (mixing := self._mixings.get(key := values.tobytes())) is None:
+            mixing = self._mixings[key] = (self.values[:, None] == values) * self.says[:, None]
         step = max(1, TILE_PATHS // max(1, len(self.roots)))
         chances = np.empty((len(inputs), len(values)), np.float32)
         for start in range(0, len(inputs), step):
@@ -125,6 +126,11 @@ class Guide:
             going = np.flatnonzero(children.take(2 * branches) != branches)
             paths, branches, rows = paths.take(going), branches.take(going), rows.take(going)
         return leaves
+
+    @cached_property
+    def _mixings(self) -> dict[bytes, Floats]:
+        """Slot × value, for each list of values that was asked for."""
+        return {}
 
     @cached_property
     def _model_starts(self) -> Ints:

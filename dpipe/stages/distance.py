@@ -66,7 +66,8 @@ def find_geometry(run: Run, batches: Sequence[Batch], schema: Schema, plain: Lay
 
 
 def _learn(run: Run, plain: Situations, folder: str) -> Learned:
-    schema, nodes, cosine = plain.schema, plain.nodes, run.settings.distance == "cosine"
+    schema, nodes = plain.schema, plain.nodes
+    cosine = tuple((f.low, f.high) for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
     fixed = [feature.weight for feature in (*plain.encoder.scaled, *plain.encoder.coded)]
     as_given = Learned(
         folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)
@@ -84,7 +85,9 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
     scaling = Scaling.of(spread, fixed, cosine)
     taught = teach(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
 
-    ranked, power = _best(run, plain, rows, SHAPES, partial(_shaped, scaling, taught.importances), VOTERS)
+    # Ranks would bend the angles.
+    shapes = [shape for shape in SHAPES if not (cosine and shape[0])]
+    ranked, power = _best(run, plain, rows, shapes, partial(_shaped, scaling, taught.importances), VOTERS)
     distance = scaling.distance(ranked, power, taught.importances.mean(axis=0))
     learned = Learned(folder, distance, ranked, power, taught.guides)
     is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS

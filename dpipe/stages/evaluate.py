@@ -43,7 +43,9 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     taken, counts = find_actions(run, plain, ~(1 << REPORT_FOLD))
     whole = settings.whole_actions
     if whole is None:
-        whole = settings.method != "paper" and has_nested_parts(taken, counts)
+        # Where most actions are known only in part, the whole ones are a poor list of what can be done.
+        is_listed = 2 * counts.sum() >= sum(plain.nodes.labelled[1:])
+        whole = settings.method != "paper" and bool(is_listed) and has_nested_parts(taken, counts)
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
 
     examiner, chunks, warning = Examiner(run.store, fit, taken, whole), [], None
@@ -183,7 +185,6 @@ def _group_warning(plain: Situations, batches: Sequence[Batch], chunks: Sequence
         *plain.schema.ignored,
         *(feature.name for feature in plain.schema.features if named_like_id(feature.name)),
     ]
-    rows: list[dict[str, object]] = [{}] * 2 * len(own)
-    if columns:
-        rows = stored.take(np.append(own, theirs))
+    pairs = np.append(own, theirs)
+    rows = stored.take(pairs) if columns else [dict[str, object]()] * len(pairs)
     return group_warning(columns, rows[: len(own)], rows[len(own) :], np.abs(own - theirs), len(stored))

@@ -131,12 +131,13 @@ def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
     """The most that any task on one shard holds."""
     own, neighbors = min(shape.rows, OVERSIZE * shard_rows), shape.neighbors(settings)
     with_halo = min(shape.rows, own + MOST_GUESTS * shard_rows)
-    cells = own * (8 * shape.features + 16 * shape.sketch + 16 * shape.parts + 200)
+    guided = MOST_DIRECTIONS if settings.method != "paper" and settings.guide else 0
+    cells = own * (8 * shape.features + 16 * shape.sketch + 24 * guided + 16 * shape.parts + 200)
     descent = with_halo * (8 * shape.features + 8 * shape.sketch + 40 * neighbors + 400)
     # Its own points, and two other shards as they are stored and as trees.
     exact = min(shape.rows, 3 * own) * 12 * shape.features
     join = own * neighbors * 110
-    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * shape.features + 8)
+    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * (shape.features + guided) + 8)
     maps = own * (40 * settings.components + 800)
     return int(max(cells, descent, exact, join, scan, maps))
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import dask
 from distributed import Client, KilledWorker, as_completed
 
 from dpipe.errors import FitError, InputError
@@ -53,7 +54,9 @@ class Run:
         """`task(item)` for each item, on the workers, in order. A task may run twice."""
         if self.client is None:
             return [task(item) for item in items]
-        futures = [self.client.submit(partial(task, item), key=f"{step}-{uuid4().hex}") for item in items]
+        # A task may carry a sample, which is bounded, but large enough for Dask to warn of it.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "256MB"}):
+            futures = [self.client.submit(partial(task, item), key=f"{step}-{uuid4().hex}") for item in items]
         try:
             self.progress.advance(step, 0, len(futures))
             for done, future in enumerate(as_completed(futures, loop=self.client.loop), 1):

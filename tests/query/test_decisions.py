@@ -123,3 +123,20 @@ def test_the_exact_metric_scores_whole_actions(fit, client):
     assert scores["score"] == pytest.approx(scores["exact_match"]) and scores["score"] < min(
         scores["part_scores"].values()
     )
+
+
+def test_a_few_whole_actions_do_not_make_parts_nested(fit):
+    points, rows = np.random.default_rng(0).random((400, 2)), np.arange(400)
+    table = frame_of(
+        points, side=np.where(points[:, 0] > 0.5, "left", "right"), pace=(points[:, 1] > 0.5) * 1
+    )
+    known = table.assign(side=table.side.where(rows < 202), pace=table.pace.astype(str).where(rows >= 198))
+    decided = dpipe.open(fit(known, ["side", "pace"], **QUICK)).decide_many(table)
+    assert ((decided.side == table.side) & (decided.pace == table.pace.astype(str))).mean() > 0.9
+
+
+def test_accept_is_tried_to_the_end_whatever_the_deadline(store):
+    base, situation = dpipe.open(store), {"x0": 0.55, "x1": 0.5}
+    first = base.decide(situation, deadline=0)
+    second = base.decide(situation, deadline=0, accept=lambda action: action != first.action)
+    assert second.action == first.alternatives[0].action

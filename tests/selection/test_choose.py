@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
+from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import MAJORITY, Round
 from dpipe.selection.candidates import Circumstances, direct_families, field_families
 from dpipe.selection.choose import champion_of, choose
 from dpipe.selection.paper import find_peak, first_round, refinements
-from dpipe.selection.scores import Gain
+from dpipe.selection.scores import Gain, Sums
 from dpipe.selection.split import assign_folds, fold_edges
+from dpipe.space.schema import Part, Schema
 
 ROWS = 1000
 
@@ -87,3 +89,16 @@ def test_folds_are_tenths_and_never_empty():
     keys = np.random.default_rng(0).random(1000)
     assert set(np.bincount(assign_folds(keys, fold_edges(keys, np.ones(1000))))) == {100}
     assert np.bincount(assign_folds(keys[:3], fold_edges(keys[:3], np.ones(3)))).tolist() == [1, 1, 1]
+
+
+def test_balanced_intervals_cover_the_truth_when_some_values_have_few_rows():
+    random, rows = np.random.default_rng(0), np.array([200, 60, 20, 5, 2, 1])
+    recalls, truth = np.array([0.95, 0.9, 0.8, 0.7, 0.5, 0.5]), np.arange(6).repeat(rows)[:, None]
+    objective, covered = Objective(Schema((), (Part("action", tuple("abcdef"), 1.0),)), "balanced"), []
+    for _ in range(200):
+        decided = np.where(random.random(truth.shape) < recalls[truth], truth, (truth + 1) % 6)
+        steps = dict.fromkeys(["majority", "euclidean", "served"], decided)
+        sums = Sums.of(objective, steps, np.ones(truth.shape), truth, np.ones(288), np.arange(288))
+        low, high = sums.scores(objective, list(steps)).interval
+        covered.append(low < recalls.mean() < high)
+    assert np.mean(covered) > 0.9

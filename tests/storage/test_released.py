@@ -14,9 +14,10 @@ import dpipe
 from storage.store import FORMAT
 
 
+@pytest.mark.parametrize("method", ["paper", "auto"])
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_released_store_decides_and_fits_again(number, tmp_path, client):
-    with tarfile.open(Path(__file__).with_name("released") / f"format-{number}.tar.gz") as archive:
+def test_a_released_store_decides_and_fits_again(number, method, tmp_path, client):
+    with tarfile.open(Path(__file__).with_name("released") / f"format-{number}-{method}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     past, expected = (
         pd.read_csv(tmp_path / name, dtype=str, keep_default_na=False)

@@ -1,6 +1,7 @@
 """scikit-learn estimators. They run the product's own stages in this process, on a temporary store."""
 
 import io
+import operator
 import shutil
 import tarfile
 import tempfile
@@ -30,8 +31,8 @@ from storage.store import Store
 __all__ = ["DiffusionMap", "ExperienceClassifier"]
 
 ACTION = "action"
-# The label of a row whose action is unknown, as in `sklearn.semi_supervised`.
-UNLABELLED = -1
+# The label of a row whose action is unknown, as in `sklearn.semi_supervised`. Among words it becomes text.
+UNLABELLED = ("-1", "-1.0")
 
 
 class _TemporaryStore:
@@ -154,7 +155,9 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any) -> Self:
         points, labels = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite="allow-nan")
-        known = labels != UNLABELLED if self.partly_labelled else np.ones(len(labels), bool)
+        known = (
+            ~np.isin(labels.astype(str), UNLABELLED) if self.partly_labelled else np.ones(len(labels), bool)
+        )
         check_classification_targets(labels[known])
         self.classes_, codes = np.unique(labels[known], return_inverse=True)
         actions = np.full(len(labels), None)
@@ -200,7 +203,7 @@ def _settings(
     seed = estimator.random_state
     return Settings(
         epsilons=None if epsilons is None else tuple(map(float, epsilons)),
-        levels=None if levels is None else tuple(map(int, levels)),
+        levels=None if levels is None else tuple(map(operator.index, levels)),
         neighbors=int(estimator.n_neighbors),
         components=int(estimator.n_components),
         kernel=estimator.kernel,

@@ -76,8 +76,7 @@ class Base:
         started, served = time.perf_counter(), self._served
         demands = Demands(min_confidence, accept)
         decider, rounds = served.decider, served.rounds
-        points, unused = decider.situations.encoder.encode_one(situation)
-        inquiry = decider.inquire(points)
+        inquiry, unused = served.inquire(situation)
         if deadline is None:
             return served.decision(unused, decider.run(rounds[-1], inquiry), demands)
         best = decider.run(rounds[0], inquiry)
@@ -96,8 +95,7 @@ class Base:
     ) -> Iterator[Decision]:
         """A decision from each round, the best last."""
         served, demands = self._served, Demands(min_confidence, accept)
-        points, unused = served.decider.situations.encoder.encode_one(situation)
-        inquiry = served.decider.inquire(points)
+        inquiry, unused = served.inquire(situation)
         for round in served.rounds:
             yield served.decision(unused, served.decider.run(round, inquiry), demands)
 

@@ -13,9 +13,13 @@ from dpipe.rounds.footing import Footing, mean_over
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import Round
+from dpipe.space.encoder import Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from storage.mapped import Rows, map_chunk
 from storage.store import Store
+
+# A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty.
+MOST_LACKING, SELDOM_EMPTY = 0.5, 0.01
 
 
 @dataclass(frozen=True)
@@ -83,9 +87,12 @@ class Decider:
         electorates = panel.electorates["weighted"]
         self._silent = [map_chunk(store, f"{serving.folder}/silent={e.index}") for e in electorates]
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
+        self._needs = _needs(fit, self.situations.encoder)
 
-    def inquire(self, points: Points) -> Inquiry:
-        return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points)
+    def inquire(self, points: Points, unused: Mask | None = None) -> Inquiry:
+        """`unused` is situation × feature, in the table's order."""
+        vague = None if unused is None else unused @ self._needs > MOST_LACKING
+        return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, inquiry: Inquiry) -> Outcome:
         verdict, prior = inquiry.verdict(round), self.panel.prior.totals
@@ -109,4 +116,12 @@ class Decider:
         if any(len(silent) for silent in self._silent):
             components = self._components.take(inquiry.nearest("weighted", None, 1)[0][:, 0])
             far |= np.column_stack([np.isin(components, silent) for silent in self._silent])
-        return far
+        return far if inquiry.vague is None else far | inquiry.vague[:, None]
+
+
+def _needs(fit: Fit, encoder: Encoder) -> Floats:
+    """Each feature's share of the squared distance, or 0 if it is often empty in the base too."""
+    weights = dict(zip((*encoder.scaled, *encoder.coded), fit.geometry.learned.distance.weights, strict=True))
+    squares = np.square([weights[feature] for feature in fit.schema.features])
+    usual = [feature.empty <= SELDOM_EMPTY * fit.nodes.experiences for feature in fit.schema.features]
+    return np.asarray(squares * usual / squares.sum())

@@ -19,7 +19,7 @@ class Decision:
     confidence: dict[str, float]
     version: int
     round: str
-    # Whether the situation is far from every experience with a known action.
+    # Whether the situation is far from every experience with a known action, or is mostly empty.
     unfamiliar: bool
     # The features that were empty, or had a word that no experience has.
     unused: tuple[str, ...]

@@ -53,7 +53,7 @@ def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.Dat
     (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
     unfamiliar, fell_back = np.empty((2, shape[0]), bool)
     voters = np.empty((shape[0], NAMED_PRECEDENTS), np.int64)
-    inquiry = decider.inquire(encoded.points)
+    inquiry = decider.inquire(encoded.points, encoded.unused)
     for batch in inquiry.in_batches([last]):
         outcome, rows = decider.run(last, batch), batch.rows
         codes[rows], seconds[rows], confidence[rows] = (

@@ -52,6 +52,7 @@ class Inquiry:
     rows: slice = field(default_factory=lambda: slice(None))  # of the inquiry that this one is a batch of
     chances: Floats | None = None
     found: dict[tuple[Space, int | None], Found] = field(default_factory=dict)
+    vague: Mask | None = None  # the situations that lack most of what matters
     _verdicts: dict[Round, Verdict] = field(default_factory=dict)
     _polls: dict[Round, list[Poll]] = field(default_factory=dict)
 
@@ -82,7 +83,10 @@ class Inquiry:
             rows = slice(start, start + step)
             found = {key: (nodes[rows], squared[rows]) for key, (nodes, squared) in self.found.items()}
             chances = None if self.chances is None else self.chances[rows]
-            yield Inquiry(self.panel, self.lookup, self.fallback, self.points[rows], rows, chances, found)
+            vague = None if self.vague is None else self.vague[rows]
+            yield Inquiry(
+                self.panel, self.lookup, self.fallback, self.points[rows], rows, chances, found, vague
+            )
 
     def verdict(self, round: Round) -> Verdict:
         if round not in self._verdicts:

@@ -1,16 +1,20 @@
 """One version, opened."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
+import numpy as np
+
 from dpipe.errors import InputError
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.inquiry import Inquiry
 from dpipe.query.precedents import load_precedents
 from dpipe.query.version import Version, read_version
+from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.points import Ints
 from storage.batches import Experiences
@@ -66,6 +70,12 @@ class Served:
         # Each round's recent costs, as multiples of the first round's in the same call.
         self.costs = [(cost / seconds[self.rounds[0]],) * REMEMBERED_COSTS for cost in seconds.values()]
 
+    def inquire(self, situation: Mapping[str, object]) -> tuple[Inquiry, tuple[str, ...]]:
+        """And the features that could not be used."""
+        points, unused = self.decider.situations.encoder.encode_one(situation)
+        mask = np.array([[f.name in unused for f in self.version.schema.features]]) if unused else None
+        return self.decider.inquire(points, mask), unused
+
     def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:
         rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept)
         chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
@@ -96,8 +106,8 @@ class Served:
         ]
 
     def _ranked(self, outcome: Outcome) -> Ints:
-        # Among actions that nobody voted for, the commoner comes first.
-        shares = outcome.verdict.votes.totals[0] + 1e-6 * self.decider.panel.prior.totals[0]
+        # With the prior's say in the confidence, so that both put the other values in the same order.
+        shares = outcome.verdict.votes.totals[0] + PRIOR_VOTE * self.decider.panel.prior.totals[0]
         return self.decider.policy.ranked(shares, outcome.codes[0])
 
     def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:

@@ -60,6 +60,7 @@ class Step:
 class Scores:
     rows: int
     metric: str
+    with_costs: bool
     score: float
     interval: tuple[float, float]
     euclidean_score: float
@@ -151,7 +152,7 @@ class Sums:
         worth /= worth.sum()
         # A few units that agree show no variance, so each stratum imagines one more that differs.
         # A score of one stratum needs none: Wilson's interval allows for it.
-        imagined = worth / (np.count_nonzero(self.stakes, axis=1) + 2)
+        imagined = worth / (np.count_nonzero(self.stakes, axis=1) + 1)
         doubt = float(np.square(imagined).sum()) if over or len(worth) > 1 else 0.0
         worth /= np.where(totals > 0, totals, 1)
         means = earned.sum(axis=1) / np.where(totals > 0, totals, 1)
@@ -178,6 +179,7 @@ class Sums:
         return Scores(
             rows=self.rows,
             metric=objective.metric,
+            with_costs=bool(objective.credits) and objective.metric != "exact",
             score=scored["served"].score,
             interval=scored["served"].interval,
             euclidean_score=scored["euclidean"].score,

@@ -16,7 +16,24 @@ NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 WHOLE_WITH_POINT = r"(-?[0-9]+)\.0+"
 # In lower case. They count as empty only where a number, a flag or an ordered word is expected.
 MISSING = frozenset(
-    {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"}
+    {
+        "",
+        "?",
+        "-",
+        "--",
+        ".",
+        "na",
+        "n/a",
+        "n.a.",
+        "#n/a",
+        "<na>",
+        "nan",
+        "-nan",
+        "+nan",
+        "null",
+        "none",
+        "\\n",
+    }
 )
 FLAG_PAIRS = (("no", "yes"), ("false", "true"), ("off", "on"), ("n", "y"), ("f", "t"), ("0", "1"))
 FLAGS = {spelling: float(truth) for pair in FLAG_PAIRS for truth, spelling in enumerate(pair)}

@@ -1,10 +1,13 @@
 """The whole actions that experiences took, commonest first."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from dpipe.ingest.names import listed
 from dpipe.query.situations import Situations
+from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.hashing import extend
 from dpipe.space.points import Ints
 from dpipe.stages.run import Run
@@ -20,6 +23,21 @@ def find_actions(run: Run, situations: Situations, visible: int) -> tuple[Ints, 
     )
     merged = _merged(np.concatenate(tallies))
     return merged[:, Tally.ACTION :], merged[:, Tally.COUNT]
+
+
+def undecidable(situations: Situations, whole_actions: Ints | None) -> Iterator[str]:
+    """Warnings of stored values that no decision can have."""
+    prior = situations.prior.votes(ALL_FOLDS)
+    for index, part in enumerate(situations.schema.parts):
+        reasons = {
+            "--weight is 0 wherever they were taken": prior.totals[0, prior.values.columns([index])] == 0
+        }
+        if whole_actions is not None and len(whole_actions):
+            absent = ~np.isin(np.arange(len(part.values)), whole_actions[:, index])
+            reasons["no whole action has them. Fit with --part-by-part to allow them"] = absent
+        for reason, lost in reasons.items():
+            if names := [part.values[code] for code in np.flatnonzero(lost)]:
+                yield f"{part.name!r} will never be decided as {listed(names)}: {reason}."
 
 
 def _of_shard(situations: Situations, visible: int, shard: int) -> Ints:

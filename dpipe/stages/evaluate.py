@@ -21,7 +21,7 @@ from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import Scores, Sums
 from dpipe.selection.split import REPORT_FOLD
 from dpipe.space.points import Floats, Ints
-from dpipe.stages.catalogue import find_actions
+from dpipe.stages.catalogue import find_actions, undecidable
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
 from dpipe.stages.race import HEATS
 from dpipe.stages.run import Run
@@ -46,7 +46,8 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         # Where most actions are known only in part, the whole ones are a poor list of what can be done.
         is_listed = 2 * counts.sum() >= sum(plain.nodes.labelled[1:])
         whole = settings.method != "paper" and bool(is_listed) and has_nested_parts(taken, counts)
-    write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
+    served = find_actions(run, plain, ALL_FOLDS)[0]
+    write_array(run.store, f"{folder}/actions", served, ["action", "part"])
 
     examiner, chunks, warning = Examiner(run.store, fit, taken, whole), [], None
     choice = without_evidence(examiner)
@@ -66,9 +67,10 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         space: _familiar(run, examiner, space, [*chunks, *reported[:1]])
         for space in sorted({round.space for round in choice.rounds})
     }
-    if warning:
-        run.progress.note(warning)
-    return Evaluation(folder, choice, calibrations, whole, scores, familiar, (warning,) if warning else ())
+    warnings = (*filter(None, [warning]), *undecidable(plain, served if whole else None))
+    for message in warnings:
+        run.progress.note(message)
+    return Evaluation(folder, choice, calibrations, whole, scores, familiar, warnings)
 
 
 def _shares(situations: Situations) -> Floats:

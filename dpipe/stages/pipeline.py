@@ -12,7 +12,7 @@ import msgspec
 from dpipe.ingest.sources import Source
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.situations import Situations
-from dpipe.query.version import Evaluation, Fit, Serving, Version
+from dpipe.query.version import Evaluation, Fit, Serving, Version, read_version
 from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
@@ -27,8 +27,9 @@ from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.run import Progress, Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
 from storage.layout import Graph, Maps
+from storage.log import read_state
 from storage.outputs import output_of
-from storage.store import Store
+from storage.store import Store, StoreError
 
 Result = TypeVar("Result")
 # Runs one named stage. A flow makes each a Prefect task.
@@ -84,6 +85,7 @@ def fit(
     if not searches_exactly(expected["experiences"], expected["features"]):
         import_meanwhile(cluster)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
+    _note_dropped_options(store, settings, progress)
     schema, digests = table.schema, [batch.digest for batch in table.batches]
     plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size)
     run = Run(cluster.client(), store, settings, plan, progress)
@@ -111,3 +113,21 @@ def fit(
         schema, settings, geometry, graph, maps, scored, serving, warnings, stages.timings, libraries
     )
     return publish(store, version, len(table.batches), msgspec.to_builtins(table.roles))
+
+
+def _note_dropped_options(store: Store, settings: Settings, progress: Progress) -> None:
+    try:
+        number, version = read_version(store, read_state(store), None)
+    except StoreError:
+        return  # there is no version yet, or a damaged one that this fit replaces
+    defaults = Settings()
+    dropped = [
+        f"{name}={getattr(version.settings, name)}"
+        for name in ("method", "metric", "guide", "whole_actions", "distance", "kernel", "alpha")
+        if getattr(settings, name) == getattr(defaults, name) != getattr(version.settings, name)
+    ]
+    if dropped:
+        progress.note(
+            f"Version {number} had {', '.join(dropped)}, and this fit has the defaults. "
+            "Such options hold for one run: give them again to keep them."
+        )

@@ -51,12 +51,13 @@ def summarise_version(info: Json) -> str:
         f"Version {info['version']} of {info['store']}",
         f"  {info['fitted_experiences']:,} experiences, {info['situations']:,} distinct situations, "
         f"{_count(len(info['features']), 'feature')}, {_count(len(info['action']), 'action part')}",
-        f"  Action: {listed(info['action'])}",
+        f"  Action: {listed(info['action'])}; known in {info['labelled_experiences']:,} experiences"
+        + (f", whose votes are weighed by {info['weight']!r}" if info["weight"] else ""),
         f"  Features: {listed(list(info['features']))}",
         f"  Graph: {graph['neighbors']} neighbours each ({search}); "
         f"connected components: {_span([spectrum['components'] for spectrum in spectra])}",
         f"  Maps: {len(spectra)} ε × {_count(len(info['levels']), 'level')}, of {coordinates} coordinates",
-        f"  Distance: {_distance(info['distance'])}",
+        f"  Distance of the graph: {_distance(info['distance'])}",
         f"  Decides by: {info['rounds'][-1]}"
         + ", among whole actions that were taken" * info["whole_actions"],
         "",
@@ -98,9 +99,9 @@ def summarise_plan(plan: Json) -> str:
 
 def summarise_scores(scores: Json, file: str) -> str:
     lines = _scores(scores, f"of {file}")
-    if len(scores["part_scores"]) > 1:
+    if len(scores["part_scores"]) > 1 or scores["with_costs"]:
         parts = [f"{name} {score:.1%}" for name, score in scores["part_scores"].items() if score is not None]
-        lines.append(f"By part: {', '.join(parts)}.")
+        lines.append(f"Right, by part: {', '.join(parts)}.")
     if scores["overlap"]:
         lines.append(
             f"The score may be too high: {scores['overlap']:,} of these rows overlap with the store."
@@ -125,8 +126,12 @@ def summarise_decision(decision: Decision) -> str:
 
 def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) -> list[str]:
     low, high = scores["interval"]
+    metric = METRICS[scores["metric"]]
+    if scores["with_costs"]:
+        metric = "balanced, " * (scores["metric"] == "balanced") + "100% less the cost of the mistakes"
+    served = next((name for name in STEPS if rounds and rounds.get(name) == rounds["served"]), None)
     lines = [
-        f"Score ({METRICS[scores['metric']]}) on {_count(scores['rows'], 'row')} {rows}:",
+        f"Score ({metric}) on {_count(scores['rows'], 'row')} {rows}:",
         f"  {scores['score']:.1%}, with a 95% interval of {low:.1%} to {high:.1%}",
         "",
         f"  {'':<35}{'score':>6}  {'95% interval':<17}points added",
@@ -135,11 +140,11 @@ def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) ->
         if name in STEPS:
             interval = "{:.1%} to {:.1%}".format(*step["interval"])
             added = "" if step["gain"] is None else _signed(Gain(**step["gain"]))
-            unused = (
-                "  (not used)" if rounds and name == "diffusion" and rounds[name] != rounds["served"] else ""
-            )
-            lines.append(f"  {STEPS[name]:<35}{step['score']:6.1%}  {interval:<17}{added}{unused}".rstrip())
+            mark = "  (served)" * (name == served)
+            lines.append(f"  {STEPS[name]:<35}{step['score']:6.1%}  {interval:<17}{added}{mark}".rstrip())
     lines.append("")
+    if scores["with_costs"]:
+        lines.append("With costs, the most common action stands for the cheapest one to give every time.")
     if len(scores["part_scores"]) > 1:
         lines.append(f"Every part is right in {scores['exact_match']:.1%} of the rows.")
     gain = Gain(**scores["gain_over_majority"])
@@ -170,8 +175,9 @@ def _verdict(info: Json) -> str:
         noise = "more than noise"
     elif Gain(-gain.mean, gain.margin).is_clear:
         noise = "a loss beyond noise"
+    winner = WINNERS[kind] + ", with the guide's help," * ("trust=" in info["rounds"][-1])
     return (
-        f"Of {selection['candidates']:,} candidates {WINNERS[kind]} won, and on these rows it scores "
+        f"Of {selection['candidates']:,} candidates {winner} won, and on these rows it scores "
         f"{_signed(gain)} points against {STEPS[rival]}, which is {noise}."
     )
 
@@ -181,7 +187,7 @@ def _diffusion_verdict(info: Json) -> str:
     if not info["selection"]["diffusion_used"]:
         return (
             "Diffusion had no clear lead in selection, and is not used."
-            if gain.mean > 0
+            if gain.mean > 0 or info["held_out"]["rows"] < FEW_ROWS
             else "Diffusion does not help here, and is not used."
         )
     return (
@@ -204,7 +210,7 @@ def _distance(distance: Json) -> str:
 
 
 def _signed(gain: Gain) -> str:
-    return f"{100 * gain.mean:+.1f}" + ("" if gain.margin is None else f" ± {100 * gain.margin:.1f}")
+    return f"{100 * gain.mean:+.1f}" + ("" if gain.margin is None else f" ± {100 * min(gain.margin, 1):.1f}")
 
 
 def _span(values: list[int]) -> str:

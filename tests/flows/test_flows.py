@@ -85,6 +85,8 @@ print(evaluate("store", "new.csv", cluster)["rows"])
 def test_ctrl_c_stops_a_flow_in_order(environment, tmp_path):
     mixed(5000).to_csv(tmp_path / "past.csv", index=False)
     command = [Path(sys.executable).with_name("dpipe"), "fit", "store", "past.csv", "--action", "action"]
+    # A test run in the background inherits an ignored SIGINT, and would hand that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with psutil.Popen(
         command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as process:

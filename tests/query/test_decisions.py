@@ -140,3 +140,23 @@ def test_accept_is_tried_to_the_end_whatever_the_deadline(store):
     first = base.decide(situation, deadline=0)
     second = base.decide(situation, deadline=0, accept=lambda action: action != first.action)
     assert second.action == first.alternatives[0].action
+
+
+def test_a_mostly_empty_situation_is_unfamiliar(store):
+    base, whole = dpipe.open(store), mixed(1, seed=3).iloc[0].to_dict()
+    assert not base.decide(whole).unfamiliar and not base.decide(whole | {"x2": None}).unfamiliar
+    assert (
+        base.decide({"x2": 0.5}).unfamiliar
+        and base.decide_many(pd.DataFrame([dict.fromkeys(whole) | {"x2": 0.5}])).unfamiliar[0]
+    )
+
+
+def test_values_that_cannot_be_decided_and_options_left_out_are_told_of(fit_paper, client, caplog):
+    caplog.set_level("WARNING")
+    table = mixed(60).assign(
+        worked=lambda t: t.gear != "hail", action=lambda t: t.action.where(t.gear != "rain")
+    )
+    store = fit_paper(table, ["action", "gear"], weight="worked", whole_actions=True, **QUICK)
+    assert "as 'hail': --weight is 0" in caplog.text and "as 'rain': no whole action" in caplog.text
+    dpipe.fit(store, method="paper", client=client, **QUICK)
+    assert "Version 1 had whole_actions=True" in caplog.text

@@ -45,11 +45,11 @@ def test_a_script_without_the_main_guard_is_told_so(tmp_path):
     assert run.returncode and '`if __name__ == "__main__":`' in run.stderr
 
 
-def test_an_edited_frame_is_refused_and_a_new_one_gets_its_own_name(fit, client):
-    store = fit(mixed(100), **QUICK)
+def test_an_edited_frame_is_refused_and_a_new_one_gets_its_own_name(fit_paper, client):
+    store = fit_paper(mixed(100), **QUICK)
     with pytest.raises(dpipe.InputError, match="could double"):
         dpipe.fit(store, mixed(100).assign(x2=0.5), client=client)
-    base = dpipe.fit(store, mixed(100, seed=1), client=client, **QUICK)
+    base = dpipe.fit(store, mixed(100, seed=1), method="paper", client=client, **QUICK)
     precedent = base.decide(mixed(100, seed=1).iloc[7].to_dict()).precedents[0]
     assert (precedent.source, precedent.row, precedent.experience) == ("frame (2)", 8, 107)
 

@@ -4,6 +4,7 @@ Every peer gets the table already encoded, and both cores. Compilation is left o
 """
 
 import json
+import signal
 import sys
 import time
 from typing import Any
@@ -25,6 +26,7 @@ SINGLE_ROWS = 300
 PEER_VOTERS = 10
 WARM_ROWS = 10_000
 COMPARED_COORDINATES = 8
+SAME_EIGENVALUE = 1e-4
 
 
 def one_hot(served: Served, points: Points) -> np.ndarray:
@@ -76,10 +78,11 @@ def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
     )
     values, _ = eigsh(operator, wanted + spectrum.components, which="LA", tol=1e-5, v0=start)
     seconds = time.perf_counter() - started
-    return {
-        "seconds": seconds,
-        "difference": float(np.abs(np.sort(values)[:wanted][::-1] - spectrum.eigenvalues).max()),
-    }
+    # With several components it may miss copies of the eigenvalue 1, and give smaller ones in their place.
+    missed = int((values < min(spectrum.eigenvalues) - SAME_EIGENVALUE).sum())
+    theirs = np.sort(values)[missed:][:wanted][::-1]
+    difference = np.abs(theirs - spectrum.eigenvalues[wanted - len(theirs) :]).max()
+    return {"seconds": seconds, "difference": float(difference), "missed": missed}
 
 
 def pynndescent(served: Served) -> dict[str, Any]:
@@ -95,7 +98,7 @@ def pynndescent(served: Served) -> dict[str, Any]:
     return {"seconds": seconds, "recall": (with_itself * count - 1) / (count - 1)}
 
 
-def scanpy(served: Served) -> dict[str, Any]:
+def scanpy(served: Served, most_seconds: str) -> dict[str, Any]:
     import scanpy
 
     def embed(vectors: np.ndarray) -> np.ndarray:
@@ -108,7 +111,13 @@ def scanpy(served: Served) -> dict[str, Any]:
     vectors = stored_vectors(served)
     embed(vectors[:WARM_ROWS].copy())
     started = time.perf_counter()
-    theirs = embed(vectors)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(int(most_seconds))
+    try:
+        theirs = embed(vectors)
+    except KeyboardInterrupt:
+        return {"seconds": time.perf_counter() - started, "spanned": None}
+    signal.alarm(0)
     seconds = time.perf_counter() - started
     # Its kernel is another, so the maps can only be alike: how much of our leading coordinates its map spans.
     rows = slice(None, None, max(1, len(vectors) // 50_000))

@@ -1,6 +1,7 @@
 """Decisions against tuned classifiers on the public tables: python -m benchmarks.quality TABLES FOLDER.
 
-Each trial's results are kept in FOLDER, so a run that is cut short goes on where it stopped.
+Each trial's results are kept in FOLDER, so a run that is cut short goes on where it stopped. After a
+change to dpipe, delete FOLDER/ours.
 """
 
 import argparse

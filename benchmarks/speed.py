@@ -9,11 +9,14 @@ from statistics import median
 from benchmarks.deciding import first_decision
 from benchmarks.inputs import Table, manifold, public, synthetic
 from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header, print_row
+from benchmarks.peers import SAME_EIGENVALUE
 
 # Of the six default ε, the one that is timed alone: half the largest.
 SINGLE_EPSILON = 3
-SAME_EIGENVALUE = 1e-4
+# scanpy is stopped once it has taken this many times as long as dpipe.
+PATIENCE = 8
 COLUMNS = ("What", "dpipe", "Peer", "Its time", "Ratio", "Check")
+RACES = ("graph", "fitting", "deciding")
 # The peers build their graphs and maps in the plain distance, so those races do too.
 PLAIN = ("--method", "paper")
 
@@ -78,18 +81,22 @@ def compare_fitting(table: Table, store: Path, single_store: Path) -> None:
     ]:
         difference = max(run["difference"] for run in runs)
         check = f"eigenvalues {'agree' if difference < SAME_EIGENVALUE else 'DIFFER'}, to {difference:.0e}"
+        if missed := sum(run["missed"] for run in runs):
+            check += f"; it missed {missed} repeated ones"
         compare(what, ours, "`eigsh`", sum(run["seconds"] for run in runs), check)
 
-    other = peer("scanpy", single_store)
-    check = (
-        f"{megabytes(single.total)} against {megabytes(other.driver)}; "
-        f"its map spans {other.result['spanned']:.0%} of our first 8 coordinates"
-    )
     to_map = single.seconds - timings["evaluate"] - timings["publish"]
+    other = peer("scanpy", single_store, round(PATIENCE * to_map))
+    check = f"{megabytes(single.total)} against {megabytes(other.driver)}; " + (
+        "it was stopped unfinished"
+        if other.result["spanned"] is None
+        else f"its map spans {other.result['spanned']:.0%} of our first 8 coordinates"
+    )
     compare("File to stored map", to_map, "scanpy", other.result["seconds"], check)
 
 
 def compare_deciding(table: Table, store: Path) -> None:
+    whole = fit(store, table)
     ours = measure(sys.executable, "-m", "benchmarks.deciding", store, table.unseen).result
     theirs, name = peer("knn", store, table.base, table.unseen).result, "scikit-learn"
     compare(
@@ -102,6 +109,9 @@ def compare_deciding(table: Table, store: Path) -> None:
     print(
         f"\nA new process, to its first decision: {first.seconds:.2f} s, {megabytes(first.result['peak'])}."
     )
+    stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
+    print(f"The default fit took {whole.seconds:.0f} s with Prefect ({stages}).")
+    print(f"It decides by {whole.result['rounds'][-1]}.", flush=True)
 
 
 def main() -> None:
@@ -110,7 +120,7 @@ def main() -> None:
     parser.add_argument("inputs", nargs="*", default=["manifold"], help="manifold, or a public NAME.csv.gz")
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the manifold")
     parser.add_argument("--rounds", type=int, default=3, help="of the neighbour graph")
-    parser.add_argument("--graph-only", action="store_true")
+    parser.add_argument("--races", nargs="+", choices=RACES, default=RACES)
     arguments = parser.parse_args()
     folder = arguments.folder
     warm_up(folder)
@@ -122,15 +132,13 @@ def main() -> None:
             else public(path.name.removesuffix(".csv.gz"), path.parent, folder)
         )
         print_header(table.name, *COLUMNS)
-        compare_graph(table, folder / f"{table.name}-single", arguments.rounds)
-        if arguments.graph_only:
-            continue
-        compare_fitting(table, store := folder / f"{table.name}-store", folder / f"{table.name}-single")
-        whole = fit(store, table)
-        compare_deciding(table, store)
-        stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
-        print(f"The default fit took {whole.seconds:.0f} s with Prefect ({stages}).")
-        print(f"It decides by {whole.result['rounds'][-1]}.", flush=True)
+        store, single = folder / f"{table.name}-store", folder / f"{table.name}-single"
+        if "graph" in arguments.races:
+            compare_graph(table, single, arguments.rounds)
+        if "fitting" in arguments.races:
+            compare_fitting(table, store, single)
+        if "deciding" in arguments.races:
+            compare_deciding(table, store)
 
 
 if __name__ == "__main__":

@@ -157,6 +157,6 @@ def test_values_that_cannot_be_decided_and_options_left_out_are_told_of(fit_pape
         worked=lambda t: t.gear != "hail", action=lambda t: t.action.where(t.gear != "rain")
     )
     store = fit_paper(table, ["action", "gear"], weight="worked", whole_actions=True, **QUICK)
-    assert "as 'hail': --weight is 0" in caplog.text and "as 'rain': no whole action" in caplog.text
+    assert "as 'hail': --weight is 0" in caplog.text and "as 'rain', 'hail': no whole action" in caplog.text
     dpipe.fit(store, method="paper", client=client, **QUICK)
     assert "Version 1 had whole_actions=True" in caplog.text

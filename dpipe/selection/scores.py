@@ -150,10 +150,13 @@ class Sums:
             parts = np.append(objective.values.parts, np.arange(len(objective.weights)))
             worth *= objective.weights[parts] / np.bincount(parts, worth).clip(min=1)[parts]
         worth /= worth.sum()
-        # A few units that agree show no variance, so each stratum imagines one more that differs.
-        # A score of one stratum needs none: Wilson's interval allows for it.
-        imagined = worth / (np.count_nonzero(self.stakes, axis=1) + 1)
-        doubt = float(np.square(imagined).sum()) if over or len(worth) > 1 else 0.0
+        # A few units that agree show no variance, so one more is imagined that differs: for a gain, one in
+        # all, and for a balanced score, one for each value. Wilson's interval does that for any other score.
+        doubt = 0.0
+        if over:
+            doubt = 1 / (self._units + 1) ** 2
+        elif len(worth) > 1:
+            doubt = float(np.square(worth / (np.count_nonzero(self.stakes, axis=1) + 1)).sum())
         worth /= np.where(totals > 0, totals, 1)
         means = earned.sum(axis=1) / np.where(totals > 0, totals, 1)
         errors = worth @ (earned - means[:, None] * self.stakes)

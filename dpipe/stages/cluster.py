@@ -40,6 +40,8 @@ LOCAL_CONFIG = {
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
+    # The scheduler runs in the driver, and its debugging logs would keep thousands of finished tasks whole.
+    "distributed.admin.low-level-log-length": 0,
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import msgspec
+import pyarrow as pa
 
 from dpipe.errors import InputError
 from dpipe.ingest.copies import is_copy
@@ -80,6 +81,8 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
             "With --time the latest rows are held out, whatever their group, so the score is for groups that "
             "are already known. For the score on new groups, fit with --group alone."
         )
+    # The driver reads no more tables, and Arrow would keep its buffers for the rest of the fit.
+    pa.default_memory_pool().release_unused()
     progress.found(schema)
     for warning in warnings:
         progress.note(warning)

@@ -21,6 +21,8 @@ QUERY_RECALL = 0.99
 QUERY_NEIGHBORS = 20
 # Up to this many nodes, a query compares with all of them and is exact.
 FULL_SCAN_NODES = 32_768
+# A task merges its shards' results, so that what the driver gets back doesn't grow with the base.
+TASKS_PER_WORKER = 8
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,25 @@ def find_truth(run: Run, situations: Situations, count: int) -> Truth:
         total, min(total, RECALL_NODES + HALO_NODES), replace=False
     )
     depth = max(count, QUERY_NEIGHBORS) + 1
-    task = partial(_search_shard, situations, situations.take(sample), sample, depth)
-    found = run.each("searching for a sample exactly", task, range(len(situations.nodes.shards)))
+    task = partial(_search_shards, situations, situations.take(sample), sample, depth)
+    shards = range(len(situations.nodes.shards))
+    step = min(len(shards), TASKS_PER_WORKER * run.plan.workers)
+    found = run.each("searching for a sample exactly", task, [shards[i::step] for i in range(step)])
     nodes, squared = (
-        np.hstack([shard.nodes for shard in found]),
-        np.hstack([shard.squared for shard in found]),
+        np.hstack([each.nodes for each in found]),
+        np.hstack([each.squared for each in found]),
     )
     others = np.arange(len(sample))[:, None], squared.argsort(axis=1, kind="stable")[:, 1:depth]
     return Truth(sample, nodes[others], squared[others])
 
 
-def _search_shard(situations: Situations, points: Points, sample: Ints, depth: int, shard: int) -> Nearest:
-    return exact.search_one(points, sample, depth, all_candidates(situations, shard))
+def _search_shards(
+    situations: Situations, points: Points, sample: Ints, depth: int, shards: range
+) -> Nearest:
+    nearest, rows = Nearest.empty(len(sample), depth), np.arange(len(sample))
+    for shard in shards:
+        nearest.absorb(rows, exact.search_one(points, sample, depth, all_candidates(situations, shard)))
+    return nearest
 
 
 def measure_recall(situations: Situations, truth: Truth, lists: Sequence[str]) -> float:

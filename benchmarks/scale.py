@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.deciding import first_decision
 from benchmarks.inputs import Table, manifold, skewed, synthetic, wide, wordy
 from benchmarks.measure import DPIPE, measure, megabytes, print_header, print_row
-from benchmarks.speed import fit, warm_up
+from benchmarks.speed import PLAIN, fit, warm_up
 
 LIMIT = ("--memory-limit", "1.5GB")
 # Half the default largest ε at a million rows.
@@ -48,10 +48,14 @@ def fit_small(tables: list[Table], *options: str) -> None:
 
 def large(folder: Path) -> None:
     tables = [synthetic(manifold, rows, folder) for rows in SIZES]
-    fit_small(tables, *ONE_MAP)
+    fit_small(tables, *ONE_MAP, *PLAIN)
     for table in tables:
         first = first_decision(store_of(table), str(table.unseen))
         print(f"{table.name}, to a first decision: {first.seconds:.2f} s, {megabytes(first.result['peak'])}")
+
+
+def learned(folder: Path) -> None:
+    fit_small([synthetic(manifold, SIZES[-1], folder)], *ONE_MAP)
 
 
 def products(folder: Path) -> None:
@@ -96,7 +100,7 @@ def apart(folder: Path) -> None:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (large, products, shapes, apart)}
+    checks = {check.__name__: check for check in (large, products, learned, shapes, apart)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the inputs and stores")
     parser.add_argument("checks", nargs="*", default=list(checks), help=", ".join(checks))

@@ -78,10 +78,14 @@ def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
     )
     values, _ = eigsh(operator, wanted + spectrum.components, which="LA", tol=1e-5, v0=start)
     seconds = time.perf_counter() - started
-    # With several components it may miss copies of the eigenvalue 1, and give smaller ones in their place.
-    missed = int((values < min(spectrum.eigenvalues) - SAME_EIGENVALUE).sum())
-    theirs = np.sort(values)[missed:][:wanted][::-1]
-    difference = np.abs(theirs - spectrum.eigenvalues[wanted - len(theirs) :]).max()
+    # It may miss copies of a repeated eigenvalue and give smaller ones in their place, so the lists are
+    # matched by value: its own within our range, and all of ours too if it missed none.
+    ours = np.append(spectrum.eigenvalues, 1)
+    missed = int((values < ours.min() - SAME_EIGENVALUE).sum())
+    gaps = np.abs(values[:, None] - ours)
+    difference = gaps[values >= ours.min()].min(axis=1).max(initial=0)
+    if not missed:
+        difference = max(difference, gaps.min(axis=0).max())
     return {"seconds": seconds, "difference": float(difference), "missed": missed}
 
 

@@ -78,14 +78,14 @@ def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
     )
     values, _ = eigsh(operator, wanted + spectrum.components, which="LA", tol=1e-5, v0=start)
     seconds = time.perf_counter() - started
-    # It may miss copies of a repeated eigenvalue and give smaller ones in their place, so the lists are
-    # matched by value: its own within our range, and all of ours too if it missed none.
-    ours = np.append(spectrum.eigenvalues, 1)
+    ours = np.array(spectrum.eigenvalues)
     missed = int((values < ours.min() - SAME_EIGENVALUE).sum())
-    gaps = np.abs(values[:, None] - ours)
-    difference = gaps[values >= ours.min()].min(axis=1).max(initial=0)
-    if not missed:
-        difference = max(difference, gaps.min(axis=0).max())
+    if missed:
+        # It gave smaller ones in place of repeated ones, so only those within our range can be matched.
+        gaps = np.abs(values[values >= ours.min(), None] - np.append(ours, 1)).min(axis=1)
+    else:
+        gaps = np.abs(np.sort(values)[:wanted][::-1] - ours)
+    difference = gaps.max(initial=0)
     return {"seconds": seconds, "difference": float(difference), "missed": missed}
 
 

@@ -1,21 +1,49 @@
-# On-demand deployments of the installed flows. docs/deployment.md has the commands.
+# Deployments of the installed flows. docs/deployment.md has the commands.
 name: dpipe
 pull:
   - prefect.deployments.steps.set_working_directory:
       directory: .
 
 deployments:
-  - name: ingest
-    entrypoint: flows.dpipe_flows.ingest
+  - name: refit
+    entrypoint: flows.dpipe_flows.refit
     work_pool: &pool
       name: dpipe
+    schedules:
+      - cron: "*/15 * * * *"
+    # From the environment of `prefect deploy`.
+    parameters:
+      store: "{{ $DPIPE_STORE }}"
+      inbox: "{{ $DPIPE_INBOX }}"
+      keep: 10
+      cluster: &cluster
+        scheduler: "{{ $DPIPE_SCHEDULER }}"
+    # A run that is due while another goes on would find the same files.
+    concurrency_limit:
+      limit: 1
+      collision_strategy: CANCEL_NEW
 
   - name: fit
     entrypoint: flows.dpipe_flows.fit
     work_pool: *pool
+    parameters: &on_demand
+      store: "{{ $DPIPE_STORE }}"
+      cluster: *cluster
     # A fit takes all the cores that it finds.
     concurrency_limit: 1
 
   - name: evaluate
     entrypoint: flows.dpipe_flows.evaluate
     work_pool: *pool
+    parameters: *on_demand
+
+  - name: decide
+    entrypoint: flows.dpipe_flows.decide
+    work_pool: *pool
+    parameters: *on_demand
+
+  - name: add
+    entrypoint: flows.dpipe_flows.add
+    work_pool: *pool
+    parameters:
+      store: "{{ $DPIPE_STORE }}"

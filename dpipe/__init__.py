@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from dpipe.errors import FitError, InputError
 
 if TYPE_CHECKING:
-    from dpipe.api import evaluate, fit
+    from dpipe.api import add, evaluate, fit, refit, withdraw
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
     from dpipe.query.precedents import Precedent
-    from storage.store import StoreError
+    from storage.files import PrunedError, StoreError
 
 __all__ = [
     "Alternative",
@@ -20,10 +20,14 @@ __all__ = [
     "FitError",
     "InputError",
     "Precedent",
+    "PrunedError",
     "StoreError",
+    "add",
     "evaluate",
     "fit",
     "open",
+    "refit",
+    "withdraw",
 ]
 
 # Loaded on first use, so that a process that only decides never imports what fitting needs.
@@ -32,9 +36,8 @@ _HOMES = {
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
     "Precedent": "dpipe.query.precedents",
-    "StoreError": "storage.store",
-    "evaluate": "dpipe.api",
-    "fit": "dpipe.api",
+    **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
+    **dict.fromkeys(["add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
 }
 
 

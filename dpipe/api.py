@@ -1,4 +1,4 @@
-"""Fitting and scoring from Python: the flows' stages, without Prefect."""
+"""Fitting, adding and scoring from Python: the flows' stages, without Prefect."""
 
 import logging
 import operator
@@ -10,9 +10,9 @@ from dpipe.errors import InputError
 from dpipe.ingest.sources import Source
 from dpipe.query.base import Base
 from dpipe.settings import ClusterOptions, Columns, Settings
-from dpipe.stages import pipeline
+from dpipe.stages import adding, ingest, pipeline
+from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
-from dpipe.stages.ingest import check_request
 from dpipe.stages.run import Progress
 from dpipe.stages.scoring import check_table, score_table
 
@@ -66,7 +66,7 @@ def fit(
     The options are those of `dpipe fit`. Without `client` or `scheduler` this starts worker processes, so a
     script must call it under `if __name__ == "__main__":`.
     """
-    sources = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
+    sources = [] if source is None else _several(source)
     columns = Columns(
         _names(action), _names(ignore), id, group, time, None if schema is None else os.fspath(schema), weight
     )
@@ -94,9 +94,41 @@ def fit(
         max_products=max_products,
         shard_rows=shard_rows,
     )
-    check_request(os.fspath(store), sources, columns)
+    ingest.check_request(os.fspath(store), sources, columns)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
         return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, _Logged()))
+
+
+def add(
+    store: str | os.PathLike[str], source: "Source | Sequence[Source]", *, id: str | None = None
+) -> dict[str, int]:
+    """Add paths or DataFrames, all of them or none, without fitting. A row with a known id replaces it."""
+    return ingest.add(os.fspath(store), _several(source), id, _Logged())
+
+
+def withdraw(
+    store: str | os.PathLike[str], ids: object = (), *, tables: str | Sequence[str] = ()
+) -> dict[str, int]:
+    """Retire the experiences with this id or these ids, and all those of the stored tables that are named."""
+    several = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    return adding.withdraw(os.fspath(store), several, _names(tables), _Logged())
+
+
+def refit(
+    store: str | os.PathLike[str],
+    *,
+    full: bool = False,
+    client: "Client | None" = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Fit what is new, and serve it unless it is worse. The result is what `dpipe refit --json` prints."""
+    location, done = os.fspath(store), refitting.Refit("unchanged")
+    if refitting.is_due(location, full):
+        with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
+            done = refitting.refit(location, full, cluster, _Logged())
+    return refitting.report(location, done)
 
 
 def evaluate(
@@ -112,6 +144,10 @@ def evaluate(
     check_table(os.fspath(store), source)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
         return score_table(os.fspath(store), source, cluster, _Logged())
+
+
+def _several(source: "Source | Sequence[Source]") -> list[Source]:
+    return list(source) if isinstance(source, list | tuple) else [source]
 
 
 def _names(columns: str | Sequence[str]) -> tuple[str, ...]:

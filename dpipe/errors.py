@@ -1,5 +1,7 @@
 """Errors that a user can mend. Each message names the cause and the mend."""
 
+from typing import Any
+
 
 class InputError(ValueError):
     """A file, column, value or option is wrong."""
@@ -7,3 +9,11 @@ class InputError(ValueError):
 
 class FitError(RuntimeError):
     """A fit cannot finish with these settings. The served version is untouched."""
+
+
+class RejectedError(FitError):
+    """Ends a flow whose re-fit the gate has kept from being served."""
+
+    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.report = report or {}

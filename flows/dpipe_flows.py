@@ -8,16 +8,25 @@ os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prefect import flow, get_client, task
 from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed, Failed, State
 
-from dpipe.errors import InputError
+from dpipe.errors import InputError, RejectedError
+from dpipe.query.info import describe
+from dpipe.query.served import Demands
 from dpipe.settings import ClusterOptions, Columns, Settings
 from dpipe.stages.cluster import sheltered_thread
 from flows import dpipe_jobs as jobs
+from flows.cli.changes import summarise_gate
+from flows.dpipe_artifacts import RunProgress, show_gate, show_scores
+
+FIT_STAGES, REFIT_STAGES = 7, 11
 
 
 def reach_server() -> None:
@@ -43,10 +52,25 @@ def _as_task(name: str, stage: Callable[[], Any]) -> Any:
     return run()
 
 
+@contextmanager
+def _host(stages: int) -> Iterator[jobs.Host]:
+    progress = RunProgress(stages)
+    yield jobs.Host(_as_task, progress)
+    progress.end()
+
+
 @flow(name="dpipe-ingest")
 def ingest(store: str, files: list[str], columns: Columns | None = None) -> dict[str, Any]:
-    """Add tables to a store without fitting."""
-    return jobs.ingest(store, files, columns or Columns(), _as_task)
+    """Add tables to a store, which may be new, without fitting."""
+    with _host(1) as host:
+        return jobs.ingest(store, files, columns or Columns(), host)
+
+
+@flow(name="dpipe-add")
+def add(store: str, files: list[str], id: str | None = None) -> dict[str, int]:
+    """Add tables that the served version can read. Their rows vote at once."""
+    with _host(1) as host:
+        return jobs.add(store, files, id, host)
 
 
 @flow(name="dpipe-fit")
@@ -58,17 +82,63 @@ def fit(
     cluster: ClusterOptions | None = None,
 ) -> dict[str, Any]:
     """Add any tables, fit all that the store holds, and serve the new version."""
-    return jobs.fit(
-        store,
-        files or [],
-        columns or Columns(),
-        settings or Settings(),
-        cluster or ClusterOptions(),
-        _as_task,
-    )
+    with _host(FIT_STAGES) as host:
+        info = jobs.fit(
+            store,
+            files or [],
+            columns or Columns(),
+            settings or Settings(),
+            cluster or ClusterOptions(),
+            host,
+        )
+    show_scores(info["held_out"], f"Version {info['version']}, held out")
+    return info
+
+
+@flow(name="dpipe-refit")
+def refit(
+    store: str,
+    full: bool = False,
+    cluster: ClusterOptions | None = None,
+    inbox: str | None = None,
+    settle: float = jobs.Routine.settle,
+    keep: int | None = None,
+) -> Any:
+    """Take in an inbox's files, fit what is new, and serve it unless it is clearly worse."""
+    with _host(REFIT_STAGES) as host:
+        info = jobs.refit(store, full, cluster or ClusterOptions(), jobs.Routine(inbox, settle, keep), host)
+    done = info["refit"]
+    state: State[Any]
+    if done["outcome"] == "unchanged":
+        state = Completed(name="Unchanged", message="Nothing is new.", data=info)
+    else:
+        show_scores(describe(store, done["version"])["held_out"], f"Version {done['version']}, held out")
+        show_gate(done["gate"], done["version"])
+        message = f"Version {done['version']}: {done['outcome']}. {summarise_gate(done)}"
+        print(message, file=sys.stderr)
+        if done["outcome"] == "rejected":
+            return Failed(name="Rejected", message=message, data=RejectedError(message, info))
+        state = Completed(message=message, data=info)
+    if aside := info.get("inbox", {}).get("rejected"):
+        return Completed(
+            name="SetAside", message=f"Files set aside: {len(aside)}. {state.message}", data=info
+        )
+    return state
 
 
 @flow(name="dpipe-evaluate")
 def evaluate(store: str, file: str, cluster: ClusterOptions | None = None) -> dict[str, Any]:
     """Score the served version on a separate table."""
-    return jobs.evaluate(store, file, cluster or ClusterOptions(), _as_task)
+    with _host(1) as host:
+        scores = jobs.evaluate(store, file, cluster or ClusterOptions(), host)
+    show_scores(scores, f"Version {scores['version']}")
+    return scores
+
+
+@flow(name="dpipe-decide")
+def decide(
+    store: str, file: str, output: str, min_confidence: float = 0.0, cluster: ClusterOptions | None = None
+) -> dict[str, int]:
+    """Write a CSV file with a decision for each row of a table."""
+    with _host(1) as host:
+        return jobs.decide(store, file, output, Demands(min_confidence), cluster or ClusterOptions(), host)

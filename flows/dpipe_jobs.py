@@ -3,18 +3,48 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from dpipe.query.info import describe
+from dpipe.query.frames import write_decisions
+from dpipe.query.info import as_json, describe
+from dpipe.query.served import Demands
 from dpipe.settings import ClusterOptions, Columns, Settings
-from dpipe.stages import pipeline
+from dpipe.stages import pipeline, upkeep
+from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import Cluster, start_cluster
+from dpipe.stages.deciding import decide_on_cluster
+from dpipe.stages.export import whole_file
+from dpipe.stages.inbox import SETTLE_SECONDS, take_in
+from dpipe.stages.ingest import add as add_tables
 from dpipe.stages.ingest import ingest as ingest_tables
 from dpipe.stages.pipeline import Runner, Stages, run_directly
+from dpipe.stages.run import Progress
 from dpipe.stages.scoring import score_table
 from flows.dpipe_progress import show_progress
 
 _started: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What runs a job's stages, and who hears of them beside the terminal."""
+
+    runner: Runner = run_directly
+    listener: Progress = field(default_factory=Progress)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """What a scheduled re-fit does beside re-fitting."""
+
+    inbox: str | None = None
+    settle: float = SETTLE_SECONDS
+    keep: int | None = None  # None prunes nothing
+
+
+DIRECT, NO_ROUTINE = Host(), Routine()
 
 
 @contextmanager
@@ -31,14 +61,15 @@ def shared_cluster(options: ClusterOptions) -> Iterator[Cluster]:
             _started.reset(token)
 
 
-def ingest(
-    store: str, files: Sequence[str], columns: Columns, runner: Runner = run_directly
-) -> dict[str, Any]:
-    with show_progress() as progress:
-        table = Stages(store, runner, progress).run(
-            "ingest", lambda: ingest_tables(store, files, columns, progress)
-        )
-    return {"experiences": table.rows}
+def ingest(store: str, files: Sequence[str], columns: Columns, host: Host = DIRECT) -> dict[str, Any]:
+    with _stages(store, host) as stages:
+        table = stages.run("ingest", lambda: ingest_tables(store, files, columns, stages.progress))
+    return {"experiences": table.contents.count}
+
+
+def add(store: str, files: Sequence[str], id: str | None, host: Host = DIRECT) -> dict[str, int]:
+    with _stages(store, host) as stages:
+        return stages.run("add", lambda: add_tables(store, files, id, stages.progress))
 
 
 def fit(
@@ -47,14 +78,48 @@ def fit(
     columns: Columns,
     settings: Settings,
     options: ClusterOptions,
-    runner: Runner = run_directly,
+    host: Host = DIRECT,
 ) -> dict[str, Any]:
-    with shared_cluster(options) as cluster, show_progress() as progress:
-        return describe(store, pipeline.fit(store, files, columns, settings, cluster, progress, runner))
+    with shared_cluster(options) as cluster, show_progress(host.listener) as progress:
+        return describe(store, pipeline.fit(store, files, columns, settings, cluster, progress, host.runner))
 
 
-def evaluate(store: str, file: str, options: ClusterOptions, runner: Runner = run_directly) -> dict[str, Any]:
-    with shared_cluster(options) as cluster, show_progress() as progress:
-        return Stages(store, runner, progress).run(
-            "scoring", lambda: score_table(store, file, cluster, progress)
-        )
+def refit(
+    store: str, full: bool, options: ClusterOptions, routine: Routine = NO_ROUTINE, host: Host = DIRECT
+) -> dict[str, Any]:
+    """No worker is started unless something is new."""
+    done, further = refitting.Refit("unchanged"), {}
+    with _stages(store, host) as stages:
+        if (inbox := routine.inbox) is not None:
+            further["inbox"] = as_json(
+                stages.run("inbox", lambda: take_in(store, inbox, routine.settle, stages.progress))
+            )
+        if refitting.is_due(store, full):
+            # First, so that a store on a full disk gets room.
+            if (keep := routine.keep) is not None:
+                further["prune"] = stages.run("prune", lambda: upkeep.prune(store, keep))
+            with shared_cluster(options) as cluster:
+                done = refitting.refit(store, full, cluster, stages.progress, host.runner)
+    return refitting.report(store, done) | further
+
+
+def evaluate(store: str, file: str, options: ClusterOptions, host: Host = DIRECT) -> dict[str, Any]:
+    with shared_cluster(options) as cluster, _stages(store, host) as stages:
+        return stages.run("scoring", lambda: score_table(store, file, cluster, stages.progress))
+
+
+def decide(
+    store: str, file: str, output: str, demands: Demands, options: ClusterOptions, host: Host = DIRECT
+) -> dict[str, int]:
+    def write() -> dict[str, int]:
+        with whole_file(Path(output).expanduser()) as draft, draft.open("w", encoding="utf-8") as text:
+            return {"rows": write_decisions(decide_on_cluster(store, file, demands, options), text)}
+
+    with _stages(store, host) as stages:
+        return stages.run("deciding", write)
+
+
+@contextmanager
+def _stages(store: str, host: Host) -> Iterator[Stages]:
+    with show_progress(host.listener) as progress:
+        yield Stages(store, host.runner, progress)

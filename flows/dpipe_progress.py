@@ -102,14 +102,35 @@ class Bars(Lines):
             self.display.remove_task(self._steps.popitem()[1])
 
 
+class Several(Progress):
+    def __init__(self, *listeners: Progress) -> None:
+        self._listeners = listeners
+
+    def advance(self, step: str, done: int, total: int | None) -> None:
+        for listener in self._listeners:
+            listener.advance(step, done, total)
+
+    def note(self, message: str) -> None:
+        for listener in self._listeners:
+            listener.note(message)
+
+    def found(self, schema: Schema) -> None:
+        for listener in self._listeners:
+            listener.found(schema)
+
+    def finished(self, stage: str, seconds: float) -> None:
+        for listener in self._listeners:
+            listener.finished(stage, seconds)
+
+
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(*others: Progress) -> Iterator[Progress]:
     console = plain_console(stderr=True)
     if not console.is_terminal:
-        yield Lines(console)
+        yield Several(Lines(console), *others)
         return
     progress = Bars(console)
     try:
-        yield progress
+        yield Several(progress, *others)
     finally:
         progress.display.stop()

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
-from storage.arrays import create_array, create_group, write_array
+from storage.arrays import append_rows, create_group, write_array
 from storage.batches import Block
 from storage.store import Store
 
@@ -48,7 +47,7 @@ class _GrowingArray:
         self._key = key
         self._dimensions = dimensions
         self._chunk_rows = chunk_rows
-        self._array: zarr.Array[Any] | None = None
+        self._exists = False
         self._waiting: list[NDArray[Any]] = []
 
     def append(self, values: NDArray[Any]) -> None:
@@ -63,17 +62,15 @@ class _GrowingArray:
         values = np.ascontiguousarray(np.concatenate(self._waiting))
         count = len(values) if last else len(values) - len(values) % self._chunk_rows
         self._waiting = [values[count:].copy()] if count < len(values) else []
-        if self._array is None:
-            shape = (count, *values.shape[1:])
-            self._array = create_array(
-                self._store,
-                self._key,
-                shape,
-                values.dtype,
-                self._dimensions,
-                chunk_rows=self._chunk_rows,
-                compress=True,
-            )
-            self._array[...] = values[:count]
-        else:
-            self._array.append(values[:count])
+        if self._exists:
+            append_rows(self._store, self._key, values[:count])
+            return
+        write_array(
+            self._store,
+            self._key,
+            values[:count],
+            self._dimensions,
+            chunk_rows=self._chunk_rows,
+            compress=True,
+        )
+        self._exists = True

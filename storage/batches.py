@@ -6,31 +6,20 @@ slice of bytes and a single row costs one block.
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.mapped import map_chunk
+from storage.contents import FLOAT_TYPES, Batch
+from storage.files import DamagedError
+from storage.mapped import Rows, map_chunk
 from storage.store import Store
-
-ColumnType = Literal["text", "int", "bool", "float32", "float64"]
-FLOAT_TYPES = ("float32", "float64")
 
 BLOCK_CELLS = 1 << 17
 MOST_BLOCK_ROWS = 4096
-
-
-@dataclass(frozen=True)
-class Batch:
-    folder: str
-    name: str  # of the source
-    digest: str  # of the source's content
-    rows: int
-    columns: tuple[str, ...]
-    types: tuple[ColumnType, ...]
-    block_rows: int
 
 
 @dataclass(frozen=True)
@@ -79,6 +68,16 @@ def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[B
         )
 
 
+def batch_arrays(store: Store, batch: Batch) -> list[str]:
+    has_text = any(kind not in FLOAT_TYPES for kind in batch.types)
+    arrays = {"starts": True, "lengths": has_text, "rows": batch.partial}
+    arrays["floats"] = any(kind in FLOAT_TYPES for kind in batch.types)
+    arrays["text"] = has_text
+    with suppress(DamagedError):
+        arrays["text"] = bool(text_starts(store, batch)[-1])
+    return [f"{batch.folder}/{name}" for name, exists in arrays.items() if exists]
+
+
 def text_starts(store: Store, batch: Batch) -> NDArray[np.int64]:
     """Where each block's text starts, and where the last one's ends."""
     return map_chunk(store, f"{batch.folder}/starts")
@@ -98,6 +97,10 @@ class Experiences:
     def source(self, experiences: NDArray[np.integer[Any]]) -> tuple[list[str], NDArray[np.int64]]:
         """The name of each experience's source, and its data row there, counted from 1."""
         owners, rows = self._locate(experiences)
+        for owner in np.unique(owners).tolist():
+            if (batch := self._batches[owner]).partial:
+                listed = Rows.of_array(self._store, f"{batch.folder}/rows", keep=True)
+                rows[owners == owner] = listed.take(rows[owners == owner])
         return [self._batches[owner].name for owner in owners.tolist()], rows + 1
 
     def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:

@@ -5,6 +5,7 @@ A node is a distinct situation. Nodes are numbered shard by shard, and within a 
 
 from dataclasses import dataclass
 
+from storage.contents import Retirement
 from storage.mapped import Lists, Rows
 from storage.store import Store
 
@@ -32,11 +33,12 @@ class Nodes:
 
     folder: str
     shards: Shards
-    experiences: int
+    experiences: int  # without the retired
     labelled: tuple[int, ...]  # for each fold, its experiences with a known part
     # Groups of parts that are known in the same experiences, and so share their voters.
     electorates: tuple[tuple[int, ...], ...]
     word_costs: tuple[float, ...] | None
+    retirements: tuple[Retirement, ...] = ()
 
     @property
     def folds(self) -> int:
@@ -47,7 +49,7 @@ class Nodes:
         return self.shards.offsets[-1]
 
     def of_experiences(self, store: Store, *, keep: bool = False) -> Rows:
-        """The node of each experience, in the order they were added."""
+        """The node of each experience, by its number; −1 for a retired one."""
         return Rows.of_array(store, f"{self.folder}/node", keep=keep)
 
 

@@ -4,28 +4,45 @@ Data is made durable first and its entry last. There are no locks: a writer that
 reads the log again, checks again and retries.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
-from storage.batches import Batch
-from storage.store import Store
+from storage.contents import Batch, Contents, Retirement
+from storage.files import PrunedError, StoreError
+from storage.store import Store, top_folder
+
+ENTRIES_PER_CHECKPOINT = 32
+# Longer than any writer runs.
+DELETIONS_REMEMBERED = timedelta(days=30)
 
 
 class Add(msgspec.Struct, frozen=True, tag="add"):
     batches: tuple[Batch, ...]
     roles: dict[str, Any]
+    replaced: Retirement | None = None
+
+
+class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
+    withdrawn: Retirement
 
 
 class Publish(msgspec.Struct, frozen=True, tag="publish"):
     """Versions are numbered from 1, in the order of these entries."""
 
     record: str
-    batches: int  # it was fitted on the log's first so many
+    batches: int  # it was fitted on the log's first so many, less its first so many retirements
     roles: dict[str, Any]
+    retirements: int = 0
+    # In the same entry, so that no crash leaves a version that passed its gate unserved.
+    serve: bool = False
+    rejected: bool = False
+    incremental: bool = False
+    score: float | None = None
 
 
 class Serve(msgspec.Struct, frozen=True, tag="serve"):
@@ -33,7 +50,14 @@ class Serve(msgspec.Struct, frozen=True, tag="serve"):
     replaces: int | None
 
 
-Event = Add | Publish | Serve
+class Prune(msgspec.Struct, frozen=True, tag="prune"):
+    """These versions cannot be opened any more, and these keys are about to be deleted."""
+
+    versions: tuple[int, ...]
+    deleted: tuple[str, ...]
+
+
+Event = Add | Withdraw | Publish | Serve | Prune
 
 
 @dataclass(frozen=True)
@@ -43,31 +67,83 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """What the log knows of a version."""
+
+    published: Publish
+    time: datetime
+    # When it was published or, if later, stopped being served. Readers may linger after that.
+    left: datetime
+    was_served: bool = False
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
 class State:
     entries: int = 0
-    batches: tuple[Batch, ...] = ()
-    versions: tuple[Publish, ...] = ()
+    contents: Contents = field(default_factory=Contents)
+    versions: tuple[Listing, ...] = ()
     served: int | None = None
     # What the user last said of the columns.
     roles: dict[str, Any] = field(default_factory=dict)
+    rollbacks: int = 0
+    deleted: dict[str, datetime] = field(default_factory=dict)
 
-    def after(self, event: Event) -> "State":
-        state = replace(self, entries=self.entries + 1)
-        match event:
+    def fitted(self, version: int) -> Contents:
+        published, contents = self.versions[version - 1].published, self.contents
+        return Contents(contents.batches[: published.batches], contents.retirements[: published.retirements])
+
+    def after(self, entry: Entry) -> "State":
+        state, time = replace(self, entries=self.entries + 1), entry.time
+        match event := entry.event:
             case Add():
-                return replace(state, batches=self.batches + event.batches, roles=event.roles)
+                return replace(
+                    state, contents=self.contents.plus(event.batches, event.replaced), roles=event.roles
+                )
+            case Withdraw():
+                return replace(state, contents=self.contents.plus((), event.withdrawn))
             case Publish():
-                return replace(state, versions=(*self.versions, event), roles=event.roles)
+                listing = Listing(msgspec.structs.replace(event, roles={}), time, time)
+                state = replace(state, versions=(*self.versions, listing), roles=event.roles)
+                return state._serving(len(state.versions), time) if event.serve else state
             case Serve():
-                return replace(state, served=event.version)
+                return replace(state._serving(event.version, time), rollbacks=self.rollbacks + 1)
+            case Prune():
+                recent = {
+                    key: when for key, when in self.deleted.items() if when > time - DELETIONS_REMEMBERED
+                }
+                state = state._marking(event.versions, pruned=True)
+                return replace(state, deleted=recent | dict.fromkeys(event.deleted, time))
+
+    def require_kept(self, folders: Iterable[str]) -> None:
+        """Before an entry names these."""
+        if lost := sorted(self.deleted.keys() & set(map(top_folder, folders))):
+            raise PrunedError(f"A prune has deleted {lost[0]}, which this run was using. Run it again.")
+
+    def _serving(self, version: int, time: datetime) -> "State":
+        state = self._marking([self.served], left=time)._marking([version], was_served=True)
+        return replace(state, served=version)
+
+    def _marking(self, numbers: Iterable[int | None], **marks: Any) -> "State":
+        versions = list(self.versions)
+        for number in filter(None, numbers):
+            versions[number - 1] = replace(versions[number - 1], **marks)
+        return replace(self, versions=tuple(versions))
 
 
-def read_state(store: Store) -> State:
-    # Up to the highest number, so that a lost entry is an error and not a shorter history.
-    last = max((int(path.stem) for path in store.path("log").glob("[0-9]" * 8 + ".json")), default=0)
+def read_state(store: Store, entries: int | None = None) -> State:
+    """The latest state, or that after so many entries."""
+    checkpoints = numbers_in(store, "checkpoints")
+    if entries is None:
+        # Up to the highest number, so that a lost entry is an error and not a shorter history.
+        entries = max([0, *checkpoints, *numbers_in(store, "log")])
     state = State()
-    for number in range(1, last + 1):
-        state = state.after(store.read(_key(number), Entry).event)
+    if start := max((number for number in checkpoints if number <= entries), default=0):
+        # A checkpoint only saves time, so the entries stand in for one that cannot be read.
+        with suppress(StoreError):
+            state = store.read(key_in("checkpoints", start), State)
+    for number in range(state.entries + 1, entries + 1):
+        state = state.after(store.read(key_in("log", number), Entry))
     return state
 
 
@@ -78,9 +154,30 @@ def append(store: Store, propose: Callable[[State], Event | None]) -> State:
         event = propose(state)
         if event is None:
             return state
-        if store.write(_key(state.entries + 1), Entry(datetime.now(UTC), event)):
-            return state.after(event)
+        entry = Entry(datetime.now(UTC), event)
+        if store.write(key_in("log", state.entries + 1), entry):
+            state = state.after(entry)
+            if not state.entries % ENTRIES_PER_CHECKPOINT:
+                # The entry stands, so this must not look like a failure.
+                with suppress(OSError):
+                    store.write(key_in("checkpoints", state.entries), state)
+            return state
 
 
-def _key(number: int) -> str:
-    return f"log/{number:08d}.json"
+def unreadable(store: Store, key: str, problem: str) -> StoreError:
+    """The error for a file that a reader needs: it is damaged, unless a prune has taken it."""
+    with suppress(StoreError):
+        if top_folder(key) in read_state(store).deleted:
+            return PrunedError(
+                f"This version of {store.root} has been pruned. Call refresh(), or open the store again."
+            )
+    return store.damaged(key, problem)
+
+
+def numbers_in(store: Store, folder: str) -> list[int]:
+    names = store.files.names(folder)
+    return [int(name[:8]) for name in names if name[:8].isdigit() and name[8:] == ".json"]
+
+
+def key_in(folder: str, number: int) -> str:
+    return f"{folder}/{number:08d}.json"

@@ -6,57 +6,51 @@ A read through Zarr costs milliseconds, which is a whole decision's budget.
 import math
 import mmap
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Self
+from functools import lru_cache, partial
+from typing import Any, BinaryIO, Self
 
-import google_crc32c
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from storage.chunks import DESCRIPTION, Description, is_sound
+from storage.files import PIECE_BYTES
+from storage.log import unreadable
 from storage.store import Store
 
 Ids = NDArray[np.integer[Any]]
 
-CHECKSUM_BYTES = 4
 # A map holds a file descriptor, so small chunks are read instead, and only so many are kept.
 SMALLEST_MAPPED_BYTES = 1 << 16
 KEPT_CHUNKS = 512
+CHECKED_FILES = 1 << 16
 
-
-@dataclass(frozen=True)
-class _Grid:
-    configuration: dict[str, tuple[int, ...]]
-
-
-@dataclass(frozen=True)
-class _Metadata:
-    shape: tuple[int, ...]
-    data_type: str
-    chunk_grid: _Grid
-
-    @property
-    def chunk_rows(self) -> int:
-        return self.chunk_grid.configuration["chunk_shape"][0]
+# Each state of a file is read through once.
+_checked: set[tuple[Store, str, int, int]] = set()
 
 
 def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
     """One chunk, read-only. Its pages count towards the process's memory until it is dropped."""
-    metadata = store.read_plain(f"{key}/zarr.json", _Metadata)
-    rows = min(metadata.chunk_rows, metadata.shape[0] - index * metadata.chunk_rows)
-    shape = (rows, *metadata.shape[1:])
-    dtype = np.dtype(metadata.data_type).newbyteorder("<")
+    array = _describe(store, key)
+    rows = min(array.chunk_shape[0], array.shape[0] - index * array.chunk_shape[0])
+    shape = (rows, *array.shape[1:])
+    dtype = np.dtype(array.data_type).newbyteorder("<")
     if not math.prod(shape):
         return np.empty(shape, dtype)
-    chunk = f"{key}/c.{index}" + ".0" * (len(shape) - 1)
-    try:
-        file = store.path(chunk).open("rb")
-    except FileNotFoundError:
-        raise store.damaged(chunk, "is missing") from None
-    with file:
+    with _open(store, chunk := f"{key}/c.{index}" + ".0" * (len(shape) - 1)) as file:
         status = os.fstat(file.fileno())
-        _check(store, chunk, status.st_size, status.st_ctime_ns)
+        # Opening a cached copy changes its times, but only a new copy changes its content.
+        state = (store, chunk, status.st_size, status.st_ino if store.is_remote else status.st_ctime_ns)
+        if state not in _checked:
+            if not is_sound(iter(partial(file.read, PIECE_BYTES), b"")):
+                store.files.forget(chunk)
+                raise store.damaged(chunk, "fails its checksum")
+            if len(_checked) > CHECKED_FILES:
+                _checked.clear()
+            _checked.add(state)
+            file.seek(0)
         small = status.st_size < SMALLEST_MAPPED_BYTES
         data = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
@@ -66,15 +60,20 @@ _kept_chunk = lru_cache(maxsize=KEPT_CHUNKS)(map_chunk)
 drop_kept_chunks = _kept_chunk.cache_clear
 
 
-@lru_cache(maxsize=1 << 16)
-def _check(store: Store, chunk: str, size: int, changed: int) -> None:
-    """Cached by size and change time, so that each state of a file is read through once."""
-    checksum = 0
-    with store.path(chunk).open("rb") as file:
-        for left in range(size - CHECKSUM_BYTES, 0, -(1 << 20)):
-            checksum = google_crc32c.extend(checksum, file.read(min(left, 1 << 20)))
-        if file.read() != checksum.to_bytes(CHECKSUM_BYTES, "little"):
-            raise store.damaged(chunk, "fails its checksum")
+def _open(store: Store, key: str) -> BinaryIO:
+    try:
+        return store.files.open(key)
+    except FileNotFoundError:
+        raise unreadable(store, key, "is missing") from None
+
+
+def _describe(store: Store, array: str) -> Description:
+    with _open(store, key := f"{array}/{DESCRIPTION}") as file:
+        try:
+            return msgspec.json.decode(file.read(), type=Description)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            store.files.forget(key)
+            raise store.damaged(key, f"cannot be read ({error})") from error
 
 
 def spans(starts: Ids, lengths: Ids) -> NDArray[np.int64]:
@@ -115,9 +114,9 @@ class Rows:
     @classmethod
     def of_array(cls, store: Store, key: str, *, keep: bool = False) -> Self:
         """The chunks of one Zarr array."""
-        metadata = store.read_plain(f"{key}/zarr.json", _Metadata)
-        starts = range(0, max(1, metadata.shape[0]), metadata.chunk_rows)
-        return cls(store, [(key, i) for i in range(len(starts))], [*starts, metadata.shape[0]], keep=keep)
+        array = _describe(store, key)
+        starts = range(0, max(1, array.shape[0]), array.chunk_shape[0])
+        return cls(store, [(key, i) for i in range(len(starts))], [*starts, array.shape[0]], keep=keep)
 
     @classmethod
     def of_shards(
@@ -134,7 +133,7 @@ class Rows:
 
     def between(self, start: int, stop: int) -> NDArray[Any]:
         """A copy of the rows from `start` up to `stop`."""
-        first = min(int(self.offsets.searchsorted(start, "right")), len(self._chunks)) - 1
+        first = min(int(self.offsets.searchsorted(start, "right")), len(self.offsets) - 1) - 1
         last = max(first + 1, int(self.offsets.searchsorted(stop, "left")))
         return np.concatenate(
             [
@@ -155,6 +154,18 @@ class Rows:
             taken[places] = values
         assert taken is not None
         return taken
+
+
+class AmendedRows(Rows):
+    """Stored rows, some of whose chunks `amended` gives in their place, and then `added` more in memory."""
+
+    def __init__(self, stored: Rows, amended: Callable[[int], NDArray[Any] | None], added: int) -> None:
+        self._stored, self._amended = stored, amended
+        self.offsets = np.append(stored.offsets, len(stored) + added)
+
+    def chunk(self, index: int) -> NDArray[Any]:
+        values = self._amended(index)
+        return self._stored.chunk(index) if values is None else values
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """Stage outputs, keyed by the content of their inputs, so that a rerun resumes."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 
 import msgspec
 
+from storage.chunks import Damage, find_damage
+from storage.files import DamagedError
+from storage.log import read_state
 from storage.store import Record, Store, fresh_name
 
 
@@ -20,25 +23,37 @@ class Output:
 def output_of(
     store: Store, stage: str, inputs: object, kind: type[Record], build: Callable[[str], Record]
 ) -> Record:
-    """A stage's result, built in a fresh folder unless these inputs have one that has lost no file."""
+    """A stage's result, built in a fresh folder unless these inputs have a sound one."""
     name = f"stages/{stage}-{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]}"
-    for generation in count(1):
-        key = f"{name}.{generation}.json"
-        if not store.has(key):
-            _build(store, key, fresh_name(name), build)
-        output = store.read(key, Output)
-        if store.size(output.folder) == output.size:
-            break
-    return msgspec.json.decode(output.result, type=kind)
+    deleted = read_state(store).deleted
+    outputs = (output for _, output in records_of(store, name) if output.folder not in deleted)
+    output = next((each for each in outputs if not any(damage_of(store, each))), None)
+    return msgspec.json.decode((output or _build(store, name, build)).result, type=kind)
 
 
-def _build(store: Store, key: str, folder: str, build: Callable[[str], object]) -> None:
+def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:
+    """The finished stages whose keys begin so. A damaged record is as good as none."""
+    for key in (f"stages/{found}" for found in store.files.names("stages") if found.endswith(".json")):
+        if key.startswith(name):
+            with suppress(DamagedError):
+                yield key, store.read(key, Output)
+
+
+def damage_of(store: Store, output: Output) -> Iterator[Damage]:
+    found = list(find_damage(store, output.folder))
+    yield from found
+    if not found and store.size(output.folder) != output.size:
+        yield Damage(output.folder, "has lost or changed some of its files")
+
+
+def _build(store: Store, name: str, build: Callable[[str], object]) -> Output:
+    folder = fresh_name(name)
     try:
-        store.path(folder).mkdir(parents=True)
         result = msgspec.Raw(msgspec.json.encode(build(folder)))
-        store.make_durable(folder)
+        store.files.make_durable(folder)
     except BaseException:
         store.remove(folder)
         raise
-    if not store.write(key, Output(folder, store.size(folder), result)):
-        store.remove(folder)
+    output = Output(folder, store.size(folder), result)
+    store.write(f"{folder}.json", output)
+    return output

@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from dpipe.ingest.columns import ARROW_TYPES, text_bytes
-from storage.batches import FLOAT_TYPES, Batch, Block, read_blocks, text_starts
+from dpipe.space.points import Ints
+from storage.batches import Block, read_blocks, text_starts
+from storage.contents import FLOAT_TYPES, Batch
+from storage.retired import Retired
 from storage.store import Store
 
 # A piece is what a process holds of a table at one time.
@@ -60,6 +63,17 @@ def read_stored(store: Store, batches: Sequence[Batch], start: int, stop: int) -
         offset += batch.rows
         if first < last:
             yield from _read_rows(store, batch, first, last)
+
+
+def read_standing(
+    store: Store, batches: Sequence[Batch], start: int, stop: int, retired: Retired
+) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+    """The same without the retired, and each piece's numbers beside it. No piece is empty."""
+    for piece in read_stored(store, batches, start, stop):
+        numbers = retired.standing(start, start + len(piece))
+        if len(numbers):
+            yield numbers, piece if len(numbers) == len(piece) else piece.take(numbers - start)
+        start += len(piece)
 
 
 def _read_rows(store: Store, batch: Batch, start: int, stop: int) -> Iterator[pa.RecordBatch]:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dpipe.space.points import Floats, Mask
 from dpipe.space.values import MISSING, NUMBER, SPACES, WHOLE_WITH_POINT, as_word, spell
-from storage.batches import ColumnType
+from storage.contents import ColumnType
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),

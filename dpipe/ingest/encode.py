@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,10 +15,11 @@ from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.columns import each_distinct, hash_words, plain, read_numbers
 from dpipe.ingest.names import listed, suggestion
 from dpipe.space.encoder import UNKNOWN_ACTION, Encoder
+from dpipe.space.hashing import Hashes, extend
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, as_flag, as_word, spell
 
-__all__ = ["Encoded", "Labels", "encode_labels", "encode_table", "read_stored"]
+__all__ = ["Encoded", "Labels", "encode_labels", "encode_table", "identities", "read_stored"]
 
 # Marks an empty cell in a feature that has stored none, until it has been counted as unused.
 _EMPTY = -2
@@ -39,6 +40,11 @@ class Labels:
     groups: NDArray[np.uint64] | None
     times: Floats | None
     weights: Floats  # of each row's vote. A row of weight 0 has no known action.
+
+    @staticmethod
+    def join(pieces: Sequence["Labels"]) -> "Labels":
+        columns = ([getattr(piece, field.name) for piece in pieces] for field in fields(Labels))
+        return Labels(*(None if any(c is None for c in each) else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
 
 
 def encode_table(
@@ -99,6 +105,13 @@ def encode_labels(
         None if times is None else _read_times(times, str(schema.time), source, first_row),
         weights,
     )
+
+
+def identities(situations: Hashes, labels: Labels) -> Hashes:
+    """Three hashes for each row: of its situation with its action, of its id, and of its group. 0 is none."""
+    absent = np.zeros_like(situations)
+    named = [absent if hashes is None else hashes for hashes in (labels.ids, labels.groups)]
+    return np.column_stack([extend(situations, labels.actions), *named])
 
 
 def _code(known: Mapping[str, int], value: object) -> int:

@@ -10,7 +10,7 @@ from dpipe.ingest.names import listed
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
-from storage.batches import Batch
+from storage.contents import Batch
 from storage.store import Store
 
 SAMPLE_RUNS = 16

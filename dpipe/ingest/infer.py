@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from dpipe.errors import InputError
 from dpipe.ingest.kinds import NEARLY_ALL, declare, find_feature
 from dpipe.ingest.names import listed, lookalike_warning
-from dpipe.ingest.profile import LEAST_NUMBER_WORDS, Profile, merge, read_profiles
+from dpipe.ingest.profile import LEAST_NUMBER_WORDS, Profile, merge, standing_profiles
 from dpipe.space.encoder import action_codes
 from dpipe.space.schema import Part, Roles, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, ValueType, as_flag, as_word
-from storage.batches import Batch, ColumnType
+from storage.contents import Batch, ColumnType
+from storage.retired import NOBODY, Retired
 from storage.store import Store
 
 MOST_PART_VALUES = LEAST_NUMBER_WORDS
@@ -27,20 +29,25 @@ _VALUE_TYPES: dict[ColumnType, ValueType] = {
 }
 
 
-def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[Schema, list[str]]:
-    """The schema, and what the user should be warned of."""
-    if sum(batch.rows for batch in batches) < 2:
+def infer_schema(
+    store: Store, batches: Sequence[Batch], roles: Roles, retired: Retired = NOBODY
+) -> tuple[Schema, list[str]]:
+    """The schema, and what the user should be warned of. The first batch settles the columns."""
+    if (rows := sum(batch.rows for batch in batches) - len(retired)) < 2:
         held = f"{batches[0].name} has only one row" if batches else "There are no rows"
         raise InputError(f"{held}. A fit needs at least two experiences, and is of use with a few dozen.")
     columns = list(dict.fromkeys(name for batch in batches for name in batch.columns))
     named = [name for names in roles.by_option().values() for name in names]
-    _check_columns(batches, [name for name in dict.fromkeys(columns + named) if name not in roles.ignore])
-    profiles = [read_profiles(store, batch) for batch in batches]
+    needed = dict.fromkeys([*batches[0].columns, *named])
+    _check_columns(batches, [name for name in needed if name not in roles.ignore])
+    starts = accumulate((batch.rows for batch in batches), initial=0)
+    profiles = [standing_profiles(store, *pair, retired) for pair in zip(batches, starts, strict=False)]
 
     features = []
     warnings = [_totals_warning(b, p[b.columns[0]]) for b, p in zip(batches, profiles, strict=True)]
     ignored = {name: "as asked" for name in columns if name in roles.ignore}
-    for name in (name for name in columns if name not in named):
+    ignored |= {name: "not in the first table" for name in columns if name not in needed}
+    for name in (name for name in needed if name not in named):
         finding = find_feature(name, merge([profile[name] for profile in profiles]), roles)
         if finding.feature:
             features.append(replace(finding.feature, weight=roles.distance.get(name)))
@@ -60,7 +67,7 @@ def infer_schema(store: Store, batches: Sequence[Batch], roles: Roles) -> tuple[
     for name in roles.action:
         types = [batch.types[batch.columns.index(name)] for batch in batches]
         parts.append(_part(name, [profile[name] for profile in profiles], types, roles))
-        warnings.append(_part_warning(parts[-1], sum(batch.rows for batch in batches)))
+        warnings.append(_part_warning(parts[-1], rows))
     if roles.time is not None:
         _check_times(roles.time, merge([profile[roles.time] for profile in profiles]))
     if roles.weight is not None:
@@ -74,8 +81,8 @@ def _check_columns(batches: Sequence[Batch], needed: Sequence[str]) -> None:
         present = set(batch.columns)
         if absent := [name for name in needed if name not in present]:
             raise InputError(
-                f"{batch.name} lacks {listed(absent)}. Every table in a store needs the same columns: "
-                "add what it lacks, empty if need be, or name it in --ignore."
+                f"{batch.name} lacks {listed(absent)}. Every table needs the columns of the store's first: "
+                "add what it lacks, empty if need be, or name it in --ignore of `dpipe fit`."
             )
 
 

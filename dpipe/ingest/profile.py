@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.columns import matches, read_numbers, trimmed, values_of
 from dpipe.space.points import Floats, Mask
 from dpipe.space.values import spell
-from storage.batches import Batch
+from storage.contents import Batch
+from storage.retired import Retired
 from storage.store import Store
 
 MOST_WORDS = 50_000
@@ -188,3 +190,17 @@ def write_profiles(store: Store, folder: str, profiles: Sequence[Profile]) -> No
 
 def read_profiles(store: Store, batch: Batch) -> dict[str, Profile]:
     return dict(zip(batch.columns, store.read(f"{batch.folder}/profiles.json", list[Profile]), strict=True))
+
+
+def standing_profiles(store: Store, batch: Batch, start: int, retired: Retired) -> dict[str, Profile]:
+    """Of the batch whose first experience is `start`. A corrected slip must not stretch a range for ever."""
+    first, last = retired.before(np.array([start, start + batch.rows]))
+    if first == last:
+        return read_profiles(store, batch)
+    profilers = {name: Profiler(batch.name, len(batch.columns)) for name in batch.columns}
+    for _, piece in read_standing(
+        store, [batch], 0, batch.rows, Retired(retired.numbers[first:last] - start)
+    ):
+        for profiler, column in zip(profilers.values(), piece.columns, strict=True):
+            profiler.update(column)
+    return {name: profiler.finish() for name, profiler in profilers.items()}

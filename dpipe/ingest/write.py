@@ -1,14 +1,23 @@
 """Streaming a source into a batch of the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import regroup, to_blocks
+from dpipe.ingest.blocks import MOST_PIECE_ROWS, read_standing, regroup, to_blocks
 from dpipe.ingest.columns import COLUMN_TYPES
 from dpipe.ingest.profile import Profiler, write_profiles
 from dpipe.ingest.sources import Source, read_source, source_columns, source_digest, source_name
+from dpipe.space.points import Mask
+from storage.arrays import write_array
 from storage.batch_writer import BatchWriter
-from storage.batches import Batch, ColumnType, block_rows_for
+from storage.batches import block_rows_for
+from storage.contents import Batch
+from storage.retired import Retired
 from storage.store import Store, fresh_name
 
 
@@ -23,33 +32,55 @@ def write_batch(
 
     `on_rows` is told the size of each piece written. Pass the source's `digest` if it is already known.
     """
+    name, columns = source_name(source), tuple(source_columns(source))
+    with _draft(store) as folder:
+        empty = Batch(
+            folder, name, digest or source_digest(source), 0, columns, (), block_rows_for(len(columns))
+        )
+        return _fill(store, empty, read_source(source, skip_blank_rows=True), on_rows)
+
+
+def copy_rows(store: Store, batch: Batch, kept: Mask) -> Batch:
+    """Another such batch, of some of this one's rows."""
+    with _draft(store) as folder:
+        pieces = read_standing(store, [batch], 0, batch.rows, Retired(np.flatnonzero(~kept)))
+        copy = _fill(store, replace(batch, folder=folder, partial=True), (piece for _, piece in pieces))
+        write_array(store, f"{folder}/rows", np.flatnonzero(kept), ["row"], chunk_rows=MOST_PIECE_ROWS)
+        return copy
+
+
+@contextmanager
+def _draft(store: Store) -> Iterator[str]:
     folder = f"batches/{fresh_name('batch')}"
     try:
-        batch = _write(store, folder, source, on_rows, digest or source_digest(source))
-        store.make_durable(folder)
+        yield folder
+        store.files.make_durable(folder)
     except BaseException:
         store.remove(folder)
         raise
-    return batch
 
 
-def _write(store: Store, folder: str, source: Source, on_rows: Callable[[int], None], digest: str) -> Batch:
-    name, columns = source_name(source), source_columns(source)
-    block_rows = block_rows_for(len(columns))
-    writer = BatchWriter(store, folder, block_rows)
-    profilers = [Profiler(name, len(columns)) for _ in columns]
-    rows = 0
-    types: tuple[ColumnType, ...] = ()
-    for piece in regroup(read_source(source, skip_blank_rows=True), block_rows):
+def _fill(
+    store: Store,
+    batch: Batch,
+    pieces: Iterable[pa.RecordBatch],
+    on_rows: Callable[[int], None] = lambda _: None,
+) -> Batch:
+    writer = BatchWriter(store, batch.folder, batch.block_rows)
+    profilers = [Profiler(batch.name, len(batch.columns)) for _ in batch.columns]
+    rows, types = 0, batch.types
+    for piece in regroup(pieces, batch.block_rows):
         for profiler, column in zip(profilers, piece.columns, strict=True):
             profiler.update(column)
-        for block in to_blocks(piece, block_rows):
+        for block in to_blocks(piece, batch.block_rows):
             writer.append(block)
         rows += len(piece)
         types = tuple(COLUMN_TYPES[field.type] for field in piece.schema)
         on_rows(len(piece))
     if not rows:
-        raise InputError(f"{name} has a header but no rows. Give a table with a row for each experience.")
+        raise InputError(
+            f"{batch.name} has a header but no rows. Give a table with a row for each experience."
+        )
     writer.finish()
-    write_profiles(store, folder, [profiler.finish() for profiler in profilers])
-    return Batch(folder, name, digest, rows, tuple(columns), types, block_rows)
+    write_profiles(store, batch.folder, [profiler.finish() for profiler in profilers])
+    return replace(batch, rows=rows, types=types)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from numbers import Real
@@ -19,6 +20,7 @@ from dpipe.space.points import Floats
 from storage.layout import Eigenpairs
 from storage.log import read_state
 from storage.mapped import Rows
+from storage.retired import read_retired
 from storage.store import Store
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Base:
     def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
         self._store = Store.open(store)
         self._served = Served(self._store, version)
+        # A slow refresh must not undo a later one.
+        self._refreshing = threading.Lock()
 
     def __repr__(self) -> str:
         return f"<dpipe base at {self._store.root}, version {self.version}>"
@@ -53,9 +57,11 @@ class Base:
         return feature_weights(self._served.version)
 
     def refresh(self) -> None:
-        """Move to the version that the store serves now."""
-        if read_state(self._store).served != self.version:
-            self._served = Served(self._store, None)
+        """Move to the version that the store serves now, with what has been added and withdrawn since."""
+        with self._refreshing:
+            state, served = read_state(self._store), self._served
+            if (state.served, state.contents) != (served.number, served.contents):
+                self._served = Served(self._store, None, state=state, earlier=served)
 
     def decide(
         self,
@@ -114,7 +120,8 @@ class Base:
         spectrum = _spectrum(served, epsilon)
         psi = Rows.of_array(self._store, f"{spectrum.folder}/psi")
         scale = np.array(spectrum.eigenvalues) ** _level(level)
-        return LazyMap(served.version.nodes.of_experiences(self._store), psi, scale)
+        retired = read_retired(self._store, served.fitted.retirements)
+        return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale)
 
     def embed(self, frame: "pd.DataFrame", epsilon: float, level: int) -> Floats:
         """Nyström coordinates of new situations, comparable with `map(epsilon, level)`."""

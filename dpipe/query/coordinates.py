@@ -14,6 +14,7 @@ from dpipe.space.kernels import KERNELS
 from dpipe.space.points import NO_NODE, Floats, Ints, Points, squared_distances
 from storage.layout import Eigenpairs
 from storage.mapped import Rows
+from storage.retired import Retired
 
 TILE_ELEMENTS = 1 << 22
 # Features are float32 in [0, 1], so a squared distance below this is rounding.
@@ -26,9 +27,9 @@ class LazyMap:
     ndim = 2
     dtype = np.dtype(np.float64)
 
-    def __init__(self, nodes: Rows, psi: Rows, scale: Floats) -> None:
-        self._nodes, self._psi, self._scale = nodes, psi, scale
-        self.shape = (len(nodes), len(scale))
+    def __init__(self, nodes: Rows, retired: Retired, psi: Rows, scale: Floats) -> None:
+        self._nodes, self._retired, self._psi, self._scale = nodes, retired, psi, scale
+        self.shape = (len(nodes) - len(retired), len(scale))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -54,8 +55,8 @@ class LazyMap:
         values = self._read(wanted.ravel().astype(np.int64) % len(self))
         return values[np.arange(wanted.size).reshape(wanted.shape), *columns]
 
-    def _read(self, experiences: Any) -> Floats:
-        rows: Floats = self._psi.take(self._nodes.take(experiences)) * self._scale
+    def _read(self, places: Any) -> Floats:
+        rows: Floats = self._psi.take(self._nodes.take(self._retired.at_place(places))) * self._scale
         return rows
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from dpipe.query.coordinates import Nystrom
 from dpipe.query.electorate import Electorate
 from dpipe.query.inquiry import Inquiry, Verdict
+from dpipe.query.overlay import Overlay
 from dpipe.query.panel import Panel
 from dpipe.query.version import Evaluation, Fit, Serving
 from dpipe.rounds.footing import Footing, mean_over
@@ -49,7 +50,7 @@ class Published:
         store, keep = panel.store, panel.keep
         self._lists = {
             (lists.epsilon, lists.level, e.index): lists.shards.rows(
-                store, f"electorate={e.index}", keep=keep
+                store, f"electorate={e.fitted}", keep=keep
             )
             for lists in serving.maps
             for e in panel.electorates["weighted"]
@@ -67,27 +68,42 @@ class Published:
     def field(self, round: Round, inquiry: Inquiry) -> Floats:
         footing = inquiry.footing()
         step = footing.walk_step(round.bandwidth)
-        return np.hstack([mean_over(step, columns.take(footing.nodes.ravel())) for columns in self._field])
+        means = np.hstack([mean_over(step, columns.take(footing.nodes.ravel())) for columns in self._field])
+        if amendments := inquiry.panel.situations["weighted"].amendments:
+            # The field still carries the retired actions, so beside one it says nothing.
+            lost = amendments.lost_voters(footing.nodes.ravel()).reshape(step.shape) & (footing.copies > 0)
+            return amendments.overlay.widen(means * ~lost.any(axis=1, keepdims=True))
+        return means
 
 
 class Decider:
     def __init__(
-        self, store: Store, fit: Fit, evaluation: Evaluation, serving: Serving, *, keep: bool
+        self,
+        store: Store,
+        fit: Fit,
+        evaluation: Evaluation,
+        serving: Serving,
+        *,
+        keep: bool,
+        overlay: Overlay | None = None,
     ) -> None:
-        self.panel = panel = Panel(store, fit.schema, fit.geometry, fit.graph, keep=keep)
+        self.panel = panel = Panel(store, fit.schema, fit.geometry, fit.graph, keep=keep, overlay=overlay)
         self.situations = panel.situations["weighted"]
         self.rounds = evaluation.choice.rounds
         taken = map_chunk(store, f"{evaluation.folder}/actions")
+        taken = overlay.whole_actions(taken) if overlay else taken
         self.policy = Policy(
-            Objective(fit.schema, fit.settings.metric), panel.prior, taken, evaluation.whole_actions
+            Objective(panel.schema, fit.settings.metric), panel.prior, taken, evaluation.whole_actions
         )
         self._evaluation = evaluation
         self._calibrations = dict(zip(self.rounds, evaluation.calibrations, strict=True))
         self._lookup = Published(panel, fit, serving)
         electorates = panel.electorates["weighted"]
-        self._silent = [map_chunk(store, f"{serving.folder}/silent={e.index}") for e in electorates]
+        self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in electorates]
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
-        self._needs = _needs(fit, self.situations.encoder)
+        self._needs = _needs(fit)
+        fitted = [electorate.fitted for electorate in electorates]
+        self._familiar = {space: np.take(limits, fitted) for space, limits in evaluation.familiar.items()}
 
     def inquire(self, points: Points, unused: Mask | None = None) -> Inquiry:
         """`unused` is situation × feature, in the table's order."""
@@ -112,15 +128,16 @@ class Decider:
         )
 
     def _far(self, round: Round, inquiry: Inquiry) -> Mask:
-        far: Mask = inquiry.distances(round.space) > self._evaluation.familiar[round.space]
+        far: Mask = inquiry.distances(round.space) > self._familiar[round.space]
         if any(len(silent) for silent in self._silent):
             components = self._components.take(inquiry.nearest("weighted", None, 1)[0][:, 0])
             far |= np.column_stack([np.isin(components, silent) for silent in self._silent])
         return far if inquiry.vague is None else far | inquiry.vague[:, None]
 
 
-def _needs(fit: Fit, encoder: Encoder) -> Floats:
+def _needs(fit: Fit) -> Floats:
     """Each feature's share of the squared distance, or 0 if it is often empty in the base too."""
+    encoder = Encoder(fit.schema)
     weights = dict(zip((*encoder.scaled, *encoder.coded), fit.geometry.learned.distance.weights, strict=True))
     squares = np.square([weights[feature] for feature in fit.schema.features])
     usual = [feature.empty <= SELDOM_EMPTY * fit.nodes.experiences for feature in fit.schema.features]

@@ -13,19 +13,22 @@ class Electorate:
     def __init__(self, situations: Situations, index: int) -> None:
         self.situations = situations
         self.index = index
-        self.parts = list(situations.nodes.electorates[index])
+        self.parts = list(situations.electorates[index])
+        # Its index in the stored arrays, which differs where an overlay has split an electorate.
+        self.fitted = next(
+            i for i, parts in enumerate(situations.nodes.electorates) if self.parts[0] in parts
+        )
         self.values = Values.of(situations.schema, self.parts)
         self.columns = Values.of(situations.schema).columns(self.parts)
         self._fields = np.array(self.parts) + Tally.ACTION
-        shards, store, keep = situations.nodes.shards, situations.store, situations.keep
-        self._tallies = shards.lists(store, "tally_starts", "tallies", keep=keep)
-        self._members = shards.lists(store, "member_starts", "members", keep=keep)
-        self._tally_weights = shards.lists(store, "tally_starts", "tally_weights", keep=keep)
-        self._weights = shards.lists(store, "member_starts", "weights", keep=keep)
+        self._tallies = situations.lists("tally_starts", "tallies")
+        self._members = situations.lists("member_starts", "members")
+        self._tally_weights = situations.lists("tally_starts", "tally_weights")
+        self._weights = situations.lists("member_starts", "weights")
 
     @classmethod
     def all_of(cls, situations: Situations) -> list["Electorate"]:
-        return [cls(situations, index) for index in range(len(situations.nodes.electorates))]
+        return [cls(situations, index) for index in range(len(situations.electorates))]
 
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has a voter."""

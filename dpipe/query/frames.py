@@ -1,7 +1,7 @@
 """Deciding for whole tables."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,15 @@ def decide_frame(served: Served, frame: pd.DataFrame, demands: Demands) -> pd.Da
 def decide_source(location: str, source: Source, demands: Demands) -> Iterator[pd.DataFrame]:
     served = Served(Store.open(location), None)
     return (decide_encoded(served, piece, demands) for piece in encode_source(served, source))
+
+
+def write_decisions(pieces: Iterable[pd.DataFrame], text: TextIO) -> int:
+    """As CSV. Gives the number of rows."""
+    rows = 0
+    for index, decisions in enumerate(pieces):
+        decisions.to_csv(text, index=False, header=not index, lineterminator="\n")
+        rows += len(decisions)
+    return rows
 
 
 def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.DataFrame:

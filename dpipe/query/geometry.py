@@ -75,12 +75,17 @@ class Placer:
     def guided(self, points: Points, chances: Floats) -> Points:
         return with_chances(self.learned.distance(points), chances, self._projection)
 
-    def stored(self, space: Space, points: Points, folds: Ints) -> Points:
+    def stored(self, space: Space, points: Points, folds: Ints | None) -> Points:
+        """Without `folds`, as late experiences, which the served guide has not seen."""
         if space != "guided":
             return points if space == "euclidean" else self.learned.distance(points)
         if len(points) > (step := max(1, TILE_CHANCES // len(self.values))):
             tiles = (slice(start, start + step) for start in range(0, len(points), step))
-            return Points.join([self.stored(space, points[tile], folds[tile]) for tile in tiles])
+            return Points.join(
+                [self.stored(space, points[t], None if folds is None else folds[t]) for t in tiles]
+            )
+        if folds is None:
+            return self.guided(points, self.chances(points, None))
         chances = np.empty((len(points), len(self.values)), np.float32)
         for fold in np.unique(folds).tolist():
             chances[folds == fold] = self.chances(points[folds == fold], fold)

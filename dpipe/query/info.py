@@ -1,6 +1,7 @@
 """What a store holds, as the one JSON object that `dpipe info --json` prints."""
 
 import os
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from dpipe.query.served import ladder
 from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
-from storage.log import read_state
+from storage.log import State, read_state
 from storage.store import Store
 
 
@@ -23,10 +24,13 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         version.evaluation.scores,
     )
     learned, rounds = version.geometry.learned, ladder(version)
+    fitted = state.fitted(number)
     described = {
         "store": store.root,
         "version": number,
-        "experiences": sum(batch.rows for batch in state.batches),
+        "experiences": state.contents.count,
+        "added_since": state.contents.numbered - fitted.numbered,
+        "retired_since": state.contents.retired - fitted.retired,
         "fitted_experiences": version.nodes.experiences,
         "labelled_experiences": sum(version.nodes.labelled),
         "situations": version.nodes.count,
@@ -74,11 +78,40 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
             for s in maps.spectra
         ],
         "skipped_epsilons": maps.skipped,
-        "maps": str(store.path(maps.folder)),
+        "maps": f"{store.root}/{maps.folder}",
         "warnings": version.warnings,
         "timings": version.timings,
+        "incremental": version.lineage is not None,
+        "versions": list_versions(state),
     }
     return as_json(described)
+
+
+def list_versions(state: State) -> list[dict[str, Any]]:
+    listed, numbered, retired = (
+        [],
+        [0, *accumulate(batch.rows for batch in state.contents.batches)],
+        [0, *accumulate(retirement.count for retirement in state.contents.retirements)],
+    )
+    for number, listing in enumerate(state.versions, 1):
+        published = listing.published
+        states = {
+            "served": number == state.served,
+            "pruned": listing.pruned,
+            "rejected": published.rejected and not listing.was_served,
+            "kept": True,
+        }
+        listed.append(
+            {
+                "version": number,
+                "time": listing.time,
+                "state": next(name for name, applies in states.items() if applies),
+                "incremental": published.incremental,
+                "experiences": numbered[published.batches] - retired[published.retirements],
+                "score": published.score,
+            }
+        )
+    return listed
 
 
 def feature_weights(version: Version) -> dict[str, float]:

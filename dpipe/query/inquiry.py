@@ -11,8 +11,8 @@ from dpipe.query.electorate import Electorate
 from dpipe.query.panel import Panel
 from dpipe.rounds.footing import Footing
 from dpipe.rounds.poll import Poll, through_binders
-from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round, Space
-from dpipe.rounds.votes import Ballots, Votes
+from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, NEAREST, Round, Space
+from dpipe.rounds.votes import TINY, Ballots, Votes
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 
 # Bounds the arrays of votes, which have a column for each value of each part.
@@ -55,6 +55,7 @@ class Inquiry:
     vague: Mask | None = None  # the situations that lack most of what matters
     _verdicts: dict[Round, Verdict] = field(default_factory=dict)
     _polls: dict[Round, list[Poll]] = field(default_factory=dict)
+    _with_late: dict[tuple[Space, int], Found] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -107,12 +108,40 @@ class Inquiry:
             self.found[space, electorate] = found
         return found[0][:, :count], found[1][:, :count]
 
+    def voters(self, space: Space, electorate: int, count: int) -> Found:
+        """The nearest, late nodes too. Those have no place in the graph."""
+        if not self.panel.has_late:
+            return self.nearest(space, electorate, count)
+        found = self._with_late.get((space, electorate))
+        if found is None or found[0].shape[1] < count:
+            stored = self.nearest(space, electorate, count)
+            found = self.panel.with_late(space, electorate, self._placed(space), stored)
+            self._with_late[space, electorate] = found
+        return found[0][:, :count], found[1][:, :count]
+
+    def late_round(self, round: Round) -> Round:
+        """The vote of the nearest through which late experiences have their say in a round."""
+        return round if not round.diffuses else self.fallback if self.fallback.k else NEAREST
+
+    def late_shares(self, round: Round) -> Floats:
+        """Situation × value: the shares of that vote that late experiences cast."""
+        round, values, overlay = self.late_round(round), self.panel.values, self.panel.overlay
+        assert overlay is not None
+        late, cast = np.zeros((2, len(self), values.count))
+        for poll, electorate in zip(self.polls(round), self.panel.electorates[round.space], strict=True):
+            ballots, portions = poll.ballots, poll.ballots.portions(round.k, poll.squared)
+            cast[:, electorate.columns] = ballots.tally(portions).totals
+            theirs = replace(ballots, weights=ballots.weights * (ballots.firsts >= overlay.start))
+            late[:, electorate.columns] = theirs.tally(portions).totals
+        shares: Floats = late / np.maximum(values.sums(cast), TINY)
+        return shares
+
     def footing(self) -> Footing:
         return self.panel.footing(*self.nearest("weighted", None, self.panel.footholds))
 
     def distances(self, space: Space) -> Floats:
         """Situation × electorate: how far the features are from those of the nearest voter."""
-        found = [self.nearest(space, e.index, FAMILIAR_VOTERS) for e in self.panel.electorates[space]]
+        found = [self.voters(space, e.index, FAMILIAR_VOTERS) for e in self.panel.electorates[space]]
         squared = [self._without_chances(nodes) if space == "guided" else squared for nodes, squared in found]
         distances: Floats = np.sqrt(np.column_stack([each.min(axis=1) for each in squared]))
         return distances
@@ -137,10 +166,11 @@ class Inquiry:
         return self.chances
 
     def _trust(self, round: Round) -> Verdict:
-        verdict = self.verdict(round.untrusting)
-        return Verdict(
-            verdict.votes.trusting(round.trust, self.panel.placer.values, self._guess()), verdict.fell_back
-        )
+        verdict, trust = self.verdict(round.untrusting), np.full((1, self.panel.values.count), round.trust)
+        if self.panel.has_late:
+            # The guide has not seen the late experiences, so it has no say in their share.
+            trust = trust * (1 - self.panel.values.sums(self.late_shares(round)))
+        return Verdict(verdict.votes.trusting(trust, self.panel.guided, self._guess()), verdict.fell_back)
 
     def _vote(self, round: Round) -> Verdict:
         values, prior = self.panel.values, self.panel.prior
@@ -159,6 +189,9 @@ class Inquiry:
             votes = Votes.join(values, columns, [poll.votes(round.k, binders) for poll in self.polls(round)])
         votes = votes.as_shares()
         silent = np.add.reduceat(votes.totals, values.offsets, axis=1) == 0
+        if round.diffuses and self.panel.has_late:
+            late = self.late_shares(round)
+            votes = replace(votes, totals=(1 - values.sums(late)).clip(min=0) * votes.totals + late)
         if silent.any():
             other, columns_ = (
                 self.verdict(self.fallback).votes if round.diffuses else prior,
@@ -173,11 +206,11 @@ class Inquiry:
 
     def _poll(self, round: Round, electorate: Electorate) -> Poll:
         ballots_of: Callable[[Ints], Ballots] = partial(electorate.ballots, visible=self.panel.visible)
-        nodes, squared = self.nearest(round.space, electorate.index, depth(round))
         if round.kind not in MAP_KINDS:
+            nodes, squared = self.voters(round.space, electorate.index, depth(round))
             return Poll.direct(ballots_of(nodes), squared if round.graded else None)
         in_map = partial(self.lookup.in_map, round, electorate)
-        nodes = nodes[:, : round.binders]
+        nodes = self.nearest(round.space, electorate.index, depth(round))[0][:, : round.binders]
         if round.kind == "diffusion":
             return through_binders(
                 nodes, ballots_of(nodes).known, lambda binders: ballots_of(in_map(binders))

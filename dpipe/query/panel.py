@@ -1,12 +1,15 @@
 """The stored experiences, ready to be asked."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from dpipe.query.amendments import Amendments
 from dpipe.query.electorate import Electorate
 from dpipe.query.geometry import Geometry, Placer
-from dpipe.query.search import Search
+from dpipe.query.overlay import Overlay
+from dpipe.query.search import LateSearch, Search
 from dpipe.query.situations import Situations
 from dpipe.rounds.footing import Footing
 from dpipe.rounds.prior import ALL_FOLDS
@@ -34,23 +37,32 @@ class Panel:
         fold: int | None = None,
         *,
         keep: bool = False,
+        overlay: Overlay | None = None,
     ) -> None:
-        self.store, self.schema, self.geometry, self.graph = store, schema, geometry, graph
-        self.fold, self.keep = fold, keep
+        self.schema = schema = overlay.schema if overlay else schema
+        self.store, self.geometry, self.graph = store, geometry, graph
+        self.fold, self.keep, self.overlay = fold, keep, overlay
+        self.has_late = bool(overlay and overlay.late)
         self.visible = ALL_FOLDS if fold is None else int(visible_folds(np.array(fold)))
         self.values = Values.of(schema)
         self.placer = Placer(store, geometry.learned)
         self.situations = {
             space: Situations(store, schema, layout.nodes, keep) for space, layout in geometry.layouts.items()
         }
+        if overlay:
+            for space, stored in self.situations.items():
+                self.situations[space] = replace(stored, amendments=Amendments(stored, overlay, space))
+        # The values that the guide speaks for.
+        self.guided = overlay.columns[self.placer.values] if overlay else self.placer.values
         self.electorates = {space: Electorate.all_of(nodes) for space, nodes in self.situations.items()}
         self.prior = self.situations["weighted"].prior.votes(self.visible)
         self._searches: dict[tuple[Space, int | None], Search] = {}
+        self._late_searches: dict[tuple[Space, int], LateSearch] = {}
 
     def nearest(
         self, space: Space, electorate: int | None, points: Points, count: int
     ) -> tuple[Ints, Floats]:
-        """Among an electorate's nodes, or with None all. The points are in that space."""
+        """Among an electorate's stored nodes, or with None all. The points are in that space."""
         search = self._searches.get((space, electorate))
         if search is None:
             voters = None if electorate is None else self.electorates[space][electorate]
@@ -58,6 +70,13 @@ class Panel:
             if self.keep:
                 self._searches[space, electorate] = search
         return search.nearest(points, count)
+
+    def with_late(
+        self, space: Space, electorate: int, points: Points, found: tuple[Ints, Floats]
+    ) -> tuple[Ints, Floats]:
+        if (space, electorate) not in self._late_searches:
+            self._late_searches[space, electorate] = LateSearch(self.electorates[space][electorate])
+        return self._late_searches[space, electorate].merge(points, *found)
 
     @cached_property
     def footholds(self) -> int:

@@ -7,12 +7,15 @@ import numpy as np
 from dpipe.query.decider import Outcome
 from dpipe.query.electorate import Electorate
 from dpipe.query.inquiry import Inquiry, depth
+from dpipe.query.overlay import LATE_FOLD
 from dpipe.query.panel import Panel
 from dpipe.rounds.round import FIELD_KINDS, Round
+from dpipe.rounds.votes import TINY
 from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
 from dpipe.space.points import Floats, Ints, Points
 from storage.batches import Experiences
+from storage.retired import read_retired
 from storage.tables import Member
 
 # One situation may have been stored a million times. All its copies vote, but only the first are listed.
@@ -45,6 +48,8 @@ def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
     distance = panel.geometry.learned.distance
     theirs = distance(Points.join([encoder.encode_one(row)[0] for row in values]))
     gaps = _gaps(encoder, distance(outcome.inquiry.points), theirs)
+    retired = read_retired(panel.store, panel.situations["weighted"].nodes.retirements)
+    places = retired.place_of(experiences).tolist()
     precedents = [
         Precedent(
             typed,
@@ -55,8 +60,8 @@ def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
             total**0.5,
             {name: gap / total for name, gap in by_name.items()},
         )
-        for typed, (experience, share), source, row, by_name in zip(
-            values, shares.items(), sources, rows, gaps, strict=True
+        for typed, experience, share, source, row, by_name in zip(
+            values, places, shares.values(), sources, rows, gaps, strict=True
         )
         for total in [sum(by_name.values())]
     ]
@@ -64,12 +69,29 @@ def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
 
 
 def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float]]:
-    """A value's share of the vote is divided among those who voted for it."""
-    panel, totals = outcome.inquiry.panel, outcome.verdict.votes.totals[0]
+    inquiry, totals = outcome.inquiry, outcome.verdict.votes.totals[0]
+    if not (round.diffuses and inquiry.panel.has_late):
+        return _divided(inquiry, round, index, totals)
+    unguided = inquiry.verdict(round.untrusting).votes.totals[0]
+    late = totals * (inquiry.late_shares(round)[0] / np.maximum(unguided, TINY)).clip(max=1)
+    theirs = _divided(inquiry, inquiry.late_round(round), index, late, late=True)
+    # A late twin of a stored node votes in a map, but a field was spread without it.
+    own = _divided(inquiry, round, index, totals - late, late=False if round.kind in FIELD_KINDS else None)
+    return own + theirs
+
+
+def _divided(
+    inquiry: Inquiry, round: Round, index: int, totals: Floats, *, late: bool | None = None
+) -> list[tuple[int, float]]:
+    """A value's share is divided among those who voted for it: all, or the late or the fitted only."""
+    panel = inquiry.panel
     electorate = panel.electorates[round.space][index]
-    voted, portions = _voters(outcome.inquiry, round, electorate)
+    voted, portions = _voters(inquiry, round, electorate)
     nodes, repeats = np.unique(voted, return_inverse=True)
     places, members, weights = electorate.members(nodes)
+    if late is not None:
+        rows = (members[:, Member.FOLD] == LATE_FOLD) == late
+        places, members, weights = places[rows], members[rows], weights[rows]
     votes, shares = np.bincount(repeats, portions)[places] * weights, np.zeros(len(places))
     for part in electorate.parts:
         columns = members[:, Member.ACTION + part] + panel.values.offsets[part]

@@ -68,7 +68,7 @@ class Search:
         self._situations = situations
         starts = situations.cell_starts
         sizes = (
-            np.diff(starts) if electorate is None else situations.index("cell_voters")[:, electorate.index]
+            np.diff(starts) if electorate is None else situations.index("cell_voters")[:, electorate.fitted]
         )
         self._cells = np.flatnonzero(sizes)
         self._centres = Centres(situations.cell_centres[self._cells])
@@ -88,7 +88,9 @@ class Search:
         rows, probes = np.arange(len(queries)), self._probes
         while len(rows):
             for tile, scores, nodes_at in self._tiles(queries, rows, probes):
-                places, ranks, found, distances = self._settle(queries[tile], scores, nodes_at, count)
+                places, ranks, found, distances = _settle(
+                    self._situations, queries[tile], scores, nodes_at, count
+                )
                 nodes[tile[places], ranks], squared[tile[places], ranks] = found, distances
             if probes >= len(self._cells):
                 break
@@ -144,32 +146,75 @@ class Search:
 
         return scores.reshape(len(probed), -1), nodes_at
 
-    def _settle(
-        self, queries: Points, scores: Floats, nodes_at: NodesAt, count: int
-    ) -> tuple[Ints, Ints, Ints, Floats]:
-        """The nearest nodes, each with its query's row, its rank and its exact squared distance."""
-        limit = np.full(len(queries), LARGEST_FLOAT)
-        if scores.shape[1] > count:
-            own = np.einsum("ij,ij->i", queries.numbers, queries.numbers)
-            last = np.partition(scores, count - 1, axis=1)[:, count - 1]
-            # A node within the limit is no further from the origin than the query is, plus their distance.
-            np.minimum(limit, last + ROUNDING * (3 * own + 2 * np.abs(last + own) + 1), out=limit)
-        rows, columns = np.divmod(np.flatnonzero(scores <= limit[:, None]), max(1, scores.shape[1]))
-        shortlist = nodes_at(rows, columns)
-        squared, step = np.empty(len(rows), np.float32), max(1, TILE_ELEMENTS // queries.width)
-        for start in range(0, len(rows), step):
-            pairs = slice(start, start + step)
-            squared[pairs] = squared_distances(queries[rows[pairs]], self._situations.take(shortlist[pairs]))
-        order = np.lexsort((self._situations.firsts.take(shortlist), rows << 32 | squared.view(np.int32)))
-        ranks = np.arange(len(rows)) - rows.searchsorted(rows)
-        kept = ranks < count
-        return rows[kept], ranks[kept], shortlist[order[kept]], squared[order[kept]]
-
     def _cell(self, cell: int) -> _Stretch:
         shard = bisect_right(self._first_cells, cell) - 1
         stretch, edges = self._shard(shard)
         index = cell - self._first_cells[shard]
         return stretch[edges[index] : edges[index + 1]]
+
+
+class LateSearch:
+    """Finds an electorate's late nodes, exactly."""
+
+    def __init__(self, electorate: Electorate) -> None:
+        self._situations = situations = electorate.situations
+        assert situations.amendments is not None
+        self._amendments, points = situations.amendments, situations.amendments.points
+        norms = np.einsum("ij,ij->i", points.numbers, points.numbers)
+        stretch = _Stretch(
+            points.numbers, points.codes, norms, situations.nodes.count + np.arange(len(points))
+        )
+        self._stretch = stretch[electorate.folds(len(situations.nodes.shards)) != 0]
+
+    def merge(self, queries: Points, stored: Ints, stored_squared: Floats) -> tuple[Ints, Floats]:
+        """As many of the nearest as were found among the stored nodes, from those and the late ones."""
+        stretch, situations, count = self._stretch, self._situations, stored.shape[1]
+        if not len(stretch.nodes):
+            return stored, stored_squared
+        nodes, squared = np.full_like(stored, NO_NODE), np.full_like(stored_squared, np.inf)
+        step = max(1, TILE_ELEMENTS // len(stretch.nodes))
+        for start in range(0, len(queries), step):
+            tile = queries[start : start + step]
+            scores = stretch.score(-2 * tile.numbers, tile.codes, tile.costs)
+            rows, ranks, *found = _settle(situations, tile, scores, lambda _, at: stretch.nodes[at], count)
+            nodes[start + rows, ranks], squared[start + rows, ranks] = found
+        nodes, squared = (
+            np.hstack([stored, self._amendments.settled(nodes)]),
+            np.hstack([stored_squared, squared]),
+        )
+        firsts = situations.firsts.take(nodes.ravel().clip(min=0)).reshape(nodes.shape)
+        rows = np.arange(len(nodes))[:, None]
+        order = np.lexsort((firsts, squared))
+        # Both searches may have found a twin.
+        again = np.diff(nodes[rows, order], axis=1, prepend=NO_NODE) == 0
+        nodes[rows, order], squared[rows, order] = (
+            np.where(again, NO_NODE, nodes[rows, order]),
+            np.where(again, np.inf, squared[rows, order]),
+        )
+        order = np.lexsort((firsts, squared))[:, :count]
+        return nodes[rows, order], squared[rows, order]
+
+
+def _settle(
+    situations: Situations, queries: Points, scores: Floats, nodes_at: NodesAt, count: int
+) -> tuple[Ints, Ints, Ints, Floats]:
+    """The nearest nodes, each with its query's row, its rank and its exact squared distance."""
+    limit = np.full(len(queries), LARGEST_FLOAT)
+    if scores.shape[1] > count:
+        own = np.einsum("ij,ij->i", queries.numbers, queries.numbers)
+        last = np.partition(scores, count - 1, axis=1)[:, count - 1]
+        # A node within the limit is no further from the origin than the query is, plus their distance.
+        np.minimum(limit, last + ROUNDING * (3 * own + 2 * np.abs(last + own) + 1), out=limit)
+    rows, columns = np.divmod(np.flatnonzero(scores <= limit[:, None]), max(1, scores.shape[1]))
+    shortlist = nodes_at(rows, columns)
+    squared, step = np.empty(len(rows), np.float32), max(1, TILE_ELEMENTS // queries.width)
+    for start in range(0, len(rows), step):
+        pairs = slice(start, start + step)
+        squared[pairs] = squared_distances(queries[rows[pairs]], situations.take(shortlist[pairs]))
+    order = np.lexsort((situations.firsts.take(shortlist), rows << 32 | squared.view(np.int32)))
+    ranks = np.arange(len(rows)) - rows.searchsorted(rows)
+    kept = ranks < count
+    return rows[kept], ranks[kept], shortlist[order[kept]], squared[order[kept]]
 
 
 def _load(

@@ -12,14 +12,18 @@ from dpipe.errors import InputError
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.inquiry import Inquiry
+from dpipe.query.overlay import Late, Overlay
 from dpipe.query.precedents import load_precedents
 from dpipe.query.version import Version, read_version
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.points import Ints
+from dpipe.space.schema import Schema
 from storage.batches import Experiences
-from storage.log import read_state
+from storage.log import State, read_state
+from storage.retired import read_retired
 from storage.store import Store
+from storage.tables import Member
 
 # Enough that a call on cold files does not move the median.
 REMEMBERED_COSTS = 9
@@ -58,11 +62,28 @@ def ladder(version: Version) -> dict[Round, float]:
 class Served:
     """A call holds on to one of these, so that no answer mixes versions."""
 
-    def __init__(self, store: Store, number: int | None, *, keep: bool = True) -> None:
-        state = read_state(store)
+    def __init__(
+        self,
+        store: Store,
+        number: int | None,
+        *,
+        keep: bool = True,
+        state: State | None = None,
+        earlier: "Served | None" = None,
+    ) -> None:
+        """The served version has an overlay, and one asked for by number is as it was fitted.
+
+        Late experiences that an `earlier` one has read are not read again.
+        """
+        state = state or read_state(store)
         self.number, self.version = read_version(store, state, number)
-        self.decider = Decider(store, self.version, self.version.evaluation, self.version.serving, keep=keep)
-        self.experiences = Experiences(store, state.batches[: state.versions[self.number - 1].batches])
+        self.fitted = state.fitted(self.number)
+        self.contents = state.contents if number is None else self.fitted
+        self._late: tuple[Schema, Late | None] = self.version.schema, None
+        overlay = None if self.contents == self.fitted else self._overlay(store, earlier)
+        evaluation, serving = self.version.evaluation, self.version.serving
+        self.decider = Decider(store, self.version, evaluation, serving, keep=keep, overlay=overlay)
+        self.experiences = Experiences(store, self.contents.batches)
         encoder = self.decider.situations.encoder
         self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
         seconds = ladder(self.version)
@@ -93,6 +114,19 @@ class Served:
             # What was abstained on is the first thing to offer.
             _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
         )
+
+    def _overlay(self, store: Store, earlier: "Served | None") -> Overlay:
+        start = self.fitted.numbered
+        if earlier is not None and earlier.number == self.number and self.contents.covers(earlier.contents):
+            start, self._late = earlier.contents.numbered, earlier._late
+        if start < self.contents.numbered:
+            from dpipe.query.arrivals import read_late
+
+            self._late = read_late(store, self.version, self.contents, start, self._late)
+        (schema, late), retired = self._late, read_retired(store, self.contents.retirements)
+        if late is not None:
+            late = late[~retired.holds(late.members[:, Member.EXPERIENCE])]
+        return Overlay(self.version.schema, schema, self.fitted.numbered, late, retired)
 
     def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:
         for rank, codes in enumerate(self._ranked(outcome)):

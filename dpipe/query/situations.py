@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,12 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
 from storage.layout import Nodes
-from storage.mapped import Rows, map_chunk
+from storage.mapped import Lists, Rows, map_chunk
 from storage.store import Store
 from storage.tables import Member
+
+if TYPE_CHECKING:
+    from dpipe.query.amendments import Amendments
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Situations:
     schema: Schema
     nodes: Nodes
     keep: bool = False
+    amendments: "Amendments | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads what it needs itself.
@@ -54,14 +58,28 @@ class Situations:
 
     @cached_property
     def prior(self) -> Prior:
-        return Prior(Values.of(self.schema), self.index("action_weights"), self.index("action_firsts"))
+        counted = self.index("action_weights"), self.index("action_firsts")
+        return (
+            self.amendments.overlay.prior(*counted)
+            if self.amendments
+            else Prior(Values.of(self.schema), *counted)
+        )
+
+    @cached_property
+    def electorates(self) -> tuple[tuple[int, ...], ...]:
+        fitted = self.nodes.electorates
+        return self.amendments.overlay.electorates(fitted) if self.amendments else fitted
 
     @cached_property
     def _columns(self) -> tuple[Rows, Rows]:
         return self.rows("numbers"), self.rows("codes")
 
     def rows(self, name: str) -> Rows:
-        return self.nodes.shards.rows(self.store, name, keep=self.keep)
+        stored = self.nodes.shards.rows(self.store, name, keep=self.keep)
+        return self.amendments.rows(name, stored) if self.amendments else stored
+
+    def lists(self, starts: str, values: str) -> Lists:
+        return Lists(self.rows(starts), self.rows(values))
 
     def index(self, name: str) -> NDArray[Any]:
         return map_chunk(self.store, f"{self.nodes.folder}/{name}")

@@ -6,12 +6,14 @@ from dpipe.query.geometry import Geometry
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.round import Space
 from dpipe.selection.choose import Choice
+from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Scores
 from dpipe.settings import Settings
 from dpipe.space.schema import Schema
+from storage.files import PrunedError
 from storage.layout import Graph, Maps, Nodes, Shards
-from storage.log import State
-from storage.store import Store, StoreError
+from storage.log import State, read_state
+from storage.store import Store, StoreError, top_folder
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,31 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Lineage:
+    """Of the last full fit, from which a version has grown."""
+
+    numbered: int
+    retired: int
+    labelled: int
+
+
+@dataclass(frozen=True)
 class Version(Fit):
     evaluation: Evaluation
     serving: Serving
     warnings: tuple[str, ...]
     timings: dict[str, float]
     libraries: dict[str, str]
+    lineage: Lineage | None = None  # None for a full fit
+    reasons: tuple[str, ...] = ()  # why a re-fit was a full one
+    gate: Gate | None = None
+
+    @property
+    def folders(self) -> set[str]:
+        """Of the stages' outputs that it refers to."""
+        keys = [layout.nodes.folder for layout in self.geometry.layouts.values()]
+        keys += [self.geometry.learned.folder, self.graph.shards.folders[0], self.maps.folder]
+        return set(map(top_folder, [*keys, self.evaluation.folder, self.serving.folder]))
 
 
 def read_version(store: Store, state: State, number: int | None = None) -> tuple[int, Version]:
@@ -83,4 +104,13 @@ def read_version(store: Store, state: State, number: int | None = None) -> tuple
         raise StoreError(
             f"{store.root} has no version {number}. Its versions are 1 to {len(state.versions)}."
         )
-    return number, store.read(state.versions[number - 1].record, Version)
+    listing = state.versions[number - 1]
+    pruned = PrunedError(f"Version {number} of {store.root} has been pruned. `dpipe info` lists the others.")
+    if listing.pruned:
+        raise pruned
+    try:
+        return number, store.read(listing.published.record, Version)
+    except StoreError:
+        if read_state(store).versions[number - 1].pruned:
+            raise pruned from None
+        raise

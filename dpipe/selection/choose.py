@@ -35,6 +35,13 @@ class Choice:
     tau: tuple[int, ...]
     rows: int
 
+    @property
+    def served_steps(self) -> dict[str, Round]:
+        """Without a diffusion that was not published."""
+        return {
+            name: round for name, round in self.steps.items() if not round.diffuses or round in self.rounds
+        }
+
 
 @dataclass(frozen=True)
 class Family:

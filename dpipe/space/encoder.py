@@ -37,7 +37,9 @@ class Encoder:
         # For each scaled feature, from a value to its unscaled number: NaN if unusable, None if wrong.
         self.readers = tuple(_reader(feature) for feature in self.scaled)
         # For each coded feature, from a word to its code.
-        self.codes = tuple({word: code for code, word in enumerate(f.words)} for f in self.coded)
+        self.codes = tuple(
+            {word: code for code, word in enumerate(f.words + f.later_words)} for f in self.coded
+        )
         self._names = frozenset(feature.name for feature in schema.features)
         self._low = np.array([feature.low for feature in self.scaled], np.float64)
         self._span = np.array([(feature.high - feature.low) or 1.0 for feature in self.scaled], np.float64)

@@ -22,6 +22,8 @@ class Feature:
     words: tuple[str, ...] = ()
     empty: int = 0  # how many stored cells are
     weight: float | None = None  # in the distance, if the user has fixed it
+    # Unordered words that came after the last full fit. They have codes, but no column in a sketch.
+    later_words: tuple[str, ...] = ()
 
     def describe(self) -> str:
         if self.kind == "number":

@@ -1,12 +1,12 @@
 """From eigenvectors v to the coordinates that are stored, ψ = D^(−1/2) v."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dpipe.spectral.kernels import Array, compiled
 from dpipe.spectral.operator import Operator
-from dpipe.spectral.solver import Solution
+from dpipe.spectral.solver import Guess, Solution
 from dpipe.spectral.team import total
 
 # Eigenvalues that differ by less are copies, as far as float32 can tell.
@@ -65,6 +65,16 @@ def find_coordinates(operator: Operator, solution: Solution, count: int) -> Coor
     mapped = (masses.sum(axis=1) >= MAPPED) & (np.abs(solution.values[firsts]) > EQUAL)
     leading = {int(label): int(firsts[label]) for label in np.flatnonzero(mapped)}
     return Coordinates(operator, solution, factors.astype(np.float32), leading)
+
+
+def aligned(coordinates: Coordinates, earlier: Guess) -> Coordinates:
+    """With the signs under which each coordinate agrees with the earlier one in its place."""
+    operator, agreement = coordinates.operator, np.zeros(coordinates.factors.shape[1])
+    shared = min(len(agreement), len(earlier.values))
+    for tile in range(len(operator.share.tiles)):
+        agreement[:shared] += (coordinates.psi(tile)[:, :shared] * earlier.psi(tile)[:, :shared]).sum(axis=0)
+    signs = np.where(total(operator.team, agreement) < 0, -1, 1).astype(np.float32)
+    return replace(coordinates, factors=coordinates.factors * signs)
 
 
 def _scramble(identities: Array) -> Array:

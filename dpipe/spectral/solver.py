@@ -3,7 +3,7 @@
 A pair counts as found only when its true residual ‖Tv − γv‖ has been measured.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +26,8 @@ EXHAUSTED = 1e-7
 # How many times further from 1 than the last wanted eigenvalue a cut is placed, and may be left.
 CLEARANCE = 1.5
 LEAST_CLEARANCE = 1.05
+# An eigenvector that a guess lacks most likely lives on the new nodes.
+NEW_NODE_NOISE = 4.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ class Solution:
     # This member's rows of the orthonormal eigenvectors, for a tile's index.
     vectors: Callable[[int], Array]
     converged: bool
+
+
+@dataclass(frozen=True)
+class Guess:
+    """The pairs of a graph much like this one."""
+
+    values: Sequence[float]
+    # For a tile's index: ψ at this member's rows, with 0 at the nodes that the other graph lacked.
+    psi: Callable[[int], Array]
 
 
 def ritz_blocks(count: int) -> int:
@@ -56,12 +67,13 @@ def solve(
     budget: int,
     dense_nodes: int = DENSE_NODES,
     frugal: bool = False,
+    guess: Guess | None = None,
 ) -> Solution:
     """The `count` largest pairs, or as many as exist, in `budget` block products."""
     capacity = min(basis_blocks(count), operator.dimension // WIDTH - 1)
     if operator.share.nodes <= dense_nodes or capacity < 3 * ritz_blocks(count):
         return _solve_dense(operator, min(count, operator.dimension))
-    return _Search(Basis(operator, seed, frugal=frugal), count, capacity, budget, seed).run()
+    return _Search(Basis(operator, seed, frugal=frugal), count, capacity, budget, seed).run(guess)
 
 
 def _solve_dense(operator: Operator, count: int) -> Solution:
@@ -86,8 +98,11 @@ class _Search:
         # Lower bounds on the last wanted eigenvalue, and on the last that the Ritz blocks can hold.
         self.wanted_bound = self.unwanted_bound = -1.0
 
-    def run(self) -> Solution:
-        polynomial = find_filter(self.basis, self.blocks * WIDTH, self.budget - self.blocks)
+    def run(self, guess: Guess | None) -> Solution:
+        if guess is None:
+            polynomial = find_filter(self.basis, self.blocks * WIDTH, self.budget - self.blocks)
+        else:
+            polynomial = self._start_from(guess)
         width = 1
         while True:
             solution, stalled = self._iterate(Lanczos(self.basis, polynomial, width, self.capacity))
@@ -102,6 +117,19 @@ class _Search:
             if solution.converged or stalled:
                 width = self.blocks
             self._shelve_start(width, afresh=solution.converged)
+
+    def _start_from(self, guess: Guess) -> Filter:
+        """Mixtures of the guessed vectors, in noise: a pair that the guess lacks must be in the start too."""
+        basis, operator, count = self.basis, self.basis.operator, len(guess.values)
+        mixtures = (self.random.normal(size=(count, WIDTH)) / np.sqrt(count)).astype(np.float32)
+        basis.randomize()
+        for index, tile in enumerate(operator.share.tiles):
+            psi, rows = guess.psi(index), basis.work[tile]
+            rows[~psi.any(axis=1)] *= NEW_NODE_NOISE
+            rows += psi @ mixtures * operator.root_degrees(index)[:, None]
+        operator.deflate(basis.work)
+        basis.save(0)
+        return Filter.above(1 - CLEARANCE * (1 - guess.values[-1]))
 
     def _iterate(self, lanczos: Lanczos) -> tuple[Solution, bool]:
         """Go on while this filter is worth keeping. Also says whether rounding stopped the progress."""

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.ingest.encode import Labels, encode_labels, encode_table, read_stored
+from dpipe.ingest.blocks import read_standing
+from dpipe.ingest.encode import encode_labels, encode_table, identities
 from dpipe.query.geometry import Placer
 from dpipe.rounds.round import Space
 from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import Centres, sketch
 from dpipe.space.encoder import Encoder
-from dpipe.space.hashing import Hashes, extend, hash_points, mix, uniform
+from dpipe.space.hashing import hash_points, mix, uniform
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.shuffle import Sent
 from storage.arrays import write_array
-from storage.batches import Batch
+from storage.contents import Contents
 from storage.mapped import map_chunk
+from storage.retired import read_retired
 from storage.store import Store, fresh_name
 from storage.tables import Member
 
@@ -48,17 +50,10 @@ class Survey:
     word_costs: tuple[float, ...] | None
 
 
-def identities(situations: Hashes, labels: Labels) -> Hashes:
-    """Three hashes for each row: of its situation with its action, of its id, and of its group. 0 is none."""
-    absent = np.zeros_like(situations)
-    named = [absent if hashes is None else hashes for hashes in (labels.ids, labels.groups)]
-    return np.column_stack([extend(situations, labels.actions), *named])
-
-
 def encode_block(
     store: Store,
     scratch: str,
-    batches: Sequence[Batch],
+    contents: Contents,
     schema: Schema,
     seed: int,
     share: float,
@@ -67,25 +62,24 @@ def encode_block(
 ) -> Survey:
     encoder = Encoder(schema)
     pieces, actions, hashes, unit, keys, weights = [], [], [], [], [], []
-    start = rows.start
-    for table in read_stored(store, batches, rows.start, rows.stop):
+    retired = read_retired(store, contents.retirements)
+    for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
         pieces.append(encode_table(encoder, table).points)
         labels = encode_labels(encoder, table)
         situations = hash_points(pieces[-1])
         actions.append(labels.actions)
         weights.append(labels.weights)
         hashes.append(np.column_stack([situations, identities(situations, labels)]))
-        unit.append(units(np.arange(start, start + len(table)), labels.ids, labels.groups))
+        unit.append(units(numbers, labels.ids, labels.groups))
         keys.append(split_keys(unit[-1], labels.times, seed))
-        start += len(table)
     points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
     hashed = np.concatenate(hashes)
     if placement is not None:
         points = placement.placer.stored(placement.space, points, assign_folds(key, placement.edges))
         hashed[:, 0] = hash_points(points)
 
-    experiences = np.arange(rows.start, rows.stop)
-    members = np.zeros((len(rows), Member.ACTION + action.shape[1]), np.int32)
+    experiences = retired.standing(rows.start, rows.stop)
+    members = np.zeros((len(experiences), Member.ACTION + action.shape[1]), np.int32)
     members[:, Member.EXPERIENCE] = experiences
     members[:, Member.UNIT] = mix(np.concatenate(unit)).astype(np.int32)
     members[:, Member.ACTION :] = action
@@ -97,10 +91,10 @@ def encode_block(
 
     draw = uniform(experiences, seed + 1)
     labelled = np.flatnonzero((action >= 0).any(axis=1))
-    quota = max(LEAST_SPLIT_SAMPLE, SPLIT_SAMPLE_ROWS * len(rows) // sum(batch.rows for batch in batches))
+    quota = max(LEAST_SPLIT_SAMPLE, SPLIT_SAMPLE_ROWS * len(rows) // contents.numbered)
     return Survey(
         folder,
-        sample=sketch(points[(draw < share) | (experiences == 0)], encoder.word_counts),
+        sample=sketch(points[(draw < share) | (retired.place_of(experiences) == 0)], encoder.word_counts),
         labelled=len(labelled),
         split_sample=key[labelled[draw[labelled].argsort()[:quota]]],
         known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
@@ -108,29 +102,35 @@ def encode_block(
     )
 
 
-def route_block(
-    store: Store,
-    scratch: str,
-    word_counts: Sequence[int],
-    costs: tuple[float, ...] | None,
-    centres: Floats,
-    edges: Floats,
-    stretches: Floats | None,
-    encoded: str,
-) -> Sent:
-    numbers, codes, members, hashes, weights = (
-        map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS
-    )
-    shards = Centres(centres).nearest(sketch(Points(numbers, codes, costs), word_counts))[0][:, 0]
-    order = shards.argsort(kind="stable")
-    members = members[order]
-    keys = map_chunk(store, f"{encoded}/keys")[order]
-    members[:, Member.FOLD] = assign_folds(keys, edges)
-    if stretches is not None:
-        members[:, Member.UNIT] = assign_folds(keys, stretches)
-    folder = fresh_name(f"{scratch}/routed")
-    _write_block(store, folder, [numbers[order], codes[order], members, hashes[order], weights[order]])
-    return Sent(folder, shards[order].searchsorted(np.arange(len(centres) + 1)))
+@dataclass(frozen=True)
+class Router:
+    store: Store
+    scratch: str
+    word_counts: Sequence[int]
+    costs: tuple[float, ...] | None
+    centres: Floats
+    edges: Floats
+    # Where stretches of time begin, and the first one's number.
+    stretches: Floats | None
+    first_stretch: int = 0
+
+    def __call__(self, encoded: str) -> Sent:
+        store = self.store
+        numbers, codes, members, hashes, weights = (
+            map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS
+        )
+        vectors = sketch(Points(numbers, codes, self.costs), self.word_counts)
+        shards = Centres(self.centres).nearest(vectors)[0][:, 0]
+        del vectors
+        order = shards.argsort(kind="stable")
+        members = members[order]
+        keys = map_chunk(store, f"{encoded}/keys")[order]
+        members[:, Member.FOLD] = assign_folds(keys, self.edges)
+        if self.stretches is not None:
+            members[:, Member.UNIT] = self.first_stretch + assign_folds(keys, self.stretches)
+        folder = fresh_name(f"{self.scratch}/routed")
+        _write_block(store, folder, [numbers[order], codes[order], members, hashes[order], weights[order]])
+        return Sent(folder, shards[order].searchsorted(np.arange(len(self.centres) + 1)))
 
 
 def _write_block(store: Store, folder: str, arrays: Sequence[Floats | Ints]) -> None:

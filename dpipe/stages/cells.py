@@ -1,6 +1,6 @@
 """The cells stage: from experiences in the order they came to nodes in spatial order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,76 +10,179 @@ from dpipe.query.geometry import Layout
 from dpipe.query.situations import Situations
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import FOLDS, STRETCHES, fold_edges
-from dpipe.space.cells import find_centres, sketch_width
+from dpipe.space.cells import OVERSIZE, find_centres, sketch_width
 from dpipe.space.encoder import Encoder
-from dpipe.space.points import Floats, Ints
+from dpipe.space.points import NO_NODE, Floats, Ints
 from dpipe.space.schema import Schema
-from dpipe.stages.blocks import Placement, Survey, encode_block, route_block
-from dpipe.stages.recall import size_scan
+from dpipe.stages.blocks import Placement, Router, Survey, encode_block
+from dpipe.stages.recall import FULL_SCAN_NODES, size_scan
 from dpipe.stages.run import Run
 from dpipe.stages.shards import Shard, ShardWriter
-from dpipe.stages.shuffle import Sent, deliver
+from dpipe.stages.shuffle import Slice, deliver
 from storage.arrays import create_array, write_array, write_chunk
-from storage.batches import Batch
+from storage.contents import Contents
 from storage.layout import Nodes, Shards
 from storage.mapped import map_chunk
+from storage.retired import read_retired
 from storage.store import Store
-from storage.tables import Member
 
 SAMPLE_BYTES = 16 << 20
 MOST_SAMPLE_ROWS = 50_000
 LEAST_SAMPLE_ROWS_PER_SHARD = 64
+# A shard that would grow beyond this many times its target size makes the whole layout start afresh.
+OVERGROWN = 1.25 * OVERSIZE
 
 
 def build_cells(
-    run: Run, batches: Sequence[Batch], schema: Schema, folder: str, placement: Placement | None = None
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    folder: str,
+    placement: Placement | None = None,
+    earlier: Sequence[Sequence[int]] = (),
 ) -> Layout:
-    """In the plain distance, unless given a placement."""
-    store, seed, scratch = run.store, run.settings.seed, f"{folder}/scratch"
-    word_counts = Encoder(schema).word_counts
-    total, step = sum(batch.rows for batch in batches), run.plan.block_rows
-    blocks = [range(start, min(start + step, total)) for start in range(0, total, step)]
-
+    """In the plain distance, unless given a placement. No electorate spans two `earlier` ones."""
+    word_counts, total = Encoder(schema).word_counts, contents.count
     width = sketch_width(len(schema.features) - len(word_counts), word_counts)
     share = max(
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,
     )
-    surveys = run.each(
-        "encoding", partial(encode_block, store, scratch, batches, schema, seed, share, placement), blocks
-    )
+    surveys = _encode(run, contents, schema, folder, placement, 0, share)
     sample = np.concatenate([survey.sample for survey in surveys])
-    centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, seed)
-    edges, electorates = _fold_edges(surveys, FOLDS), _electorates(surveys)
+    centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, run.settings.seed)
+    edges = _fold_edges(surveys, FOLDS) if placement is None else placement.edges
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
     costs = surveys[0].word_costs or None
-
-    route = partial(route_block, store, scratch, word_counts, costs, centres, edges, stretches)
-    routed = run.each("sorting into shards", route, [survey.folder for survey in surveys])
-    for survey in surveys:
-        store.remove(survey.folder)
-    used = np.flatnonzero(sum(np.diff(block.bounds) for block in routed))
-    writer = ShardWriter(
-        store, folder, scratch, word_counts, costs, Values.of(schema), electorates, len(edges) + 1, seed
+    slices = _route(
+        run, Router(run.store, f"{folder}/scratch", word_counts, costs, centres, edges, stretches), surveys
     )
-    shards = run.each("laying out cells", writer, filter(None, deliver(routed)))
+    electorates = _electorates(earlier or [range(len(schema.parts))], surveys)
+    writer = _writer(run, contents, schema, folder, costs, electorates, edges)
+    nodes = _join(run, writer, run.each("laying out cells", writer.afresh, slices), centres, edges, placement)
+    return Layout(nodes, size_scan(run, Situations(run.store, schema, nodes)))
 
-    offsets = np.cumsum([0, *(shard.cell_sizes.sum() for shard in shards)])
+
+def grow_cells(
+    run: Run, contents: Contents, schema: Schema, folder: str, placement: Placement, layout: Layout
+) -> Layout:
+    """An earlier layout with the experiences that have come and gone, in the same shards, cells and folds."""
+    earlier, edges = Situations(run.store, schema, layout.nodes), placement.edges
+    start, centres = len(layout.nodes.of_experiences(run.store)), earlier.index("shard_centres")
+    surveys, costs = _encode(run, contents, schema, folder, placement, start, 0), layout.nodes.word_costs
+    stretches = None
+    if schema.time is not None and any(survey.labelled for survey in surveys):
+        stretches = _fold_edges(surveys, max(1, FOLDS * STRETCHES * (contents.numbered - start) // start))
+    counts = earlier.encoder.word_counts
+    router = Router(run.store, f"{folder}/scratch", counts, costs, centres, edges, stretches, start)
+    slices = _route(run, router, surveys)
+    electorates = _electorates(layout.nodes.electorates, surveys)
+    added = np.array([sum(stop - first for _, first, stop in own) for own in slices])
+    if ((np.diff(earlier.offsets) + added)[added > 0] > OVERGROWN * run.plan.shard_rows).any():
+        return build_cells(run, contents, schema, folder, placement, electorates)
+    writer = _writer(run, contents, schema, folder, costs, electorates, edges)
+    shards = run.each("growing shards", partial(writer.grown, earlier), enumerate(slices))
+    nodes = _join(run, writer, shards, centres, edges, placement)
+    if nodes.count <= FULL_SCAN_NODES or layout.scan >= layout.nodes.count:
+        return Layout(nodes, size_scan(run, Situations(run.store, schema, nodes)))
+    return Layout(nodes, layout.scan * nodes.count // layout.nodes.count)
+
+
+def _encode(
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    folder: str,
+    placement: Placement | None,
+    start: int,
+    share: float,
+) -> list[Survey]:
+    """The experiences from `start` on. The sample is of this share of them."""
+    retired, stop, step = (
+        read_retired(run.store, contents.retirements),
+        contents.numbered,
+        run.plan.block_rows,
+    )
+    blocks = [range(first, min(first + step, stop)) for first in range(start, stop, step)]
+    task = partial(
+        encode_block, run.store, f"{folder}/scratch", contents, schema, run.settings.seed, share, placement
+    )
+    return run.each(
+        "encoding", task, [rows for rows in blocks if len(retired.standing(rows.start, rows.stop))]
+    )
+
+
+def _route(run: Run, router: Router, surveys: Sequence[Survey]) -> list[list[Slice]]:
+    routed = run.each("sorting into shards", router, [survey.folder for survey in surveys])
+    for survey in surveys:
+        run.store.remove(survey.folder)
+    return deliver(routed) if routed else [[] for _ in router.centres]
+
+
+def _writer(
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    folder: str,
+    costs: tuple[float, ...] | None,
+    electorates: Sequence[Sequence[int]],
+    edges: Floats,
+) -> ShardWriter:
+    return ShardWriter(
+        store=run.store,
+        folder=folder,
+        scratch=f"{folder}/scratch",
+        contents=contents,
+        block_rows=run.plan.block_rows,
+        word_counts=Encoder(schema).word_counts,
+        word_costs=costs,
+        values=Values.of(schema),
+        electorates=electorates,
+        folds=len(edges) + 1,
+        seed=run.settings.seed,
+    )
+
+
+def _join(
+    run: Run,
+    writer: ShardWriter,
+    written: Sequence[Shard | None],
+    centres: Floats,
+    edges: Floats,
+    placement: Placement | None,
+) -> Nodes:
+    """From a shard, or None, for each centre."""
+    store, folder, contents, shards = run.store, writer.folder, writer.contents, list(filter(None, written))
+    offsets = np.cumsum([0, *(shard.cell_sizes.sum() for shard in shards)]).tolist()
     if offsets[-1] < 2:
         mend = (
             "Weigh more features under [distance], or use --distance euclidean."
-            if placement
+            if placement and placement.space != "euclidean"
             else "Give features in which the rows differ."
         )
         raise InputError(f"Every experience has the same situation. {mend}")
-    _write_index(store, folder, centres[used], shards)
-    _write_nodes_of_experiences(run, f"{folder}/node", blocks, routed, used, shards, offsets)
+    _write_index(store, folder, centres[[shard is not None for shard in written]], shards)
     write_array(store, f"{folder}/fold_edges", edges, ["fold_edge"])
-    store.remove(scratch)
-    layout = Shards(tuple(shard.folder for shard in shards), tuple(offsets.tolist()))
-    labelled = tuple(np.sum([shard.labelled for shard in shards], axis=0).tolist())
-    nodes = Nodes(folder, layout, total, labelled, electorates, costs)
-    return Layout(nodes, size_scan(run, Situations(store, schema, nodes)))
+    create_array(
+        store, f"{folder}/node", [contents.numbered], np.int32, ["experience"], chunk_rows=writer.block_rows
+    )
+    firsts = {shard.numbered.folder: offset for shard, offset in zip(shards, offsets, strict=False)}
+    blocks = enumerate(deliver([shard.numbered for shard in shards]))
+    run.each(
+        "numbering nodes",
+        partial(_number_block, store, folder, contents.numbered, writer.block_rows, firsts),
+        blocks,
+    )
+    store.remove(writer.scratch)
+    return Nodes(
+        folder,
+        Shards(tuple(shard.folder for shard in shards), tuple(offsets)),
+        contents.count,
+        tuple(np.sum([shard.labelled for shard in shards], axis=0).tolist()),
+        tuple(map(tuple, writer.electorates)),
+        writer.word_costs,
+        contents.retirements,
+    )
 
 
 def _fold_edges(surveys: Sequence[Survey], count: int) -> Floats:
@@ -90,11 +193,13 @@ def _fold_edges(surveys: Sequence[Survey], count: int) -> Floats:
     return fold_edges(np.concatenate(keys), np.concatenate(weights), count)
 
 
-def _electorates(surveys: Sequence[Survey]) -> tuple[tuple[int, ...], ...]:
-    parts: dict[tuple[int, ...], list[int]] = {}
-    for part, digests in enumerate(zip(*(survey.known for survey in surveys), strict=True)):
-        parts.setdefault(digests, []).append(part)
-    return tuple(tuple(group) for group in parts.values())
+def _electorates(earlier: Sequence[Sequence[int]], surveys: Sequence[Survey]) -> list[list[int]]:
+    """These groups of parts, split where the surveyed rows don't know them together."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for index, parts in enumerate(earlier):
+        for part in parts:
+            groups.setdefault((index, *(survey.known[part] for survey in surveys)), []).append(part)
+    return list(groups.values())
 
 
 def _write_index(store: Store, folder: str, centres: Floats, shards: Sequence[Shard]) -> None:
@@ -109,31 +214,12 @@ def _write_index(store: Store, folder: str, centres: Floats, shards: Sequence[Sh
     write("action_firsts", np.min([shard.action_firsts for shard in shards], axis=0), "fold", "value")
 
 
-def _write_nodes_of_experiences(
-    run: Run,
-    key: str,
-    blocks: Sequence[range],
-    routed: Sequence[Sent],
-    used: Ints,
-    shards: Sequence[Shard],
-    offsets: Ints,
+def _number_block(
+    store: Store, folder: str, total: int, rows: int, firsts: Mapping[str, int], job: tuple[int, list[Slice]]
 ) -> None:
-    create_array(run.store, key, [blocks[-1].stop], np.int32, ["experience"], chunk_rows=len(blocks[0]))
-    sizes = np.array([np.diff(block.bounds)[used] for block in routed])
-    ends = sizes.cumsum(axis=0)
-    task = partial(_write_block_nodes, run.store, key, [shard.arrivals for shard in shards], offsets)
-    run.each(
-        "numbering nodes",
-        task,
-        [(i, routed[i].folder, ends[i] - sizes[i], ends[i]) for i in range(len(blocks))],
-    )
-
-
-def _write_block_nodes(
-    store: Store, key: str, arrivals: Sequence[str], offsets: Ints, block: tuple[int, str, Ints, Ints]
-) -> None:
-    index, folder, starts, stops = block
-    shards = np.flatnonzero(stops > starts).tolist()
-    nodes = np.concatenate([map_chunk(store, arrivals[s])[starts[s] : stops[s]] + offsets[s] for s in shards])
-    experiences = map_chunk(store, f"{folder}/members")[:, Member.EXPERIENCE]
-    write_chunk(store, key, index, nodes[experiences.argsort()].astype(np.int32))
+    index, slices = job
+    nodes = np.full(min(rows, total - index * rows), NO_NODE, np.int32)
+    for sender, start, stop in slices:
+        experiences, within = map_chunk(store, f"{sender}/nodes")[start:stop].T
+        nodes[experiences - index * rows] = within + firsts[sender]
+    write_chunk(store, f"{folder}/node", index, nodes)

@@ -29,12 +29,12 @@ from dpipe.space.guide import with_chances
 from dpipe.space.points import Floats, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.blocks import Placement
-from dpipe.stages.cells import build_cells
+from dpipe.stages.cells import build_cells, grow_cells
 from dpipe.stages.guides import teach
 from dpipe.stages.run import Run
 from dpipe.stages.sampling import draw
 from storage.arrays import write_array
-from storage.batches import Batch
+from storage.contents import Contents
 
 Setting = TypeVar("Setting")
 # Takes the sample's points into the distance with some setting, as it is learned without some third.
@@ -47,13 +47,13 @@ RANKED_ROWS = 4000
 LEARNING_SALT, RANKING_SALT = 3, 4
 
 
-def find_geometry(run: Run, batches: Sequence[Batch], schema: Schema, plain: Layout, folder: str) -> Geometry:
+def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
     learned = _learn(run, Situations(run.store, schema, plain.nodes), folder)
     edges = Situations(run.store, schema, plain.nodes).index("fold_edges")
 
     def lay_out(space: Space) -> Layout:
         return build_cells(
-            run, batches, schema, f"{folder}/{space}", Placement(Placer(run.store, learned), space, edges)
+            run, contents, schema, f"{folder}/{space}", Placement(Placer(run.store, learned), space, edges)
         )
 
     layouts: dict[Space, Layout] = {
@@ -63,6 +63,28 @@ def find_geometry(run: Run, batches: Sequence[Batch], schema: Schema, plain: Lay
     if learned.beta:
         layouts["guided"] = lay_out("guided")
     return Geometry(learned, layouts)
+
+
+def grow_layout(
+    run: Run, contents: Contents, schema: Schema, earlier: Geometry, space: Space, folder: str
+) -> Layout:
+    layout = earlier.layouts[space]
+    edges = Situations(run.store, schema, layout.nodes).index("fold_edges")
+    placement = Placement(Placer(run.store, earlier.learned), space, edges)
+    return grow_cells(run, contents, schema, folder, placement, layout)
+
+
+def grow_geometry(
+    run: Run, contents: Contents, schema: Schema, earlier: Geometry, plain: Layout, folder: str
+) -> Geometry:
+    """In the distances that were learned before."""
+    layouts = {
+        space: plain
+        if layout == earlier.layouts["euclidean"]
+        else grow_layout(run, contents, schema, earlier, space, f"{folder}/{space}")
+        for space, layout in earlier.layouts.items()
+    }
+    return Geometry(earlier.learned, layouts)
 
 
 def _learn(run: Run, plain: Situations, folder: str) -> Learned:

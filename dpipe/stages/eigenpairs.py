@@ -1,8 +1,10 @@
 """What each member of a team does for the spectrum: read its rows, solve, and write its chunks."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,18 +14,19 @@ from threadpoolctl import threadpool_limits
 from dpipe.errors import FitError
 from dpipe.settings import Settings
 from dpipe.space.kernels import KERNELS
-from dpipe.spectral.coordinates import Coordinates, count_whole, find_coordinates
+from dpipe.spectral.coordinates import Coordinates, aligned, count_whole, find_coordinates
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.memory import CHUNK_ENTRIES, footprint
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.scales import Survey, survey
 from dpipe.spectral.share import Edges, Share
 from dpipe.spectral.shelf import Shelf
-from dpipe.spectral.solver import TOLERANCE, Solution, solve
+from dpipe.spectral.solver import TOLERANCE, Guess, Solution, solve
 from dpipe.spectral.team import gather, total
+from dpipe.stages.succession import Succession
 from dpipe.stages.teams import Member
 from storage.arrays import create_array, create_group, write_array, write_chunk
-from storage.layout import Eigenpairs, Graph, Nodes, Skipped
+from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 from storage.store import Store
 
 # Of a worker's limit. Dask pauses a worker at 0.8.
@@ -75,11 +78,28 @@ class StoredGraph:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """The maps of a version to align with and, if `warm`, to start from."""
+
+    nodes: Nodes
+    maps: Maps
+    warm: bool
+
+
+@dataclass(frozen=True)
 class Problem:
     source: StoredGraph
     settings: Settings
     worker_memory: int
     dense_nodes: int
+    earlier: Earlier | None = None
+
+    def guess(self, share: Share, epsilon: float) -> Guess | None:
+        if self.earlier is None:
+            return None
+        pairs = min(self.earlier.maps.spectra, key=lambda each: abs(math.log(each.epsilon / epsilon)))
+        psi = partial(Succession(self.source.store, self.earlier.nodes, self.source.nodes).psi, pairs)
+        return Guess(pairs.eigenvalues, lambda tile: share.read(psi, share.tiles[tile]))
 
     def chunk_rows(self, members: int) -> int:
         """A size that gives each member the same number of whole chunks to write."""
@@ -105,7 +125,7 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
     # The matrices are small, and idle BLAS threads spin on the cores that other members need.
     with threadpool_limits(1, "blas"), closing(Shelf(shelf_memory, member.scratch_folder)) as shelf:
         operator = Operator(share, shelf, epsilon, settings.alpha)
-        sent_before = member.bytes_sent
+        sent_before, guess = member.bytes_sent, problem.guess(share, epsilon)
         # One pair more shows whether the last belongs to a cluster that goes on.
         solution = solve(
             operator,
@@ -114,6 +134,7 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
             budget=settings.max_products,
             dense_nodes=problem.dense_nodes,
             frugal=frugal,
+            guess=guess if problem.earlier and problem.earlier.warm else None,
         )
         if not solution.converged:
             raise _out_of_products(epsilon, solution, settings)
@@ -122,6 +143,7 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
         if np.abs(values).max() < LEAST_EIGENVALUE:
             return Skipped(epsilon, "it is too large: the walk forgets its start in one step")
         coordinates = find_coordinates(operator, solution, count)
+        coordinates = coordinates if guess is None else aligned(coordinates, guess)
         traffic = np.array([member.bytes_sent - sent_before, shelf.scratch_size, shelf.scratch_read])
         sent, scratch_size, scratch_read = total(member, traffic).tolist()
         attributes = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from dpipe.ingest.kinds import named_like_id
 from dpipe.query.situations import Situations
-from dpipe.query.version import Evaluation, Fit
+from dpipe.query.version import Evaluation, Fit, Version
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import has_nested_parts
@@ -28,7 +28,8 @@ from dpipe.stages.run import Run
 from dpipe.stages.sampling import draw
 from dpipe.stages.selecting import Trial, as_decides_best, as_the_paper, with_fields, without_evidence
 from storage.arrays import write_array
-from storage.batches import Batch, Experiences
+from storage.batches import Experiences
+from storage.contents import Batch
 
 CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
 ASKING_SALT = 2
@@ -71,6 +72,26 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     for message in warnings:
         run.progress.note(message)
     return Evaluation(folder, choice, calibrations, whole, scores, familiar, warnings)
+
+
+def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
+    """An earlier choice, with its calibration, on all the rows that now lie in the reported fold."""
+    earlier, electorates = version.evaluation, version.nodes.electorates
+    plain = Situations(run.store, fit.schema, fit.geometry.layouts["euclidean"].nodes)
+    asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
+    write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
+    choice, taken = earlier.choice, find_actions(run, plain, ~(1 << REPORT_FOLD))[0]
+    choice = replace(choice, steps=choice.served_steps)
+    examiner, chunks = (
+        Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback),
+        chunks_of(asked),
+    )
+    scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
+    owners = [
+        next(i for i, old in enumerate(electorates) if parts[0] in old) for parts in fit.nodes.electorates
+    ]
+    familiar = {space: tuple(limits[owner] for owner in owners) for space, limits in earlier.familiar.items()}
+    return replace(earlier, folder=folder, choice=choice, scores=scores, familiar=familiar)
 
 
 def _shares(situations: Situations) -> Floats:

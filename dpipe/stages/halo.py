@@ -33,13 +33,15 @@ def search_with_halo(run: Run, situations: Situations, scratch: str, count: int,
     _compile(run)
     shards = range(len(situations.nodes.shards))
     guests = run.each(
-        "finding halos", partial(_invite, situations, scratch, _ratio(situations, truth, count)), shards
+        "finding halos", partial(invite, situations, scratch, _ratio(situations, truth, count)), shards
     )
     search = partial(
         _search, situations, scratch, count, run.settings.seed, MOST_GUESTS * run.plan.shard_rows
     )
     found = run.each("searching shards", search, enumerate(deliver(guests)))
-    return run.each("merging halos", partial(_merge, situations, scratch, count), enumerate(deliver(found)))
+    return run.each(
+        "merging halos", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
+    )
 
 
 def import_meanwhile(cluster: Cluster) -> None:
@@ -73,9 +75,9 @@ def _compile(run: Run) -> None:
         run.client.gather(jobs)
 
 
-def _hosts(situations: Situations, points: Points) -> tuple[Ints, Floats]:
+def _hosts(situations: Situations, points: Points, count: int = HOSTS) -> tuple[Ints, Floats]:
     """Each point's nearest shards, and how many times as far as the nearest each one's centre is."""
-    hosts, squared = Centres(situations.index("shard_centres")).nearest(situations.sketch(points), 1 + HOSTS)
+    hosts, squared = Centres(situations.index("shard_centres")).nearest(situations.sketch(points), 1 + count)
     return hosts, np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
 
 
@@ -88,14 +90,22 @@ def _ratio(situations: Situations, truth: Truth, count: int) -> float:
     return float(np.clip(np.quantile(needed.min(axis=(1, 2)), PAIRS_TOGETHER, method="higher"), *HALO_RATIOS))
 
 
-def _invite(situations: Situations, scratch: str, ratio: float, shard: int) -> Sent:
-    store = situations.store
-    hosts, ratios = _hosts(situations, situations.shard(shard))
+def invite(
+    situations: Situations,
+    scratch: str,
+    ratio: float,
+    shard: int,
+    only: Ints | None = None,
+    count: int = HOSTS,
+) -> Sent:
+    """A shard's nodes, or `only` these rows of it, each to up to `count` other shards."""
+    store, travelling = situations.store, slice(None) if only is None else only
+    hosts, ratios = _hosts(situations, situations.shard(shard)[travelling], count)
     rows, ranks = np.nonzero((ratios <= ratio) & (hosts != shard))
     order = hosts[rows, ranks].argsort(kind="stable")
     rows, ranks = rows[order], ranks[order]
     folder = fresh_name(f"{scratch}/guests")
-    write_array(store, f"{folder}/guests", rows + situations.offsets[shard], ["guest"])
+    write_array(store, f"{folder}/guests", situations.nodes_of(shard)[travelling][rows], ["guest"])
     write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["guest"])
     return Sent(folder, hosts[rows, ranks].searchsorted(np.arange(len(situations.offsets))))
 
@@ -129,7 +139,7 @@ def _search(
     return Sent(folder, nodes.searchsorted(situations.offsets))
 
 
-def _merge(situations: Situations, scratch: str, count: int, job: tuple[int, list[Slice]]) -> Sent:
+def merge_visits(situations: Situations, scratch: str, count: int, job: tuple[int, list[Slice]]) -> Sent:
     shard, visits = job
     first, last = situations.offsets[shard : shard + 2]
     nearest = Nearest.empty(last - first, count)

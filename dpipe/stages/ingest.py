@@ -1,40 +1,40 @@
-"""The ingest stage: new tables become batches, all of them or none."""
+"""The ingest stage: add any new tables, and find the schema of all that the store then holds."""
 
-import itertools
-import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 
-import msgspec
 import pyarrow as pa
 
 from dpipe.errors import InputError
-from dpipe.ingest.copies import is_copy
+from dpipe.ingest.encode import encode_labels, encode_table, read_stored
 from dpipe.ingest.giveaways import find_giveaways
 from dpipe.ingest.infer import infer_schema
+from dpipe.ingest.names import listed
 from dpipe.ingest.roles import resolve_roles
-from dpipe.ingest.sources import Source, source_columns, source_digest, source_name
-from dpipe.ingest.write import write_batch
+from dpipe.ingest.sources import Source, source_columns
+from dpipe.query.version import read_version
 from dpipe.settings import Columns
+from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Roles, Schema
+from dpipe.stages.adding import add_tables, roles_of
 from dpipe.stages.run import Progress
-from storage.batches import Batch
-from storage.log import Add, State, append, read_state
-from storage.store import Store
-
-COMPARED_BATCHES = 20
+from storage.contents import Batch, Contents
+from storage.log import State, read_state
+from storage.retired import read_retired
+from storage.store import Store, StoreError
 
 
 @dataclass(frozen=True)
 class Ingested:
-    batches: tuple[Batch, ...]  # all that the store holds
+    state: State
     roles: Roles
     schema: Schema
     warnings: tuple[str, ...]
 
     @property
-    def rows(self) -> int:
-        return sum(batch.rows for batch in self.batches)
+    def contents(self) -> Contents:
+        return self.state.contents
 
 
 def state_of(location: str, sources: Sequence[Source]) -> State:
@@ -45,37 +45,24 @@ def state_of(location: str, sources: Sequence[Source]) -> State:
 def check_request(location: str, sources: Sequence[Source], columns: Columns) -> Roles:
     """Find what mistakes the headers alone show, before anything is started or written."""
     state = state_of(location, sources)
-    if not sources and not state.batches:
+    if not sources and not state.contents.batches:
         raise InputError(f"{location} holds no experiences. Name a table after the store.")
-    headers = [source_columns(source) for source in sources] or [list(state.batches[0].columns)]
-    return resolve_roles(headers[0], **asdict(columns), previous=msgspec.convert(state.roles, Roles))
+    headers = [source_columns(source) for source in sources] or [list(state.contents.batches[0].columns)]
+    return resolve_roles(headers[0], **asdict(columns), previous=roles_of(state))
 
 
 def ingest(location: str, sources: Sequence[Source], columns: Columns, progress: Progress) -> Ingested:
-    roles = check_request(location, sources, columns)
-    with Store.creating(location) as store:
-        held = read_state(store).batches
-        new: list[Batch] = []
-        try:
-            for source in sources:
-                if batch := _write_if_new(store, source, [*held, *new], progress):
-                    new.append(batch)
-                    _refuse_copy(store, batch, source, held)
-            schema, warnings = infer_schema(store, [*held, *new], roles)
-        except BaseException:
-            for batch in new:
-                store.remove(batch.folder)
-            raise
+    store, roles = Store.at(location), check_request(location, sources, columns)
+    found: dict[Contents, tuple[Schema, list[str]]] = {}
 
-    def add(state: State) -> Add | None:
-        digests = {batch.digest for batch in state.batches}
-        missing = tuple(batch for batch in new if batch.digest not in digests)
-        return Add(missing, msgspec.to_builtins(roles)) if missing else None
+    def check(contents: Contents, _: Sequence[Batch]) -> None:
+        found[contents] = infer_schema(
+            store, contents.batches, roles, read_retired(store, contents.retirements)
+        )
 
-    batches = append(store, add).batches
-    if batches != (*held, *new):  # another writer came between
-        schema, warnings = infer_schema(store, batches, roles)
-    warnings += find_giveaways(store, batches, schema)
+    state, _ = add_tables(location, sources, roles, check, progress)
+    schema, warnings = found[state.contents]
+    warnings += find_giveaways(store, state.contents.batches, schema)
     if schema.time is not None and schema.group is not None:
         warnings.append(
             "With --time the latest rows are held out, whatever their group, so the score is for groups that "
@@ -86,39 +73,48 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
     progress.found(schema)
     for warning in warnings:
         progress.note(warning)
-    return Ingested(batches, roles, schema, tuple(warnings))
+    return Ingested(state, roles, schema, tuple(warnings))
 
 
-def _write_if_new(store: Store, source: Source, earlier: Sequence[Batch], progress: Progress) -> Batch | None:
-    name, digest = source_name(source), source_digest(source)
-    if any(batch.digest == digest for batch in earlier):
-        progress.note(f"The store already holds the rows of {name}, so they are not added again.")
-        return None
-    rows = 0
+def add(
+    location: str,
+    sources: Sequence[Source],
+    id_column: str | None,
+    progress: Progress,
+    confirm: Callable[[], None] = lambda: None,
+) -> dict[str, int]:
+    """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
+    store = Store.open(location)
+    roles, state = check_request(location, sources, Columns(id=id_column)), read_state(store)
+    served = None
+    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
+        served = Encoder(read_version(store, state)[1].schema)
 
-    def count(more: int) -> None:
-        nonlocal rows
-        rows += more
-        progress.advance(f"reading {name}", rows, None)
+    def check(contents: Contents, tables: Sequence[Batch]) -> None:
+        try:
+            infer_schema(store, contents.batches, roles)
+        except InputError:  # leaving out the retired takes a pass over their batches, so it comes second
+            infer_schema(store, contents.batches, roles, read_retired(store, contents.retirements))
+        if served is not None:
+            for table in tables:
+                _encode(store, served, table)
+        confirm()
 
-    batch = write_batch(store, source, count, digest=digest)
-    progress.advance(f"reading {name}", rows, rows)
-    # A precedent is named by its source and row.
-    taken, numbered = {batch.name for batch in earlier}, (f"{name} ({n})" for n in itertools.count(2))
-    return replace(batch, name=next(free for free in itertools.chain([name], numbered) if free not in taken))
-
-
-def _refuse_copy(store: Store, batch: Batch, source: Source, held: Sequence[Batch]) -> None:
-    """Rows that are stored twice vote twice, and flatter the held-out score."""
-    is_file = isinstance(source, str | os.PathLike)
-    for earlier in held:
-        if is_file and earlier.name == source_name(source):
-            raise InputError(
-                f"The store holds an earlier {earlier.name} with other content, and adding this one could "
-                "double its rows. Fit it into a new store or, if all its rows are new, give it another name."
+    state, proposal = add_tables(location, sources, roles, check, progress)
+    known = {*state.contents.batches[0].columns, *roles.ignore}
+    for batch in proposal.batches:
+        if extra := [name for name in batch.columns if name not in known]:
+            progress.note(
+                f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
             )
-        if earlier in held[-COMPARED_BATCHES:] and is_copy(store, batch, earlier):
-            raise InputError(
-                f"{source_name(source)} begins as the stored {earlier.name} does, so adding it could double "
-                "those rows. Fit it into a new store, or give only its new rows."
-            )
+    replaced = proposal.replaced.count if proposal.replaced else 0
+    rows = sum(batch.rows for batch in proposal.batches)
+    return {"added": max(0, rows - replaced), "replaced": replaced, "experiences": state.contents.count}
+
+
+def _encode(store: Store, encoder: Encoder, batch: Batch) -> None:
+    row = 1
+    for piece in read_stored(store, [batch], 0, batch.rows):
+        encode_table(encoder, piece, source=batch.name, first_row=row)
+        encode_labels(encoder, piece, source=batch.name, first_row=row)
+        row += len(piece)

@@ -10,6 +10,7 @@ from dpipe.stages.run import Run
 from storage.arrays import create_array, create_group, write_array, write_chunk
 from storage.layout import Eigenpairs, Nodes
 from storage.mapped import Rows
+from storage.retired import read_retired
 from storage.store import Store
 
 
@@ -44,7 +45,8 @@ def _write_coordinates(
     store: Store, nodes: Nodes, levels: Sequence[int], chunk: tuple[Eigenpairs, int]
 ) -> None:
     pairs, start = chunk
-    at = nodes.of_experiences(store).between(start, min(start + _rows(pairs), nodes.experiences))
+    places = np.arange(start, min(start + _rows(pairs), nodes.experiences))
+    at = nodes.of_experiences(store).take(read_retired(store, nodes.retirements).at_place(places))
     psi = Rows.of_array(store, f"{pairs.folder}/psi").take(at)
     for level in levels:
         coordinates = psi * np.power(pairs.eigenvalues, level)

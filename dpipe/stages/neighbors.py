@@ -1,5 +1,6 @@
 """The neighbours stage: each node's nearest, and then the symmetric graph."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from dpipe.space.points import NO_NODE, Floats
 from dpipe.stages.halo import search_with_halo
 from dpipe.stages.nearest import read_nearest, search_everywhere, send_edges
 from dpipe.stages.plan import searches_exactly
-from dpipe.stages.recall import find_truth, measure_recall
+from dpipe.stages.recall import Truth, find_truth, measure_recall
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from storage.arrays import write_array
@@ -39,12 +40,26 @@ def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
             )
     if is_exact:
         sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
+    return join_graph(run, situations, folder, sent, truth, count, is_exact=is_exact)
 
-    incoming = deliver(sent)
+
+def join_graph(
+    run: Run,
+    situations: Situations,
+    folder: str,
+    sent: Sequence[Sent],
+    truth: Truth,
+    count: int,
+    *,
+    is_exact: bool,
+) -> Graph:
+    """From each shard's final lists."""
+    nodes, incoming = situations.nodes, deliver(sent)
+    shards = range(len(nodes.shards))
     task = partial(_write_rows, situations, folder)
     written = run.each("joining the graph", task, [(s, sent[s].folder, incoming[s]) for s in shards])
     recall = measure_recall(situations, truth, [s.folder for s in sent])
-    run.store.remove(scratch)
+    run.store.remove(f"{folder}/scratch")
 
     folders, edges, samples = zip(*written, strict=True)
     first, last = np.sqrt(np.concatenate(samples), dtype=np.float64).T

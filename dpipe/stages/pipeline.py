@@ -7,8 +7,6 @@ from functools import partial
 from importlib import metadata
 from typing import Any, TypeVar
 
-import msgspec
-
 from dpipe.ingest.sources import Source
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.situations import Situations
@@ -17,9 +15,10 @@ from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import find_geometry
+from dpipe.stages.eigenpairs import Earlier
 from dpipe.stages.evaluate import evaluate_rounds
 from dpipe.stages.halo import import_meanwhile
-from dpipe.stages.ingest import ingest
+from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.neighbors import build_graph
 from dpipe.stages.plan import Shape, make_plan, searches_exactly
 from dpipe.stages.preview import preview
@@ -86,33 +85,53 @@ def fit(
         import_meanwhile(cluster)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     _note_dropped_options(store, settings, progress)
-    schema, digests = table.schema, [batch.digest for batch in table.batches]
-    plan = make_plan(Shape.of(schema, table.rows), settings, *cluster.size)
+    run = start_run(store, table, settings, cluster, progress)
+    number, is_served = publish(store, fit_afresh(stages, run, table), table)
+    if not is_served:
+        progress.note(f"Version {number} is kept but not served: a rollback or a later fit came meanwhile.")
+    return number
+
+
+def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluster, progress: Progress) -> Run:
+    plan = make_plan(Shape.of(table.schema, table.contents.count), settings, *cluster.size)
     run = Run(cluster.client(), store, settings, plan, progress)
     require_shared(run.client, store)
+    return run
 
-    inputs: object = (digests, schema, settings.seed, plan.shard_rows)
-    plain = stages.keyed("cells", inputs, Layout, build_cells, run, table.batches, schema)
+
+def fit_afresh(stages: Stages, run: Run, table: Ingested, earlier: Earlier | None = None) -> Version:
+    schema, contents, settings = table.schema, table.contents, run.settings
+    inputs: object = (contents, schema, settings.seed, run.plan.shard_rows)
+    plain = stages.keyed("cells", inputs, Layout, build_cells, run, contents, schema)
     inputs = (plain, settings.method, settings.guide, settings.distance)
-    geometry = stages.keyed("distance", inputs, Geometry, find_geometry, run, table.batches, schema, plain)
+    geometry = stages.keyed("distance", inputs, Geometry, find_geometry, run, contents, schema, plain)
     nodes = geometry.layouts["weighted"].nodes
-    graph = stages.keyed(
-        "neighbors", (nodes, settings.neighbors), Graph, build_graph, run, Situations(store, schema, nodes)
-    )
+    situations = Situations(run.store, schema, nodes)
+    graph = stages.keyed("neighbors", (nodes, settings.neighbors), Graph, build_graph, run, situations)
     # A budget changes no result, and how decisions are made changes no map.
-    inputs = (graph, replace(settings, max_products=1, metric="score", guide=True, whole_actions=None))
-    maps = stages.keyed("spectrum", inputs, Maps, find_spectrum, run, nodes, graph)
+    inputs = (
+        graph,
+        replace(settings, max_products=1, metric="score", guide=True, whole_actions=None),
+        earlier,
+    )
+    maps = stages.keyed("spectrum", inputs, Maps, partial(find_spectrum, earlier=earlier), run, nodes, graph)
     fitted = Fit(schema, settings, geometry, graph, maps)
     inputs = (maps, geometry.learned.folder, settings.metric, settings.whole_actions)
-    scored = stages.keyed("evaluate", inputs, Evaluation, evaluate_rounds, run, table.batches, fitted)
-    serving = stages.keyed("publish", scored, Serving, prepare_serving, run, fitted, scored)
+    scored = stages.keyed("evaluate", inputs, Evaluation, evaluate_rounds, run, contents.batches, fitted)
+    return finish(stages, run, table, fitted, scored)
 
+
+def finish(stages: Stages, run: Run, table: Ingested, fit: Fit, scored: Evaluation) -> Version:
+    serving = stages.keyed("publish", scored, Serving, prepare_serving, run, fit, scored)
     libraries = {name: metadata.version(name) for name in LIBRARIES}
-    warnings = table.warnings + scored.warnings
-    version = Version(
-        schema, settings, geometry, graph, maps, scored, serving, warnings, stages.timings, libraries
+    return Version(
+        **vars(fit),
+        evaluation=scored,
+        serving=serving,
+        warnings=table.warnings + scored.warnings,
+        timings=stages.timings,
+        libraries=libraries,
     )
-    return publish(store, version, len(table.batches), msgspec.to_builtins(table.roles))
 
 
 def _note_dropped_options(store: Store, settings: Settings, progress: Progress) -> None:

@@ -1,6 +1,5 @@
 """The plan of a fit, from the first rows of its tables, before anything is started or written."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -12,6 +11,7 @@ from dpipe.ingest.sources import Source, source_columns, source_name
 from dpipe.settings import Columns, Settings
 from dpipe.stages.ingest import check_request, state_of
 from dpipe.stages.plan import Shape, make_plan, project
+from storage.retired import read_retired
 from storage.store import Store
 
 
@@ -20,12 +20,13 @@ def preview(
 ) -> dict[str, Any]:
     """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
     roles, store = check_request(location, sources, columns), Store.at(location)
-    held = state_of(location, sources).batches
+    contents = state_of(location, sources).contents
+    held, retired = contents.batches, read_retired(store, contents.retirements)
     names = {batch.name for batch in held} - {"frame"}
     estimates = [estimate(source) for source in sources if source_name(source) not in names]
-    rows = sum(batch.rows for batch in held) + sum(new.rows for new in estimates)
+    rows = contents.count + sum(new.rows for new in estimates)
     if held:
-        shape = Shape.of(infer_schema(store, held, roles)[0], rows)
+        shape = Shape.of(infer_schema(store, held, roles, retired)[0], rows)
     else:
         header = source_columns(sources[0])
         features = set(header).difference(*roles.by_option().values())
@@ -35,9 +36,7 @@ def preview(
     plan = make_plan(shape, settings, *size)
     needs = project(shape, settings, plan)
     tables = sum(new.rows * new.row_bytes for new in estimates)
-    free = shutil.disk_usage(
-        next(path for path in [store.path(""), *store.path("").parents] if path.exists())
-    ).free
+    free = store.files.free_bytes()
     # Stages that are there already may be this fit's own.
     if (needed := tables + max(0, needs.store - store.size("stages")) + needs.store_scratch) > free:
         raise InputError(

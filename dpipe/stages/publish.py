@@ -3,8 +3,8 @@
 import time
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from dpipe.query.decider import Decider
@@ -15,11 +15,12 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round
 from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.fields import write_field
+from dpipe.stages.ingest import Ingested
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.stages.run import Run
 from storage.arrays import write_array
 from storage.layout import Eigenpairs, Shards
-from storage.log import Publish, Serve, State, append
+from storage.log import Publish, State, append
 from storage.mapped import Rows, drop_kept_chunks
 from storage.store import Store, fresh_name
 
@@ -93,15 +94,27 @@ def _components(
     return np.unique(labels), np.unique(labels[Electorate(situations, electorate).folds(shard) != 0])
 
 
-def publish(store: Store, version: Version, batches: int, roles: dict[str, Any]) -> int:
-    """Log a version and serve it, unless a racing fit has served one with more experiences."""
-    record = f"{fresh_name('versions/fit')}.json"
+def publish(store: Store, version: Version, table: Ingested, *, rejected: bool = False) -> tuple[int, bool]:
+    """Log a version, and give its number and whether it is served.
+
+    It is not, if it is rejected, or if a rollback or a version with more experiences has come since `table`.
+    """
+    record, contents, scores = f"{fresh_name('versions/fit')}.json", table.contents, version.evaluation.scores
     store.write(record, version)
-    number = len(append(store, lambda _: Publish(record, batches, roles)).versions)
 
-    def serve(state: State) -> Serve | None:
-        overtaken = state.served is not None and state.versions[state.served - 1].batches > batches
-        return None if overtaken else Serve(number, state.served)
+    def propose(state: State) -> Publish:
+        state.require_kept([record, *version.folders])
+        overtaken = state.served is not None and not contents.covers(state.fitted(state.served))
+        return Publish(
+            record,
+            len(contents.batches),
+            msgspec.to_builtins(table.roles) if state.roles == table.state.roles else state.roles,
+            len(contents.retirements),
+            serve=not (rejected or overtaken or state.rollbacks > table.state.rollbacks),
+            rejected=rejected,
+            incremental=version.lineage is not None,
+            score=scores.score if scores else None,
+        )
 
-    append(store, serve)
-    return number
+    state = append(store, propose)
+    return len(state.versions), state.served == len(state.versions)

@@ -75,10 +75,11 @@ class Run:
 
 def require_shared(client: Client | None, store: Store) -> None:
     """Workers that see another folder at the store's path would write where nobody reads."""
-    if client and (blind := [address for address, sees in client.run(store.has, MARKER).items() if not sees]):
+    answers = client.run(store.has, MARKER) if client else {}
+    if blind := [address for address, sees in answers.items() if not sees]:
         raise InputError(
             f"The worker {blind[0]} cannot see the store {store.root}. Put the store on a file system that "
-            "every worker has at the same path."
+            "every worker has at the same path or, for S3, give every worker the same AWS_ settings."
         )
 
 

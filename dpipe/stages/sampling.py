@@ -12,16 +12,22 @@ from dpipe.stages.run import Run
 from storage.tables import Member
 
 
-def draw(run: Run, situations: Situations, shares: Floats, salt: int, *, labelled: bool = True) -> Sample:
-    """Each fold's share of the experiences, or of those that can be scored."""
-    task = partial(_draw, situations, shares, run.settings.seed + salt, labelled)
+def draw(
+    run: Run, situations: Situations, shares: Floats, salt: int, *, labelled: bool = True, start: int = 0
+) -> Sample:
+    """Each fold's share of the experiences from `start` on, or of those that can be scored."""
+    task = partial(_draw, situations, shares, run.settings.seed + salt, labelled, start)
     return Sample.join(run.each("drawing rows", task, range(len(situations.nodes.shards))))
 
 
-def _draw(situations: Situations, shares: Floats, salt: int, labelled: bool, shard: int) -> Sample:
+def _draw(
+    situations: Situations, shares: Floats, salt: int, labelled: bool, start: int, shard: int
+) -> Sample:
     members = situations.rows("members").chunk(shard)
     draws = uniform(members[:, Member.EXPERIENCE], salt)
-    rows = np.flatnonzero(draws < shares[members[:, Member.FOLD]])
+    rows = np.flatnonzero(
+        (draws < shares[members[:, Member.FOLD]]) & (members[:, Member.EXPERIENCE] >= start)
+    )
     if labelled:
         rows = rows[
             (members[rows, Member.ACTION :] >= 0)

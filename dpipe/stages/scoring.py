@@ -1,27 +1,28 @@
 """Scoring a separate table against a served version, a piece on each worker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.ingest.encode import Labels, encode_labels, encode_table
+from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, identities
 from dpipe.ingest.sources import Source, read_source, source_columns, source_name
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
-from dpipe.query.situations import Situations
-from dpipe.query.version import Version, read_version
-from dpipe.rounds.objective import Objective
+from dpipe.query.panel import Panel
+from dpipe.query.served import Served
+from dpipe.query.version import read_version
 from dpipe.rounds.round import Round
 from dpipe.selection.scores import Sums
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
-from dpipe.space.points import Floats, Ints, Points
-from dpipe.stages.blocks import identities
+from dpipe.space.points import Floats, Ints
 from dpipe.stages.cluster import Cluster
+from dpipe.stages.deciding import Moment, served_at
 from dpipe.stages.run import Progress, stream
 from storage.log import read_state
 from storage.store import Store
@@ -29,7 +30,7 @@ from storage.store import Store
 TASK_ROWS = 8192
 
 # Encoded rows, and the number of the first in its table.
-Piece = tuple[Points, Labels, int]
+Piece = tuple[Encoded, Labels, int]
 
 
 def check_table(location: str, source: Source) -> None:
@@ -41,15 +42,15 @@ def check_table(location: str, source: Source) -> None:
 def score_table(location: str, source: Source, cluster: Cluster, progress: Progress) -> dict[str, Any]:
     """`overlap` counts rows whose id or group the store holds or, with no id, their situation and action."""
     store, name = Store.open(location), source_name(source)
-    number, version = read_version(store, read_state(store))
-    total, overlap, rows = None, 0, 0
-    encoder = Encoder(version.schema)
-    task = partial(_score, store, version, _stretches(encoder, source))
+    state, total, overlap, rows = read_state(store), None, 0, 0
+    served = Served(store, None, keep=False, state=state)
+    encoder, steps = served.decider.situations.encoder, list(served.version.evaluation.choice.served_steps)
+    task = partial(_score, store, Moment.of(state), _stretches(encoder, source))
     for sums, held, count in stream(cluster.client(), task, _pieces(encoder, source)):
         total, overlap, rows = sums if total is None else total + sums, overlap + held, rows + count
         progress.advance(f"scoring {name}", rows, None)
     progress.advance(f"scoring {name}", rows, rows)
-    scores = total and total.scores(Objective(version.schema, version.settings.metric), list(_steps(version)))
+    scores = total and total.scores(served.decider.policy.objective, steps)
     if scores is None:
         raise InputError(
             f"{name} has no row with a known action, so nothing can be scored. Use `dpipe decide`."
@@ -59,7 +60,7 @@ def score_table(location: str, source: Source, cluster: Cluster, progress: Progr
             f"Overlap: the store already holds {overlap:,} of the {rows:,} rows of {name} (the same id, "
             "group, or situation and action). Unless repeats will be as common in use, the score is too high."
         )
-    return {"version": number, **as_json(scores), "overlap": overlap}
+    return {"version": served.number, **as_json(scores), "overlap": overlap}
 
 
 def _pieces(encoder: Encoder, source: Source) -> Iterator[Piece]:
@@ -67,8 +68,8 @@ def _pieces(encoder: Encoder, source: Source) -> Iterator[Piece]:
     for table in read_source(source, skip_blank_rows=True):
         for start in range(0, len(table), TASK_ROWS):
             piece = table.slice(start, TASK_ROWS)
-            points = encode_table(encoder, piece, source=name, first_row=row).points
-            yield points, encode_labels(encoder, piece, source=name, first_row=row), row
+            encoded = encode_table(encoder, piece, source=name, first_row=row)
+            yield encoded, encode_labels(encoder, piece, source=name, first_row=row), row
             row += len(piece)
 
 
@@ -84,41 +85,40 @@ def _stretches(encoder: Encoder, source: Source) -> Floats | None:
     return fold_edges(np.concatenate(times), np.concatenate(weights), STRETCHES)
 
 
-def _score(store: Store, version: Version, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:
-    points, labels, row = piece
-    decider = Decider(store, version, version.evaluation, version.serving, keep=False)
-    steps = _steps(version)
-    decided, confidence = (
-        {name: np.empty_like(labels.actions) for name in steps},
-        np.empty(labels.actions.shape),
-    )
-    for batch in decider.inquire(points).in_batches(list(dict.fromkeys(steps.values()))):
+def score_rows(
+    decider: Decider, steps: Mapping[str, Round], encoded: Encoded, labels: Labels, unit: Ints
+) -> tuple[Sums, int]:
+    """And how many of the situations are unfamiliar."""
+    decided = {name: np.empty_like(labels.actions) for name in steps}
+    confidence, unfamiliar = np.empty(labels.actions.shape), 0
+    for batch in decider.inquire(encoded.points, encoded.unused).in_batches(
+        list(dict.fromkeys(steps.values()))
+    ):
         for name, round in steps.items():
             decided[name][batch.rows] = decider.policy.choose(batch.verdict(round).votes)
-        confidence[batch.rows] = decider.run(steps["served"], batch).confidence(decided["served"][batch.rows])
-    unit: Ints = units(row + np.arange(len(points)), labels.ids, labels.groups)
+        outcome = decider.run(steps["served"], batch)
+        confidence[batch.rows] = outcome.confidence(decided["served"][batch.rows])
+        unfamiliar += int(outcome.unfamiliar.sum())
+    return Sums.of(
+        decider.policy.objective, decided, confidence, labels.actions, labels.weights, unit
+    ), unfamiliar
+
+
+def _score(store: Store, moment: Moment, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:
+    (encoded, labels, row), served = piece, served_at(store, moment)
+    unit: Ints = units(row + np.arange(len(encoded.points)), labels.ids, labels.groups)
     if stretches is not None and labels.times is not None:
         unit = assign_folds(labels.times, stretches)
-    sums = Sums.of(decider.policy.objective, decided, confidence, labels.actions, labels.weights, unit)
-    return (
-        sums,
-        _overlap(decider.panel.situations["euclidean"], identities(hash_points(points), labels)),
-        len(points),
-    )
+    sums, _ = score_rows(served.decider, served.version.evaluation.choice.served_steps, encoded, labels, unit)
+    return sums, _overlap(served.decider.panel, identities(hash_points(encoded.points), labels)), len(unit)
 
 
-def _steps(version: Version) -> dict[str, Round]:
-    """Without a diffusion that was not published."""
-    choice = version.evaluation.choice
-    return {
-        name: round for name, round in choice.steps.items() if not round.diffuses or round in choice.rounds
-    }
-
-
-def _overlap(situations: Situations, hashes: Ints) -> int:
+def _overlap(panel: Panel, hashes: Ints) -> int:
+    situations, late = panel.situations["euclidean"], panel.overlay and panel.overlay.late
+    shards = map(situations.rows("identities").chunk, range(len(situations.nodes.shards)))
     held = np.zeros(hashes.shape, bool)
-    for shard in range(len(situations.nodes.shards)):
-        for kind, stored in enumerate(situations.rows("identities").chunk(shard)):
+    for kinds in chain(shards, [np.sort(late.identities.T)] if late else []):
+        for kind, stored in enumerate(kinds):
             held[:, kind] |= stored.take(stored.searchsorted(hashes[:, kind]), mode="clip") == hashes[:, kind]
     same_row, same_id, same_group = (held & (hashes != 0)).T
     return int((same_id | same_group | (same_row & (hashes[:, 1] == 0))).sum())

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpipe.query.membership import DIMENSIONS, count_actions, list_members, nodes_of_members
+from dpipe.query.situations import Situations
 from dpipe.rounds.votes import Values
 from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
-from dpipe.space.hashing import extend, mix
+from dpipe.space.hashing import Hashes, hash_points
 from dpipe.space.points import Floats, Ints, Points
-from dpipe.stages.shuffle import Slice, gather, take
+from dpipe.stages.shuffle import Sent, Slice, gather, take
 from storage.arrays import write_array
+from storage.contents import Contents
+from storage.retired import read_retired
 from storage.store import Store, fresh_name
 from storage.tables import Member, Tally
 
@@ -20,7 +24,8 @@ from storage.tables import Member, Tally
 @dataclass(frozen=True)
 class Shard:
     folder: str
-    arrivals: str  # the key of each gathered row's node within the shard
+    # `nodes` has each experience and its node within the shard, for the block that it is in.
+    numbered: Sent
     centres: Floats
     cell_sizes: Ints
     cell_voters: Ints  # cell × electorate
@@ -30,10 +35,24 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class _Gathered:
+    """Distinct points, and the experiences at them. Those at one point are in order."""
+
+    points: Points
+    firsts: Ints  # for each point, its first row of `members`
+    places: Ints  # for each member, its point
+    members: Ints
+    weights: Floats
+    identities: Hashes
+
+
+@dataclass(frozen=True)
 class ShardWriter:
     store: Store
     folder: str
     scratch: str
+    contents: Contents
+    block_rows: int
     word_counts: Sequence[int]
     word_costs: tuple[float, ...] | None
     values: Values
@@ -41,81 +60,82 @@ class ShardWriter:
     folds: int
     seed: int
 
-    def __call__(self, slices: Sequence[Slice]) -> Shard:
+    def afresh(self, slices: Sequence[Slice]) -> Shard | None:
+        if not slices:
+            return None
         members, hashes, weights = (
             gather(self.store, slices, name) for name in ("members", "hashes", "weights")
         )
         # Blocks arrive in order, so a situation's first row is its first experience.
-        _, first_rows, distinct = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
-        numbers, codes = (take(self.store, slices, name, first_rows) for name in ("numbers", "codes"))
+        _, firsts, places = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
+        numbers, codes = (take(self.store, slices, name, firsts) for name in ("numbers", "codes"))
         points = Points(numbers, codes, self.word_costs)
+        return self._write(_Gathered(points, firsts, places, members, weights[:, 0], hashes[:, 1:]), None)
+
+    def grown(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard | None:
+        """An earlier shard with these rows and without the retired, in its own cells."""
+        shard, slices = job
+        members, weights, starts, identities = (
+            earlier.rows(name).chunk(shard) for name in ("members", "weights", "member_starts", "identities")
+        )
+        stands = ~read_retired(self.store, self.contents.retirements).holds(members[:, Member.EXPERIENCE])
+        points, identities = earlier.shard(shard), identities.T
+        rows, members, weights = nodes_of_members(starts)[stands], members[stands], weights[stands]
+        if slices:
+            numbers, codes, new, hashes, outcomes = (
+                gather(self.store, slices, name)
+                for name in ("numbers", "codes", "members", "hashes", "weights")
+            )
+            rows = np.append(rows, len(points) + np.arange(len(new)))
+            points = Points.join([points, Points(numbers, codes)])
+            members, weights = np.concatenate([members, new]), np.append(weights, outcomes)
+            identities = np.concatenate([identities, hashes[:, 1:]])
+        if not len(members):
+            return None
+        _, firsts, places = np.unique(hash_points(points)[rows], return_index=True, return_inverse=True)
+        first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
+        gathered = _Gathered(points[rows[firsts]], firsts, places, members, weights, identities)
+        return self._write(gathered, earlier.cell_centres[first:last])
+
+    def _write(self, gathered: _Gathered, centres: Floats | None) -> Shard:
+        points, members = gathered.points, gathered.members
         vectors = sketch(points, self.word_counts)
-        centres = find_centres(vectors, CELL_NODES, self.seed)
+        centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
         used, cells, cell_sizes = np.unique(
             Centres(centres).nearest(vectors)[0][:, 0], return_inverse=True, return_counts=True
         )
         del vectors
-        order = np.lexsort((first_rows, cells))
-        nodes = order.argsort()[distinct]
-        arrivals = fresh_name(f"{self.scratch}/arrivals")
-        write_array(self.store, arrivals, nodes.astype(np.int32), ["experience"])
-
-        by_node = nodes.argsort(kind="stable")
-        nodes, members, weights = nodes[by_node], members[by_node], weights[by_node, 0]
-        starts = nodes.searchsorted(np.arange(len(order) + 1))
-        tally_nodes, tallies, tally_weights = _tally(nodes, members, weights)
-        folder = fresh_name(f"{self.folder}/shard")
+        firsts = members[gathered.firsts, Member.EXPERIENCE]
+        order = np.lexsort((firsts, cells))
+        nodes = order.argsort()[gathered.places]
+        listed = list_members(len(order), nodes, members, gathered.weights)
         arrays: dict[str, tuple[NDArray[Any], list[str]]] = {
             "numbers": (points.numbers[order], ["node", "number"]),
             "codes": (points.codes[order], ["node", "word"]),
-            "multiplicity": (np.diff(starts).astype(np.int32), ["node"]),
-            "first": (members[starts[:-1], Member.EXPERIENCE].astype(np.int64), ["node"]),
-            "member_starts": (starts, ["node_edge"]),
-            "members": (members, ["member", "member_field"]),
-            "tally_starts": (tally_nodes.searchsorted(np.arange(len(order) + 1)), ["node_edge"]),
-            "tallies": (tallies, ["tally", "tally_field"]),
-            "weights": (weights, ["member"]),
-            "tally_weights": (tally_weights, ["tally"]),
-            "identities": (np.sort(hashes[:, 1:].T), ["identity", "member"]),
+            "multiplicity": (np.diff(listed["member_starts"]).astype(np.int32), ["node"]),
+            "first": (firsts[order].astype(np.int64), ["node"]),
+            "identities": (np.sort(gathered.identities.T), ["identity", "hash"]),
+            **{name: (values, DIMENSIONS[name]) for name, values in listed.items()},
         }
+        folder = fresh_name(f"{self.folder}/shard")
         for name, (values, dimensions) in arrays.items():
             write_array(self.store, f"{folder}/{name}", values, dimensions)
 
-        voters = [
-            np.unique(tally_nodes[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates
-        ]
-        cell_voters = np.column_stack([np.bincount(cells[order][v], minlength=len(used)) for v in voters])
-        labelled = np.bincount(tallies[:, Tally.FOLD], tallies[:, Tally.COUNT], self.folds).astype(np.int64)
+        tallies, tallied = listed["tallies"], nodes_of_members(listed["tally_starts"])
+        voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates]
         return Shard(
             folder,
-            arrivals,
+            self._send_nodes(members[:, Member.EXPERIENCE], nodes),
             centres[used],
             cell_sizes,
-            cell_voters,
-            labelled,
-            *self._count_actions(members, weights),
+            np.column_stack([np.bincount(cells[order][v], minlength=len(used)) for v in voters]),
+            np.bincount(tallies[:, Tally.FOLD], tallies[:, Tally.COUNT], self.folds).astype(np.int64),
+            *count_actions(self.values, self.folds, listed["members"], listed["weights"]),
         )
 
-    def _count_actions(self, members: Ints, weights: Floats) -> tuple[Floats, Ints]:
-        shape = (self.folds, self.values.count)
-        counts, firsts = np.zeros(shape), np.full(shape, np.iinfo(np.int32).max, np.int32)
-        for offset, action in zip(self.values.offsets, members[:, Member.ACTION :].T, strict=True):
-            known = action >= 0
-            places = (members[known, Member.FOLD], offset + action[known])
-            np.add.at(counts, places, weights[known].astype(np.float64))
-            np.minimum.at(firsts, places, members[known, Member.EXPERIENCE])
-        return counts, firsts
-
-
-def _tally(nodes: Ints, members: Ints, weights: Floats) -> tuple[Ints, Ints, Floats]:
-    labelled = np.flatnonzero((members[:, Member.ACTION :] >= 0).any(axis=1))
-    kinds = extend(mix(nodes[labelled]), members[labelled, Member.FOLD :])
-    _, firsts, places, counts = np.unique(kinds, return_index=True, return_inverse=True, return_counts=True)
-    order = firsts.argsort()
-    rows = labelled[firsts[order]]
-    tallies = np.column_stack([members[rows, Member.EXPERIENCE], counts[order], members[rows, Member.FOLD :]])
-    return (
-        nodes[rows],
-        tallies.astype(np.int32),
-        np.bincount(places, weights[labelled])[order].astype(np.float32),
-    )
+    def _send_nodes(self, experiences: Ints, nodes: Ints) -> Sent:
+        folder, order = fresh_name(f"{self.scratch}/numbered"), experiences.argsort(kind="stable")
+        pairs = np.column_stack([experiences, nodes])[order].astype(np.int32)
+        write_array(self.store, f"{folder}/nodes", pairs, ["experience", "pair"])
+        edges = np.arange(0, self.contents.numbered + self.block_rows, self.block_rows)
+        return Sent(folder, pairs[:, 0].searchsorted(edges))

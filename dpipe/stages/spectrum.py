@@ -9,7 +9,14 @@ from dpipe.settings import Settings
 from dpipe.spectral.memory import Footprint, footprint
 from dpipe.spectral.scales import LEVELS, extended_levels
 from dpipe.spectral.solver import DENSE_NODES
-from dpipe.stages.eigenpairs import USABLE_MEMORY, Problem, StoredGraph, find_eigenpairs, survey_epsilons
+from dpipe.stages.eigenpairs import (
+    USABLE_MEMORY,
+    Earlier,
+    Problem,
+    StoredGraph,
+    find_eigenpairs,
+    survey_epsilons,
+)
 from dpipe.stages.levels import write_levels
 from dpipe.stages.run import Run
 from dpipe.stages.teams import run_in_teams
@@ -20,6 +27,10 @@ from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 IDLE_WORKER_BYTES = 300_000_000
 # Where Dask pauses a worker.
 PAUSE_FRACTION = 0.8
+
+
+class NoMapError(FitError):
+    """No ε, or not the one that is needed, gives a usable map."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,18 @@ def spectrum_needs(
 
 
 def find_spectrum(
-    run: Run, nodes: Nodes, graph: Graph, folder: str, *, dense_nodes: int = DENSE_NODES
+    run: Run,
+    nodes: Nodes,
+    graph: Graph,
+    folder: str,
+    *,
+    dense_nodes: int = DENSE_NODES,
+    earlier: Earlier | None = None,
 ) -> Maps:
     """Write `{folder}/maps`. A graph of up to `dense_nodes` nodes is solved as a dense matrix."""
-    problem = Problem(StoredGraph(run.store, nodes, graph), run.settings, run.plan.worker_memory, dense_nodes)
+    problem = Problem(
+        StoredGraph(run.store, nodes, graph), run.settings, run.plan.worker_memory, dense_nodes, earlier
+    )
     maps = f"{folder}/maps"
     surveys = [partial(survey_epsilons, problem)]
     [[survey, *_]] = run_in_teams(run, "bandwidths", surveys, team_size(run, nodes, graph, 1))
@@ -91,7 +110,7 @@ def _levels(settings: Settings, widest: Eigenpairs) -> tuple[int, ...]:
 
 def _no_epsilon_left(skipped: Sequence[Skipped], grid: Sequence[float]) -> FitError:
     reasons = " ".join(f"ε = {skip.epsilon:g} was skipped, because {skip.reason}." for skip in skipped)
-    return FitError(
+    return NoMapError(
         f"No ε gives a usable map. {reasons} Give --epsilons between {min(grid):g} and {max(grid):g}, "
         "or leave the option out."
     )

@@ -1,10 +1,7 @@
 """The `dpipe` command. Heavy imports wait for the command that needs them."""
 
 import json
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +9,9 @@ from typer import Argument, Option, Typer
 
 import dpipe
 from dpipe.settings import ClusterOptions, Columns, Settings
-from flows.cli import options
+from flows.cli import living, options, upkeep
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
+from flows.cli.running import jobs_on
 
 USER_MISTAKE = 2
 COLUMNS, DECISIONS, MAPS = "Columns", "Decisions", "Maps"
@@ -50,7 +48,7 @@ def demo(
     tables, store = write_demo_tables(folder), str(folder / "synthetic-store")
     print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)
     columns = Columns(action=tables.action, schema_file=str(tables.schema))
-    with _jobs(cluster, no_prefect) as jobs:
+    with jobs_on(cluster, no_prefect) as jobs:
         fitted = jobs.fit(store, [str(tables.base)], columns, Settings(), cluster)
         scores = jobs.evaluate(store, str(tables.held_out), cluster)
     print(summarise_version(fitted), summarise_scores(scores, tables.held_out.name), sep="\n\n")
@@ -145,7 +143,7 @@ def fit(
     if dry_run:
         print(json.dumps(plan) if as_json else summarise_plan(plan))
         return
-    with _jobs(cluster, no_prefect) as jobs:
+    with jobs_on(cluster, no_prefect) as jobs:
         fitted = jobs.fit(store, files or [], columns, settings, cluster)
     print(json.dumps(fitted) if as_json else summarise_version(fitted))
 
@@ -166,7 +164,7 @@ def evaluate(
 
     cluster = ClusterOptions(workers, memory_limit, scheduler)
     check_table(store, file)
-    with _jobs(cluster, no_prefect) as jobs:
+    with jobs_on(cluster, no_prefect) as jobs:
         scores = jobs.evaluate(store, file, cluster)
     print(json.dumps(scores) if as_json else summarise_scores(scores, file))
 
@@ -182,7 +180,7 @@ def decide(
     no_prefect: NoPrefect = False,
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
-    from dpipe.query.frames import decide_source
+    from dpipe.query.frames import decide_source, write_decisions
     from dpipe.query.served import Demands
 
     cluster, demands = ClusterOptions(workers, memory_limit, scheduler), Demands(min_confidence)
@@ -192,41 +190,26 @@ def decide(
         from dpipe.stages.deciding import decide_on_cluster
 
         pieces = decide_on_cluster(store, file, demands, cluster)
-    for index, decisions in enumerate(pieces):
-        decisions.to_csv(sys.stdout, index=False, header=not index, lineterminator="\n")
+    write_decisions(pieces, sys.stdout)
 
 
 @app.command()
 def info(store: Store, as_json: AsJson = False) -> None:
-    """Describe the served version."""
+    """Describe the served version, and list them all."""
     from dpipe.query.info import describe
+    from flows.cli.changes import summarise_history
     from flows.cli.summary import summarise_version
 
     described = describe(store)
-    print(json.dumps(described) if as_json else summarise_version(described))
+    print(
+        json.dumps(described)
+        if as_json
+        else f"{summarise_version(described)}\n\n{summarise_history(described)}"
+    )
 
 
-@contextmanager
-def _jobs(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
-    """The flows, or the same jobs without Prefect, with their cluster already starting."""
-    from flows import dpipe_jobs as jobs
-
-    with jobs.shared_cluster(cluster):
-        try:
-            yield jobs if no_prefect else _flows()
-        except KeyboardInterrupt:
-            print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
-            raise
-
-
-def _flows() -> Any:
-    print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
-    # The command tells of progress and errors itself. Prefect's server still gets the log.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from flows import dpipe_flows
-
-    dpipe_flows.reach_server()
-    return dpipe_flows
+app.add_typer(living.app)
+app.add_typer(upkeep.app)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from dpipe.errors import InputError
 Number = TypeVar("Number", int, float)
 
 CLUSTER = "Cluster"
-Store = Annotated[str, Argument(metavar="STORE", help="The store's folder.", show_default=False)]
+Store = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://bucket/prefix.", show_default=False)]
 Table = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, Parquet or JSON Lines.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Workers = Annotated[

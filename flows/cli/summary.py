@@ -50,13 +50,13 @@ def summarise_version(info: Json) -> str:
     lines = [
         f"Version {info['version']} of {info['store']}",
         f"  {info['fitted_experiences']:,} experiences, {info['situations']:,} distinct situations, "
-        f"{_count(len(info['features']), 'feature')}, {_count(len(info['action']), 'action part')}",
+        f"{counted(len(info['features']), 'feature')}, {counted(len(info['action']), 'action part')}",
         f"  Action: {listed(info['action'])}; known in {info['labelled_experiences']:,} experiences"
         + (f", whose votes are weighed by {info['weight']!r}" if info["weight"] else ""),
         f"  Features: {listed(list(info['features']))}",
         f"  Graph: {graph['neighbors']} neighbours each ({search}); "
         f"connected components: {_span([spectrum['components'] for spectrum in spectra])}",
-        f"  Maps: {len(spectra)} ε × {_count(len(info['levels']), 'level')}, of {coordinates} coordinates",
+        f"  Maps: {len(spectra)} ε × {counted(len(info['levels']), 'level')}, of {coordinates} coordinates",
         f"  Distance of the graph: {_distance(info['distance'])}",
         f"  Decides by: {info['rounds'][-1]}"
         + ", among whole actions that were taken" * info["whole_actions"],
@@ -76,9 +76,10 @@ def summarise_version(info: Json) -> str:
         )
     if graph["recall"] < LOW_RECALL:
         lines.append("The graph misses many true neighbours. A larger --neighbors finds more of them.")
-    if waiting := info["experiences"] - info["fitted_experiences"]:
+    if info["added_since"] or info["retired_since"]:
         lines.append(
-            f"{waiting:,} later experiences are stored but not fitted. Run `dpipe fit` on the store."
+            f"Since this fit, {info['added_since']:,} rows have been added and {info['retired_since']:,} "
+            "replaced or withdrawn. Decisions count that already, and `dpipe refit` fits it."
         )
     return "\n".join(lines)
 
@@ -86,9 +87,9 @@ def summarise_version(info: Json) -> str:
 def summarise_plan(plan: Json) -> str:
     size = {name: f"{math.ceil(value / 1e6):,} MB" for name, value in plan["bytes"].items()}
     lines = [
-        f"Plan for about {plan['experiences']:,} experiences with {_count(plan['features'], 'feature')}",
+        f"Plan for about {plan['experiences']:,} experiences with {counted(plan['features'], 'feature')}",
         f"  Shards: about {plan['shards']:,}, of {plan['shard_rows']:,} situations",
-        f"  Memory: {_count(plan['workers'], 'worker')} of {size['worker_memory']}, each using at most "
+        f"  Memory: {counted(plan['workers'], 'worker')} of {size['worker_memory']}, each using at most "
         f"{size['worker_peak']}. The least limit that fits is {size['least_worker_memory']}.",
         f"  Store: up to {size['store']}, and {size['store_scratch']} more while the fit runs",
         f"  Scratch files on each worker: up to {size['worker_scratch']}",
@@ -115,7 +116,7 @@ def summarise_decision(decision: Decision) -> str:
         f"  {name:<{width}}  {value} (confidence {decision.confidence[name]:.0%})"
         for name, value in decision.action.items()
     ]
-    lines.append(f"It rests on {_count(len(decision.precedents), 'precedent')}, first these:")
+    lines.append(f"It rests on {counted(len(decision.precedents), 'precedent')}, first these:")
     for precedent in decision.precedents[:SHOWN_PRECEDENTS]:
         action = ", ".join(str(precedent.values[name]) for name in decision.action)
         lines.append(f"  {precedent.source} row {precedent.row}, {precedent.share:.0%} of the vote: {action}")
@@ -131,7 +132,7 @@ def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) ->
         metric = "balanced, " * (scores["metric"] == "balanced") + "100% less the cost of the mistakes"
     served = next((name for name in STEPS if rounds and rounds.get(name) == rounds["served"]), None)
     lines = [
-        f"Score ({metric}) on {_count(scores['rows'], 'row')} {rows}:",
+        f"Score ({metric}) on {counted(scores['rows'], 'row')} {rows}:",
         f"  {scores['score']:.1%}, with a 95% interval of {low:.1%} to {high:.1%}",
         "",
         f"  {'':<35}{'score':>6}  {'95% interval':<17}points added",
@@ -139,7 +140,7 @@ def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) ->
     for name, step in scores["steps"].items():
         if name in STEPS:
             interval = "{:.1%} to {:.1%}".format(*step["interval"])
-            added = "" if step["gain"] is None else _signed(Gain(**step["gain"]))
+            added = "" if step["gain"] is None else signed(Gain(**step["gain"]))
             mark = "  (served)" * (name == served)
             lines.append(f"  {STEPS[name]:<35}{step['score']:6.1%}  {interval:<17}{added}{mark}".rstrip())
     lines.append("")
@@ -152,13 +153,13 @@ def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) ->
         lines.append("So few rows give only a rough score.")
     if gain.mean < USEFUL_GAIN:
         lines.append(
-            f"There is no useful gain over always giving the most common action ({_signed(gain)} points)."
+            f"There is no useful gain over always giving the most common action ({signed(gain)} points)."
         )
         if scores["metric"] == "score" and scores["majority_score"] > LOPSIDED:
             lines.append("If the rare actions are the ones that matter, fit with --metric balanced.")
     elif not gain.is_clear:
         lines.append(
-            f"The gain over always giving the most common action may be noise ({_signed(gain)} points)."
+            f"The gain over always giving the most common action may be noise ({signed(gain)} points)."
         )
     return lines
 
@@ -175,10 +176,11 @@ def _verdict(info: Json) -> str:
         noise = "more than noise"
     elif Gain(-gain.mean, gain.margin).is_clear:
         noise = "a loss beyond noise"
+    when = " at the last full fit" * info["incremental"]
     winner = WINNERS[kind] + ", with the guide's help," * ("trust=" in info["rounds"][-1])
     return (
-        f"Of {selection['candidates']:,} candidates {winner} won, and on these rows it scores "
-        f"{_signed(gain)} points against {STEPS[rival]}, which is {noise}."
+        f"Of {selection['candidates']:,} candidates {winner} won{when}, and on these rows it scores "
+        f"{signed(gain)} points against {STEPS[rival]}, which is {noise}."
     )
 
 
@@ -209,7 +211,7 @@ def _distance(distance: Json) -> str:
     return "; ".join([described, *(note for note, applies in notes.items() if applies)])
 
 
-def _signed(gain: Gain) -> str:
+def signed(gain: Gain) -> str:
     return f"{100 * gain.mean:+.1f}" + ("" if gain.margin is None else f" ± {100 * min(gain.margin, 1):.1f}")
 
 
@@ -217,5 +219,5 @@ def _span(values: list[int]) -> str:
     return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -12,7 +12,8 @@ from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
 from dpipe.space.schema import Schema
-from storage.batches import Batch, Experiences
+from storage.batches import Experiences
+from storage.contents import Batch
 from storage.store import Store
 
 

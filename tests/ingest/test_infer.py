@@ -167,7 +167,6 @@ def test_weights_sum_to_one(ingest):
         (["x,act\n1,\n2,\n"], {}, "'act' is empty in every row"),
         (["x,act\n1,a\n1,b\n"], {}, "No column is left.*'x': constant"),
         (["x,y,act\n1,2,a\n", "x,act\n1,a\n"], {}, "t1.csv lacks 'y'"),
-        (["x,act\n1,a\n", "x,y,act\n1,2,a\n"], {}, "t0.csv lacks 'y'"),
         ([table(NUMBERS)], {"action": ["x"]}, "measurements"),
         ([table(range(2001))], {"action": ["x"]}, "more than 2,000 distinct values"),
         ([table(["2024-01-31", "31/01/2024"])], {"time": "x"}, "row 2, column 'x' has '31/01/2024'"),

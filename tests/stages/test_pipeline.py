@@ -20,14 +20,6 @@ def test_a_rerun_keeps_finished_stages_and_adds_no_rows_twice(fit, client):
     assert describe(store)["experiences"] == 100
 
 
-def test_a_changed_file_under_the_same_name_is_refused(fit, client, tmp_path):
-    mixed(100).to_csv(tmp_path / "past.csv", index=False)
-    store = fit(tmp_path / "past.csv", **QUICK)
-    mixed(100).assign(x0=0.5).to_csv(tmp_path / "past.csv", index=False)
-    with pytest.raises(dpipe.InputError, match="could double"):
-        dpipe.fit(store, tmp_path / "past.csv", client=client)
-
-
 def test_one_bad_table_among_several_leaves_the_store_as_it_was(fit, client):
     store = fit(mixed(100), **QUICK)
     before = sorted(store.rglob("*"))

@@ -7,7 +7,8 @@ from dpipe.ingest import blocks
 from dpipe.ingest.encode import read_stored
 from dpipe.ingest.write import write_batch
 from storage import batch_writer, batches
-from storage.batches import Batch, Experiences
+from storage.batches import Experiences
+from storage.contents import Batch
 from storage.store import Store, StoreError
 
 ROWS = [

@@ -51,7 +51,7 @@ def test_a_damaged_chunk_is_an_error_that_names_it(store, read, damage):
 def test_racing_writers_each_get_one_entry(store):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda i: append(store, lambda _: Publish(f"v{i}", 0, {})), range(24)))
-    assert sorted(version.record for version in read_state(store).versions) == sorted(
+    assert sorted(version.published.record for version in read_state(store).versions) == sorted(
         f"v{i}" for i in range(24)
     )
     store.path("log/00000005.json").unlink()

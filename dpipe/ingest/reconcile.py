@@ -1,0 +1,93 @@
+"""What a new table changes: which of its rows are new, and which stored experiences they replace."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.errors import InputError
+from dpipe.ingest.editions import find_new_rows
+from dpipe.ingest.fingerprints import Fingerprints, matches
+from dpipe.space.hashing import Hashes
+from dpipe.space.points import Ints, Mask
+from storage.batches import Experiences
+from storage.contents import Batch
+from storage.retired import NOBODY, Retired
+
+
+@dataclass(frozen=True)
+class Change:
+    kept: Mask
+    replaced: Ints
+    edition_of: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def reconcile(
+    prints: Fingerprints, batch: Batch, earlier: Sequence[Batch], retired: Retired, id_column: str | None
+) -> Change:
+    ids = np.zeros(batch.rows, np.uint64) if id_column is None else prints.ids(batch, id_column)
+    kept, replaced, first, notes = np.ones(batch.rows, bool), NOBODY.numbers, None, []
+    if not ids.all():
+        kept, first = find_new_rows(prints, batch, earlier)
+    if first is not None:
+        notes.append(
+            f"{batch.name} is a later edition of {first.name}, so only its {kept.sum():,} other rows are "
+            "added. Without an id, a row that was edited or deleted stays as it was."
+        )
+    if id_column is not None:
+        distinct, from_end = np.unique(ids[::-1], return_index=True)
+        rows = (batch.rows - 1 - from_end)[distinct != 0]
+        if repeats := np.count_nonzero(ids) - len(rows):
+            _refuse_groups(prints, batch, id_column, ids, rows, is_first=not earlier)
+            notes.append(
+                f"In {batch.name}, {repeats:,} rows have the id of a later one, which stands instead."
+            )
+        is_new, replaced = _replace(prints, batch, rows, ids[rows], earlier, retired, id_column)
+        kept[ids != 0] = False
+        kept[rows[is_new]] = True
+    return Change(kept, replaced, first.folder if first else None, tuple(notes))
+
+
+def find_ids(
+    prints: Fingerprints, batches: Sequence[Batch], retired: Retired, column: str, wanted: Hashes
+) -> Iterator[tuple[Batch, Ints, Ints, Ints]]:
+    """Of standing experiences with these ids, which ascend: their batch, rows, numbers and ids' places."""
+    start = 0
+    for batch in batches:
+        rows, places = matches(prints.ids(batch, column), wanted)
+        if (stands := ~retired.holds(start + rows)).any():
+            yield batch, rows[stands], start + rows[stands], places[stands]
+        start += batch.rows
+
+
+def _replace(
+    prints: Fingerprints,
+    batch: Batch,
+    rows: Ints,
+    ids: Hashes,
+    earlier: Sequence[Batch],
+    retired: Retired,
+    column: str,
+) -> tuple[Mask, Ints]:
+    """A row that only repeats what is stored under its id changes nothing."""
+    is_new, replaced, own = np.ones(len(rows), bool), [np.empty(0, np.int64)], None
+    for stored, stored_rows, numbers, places in find_ids(prints, earlier, retired, column, ids):
+        own = prints.rows(batch)[rows] if own is None else own
+        same = prints.rows(stored)[stored_rows] == own[places]
+        is_new[places[same]] = False
+        replaced.append(numbers[~same])
+    return is_new, np.concatenate(replaced)
+
+
+def _refuse_groups(
+    prints: Fingerprints, batch: Batch, column: str, ids: Hashes, lasts: Ints, *, is_first: bool
+) -> None:
+    """A later table may correct itself. In the first, or in most rows, repeats mean a mistaken role."""
+    repeated = np.setdiff1d(np.flatnonzero(ids), lasts)
+    if is_first or len(repeated) > max(20, len(lasts)):
+        example = Experiences(prints.store, [batch]).take(repeated[:1])[0][column]
+        raise InputError(
+            f"{batch.name}, row {repeated[0] + 1}: the id {example!r} in {column!r} comes again, and only "
+            f"an id's last row would count. If such rows are separate experiences, use --group {column}."
+        )

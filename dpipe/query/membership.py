@@ -1,0 +1,56 @@
+"""The arrays that say, node by node, which experiences are there and what they did."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpipe.rounds.votes import Values
+from dpipe.space.hashing import extend, mix
+from dpipe.space.points import Floats, Ints
+from storage.tables import Member
+
+DIMENSIONS = {
+    "member_starts": ["node_edge"],
+    "members": ["member", "member_field"],
+    "weights": ["member"],
+    "tally_starts": ["node_edge"],
+    "tallies": ["tally", "tally_field"],
+    "tally_weights": ["tally"],
+}
+
+
+def list_members(count: int, nodes: Ints, members: Ints, weights: Floats) -> dict[str, NDArray[Any]]:
+    """For `count` nodes, from members at these. Each node's come in the order of their experiences."""
+    order, edges = nodes.argsort(kind="stable"), np.arange(count + 1)
+    nodes, members, weights = nodes[order], members[order], weights[order]
+    labelled = np.flatnonzero((members[:, Member.ACTION :] >= 0).any(axis=1))
+    kinds = extend(mix(nodes[labelled]), members[labelled, Member.FOLD :])
+    _, firsts, places, counts = np.unique(kinds, return_index=True, return_inverse=True, return_counts=True)
+    order = firsts.argsort()
+    rows = labelled[firsts[order]]
+    tallies = np.column_stack([members[rows, Member.EXPERIENCE], counts[order], members[rows, Member.FOLD :]])
+    return {
+        "member_starts": nodes.searchsorted(edges),
+        "members": members,
+        "weights": weights,
+        "tally_starts": nodes[rows].searchsorted(edges),
+        "tallies": tallies.astype(np.int32),
+        "tally_weights": np.bincount(places, weights[labelled])[order].astype(np.float32),
+    }
+
+
+def nodes_of_members(starts: Ints) -> Ints:
+    return np.arange(len(starts) - 1).repeat(np.diff(starts))
+
+
+def count_actions(values: Values, folds: int, members: Ints, weights: Floats) -> tuple[Floats, Ints]:
+    """Fold × value: the summed outcomes, and the first experience."""
+    shape = (folds, values.count)
+    counts, firsts = np.zeros(shape), np.full(shape, np.iinfo(np.int32).max, np.int32)
+    for offset, action in zip(values.offsets, members[:, Member.ACTION :].T, strict=True):
+        known = action >= 0
+        places = (members[known, Member.FOLD], offset + action[known])
+        np.add.at(counts, places, weights[known].astype(np.float64))
+        np.minimum.at(firsts, places, members[known, Member.EXPERIENCE])
+    return counts, firsts

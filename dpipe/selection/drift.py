@@ -1,0 +1,62 @@
+"""Reasons to fit afresh, rather than insert the new experiences into the served version."""
+
+from collections.abc import Iterator
+
+from dpipe.ingest.names import listed
+from dpipe.selection.scores import Scores
+from dpipe.space.encoder import action_codes
+from dpipe.space.schema import Feature, Schema
+from dpipe.space.values import as_word
+
+# Of the last full fit's experiences, and of a feature's range.
+MOST_GROWTH, MOST_STRETCH = 0.25, 0.2
+# At most a hundredth of the held-out rows were unfamiliar.
+MOST_UNFAMILIAR, LEAST_UNFAMILIAR_ROWS = 0.1, 5
+LEAST_FALL = 0.02
+
+
+def growth_reasons(experiences: int, changed: int, labelled: int, labelled_now: int) -> Iterator[str]:
+    """`experiences` and `labelled` are those of the last full fit."""
+    if changed > MOST_GROWTH * experiences:
+        yield f"growth: {changed:,} experiences have come or gone since the last full fit, of {experiences:,}"
+    elif abs(labelled_now - labelled) > MOST_GROWTH * labelled:
+        yield f"growth: {labelled_now:,} actions are known, against {labelled:,} at the last full fit"
+
+
+def schema_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
+    if _columns(fitted) != _columns(found):
+        yield "the columns have changed their kinds or roles"
+        return
+    if stretched := [
+        old.name for old, new in zip(fitted.features, found.features, strict=True) if _moved(old, new)
+    ]:
+        yield f"drift: the range of {listed(stretched)} has changed"
+    for old, new in zip(fitted.parts, found.parts, strict=True):
+        known = action_codes(old.values)
+        if values := [value for value in new.values if value not in known and as_word(value) not in known]:
+            yield f"{old.name!r} has the new action {listed(values)}"
+
+
+def decision_reasons(
+    rows: int, unfamiliar: int, held_out: Scores | None, new: Scores | None
+) -> Iterator[str]:
+    """From the served version's decisions on a sample of the new rows."""
+    if unfamiliar >= LEAST_UNFAMILIAR_ROWS and unfamiliar > MOST_UNFAMILIAR * rows:
+        yield f"drift: {unfamiliar / rows:.0%} of the new situations are unfamiliar"
+    if (
+        held_out
+        and new
+        and new.interval[1] < held_out.interval[0]
+        and new.score < held_out.score - LEAST_FALL
+    ):
+        yield f"drift: the score on new rows has fallen from {held_out.score:.1%} to {new.score:.1%}"
+
+
+def _columns(schema: Schema) -> object:
+    features = [(f.name, f.kind, f.weight, f.kind == "ordered" and f.words) for f in schema.features]
+    parts = [(part.name, part.weight) for part in schema.parts]
+    return features, parts, schema.id, schema.group, schema.time, schema.weight
+
+
+def _moved(old: Feature, new: Feature) -> bool:
+    return abs(new.low - old.low) + abs(new.high - old.high) > MOST_STRETCH * (old.high - old.low)

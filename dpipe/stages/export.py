@@ -1,0 +1,121 @@
+"""A store's experiences, or one of its maps, as a Parquet or CSV file, a piece at a time."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from dpipe.errors import InputError
+from dpipe.ingest.blocks import read_standing
+from dpipe.ingest.columns import ARROW_TYPES
+from dpipe.query.base import Base
+from dpipe.query.version import read_version
+from dpipe.space.points import Ints
+from dpipe.space.values import NUMBER
+from dpipe.stages.run import Progress
+from storage.batches import Experiences
+from storage.contents import ColumnType, Contents
+from storage.log import read_state
+from storage.retired import read_retired
+from storage.store import Store
+
+WRITERS = {".parquet": pyarrow.parquet.ParquetWriter, ".csv": pyarrow.csv.CSVWriter}
+# A spreadsheet runs a cell that begins so, unless it is a number.
+FORMULA = r"^[=+\-@\t\r]."
+
+
+def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch]:
+    """All that stand now, or those that a version was fitted on. A column that a table lacked is empty."""
+    store = Store.open(location)
+    state = read_state(store)
+    contents = state.contents if number is None else state.fitted(read_version(store, state, number)[0])
+    return (piece for _, piece in _rows(store, contents))
+
+
+def map_of(location: str, number: int | None, epsilon: float | None, level: int) -> Iterator[pa.RecordBatch]:
+    """Each experience's id if it has one, its source and row, and its coordinates."""
+    store = Store.open(location)
+    state = read_state(store)
+    number, version = read_version(store, state, number)
+    base, contents, id_column = Base(location, number), state.fitted(number), version.schema.id
+    coordinates = base.map(base.epsilons[0] if epsilon is None else epsilon, level)
+    experiences, start = Experiences(store, contents.batches), 0
+    for numbers, piece in _rows(store, contents):
+        values, start = coordinates[start : start + len(piece)], start + len(piece)
+        columns = dict(zip(("source", "row"), experiences.source(numbers), strict=True))
+        columns |= {f"psi_{index}": column for index, column in enumerate(values.T, 1)}
+        if id_column is not None:
+            columns = {id_column + "_" * (id_column in columns): piece.column(id_column), **columns}
+        yield pa.record_batch(columns)
+
+
+def write_table(pieces: Iterator[pa.RecordBatch], output: str, progress: Progress) -> int:
+    """Gives the number of rows."""
+    path = Path(output).expanduser()
+    if (suffix := path.suffix.lower()) not in WRITERS:
+        raise InputError(f"The output is {output}. Name a .parquet or .csv file.")
+    pieces = _as_text(pieces, progress) if suffix == ".csv" else pieces
+    first, rows = next(pieces), 0
+    with whole_file(path) as draft, WRITERS[suffix](str(draft), first.schema) as writer:
+        for piece in chain([first], pieces):
+            writer.write(piece)
+            progress.advance("exporting", rows := rows + len(piece), None)
+    return rows
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the file's place if the block ends without an error."""
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent} for the output. Name one on this machine.")
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _rows(store: Store, contents: Contents) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+    kinds: dict[str, set[ColumnType]] = {}
+    for batch in contents.batches:
+        for name, kind in zip(batch.columns, batch.types, strict=True):
+            kinds.setdefault(name, set()).add(kind)
+    # Where tables differ in a column's type, text keeps each value as it was.
+    types = {name: ARROW_TYPES[found.pop() if len(found) == 1 else "text"] for name, found in kinds.items()}
+    retired = read_retired(store, contents.retirements)
+    for numbers, piece in read_standing(store, contents.batches, 0, contents.numbered, retired):
+        present = dict(zip(piece.column_names, piece.columns, strict=True))
+        empty = pa.nulls(len(piece))
+        yield (
+            numbers,
+            pa.record_batch({name: present.get(name, empty).cast(kind) for name, kind in types.items()}),
+        )
+
+
+def _as_text(pieces: Iterator[pa.RecordBatch], progress: Progress) -> Iterator[pa.RecordBatch]:
+    guarded = 0
+
+    def guard(cells: pa.Array) -> pa.Array:
+        nonlocal guarded
+        if cells.type != pa.string():
+            return cells
+        is_number = pc.match_substring_regex(cells, f"^(?:{NUMBER})$", ignore_case=True)
+        runs = pc.and_not(pc.match_substring_regex(cells, FORMULA), is_number)
+        guarded += runs.true_count
+        return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
+
+    for piece in pieces:
+        names = guard(pa.array(piece.column_names)).to_pylist()
+        yield pa.record_batch([guard(column) for column in piece.columns], names=names)
+    if guarded:
+        progress.note(
+            f"{guarded:,} cells would run as formulas in a spreadsheet, so each has a ' before it. "
+            "Parquet keeps them as they are."
+        )

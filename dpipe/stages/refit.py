@@ -1,0 +1,153 @@
+"""The re-fit: insert what is new into the served version or, with reason, fit afresh; then pass the gate."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from dpipe.ingest.extend import with_words
+from dpipe.query.geometry import Geometry, Layout
+from dpipe.query.info import as_json, describe
+from dpipe.query.situations import Situations
+from dpipe.query.version import Evaluation, Fit, Lineage, Version, read_version
+from dpipe.selection.drift import growth_reasons, schema_reasons
+from dpipe.selection.gate import Gate
+from dpipe.settings import Columns, Settings
+from dpipe.stages.cluster import Cluster
+from dpipe.stages.distance import grow_geometry, grow_layout
+from dpipe.stages.eigenpairs import Earlier
+from dpipe.stages.evaluate import score_again
+from dpipe.stages.ingest import Ingested, ingest
+from dpipe.stages.insertion import grow_graph
+from dpipe.stages.newcomers import compare, find_drift
+from dpipe.stages.pipeline import Runner, Stages, finish, fit_afresh, run_directly, start_run
+from dpipe.stages.publish import publish
+from dpipe.stages.run import Progress, Run
+from dpipe.stages.spectrum import NoMapError, find_spectrum
+from storage.files import DamagedError
+from storage.layout import Graph, Maps
+from storage.log import State, read_state
+from storage.store import Store
+
+
+@dataclass(frozen=True)
+class Refit:
+    # `overtaken` is kept but not served, because a rollback or a later fit came while it ran.
+    outcome: Literal["unchanged", "served", "rejected", "overtaken"]
+    version: int | None = None
+    full: bool = False
+    reasons: tuple[str, ...] = ()
+    gate: Gate | None = None
+
+
+def report(location: str, done: Refit) -> dict[str, Any]:
+    """What `dpipe refit --json` prints: the served version, and what the re-fit did."""
+    return describe(location) | {"refit": as_json(done)}
+
+
+def is_due(location: str, full: bool) -> bool:
+    """Not if a version has all that the store holds. So a rollback or rejection stands till more comes."""
+    state = read_state(Store.open(location))
+    now = len(state.contents.batches), len(state.contents.retirements)
+    return full or all((each.published.batches, each.published.retirements) != now for each in state.versions)
+
+
+def refit(
+    location: str, full: bool, cluster: Cluster, progress: Progress, runner: Runner = run_directly
+) -> Refit:
+    stages, store = Stages(location, runner, progress), Store.open(location)
+    if not is_due(location, full):
+        return Refit("unchanged")
+    table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress))
+    state, served = table.state, _served(store, table.state, progress)
+    run = start_run(store, table, served.settings if served else Settings(), cluster, progress)
+    start = state.fitted(state.served).numbered if state.served else 0
+
+    reasons, version = ["it was asked for" if full else "there is no sound version to add to"], None
+    if served is not None and not full:
+        reasons = _reasons(table, served) or stages.run(
+            "drift", lambda: find_drift(run, served, table.contents, start)
+        )
+        try:
+            version = None if reasons else _insert(stages, run, table, served)
+        except NoMapError:
+            reasons = ["the served ε no longer gives a usable map"]
+    if version is None:
+        progress.note(f"This is a full fit, because {'; '.join(reasons)}.")
+        earlier = None if served is None else Earlier(served.nodes, served.maps, warm=False)
+        version = replace(fit_afresh(stages, run, table, earlier), reasons=tuple(reasons))
+
+    if served is not None and state.served is not None:
+        gate = stages.run("gate", partial(compare, run, state.served, served, version, table.contents, start))
+        version = replace(version, gate=gate)
+    rejected = version.gate is not None and version.gate.rejects
+    number, is_served = publish(store, version, table, rejected=rejected)
+    outcome: Any = "rejected" if rejected else "served" if is_served else "overtaken"
+    return Refit(outcome, number, version.lineage is None, version.reasons, version.gate)
+
+
+def _served(store: Store, state: State, progress: Progress) -> Version | None:
+    try:
+        return read_version(store, state)[1] if state.served else None
+    except DamagedError:
+        progress.note("The served version's record is damaged, so this fit has the default options.")
+        return None
+
+
+def _lineage(table: Ingested, served: Version) -> Lineage:
+    fitted = table.state.fitted(table.state.served or 0)
+    known = max(fitted.count - part.unknown for part in served.schema.parts)
+    return served.lineage or Lineage(fitted.numbered, fitted.retired, known)
+
+
+def _reasons(table: Ingested, served: Version) -> list[str]:
+    """For a full fit, as far as they show without deciding anything."""
+    contents, since, last = table.contents, _lineage(table, served), table.state.versions[-1]
+    changed = max(contents.numbered - since.numbered, contents.retired - since.retired)
+    known = max(contents.count - part.unknown for part in table.schema.parts)
+    reasons = [
+        *schema_reasons(served.schema, table.schema),
+        *growth_reasons(since.numbered - since.retired, changed, since.labelled, known),
+    ]
+    if last.published.rejected and not last.was_served:
+        reasons.append("the last re-fit was rejected")
+    if not served.evaluation.choice.rows:
+        reasons.append("the served version had too few rows to choose on")
+    return reasons
+
+
+def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
+    """The served scales, distance, guide, folds and rounds stay. Only their ε and the widest are solved."""
+    contents, rounds = table.contents, served.evaluation.choice.rounds
+    features = zip(served.schema.features, table.schema.features, strict=True)
+    schema = replace(
+        served.schema,
+        features=tuple(with_words(f, now.words) if f.kind == "word" else f for f, now in features),
+    )
+    inputs: object = (contents, schema, served.geometry)
+    plain = stages.keyed(
+        "cells", inputs, Layout, grow_layout, run, contents, schema, served.geometry, "euclidean"
+    )
+    geometry = stages.keyed(
+        "distance", plain, Geometry, grow_geometry, run, contents, schema, served.geometry, plain
+    )
+    nodes = geometry.layouts["weighted"].nodes
+    situations = Situations(run.store, schema, nodes)
+    graph = stages.keyed(
+        "neighbors", (nodes, served.graph), Graph, grow_graph, run, situations, served.nodes, served.graph
+    )
+
+    epsilons = {served.maps.spectra[0].epsilon, *(round.epsilon for round in rounds if round.epsilon)}
+    narrowed = replace(
+        run, settings=replace(run.settings, epsilons=tuple(sorted(epsilons)), levels=served.maps.levels)
+    )
+    solve = partial(find_spectrum, earlier=Earlier(served.nodes, served.maps, warm=True))
+    maps = stages.keyed(
+        "spectrum", (graph, served.maps, narrowed.settings), Maps, solve, narrowed, nodes, graph
+    )
+    sizes = {pairs.epsilon: len(pairs.eigenvalues) for pairs in maps.spectra}
+    if any(sizes.get(round.epsilon, -1) < round.eigenvectors for round in rounds if round.epsilon):
+        raise NoMapError
+
+    fitted = Fit(schema, served.settings, geometry, graph, maps)
+    scored = stages.keyed("evaluate", (maps, served.evaluation), Evaluation, score_again, run, fitted, served)
+    return replace(finish(stages, run, table, fitted, scored), lineage=_lineage(table, served))

@@ -1,0 +1,36 @@
+"""Running a job as a flow, or without Prefect."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dpipe.settings import ClusterOptions
+
+
+@contextmanager
+def jobs_on(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
+    """The flows, or the same jobs without Prefect, with their cluster already starting."""
+    from flows import dpipe_jobs as jobs
+
+    with jobs.shared_cluster(cluster):
+        try:
+            yield jobs if no_prefect else _flows()
+        except KeyboardInterrupt:
+            print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
+            raise
+
+
+def quieten_prefect() -> None:
+    """The command tells of progress and errors itself. Prefect's server still gets the log."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+
+
+def _flows() -> Any:
+    print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
+    quieten_prefect()
+    from flows import dpipe_flows
+
+    dpipe_flows.reach_server()
+    return dpipe_flows

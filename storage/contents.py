@@ -1,0 +1,57 @@
+"""Which experiences a store holds at some point in its log."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ColumnType = Literal["text", "int", "bool", "float32", "float64"]
+FLOAT_TYPES = ("float32", "float64")
+
+
+@dataclass(frozen=True)
+class Batch:
+    folder: str
+    name: str  # of the source
+    digest: str  # of the source's content
+    rows: int
+    columns: tuple[str, ...]
+    types: tuple[ColumnType, ...]
+    block_rows: int
+    # Whether some of the source's rows were left out. The array `rows` then lists the others.
+    partial: bool = False
+    # If the source is a later edition of a stored table, the folder of the first.
+    edition_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """The array at `folder` lists experiences that were replaced or withdrawn. None is listed twice."""
+
+    folder: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Experiences are numbered from 0 in the order they were added. A retired one keeps its number."""
+
+    batches: tuple[Batch, ...] = ()
+    retirements: tuple[Retirement, ...] = ()
+
+    @property
+    def numbered(self) -> int:
+        return sum(batch.rows for batch in self.batches)
+
+    @property
+    def retired(self) -> int:
+        return sum(retirement.count for retirement in self.retirements)
+
+    @property
+    def count(self) -> int:
+        return self.numbered - self.retired
+
+    def plus(self, batches: tuple[Batch, ...], retirement: Retirement | None) -> "Contents":
+        return Contents(self.batches + batches, self.retirements + ((retirement,) if retirement else ()))
+
+    def covers(self, other: "Contents") -> bool:
+        """Whether these are at least as late in the same log."""
+        return len(self.batches) >= len(other.batches) and len(self.retirements) >= len(other.retirements)

@@ -1,0 +1,71 @@
+"""Deleting what no version needs. The log says so first, so a writer that was using it fails in time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
+from storage.log import Listing, Prune, State, append, key_in, numbers_in
+from storage.store import Store, top_folder
+
+# What no entry names and is younger than this may belong to a run that is under way, or will resume.
+UNFINISHED = timedelta(days=1)
+KEPT_CHECKPOINTS = 2
+
+
+class Needs(Protocol):
+    def __call__(self, listing: Listing, *, kept: bool) -> Iterable[str]:
+        """The keys that a version's record refers to."""
+
+
+@dataclass(frozen=True)
+class Pruned:
+    versions: list[int]
+    freed_bytes: int
+    # Pruned versions whose files stay until their grace period is over.
+    waiting: list[int]
+
+
+def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
+    """Keeps the served version and the newest `keep`. Experiences are never deleted."""
+    pruned = Pruned([], 0, [])
+    doomed: list[str] = []
+
+    def propose(state: State) -> Prune | None:
+        nonlocal pruned, doomed
+        now, (sizes, changed) = datetime.now(UTC), _survey(store)
+        listed = {
+            n: v for n, v in enumerate(state.versions, 1) if v.published.record in sizes or not v.pruned
+        }
+        standing = [number for number, listing in listed.items() if not listing.pruned]
+        kept = {state.served, *standing[max(0, len(standing) - keep) :]}
+        waiting = [n for n, listing in listed.items() if n not in kept and listing.left > now - grace]
+        needed = {batch.folder for batch in state.contents.batches}
+        needed |= {retirement.folder for retirement in state.contents.retirements}
+        ended = set(state.deleted)
+        for number, listing in listed.items():
+            keys = {listing.published.record, *needs(listing, kept=number in kept)}
+            (needed if number in kept or number in waiting else ended).update(keys)
+        stale = {key for key, time in changed.items() if time < (now - UNFINISHED).timestamp()}
+        doomed = sorted(((ended | stale) & sizes.keys()) - needed)
+        pruned = Pruned([n for n in standing if n not in kept], sum(sizes[key] for key in doomed), waiting)
+        return Prune(tuple(pruned.versions), tuple(doomed)) if pruned.versions or doomed else None
+
+    append(store, propose)
+    for key in doomed:
+        store.remove(key)
+        store.remove(f"{key}.json")
+    for number in numbers_in(store, "checkpoints")[:-KEPT_CHECKPOINTS]:
+        store.remove(key_in("checkpoints", number))
+    return pruned
+
+
+def _survey(store: Store) -> tuple[dict[str, int], dict[str, float]]:
+    """The size and the last change of each batch, version's record, and stage's folder with its record."""
+    sizes: dict[str, int] = {}
+    changed: dict[str, float] = {}
+    for folder in ("batches", "stages", "versions"):
+        for key, file in store.files.walk(folder).items():
+            top = top_folder(key) if folder == "versions" else top_folder(key).removesuffix(".json")
+            sizes[top], changed[top] = sizes.get(top, 0) + file.size, max(changed.get(top, 0), file.modified)
+    return sizes, changed

@@ -1,0 +1,144 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dpipe
+from dpipe.query.info import describe
+from tests.living import copy_of, fit_here, numbered, stored
+from tests.tables import mixed
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adding")
+    mixed(100).to_csv(folder / "past.csv", index=False)
+    return fit_here(folder / "plain", folder / "past.csv"), fit_here(
+        folder / "keyed", numbered(100), id="key"
+    )
+
+
+@pytest.fixture
+def plain(fitted, tmp_path):
+    return copy_of(fitted[0], tmp_path)
+
+
+@pytest.fixture
+def keyed(fitted, tmp_path):
+    return copy_of(fitted[1], tmp_path)
+
+
+def saved(frame, path):
+    frame.to_csv(path, index=False)
+    return path
+
+
+def test_the_same_file_twice_adds_nothing(plain, tmp_path):
+    path = saved(mixed(20, seed=1), tmp_path / "new.csv")
+    assert [dpipe.add(plain, [path, path])["added"] for _ in range(2)] == [20, 0]
+    assert describe(plain)["experiences"] == 120
+
+
+@pytest.mark.parametrize(
+    ("edition", "name"),
+    [
+        (lambda old, new: [old, new], "past.csv"),
+        (lambda old, new: [old, new], "another name.csv"),
+        (lambda old, new: [new, old], "past.csv"),
+        (lambda old, new: [old[80:], new], "past.csv"),
+        (lambda old, new: [pd.concat([old, new]).sort_values("x1")], "past.csv"),
+        (lambda old, new: [new], "past.csv"),
+    ],
+    ids=["grown", "renamed", "newest first", "a window", "sorted", "all new"],
+)
+def test_a_changed_file_adds_only_its_new_rows(plain, tmp_path, edition, name):
+    held = mixed(100)
+    for seed in (1, 2):
+        new = mixed(15, seed=seed)
+        table = pd.concat(edition(held, new), ignore_index=True)
+        assert dpipe.add(plain, saved(table, tmp_path / name))["added"] == 15
+        held = pd.concat([held, new])
+    assert sorted(stored(plain)["x0"].astype(float)) == pytest.approx(sorted(held["x0"]))
+    first = dpipe.open(plain).decide(new.iloc[3].to_dict()).precedents[0]
+    assert table["x0"][first.row - 1] == new["x0"][3]
+
+
+def test_rows_that_repeat_by_nature_are_not_taken_for_an_edition(tmp_path):
+    def day(seed):
+        return mixed(300, seed)[["weather", "night", "action", "gear"]]
+
+    store = fit_here(tmp_path / "store", saved(day(0), tmp_path / "today.csv"))
+    assert dpipe.add(store, saved(day(1), tmp_path / "today.csv"))["added"] == 300
+    assert dpipe.add(store, saved(pd.concat([day(1), day(2)[:40]]), tmp_path / "today.csv"))["added"] == 40
+    with pytest.raises(dpipe.InputError, match="could double"):
+        dpipe.add(store, saved(day(0).sort_values("gear"), tmp_path / "today.csv"))
+
+
+def test_a_known_id_replaces_its_experience_and_an_unchanged_row_does_not(keyed):
+    table = numbered(100)
+    table.loc[[3, 50], "gear"] = "sledge"
+    added = dpipe.add(keyed, [pd.concat([table, numbered(5, 1)]), numbered(5, 1)[:1].assign(gear="skis")])
+    assert added == {"added": 5, "replaced": 3, "experiences": 105}
+    gear = stored(keyed).set_index("key")["gear"]
+    assert gear.index.is_unique and gear[["0-3", "0-50", "1-0"]].tolist() == ["sledge", "sledge", "skis"]
+
+
+def test_a_later_table_may_correct_itself_but_the_first_may_not(keyed, tmp_path):
+    twice = pd.concat([numbered(30, 1), numbered(30, 1)[:1].assign(gear="skis")])
+    assert dpipe.add(keyed, twice)["added"] == 30
+    assert stored(keyed).set_index("key")["gear"]["1-0"] == "skis"
+    with pytest.raises(dpipe.InputError, match=r"row 1: the id '1-0'.*--group key"):
+        fit_here(tmp_path / "new", twice, id="key")
+    assert not (tmp_path / "new").exists()
+
+
+def test_ids_and_whole_tables_are_withdrawn(keyed, caplog):
+    dpipe.add(keyed, numbered(10, 1))
+    assert dpipe.withdraw(keyed, ["0-7", "1-2", "gone"]) == {"withdrawn": 2, "unknown": 1, "experiences": 108}
+    assert "'gone'" in caplog.text
+    assert dpipe.withdraw(keyed, "0-7", tables="frame (2)")["withdrawn"] == 9
+    assert set(stored(keyed)["key"]) == set(numbered(100)["key"]) - {"0-7"}
+    assert dpipe.add(keyed, numbered(100)[7:8])["added"] == 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda table: table.drop(columns="x1"), "lacks 'x1'"),
+        (lambda table: table.drop(columns="gear"), "lacks 'gear'"),
+        (lambda table: table.assign(x2="broken"), "row 1, column 'x2' has 'broken'"),
+    ],
+)
+def test_a_table_that_cannot_be_read_is_refused_by_name_and_leaves_nothing(plain, spoil, message):
+    before = sorted(plain.rglob("*"))
+    with pytest.raises(dpipe.InputError, match=message):
+        dpipe.add(plain, [mixed(20, seed=1), spoil(mixed(400, seed=2))])
+    assert sorted(plain.rglob("*")) == before
+
+
+def test_a_further_column_is_stored_but_not_used(plain, caplog):
+    dpipe.add(plain, mixed(20, seed=1).assign(remark=np.arange(20) % 3))
+    assert "'remark'" in caplog.text and stored(plain)["remark"].count() == 20
+    assert "remark" not in describe(fit_here(plain))["features"]
+
+
+def test_appends_from_two_processes_each_read_back_once(keyed):
+    script = """
+import sys, dpipe
+from tests.living import numbered
+print(flush=True), input()
+for rows, seed in [(7, int(sys.argv[2])), (13, 9), (5, int(sys.argv[2]) + 2)]:
+    dpipe.add(sys.argv[1], numbered(rows, seed))
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", script, keyed, seed], **pipes) for seed in "12"]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.write(b"\n")
+        writer.stdin.flush()
+    assert [(writer.communicate(), writer.returncode)[1] for writer in writers] == [0, 0]
+    tables = [numbered(*size) for size in [(100, 0), (7, 1), (7, 2), (13, 9), (5, 3), (5, 4)]]
+    assert sorted(stored(keyed)["key"]) == sorted(pd.concat(tables)["key"])

@@ -1,0 +1,138 @@
+import json
+import os
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+import pandas as pd
+import pytest
+
+import dpipe
+from storage.arrays import write_array
+from storage.cache import Cache
+from storage.mapped import map_chunk
+from storage.store import Store, _files
+from tests.living import numbered
+from tests.servers import LOOPBACK, free_port, program, running
+
+KEY, SECRET = "a-key-for-tests", "a-secret-for-tests"
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    port = free_port()
+    with running(program("moto_server"), "-H", LOOPBACK, "-p", port, port=port):
+        httpx.put(f"http://{LOOPBACK}:{port}/bucket", trust_env=False).raise_for_status()
+        yield f"http://{LOOPBACK}:{port}"
+
+
+@pytest.fixture(autouse=True)
+def environment(endpoint, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "ENDPOINT_URL": endpoint,
+        "REGION": "us-east-1",
+        "ACCESS_KEY_ID": KEY,
+        "SECRET_ACCESS_KEY": SECRET,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setenv("DPIPE_CACHE", str(tmp_path / "cache"))
+    _files.cache_clear()
+
+
+def test_every_command_on_separate_workers_that_share_only_the_bucket(tmp_path):
+    url, port, said = "s3://bucket/team/store", free_port(), []
+    address, loopback = (
+        f"tcp://{LOOPBACK}:{port}",
+        ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0"],
+    )
+    cluster = ["--scheduler", address, "--workers", "2", "--no-prefect"]
+
+    def command(name, *arguments, status=0):
+        run = subprocess.run(
+            [program("dpipe"), name, url, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert run.returncode == status, run.stderr
+        said.append(run.stdout + run.stderr)
+        return json.loads(run.stdout) if "--json" in arguments else run.stdout
+
+    numbered(500).to_csv(tmp_path / "past.csv", index=False)
+    pd.concat([numbered(30, 1), numbered(1).assign(x1=0.5)]).to_csv(tmp_path / "new.csv", index=False)
+    with ExitStack() as stack:
+        stack.enter_context(running(program("dask"), "scheduler", "--port", port, *loopback, port=port))
+        for name in ("one", "other"):
+            (home := tmp_path / name).mkdir()
+            own = os.environ | {"DPIPE_CACHE": str(home)}
+            stack.enter_context(
+                running(program("dask"), "worker", address, "--nthreads", 1, *loopback, cwd=home, env=own)
+            )
+        quick = ["--method", "paper", "--epsilons", "0.5", "--levels", "1", "--shard-rows", "300"]
+        command("fit", "past.csv", "--action", "action", "--id", "key", *quick, *cluster)
+        assert command("add", "new.csv", "--json") == {"added": 30, "replaced": 1, "experiences": 530}
+        assert "new.csv:1" in command("decide", "new.csv").splitlines()[1]
+        done = command("refit", "--json", *cluster)
+        assert (done["version"], done["incremental"], done["fitted_experiences"]) == (2, True, 530)
+        assert command("decide", "new.csv", *cluster) == command("decide", "new.csv")
+        assert command("evaluate", "new.csv", "--json", *cluster)["overlap"] == 31
+    command("withdraw", "1-0")
+    assert command("export", "all.parquet", "--json") == {"rows": 529}
+    assert command("rollback", "--json")["version"] == 1
+    assert command("prune", "--keep", "0", "--grace", "0", "--json")["versions"] == [2]
+    assert command("verify", "--json")["sound"]
+
+    files = Store.open(url).files
+    keys = [key for folder in files.names("") for key in files.walk(folder)]
+    written = b"".join(piece for key in keys if key.endswith(".json") for piece in files.pieces(key)).decode()
+    assert all(secret not in text for secret in (KEY, SECRET) for text in [written, *said])
+    files.remove(chunk := next(key for key in keys if key.endswith("psi/c.0.0")))
+    assert chunk in command("verify", status=1)
+
+
+def test_of_two_writers_of_a_key_one_wins():
+    store = Store.create("s3://bucket/racing")
+    assert [store.write("record.json", value) for value in (1, 2)] == [True, False]
+    assert store.read("record.json", int) == 1
+
+
+def test_a_damaged_copy_in_the_cache_is_named_and_fetched_again(tmp_path):
+    store = Store.create("s3://bucket/cached")
+    write_array(store, "a", pd.RangeIndex(1000).to_numpy(), ["row"])
+    store.files.open("a/c.0").close()
+    (copy,) = (tmp_path / "cache" / "objects").iterdir()
+    copy.write_bytes(bytes(8004))
+    with pytest.raises(dpipe.StoreError, match=r"a/c\.0 fails"):
+        map_chunk(store, "a")
+    assert map_chunk(store, "a")[-1] == 999
+
+
+def test_the_cache_keeps_to_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("DPIPE_CACHE_GB", "0.001")
+    cache = Cache()
+    for number in range(40):
+        with cache.open(str(number), lambda number=number: [bytes([number]) * 100_000]) as file:
+            assert file.read()[-1] == number
+    assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*/*")) <= 1_100_000
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        (f"s3://{KEY}:{SECRET}@bucket/store", "Credentials go in the environment"),
+        (f"s3://bucket/store?secret={SECRET}", "Credentials go in the environment"),
+        ("s3://absent/store", "Create the bucket"),
+        ("s3://bucket/absent", "not a dpipe store"),
+    ],
+)
+def test_a_wrong_address_is_refused_without_repeating_a_secret(url, message):
+    with pytest.raises(dpipe.StoreError, match=message) as error:
+        dpipe.open(url)
+    assert SECRET not in str(error.value)
+
+
+def test_without_credentials_no_client_is_made(monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setattr("storage.bucket.S3Store", None)
+    with pytest.raises(dpipe.StoreError, match="needs credentials"):
+        dpipe.open("s3://bucket/store")

@@ -8,7 +8,7 @@ BENCH_FOLDER ?= bench-data
 BENCH_PYTHON ?= python3.12
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m
 
-.PHONY: install demo test lint bench bench-scale bench-quality bench-install
+.PHONY: install demo test lint bench bench-scale bench-living bench-quality bench-install
 
 install: $(VENV)/installed
 
@@ -35,6 +35,9 @@ bench: bench-install
 
 bench-scale: bench-install
 	$(BENCH) benchmarks.scale $(BENCH_FOLDER) $(CHECKS)
+
+bench-living: bench-install
+	$(BENCH) benchmarks.living $(BENCH_FOLDER)
 
 bench-quality: bench-install
 	$(BENCH) benchmarks.quality $(TABLES) $(BENCH_FOLDER)/quality

@@ -33,6 +33,8 @@ class ClusterOptions:
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
+        # A deployment's unset variable comes as an empty text.
+        object.__setattr__(self, "scheduler", self.scheduler or None)
         if self.scheduler is not None and self.memory_limit is not None:
             raise InputError(
                 "--memory-limit sizes local workers, and --scheduler uses an existing cluster's. "

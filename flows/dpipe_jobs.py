@@ -1,7 +1,7 @@
 """What a flow does, with progress on standard error. With `--no-prefect` the commands call these directly."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ from dpipe.stages.pipeline import Runner, Stages, run_directly
 from dpipe.stages.run import Progress
 from dpipe.stages.scoring import score_table
 from flows.dpipe_progress import show_progress
+from storage.files import DamagedError
 
 _started: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
@@ -90,14 +91,16 @@ def refit(
     """No worker is started unless something is new."""
     done, further = refitting.Refit("unchanged"), {}
     with _stages(store, host) as stages:
-        if (inbox := routine.inbox) is not None:
+        if inbox := routine.inbox:
             further["inbox"] = as_json(
                 stages.run("inbox", lambda: take_in(store, inbox, routine.settle, stages.progress))
             )
         if refitting.is_due(store, full):
             # First, so that a store on a full disk gets room.
             if (keep := routine.keep) is not None:
-                further["prune"] = stages.run("prune", lambda: upkeep.prune(store, keep))
+                # The re-fit is what mends a served version that is damaged.
+                with suppress(DamagedError):
+                    further["prune"] = stages.run("prune", lambda: upkeep.prune(store, keep))
             with shared_cluster(options) as cluster:
                 done = refitting.refit(store, full, cluster, stages.progress, host.runner)
     return refitting.report(store, done) | further

@@ -21,8 +21,10 @@ from flows import dpipe_flows
 import httpx
 import prefect
 import psutil
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
@@ -63,7 +65,15 @@ def serve(store: Store, routine: Routine, cron: str, port: int, cluster: Cluster
             f"Serving dpipe-refit/{deployment.name} on the schedule {cron} (UTC). Ctrl-C stops it.",
             file=sys.stderr,
         )
+        _free_slot(f"dpipe-refit/{deployment.name}")
         prefect.serve(deployment, print_starting_message=False)
+
+
+def _free_slot(name: str) -> None:
+    """A server that died during a run has forgotten its lease, and would cancel every later run."""
+    with prefect.get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        if limit := client.read_deployment_by_name(name).global_concurrency_limit:
+            client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
 
 
 def _name_of(store: Store) -> str:

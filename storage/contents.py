@@ -28,6 +28,7 @@ class Retirement:
 
     folder: str
     count: int
+    withdrawn: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Contents:
     @property
     def count(self) -> int:
         return self.numbered - self.retired
+
+    @property
+    def folders(self) -> set[str]:
+        return {batch.folder for batch in self.batches} | {each.folder for each in self.retirements}
 
     def plus(self, batches: tuple[Batch, ...], retirement: Retirement | None) -> "Contents":
         return Contents(self.batches + batches, self.retirements + ((retirement,) if retirement else ()))

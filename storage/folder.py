@@ -45,7 +45,9 @@ class Folder:
                 _flush(draft)
                 os.link(draft, target)
             except FileExistsError:
-                return False
+                # On NFS a link whose answer was lost is sent again, and then meets itself.
+                if not draft.samefile(target):
+                    return False
             finally:
                 draft.unlink(missing_ok=True)
             self._flush_parents(target)

@@ -1,10 +1,11 @@
 """Deleting what no version needs. The log says so first, so a writer that was using it fails in time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Protocol
 
+from storage.files import DamagedError
 from storage.log import Listing, Prune, State, append, key_in, numbers_in
 from storage.store import Store, top_folder
 
@@ -12,10 +13,8 @@ from storage.store import Store, top_folder
 UNFINISHED = timedelta(days=1)
 KEPT_CHECKPOINTS = 2
 
-
-class Needs(Protocol):
-    def __call__(self, listing: Listing, *, kept: bool) -> Iterable[str]:
-        """The keys that a version's record refers to."""
+# The keys that a version's record refers to. It raises if that is damaged.
+Needs = Callable[[Listing], set[str]]
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Pruned:
 
 
 def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
-    """Keeps the served version and the newest `keep`. Experiences are never deleted."""
+    """Keeps the served version, the newest `keep`, and the last `keep` that were served."""
     pruned = Pruned([], 0, [])
     doomed: list[str] = []
 
@@ -38,14 +37,19 @@ def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
             n: v for n, v in enumerate(state.versions, 1) if v.published.record in sizes or not v.pruned
         }
         standing = [number for number, listing in listed.items() if not listing.pruned]
-        kept = {state.served, *standing[max(0, len(standing) - keep) :]}
-        waiting = [n for n, listing in listed.items() if n not in kept and listing.left > now - grace]
-        needed = {batch.folder for batch in state.contents.batches}
-        needed |= {retirement.folder for retirement in state.contents.retirements}
-        ended = set(state.deleted)
+        keys: dict[int, set[str]] = {}
         for number, listing in listed.items():
-            keys = {listing.published.record, *needs(listing, kept=number in kept)}
-            (needed if number in kept or number in waiting else ended).update(keys)
+            # A damaged version is not worth keeping, and its folders turn up as leftovers.
+            with suppress(DamagedError) if number != state.served else nullcontext():
+                keys[number] = needs(listing)
+        sound = [number for number in reversed(standing) if number in keys]
+        # A run of rejections must not push out every version that one could go back to.
+        kept = {state.served, *sound[:keep], *[n for n in sound if listed[n].was_served][:keep]}
+        waiting = [n for n, listing in listed.items() if n not in kept and listing.left > now - grace]
+        needed, ended = state.contents.folders, set(state.deleted)
+        for number, listing in listed.items():
+            owner = needed if number in kept or number in waiting else ended
+            owner.update([listing.published.record, *keys.get(number, ())])
         stale = {key for key, time in changed.items() if time < (now - UNFINISHED).timestamp()}
         doomed = sorted(((ended | stale) & sizes.keys()) - needed)
         pruned = Pruned([n for n in standing if n not in kept], sum(sizes[key] for key in doomed), waiting)

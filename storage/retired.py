@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.contents import Retirement
+from storage.contents import Batch, Contents, Retirement
 from storage.mapped import Ids, map_chunk
 from storage.store import Store
 
@@ -49,3 +49,15 @@ NOBODY = Retired(np.empty(0, np.int64))
 def read_retired(store: Store, retirements: tuple[Retirement, ...]) -> Retired:
     lists = [map_chunk(store, retirement.folder) for retirement in retirements]
     return Retired(np.sort(np.concatenate([NOBODY.numbers, *lists])))
+
+
+def withdrawn_batches(store: Store, contents: Contents) -> set[Batch]:
+    """Those that a withdrawal has helped to empty. Their tables may be added again."""
+    edges = np.cumsum([0, *(batch.rows for batch in contents.batches)])
+    withdrawals = tuple(each for each in contents.retirements if each.withdrawn)
+    retired, withdrawn = (
+        np.diff(read_retired(store, each).before(edges)) for each in (contents.retirements, withdrawals)
+    )
+    return {
+        contents.batches[index] for index in np.flatnonzero((retired == np.diff(edges)) & (withdrawn > 0))
+    }

@@ -34,7 +34,7 @@ def decisions(store, version=None):
 
 
 class KillsItsWorker(WorkerPlugin):
-    """Once in a shard's search and once in the midst of the solver's products, whichever worker gets there."""
+    """Once in a shard's search and once amid the solver's products, whichever worker gets there."""
 
     def __init__(self, folder):
         self.folder = folder

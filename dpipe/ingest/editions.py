@@ -20,7 +20,9 @@ COMPARED_BATCHES, COMPARED_ROWS, LEAST_ROWS = 20, 200, 10
 REPEATED, BY_CHANCE = 0.9, 0.7
 # So many rows in the same order are no accident, unless more of a table's rows than RARE repeat anyway.
 RUN_ROWS, RARE = 8, 0.05
-NEARLY_ALL = 0.99
+LEAST_PREFIX, SAMPLED_ROWS = 3, 4096
+# A table of about the same size that has nearly all of another's rows may be that one, reordered.
+NEARLY_ALL, ABOUT_AS_LONG = 0.99, 1.25
 
 
 def find_new_rows(prints: Fingerprints, batch: Batch, earlier: Sequence[Batch]) -> tuple[Mask, Batch | None]:
@@ -41,13 +43,16 @@ def find_new_rows(prints: Fingerprints, batch: Batch, earlier: Sequence[Batch]) 
     own = prints.rows(batch)
     distinct, kinds = np.unique(own, return_inverse=True)
     copies, held, first = np.bincount(kinds), np.zeros(len(distinct), np.int64), None
+    # A small table is too short to show how often rows repeat by chance.
+    repeats = max(_repeats(own), _repeats(prints.rows(earlier[0])[:SAMPLED_ROWS]))
     for family in suspects:
         theirs = np.concatenate([prints.rows(each) for each in family])
         counts = np.bincount(matches(theirs, distinct)[1], minlength=len(distinct))
         shared = np.minimum(counts, copies).sum() / len(theirs)
-        if shared and _is_edition(own, theirs, shared, 1 - len(distinct) / len(own)):
+        is_reordered = shared >= NEARLY_ALL and RUN_ROWS <= len(own) <= ABOUT_AS_LONG * len(theirs)
+        if shared and _is_edition(own, theirs, shared, repeats):
             held, first = held + counts, first or family[0]
-        elif shared >= NEARLY_ALL or family[0].folder in alike:
+        elif is_reordered or family[0].folder in alike:
             raise InputError(
                 f"{batch.name} looks like the stored {family[0].name}, edited or reordered, so adding it "
                 "could double those rows. Give only its new rows, or name a column of ids with --id."
@@ -59,16 +64,22 @@ def find_new_rows(prints: Fingerprints, batch: Batch, earlier: Sequence[Batch]) 
 
 
 def _is_edition(own: Hashes, theirs: Hashes, shared: float, repeats: float) -> bool:
-    length = min(RUN_ROWS, len(own), len(theirs))
-    runs = len(matches(_runs(own, length), np.sort(_runs(theirs, length)))[0])
+    if min(len(own), len(theirs)) < RUN_ROWS:
+        has_grown = LEAST_PREFIX <= len(theirs) < len(own) and np.array_equal(own[: len(theirs)], theirs)
+        return has_grown or not repeats
+    runs = len(matches(_runs(own), np.sort(_runs(theirs)))[0])
     if repeats <= RARE:
         return runs > 0 or shared >= 0.5
-    return 2 * runs > min(len(own), len(theirs)) - length
+    return 2 * runs > min(len(own), len(theirs)) - RUN_ROWS
 
 
-def _runs(rows: Hashes, length: int) -> Hashes:
-    runs = np.zeros(len(rows) - length + 1, np.uint64)
-    for offset in range(length):
+def _repeats(rows: Hashes) -> float:
+    return 1 - len(np.unique(rows)) / len(rows)
+
+
+def _runs(rows: Hashes) -> Hashes:
+    runs = np.zeros(len(rows) - RUN_ROWS + 1, np.uint64)
+    for offset in range(RUN_ROWS):
         runs = mix(runs ^ rows[offset : offset + len(runs)])
     return runs
 

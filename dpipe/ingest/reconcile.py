@@ -1,6 +1,6 @@
 """What a new table changes: which of its rows are new, and which stored experiences they replace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,12 +24,18 @@ class Change:
 
 
 def reconcile(
-    prints: Fingerprints, batch: Batch, earlier: Sequence[Batch], retired: Retired, id_column: str | None
+    prints: Fingerprints,
+    batch: Batch,
+    earlier: Sequence[Batch],
+    retired: Retired,
+    id_column: str | None,
+    withdrawn: Collection[Batch],
 ) -> Change:
+    """The `withdrawn` of the earlier batches are no editions of anything."""
     ids = np.zeros(batch.rows, np.uint64) if id_column is None else prints.ids(batch, id_column)
     kept, replaced, first, notes = np.ones(batch.rows, bool), NOBODY.numbers, None, []
     if not ids.all():
-        kept, first = find_new_rows(prints, batch, earlier)
+        kept, first = find_new_rows(prints, batch, [each for each in earlier if each not in withdrawn])
     if first is not None:
         notes.append(
             f"{batch.name} is a later edition of {first.name}, so only its {kept.sum():,} other rows are "
@@ -46,7 +52,7 @@ def reconcile(
         is_new, replaced = _replace(prints, batch, rows, ids[rows], earlier, retired, id_column)
         kept[ids != 0] = False
         kept[rows[is_new]] = True
-    return Change(kept, replaced, first.folder if first else None, tuple(notes))
+    return Change(kept, replaced, first.edition_of or first.folder if first else None, tuple(notes))
 
 
 def find_ids(

@@ -22,7 +22,7 @@ from dpipe.stages.run import Progress
 from storage.arrays import write_array
 from storage.contents import Batch, Contents, Retirement
 from storage.log import Add, State, Withdraw, append, read_state
-from storage.retired import Retired, read_retired
+from storage.retired import Retired, read_retired, withdrawn_batches
 from storage.store import Store, fresh_name
 
 # Given what the store would hold, and the new tables whole, it raises if they must not be added.
@@ -53,20 +53,21 @@ def add_tables(
         check(contents.plus(proposal.batches, proposal.replaced), tables)
         return proposal
 
-    def discard(but: Iterable[str] = ()) -> None:
-        for folder in set(drafts).difference(but):
+    def discard(logged: Contents) -> None:
+        for folder in set(drafts) - logged.folders:
             store.remove(folder)
 
     with Store.creating(location):
         before = read_state(store)
+        held = set(before.contents.batches) - withdrawn_batches(store, before.contents)
         try:
             for source in sources:
-                if table := _write_if_new(store, source, [*before.contents.batches, *tables], progress):
+                if table := _write_if_new(store, source, [*held, *tables], progress):
                     tables.append(table)
                     drafts.append(table.folder)
             proposal = plan(before.contents)
         except BaseException:
-            discard()
+            discard(before.contents)
             raise
 
     def add(state: State) -> Add | None:
@@ -76,14 +77,14 @@ def add_tables(
                 proposal = plan(state.contents)
             state.require_kept(proposal.folders)
         except BaseException:
-            discard()
+            discard(state.contents)
             raise
         said = msgspec.to_builtins(roles) if roles != roles_of(before) else state.roles
         return Add(proposal.batches, said, proposal.replaced) if proposal.folders else None
 
     # If this fails the entry may yet have been written, so the drafts are left for a prune to judge.
     state = append(store, add)
-    discard(but=proposal.folders)
+    discard(state.contents)
     for note in proposal.notes:
         progress.note(note)
     return state, proposal
@@ -111,7 +112,7 @@ def withdraw(
         numbers = np.unique(np.concatenate([np.empty(0, np.int64), *lists]))
         if len(numbers) and len(numbers) > state.contents.count - 2:
             raise InputError("That would leave fewer than two experiences. Add others first.")
-        return Withdraw(_write_retirement(store, numbers)) if len(numbers) else None
+        return Withdraw(replace(_write_retirement(store, numbers), withdrawn=True)) if len(numbers) else None
 
     state = append(store, propose)
     if not found.all():
@@ -145,11 +146,14 @@ def _propose(
 ) -> Proposal:
     proposal, prints = Proposal(contents), Fingerprints(store, set(contents.batches))
     retired, replaced = read_retired(store, contents.retirements), np.empty(0, np.int64)
+    withdrawn = withdrawn_batches(store, contents)
     for table in tables:
         earlier = contents.batches + proposal.batches
-        if any(batch.digest == table.digest for batch in earlier):
+        if any(batch.digest == table.digest and batch not in withdrawn for batch in earlier):
             continue
-        change = reconcile(prints, table, earlier, Retired(np.union1d(retired.numbers, replaced)), id_column)
+        change = reconcile(
+            prints, table, earlier, Retired(np.union1d(retired.numbers, replaced)), id_column, withdrawn
+        )
         proposal.notes += change.notes
         replaced = np.append(replaced, change.replaced)
         if change.kept.any():
@@ -166,7 +170,7 @@ def _propose(
 def _write_if_new(store: Store, source: Source, earlier: Sequence[Batch], progress: Progress) -> Batch | None:
     name, digest = source_name(source), source_digest(source)
     if any(batch.digest == digest for batch in earlier):
-        progress.note(f"The store already holds the rows of {name}, so they are not added again.")
+        progress.note(f"The store has already taken in the rows of {name}, so they are not added again.")
         return None
     rows = 0
 

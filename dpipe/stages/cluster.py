@@ -127,10 +127,10 @@ def _restored_environment() -> Iterator[None]:
 def _existing(scheduler: str) -> Client:
     try:
         return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(
             f"No Dask scheduler answers at --scheduler {scheduler} ({error}). "
-            "Check the address, or leave the option out to use this machine."
+            "Check the address and Dask's TLS settings, or leave the option out to use this machine."
         ) from error
 
 

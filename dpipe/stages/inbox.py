@@ -31,7 +31,7 @@ class _StillWrittenError(Exception):
 
 def check_inbox(location: str, inbox: str) -> Path:
     folder = Path(inbox).expanduser().resolve()
-    if not folder.is_dir():
+    if not (inbox and folder.is_dir()):
         raise InputError(f"There is no folder {inbox}. Make it, or check --inbox.")
     if folder == Path(location).expanduser().resolve():
         raise InputError("--inbox is the store itself. Give it a folder of its own.")
@@ -48,7 +48,10 @@ def take_in(location: str, inbox: str, settle: float, progress: Progress) -> Int
             if path in written or time.time() - found[path].changed < settle:
                 raise _StillWrittenError
             _add(location, path, found[path], progress)
-            _move(path, folder / "taken")
+            moved, seen = _move(path, folder / "taken"), found[path]
+            if (moved.stat().st_size, moved.stat().st_mtime) != (seen.size, seen.modified):
+                _move(moved, folder)  # it was replaced at the last moment
+                raise _StillWrittenError
             intake.taken.append(path.name)
         except _StillWrittenError:
             intake.waiting.append(path.name)

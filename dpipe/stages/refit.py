@@ -64,17 +64,16 @@ def refit(
 
     reasons, version = ["it was asked for" if full else "there is no sound version to add to"], None
     if served is not None and not full:
-        reasons = _reasons(table, served) or stages.run(
-            "drift", lambda: find_drift(run, served, table.contents, start)
-        )
         try:
+            reasons = _reasons(table, served) or stages.run(
+                "drift", partial(find_drift, run, served, table.contents, start)
+            )
             version = None if reasons else _insert(stages, run, table, served)
         except NoMapError:
             reasons = ["the served ε no longer gives a usable map"]
-    if version is None:
-        progress.note(f"This is a full fit, because {'; '.join(reasons)}.")
-        earlier = None if served is None else Earlier(served.nodes, served.maps, warm=False)
-        version = replace(fit_afresh(stages, run, table, earlier), reasons=tuple(reasons))
+        except DamagedError:
+            reasons = ["a file that inserting needs is damaged"]
+    version = version or _afresh(stages, run, table, served, reasons)
 
     if served is not None and state.served is not None:
         gate = stages.run("gate", partial(compare, run, state.served, served, version, table.contents, start))
@@ -113,6 +112,20 @@ def _reasons(table: Ingested, served: Version) -> list[str]:
     if not served.evaluation.choice.rows:
         reasons.append("the served version had too few rows to choose on")
     return reasons
+
+
+def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, reasons: list[str]) -> Version:
+    run.progress.note(f"This is a full fit, because {'; '.join(reasons)}.")
+    earlier = None if served is None else Earlier(served.nodes, served.maps, warm=False)
+    try:
+        return replace(fit_afresh(stages, run, table, earlier), reasons=tuple(reasons))
+    except NoMapError:
+        if run.settings.epsilons is None:
+            raise
+    run = replace(run, settings=replace(run.settings, epsilons=None))
+    return _afresh(
+        stages, run, table, served, [*reasons, "the given ε no longer suit, so the default grid is used"]
+    )
 
 
 def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:

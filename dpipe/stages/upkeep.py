@@ -43,14 +43,8 @@ def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE
         raise InputError("--keep and --grace are 0 or more.")
     store = Store.open(location)
 
-    def needs(listing: Listing, *, kept: bool) -> set[str]:
-        try:
-            return store.read(listing.published.record, Version).folders
-        except DamagedError:
-            # What a kept version refers to must be known. Another's folders are found as leftovers.
-            if kept:
-                raise
-            return set()
+    def needs(listing: Listing) -> set[str]:
+        return store.read(listing.published.record, Version).folders
 
     return as_json(prune_store(store, keep, timedelta(minutes=grace_minutes), needs))
 

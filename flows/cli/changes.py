@@ -40,6 +40,8 @@ def summarise_refit(info: Json) -> str:
         f"It is kept but not served, because {why}. Version {info['version']} is served. "
         f"To serve it anyway, run `dpipe rollback {info['store']} {done['version']}`."
     )
+    if done["outcome"] == "rejected":
+        lines.append("The new rows still vote. If they are at fault, correct them or run `dpipe withdraw`.")
     return "\n".join(lines)
 
 
@@ -66,7 +68,7 @@ def summarise_history(info: Json) -> str:
 
 def summarise_pruned(done: Json) -> str:
     lines = [
-        f"Pruned {counted(len(done['versions']), 'version')}, and freed {done['freed_bytes'] / 1e6:,.1f} MB."
+        f"Pruned {counted(len(done['versions']), 'version')}. Freed {done['freed_bytes'] / 1e6:,.1f} MB."
     ]
     if done["waiting"]:
         lines.append(

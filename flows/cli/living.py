@@ -48,7 +48,7 @@ def withdraw(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop experiences from voting, and leave them out of later fits."""
+    """Stop experiences from voting, and leave them out of later maps."""
     if not (ids or ids_from or table):
         raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
     from dpipe.stages import adding

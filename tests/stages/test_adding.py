@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -142,3 +143,32 @@ for rows, seed in [(7, int(sys.argv[2])), (13, 9), (5, int(sys.argv[2]) + 2)]:
     assert [(writer.communicate(), writer.returncode)[1] for writer in writers] == [0, 0]
     tables = [numbered(*size) for size in [(100, 0), (7, 1), (7, 2), (13, 9), (5, 3), (5, 4)]]
     assert sorted(stored(keyed)["key"]) == sorted(pd.concat(tables)["key"])
+
+
+def test_tiny_tables_of_common_rows_under_one_name_are_all_added(tmp_path):
+    table = mixed(340)[["weather", "night", "action", "gear"]]
+    store, added = fit_here(tmp_path / "store", saved(table[:300], tmp_path / "today.csv")), {}
+    for start, rows in [*((300 + day, 1) for day in range(8)), *((308 + 4 * day, 4) for day in range(8))]:
+        path = saved(table[start : start + rows], tmp_path / "today.csv")
+        expected = 0 if path.read_text() in added else rows
+        added[path.read_text()] = dpipe.add(store, path)["added"]
+        assert added[path.read_text()] == expected
+
+
+def test_a_withdrawn_table_can_come_back_as_it_was_or_mended(plain, tmp_path):
+    for table, name in [
+        (mixed(50, 1), "d.csv"),
+        (mixed(50, 1), "d.csv (2)"),
+        (mixed(50, 1).assign(gear="rain"), "d.csv (3)"),
+    ]:
+        assert dpipe.add(plain, saved(table, tmp_path / "d.csv"))["added"] == 50
+        assert dpipe.withdraw(plain, tables=name)["withdrawn"] == 50
+
+
+def test_a_link_that_is_made_but_reported_as_taken_loses_nothing(keyed, monkeypatch):
+    def link(source, target, link=os.link):
+        link(source, target)
+        raise FileExistsError
+
+    monkeypatch.setattr(os, "link", link)
+    assert dpipe.add(keyed, numbered(5, 1))["added"] == 5 and len(stored(keyed)) == 105

@@ -175,3 +175,13 @@ def test_a_rollback_stands_until_new_rows_arrive_even_during_a_refit(store):
             dpipe.add(store, numbered(10, seed))
         outcomes.append((refit_here(store, progress=progress).outcome, dpipe.open(store).version))
     assert outcomes == [("served", 2), ("overtaken", 1), ("unchanged", 1), ("served", 4)]
+
+
+@pytest.mark.parametrize("lost", ["stages/neighbors-*/*/neighbors/c.0", "versions/*"])
+def test_a_refit_mends_a_damaged_version_and_a_prune_then_drops_it(store, lost):
+    dpipe.add(store, numbered(10, 1))
+    next(store.glob(lost)).unlink()
+    done = refit_here(store)
+    assert (done.outcome, done.full) == ("served", True)
+    upkeep.prune(str(store), keep=1 + ("versions" in lost), grace_minutes=0)
+    assert upkeep.verify(str(store))["sound"]

@@ -1,0 +1,91 @@
+# A Dask cluster, and an hourly re-fit of a store on S3. Push the image, and name it in the three places below.
+# The secret `dpipe` holds DPIPE_STORE and the AWS_ settings.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dpipe-scheduler
+spec:
+  selector:
+    matchLabels: { app: dpipe, role: scheduler }
+  template:
+    metadata:
+      labels: { app: dpipe, role: scheduler }
+    spec:
+      containers:
+        - name: scheduler
+          image: localhost/dpipe:0.1.0
+          args: [dask, scheduler, --no-dashboard]
+          ports: [{ containerPort: 8786 }]
+          resources:
+            requests: { cpu: 500m, memory: 1Gi }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: dpipe-scheduler
+spec:
+  selector: { app: dpipe, role: scheduler }
+  ports: [{ port: 8786 }]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dpipe-workers
+spec:
+  replicas: 4
+  selector:
+    matchLabels: { app: dpipe, role: worker }
+  template:
+    metadata:
+      labels: { app: dpipe, role: worker }
+    spec:
+      containers:
+        - name: worker
+          image: localhost/dpipe:0.1.0
+          args: [dask, worker, "tcp://dpipe-scheduler:8786", --nthreads, "1", --memory-limit, 4GB, --no-dashboard]
+          env:
+            - { name: DASK_TEMPORARY_DIRECTORY, value: /scratch }
+            - { name: DPIPE_CACHE, value: /scratch/cache }
+          envFrom: [{ secretRef: { name: dpipe } }]
+          resources:
+            requests: { cpu: "1", memory: 4Gi }
+            # Compiling pynndescent takes a gigabyte beside the worker, once.
+            limits: { memory: 5Gi }
+          volumeMounts: [{ name: scratch, mountPath: /scratch }]
+      volumes: [{ name: scratch, emptyDir: {} }]
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: dpipe-refit
+spec:
+  schedule: "0 * * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      # A second try would find nothing new, and so hide a rejection.
+      backoffLimit: 0
+      template:
+        metadata:
+          labels: { app: dpipe, role: driver }
+        spec:
+          restartPolicy: Never
+          containers:
+            - name: refit
+              image: localhost/dpipe:0.1.0
+              args: [dpipe, refit, $(DPIPE_STORE), --scheduler, "tcp://dpipe-scheduler:8786", --no-prefect]
+              envFrom: [{ secretRef: { name: dpipe } }]
+              resources:
+                requests: { cpu: 500m, memory: 1Gi }
+---
+# Whoever reaches a Dask port can run code there, so only these pods may.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: dpipe
+spec:
+  podSelector:
+    matchLabels: { app: dpipe }
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{ podSelector: { matchLabels: { app: dpipe } } }]

@@ -10,7 +10,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.sources import Source
 from dpipe.query.base import Base
 from dpipe.settings import ClusterOptions, Columns, Settings
-from dpipe.stages import adding, ingest, pipeline
+from dpipe.stages import ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
 from dpipe.stages.run import Progress
@@ -111,7 +111,7 @@ def withdraw(
 ) -> dict[str, int]:
     """Retire the experiences with this id or these ids, and all those of the stored tables that are named."""
     several = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-    return adding.withdraw(os.fspath(store), several, _names(tables), _Logged())
+    return withdrawing.withdraw(os.fspath(store), several, _names(tables), _Logged())
 
 
 def refit(

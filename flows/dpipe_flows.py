@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from prefect import flow, get_client, task
+from prefect import State, flow, get_client, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from dpipe.errors import InputError, RejectedError
 from dpipe.query.info import describe

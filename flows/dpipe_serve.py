@@ -109,9 +109,11 @@ def _own_server(port: int) -> Iterator[str]:
     print("Starting a Prefect server.", file=sys.stderr)
     # It outlives a Ctrl-C, so that the schedule can still be paused.
     with log.open("w") as output, sheltered_thread() as thread:
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        environment = os.environ | {"PREFECT_API_URL": api}
         server = thread.submit(
-            subprocess.Popen, command, env=os.environ | {"PREFECT_API_URL": api}, **options
+            lambda: subprocess.Popen(
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
         ).result()
     deadline = time.monotonic() + START_SECONDS
     while not _answers(api):

@@ -35,7 +35,7 @@ def find_new_rows(prints: Fingerprints, batch: Batch, earlier: Sequence[Batch]) 
     suspects = [
         family
         for first, family in families.items()
-        if first in alike or any(_is_named(each, batch.name) for each in family)
+        if first in alike or any(given_name(each) == batch.name != FRAME for each in family)
     ]
     if not suspects:
         return np.ones(batch.rows, bool), None
@@ -84,8 +84,9 @@ def _runs(rows: Hashes) -> Hashes:
     return runs
 
 
-def _is_named(batch: Batch, name: str) -> bool:
-    return name != FRAME and bool(re.fullmatch(rf"{re.escape(name)}( \(\d+\))?", batch.name))
+def given_name(batch: Batch) -> str:
+    """Without the number that tells it from earlier tables of that name."""
+    return re.sub(r" \(\d+\)$", "", batch.name)
 
 
 def _begins_alike(store: Store, batch: Batch, earlier: Batch) -> bool:

@@ -11,8 +11,9 @@ from dpipe.ingest.fingerprints import Fingerprints, matches
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from storage.batches import Experiences
-from storage.contents import Batch
-from storage.retired import NOBODY, Retired
+from storage.contents import Batch, Contents
+from storage.retired import NOBODY, Retired, read_retired
+from storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def reconcile(
         kept, first = find_new_rows(prints, batch, [each for each in earlier if each not in withdrawn])
     if first is not None:
         notes.append(
-            f"{batch.name} is a later edition of {first.name}, so only its {kept.sum():,} other rows are "
-            "added. Without an id, a row that was edited or deleted stays as it was."
+            f"Of the rows of {batch.name}, {(~kept).sum():,} came before in {first.name}, and are not added "
+            "again. Without an id, a row that was edited or deleted stays as it was."
         )
     if id_column is not None:
         distinct, from_end = np.unique(ids[::-1], return_index=True)
@@ -50,6 +51,11 @@ def reconcile(
                 f"In {batch.name}, {repeats:,} rows have the id of a later one, which stands instead."
             )
         is_new, replaced = _replace(prints, batch, rows, ids[rows], earlier, retired, id_column)
+        if returning := _count_returning(prints, batch, rows[is_new], ids, earlier, retired, id_column):
+            notes.append(
+                f"{batch.name} brings back {returning:,} rows as they were before they were corrected or "
+                "withdrawn. If that is not meant, mend them where the table comes from."
+            )
         kept[ids != 0] = False
         kept[rows[is_new]] = True
     return Change(kept, replaced, first.edition_of or first.folder if first else None, tuple(notes))
@@ -84,6 +90,38 @@ def _replace(
         is_new[places[same]] = False
         replaced.append(numbers[~same])
     return is_new, np.concatenate(replaced)
+
+
+def _count_returning(
+    prints: Fingerprints,
+    batch: Batch,
+    rows: Ints,
+    ids: Hashes,
+    earlier: Sequence[Batch],
+    retired: Retired,
+    column: str,
+) -> int:
+    returning, start = np.zeros(len(rows), bool), 0
+    for stored in earlier:
+        first, last = retired.before(np.array([start, start + stored.rows]))
+        gone, start = retired.numbers[first:last] - start, start + stored.rows
+        found, places = matches(prints.ids(stored, column)[gone], ids[rows]) if len(gone) else (gone, gone)
+        if len(found):
+            returning[places[prints.rows(stored)[gone[found]] == prints.rows(batch)[rows[places]]]] = True
+    return int(returning.sum())
+
+
+def require_distinct_ids(store: Store, contents: Contents, column: str) -> None:
+    """Of a column that is named as the id after the store has been filled."""
+    prints = Fingerprints(store, set(contents.batches))
+    ids = np.concatenate([np.empty(0, np.uint64), *(prints.ids(batch, column) for batch in contents.batches)])
+    ids[read_retired(store, contents.retirements).numbers] = 0
+    ids.sort()
+    if repeats := np.count_nonzero((ids[1:] == ids[:-1]) & (ids[1:] != 0)):
+        raise InputError(
+            f"{column!r} cannot be the id: {repeats:,} stored experiences share theirs with another, and one "
+            "new row would replace them all. Name a column that never repeats."
+        )
 
 
 def _refuse_groups(

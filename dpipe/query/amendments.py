@@ -73,7 +73,7 @@ class Amendments:
 
     def _chunk(self, name: str, shard: int) -> NDArray[Any] | None:
         if shard == self._shards:
-            return self._own[name]
+            return np.asarray(self._own[name])
         amended: Arrays = self._amended(shard) if name in DIMENSIONS else {}
         return amended.get(name)
 

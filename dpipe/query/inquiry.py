@@ -166,7 +166,8 @@ class Inquiry:
         return self.chances
 
     def _trust(self, round: Round) -> Verdict:
-        verdict, trust = self.verdict(round.untrusting), np.full((1, self.panel.values.count), round.trust)
+        verdict = self.verdict(round.untrusting)
+        trust: float | Floats = round.trust
         if self.panel.has_late:
             # The guide has not seen the late experiences, so it has no say in their share.
             trust = trust * (1 - self.panel.values.sums(self.late_shares(round)))

@@ -86,10 +86,11 @@ class Votes:
             np.hstack([p.turns for p in pieces])[:, order],
         )
 
-    def trusting(self, trust: Floats, columns: Ints, chances: Floats) -> "Votes":
+    def trusting(self, trust: float | Floats, columns: Ints, chances: Floats) -> "Votes":
         """Shares moved towards the guide's chances of these columns. A value with no vote still has none."""
         totals = (1 - trust) * self.totals
-        totals[:, columns] += trust[:, columns] * chances * (self.totals[:, columns] > 0)
+        say = trust[:, columns] if isinstance(trust, np.ndarray) else trust
+        totals[:, columns] += say * chances * (self.totals[:, columns] > 0)
         return Votes(self.values, totals, self.turns).as_shares()
 
     def pool(self, binders: Ints, weights: Ints) -> "Votes":

@@ -1,27 +1,23 @@
-"""Changing what a store holds: new tables become batches, all of them or none, and ids are withdrawn."""
+"""Adding to a store: new tables become batches, all of them or none."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
-from dpipe.errors import InputError
-from dpipe.ingest.columns import hash_words, values_of
+from dpipe.ingest.editions import given_name
 from dpipe.ingest.fingerprints import Fingerprints
-from dpipe.ingest.names import listed, suggestion
-from dpipe.ingest.reconcile import find_ids, reconcile
-from dpipe.ingest.sources import Source, read_source, source_columns, source_digest, source_name
+from dpipe.ingest.reconcile import reconcile, require_distinct_ids
+from dpipe.ingest.sources import Source, source_digest, source_name
 from dpipe.ingest.write import copy_rows, write_batch
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
-from dpipe.space.values import spell
 from dpipe.stages.run import Progress
 from storage.arrays import write_array
 from storage.contents import Batch, Contents, Retirement
-from storage.log import Add, State, Withdraw, append, read_state
+from storage.log import Add, State, append, read_state
 from storage.retired import Retired, read_retired, withdrawn_batches
 from storage.store import Store, fresh_name
 
@@ -60,9 +56,11 @@ def add_tables(
     with Store.creating(location):
         before = read_state(store)
         held = set(before.contents.batches) - withdrawn_batches(store, before.contents)
+        if roles.id not in (None, roles_of(before).id):
+            require_distinct_ids(store, before.contents, str(roles.id))
         try:
             for source in sources:
-                if table := _write_if_new(store, source, [*held, *tables], progress):
+                if table := _write_if_new(store, source, [*held, *tables], roles.id, progress):
                     tables.append(table)
                     drafts.append(table.folder)
             proposal = plan(before.contents)
@@ -90,55 +88,8 @@ def add_tables(
     return state, proposal
 
 
-def withdraw(
-    location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress
-) -> dict[str, int]:
-    """The experiences with these ids, and all those of the stored tables with these names."""
-    store, texts = Store.open(location), np.array([text for value in ids if (text := spell(value))], object)
-    wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
-    found, numbers = np.zeros(len(wanted), bool), np.empty(0, np.int64)
-
-    def propose(state: State) -> Withdraw | None:
-        nonlocal numbers
-        batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
-        lists, found[:] = [retired.standing(*_span_of(batches, name)) for name in tables], False
-        if len(wanted):
-            column = _id_column(location, state)
-            for *_, theirs, places in find_ids(
-                Fingerprints(store, set(batches)), batches, retired, column, wanted
-            ):
-                lists.append(theirs)
-                found[places] = True
-        numbers = np.unique(np.concatenate([np.empty(0, np.int64), *lists]))
-        if len(numbers) and len(numbers) > state.contents.count - 2:
-            raise InputError("That would leave fewer than two experiences. Add others first.")
-        return Withdraw(replace(_write_retirement(store, numbers), withdrawn=True)) if len(numbers) else None
-
-    state = append(store, propose)
-    if not found.all():
-        progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
-    return {"withdrawn": len(numbers), "unknown": int((~found).sum()), "experiences": state.contents.count}
-
-
-def ids_in(location: str, source: Source) -> Iterator[object]:
-    column = _id_column(location, read_state(Store.open(location)))
-    if column not in source_columns(source):
-        raise InputError(f"{source_name(source)} lacks {column!r}. Put the ids under that header.")
-    for piece in read_source(source):
-        yield from values_of(piece.column(column))
-
-
 def roles_of(state: State) -> Roles:
     return msgspec.convert(state.roles, Roles)
-
-
-def _id_column(location: str, state: State) -> str:
-    if (column := roles_of(state).id) is None:
-        raise InputError(
-            f"{location} has no column of ids. Name one with `dpipe fit STORE --id COLUMN`, or withdraw a "
-            "whole table with --table NAME."
-        )
-    return column
 
 
 def _propose(
@@ -149,7 +100,7 @@ def _propose(
     withdrawn = withdrawn_batches(store, contents)
     for table in tables:
         earlier = contents.batches + proposal.batches
-        if any(batch.digest == table.digest and batch not in withdrawn for batch in earlier):
+        if _is_repeat(table.name, table.digest, set(earlier) - withdrawn, id_column):
             continue
         change = reconcile(
             prints, table, earlier, Retired(np.union1d(retired.numbers, replaced)), id_column, withdrawn
@@ -162,14 +113,21 @@ def _propose(
             name = _free_name(table.name, {batch.name for batch in earlier})
             proposal.batches += (replace(batch, name=name, edition_of=change.edition_of),)
     if len(replaced):
-        proposal.replaced = _write_retirement(store, replaced)
+        proposal.replaced = write_retirement(store, replaced)
         drafts.append(proposal.replaced.folder)
     return proposal
 
 
-def _write_if_new(store: Store, source: Source, earlier: Sequence[Batch], progress: Progress) -> Batch | None:
+def _is_repeat(name: str, digest: str, earlier: Iterable[Batch], id_column: str | None) -> bool:
+    """With ids nothing can double, so under another name the same rows may undo a correction."""
+    return any(each.digest == digest and (id_column is None or given_name(each) == name) for each in earlier)
+
+
+def _write_if_new(
+    store: Store, source: Source, earlier: Sequence[Batch], id_column: str | None, progress: Progress
+) -> Batch | None:
     name, digest = source_name(source), source_digest(source)
-    if any(batch.digest == digest for batch in earlier):
+    if _is_repeat(name, digest, earlier, id_column):
         progress.note(f"The store has already taken in the rows of {name}, so they are not added again.")
         return None
     rows = 0
@@ -184,7 +142,7 @@ def _write_if_new(store: Store, source: Source, earlier: Sequence[Batch], progre
     return batch
 
 
-def _write_retirement(store: Store, numbers: Ints) -> Retirement:
+def write_retirement(store: Store, numbers: Ints) -> Retirement:
     folder = fresh_name("batches/retired")
     write_array(store, folder, np.sort(numbers).astype(np.int64), ["experience"])
     store.files.make_durable(folder)
@@ -195,14 +153,3 @@ def _free_name(name: str, taken: set[str]) -> str:
     """A precedent is named by its source and row."""
     numbered = (f"{name} ({n})" for n in itertools.count(2))
     return next(free for free in itertools.chain([name], numbered) if free not in taken)
-
-
-def _span_of(batches: Sequence[Batch], name: str) -> tuple[int, int]:
-    names = [batch.name for batch in batches]
-    if name not in names:
-        raise InputError(
-            f"The store has no table called {name!r}. The latest are {listed(names[::-1])}. "
-            f"{suggestion(name, names)}"
-        )
-    start = sum(batch.rows for batch in batches[: names.index(name)])
-    return start, start + batches[names.index(name)].rows

@@ -1,6 +1,6 @@
 """The ingest stage: add any new tables, and find the schema of all that the store then holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -10,13 +10,15 @@ from dpipe.errors import InputError
 from dpipe.ingest.encode import encode_labels, encode_table, read_stored
 from dpipe.ingest.giveaways import find_giveaways
 from dpipe.ingest.infer import infer_schema
-from dpipe.ingest.names import listed
+from dpipe.ingest.names import listed, lookalike_warning, suggestion
+from dpipe.ingest.profile import read_profiles
 from dpipe.ingest.roles import resolve_roles
-from dpipe.ingest.sources import Source, source_columns
+from dpipe.ingest.sources import Source, source_columns, source_name
 from dpipe.query.version import read_version
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Roles, Schema
+from dpipe.space.values import as_word
 from dpipe.stages.adding import add_tables, roles_of
 from dpipe.stages.run import Progress
 from storage.contents import Batch, Contents
@@ -85,8 +87,9 @@ def add(
 ) -> dict[str, int]:
     """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
     store = Store.open(location)
-    roles, state = check_request(location, sources, Columns(id=id_column)), read_state(store)
-    served = None
+    state, served = read_state(store), None
+    _require_whole_rows(state, sources, id_column)
+    roles = check_request(location, sources, Columns(id=id_column))
     with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
         served = Encoder(read_version(store, state)[1].schema)
 
@@ -107,9 +110,40 @@ def add(
             progress.note(
                 f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
             )
+    if proposal.batches and served is not None:
+        for warning in _lookalikes(store, served.schema, proposal.batches):
+            progress.note(warning)
     replaced = proposal.replaced.count if proposal.replaced else 0
     rows = sum(batch.rows for batch in proposal.batches)
     return {"added": max(0, rows - replaced), "replaced": replaced, "experiences": state.contents.count}
+
+
+def _require_whole_rows(state: State, sources: Sequence[Source], id_column: str | None) -> None:
+    roles = roles_of(state)
+    if id_column is not None and roles.id not in (None, id_column):
+        raise InputError(f"The store's ids are in {roles.id!r}, not {id_column!r}. Leave --id out.")
+    needed = [
+        name for batch in state.contents.batches[:1] for name in batch.columns if name not in roles.ignore
+    ]
+    for source in sources:
+        columns = source_columns(source)
+        if absent := [name for name in needed if name not in columns]:
+            raise InputError(
+                f"{source_name(source)} lacks {listed(absent)}. Send whole rows, for a correction too, and "
+                f"leave empty what is not known. {suggestion(absent[0], columns)}"
+            )
+
+
+def _lookalikes(store: Store, schema: Schema, batches: Sequence[Batch]) -> Iterator[str]:
+    """Of a new action or word that looks like a known one."""
+    known = {part.name: part.values for part in schema.parts}
+    known |= {each.name: each.words + each.later_words for each in schema.features if each.kind == "word"}
+    profiles = [read_profiles(store, batch) for batch in batches]
+    for name, words in known.items():
+        spelled = set(map(as_word, words))
+        new = [word for each in profiles for word in each[name].words or () if as_word(word) not in spelled]
+        if new and (warning := lookalike_warning(name, [*words, *new])) != lookalike_warning(name, words):
+            yield warning
 
 
 def _encode(store: Store, encoder: Encoder, batch: Batch) -> None:

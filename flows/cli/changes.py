@@ -72,7 +72,7 @@ def summarise_pruned(done: Json) -> str:
     ]
     if done["waiting"]:
         lines.append(
-            f"The files of {counted(len(done['waiting']), 'version')} stay for readers that may still use them. "
+            f"The files of {counted(len(done['waiting']), 'version')} stay for readers that may use them. "
             "A later prune deletes them, and so does --grace 0 now."
         )
     return "\n".join(lines)

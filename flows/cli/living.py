@@ -51,13 +51,13 @@ def withdraw(
     """Stop experiences from voting, and leave them out of later maps."""
     if not (ids or ids_from or table):
         raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
-    from dpipe.stages import adding
+    from dpipe.stages import withdrawing
     from flows.cli.changes import summarise_withdrawn
     from flows.dpipe_progress import show_progress
 
-    listed = [*(ids or []), *(adding.ids_in(store, ids_from) if ids_from else [])]
+    listed = [*(ids or []), *(withdrawing.ids_in(store, ids_from) if ids_from else [])]
     with show_progress() as progress:
-        withdrawn = adding.withdraw(store, listed, table or [], progress)
+        withdrawn = withdrawing.withdraw(store, listed, table or [], progress)
     print(json.dumps(withdrawn) if as_json else summarise_withdrawn(withdrawn))
 
 

@@ -57,7 +57,7 @@ def test_a_store_through_its_life(dpipe_command, store, scheduler, tmp_path):
     ("arguments", "message"),
     [
         (["withdraw"], "Name what to withdraw"),
-        (["withdraw", "--table", "frames"], "Did you mean 'frame'"),
+        (["withdraw", "--table", "frames"], "latest first, are 'frame'"),
         (["rollback", "7"], "no version 7"),
         (["prune", "--keep", "-1"], "0 or more"),
         (["export", "out.xlsx"], ".parquet or .csv"),

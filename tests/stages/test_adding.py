@@ -28,7 +28,7 @@ def plain(fitted, tmp_path):
 
 @pytest.fixture
 def keyed(fitted, tmp_path):
-    return copy_of(fitted[1], tmp_path)
+    return copy_of(fitted[1], tmp_path / "keyed")
 
 
 def saved(frame, path):
@@ -172,3 +172,28 @@ def test_a_link_that_is_made_but_reported_as_taken_loses_nothing(keyed, monkeypa
 
     monkeypatch.setattr(os, "link", link)
     assert dpipe.add(keyed, numbered(5, 1))["added"] == 5 and len(stored(keyed)) == 105
+
+
+def test_a_mistaken_id_is_refused_before_it_replaces_anything(plain, keyed):
+    with pytest.raises(dpipe.InputError, match="ids are in 'key'"):
+        dpipe.add(keyed, numbered(3, 1), id="x0")
+    with pytest.raises(dpipe.InputError, match="'weather' cannot be the id: 97"):
+        dpipe.add(plain, mixed(1, 1), id="weather")
+
+
+def test_a_row_that_comes_back_as_it_was_is_noted(keyed, tmp_path, caplog):
+    fix = numbered(100)[:1].assign(gear="Rain")
+    dpipe.add(keyed, saved(fix, tmp_path / "fix.csv"))
+    assert "'rain' and 'Rain'" in caplog.text
+    dpipe.withdraw(keyed, "0-5")
+    assert dpipe.add(keyed, pd.concat([numbered(100), numbered(4, 1)]))["added"] == 5
+    assert "brings back 2 rows" in caplog.text
+    again = [dpipe.add(keyed, saved(fix, tmp_path / name))["replaced"] for name in ("fix.csv", "again.csv")]
+    assert again == [0, 1]
+
+
+def test_a_table_is_withdrawn_with_its_editions_but_not_its_namesakes(plain, tmp_path, caplog):
+    for table in (mixed(40, 1)[:30], mixed(40, 1), mixed(20, 2)):
+        dpipe.add(plain, saved(table, tmp_path / "today.csv"))
+    assert dpipe.withdraw(plain, tables=str(tmp_path / "today.csv"))["withdrawn"] == 40
+    assert "not withdrawn with it: 'today.csv (3)'" in caplog.text

@@ -1,6 +1,6 @@
 """A store of each released format must open, whole, and decide as it did when it was written.
 
-Each archive holds a `store` fitted on synthetic spirals, its table `past.csv`, and `decisions.csv`.
+Each archive holds a `store` fitted on synthetic rows, those rows as `past.csv`, and `decisions.csv`.
 """
 
 import tarfile
@@ -11,7 +11,10 @@ import pandas as pd
 import pytest
 
 import dpipe
+from dpipe.query.info import describe
+from dpipe.stages import upkeep
 from storage.store import FORMAT
+from tests.living import refit_here, stored
 
 
 @pytest.mark.parametrize("method", ["paper", "auto"])
@@ -35,3 +38,20 @@ def test_a_released_store_decides_and_fits_again(number, method, tmp_path, clien
     assert len(dpipe.fit(tmp_path / "store", epsilons=[0.2], levels=[1], client=client).map(0.2, 1)) == len(
         past
     )
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(number, tmp_path):
+    with tarfile.open(Path(__file__).with_name("released") / f"format-{number}-lived.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    store, past, expected = (
+        tmp_path / "store",
+        *(pd.read_csv(tmp_path / name) for name in ("past.csv", "decisions.csv")),
+    )
+    assert upkeep.verify(str(store))["sound"]
+    assert [each["state"] for each in describe(store)["versions"]] == ["pruned", "served", "kept"]
+    pd.testing.assert_frame_equal(stored(store), past)
+    columns = ["action", "gear", "round", "precedents"]
+    assert dpipe.open(store).decide_many(past)[columns].to_dict() == expected[columns].to_dict()
+    assert dpipe.add(store, past[:3].assign(x2=0.5))["replaced"] == 3
+    assert refit_here(store).outcome == "served"

@@ -33,7 +33,17 @@ def main() -> None:
     added = measure(DPIPE, "add", grown, new, "--json")
     print(f"Adding {added.result['added']:,} rows: {added.seconds:.1f} s")
     print_header(
-        "Fit", "In all", "Driver", "drift", "gate", *STAGES, "Recall", "Products", "Held out", "Unseen"
+        table.name,
+        "Fit",
+        "In all",
+        "Driver",
+        "drift",
+        "gate",
+        *STAGES,
+        "Recall",
+        "Products",
+        "Held out",
+        "Unseen",
     )
     for name, run in [
         ("Re-fit", lambda: measure(DPIPE, "refit", grown, *CLUSTER)),

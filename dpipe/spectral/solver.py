@@ -28,6 +28,8 @@ CLEARANCE = 1.5
 LEAST_CLEARANCE = 1.05
 # An eigenvector that a guess lacks most likely lives on the new nodes.
 NEW_NODE_NOISE = 4.0
+# The same distance from a guess's last eigenvalue. A wide filter is of low degree, and so cheap.
+GUESS_CLEARANCE = 3.0
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class _Search:
             rows += psi @ mixtures * operator.root_degrees(index)[:, None]
         operator.deflate(basis.work)
         basis.save(0)
-        return Filter.above(1 - CLEARANCE * (1 - guess.values[-1]))
+        return Filter.above(1 - GUESS_CLEARANCE * (1 - guess.values[-1]))
 
     def _iterate(self, lanczos: Lanczos) -> tuple[Solution, bool]:
         """Go on while this filter is worth keeping. Also says whether rounding stopped the progress."""

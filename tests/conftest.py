@@ -16,6 +16,13 @@ def client():
         yield client
 
 
+@pytest.fixture
+def caplog(caplog):
+    """pytest also puts its handler on Dask's logger, where a local cluster silences it."""
+    caplog.set_level("WARNING")
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def shared_table():
     def find(name):

@@ -87,7 +87,6 @@ def test_evaluate_scores_what_decide_serves_with_weights_and_unknown_parts(fit, 
 def test_evaluate_counts_and_warns_of_overlap(fit, client, caplog, role, expected):
     table = mixed(200).drop(columns="gear").assign(key=[f"k{i}" for i in range(200)])
     store = fit(table, epsilons=[0.5], shard_rows=60, **{role: "key"})
-    caplog.set_level("WARNING")
     fresh = mixed(70, seed=1).assign(key=[f"k{i}" for i in range(180, 250)])
     assert dpipe.evaluate(store, pd.concat([table[:30], fresh]), client=client)["overlap"] == expected
     assert f"holds {expected} of the 100 rows" in caplog.text

@@ -152,7 +152,6 @@ def test_a_mostly_empty_situation_is_unfamiliar(store):
 
 
 def test_values_that_cannot_be_decided_and_options_left_out_are_told_of(fit_paper, client, caplog):
-    caplog.set_level("WARNING")
     table = mixed(60).assign(
         worked=lambda t: t.gear != "hail", action=lambda t: t.action.where(t.gear != "rain")
     )

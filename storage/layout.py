@@ -48,6 +48,9 @@ class Nodes:
     def count(self) -> int:
         return self.shards.offsets[-1]
 
+    def electorate_of(self, part: int) -> int:
+        return next(index for index, parts in enumerate(self.electorates) if part in parts)
+
     def of_experiences(self, store: Store, *, keep: bool = False) -> Rows:
         """The node of each experience, by its number; −1 for a retired one."""
         return Rows.of_array(store, f"{self.folder}/node", keep=keep)

@@ -15,9 +15,7 @@ class Electorate:
         self.index = index
         self.parts = list(situations.electorates[index])
         # Its index in the stored arrays, which differs where an overlay has split an electorate.
-        self.fitted = next(
-            i for i, parts in enumerate(situations.nodes.electorates) if self.parts[0] in parts
-        )
+        self.fitted = situations.nodes.electorate_of(self.parts[0])
         self.values = Values.of(situations.schema, self.parts)
         self.columns = Values.of(situations.schema).columns(self.parts)
         self._fields = np.array(self.parts) + Tally.ACTION

@@ -76,7 +76,7 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
 
 def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
     """An earlier choice, with its calibration, on all the rows that now lie in the reported fold."""
-    earlier, electorates = version.evaluation, version.nodes.electorates
+    earlier = version.evaluation
     plain = Situations(run.store, fit.schema, fit.geometry.layouts["euclidean"].nodes)
     asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
@@ -87,9 +87,7 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
         chunks_of(asked),
     )
     scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
-    owners = [
-        next(i for i, old in enumerate(electorates) if parts[0] in old) for parts in fit.nodes.electorates
-    ]
+    owners = [version.nodes.electorate_of(parts[0]) for parts in fit.nodes.electorates]
     familiar = {space: tuple(limits[owner] for owner in owners) for space, limits in earlier.familiar.items()}
     return replace(earlier, folder=folder, choice=choice, scores=scores, familiar=familiar)
 

@@ -110,9 +110,9 @@ class _Job:
 
 
 def _counts(situations: Situations, visible: int, start: int, stop: int) -> Floats:
-    shards, values, nodes = situations.nodes.shards, Values.of(situations.schema), np.arange(start, stop)
-    lengths, tallies = shards.lists(situations.store, "tally_starts", "tallies").take(nodes)
-    weights = shards.lists(situations.store, "tally_starts", "tally_weights").take(nodes)[1]
+    values, nodes = Values.of(situations.schema), np.arange(start, stop)
+    lengths, tallies = situations.lists("tally_starts", "tallies").take(nodes)
+    weights = situations.lists("tally_starts", "tally_weights").take(nodes)[1]
     actions = tallies[:, Tally.ACTION :]
     amounts = (weights * (visible >> tallies[:, Tally.FOLD] & 1))[:, None] * (actions >= 0)
     places = (nodes - start).repeat(lengths)[:, None] * values.count + values.offsets + actions.clip(min=0)

@@ -19,6 +19,8 @@ from benchmarks.classifiers import peer_scores
 from benchmarks.inputs import PUBLIC
 from benchmarks.quality_report import print_report
 from benchmarks.trials import CONDITIONS, TIMED, Split, Trial, score, split
+from dpipe.ingest.gather import gather
+from dpipe.ingest.scales import find_order
 from dpipe.query.base import Base
 from dpipe.query.info import describe
 from dpipe.settings import Columns, Settings
@@ -38,12 +40,18 @@ def our_results(data: Split, trial: Trial) -> dict:
         store, base, test = (str(Path(folder, name)) for name in ("store", "base.csv", "test.csv"))
         data.base.to_csv(base, index=False)
         data.test.to_csv(test, index=False)
-        pipeline.fit(store, [base], Columns(**roles), settings, IN_PROCESS, Progress())
+        # The peers know no order of words, so dpipe is not to use one.
+        ordered = [name for name in data.features if find_order(set(data.base[name]) - {""})]
+        kinds = Path(folder, "kinds.toml")
+        kinds.write_text("\n".join(["[kinds]", *(f'"{name}" = "word"' for name in ordered)]))
+        pipeline.fit(
+            store, gather(base), Columns(**roles, schema_file=str(kinds)), settings, IN_PROCESS, Progress()
+        )
         action = list(roles["action"])
         return {
             "scores": score(Base(store).decide_many(data.test)[action], data.test[action]).tolist(),
             "fit": describe(store),
-            "evaluate": score_table(store, test, IN_PROCESS, Progress()),
+            "evaluate": score_table(store, gather(test), IN_PROCESS, Progress()),
         }
 
 

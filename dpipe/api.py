@@ -4,12 +4,12 @@ import logging
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from dpipe.errors import InputError
-from dpipe.ingest.sources import Source
+from dpipe.ingest.gather import gather
 from dpipe.query.base import Base
-from dpipe.settings import ClusterOptions, Columns, Settings
+from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.stages import ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger("dpipe")
 
 
+class ReadingOptions(TypedDict, total=False):
+    encoding: str
+    sheet: str
+    header: int
+    separator: str
+    decimal: str
+    dates: str
+
+
 class _Logged(Progress):
     def note(self, message: str) -> None:
         logger.warning(message)
@@ -32,7 +41,7 @@ class _Logged(Progress):
 
 def fit(
     store: str | os.PathLike[str],
-    source: "Source | Sequence[Source] | None" = None,
+    source: object = None,
     action: str | Sequence[str] = (),
     *,
     ignore: str | Sequence[str] = (),
@@ -41,6 +50,7 @@ def fit(
     time: str | None = None,
     weight: str | None = None,
     schema: str | os.PathLike[str] | None = None,
+    missing: object = (),
     epsilons: Iterable[float] | None = None,
     levels: Iterable[int] | None = None,
     neighbors: int = Settings.neighbors,
@@ -60,16 +70,16 @@ def fit(
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Base:
-    """Add `source` (paths or a DataFrame) to the store, fit all that it holds, and open the new version.
+    """Add `source` (paths or frames) to the store, fit all that it holds, and open the new version.
 
     The options are those of `dpipe fit`. Without `client` or `scheduler` this starts worker processes, so a
     script must call it under `if __name__ == "__main__":`.
     """
-    sources = [] if source is None else _several(source)
-    columns = Columns(
-        _names(action), _names(ignore), id, group, time, None if schema is None else os.fspath(schema), weight
-    )
+    schema_file = None if schema is None else os.fspath(schema)
+    columns = Columns(_names(action), _names(ignore), id, group, time, schema_file, weight, _names(missing))
+    sources = [] if source is None else gather(source, Reading(**reading), columns.action)
     try:
         grid = None if epsilons is None else tuple(map(float, epsilons))
         steps = None if levels is None else tuple(map(operator.index, levels))
@@ -100,18 +110,17 @@ def fit(
 
 
 def add(
-    store: str | os.PathLike[str], source: "Source | Sequence[Source]", *, id: str | None = None
+    store: str | os.PathLike[str], source: object, *, id: str | None = None, **reading: Unpack[ReadingOptions]
 ) -> dict[str, int]:
-    """Add paths or DataFrames, all of them or none, without fitting. A row with a known id replaces it."""
-    return ingest.add(os.fspath(store), _several(source), id, _Logged())
+    """Add paths or frames, all of them or none, without fitting. A row with a known id replaces it."""
+    return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, _Logged())
 
 
 def withdraw(
     store: str | os.PathLike[str], ids: object = (), *, tables: str | Sequence[str] = ()
 ) -> dict[str, int]:
     """Retire the experiences with this id or these ids, and all those of the stored tables that are named."""
-    several = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-    return withdrawing.withdraw(os.fspath(store), several, _names(tables), _Logged())
+    return withdrawing.withdraw(os.fspath(store), _several(ids), _names(tables), _Logged())
 
 
 def refit(
@@ -133,22 +142,24 @@ def refit(
 
 def evaluate(
     store: str | os.PathLike[str],
-    source: Source,
+    source: object,
     *,
     client: "Client | None" = None,
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> dict[str, Any]:
     """Score the served version on a separate table. The result is what `dpipe evaluate --json` prints."""
-    check_table(os.fspath(store), source)
+    sources = gather(source, Reading(**reading))
+    check_table(os.fspath(store), sources)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-        return score_table(os.fspath(store), source, cluster, _Logged())
+        return score_table(os.fspath(store), sources, cluster, _Logged())
 
 
-def _several(source: "Source | Sequence[Source]") -> list[Source]:
-    return list(source) if isinstance(source, list | tuple) else [source]
+def _several(given: object) -> Iterable[object]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _names(columns: str | Sequence[str]) -> tuple[str, ...]:
-    return (columns,) if isinstance(columns, str) else tuple(map(str, columns))
+def _names(given: object) -> tuple[str, ...]:
+    return tuple(map(str, _several(given)))

@@ -1,5 +1,6 @@
 """A fit's options, checked once."""
 
+import codecs
 import math
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from dpipe.space.kernels import KERNELS
 METHODS = ("auto", "paper")
 METRICS = ("score", "balanced", "exact")
 DISTANCES = ("euclidean", "cosine")
+DATE_ORDERS = ("day-first", "month-first", "year-first", "clock")
 MAX_COMPONENTS = 512
 MAX_LEVEL = 1 << 20
 
@@ -24,6 +26,39 @@ class Columns:
     time: str | None = None
     schema_file: str | None = None
     weight: str | None = None
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says of how files are written. What is None is found from each file."""
+
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    header: int | None = None  # its row, from 1; 0 if there is none
+    separator: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            b" ".decode(self.encoding, "ignore")
+        except LookupError:
+            raise InputError(f"--encoding is {self.encoding!r}. Give one such as cp1252 or utf-16.") from None
+        object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and not (
+            len(self.separator) == 1 and self.separator.isascii() and self.separator not in '"\r\n'
+        ):
+            raise InputError(f"--separator is {self.separator!r}. Give one character, such as ';', or tab.")
+        if self.header is not None:
+            _check_whole("--header", self.header, 0)
+        for name, allowed in {"decimal": (".", ","), "dates": DATE_ORDERS}.items():
+            if getattr(self, name) not in (None, *allowed):
+                raise InputError(
+                    f"--{name} is {getattr(self, name)!r}. Use {' or '.join(map(repr, allowed))}."
+                )
 
 
 @dataclass(frozen=True)

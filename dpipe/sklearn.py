@@ -18,6 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dpipe.ingest.gather import gather
 from dpipe.query.base import Base
 from dpipe.query.frames import encode_frame
 from dpipe.query.served import Served
@@ -48,7 +49,9 @@ class _TemporaryStore:
         kinds = Path(self.folder, "schema.toml")
         kinds.write_text("\n".join(["[kinds]", *(f'{name} = "number"' for name in frame)]))
         columns = Columns(action=(ACTION,), schema_file=str(kinds))
-        pipeline.fit(location, [frame.assign(**{ACTION: actions})], columns, settings, IN_PROCESS, Progress())
+        pipeline.fit(
+            location, gather(frame.assign(**{ACTION: actions})), columns, settings, IN_PROCESS, Progress()
+        )
         self._open()
         return self
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dpipe.ingest.gather import gather
 from dpipe.query.frames import write_decisions
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import Demands
-from dpipe.settings import ClusterOptions, Columns, Settings
+from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.stages import pipeline, upkeep
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import Cluster, start_cluster
@@ -43,6 +44,7 @@ class Routine:
     inbox: str | None = None
     settle: float = SETTLE_SECONDS
     keep: int | None = None  # None prunes nothing
+    reading: Reading | None = None  # of the inbox's files
 
 
 DIRECT, NO_ROUTINE = Host(), Routine()
@@ -62,15 +64,20 @@ def shared_cluster(options: ClusterOptions) -> Iterator[Cluster]:
             _started.reset(token)
 
 
-def ingest(store: str, files: Sequence[str], columns: Columns, host: Host = DIRECT) -> dict[str, Any]:
+def ingest(
+    store: str, files: Sequence[str], columns: Columns, host: Host = DIRECT, reading: Reading | None = None
+) -> dict[str, Any]:
+    sources = gather(files, reading, columns.action)
     with _stages(store, host) as stages:
-        table = stages.run("ingest", lambda: ingest_tables(store, files, columns, stages.progress))
+        table = stages.run("ingest", lambda: ingest_tables(store, sources, columns, stages.progress))
     return {"experiences": table.contents.count}
 
 
-def add(store: str, files: Sequence[str], id: str | None, host: Host = DIRECT) -> dict[str, int]:
+def add(
+    store: str, files: Sequence[str], id: str | None, host: Host = DIRECT, reading: Reading | None = None
+) -> dict[str, int]:
     with _stages(store, host) as stages:
-        return stages.run("add", lambda: add_tables(store, files, id, stages.progress))
+        return stages.run("add", lambda: add_tables(store, gather(files, reading), id, stages.progress))
 
 
 def fit(
@@ -80,9 +87,13 @@ def fit(
     settings: Settings,
     options: ClusterOptions,
     host: Host = DIRECT,
+    reading: Reading | None = None,
 ) -> dict[str, Any]:
+    sources = gather(files, reading, columns.action)
     with shared_cluster(options) as cluster, show_progress(host.listener) as progress:
-        return describe(store, pipeline.fit(store, files, columns, settings, cluster, progress, host.runner))
+        return describe(
+            store, pipeline.fit(store, sources, columns, settings, cluster, progress, host.runner)
+        )
 
 
 def refit(
@@ -93,7 +104,9 @@ def refit(
     with _stages(store, host) as stages:
         if inbox := routine.inbox:
             further["inbox"] = as_json(
-                stages.run("inbox", lambda: take_in(store, inbox, routine.settle, stages.progress))
+                stages.run(
+                    "inbox", lambda: take_in(store, inbox, routine.settle, stages.progress, routine.reading)
+                )
             )
         if refitting.is_due(store, full):
             # First, so that a store on a full disk gets room.
@@ -106,17 +119,27 @@ def refit(
     return refitting.report(store, done) | further
 
 
-def evaluate(store: str, file: str, options: ClusterOptions, host: Host = DIRECT) -> dict[str, Any]:
+def evaluate(
+    store: str, file: str, options: ClusterOptions, host: Host = DIRECT, reading: Reading | None = None
+) -> dict[str, Any]:
+    sources = gather(file, reading)
     with shared_cluster(options) as cluster, _stages(store, host) as stages:
-        return stages.run("scoring", lambda: score_table(store, file, cluster, stages.progress))
+        return stages.run("scoring", lambda: score_table(store, sources, cluster, stages.progress))
 
 
 def decide(
-    store: str, file: str, output: str, demands: Demands, options: ClusterOptions, host: Host = DIRECT
+    store: str,
+    file: str,
+    output: str,
+    demands: Demands,
+    options: ClusterOptions,
+    host: Host = DIRECT,
+    reading: Reading | None = None,
 ) -> dict[str, int]:
     def write() -> dict[str, int]:
+        pieces = decide_on_cluster(store, gather(file, reading), demands, options, stages.progress.note)
         with whole_file(Path(output).expanduser()) as draft, draft.open("w", encoding="utf-8") as text:
-            return {"rows": write_decisions(decide_on_cluster(store, file, demands, options), text)}
+            return {"rows": write_decisions(pieces, text, stages.progress.note)}
 
     with _stages(store, host) as stages:
         return stages.run("deciding", write)

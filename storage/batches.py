@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.contents import FLOAT_TYPES, Batch
+from storage.contents import FLOAT_TYPES, Batch, Notation
 from storage.files import DamagedError
 from storage.mapped import Rows, map_chunk
 from storage.store import Store
@@ -102,6 +102,9 @@ class Experiences:
                 listed = Rows.of_array(self._store, f"{batch.folder}/rows", keep=True)
                 rows[owners == owner] = listed.take(rows[owners == owner])
         return [self._batches[owner].name for owner in owners.tolist()], rows + 1
+
+    def notations(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, Notation]]:
+        return [dict(self._batches[owner].notations) for owner in self._locate(experiences)[0].tolist()]
 
     def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:
         """Each experience as it was typed. An empty cell is None."""

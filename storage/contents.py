@@ -5,6 +5,25 @@ from typing import Literal
 
 ColumnType = Literal["text", "int", "bool", "float32", "float64"]
 FLOAT_TYPES = ("float32", "float64")
+# "clock" is for a column in which 10.11.12 is a time of day.
+DateOrder = Literal["", "day-first", "month-first", "year-first", "clock"]
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column's cells are read where one alone could mean two things."""
+
+    # With "", 1.234 is a fraction and 1,234 is refused. With "?", both are refused.
+    decimal: Literal["", ".", ",", "?"] = ""
+    dates: DateOrder = ""
+    unit: str = ""
+
+    @property
+    def reads_points(self) -> bool:
+        return self.decimal in ("", ".")
+
+
+PLAIN = Notation()
 
 
 @dataclass(frozen=True)
@@ -20,6 +39,7 @@ class Batch:
     partial: bool = False
     # If the source is a later edition of a stored table, the folder of the first.
     edition_of: str | None = None
+    notations: tuple[tuple[str, Notation], ...] = ()  # of the columns that are not plain
 
 
 @dataclass(frozen=True)

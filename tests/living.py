@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 
+from dpipe.ingest.gather import gather
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
@@ -23,7 +24,7 @@ def numbered(rows, seed=0):
 
 def fit_here(store, source=None, action=("action", "gear"), *, progress=None, **options):
     roles = {name: options.pop(name) for name in ("id", "group", "time", "weight") if name in options}
-    sources, columns = ([], Columns()) if source is None else ([source], Columns(action, **roles))
+    sources, columns = ([], Columns()) if source is None else (gather(source), Columns(action, **roles))
     pipeline.fit(
         str(store), sources, columns, Settings(**QUICK | options), IN_PROCESS, progress or Progress()
     )

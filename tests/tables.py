@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from dpipe.ingest.gather import gather
 from dpipe.query.served import Served
+from dpipe.settings import Reading
 from dpipe.stages.questions import Examiner
 from dpipe.stages.run import Plan, Run
 from dpipe.stages.sampling import draw
@@ -66,3 +68,8 @@ def trial_of(opened, rows=None):
     run, version = in_process(opened), opened.version
     asked = draw(run, opened.decider.panel.situations["euclidean"], np.ones(10), 0)[:rows]
     return Trial(run, Examiner(run.store, version, opened.decider.policy.taken, whole=False), asked)
+
+
+def source_of(table, **reading):
+    (source,) = gather(table, Reading(**reading))
+    return source

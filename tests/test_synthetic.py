@@ -2,20 +2,20 @@ from collections import Counter
 
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.roles import resolve_roles
-from dpipe.ingest.sources import read_source, source_columns
 from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.synthetic import write_demo_tables
 from storage.store import Store
+from tests.tables import source_of
 
 
 def test_the_demo_is_shaped_like_the_papers_base(tmp_path):
     tables = write_demo_tables(tmp_path / "tables")
     store = Store.create(tmp_path / "store")
-    batch = write_batch(store, tables.base)
-    roles = resolve_roles(source_columns(tables.base), action=tables.action, schema_file=tables.schema)
+    batch = write_batch(store, source_of(tables.base))
+    roles = resolve_roles(source_of(tables.base).columns, action=tables.action, schema_file=tables.schema)
     schema, warnings = infer_schema(store, [batch], roles)
-    assert (batch.rows, sum(map(len, read_source(tables.held_out)))) == (16_383, 5_899)
+    assert (batch.rows, sum(map(len, source_of(tables.held_out).pieces()))) == (16_383, 5_899)
     assert Counter(f.kind for f in schema.features) == {"flag": 9, "ordered": 7, "word": 4, "number": 14}
     assert [len(part.values) for part in schema.parts[-2:]] == [3, 6] and len(schema.parts) == 8
     assert not warnings

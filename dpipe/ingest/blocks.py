@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from dpipe.ingest.columns import ARROW_TYPES, text_bytes
+from dpipe.ingest.columns import ARROW_TYPES, noted, text_bytes
 from dpipe.space.points import Ints
 from storage.batches import Block, read_blocks, text_starts
 from storage.contents import FLOAT_TYPES, Batch
@@ -97,7 +97,7 @@ def _from_blocks(batch: Batch, blocks: Sequence[Block]) -> pa.RecordBatch:
         text = pa.concat_arrays([flat.slice(text_column * rows, rows) for flat, rows in cells])
         columns.append(text.cast(ARROW_TYPES[kind]))
         text_column += 1
-    return pa.record_batch(columns, names=list(batch.columns))
+    return noted(pa.record_batch(columns, names=list(batch.columns)), dict(batch.notations))
 
 
 def _cells(block: Block) -> pa.Array:

@@ -1,17 +1,21 @@
-"""The rules of `dpipe.space.values`, applied to whole Arrow columns."""
+"""The rules of `dpipe.space` for single cells, applied to whole Arrow columns."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
+from dpipe.space.moments import MOMENT, ZONE, as_moment
+from dpipe.space.numbers import DRESSED, NUMBER, as_number, stands_in
 from dpipe.space.points import Floats, Mask
-from dpipe.space.values import MISSING, NUMBER, SPACES, WHOLE_WITH_POINT, as_word, spell
-from storage.contents import ColumnType
+from dpipe.space.values import MISSING, SPACES, WHOLE_WITH_POINT, as_word, spell
+from storage.contents import PLAIN, ColumnType, Notation
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),
@@ -43,6 +47,19 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.string())
 
 
+def noted(piece: pa.RecordBatch, notations: Mapping[str, Notation]) -> pa.RecordBatch:
+    """The piece, carrying its table's notations wherever it is sliced or sent."""
+    return (
+        piece.replace_schema_metadata({"notations": msgspec.json.encode(notations)}) if notations else piece
+    )
+
+
+def notations_of(piece: pa.RecordBatch | pa.Table) -> dict[str, Notation]:
+    return msgspec.json.decode(
+        (piece.schema.metadata or {}).get(b"notations", b"{}"), type=dict[str, Notation]
+    )
+
+
 def trimmed(column: pa.Array) -> pa.Array:
     """A column as text without nulls, or spaces around it."""
     return pc.utf8_trim(column.cast(pa.string()).fill_null(""), SPACES)
@@ -72,20 +89,76 @@ def each_distinct(column: pa.Array, read: Callable[[object], object], dtype: DTy
     return np.asarray(results[encoded.indices.to_numpy()])
 
 
-def read_numbers(column: pa.Array) -> tuple[Floats, Mask]:
+def as_floats(column: pa.Array) -> Floats | None:
+    """If every cell is null or a plain number."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        # A cast that fails is slow, so a few cells go first.
+        column[:32].cast(pa.float64(), safe=False)
+        return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(False))
+    return None
+
+
+def read_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Floats, Mask]:
     """`as_number` of every cell, as float64; and which cells are neither numbers nor missing."""
-    if column.type != pa.bool_():
-        with contextlib.suppress(pa.ArrowInvalid):
-            # A cast that fails is slow, so a few cells go first.
-            column[:32].cast(pa.float64(), safe=False)
-            return column.cast(pa.float64(), safe=False).to_numpy(False), np.zeros(len(column), bool)
+    quick = None if column.type == pa.bool_() else column
+    if column.type == pa.string() and not notation.reads_points:
+        has_points = pc.any(pc.match_substring(column, ".")).as_py()
+        quick = None if has_points or notation.decimal != "," else pc.replace_substring(column, ",", ".")
+    if quick is not None and (numbers := as_floats(quick)) is not None:
+        return numbers, np.zeros(len(column), bool)
+    text, cells = _distinct_text(column)
+    numbers, is_read = (
+        np.full(len(text), np.nan),
+        matches(text, NUMBER if notation.reads_points else "[0-9]+"),
+    )
+    numbers[is_read] = text.filter(is_read).cast(pa.float64()).to_numpy()
+    is_text = _read_rest(
+        text, numbers, is_read, rf"{NUMBER}|{DRESSED}", partial(as_number, notation=notation)
+    )
+    return numbers[cells], is_text[cells]
+
+
+def read_moments(column: pa.Array, notation: Notation = PLAIN, *, zoned: bool = False) -> tuple[Floats, Mask]:
+    """The same for `as_moment`."""
+    text, cells = _distinct_text(column)
+    seconds, iso = np.full(len(text), np.nan), text
+    if not zoned:
+        iso = pc.replace_substring_regex(text, rf"(?i)(:[0-9]{{2}})(?:{ZONE})$", r"\1")
+    is_read = matches(iso, r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2})?)?")
+    try:
+        seconds[is_read] = iso.filter(is_read).cast(pa.timestamp("s")).cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:  # a day that does not exist, which is then found cell by cell
+        is_read = np.zeros(len(text), bool)
+    is_text = _read_rest(text, seconds, is_read, MOMENT, partial(as_moment, notation=notation, zoned=zoned))
+    return seconds[cells], is_text[cells]
+
+
+def blanked(column: pa.Array, missing: tuple[str, ...], notation: Notation = PLAIN) -> pa.Array:
+    """With null wherever `stands_in` holds."""
+    if not missing:
+        return column
+    numbers, _ = read_numbers(column, notation)
+    found = np.isin(numbers, np.array(list(map(as_number, missing)), float))
+    rest = np.isnan(numbers)
+    found[rest] = each_distinct(column.filter(rest), partial(stands_in, missing=missing), bool)
+    return pc.if_else(found, pa.scalar(None, column.type), column)
+
+
+def _distinct_text(column: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     encoded = column.dictionary_encode(null_encoding="encode")
-    text, cells = trimmed(encoded.dictionary), encoded.indices.to_numpy()
-    is_number = matches(text, NUMBER)
-    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(list(MISSING))).to_numpy(False)
-    numbers = np.full(len(text), np.nan)
-    numbers[is_number] = text.filter(is_number).cast(pa.float64()).to_numpy()
-    return numbers[cells], ~(is_number | is_missing)[cells]
+    return trimmed(encoded.dictionary), encoded.indices.to_numpy()
+
+
+def _read_rest(
+    text: pa.Array, values: Floats, is_read: Mask, pattern: str, read: Callable[[str], float | None]
+) -> Mask:
+    """Fill in the values that have the pattern or unusual characters, one by one. Gives what stays text."""
+    is_text = ~is_read & ~pc.is_in(pc.ascii_lower(text), pa.array(list(MISSING))).to_numpy(False)
+    if is_text.any():
+        tried = np.flatnonzero(is_text & matches(text, rf"{pattern}|.*[^\x00-\x7f].*"))
+        found = [read(cell) for cell in text.take(tried).to_pylist()]
+        values[tried], is_text[tried] = found, [value is None for value in found]
+    return np.asarray(is_text)
 
 
 def hash_words(column: pa.Array) -> NDArray[np.uint64]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.ingest.fingerprints import Fingerprints, matches
+from dpipe.ingest.sources import FRAME
 from dpipe.space.hashing import Hashes, mix
 from dpipe.space.points import Mask
 from dpipe.space.values import as_word
@@ -14,7 +15,6 @@ from storage.batches import Experiences
 from storage.contents import Batch
 from storage.store import Store
 
-FRAME = "frame"
 COMPARED_BATCHES, COMPARED_ROWS, LEAST_ROWS = 20, 200, 10
 # A column repeats if this share of its cells do. It tells nothing if nearly as many match one row down.
 REPEATED, BY_CHANCE = 0.9, 0.7

@@ -1,10 +1,8 @@
 """Encoding whole tables, bit for bit as `Encoder.encode_one` does a row."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +10,25 @@ from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_stored
-from dpipe.ingest.columns import each_distinct, hash_words, plain, read_numbers
-from dpipe.ingest.names import listed, suggestion
-from dpipe.space.encoder import UNKNOWN_ACTION, Encoder
+from dpipe.ingest.columns import (
+    blanked,
+    each_distinct,
+    hash_words,
+    notations_of,
+    plain,
+    read_moments,
+    read_numbers,
+)
+from dpipe.ingest.names import listed, suggestion, why_no_date
+from dpipe.space.encoder import Encoder, Reader, from_seconds
 from dpipe.space.hashing import Hashes, extend
-from dpipe.space.points import UNSEEN, Floats, Mask, Points
-from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, as_flag, as_word, spell
+from dpipe.space.numbers import as_flag, as_number, readings
+from dpipe.space.points import Floats, Mask, Points
+from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
+from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
+from storage.contents import PLAIN, Notation
 
 __all__ = ["Encoded", "Labels", "encode_labels", "encode_table", "identities", "read_stored"]
-
-# Marks an empty cell in a feature that has stored none, until it has been counted as unused.
-_EMPTY = -2
 
 
 @dataclass(frozen=True)
@@ -52,57 +58,51 @@ def encode_table(
 ) -> Encoded:
     """`source` and `first_row` say where the table came from, for errors."""
     places = {feature.name: place for place, feature in enumerate(encoder.schema.features)}
-    _require(table, list(places), source, "the store's features")
-    raw = np.empty((len(encoder.scaled), len(table)))
+    cells = _Cells(table, source, first_row)
+    cells.require([feature.column for feature in encoder.schema.features], "the store's features")
+    raw, seconds = np.empty((len(encoder.scaled), len(table))), cache(cells.seconds)
     for index, (feature, read) in enumerate(zip(encoder.scaled, encoder.readers, strict=True)):
-        column = plain(table.column(feature.name))
-        if feature.kind != "number":
-            raw[index] = each_distinct(column, read, np.float64)
-            continue
-        raw[index], is_text = read_numbers(column)
-        if is_text.any():
-            place = _first(is_text, column, feature.name, source, first_row)
-            raise InputError(
-                f"{place}, but this feature is a number. Write it as in 1234.5, or empty the cell."
-            )
+        if feature.kind == "number":
+            raw[index] = cells.numbers(feature.name, feature.missing)
+        elif feature.kind == "date":
+            raw[index] = from_seconds(feature, seconds(feature.column, feature.missing))
+        else:
+            raw[index] = each_distinct(cells[feature.name], partial(_read_plainly, read), np.float64)
     numbers, unusable = encoder.scale(raw.T)
     unused = np.zeros((len(table), len(places)), bool)
     if unusable.any():
         unused[:, [places[feature.name] for feature in encoder.scaled]] = unusable
     codes = np.empty((len(table), len(encoder.coded)), np.int32)
-    for index, (feature, known) in enumerate(zip(encoder.coded, encoder.codes, strict=True)):
-        found = each_distinct(plain(table.column(feature.name)), partial(_code, known), np.int32)
+    for index, (feature, words) in enumerate(zip(encoder.coded, encoder.words, strict=True)):
+        found = each_distinct(cells[feature.name], words.find, np.int32)
         unused[:, places[feature.name]] = found < 0
-        codes[:, index] = np.where(found == _EMPTY, known.get("", UNSEEN), found)
+        codes[:, index] = np.where(found == EMPTY_WORD, words.empty, found)
     return Encoded(Points(numbers, codes), unused)
 
 
 def encode_labels(
     encoder: Encoder, table: pa.RecordBatch | pa.Table, *, source: str = "", first_row: int = 1
 ) -> Labels:
-    schema = encoder.schema
-    _require(table, [part.name for part in schema.parts], source, "the action's parts")
+    schema, cells = encoder.schema, _Cells(table, source, first_row)
+    cells.require([part.name for part in schema.parts], "the action's parts")
     actions = np.empty((len(table), len(schema.parts)), np.int32)
-    for index, part in enumerate(schema.parts):
-        column = plain(table.column(part.name))
-        actions[:, index] = each_distinct(column, partial(encoder.action_code, index), np.int32)
-    ids, groups, times, outcomes = (
-        plain(table.column(name)) if name in table.column_names else None
+    for index, (part, codes) in enumerate(zip(schema.parts, encoder.actions, strict=True)):
+        if part.edges:
+            amounts = cells.numbers(part.name, part.missing)
+            actions[:, index] = np.where(np.isnan(amounts), UNKNOWN_ACTION, np.digitize(amounts, part.edges))
+        else:
+            actions[:, index] = each_distinct(cells[part.name], codes.find, np.int32)
+    id_name, group, time, weight = (
+        name if name in table.column_names else None
         for name in (schema.id, schema.group, schema.time, schema.weight)
     )
-    weights = np.ones(len(table), np.float32)
-    if outcomes is not None:
-        weights[:] = each_distinct(outcomes, _weight, np.float64)
-        if (wrong := ~((weights >= 0) & np.isfinite(weights))).any():
-            raise InputError(
-                f"{_first(wrong, outcomes, str(schema.weight), source, first_row)}, but {WEIGHT_RULE}"
-            )
-        actions[weights == 0] = UNKNOWN_ACTION
+    weights = np.ones(len(table), np.float32) if weight is None else cells.weights(weight)
+    actions[weights == 0] = UNKNOWN_ACTION
     return Labels(
         actions,
-        None if ids is None else hash_words(ids),
-        None if groups is None else hash_words(groups),
-        None if times is None else _read_times(times, str(schema.time), source, first_row),
+        None if id_name is None else hash_words(cells[id_name]),
+        None if group is None else hash_words(cells[group]),
+        None if time is None else cells.times(time),
         weights,
     )
 
@@ -114,42 +114,71 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
     return np.column_stack([extend(situations, labels.actions), *named])
 
 
-def _code(known: Mapping[str, int], value: object) -> int:
-    word = as_word(value)
-    return known.get(word, UNSEEN) if word else _EMPTY
+def _read_plainly(read: Reader, value: object) -> float | None:
+    return read(value, PLAIN)
 
 
-def _weight(value: object) -> float:
-    return 1.0 if spell(value).lower() in MISSING else as_flag(value)
+class _Cells:
+    """A table's columns, each read in its notation, with errors that name the cell."""
 
+    def __init__(self, table: pa.RecordBatch | pa.Table, source: str, first_row: int) -> None:
+        self._table, self._source, self._first_row = table, source, first_row
+        self._notations = notations_of(table)
 
-def _read_times(column: pa.Array, name: str, source: str, first_row: int) -> Floats:
-    times, is_text = read_numbers(column)
-    if is_text.any():
-        times = each_distinct(column, _seconds, np.float64)
-    if not np.isfinite(times).all():
-        raise InputError(f"{_first(~np.isfinite(times), column, name, source, first_row)}, but {TIME_RULE}")
-    return times
+    def __getitem__(self, name: str) -> pa.Array:
+        return plain(self._table.column(name))
 
+    def require(self, names: Sequence[str], what: str) -> None:
+        present = self._table.column_names
+        if absent := sorted(set(names).difference(present), key=names.index):
+            raise InputError(
+                f"{self._source or 'The table'} lacks {listed(absent)}, of {what}. Add an empty column for "
+                f"one that is not known. {suggestion(absent[0], present)}"
+            )
 
-def _seconds(value: object) -> float:
-    try:
-        moment = datetime.fromisoformat(spell(value))
-    except ValueError:
-        return math.nan
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    def numbers(self, name: str, missing: tuple[str, ...]) -> Floats:
+        notation = self._notation(name)
+        numbers, is_text = read_numbers(blanked(self[name], missing, notation), notation)
+        if is_text.any():
+            place, text = self._first(is_text, name)
+            mend = "Write it as in 1234.5, or empty the cell."
+            if (found := readings(text)) and found.unit in ("", notation.unit):
+                mend = "It is a fraction or thousands: say which, with --decimal . or --decimal ,"
+            elif found:
+                mend = f"The store has it {f'in {notation.unit!r}' if notation.unit else 'without a unit'}."
+            raise InputError(f"{place}, but this column holds numbers. {mend}")
+        return numbers
 
+    def seconds(self, name: str, missing: tuple[str, ...] = (), *, zoned: bool = False) -> Floats:
+        notation = self._notation(name)
+        seconds, is_text = read_moments(blanked(self[name], missing, notation), notation, zoned=zoned)
+        if is_text.any():
+            place, text = self._first(is_text, name)
+            raise InputError(f"{place}, {why_no_date(text)}")
+        return seconds
 
-def _first(wrong: Mask, column: pa.Array, name: str, source: str, first_row: int) -> str:
-    row = int(wrong.argmax())
-    where = f"{source}, row" if source else "Row"
-    return f"{where} {first_row + row}, column {name!r} has {spell(column[row].as_py())[:60]!r}"
+    def times(self, name: str) -> Floats:
+        times, is_text = read_numbers(self[name], self._notation(name))
+        if is_text.any():
+            times = self.seconds(name, zoned=True)
+        if not np.isfinite(times).all():
+            raise InputError(f"{self._first(~np.isfinite(times), name)[0]}, but {TIME_RULE}")
+        return times
 
+    def weights(self, name: str) -> Floats:
+        def weight(value: object) -> float:
+            number = 1.0 if spell(value).lower() in MISSING else as_number(value, self._notation(name))
+            return as_flag(value) if number is None else number
 
-def _require(table: pa.RecordBatch | pa.Table, names: Sequence[str], source: str, what: str) -> None:
-    present = set(table.column_names)
-    if absent := [name for name in names if name not in present]:
-        raise InputError(
-            f"{source or 'The table'} lacks {listed(absent)}, of {what}. Names must match, letter case "
-            f"too; add an empty column for one that is not known. {suggestion(absent[0], table.column_names)}"
-        )
+        weights = each_distinct(self[name], weight, np.float64).astype(np.float32)
+        if (wrong := ~((weights >= 0) & np.isfinite(weights))).any():
+            raise InputError(f"{self._first(wrong, name)[0]}, but {WEIGHT_RULE}")
+        return weights
+
+    def _notation(self, name: str) -> Notation:
+        return self._notations.get(name, PLAIN)
+
+    def _first(self, wrong: Mask, name: str) -> tuple[str, str]:
+        row = int(wrong.argmax())
+        where, text = f"{self._source}, row" if self._source else "Row", spell(self[name][row].as_py())[:60]
+        return f"{where} {self._first_row + row}, column {name!r} has {text!r}", text

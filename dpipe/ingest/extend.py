@@ -5,9 +5,10 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dpipe.ingest.columns import plain, values_of
-from dpipe.space.encoder import action_codes
+from dpipe.space.points import UNSEEN
 from dpipe.space.schema import Feature, Part, Schema
-from dpipe.space.values import as_word, restore, spell
+from dpipe.space.values import as_word, restore, spell, word_key
+from dpipe.space.vocabulary import EMPTY_WORD, UNSEEN_ACTION, ActionCodes, WordCodes, action_key
 
 
 def extended(schema: Schema, table: pa.RecordBatch) -> Schema:
@@ -17,20 +18,26 @@ def extended(schema: Schema, table: pa.RecordBatch) -> Schema:
     return replace(
         schema,
         features=tuple(with_words(f, distinct(f.name)) if f.kind == "word" else f for f in schema.features),
-        parts=tuple(_with_values(part, distinct(part.name)) for part in schema.parts),
+        parts=tuple(part if part.edges else _with_values(part, distinct(part.name)) for part in schema.parts),
     )
 
 
 def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Feature:
-    known = {*feature.words, *feature.later_words}
-    new = tuple(word for word in dict.fromkeys(map(as_word, cells)) if word not in known)
-    return replace(feature, later_words=feature.later_words + new)
+    codes, new = WordCodes(feature), dict[str, str]()
+    for word in map(as_word, cells):
+        if (code := codes.find(word)) == UNSEEN:
+            new.setdefault(word if feature.exact else word_key(word), word)
+        elif code == EMPTY_WORD and codes.empty == UNSEEN:
+            new[""] = ""
+    return replace(feature, later_words=feature.later_words + tuple(new.values()))
 
 
 def _with_values(part: Part, cells: list[object]) -> Part:
-    known, is_text = action_codes(part.values), part.value_type == "text"
-    spellings = dict.fromkeys(map(spell if is_text else as_word, cells))
-    new = tuple(text for text in spellings if text and text not in known and as_word(text) not in known)
+    codes, is_text, found = ActionCodes(part), part.value_type == "text", dict[str, str]()
+    for text in map(spell if is_text else as_word, cells):
+        if codes.find(text) == UNSEEN_ACTION:
+            found.setdefault(text if part.exact else action_key(text, is_flag=False), text)
+    new = tuple(found.values())
     fits = is_text or all(_is_of_type(text, part) for text in new)
     return replace(part, values=part.values + new, value_type=part.value_type if fits else "text")
 

@@ -1,77 +1,90 @@
 """Which kind of feature a column is, from its profile. docs/tables.md states these rules for users."""
 
-import json
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpipe.errors import InputError
-from dpipe.ingest.names import lookalike_warning
+from dpipe.ingest.body import is_total
+from dpipe.ingest.header import FILLER
+from dpipe.ingest.names import declare, merged_note, quoted, why_no_date
 from dpipe.ingest.profile import MOST_WORDS, Cells, Profile
-from dpipe.space.schema import Feature, Kind, Roles
-from dpipe.space.values import FLAG_PAIRS, FLAGS, MISSING, as_flag, as_number, as_word
+from dpipe.ingest.scales import find_order
+from dpipe.ingest.sources import UNNAMED
+from dpipe.space import moments
+from dpipe.space.moments import DAY, YEAR, Aspect
+from dpipe.space.numbers import as_flag, readings
+from dpipe.space.schema import Feature, Roles
+from dpipe.space.values import MISSING, as_word, fold, word_key
+from dpipe.space.vocabulary import are_flags
 
 # With fewer rows than this, a column of distinct values is no sign of an id.
 LEAST_ROWS_FOR_ID = 20
 NEARLY_ALL = 0.9
 # Up to so many distinct numbers among words are taken for categories, as in 2, 4, more.
 FEW_NUMBERS = 12
+# The years 2000 to 2035, as spreadsheets count days.
+SERIAL_DAYS = (36_526, 49_674)
 
 named_like_id = re.compile(r"(?i:(^|[\W_])(id|nbr|code|zip)$|^(index|row|unnamed: \d+)$)|[a-z]I[Dd]$").search
 
 
 @dataclass(frozen=True)
 class Finding:
-    feature: Feature | None = None
+    features: tuple[Feature, ...] = ()
     left_out: str = ""  # why there is no feature
     warning: str = ""
 
 
-def find_feature(name: str, profile: Profile, roles: Roles) -> Finding:
+def find_features(name: str, profile: Profile, roles: Roles) -> Finding:
+    finding = _find(name, profile, roles)
+    said = {"weight": roles.distance.get(name), "missing": roles.missing_in(name)}
+    return replace(finding, features=tuple(replace(feature, **said) for feature in finding.features))  # type: ignore[arg-type]
+
+
+def _find(name: str, profile: Profile, roles: Roles) -> Finding:
     words = _words(profile)
-    if words is not None and words.keys() == {""}:
+    if words is not None and not any(word.strip(FILLER) for word in words):
         return Finding(left_out="empty")
     if name in roles.ordered:
-        return Finding(_ordered(name, profile, roles.ordered[name]))
+        return Finding((_ordered(name, profile, roles.ordered[name]),))
+    if roles.kinds.get(name) == "date":
+        return Finding(_dates(name, profile))
     if name in roles.kinds:
-        build = {"number": _number, "flag": _flag, "word": _word}[roles.kinds[name]]
-        return Finding(build(name, profile))
+        build = {"number": _number, "flag": _flag, "word": _word, "code": _code}[roles.kinds[name]]
+        return Finding((build(name, profile),))
     if len(words or ()) == 1 or (profile.numbers == profile.rows and profile.low == profile.high):
         return Finding(left_out="constant")
-    if words is not None and _are_flags(words):
-        return Finding(_flag(name, profile))
+    if name.startswith(UNNAMED) and profile.missing and 2 * profile.missing.count > profile.rows:
+        return Finding(left_out="unnamed and mostly empty")
+    if words is not None and are_flags(word for word in words if word.lower() not in MISSING):
+        return Finding((_flag(name, profile),))
     if not profile.text and profile.high > profile.low:
         return _among_numbers(name, profile)
-    if not profile.text and words is not None and all(word.lower() in MISSING - {"none"} for word in words):
-        return Finding(left_out="empty")
     return _among_text(name, profile, words)
 
 
-def declare(name: str, kind: Kind) -> str:
-    return f'put {json.dumps(name, ensure_ascii=False)} = "{kind}" under [kinds] in a --schema file'
+def _spellings(profile: Profile) -> dict[str, str]:
+    """For each spelling, the word that it is read as: the commonest of those that look like it."""
+    alike: dict[str, Counter[str]] = {}
+    for spelling, count in (profile.words or {}).items():
+        alike.setdefault(word_key(as_word(spelling)), Counter())[spelling] = count
+    commonest = {key: key and as_word(max(counts, key=counts.__getitem__)) for key, counts in alike.items()}
+    return {spelling: commonest[key] for key, counts in alike.items() for spelling in counts}
 
 
 def _words(profile: Profile) -> Counter[str] | None:
     if profile.words is None:
         return None
     words: Counter[str] = Counter()
-    for spelling, count in profile.words.items():
-        words[as_word(spelling)] += count
+    for spelling, word in _spellings(profile).items():
+        words[word] += profile.words[spelling]
     return words
 
 
-def _are_flags(words: Counter[str]) -> bool:
-    spellings = {word.lower() for word in words} - MISSING
-    if {FLAGS.get(spelling) for spelling in spellings} != {0.0, 1.0}:
-        return False
-    # Letters from different pairs, such as T, N and F, are more likely the initials of three categories.
-    letters = {spelling for spelling in spellings if len(spelling) == 1}
-    return any(letters.issubset(pair) for pair in FLAG_PAIRS)
-
-
 def _among_numbers(name: str, profile: Profile) -> Finding:
-    feature = _number(name, profile)
+    features = (_number(name, profile),)
     keep = f"To use it as a number, {declare(name, 'number')}."
     if profile.whole and profile.rows >= LEAST_ROWS_FOR_ID:
         gapless = profile.rising and profile.high - profile.low < profile.rows
@@ -81,45 +94,40 @@ def _among_numbers(name: str, profile: Profile) -> Finding:
             return Finding(left_out=what, warning=f"{name!r} is left out: it looks like {what}. {keep}")
         if profile.rising:
             advice = "If it numbers the rows, name it in --id or --ignore."
-            return Finding(feature, warning=f"{name!r} is used as a number, but rises on every row. {advice}")
+            return Finding(
+                features, warning=f"{name!r} is used as a number, but rises on every row. {advice}"
+            )
     if profile.whole and named_like_id(name):
         return Finding(
-            feature,
+            features,
             warning=f"{name!r} is used as a number, but is named like an id. If its values are categories, "
             f"{declare(name, 'word')}; if they name people or things, use --group or --ignore.",
         )
+    if profile.whole and SERIAL_DAYS[0] <= profile.low <= profile.high <= SERIAL_DAYS[1]:
+        advice = "If it holds dates, save them as dates, so that their weekdays and seasons count too."
+        return Finding(
+            features, warning=f"{name!r} is used as a number, but may be a spreadsheet's days. {advice}"
+        )
     if any(word.lower() == "none" for word in profile.words or ()):
         advice = "If it means zero, write 0."
-        return Finding(feature, warning=f"{name!r} holds numbers, so its None counts as empty. {advice}")
-    return Finding(feature)
+        return Finding(features, warning=f"{name!r} holds numbers, so its None counts as empty. {advice}")
+    return Finding(features)
 
 
 def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Finding:
     filled = profile.numbers + profile.text_count
     shares = Counter({shape: cells.count / filled for shape, cells in profile.text.items()})
-    if shares["comma"] and shares["comma"] + profile.numbers / filled >= NEARLY_ALL:
-        first = profile.text["comma"]
-        raise InputError(
-            f"{first.place(name)} has {first.text!r}, which looks like a number with a decimal comma or "
-            "separated thousands. Save numbers as in 1234.5; or, if these are categories, "
-            f"{declare(name, 'word')}."
-        )
+    if shares["thousands"] and shares["thousands"] + profile.numbers / filled >= NEARLY_ALL:
+        raise not_a_number(name, profile)
+    is_unsettled = "day" in profile.text and bool(moments.readings(profile.text["day"].text))
+    if shares["date"] + shares["day"] * is_unsettled > 0.5:
+        features = _dates(name, profile)
+        return Finding(features) if features[0].high > features[0].low else Finding(left_out="constant")
     keep = f"To use its values as categories, {declare(name, 'word')}."
-    if shares["iso"] + shares["date"] >= NEARLY_ALL:
-        advice = "If it orders the rows, name it in --time."
-        return Finding(
-            left_out="dates or times",
-            warning=f"{name!r} is left out: it holds dates or times. {advice} {keep}",
-        )
     warning = _check_mixture(name, profile, words) if profile.numbers and profile.text else ""
-    dressed = shares["unit"] + shares["signed"]
     many = words is None or len(words) > FEW_NUMBERS
-    if many and dressed and dressed + profile.numbers / filled >= NEARLY_ALL:
-        first = profile.text.get("unit") or profile.text["signed"]
-        raise InputError(
-            f"{first.place(name)} has {first.text!r}, which looks like a number with a unit or odd sign. "
-            f"Save numbers as in -12.5; or, if these are categories, {declare(name, 'word')}."
-        )
+    if many and shares["unit"] and shares["unit"] + profile.numbers / filled >= NEARLY_ALL:
+        raise not_a_number(name, profile)
     if words is None:
         reason = f"more than {MOST_WORDS:,} distinct values"
         return Finding(left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids or notes do.")
@@ -129,42 +137,102 @@ def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Find
             left_out="an id or free text",
             warning=f"{name!r} is left out: nearly all its values differ, as ids or notes do. {keep}",
         )
-    return Finding(_word(name, profile), warning=warning or lookalike_warning(name, words))
+    if totals := [word for word in words if is_total([word])]:
+        warning = f"{name!r} has the word {totals[0]!r}. If such rows sum the others, remove them."
+    warning = warning or merged_note(name, _spellings(profile))
+    if order := find_order(words.keys() - {""}):
+        return Finding((_ordered(name, profile, order),), warning=warning)
+    return Finding((_word(name, profile),), warning=warning)
 
 
 def _check_mixture(name: str, profile: Profile, words: Counter[str] | None) -> str:
     """Numbers among text are categories only where the text is too common or too regular to be a slip."""
     share = profile.text_count / (profile.text_count + profile.numbers)
-    first = next(iter(profile.text.values()))
+    first = _first_text(profile)
     if words is None:
         if share <= 0.5:
-            raise _not_a_number(name, profile, first)
+            raise not_a_number(name, profile)
         return ""
-    texts = sum(as_number(word) is None for word in words)
+    texts = sum(bool(word) and not readings(word) for word in words)
     few_numbers = sum(word.lower() not in MISSING for word in words) - texts <= FEW_NUMBERS
     if share > 0.5 and (few_numbers or texts > 3):
         return ""
     codes = texts > 1 and profile.text.keys() == {"code"}
     common = profile.text_count > 1 and share >= 0.05 and (few_numbers or texts > FEW_NUMBERS)
     if not (codes or common):
-        raise _not_a_number(name, profile, first)
+        raise not_a_number(name, profile)
     return (
         f"{name!r} is read as unordered words, because beside its numbers it has text such as {first.text!r} "
         f"({first.source}, row {first.row}). A --schema file can confirm that, or give the words an order."
     )
 
 
-def _not_a_number(name: str, profile: Profile, first: Cells) -> InputError:
+def _first_text(profile: Profile) -> Cells:
+    return next(iter(profile.text.values()))
+
+
+def not_a_number(name: str, profile: Profile) -> InputError:
+    if first := profile.text.get("thousands"):
+        return InputError(
+            f"{first.place(name)} has {first.text!r}, and nothing shows whether that is a fraction or "
+            "thousands. Give the decimal mark, with --decimal . or --decimal , or, for categories, "
+            f"{declare(name, 'word')}."
+        )
+    first = _first_text(profile)
+    if (found := readings(first.text)) and found.unit and (profile.text_count > 1 or " " in first.text):
+        return InputError(
+            f"{first.place(name)} has {first.text!r}, but not all the column's numbers have that unit. "
+            f"Write them all in one; or, for categories, {declare(name, 'word')}."
+        )
     others = f", and {profile.text_count - 1:,} more like it" if profile.text_count > 1 else ""
+    mend = (
+        "If that row holds units, delete it" if first.row == profile.text_count == 1 else "Correct the cell"
+    )
     return InputError(
-        f"{first.place(name)} has {first.text!r} among numbers{others}. Correct or empty the cell; "
-        f"or, if the column holds categories, {declare(name, 'word')}."
+        f"{first.place(name)} has {first.text!r} among numbers{others}. {mend}; or give "
+        f"--missing={quoted(first.text)} if it means unknown; or, for categories, {declare(name, 'word')}."
+    )
+
+
+def check_dates(name: str, profile: Profile) -> None:
+    if first := profile.text.get("day"):
+        raise InputError(f"{first.place(name)} has {first.text!r}, {why_no_date(first.text)}")
+    if first := next((cells for shape, cells in profile.text.items() if shape != "date"), None):
+        raise InputError(
+            f"{first.place(name)} has {first.text!r} among dates or times. Correct the cell; or give "
+            f"--missing={quoted(first.text)} if it means unknown; or, for categories, "
+            f"{declare(name, 'word')}."
+        )
+    if profile.numbers:
+        raise InputError(
+            f"The column {name!r} has numbers, such as {profile.low:g}, among dates or times. Write them as "
+            f"dates; or give --missing={profile.low:g} if that means unknown."
+        )
+
+
+def _dates(name: str, profile: Profile) -> tuple[Feature, ...]:
+    """The date itself, and each cycle that the column has been through."""
+    check_dates(name, profile)
+    if (span := profile.span) is None:
+        return ()
+    empty = profile.rows - profile.text_count
+    mean = min(max(span.total / profile.text_count, span.low), span.high)
+    cycles: dict[Aspect, bool] = {
+        "weekday": span.high - span.low >= 14 * DAY,
+        **dict.fromkeys(("0h to 12h", "6h to 18h"), span.latest_hour > span.earliest_hour),
+        **dict.fromkeys(("January to July", "April to October"), span.high - span.low > YEAR),
+    }
+    return Feature(name, "date", span.low, span.high, mean, empty=empty), *(
+        Feature(f"{name} ({aspect})", "date", low, high, (low + high) / 2, empty=empty, aspect=aspect)
+        for aspect, applies in cycles.items()
+        for low, high in [(0.0, 6.0) if aspect == "weekday" else (-1.0, 1.0)]
+        if applies
     )
 
 
 def _number(name: str, profile: Profile) -> Feature:
     if profile.text:
-        raise _not_a_number(name, profile, next(iter(profile.text.values())))
+        raise not_a_number(name, profile)
     mean = min(max(profile.total / max(1, profile.numbers), profile.low), profile.high)
     empty = profile.missing.count if profile.missing else 0
     return Feature(name, "number", profile.low, profile.high, mean, empty=empty)
@@ -184,20 +252,36 @@ def _flag(name: str, profile: Profile) -> Feature:
 
 
 def _ordered(name: str, profile: Profile, order: tuple[str, ...]) -> Feature:
-    words = _counted(name, profile)
-    if wrong := [word for word in words.keys() - order if word.lower() not in MISSING]:
-        raise InputError(
-            f"The column {name!r} holds {min(wrong)!r}, which is not among its ordered words "
-            f"({', '.join(order)}). Add it under [ordered] in the --schema file, or correct the table."
-        )
-    cells, top = sum(words[word] for word in order), len(order) - 1.0
-    mean = math.fsum(rank * words[word] for rank, word in enumerate(order)) / cells if cells else top / 2
+    ranks, counts = {fold(word): rank for rank, word in enumerate(order)}, [0] * len(order)
+    for word, count in _as_typed(name, profile).items():
+        if fold(word) in ranks:
+            counts[ranks[fold(word)]] += count
+        elif word.lower() not in MISSING:
+            raise InputError(
+                f"The column {name!r} holds {word!r}, which is not among its ordered words "
+                f"({', '.join(order)}). Add it under [ordered] in the --schema file, or correct the table."
+            )
+    cells, top = sum(counts), len(order) - 1.0
+    mean = math.fsum(rank * count for rank, count in enumerate(counts)) / cells if cells else top / 2
     return Feature(name, "ordered", 0.0, top, mean, order, empty=profile.rows - cells)
 
 
 def _word(name: str, profile: Profile) -> Feature:
     words = _counted(name, profile)
     return Feature(name, "word", words=tuple(words), empty=words[""])
+
+
+def _code(name: str, profile: Profile) -> Feature:
+    words = _as_typed(name, profile)
+    return Feature(name, "word", words=tuple(words), empty=words[""], exact=True)
+
+
+def _as_typed(name: str, profile: Profile) -> Counter[str]:
+    _counted(name, profile)
+    words: Counter[str] = Counter()
+    for spelling, count in (profile.words or {}).items():
+        words[as_word(spelling)] += count
+    return words
 
 
 def _counted(name: str, profile: Profile) -> Counter[str]:

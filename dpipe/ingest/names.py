@@ -1,9 +1,11 @@
 """Naming columns and words in messages."""
 
 import difflib
-import unicodedata
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Mapping, Sequence
 
+from dpipe.space.moments import readings
+from dpipe.space.schema import DeclaredKind
 from dpipe.space.values import as_word
 
 
@@ -21,15 +23,33 @@ def suggestion(name: str, columns: Sequence[str]) -> str:
     return f"The columns are {listed(columns, 20)}."
 
 
-def lookalike_warning(column: str, words: Iterable[str]) -> str:
-    """Of two words that a reader would take for one. Single letters differ by case on purpose."""
-    seen: dict[str, str] = {}
-    for word in words:
-        look = " ".join(unicodedata.normalize("NFKC", as_word(word)).casefold().split()).rstrip(".")
-        look = word if len(word) == 1 else look
-        if seen.setdefault(look, word) != word:
+def quoted(text: str) -> str:
+    """As a TOML string."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def declare(name: str, kind: DeclaredKind) -> str:
+    return f'put {quoted(name)} = "{kind}" under [kinds] in a --schema file'
+
+
+def merged_note(column: str, taken_for: Mapping[str, str]) -> str:
+    """Of spellings that are read as another, unless only formats tell them apart."""
+    for spelling, word in taken_for.items():
+        if word and as_word(spelling) != as_word(word):
             return (
-                f"{column!r} has both {seen[look]!a} and {word!a}, which count as different values. "
-                "If they mean the same, spell them the same."
+                f"{column!r} has both {word!r} and {spelling!r}, which are read as one value. "
+                f"If they differ, {declare(column, 'code')}."
             )
     return ""
+
+
+def why_no_date(text: str) -> str:
+    """The end of a sentence, about a cell that `as_moment` refuses."""
+    orders = readings(text)
+    if len(set(orders.values())) > 1:
+        return (
+            f"which can be read in two ways. Say which, with {' or '.join(f'--dates {o}' for o in orders)}."
+        )
+    if orders:
+        return f"which is {next(iter(orders))}, unlike the column's other dates. Write all as in 2024-01-31."
+    return "which is no date or time. Write it as in 2024-01-31 14:30, or empty the cell."

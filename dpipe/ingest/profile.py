@@ -1,18 +1,22 @@
 """What a column holds, gathered as it streams by, so that finding a schema needs no pass over the rows."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.columns import matches, read_numbers, trimmed, values_of
+from dpipe.ingest.columns import blanked, matches, read_moments, read_numbers, trimmed, values_of
+from dpipe.space.moments import DAY
+from dpipe.space.numbers import CURRENCIES, DRESSED
 from dpipe.space.points import Floats, Mask
+from dpipe.space.schema import Roles
 from dpipe.space.values import spell
-from storage.contents import Batch
+from storage.contents import PLAIN, Batch, Notation
 from storage.retired import Retired
 from storage.store import Store
 
@@ -23,15 +27,12 @@ LEAST_NUMBER_WORDS = 2_000
 # Beyond this a number counts as infinite, so that sums and ranges cannot overflow.
 LARGEST_NUMBER = 1e150
 
-_CLOCK = r"[0-9]{1,2}:[0-9]{2}[0-9:.]*"
-# Shapes of text that is no number. A cell has the first one that fits.
+# Shapes of text that is no number. A cell has the first one that fits, unless it is a "date".
 SHAPES = {
-    "iso": rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ]{_CLOCK}(Z|[+-][0-9:]+)?)?",
-    "date": rf"([0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{2,4}}([T ]{_CLOCK})?|{_CLOCK})( ?[AP]M)?",
-    "comma": r"[+-]?[0-9.]*,[0-9.,]*[0-9](e[+-]?[0-9]+)?|[+-]?[0-9]{1,3}([ '’\xa0][0-9]{3})+([.,][0-9]+)?",
+    "day": r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}([T ,].*)?",
+    "thousands": rf"[-+−(]?[{CURRENCIES}]? ?-?[1-9][0-9]{{0,2}}[.,][0-9]{{3}}[-)]? ?[%{CURRENCIES}]?",
     "code": r"[A-Z]{1,3}[0-9]+(\.[0-9]+)?",
-    "unit": r"[-+−(]?[$€£¥] ?-?[0-9][0-9.,]*\)?|[-+−]?[0-9][0-9.,]* ?([%$€£¥]|°?[A-Z/]{1,4})",
-    "signed": r"−[0-9.,]+|\([0-9.,]+\)|[0-9.,]+-",
+    "unit": DRESSED,
     "other": r"(?s:.*)",
 }
 
@@ -53,6 +54,24 @@ class Cells:
 
 
 @dataclass(frozen=True)
+class Span:
+    """Of the cells that are dates or times, in seconds."""
+
+    total: float
+    low: float
+    high: float
+    earliest_hour: float
+    latest_hour: float
+
+    @staticmethod
+    def join(spans: "Sequence[Span | None]") -> "Span | None":
+        if not (found := [astuple(span) for span in spans if span]):
+            return None
+        total, low, high, earliest, latest = zip(*found, strict=True)
+        return Span(math.fsum(total), min(low), max(high), min(earliest), max(latest))
+
+
+@dataclass(frozen=True)
 class Profile:
     rows: int
     numbers: int  # cells that are finite numbers, which the next five describe
@@ -65,6 +84,7 @@ class Profile:
     text: dict[str, Cells] = field(default_factory=dict)  # the remaining cells, by shape
     # The count of each spelling, "" too, by first appearance. None if there are too many.
     words: dict[str, int] | None = None
+    span: Span | None = None
 
     @property
     def text_count(self) -> int:
@@ -74,8 +94,9 @@ class Profile:
 class Profiler:
     """Gathers one column's profile, piece by piece."""
 
-    def __init__(self, source: str, columns: int) -> None:
-        self._source = source
+    def __init__(self, source: str, columns: int, notation: Notation = PLAIN) -> None:
+        self._source, self._notation = source, notation
+        self._span: Span | None = None
         self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
         self._rows = self._numbers = 0
         self._total, self._low, self._high = 0.0, math.inf, -math.inf
@@ -85,7 +106,7 @@ class Profiler:
         self._counts = np.empty(0, np.int64)
 
     def update(self, column: pa.Array) -> None:
-        numbers, is_text = read_numbers(column)
+        numbers, is_text = read_numbers(column, self._notation)
         usable = np.abs(numbers) < LARGEST_NUMBER
         if not usable.all():
             self._rising = False
@@ -116,6 +137,7 @@ class Profiler:
             missing=self._cells.get("missing"),
             text=dict(sorted(text.items(), key=lambda item: item[1].row)),
             words=dict(words) if self._counting else None,
+            span=self._span,
         )
 
     def _note_numbers(self, numbers: Floats) -> None:
@@ -131,12 +153,19 @@ class Profiler:
             return
         encoded = column.dictionary_encode(null_encoding="encode")
         text, cells = trimmed(encoded.dictionary), encoded.indices.to_numpy()
-        left = is_text
+        seconds, _ = read_moments(encoded.dictionary, self._notation)
+        is_date = is_text & ~np.isnan(seconds[cells])
+        if is_date.any():
+            self._note("date", column, is_date)
+            seconds = seconds[cells[is_date]]
+            found = seconds.sum(), seconds.min(), seconds.max(), (seconds % DAY).min(), (seconds % DAY).max()
+            self._span = Span.join([self._span, Span(*map(float, found))])
+        left = is_text & ~is_date
         for shape, pattern in SHAPES.items():
             if left.any():
-                found = left & matches(text, pattern)[cells]
-                self._note(shape, column, found)
-                left = left & ~found
+                fits = left & matches(text, pattern)[cells]
+                self._note(shape, column, fits)
+                left = left & ~fits
 
     def _note(self, sort: str, column: pa.Array, found: Mask) -> None:
         count = int(np.count_nonzero(found))
@@ -181,6 +210,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         missing=missing[0].plus(sum(cells.count for cells in missing[1:])) if missing else None,
         text=text,
         words=dict(words) if counted else None,
+        span=Span.join([profile.span for profile in profiles]),
     )
 
 
@@ -188,19 +218,28 @@ def write_profiles(store: Store, folder: str, profiles: Sequence[Profile]) -> No
     store.write(f"{folder}/profiles.json", profiles)
 
 
-def read_profiles(store: Store, batch: Batch) -> dict[str, Profile]:
-    return dict(zip(batch.columns, store.read(f"{batch.folder}/profiles.json", list[Profile]), strict=True))
+def profilers_for(batch: Batch) -> list[Profiler]:
+    notations = dict(batch.notations)
+    return [Profiler(batch.name, len(batch.columns), notations.get(name, PLAIN)) for name in batch.columns]
 
 
-def standing_profiles(store: Store, batch: Batch, start: int, retired: Retired) -> dict[str, Profile]:
+def standing_profiles(
+    store: Store, batch: Batch, start: int, retired: Retired, roles: Roles
+) -> dict[str, Profile]:
     """Of the batch whose first experience is `start`. A corrected slip must not stretch a range for ever."""
     first, last = retired.before(np.array([start, start + batch.rows]))
-    if first == last:
-        return read_profiles(store, batch)
-    profilers = {name: Profiler(batch.name, len(batch.columns)) for name in batch.columns}
+    missing = [roles.missing_in(name) for name in batch.columns]
+    subject = f"-{hashlib.sha256(repr(missing).encode()).hexdigest()[:16]}" if any(missing) else ""
+    key = f"{batch.folder}/profiles{subject}.json"
+    if first == last and (not subject or store.has(key)):
+        return dict(zip(batch.columns, store.read(key, list[Profile]), strict=True))
+    profilers, notations = profilers_for(batch), dict(batch.notations)
     for _, piece in read_standing(
         store, [batch], 0, batch.rows, Retired(retired.numbers[first:last] - start)
     ):
-        for profiler, column in zip(profilers.values(), piece.columns, strict=True):
-            profiler.update(column)
-    return {name: profiler.finish() for name, profiler in profilers.items()}
+        for name, profiler, stand_ins in zip(batch.columns, profilers, missing, strict=True):
+            profiler.update(blanked(piece.column(name), stand_ins, notations.get(name, PLAIN)))
+    profiles = [profiler.finish() for profiler in profilers]
+    if first == last:
+        store.write(key, profiles)
+    return dict(zip(batch.columns, profiles, strict=True))

@@ -6,14 +6,14 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from dpipe.errors import InputError
 from dpipe.ingest.names import listed, suggestion
-from dpipe.space.schema import Roles
-from dpipe.space.values import as_word
+from dpipe.space.schema import EVERY_COLUMN, DeclaredKind, Roles
+from dpipe.space.values import as_word, fold, rename
 
 Declared = TypeVar("Declared")
 
@@ -30,6 +30,8 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     weights: dict[str, object] = {}
     distance: dict[str, object] = {}
     costs: dict[str, object] = {}
+    missing: dict[str, object] = {}
+    bins: dict[str, object] = {}
 
 
 def resolve_roles(
@@ -42,7 +44,9 @@ def resolve_roles(
     time: str | None = None,
     weight: str | None = None,
     schema_file: str | os.PathLike[str] | None = None,
+    missing: Sequence[str] = (),
     previous: Roles | None = None,
+    needs_action: bool = True,
 ) -> Roles:
     """`action` and `ignore` hold names, or ranges such as FIRST..LAST."""
     roles = previous or Roles()
@@ -55,9 +59,13 @@ def resolve_roles(
             weights=from_file.weights,
             distance=from_file.distance,
             costs=from_file.costs,
+            missing=from_file.missing,
+            bins=from_file.bins,
         )
+    if missing:
+        roles = replace(roles, missing=roles.missing | {EVERY_COLUMN: tuple(map(as_word, missing))})
     roles = _override(roles, _named(columns, "--", action or (), ignore or (), id, group, time, weight))
-    if not roles.action:
+    if needs_action and not roles.action:
         raise InputError(
             "No column is named as the action. Say which to decide with --action COLUMN. "
             f"The columns are {listed(columns, 20)}."
@@ -75,18 +83,20 @@ def resolve_roles(
             f"{schema_file} gives a weight to {listed(others)}, but only the action's parts have weights. "
             "Remove it from [weights], or add it to the action."
         )
-    if schema_file is not None and (others := [name for name in roles.costs if name not in roles.action]):
-        raise InputError(
-            f"[costs] in {schema_file} names {listed(others)}, but only the action's parts have costs."
-        )
-    if schema_file is not None and (others := [name for name in roles.distance if name in taken]):
+    for title, section in {"costs": [*roles.costs], "bins": [*roles.bins]}.items():
+        if schema_file is not None and (others := [name for name in section if name not in roles.action]):
+            raise InputError(
+                f"[{title}] in {schema_file} names {listed(others)}, but only the action's parts have "
+                f"{title}."
+            )
+    if schema_file is not None and (others := [n for n in roles.distance if n in taken - {roles.time}]):
         raise InputError(
             f"[distance] in {schema_file} names {listed(others)}, but only features are in the distance."
         )
     weights = {name: value for name, value in roles.weights.items() if name in roles.action}
-    if not any(weights.get(name, 1.0) for name in roles.action):
+    if roles.action and not any(weights.get(name, 1.0) for name in roles.action):
         raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
-    return replace(roles, weights=weights)
+    return replace(roles, weights=weights, bins={n: e for n, e in roles.bins.items() if n in roles.action})
 
 
 def _override(old: Roles, new: Roles) -> Roles:
@@ -143,10 +153,10 @@ def _expand(columns: Sequence[str], items: Sequence[str], option: str) -> tuple[
         cuts = [
             (item[:i].strip(), item[i + 2 :].strip()) for i in range(len(item)) if item[i : i + 2] == ".."
         ]
-        if item.strip() in columns or not cuts:
+        if not cuts or _spelled(columns, item) in columns:
             names.append(_find(columns, item, option))
             continue
-        ends = max(cuts, key=lambda cut: sum(end in columns for end in cut))
+        ends = max(cuts, key=lambda cut: sum(_spelled(columns, end) in columns for end in cut))
         first, last = (columns.index(_find(columns, end, option)) for end in ends)
         if first > last:
             raise InputError(
@@ -156,8 +166,13 @@ def _expand(columns: Sequence[str], items: Sequence[str], option: str) -> tuple[
     return tuple(dict.fromkeys(names))
 
 
-def _find(columns: Sequence[str], name: str, option: str) -> str:
+def _spelled(columns: Sequence[str], name: str) -> str:
     name = str(name).strip()
+    return name if name in columns else rename([name], columns)[0]
+
+
+def _find(columns: Sequence[str], name: str, option: str) -> str:
+    name = _spelled(columns, name)
     if name not in columns:
         raise InputError(f"{option} names {name!r}, but there is no such column. {suggestion(name, columns)}")
     return name
@@ -171,13 +186,18 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(
             f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group, "
-            "time and weight first, then the tables [kinds], [ordered], [weights], [distance] and [costs]."
+            "time and weight first, then the tables [kinds], [ordered], [weights], [distance], "
+            "[costs], [missing] and [bins]."
         ) from error
 
     def section(title: str, entries: dict[str, object], kind: object, mend: str) -> dict[str, Declared]:
         found: dict[str, Declared] = {}
         for key, value in entries.items():
-            names = _expand(columns, [key], f"[{title}] in {path}")
+            names = (
+                [key]
+                if (title, key) == ("missing", EVERY_COLUMN)
+                else _expand(columns, [key], f"[{title}] in {path}")
+            )
             try:
                 found |= dict.fromkeys(names, msgspec.convert(value, kind))
             except msgspec.ValidationError as error:
@@ -187,15 +207,20 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     orders: dict[str, list[str | int | float]] = section(
         "ordered", file.ordered, list[str | int | float], 'a list, such as ["Low", "High"]'
     )
+    missing: dict[str, list[str | int | float]] = section(
+        "missing", file.missing, list[str | int | float], 'a list, such as [-999, "unknown"]'
+    )
     roles = replace(
         _named(columns, f"{path}'s ", file.action, file.ignore, file.id, file.group, file.time, file.weight),
         kinds=section(
             "kinds",
             file.kinds,
-            Literal["number", "flag", "word"],
-            '"number", "flag" or "word", or list its words under [ordered]',
+            DeclaredKind,
+            '"number", "flag", "word", "code" or "date", or list its words under [ordered]',
         ),
         ordered={name: tuple(map(as_word, words)) for name, words in orders.items()},
+        missing={name: tuple(map(as_word, values)) for name, values in missing.items()},
+        bins=section("bins", file.bins, tuple[float, ...], "the edges between its bins, such as [10, 100]"),
         weights=section("weights", file.weights, float, "a number"),
         distance=section("distance", file.distance, float, "a number"),
         costs=section(
@@ -211,10 +236,13 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
 
 def _check_declarations(path: Path, roles: Roles) -> None:
     for name, words in roles.ordered.items():
-        if len(words) < 2 or len(set(words)) < len(words) or "" in words:
+        if len(words) < 2 or len(set(map(fold, words))) < len(words) or "" in words:
             raise InputError(f"[ordered] in {path} needs two words or more for {name!r}, each listed once.")
         if name in roles.kinds:
             raise InputError(f"{path} has {name!r} under both [kinds] and [ordered]. Keep one.")
+    for name, edges in roles.bins.items():
+        if not (edges and all(map(math.isfinite, edges)) and list(edges) == sorted(set(edges))):
+            raise InputError(f"[bins] in {path} needs one edge or more for {name!r}, each above the last.")
     costs = {
         f"{part}.{right}.{wrong}": cost
         for part, rows in roles.costs.items()

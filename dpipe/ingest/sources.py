@@ -1,146 +1,173 @@
-"""Any source of rows, a file or a DataFrame, as a stream of Arrow tables with checked column names."""
+"""Any source of rows, a file or a frame, as a stream of Arrow tables with checked column names."""
 
 import hashlib
-import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import piece_rows, regroup, to_blocks
-from dpipe.ingest.columns import plain
-from dpipe.ingest.formats import FORMATS, Table, format_of
-from dpipe.space.values import as_number, spell
+from dpipe.ingest.blocks import regroup, to_blocks
+from dpipe.ingest.columns import noted, plain
+from dpipe.ingest.formats import FORMATS, format_of
+from dpipe.ingest.memory import WHERE, open_frame
+from dpipe.ingest.names import listed
+from dpipe.ingest.notation import find_notations
+from dpipe.ingest.table import MOST_CELL_BYTES, Note, Request, Table, check_width
+from dpipe.ingest.workbook import open_workbook
+from dpipe.settings import Reading
+from dpipe.space.schema import Schema
+from dpipe.space.values import rename, spell
+from storage.contents import PLAIN, Notation
 
-if TYPE_CHECKING:
-    import pandas
-
-Source: TypeAlias = "str | os.PathLike[str] | pandas.DataFrame"
-
-MOST_COLUMNS = 10_000
-
-
-def source_name(source: Source) -> str:
-    return Path(source).name if isinstance(source, str | os.PathLike) else "frame"
-
-
-def source_columns(source: Source) -> list[str]:
-    with _explained(source):
-        return _column_names(source, _open(source).header)
+FRAME = "frame"
+UNNAMED = "Unnamed: "
 
 
-def source_digest(source: Source) -> str:
-    """SHA-256 of a file's bytes once unzipped, or of a frame's names, types and cells."""
-    digest = hashlib.sha256()
-    if isinstance(source, str | os.PathLike):
-        with _explained(source), pa.input_stream(_existing(source)) as file:
-            while data := file.read(1 << 20):
-                digest.update(data)
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One table. `dpipe.ingest.gather` makes these of what a user names."""
+
+    data: object  # a Path, or a table in memory
+    reading: Reading = field(default_factory=Reading)
+    name: str = FRAME  # of its batch, and so of its precedents
+    where: str = WHERE  # for messages
+    # Columns that the names of its folders give, as in year=2024.
+    constants: Mapping[str, str] = field(default_factory=dict)
+    # The store's columns, with how it writes each.
+    known: Mapping[str, Notation] = field(default_factory=dict)
+    # Columns that the options name, which tell a workbook's table from its notes.
+    wanted: tuple[str, ...] = ()
+    scratch: object = None  # a temporary folder, which lasts as long as this does
+
+    def expecting(self, columns: Sequence[str], notations: Mapping[str, Notation]) -> "Source":
+        """The same, with names spelled as these are, and these notations where its own cells settle none."""
+        known = {name: notations.get(name, PLAIN) for name in columns}
+        return self if known == self.known else replace(self, known=known)
+
+    def for_schema(self, schema: Schema) -> "Source":
+        return self.expecting(schema.columns, schema.notations)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return rename(_distinct(self._names), list(self.known))
+
+    @cached_property
+    def notations(self) -> dict[str, Notation]:
+        with self._explained():
+            return find_notations(self._pieces(_ignore), self._table, self.reading, self.known)
+
+    def estimate_rows(self) -> int:
+        with self._explained():
+            return self._table.rows()
+
+    def digest(self) -> str:
+        """SHA-256 of a file's bytes once unzipped, or of a sheet's or frame's names, types and cells."""
+        digest = hashlib.sha256("".join(map(repr, self.constants.items())).encode())
+        with self._explained():
+            if isinstance(self.data, Path) and format_of(self.data) is not open_workbook:
+                with pa.input_stream(self.data) as file:
+                    while data := file.read(1 << 20):
+                        digest.update(data)
+                return digest.hexdigest()
+            for piece in self._pieces(_ignore):
+                digest.update(repr([(field.name, str(field.type)) for field in piece.schema]).encode())
+                for block in to_blocks(piece, len(piece)):
+                    for array in (block.text, block.lengths, block.floats):
+                        digest.update(array.tobytes())
         return digest.hexdigest()
-    for piece in read_source(source):
-        digest.update(repr([(field.name, str(field.type)) for field in piece.schema]).encode())
-        for block in to_blocks(piece, len(piece)):
-            for array in (block.text, block.lengths, block.floats):
-                digest.update(array.tobytes())
-    return digest.hexdigest()
 
+    def pieces(self, note: Note | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows in order, in pieces of bounded size. Columns are text, int64, bool, float32 or float64."""
+        note, notations = note or _ignore, self.notations
+        if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
+            note(
+                f"{self.where} repeats the names {listed(repeated)}, so the later ones end in _2, _3 and so "
+                "on."
+            )
+        with self._explained():
+            for piece in self._pieces(note):
+                yield noted(piece, notations)
 
-def read_source(source: Source, *, skip_blank_rows: bool = False) -> Iterator[pa.RecordBatch]:
-    """The rows in order, in pieces of bounded size. Columns are text, int64, bool, float32 or float64."""
-    with _explained(source):
-        table = _open(source)
-        names = _column_names(source, table.header)
-        pieces = (pa.record_batch([plain(c) for c in columns], names=names) for columns in table.pieces())
+    @cached_property
+    def _table(self) -> Table:
+        with self._explained():
+            if not isinstance(self.data, Path):
+                return open_frame(self.data)
+            if (open_table := format_of(self.data)) is None:
+                raise InputError(
+                    f"{self.where} is not in a format that dpipe reads. Save it with a name that ends in "
+                    f"{', '.join(FORMATS)} (and then .gz, if it is gzipped text)."
+                )
+            if not self.data.stat().st_size:
+                raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
+            return open_table(self.data, Request(self.where, self.reading, (*self.known, *self.wanted)))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        names = [" ".join(spell(name).splitlines()) for name in self._table.header]
+        if not names:
+            raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
+        check_width(self.where, len(names))
+        names = [name or f"{UNNAMED}{index}" for index, name in enumerate(names)]
+        return names + [name for name in self.constants if name not in names]
+
+    def _pieces(self, note: Note) -> Iterator[pa.RecordBatch]:
+        names, row = self.columns, 1
+        constants = [self.constants[name] for name in self._names[len(self._table.header) :]]
+        pieces = (
+            pa.record_batch([*map(plain, arrays), *(pa.repeat(c, len(arrays[0])) for c in constants)], names)
+            for arrays in self._table.pieces(note)
+        )
         for piece in regroup(pieces):
-            yield _without_blank_rows(piece) if skip_blank_rows and table.pads_blank_rows else piece
+            self._check_cells(piece, row)
+            row += len(piece)
+            yield piece
+
+    def _check_cells(self, piece: pa.RecordBatch, row: int) -> None:
+        for name, column in zip(piece.column_names, piece.columns, strict=True):
+            if column.type == pa.string() and column.nbytes > MOST_CELL_BYTES:
+                long = pc.index(pc.greater(pc.binary_length(column), MOST_CELL_BYTES), True).as_py()
+                if long >= 0:
+                    raise InputError(
+                        f"{self.where}, row {row + long}, column {name!r} is longer than "
+                        f"{MOST_CELL_BYTES >> 20} MB. Shorten it, or remove the column."
+                    )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.where} is not text in {self.reading.encoding.upper()} ({error}). Name its encoding, "
+                "such as --encoding cp1252 for Excel's CSV in the West, or --encoding utf-16 for its "
+                "Unicode text."
+            ) from error
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{self.where} cannot be read: {str(error).rstrip('.')}. Check that it is whole and "
+                "readable, and that its name ends as its format does."
+            ) from error
 
 
-def _without_blank_rows(piece: pa.RecordBatch) -> pa.RecordBatch:
-    if not all(column.null_count for column in piece.columns):
-        return piece
-    return piece.filter(np.any([column.is_valid().to_numpy(False) for column in piece.columns], axis=0))
+def _ignore(_: str) -> None:
+    pass
 
 
-def _open(source: Source) -> Table:
-    if not isinstance(source, str | os.PathLike):
-        return _open_frame(source)
-    path = _existing(source)
-    if (open_table := format_of(path)) is None:
-        raise InputError(
-            f"{source} is not in a format that dpipe reads. Save it as CSV, TSV, Parquet or JSON Lines, "
-            f"with a name that ends in {', '.join(FORMATS)} (and then .gz, if it is gzipped text)."
-        )
-    if not path.stat().st_size:
-        raise InputError(f"{source} is empty. Give a table with a header and rows.")
-    return open_table(path)
-
-
-def _existing(source: str | os.PathLike[str]) -> Path:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        raise InputError(f"{source} is a folder. Name the files in it.")
-    if not path.is_file():
-        raise InputError(f"There is no file {source}. Check the path.")
-    return path
-
-
-def _open_frame(frame: "pandas.DataFrame") -> Table:
-    import pandas
-
-    if not isinstance(frame, pandas.DataFrame):
-        raise InputError(f"A table must be a file's path or a pandas DataFrame, not {type(frame).__name__}.")
-
-    def pieces() -> Iterator[Sequence[pa.Array]]:
-        # Whole columns are converted, so that each has one type in every piece.
-        columns = [_from_series(series) for _, series in frame.items()]
-        rows = piece_rows(len(columns))
-        for start in range(0, len(frame), rows):
-            yield [column[start : start + rows] for column in columns]
-
-    return Table(list(frame.columns), pieces)
-
-
-def _from_series(series: "pandas.Series") -> pa.Array:
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        return pa.array([spell(value) or None for value in series], pa.string())
-
-
-def _column_names(source: Source, header: Sequence[object]) -> list[str]:
-    where = source if isinstance(source, str | os.PathLike) else "The frame"
-    typed = [spell(name) for name in header]
-    if not typed:
-        raise InputError(f"{where} is empty. Give a table with a header and rows.")
-    if len(typed) > MOST_COLUMNS:
-        raise InputError(f"{where} has {len(typed):,} columns. Keep at most {MOST_COLUMNS:,}.")
-    if len(typed) > 2 and not any(typed[1:]):
-        raise InputError(f"{where} starts with a title or a blank row. Make the header its first line.")
-    names = [name or f"Unnamed: {index}" for index, name in enumerate(typed)]
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated and 2 * sum(as_number(name) is not None for name in names) > len(names):
-        raise InputError(
-            f"{where} starts with values, not a header. Add a first line that names the columns."
-        )
-    if repeated:
-        raise InputError(f"{where} has more than one column called {repeated[0]!r}. Give each its own name.")
-    return names
-
-
-@contextmanager
-def _explained(source: Source) -> Iterator[None]:
-    where = source if isinstance(source, str | os.PathLike) else "The frame"
-    try:
-        yield
-    except UnicodeError as error:
-        raise InputError(f"{where} is not UTF-8 text ({error}). Save it again in UTF-8.") from error
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"{where} cannot be read: {str(error).rstrip('.')}. Check that it is whole and readable, "
-            "and that its name ends as its format does."
-        ) from error
+def _distinct(names: Sequence[str]) -> list[str]:
+    taken, seen, distinct = set(names), Counter[str](), []
+    for name in names:
+        free = name
+        while free in taken and (seen[name] or free != name):
+            seen[name] += 1
+            free = f"{name}_{seen[name]}"
+        seen[name] = seen[name] or 1
+        taken.add(free)
+        distinct.append(free)
+    return distinct

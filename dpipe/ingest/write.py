@@ -10,8 +10,9 @@ import pyarrow as pa
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import MOST_PIECE_ROWS, read_standing, regroup, to_blocks
 from dpipe.ingest.columns import COLUMN_TYPES
-from dpipe.ingest.profile import Profiler, write_profiles
-from dpipe.ingest.sources import Source, read_source, source_columns, source_digest, source_name
+from dpipe.ingest.profile import profilers_for, write_profiles
+from dpipe.ingest.sources import Source
+from dpipe.ingest.table import Note
 from dpipe.space.points import Mask
 from storage.arrays import write_array
 from storage.batch_writer import BatchWriter
@@ -25,6 +26,7 @@ def write_batch(
     store: Store,
     source: Source,
     on_rows: Callable[[int], None] = lambda _: None,
+    note: Note | None = None,
     *,
     digest: str | None = None,
 ) -> Batch:
@@ -32,12 +34,11 @@ def write_batch(
 
     `on_rows` is told the size of each piece written. Pass the source's `digest` if it is already known.
     """
-    name, columns = source_name(source), tuple(source_columns(source))
+    columns, notations = tuple(source.columns), tuple(source.notations.items())
     with _draft(store) as folder:
-        empty = Batch(
-            folder, name, digest or source_digest(source), 0, columns, (), block_rows_for(len(columns))
-        )
-        return _fill(store, empty, read_source(source, skip_blank_rows=True), on_rows)
+        digest, block_rows = digest or source.digest(), block_rows_for(len(columns))
+        empty = Batch(folder, source.name, digest, 0, columns, (), block_rows, notations=notations)
+        return _fill(store, empty, source.pieces(note), on_rows)
 
 
 def copy_rows(store: Store, batch: Batch, kept: Mask) -> Batch:
@@ -67,7 +68,7 @@ def _fill(
     on_rows: Callable[[int], None] = lambda _: None,
 ) -> Batch:
     writer = BatchWriter(store, batch.folder, batch.block_rows)
-    profilers = [Profiler(batch.name, len(batch.columns)) for _ in batch.columns]
+    profilers = profilers_for(batch)
     rows, types = 0, batch.types
     for piece in regroup(pieces, batch.block_rows):
         for profiler, column in zip(profilers, piece.columns, strict=True):

@@ -105,8 +105,8 @@ class Base:
         for round in served.rounds:
             yield served.decision(unused, served.decider.run(round, inquiry), demands)
 
-    def decide_many(self, frame: "pd.DataFrame", *, min_confidence: float = 0.0) -> "pd.DataFrame":
-        """A row for each of the frame's, with its index: the action's parts, then confidence and evidence."""
+    def decide_many(self, frame: object, *, min_confidence: float = 0.0) -> "pd.DataFrame":
+        """A row for each of the table's, with any index: the action's parts, then confidence and evidence."""
         from dpipe.query.frames import decide_frame
 
         return decide_frame(self._served, frame, Demands(min_confidence))
@@ -123,7 +123,7 @@ class Base:
         retired = read_retired(self._store, served.fitted.retirements)
         return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale)
 
-    def embed(self, frame: "pd.DataFrame", epsilon: float, level: int) -> Floats:
+    def embed(self, frame: object, epsilon: float, level: int) -> Floats:
         """Nyström coordinates of new situations, comparable with `map(epsilon, level)`."""
         from dpipe.query.frames import encode_frame
 

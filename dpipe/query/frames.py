@@ -1,6 +1,6 @@
 """Deciding for whole tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -8,7 +8,10 @@ import pandas as pd
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, encode_table
-from dpipe.ingest.sources import Source, read_source, source_name
+from dpipe.ingest.formulas import FormulaGuard
+from dpipe.ingest.gather import gather
+from dpipe.ingest.sources import Source
+from dpipe.ingest.table import Note
 from dpipe.query.decider import Outcome
 from dpipe.query.inquiry import depth
 from dpipe.query.served import Demands, Served
@@ -20,40 +23,50 @@ from storage.store import Store
 NAMED_PRECEDENTS = 3
 
 
-def encode_source(served: Served, source: Source) -> Iterator[Encoded]:
-    """Piece by piece. A table with no rows gives one empty piece."""
-    situations, row = served.decider.panel.situations["euclidean"], 1
-    for table in read_source(source):
-        yield encode_table(situations.encoder, table, source=source_name(source), first_row=row)
-        row += len(table)
-    if row == 1:
+def encode_sources(served: Served, sources: Sequence[Source], note: Note | None = None) -> Iterator[Encoded]:
+    """Piece by piece. Tables with no rows give one empty piece."""
+    situations, is_empty = served.decider.panel.situations["euclidean"], True
+    for source in sources:
+        row = 1
+        for table in source.for_schema(situations.schema).pieces(note):
+            yield encode_table(situations.encoder, table, source=source.name, first_row=row)
+            row, is_empty = row + len(table), False
+    if is_empty:
         yield Encoded(situations.shard(0)[:0], np.zeros((0, len(situations.schema.features)), bool))
 
 
-def encode_frame(served: Served, frame: pd.DataFrame) -> Encoded:
-    pieces = list(encode_source(served, frame))
+def encode_frame(served: Served, frame: object) -> Encoded:
+    if isinstance(frame, Mapping):
+        raise InputError("A table is needed here, such as a DataFrame. For one situation, use decide.")
+    pieces = list(encode_sources(served, gather(frame)))
     return Encoded(
         Points.join([piece.points for piece in pieces]), np.concatenate([p.unused for p in pieces])
     )
 
 
-def decide_frame(served: Served, frame: pd.DataFrame, demands: Demands) -> pd.DataFrame:
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"decide_many takes a pandas DataFrame, not {type(frame).__name__}.")
-    return decide_encoded(served, encode_frame(served, frame), demands).set_axis(frame.index)
+def decide_frame(served: Served, frame: object, demands: Demands) -> pd.DataFrame:
+    decisions = decide_encoded(served, encode_frame(served, frame), demands)
+    return decisions.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else decisions
 
 
-def decide_source(location: str, source: Source, demands: Demands) -> Iterator[pd.DataFrame]:
+def decide_sources(
+    location: str, sources: Sequence[Source], demands: Demands, note: Note
+) -> Iterator[pd.DataFrame]:
     served = Served(Store.open(location), None)
-    return (decide_encoded(served, piece, demands) for piece in encode_source(served, source))
+    return (decide_encoded(served, piece, demands) for piece in encode_sources(served, sources, note))
 
 
-def write_decisions(pieces: Iterable[pd.DataFrame], text: TextIO) -> int:
+def write_decisions(
+    pieces: Iterable[pd.DataFrame], text: TextIO, note: Note, *, verbatim: bool = False
+) -> int:
     """As CSV. Gives the number of rows."""
-    rows = 0
+    rows, guard = 0, FormulaGuard()
     for index, decisions in enumerate(pieces):
+        if not verbatim:
+            decisions = guard.frame(decisions)
         decisions.to_csv(text, index=False, header=not index, lineterminator="\n")
         rows += len(decisions)
+    guard.tell(note, "--verbatim")
     return rows
 
 

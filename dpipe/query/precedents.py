@@ -46,7 +46,8 @@ def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
     experiences, encoder = np.array(list(shares)), panel.situations["weighted"].encoder
     values, (sources, rows) = stored.take(experiences), stored.source(experiences)
     distance = panel.geometry.learned.distance
-    theirs = distance(Points.join([encoder.encode_one(row)[0] for row in values]))
+    typed_rows = zip(values, stored.notations(experiences), strict=True)
+    theirs = distance(Points.join([encoder.encode_one(*pair)[0] for pair in typed_rows]))
     gaps = _gaps(encoder, distance(outcome.inquiry.points), theirs)
     retired = read_retired(panel.store, panel.situations["weighted"].nodes.retirements)
     places = retired.place_of(experiences).tolist()

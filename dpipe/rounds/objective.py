@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from dpipe.rounds.votes import Values
-from dpipe.space.encoder import UNKNOWN_ACTION
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
+from dpipe.space.vocabulary import UNKNOWN_ACTION
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dpipe.ingest.names import listed
 from dpipe.selection.scores import Scores
-from dpipe.space.encoder import action_codes
 from dpipe.space.schema import Feature, Schema
-from dpipe.space.values import as_word
+from dpipe.space.values import fold
+from dpipe.space.vocabulary import ActionCodes
 
 # Of the last full fit's experiences, and of a feature's range.
 MOST_GROWTH, MOST_STRETCH = 0.25, 0.2
@@ -32,8 +32,8 @@ def schema_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
     ]:
         yield f"drift: the range of {listed(stretched)} has changed"
     for old, new in zip(fitted.parts, found.parts, strict=True):
-        known = action_codes(old.values)
-        if values := [value for value in new.values if value not in known and as_word(value) not in known]:
+        known = ActionCodes(old)
+        if values := [value for value in new.values if known.find(value) < 0]:
             yield f"{old.name!r} has the new action {listed(values)}"
 
 
@@ -53,7 +53,9 @@ def decision_reasons(
 
 
 def _columns(schema: Schema) -> object:
-    features = [(f.name, f.kind, f.weight, f.kind == "ordered" and f.words) for f in schema.features]
+    features = [
+        (f.name, f.kind, f.weight, f.kind == "ordered" and [*map(fold, f.words)]) for f in schema.features
+    ]
     parts = [(part.name, part.weight) for part in schema.parts]
     return features, parts, schema.id, schema.group, schema.time, schema.weight
 

@@ -6,21 +6,24 @@ mean, and an unseen unordered word by `UNSEEN`. A number out of range extends be
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from dpipe.errors import InputError
+from dpipe.space import moments, numbers
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Feature, Schema
-from dpipe.space.values import as_flag, as_number, as_word, restore, spell
+from dpipe.space.values import as_word, fold, rename, restore, spell
+from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION, ActionCodes, WordCodes
+from storage.contents import PLAIN, Notation
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
 REACH = 1000.0
-# The code of an action's part that is empty, and of a value that the schema has never seen.
-UNKNOWN_ACTION = -1
-UNSEEN_ACTION = -2
+EXAMPLES = {"number": "1234.5", "date": "2024-01-31 14:30"}
 
-Reader = Callable[[object], float | None]
+Reader = Callable[[object, Notation], float | None]
 
 
 class Encoder:
@@ -36,21 +39,21 @@ class Encoder:
         self.word_counts = tuple(len(feature.words) for feature in self.coded)
         # For each scaled feature, from a value to its unscaled number: NaN if unusable, None if wrong.
         self.readers = tuple(_reader(feature) for feature in self.scaled)
-        # For each coded feature, from a word to its code.
-        self.codes = tuple(
-            {word: code for code, word in enumerate(f.words + f.later_words)} for f in self.coded
-        )
-        self._names = frozenset(feature.name for feature in schema.features)
+        self.words = tuple(WordCodes(feature) for feature in self.coded)
+        self.actions = tuple(ActionCodes(part) for part in schema.parts)
+        self._scaled_columns = tuple(feature.column for feature in self.scaled)
+        self._names = frozenset(feature.column for feature in schema.features)
         self._low = np.array([feature.low for feature in self.scaled], np.float64)
         self._span = np.array([(feature.high - feature.low) or 1.0 for feature in self.scaled], np.float64)
         self._fill = (np.array([feature.mean for feature in self.scaled]) - self._low) / self._span
         self._typed = tuple(tuple(restore(v, part.value_type) for v in part.values) for part in schema.parts)
-        self._actions = tuple(action_codes(part.values) for part in schema.parts)
 
     def __reduce__(self) -> tuple[type["Encoder"], tuple[Schema]]:
         return Encoder, (self.schema,)
 
-    def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, tuple[str, ...]]:
+    def encode_one(
+        self, situation: Mapping[str, object], notations: Mapping[str, Notation] | None = None
+    ) -> tuple[Points, tuple[str, ...]]:
         """One point, and the features that could not be used, in the table's order."""
         if not hasattr(situation, "keys") or hasattr(situation, "columns"):
             raise InputError(
@@ -59,66 +62,84 @@ class Encoder:
             )
         if not self._names.issubset(situation.keys()):
             situation = self._with_plain_keys(situation)
-        raw = [read(situation.get(f.name)) for f, read in zip(self.scaled, self.readers, strict=True)]
+        notations = self.schema.notations if notations is None else notations
+        raw = [
+            read(situation.get(column), notations.get(column, PLAIN))
+            for column, read in zip(self._scaled_columns, self.readers, strict=True)
+        ]
         if None in raw:
-            name = self.scaled[raw.index(None)].name
+            feature = self.scaled[raw.index(None)]
+            value = situation[feature.column]
             raise InputError(
-                f"The feature {name!r} is a number, but the situation has {situation[name]!r}. "
-                "Give a number, or None if it is not known."
+                f"The feature {feature.column!r} is a {feature.kind}, but the situation has {value!r}. "
+                f"Give it as in {EXAMPLES[feature.kind]}, or None if it is not known."
             )
-        numbers, unusable = self.scale(np.array([raw], np.float64))
+        scaled, unusable = self.scale(np.array([raw], np.float64))
         unused = {self.scaled[column].name for column in unusable[0].nonzero()[0].tolist()}
         codes = []
-        for feature, known in zip(self.coded, self.codes, strict=True):
-            word = as_word(situation.get(feature.name))
-            codes.append(known.get(word, UNSEEN))
-            if not word or codes[-1] == UNSEEN:
+        for feature, words in zip(self.coded, self.words, strict=True):
+            code = words.find(situation.get(feature.name))
+            codes.append(words.empty if code == EMPTY_WORD else code)
+            if code in (EMPTY_WORD, UNSEEN):
                 unused.add(feature.name)
         names = tuple(f.name for f in self.schema.features if f.name in unused) if unused else ()
-        return Points(numbers, np.array([codes], np.int32)), names
+        return Points(scaled, np.array([codes], np.int32)), names
 
     def scale(self, raw: Floats) -> tuple[Floats, Mask]:
         """Rows of unscaled float64 numbers, which are overwritten, to `Points.numbers` and the unusable."""
         with np.errstate(over="ignore", under="ignore"):
             raw -= self._low
             raw /= self._span
-            numbers = raw.astype(np.float32, order="C")
-            unusable = ~(np.abs(numbers) <= REACH)
+            scaled = raw.astype(np.float32, order="C")
+            unusable = ~(np.abs(scaled) <= REACH)
             if unusable.any():
-                np.copyto(numbers, self._fill, where=np.isnan(numbers))
-                np.clip(numbers, -REACH, REACH, out=numbers)
-        numbers += 0  # −0 becomes 0, so that equal points have equal bytes
-        return numbers, unusable
+                np.copyto(scaled, self._fill, where=np.isnan(scaled))
+                np.clip(scaled, -REACH, REACH, out=scaled)
+        scaled += 0  # −0 becomes 0, so that equal points have equal bytes
+        return scaled, unusable
 
     def typed_values(self, part_index: int) -> tuple[object, ...]:
         """A part's values as the user had them, by code."""
         return self._typed[part_index]
 
-    def action_code(self, part_index: int, value: object) -> int:
-        text, codes = spell(value), self._actions[part_index]
-        if not text:
-            return UNKNOWN_ACTION
-        return codes[text] if text in codes else codes.get(as_word(text), UNSEEN_ACTION)
-
     def _with_plain_keys(self, situation: Mapping[str, object]) -> dict[str, object]:
-        """Keys spelled as a table's header would be: a frame's columns may be numbers."""
-        plain = {spell(key): value for key, value in situation.items()}
-        if self._names.isdisjoint(plain):
-            expected = ", ".join(repr(feature.name) for feature in self.schema.features[:5])
+        """Keys spelled as the store's columns are. A frame's may be numbers, or in another letter case."""
+        keys = rename([spell(key) for key in situation.keys()], self.schema.columns)  # noqa: SIM118
+        if self._names.isdisjoint(keys):
+            expected = ", ".join(repr(feature.column) for feature in self.schema.features[:5])
             raise InputError(
                 f"The situation has none of the store's features. Name them as keys, such as {expected}."
             )
-        return plain
+        return {key: value for key, (_, value) in zip(keys, situation.items(), strict=True)}
 
 
-def action_codes(values: tuple[str, ...]) -> dict[str, int]:
-    """A value's exact spelling comes first; failing that, 1.0 from one format finds 1 from another."""
-    alike = {as_word(value): code for code, value in reversed(list(enumerate(values)))}
-    return alike | {value: code for code, value in enumerate(values)}
+def from_seconds(feature: Feature, seconds: Any) -> Any:
+    """A date beyond the stored ones counts as the nearest, or every new situation would be unfamiliar."""
+    if feature.aspect:
+        return moments.ASPECTS[feature.aspect](seconds)
+    return np.clip(seconds, feature.low, feature.high)
 
 
 def _reader(feature: Feature) -> Reader:
+    read = _reader_of_kind(feature)
+    if not feature.missing:
+        return read
+    return lambda value, notation: (
+        math.nan if numbers.stands_in(value, feature.missing, notation) else read(value, notation)
+    )
+
+
+def _reader_of_kind(feature: Feature) -> Reader:
     if feature.kind == "ordered":
-        ranks = {word: float(rank) for rank, word in enumerate(feature.words)}
-        return lambda value: ranks.get(as_word(value), math.nan)
-    return as_flag if feature.kind == "flag" else as_number
+        ranks = {key: float(rank) for rank, word in enumerate(feature.words) for key in (fold(word), word)}
+        return lambda value, _: ranks.get(word := as_word(value), ranks.get(fold(word), math.nan))
+    if feature.kind == "flag":
+        return lambda value, _: numbers.as_flag(value)
+    return partial(_read_date, feature) if feature.kind == "date" else numbers.as_number
+
+
+def _read_date(feature: Feature, value: object, notation: Notation) -> float | None:
+    seconds = moments.as_moment(value, notation)
+    # As in a table of one row, a date that can be read only one way settles its own order.
+    seconds = moments.as_moment(value) if seconds is None else seconds
+    return None if seconds is None else float(from_seconds(feature, seconds))

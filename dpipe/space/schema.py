@@ -1,16 +1,22 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Literal
 
+from dpipe.space.moments import DAY, Aspect
 from dpipe.space.values import ValueType
+from storage.contents import Notation
 
-Kind = Literal["number", "flag", "ordered", "word"]
+Kind = Literal["number", "flag", "ordered", "word", "date"]
+# A code is a word that is compared exactly as typed.
+DeclaredKind = Literal["number", "flag", "word", "code", "date"]
+EVERY_COLUMN = "*"
 
 
 @dataclass(frozen=True)
 class Feature:
-    """A number from `low` to `high` is scaled to [0, 1]; so is a flag, and an ordered word's rank."""
+    """A number from `low` to `high` is scaled to [0, 1]; so is a flag, a rank, and a date's seconds."""
 
     name: str
     kind: Kind
@@ -24,8 +30,17 @@ class Feature:
     weight: float | None = None  # in the distance, if the user has fixed it
     # Unordered words that came after the last full fit. They have codes, but no column in a sketch.
     later_words: tuple[str, ...] = ()
+    exact: bool = False  # whether words that differ only in letter case or spacing differ
+    aspect: Aspect = ""  # what it takes from a date, if not the date itself
+    missing: tuple[str, ...] = ()  # values that the user has said mean missing
+
+    @property
+    def column(self) -> str:
+        return self.name.removesuffix(f" ({self.aspect})") if self.aspect else self.name
 
     def describe(self) -> str:
+        if self.kind == "date":
+            return "from a date or time" if self.aspect else f"{_moment(self.low)} to {_moment(self.high)}"
         if self.kind == "number":
             return f"number, {self.low:g} to {self.high:g}"
         if self.kind == "flag":
@@ -46,6 +61,10 @@ class Part:
     unknown: int = 0  # how many stored experiences leave it empty
     # The right value's code, the decided one's, and what that mistake costs. Any other mistake costs 1.
     costs: tuple[tuple[int, int, float], ...] = ()
+    exact: bool = False
+    missing: tuple[str, ...] = ()
+    # If its cells are numbers and its values are bins: where each bin but the first begins.
+    edges: tuple[float, ...] = ()
 
     def describe(self) -> str:
         return _some(list(self.values), "value")
@@ -60,6 +79,15 @@ class Schema:
     time: str | None = None
     ignored: dict[str, str] = field(default_factory=dict)  # the reason for each column left out
     weight: str | None = None  # the column that weighs each experience's vote
+    # What the stored tables agree on, which settles a cell that could mean two things.
+    notations: dict[str, Notation] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that are used."""
+        names = [*(feature.column for feature in self.features), *(part.name for part in self.parts)]
+        roles = [name for name in (self.id, self.group, self.time, self.weight) if name is not None]
+        return tuple(dict.fromkeys(names + roles))
 
 
 @dataclass(frozen=True)
@@ -71,12 +99,17 @@ class Roles:
     id: str | None = None
     group: str | None = None
     time: str | None = None
-    kinds: dict[str, Kind] = field(default_factory=dict)
+    kinds: dict[str, DeclaredKind] = field(default_factory=dict)
     ordered: dict[str, tuple[str, ...]] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)  # a part that is not listed weighs 1
     weight: str | None = None
     distance: dict[str, float] = field(default_factory=dict)  # features whose weight is fixed
     costs: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by part, right and decided
+    missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by column, or for EVERY_COLUMN
+    bins: dict[str, tuple[float, ...]] = field(default_factory=dict)
+
+    def missing_in(self, column: str) -> tuple[str, ...]:
+        return self.missing.get(EVERY_COLUMN, ()) + self.missing.get(column, ())
 
     def by_option(self) -> dict[str, tuple[str, ...]]:
         """The columns in each role. Every other column is a candidate feature."""
@@ -84,6 +117,11 @@ class Roles:
         return {"action": self.action, "ignore": self.ignore} | {
             option: () if name is None else (name,) for option, name in single.items()
         }
+
+
+def _moment(seconds: float) -> str:
+    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    return str(moment.time() if 0 <= seconds < DAY else moment.date())
 
 
 def _some(values: list[str], noun: str, shown: int = 4) -> str:

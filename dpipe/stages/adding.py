@@ -10,8 +10,9 @@ import numpy as np
 from dpipe.ingest.editions import given_name
 from dpipe.ingest.fingerprints import Fingerprints
 from dpipe.ingest.reconcile import reconcile, require_distinct_ids
-from dpipe.ingest.sources import Source, source_digest, source_name
+from dpipe.ingest.sources import Source
 from dpipe.ingest.write import copy_rows, write_batch
+from dpipe.settings import Reading
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
 from dpipe.stages.run import Progress
@@ -126,9 +127,13 @@ def _is_repeat(name: str, digest: str, earlier: Iterable[Batch], id_column: str 
 def _write_if_new(
     store: Store, source: Source, earlier: Sequence[Batch], id_column: str | None, progress: Progress
 ) -> Batch | None:
-    name, digest = source_name(source), source_digest(source)
+    name, digest = source.name, source.digest()
     if _is_repeat(name, digest, earlier, id_column):
-        progress.note(f"The store has already taken in the rows of {name}, so they are not added again.")
+        mend = f" To read it in another way, first run `dpipe withdraw --table` on {name}."
+        progress.note(
+            f"The store has already taken in the rows of {name}, so they are not added again."
+            + mend * (replace(source.reading, sheet=None) != Reading())
+        )
         return None
     rows = 0
 
@@ -137,7 +142,7 @@ def _write_if_new(
         rows += more
         progress.advance(f"reading {name}", rows, None)
 
-    batch = write_batch(store, source, count, digest=digest)
+    batch = write_batch(store, source, count, progress.note, digest=digest)
     progress.advance(f"reading {name}", rows, rows)
     return batch
 

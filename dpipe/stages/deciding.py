@@ -1,6 +1,6 @@
 """Deciding for a large table on the workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Self
@@ -9,7 +9,8 @@ import pandas as pd
 
 from dpipe.ingest.encode import Encoded
 from dpipe.ingest.sources import Source
-from dpipe.query.frames import decide_encoded, encode_source
+from dpipe.ingest.table import Note
+from dpipe.query.frames import decide_encoded, encode_sources
 from dpipe.query.served import Demands, Served
 from dpipe.settings import ClusterOptions
 from dpipe.stages.cluster import start_cluster
@@ -38,11 +39,11 @@ def served_at(store: Store, moment: Moment) -> Served:
 
 
 def decide_on_cluster(
-    location: str, source: Source, demands: Demands, options: ClusterOptions
+    location: str, sources: Sequence[Source], demands: Demands, options: ClusterOptions, note: Note
 ) -> Iterator[pd.DataFrame]:
     store = Store.open(location)
     state = read_state(store)
-    pieces = encode_source(Served(store, None, state=state), source)
+    pieces = encode_sources(Served(store, None, state=state), sources, note)
     with start_cluster(options) as cluster:
         yield from stream(cluster.client(), partial(_decide, store, Moment.of(state), demands), pieces)
 

@@ -7,17 +7,16 @@ from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.columns import ARROW_TYPES
+from dpipe.ingest.formulas import FormulaGuard
 from dpipe.query.base import Base
 from dpipe.query.version import read_version
 from dpipe.space.points import Ints
-from dpipe.space.values import NUMBER
 from dpipe.stages.run import Progress
 from storage.batches import Experiences
 from storage.contents import ColumnType, Contents
@@ -26,8 +25,6 @@ from storage.retired import read_retired
 from storage.store import Store
 
 WRITERS = {".parquet": pyarrow.parquet.ParquetWriter, ".csv": pyarrow.csv.CSVWriter}
-# A spreadsheet runs a cell that begins so, unless it is a number.
-FORMULA = r"^[=+\-@\t\r]."
 
 
 def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch]:
@@ -100,22 +97,6 @@ def _rows(store: Store, contents: Contents) -> Iterator[tuple[Ints, pa.RecordBat
 
 
 def _as_text(pieces: Iterator[pa.RecordBatch], progress: Progress) -> Iterator[pa.RecordBatch]:
-    guarded = 0
-
-    def guard(cells: pa.Array) -> pa.Array:
-        nonlocal guarded
-        if cells.type != pa.string():
-            return cells
-        is_number = pc.match_substring_regex(cells, f"^(?:{NUMBER})$", ignore_case=True)
-        runs = pc.and_not(pc.match_substring_regex(cells, FORMULA), is_number)
-        guarded += runs.true_count
-        return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
-
-    for piece in pieces:
-        names = guard(pa.array(piece.column_names)).to_pylist()
-        yield pa.record_batch([guard(column) for column in piece.columns], names=names)
-    if guarded:
-        progress.note(
-            f"{guarded:,} cells would run as formulas in a spreadsheet, so each has a ' before it. "
-            "Parquet keeps them as they are."
-        )
+    guard = FormulaGuard()
+    yield from map(guard.piece, pieces)
+    guard.tell(progress.note, "Parquet")

@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 
 from dpipe.errors import InputError
+from dpipe.ingest.gather import gather
+from dpipe.settings import Reading
 from dpipe.stages.ingest import add
 from dpipe.stages.run import Progress
 
@@ -38,7 +40,9 @@ def check_inbox(location: str, inbox: str) -> Path:
     return folder
 
 
-def take_in(location: str, inbox: str, settle: float, progress: Progress) -> Intake:
+def take_in(
+    location: str, inbox: str, settle: float, progress: Progress, reading: Reading | None = None
+) -> Intake:
     """Oldest first. A crash between adding a file and moving it does no harm: it adds nothing again."""
     folder, intake = check_inbox(location, inbox), Intake()
     found = {path: seen for path in folder.iterdir() if _may_be_table(path) and (seen := _look(path))}
@@ -47,7 +51,7 @@ def take_in(location: str, inbox: str, settle: float, progress: Progress) -> Int
         try:
             if path in written or time.time() - found[path].changed < settle:
                 raise _StillWrittenError
-            _add(location, path, found[path], progress)
+            _add(location, path, found[path], reading, progress)
             moved, seen = _move(path, folder / "taken"), found[path]
             if (moved.stat().st_size, moved.stat().st_mtime) != (seen.size, seen.modified):
                 _move(moved, folder)  # it was replaced at the last moment
@@ -71,13 +75,13 @@ class _Seen:
     changed: float
 
 
-def _add(location: str, path: Path, seen: _Seen, progress: Progress) -> None:
+def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progress: Progress) -> None:
     def confirm() -> None:
         if _look(path) != seen:
             raise _StillWrittenError
 
     try:
-        done = add(location, [path], None, progress, confirm)
+        done = add(location, gather(path, reading), None, progress, confirm)
     finally:
         confirm()
     progress.note(f"Took in {path.name}: {done['added']:,} added, {done['replaced']:,} replaced.")

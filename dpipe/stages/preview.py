@@ -1,37 +1,68 @@
 """The plan of a fit, from the first rows of its tables, before anything is started or written."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
+import pyarrow.compute as pc
+
 from dpipe.errors import InputError
-from dpipe.ingest.estimate import estimate
+from dpipe.ingest.columns import notations_of, read_moments, read_numbers
 from dpipe.ingest.infer import infer_schema
-from dpipe.ingest.sources import Source, source_columns, source_name
+from dpipe.ingest.parts import check_count
+from dpipe.ingest.sources import FRAME, Source
 from dpipe.settings import Columns, Settings
-from dpipe.stages.ingest import check_request, state_of
+from dpipe.space.moments import ASPECTS
+from dpipe.space.schema import Roles
+from dpipe.stages.ingest import check_request
 from dpipe.stages.plan import Shape, make_plan, project
+from storage.contents import PLAIN
 from storage.retired import read_retired
 from storage.store import Store
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: int
+    row_bytes: int
+    # How many distinct words the first rows have, for each column that holds neither numbers nor dates.
+    words: dict[str, int]
+    dates: set[str]
+
+
+def estimate(source: Source, roles: Roles) -> Estimate:
+    first = next(source.pieces(), None)
+    if first is None:
+        return Estimate(0, 0, {}, set())
+    words, dates, notations = {}, set(), notations_of(first)
+    for name, column in zip(first.column_names, first.columns, strict=True):
+        if read_numbers(column, notation := notations.get(name, PLAIN))[1].any():
+            words[name] = len(pc.unique(column))
+            dates |= set() if read_moments(column[:100], notation)[1].any() else {name}
+            if name in roles.action and name not in roles.bins:
+                check_count(name, words[name] - 1)
+    words = {name: count for name, count in words.items() if name not in dates}
+    return Estimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates)
 
 
 def preview(
     location: str, sources: Sequence[Source], columns: Columns, settings: Settings, size: tuple[int, int]
 ) -> dict[str, Any]:
     """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
-    roles, store = check_request(location, sources, columns), Store.at(location)
-    contents = state_of(location, sources).contents
+    request, store = check_request(location, sources, columns), Store.at(location)
+    roles, contents = request.roles, request.state.contents
     held, retired = contents.batches, read_retired(store, contents.retirements)
-    names = {batch.name for batch in held} - {"frame"}
-    estimates = [estimate(source) for source in sources if source_name(source) not in names]
+    names = {batch.name for batch in held} - {FRAME}
+    estimates = [estimate(source, roles) for source in request.sources if source.name not in names]
     rows = contents.count + sum(new.rows for new in estimates)
     if held:
         shape = Shape.of(infer_schema(store, held, roles, retired)[0], rows)
     else:
-        header = source_columns(sources[0])
+        header = request.sources[0].columns
         features = set(header).difference(*roles.by_option().values())
         words = [count for name, count in estimates[0].words.items() if name in features]
-        shape = Shape.with_words(rows, len(header), len(features), words, len(roles.action))
+        count = len(features) + len(ASPECTS) * len(features & estimates[0].dates)
+        shape = Shape.with_words(rows, len(header), count, words, len(roles.action))
 
     plan = make_plan(shape, settings, *size)
     needs = project(shape, settings, plan)

@@ -1,6 +1,6 @@
 """Scoring a separate table against a served version, a piece on each worker."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, identities
-from dpipe.ingest.sources import Source, read_source, source_columns, source_name
+from dpipe.ingest.sources import Source
+from dpipe.ingest.table import Note
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.panel import Panel
@@ -29,24 +30,26 @@ from storage.store import Store
 
 TASK_ROWS = 8192
 
-# Encoded rows, and the number of the first in its table.
+# Encoded rows, and the number of the first among all.
 Piece = tuple[Encoded, Labels, int]
 
 
-def check_table(location: str, source: Source) -> None:
+def check_table(location: str, sources: Sequence[Source]) -> None:
     """Find what mistakes the first rows show, before anything is started."""
     store = Store.open(location)
-    next(_pieces(Encoder(read_version(store, read_state(store))[1].schema), source), None)
+    next(_pieces(Encoder(read_version(store, read_state(store))[1].schema), sources), None)
 
 
-def score_table(location: str, source: Source, cluster: Cluster, progress: Progress) -> dict[str, Any]:
+def score_table(
+    location: str, sources: Sequence[Source], cluster: Cluster, progress: Progress
+) -> dict[str, Any]:
     """`overlap` counts rows whose id or group the store holds or, with no id, their situation and action."""
-    store, name = Store.open(location), source_name(source)
+    store, name = Store.open(location), sources[0].name if len(sources) == 1 else f"{len(sources):,} tables"
     state, total, overlap, rows = read_state(store), None, 0, 0
     served = Served(store, None, keep=False, state=state)
     encoder, steps = served.decider.situations.encoder, list(served.version.evaluation.choice.served_steps)
-    task = partial(_score, store, Moment.of(state), _stretches(encoder, source))
-    for sums, held, count in stream(cluster.client(), task, _pieces(encoder, source)):
+    task = partial(_score, store, Moment.of(state), _stretches(encoder, sources))
+    for sums, held, count in stream(cluster.client(), task, _pieces(encoder, sources, progress.note)):
         total, overlap, rows = sums if total is None else total + sums, overlap + held, rows + count
         progress.advance(f"scoring {name}", rows, None)
     progress.advance(f"scoring {name}", rows, rows)
@@ -63,22 +66,24 @@ def score_table(location: str, source: Source, cluster: Cluster, progress: Progr
     return {"version": served.number, **as_json(scores), "overlap": overlap}
 
 
-def _pieces(encoder: Encoder, source: Source) -> Iterator[Piece]:
-    row, name = 1, source_name(source)
-    for table in read_source(source, skip_blank_rows=True):
-        for start in range(0, len(table), TASK_ROWS):
-            piece = table.slice(start, TASK_ROWS)
-            encoded = encode_table(encoder, piece, source=name, first_row=row)
-            yield encoded, encode_labels(encoder, piece, source=name, first_row=row), row
-            row += len(piece)
+def _pieces(encoder: Encoder, sources: Sequence[Source], note: Note | None = None) -> Iterator[Piece]:
+    done = 0
+    for source in sources:
+        row = 1
+        for table in source.for_schema(encoder.schema).pieces(note):
+            for start in range(0, len(table), TASK_ROWS):
+                piece = table.slice(start, TASK_ROWS)
+                encoded = encode_table(encoder, piece, source=source.name, first_row=row)
+                yield encoded, encode_labels(encoder, piece, source=source.name, first_row=row), done + 1
+                row, done = row + len(piece), done + len(piece)
 
 
-def _stretches(encoder: Encoder, source: Source) -> Floats | None:
-    """The times at which a table's stretches begin, if it has times. That takes a pass of its own."""
-    if encoder.schema.time is None or encoder.schema.time not in source_columns(source):
+def _stretches(encoder: Encoder, sources: Sequence[Source]) -> Floats | None:
+    """The times at which the tables' stretches begin, if they have times. That takes a pass of its own."""
+    if not all(encoder.schema.time in source.for_schema(encoder.schema).columns for source in sources):
         return None
     times, weights = [np.empty(0)], [np.empty(0)]
-    for _, labels, _ in _pieces(encoder, source):
+    for _, labels, _ in _pieces(encoder, sources):
         assert labels.times is not None
         times.append(np.quantile(labels.times, np.linspace(0, 1, 5 * STRETCHES), method="lower"))
         weights.append(np.full(len(times[-1]), len(labels.times)))

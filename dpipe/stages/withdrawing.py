@@ -14,7 +14,7 @@ from dpipe.ingest.editions import given_name
 from dpipe.ingest.fingerprints import Fingerprints
 from dpipe.ingest.names import listed
 from dpipe.ingest.reconcile import find_ids
-from dpipe.ingest.sources import Source, read_source, source_columns, source_name
+from dpipe.ingest.sources import Source
 from dpipe.space.points import Ints
 from dpipe.space.values import spell
 from dpipe.stages.adding import roles_of, write_retirement
@@ -58,9 +58,10 @@ def withdraw(
 
 def ids_in(location: str, source: Source) -> Iterator[object]:
     column = _id_column(location, read_state(Store.open(location)))
-    if column not in source_columns(source):
-        raise InputError(f"{source_name(source)} lacks {column!r}. Put the ids under that header.")
-    for piece in read_source(source):
+    source = source.expecting([column], {})
+    if column not in source.columns:
+        raise InputError(f"{source.name} lacks {column!r}. Put the ids under that header.")
+    for piece in source.pieces():
         yield from values_of(piece.column(column))
 
 

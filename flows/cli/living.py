@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from dpipe.errors import InputError, RejectedError
-from dpipe.settings import ClusterOptions
+from dpipe.settings import ClusterOptions, Reading
+from flows.cli import options
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from flows.cli.running import jobs_on, quieten_prefect
 
@@ -23,6 +24,12 @@ def add(
     id: Annotated[
         str | None, Option(metavar="COL", help="A row with a known id replaces it. Default: the fit's --id.")
     ] = None,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     as_json: AsJson = False,
     # Adding needs neither, but a script may give every command the same options.
     workers: Annotated[int | None, Option(hidden=True)] = None,
@@ -34,7 +41,9 @@ def add(
     from flows import dpipe_jobs
     from flows.cli.changes import summarise_added
 
-    added = dpipe_jobs.add(store, files, id)
+    added = dpipe_jobs.add(
+        store, files, id, reading=Reading(encoding, sheet, header, separator, decimal, dates)
+    )
     print(json.dumps(added) if as_json else summarise_added(added))
 
 
@@ -51,11 +60,14 @@ def withdraw(
     """Stop experiences from voting, and leave them out of later maps."""
     if not (ids or ids_from or table):
         raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
+    from dpipe.ingest.gather import gather
     from dpipe.stages import withdrawing
     from flows.cli.changes import summarise_withdrawn
     from flows.dpipe_progress import show_progress
 
-    listed = [*(ids or []), *(withdrawing.ids_in(store, ids_from) if ids_from else [])]
+    listed: list[object] = [*(ids or [])]
+    for source in gather(ids_from or []):
+        listed += withdrawing.ids_in(store, source)
     with show_progress() as progress:
         withdrawn = withdrawing.withdraw(store, listed, table or [], progress)
     print(json.dumps(withdrawn) if as_json else summarise_withdrawn(withdrawn))
@@ -101,6 +113,12 @@ def serve(
     port: Annotated[
         int, Option(min=1, max=65535, help="Of the Prefect server, if none is configured.")
     ] = 4200,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
@@ -112,9 +130,10 @@ def serve(
 
     opened, cluster = Address.open(store), ClusterOptions(workers, memory_limit, scheduler)
     folder = check_inbox(store, inbox)
+    reading = Reading(encoding, sheet, header, separator, decimal, dates)
     cluster_size(cluster)
     quieten_prefect()
     from flows import dpipe_serve
     from flows.dpipe_jobs import Routine
 
-    dpipe_serve.serve(opened, Routine(os.fspath(folder), settle, keep), cron, port, cluster)
+    dpipe_serve.serve(opened, Routine(os.fspath(folder), settle, keep, reading), cron, port, cluster)

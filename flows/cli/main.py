@@ -1,5 +1,6 @@
 """The `dpipe` command. Heavy imports wait for the command that needs them."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import dpipe
-from dpipe.settings import ClusterOptions, Columns, Settings
-from flows.cli import living, options, upkeep
+from dpipe.settings import ClusterOptions, Columns, Reading, Settings
+from flows.cli import living, options, tables, upkeep
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
-from flows.cli.running import jobs_on
+from flows.cli.running import jobs_on, note, readable_again
 
 USER_MISTAKE = 2
-COLUMNS, DECISIONS, MAPS = "Columns", "Decisions", "Maps"
+DECISIONS, MAPS = "Decisions", "Maps"
 
 app = Typer(
     help="Learn the geometry of past experiences, and decide new situations by precedent.",
@@ -22,10 +23,6 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-def _column(help: str, metavar: str = "COL") -> Any:
-    return Option(metavar=metavar, help=help, rich_help_panel=COLUMNS)
 
 
 def _setting(help: str, *names: str, metavar: str | None = None, panel: str = MAPS) -> Any:
@@ -61,16 +58,23 @@ def demo(
 @app.command()
 def fit(
     store: Store,
-    files: Annotated[list[str] | None, Argument(help="Tables to add first.")] = None,
-    action: Annotated[
-        list[str] | None, _column("The columns to decide. FIRST..LAST is a range.", "COL,...")
+    files: Annotated[
+        list[str] | None, Argument(help="Tables to add first: files, folders or patterns.")
     ] = None,
-    ignore: Annotated[list[str] | None, _column("Columns to leave out.", "COL,...")] = None,
-    id: Annotated[str | None, _column("The column that identifies an experience.")] = None,
-    group: Annotated[str | None, _column("Rows that share this column are held out together.")] = None,
-    time: Annotated[str | None, _column("Hold out the latest rows by this column.")] = None,
-    weight: Annotated[str | None, _column("Weigh each experience's vote by this outcome.")] = None,
-    schema: Annotated[str | None, _column("Ordered words, kinds, weights and costs.", "FILE.toml")] = None,
+    action: options.Action = None,
+    ignore: options.Ignore = None,
+    id: options.Id = None,
+    group: options.Group = None,
+    time: options.Time = None,
+    weight: options.Weight = None,
+    missing: options.Missing = None,
+    schema: options.SchemaFile = None,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     method: Annotated[
         str, _setting("paper is the published method alone.", metavar="auto|paper", panel=DECISIONS)
     ] = Settings.method,
@@ -115,7 +119,10 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Add tables to a store, learn its maps, choose how to decide, and serve the result."""
-    columns = Columns(options.names(action), options.names(ignore), id, group, time, schema, weight)
+    columns = Columns(
+        options.names(action), options.names(ignore), id, group, time, schema, weight, options.names(missing)
+    )
+    reading = Reading(encoding, sheet, header, separator, decimal, dates)
     settings = Settings(
         epsilons=options.numbers("--epsilons", epsilons, float, "1.0,0.7"),
         levels=options.numbers("--levels", levels, int, "1,2,4"),
@@ -135,16 +142,20 @@ def fit(
     )
     cluster = ClusterOptions(workers, memory_limit, scheduler)
 
+    from dpipe.ingest.gather import gather
     from dpipe.stages.cluster import cluster_size
     from dpipe.stages.preview import preview
     from flows.cli.summary import summarise_plan, summarise_version
 
-    plan = preview(store, files or [], columns, settings, cluster_size(cluster))
+    sources = gather(files or [], reading, columns.action)
+    plan = preview(store, sources, columns, settings, cluster_size(cluster))
     if dry_run:
         print(json.dumps(plan) if as_json else summarise_plan(plan))
         return
     with jobs_on(cluster, no_prefect) as jobs:
-        fitted = jobs.fit(store, files or [], columns, settings, cluster)
+        fitted = jobs.fit(
+            store, readable_again(files or [], sources), columns, settings, cluster, reading=reading
+        )
     print(json.dumps(fitted) if as_json else summarise_version(fitted))
 
 
@@ -152,6 +163,12 @@ def fit(
 def evaluate(
     store: Store,
     file: Table,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
@@ -159,13 +176,15 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score the served version on a table whose actions are known."""
+    from dpipe.ingest.gather import gather
     from dpipe.stages.scoring import check_table
     from flows.cli.summary import summarise_scores
 
     cluster = ClusterOptions(workers, memory_limit, scheduler)
-    check_table(store, file)
+    reading = Reading(encoding, sheet, header, separator, decimal, dates)
+    check_table(store, sources := gather(file, reading))
     with jobs_on(cluster, no_prefect) as jobs:
-        scores = jobs.evaluate(store, file, cluster)
+        scores = jobs.evaluate(store, *readable_again([file], sources), cluster, reading=reading)
     print(json.dumps(scores) if as_json else summarise_scores(scores, file))
 
 
@@ -174,23 +193,34 @@ def decide(
     store: Store,
     file: Table,
     min_confidence: Annotated[float, Option(help="Leave a part empty below this confidence, 0 to 1.")] = 0.0,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")
+    ] = False,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
     no_prefect: NoPrefect = False,
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
-    from dpipe.query.frames import decide_source, write_decisions
+    from dpipe.ingest.gather import gather
+    from dpipe.query.frames import decide_sources, write_decisions
     from dpipe.query.served import Demands
 
     cluster, demands = ClusterOptions(workers, memory_limit, scheduler), Demands(min_confidence)
+    sources = gather(file, Reading(encoding, sheet, header, separator, decimal, dates))
     if cluster == ClusterOptions():
-        pieces = decide_source(store, file, demands)
+        pieces = decide_sources(store, sources, demands, note)
     else:
         from dpipe.stages.deciding import decide_on_cluster
 
-        pieces = decide_on_cluster(store, file, demands, cluster)
-    write_decisions(pieces, sys.stdout)
+        pieces = decide_on_cluster(store, sources, demands, cluster, note)
+    write_decisions(pieces, sys.stdout, note, verbatim=verbatim)
 
 
 @app.command()
@@ -208,11 +238,16 @@ def info(store: Store, as_json: AsJson = False) -> None:
     )
 
 
+app.add_typer(tables.app)
 app.add_typer(living.app)
 app.add_typer(upkeep.app)
 
 
 def main() -> None:
+    # Users' words must print whatever the locale.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app()
     except (dpipe.InputError, dpipe.FitError, OSError) as error:

@@ -2,11 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dpipe.settings import ClusterOptions
+
+if TYPE_CHECKING:
+    from dpipe.ingest.sources import Source
 
 
 @contextmanager
@@ -20,6 +23,15 @@ def jobs_on(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
         except KeyboardInterrupt:
             print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
             raise
+
+
+def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
+    """A flow is given names, and a pipe can be read only once, so it gets the saved copy's."""
+    return [str(source.data) for source in sources] if any(source.scratch for source in sources) else files
+
+
+def note(message: str) -> None:
+    print(f"Note: {message}", file=sys.stderr)
 
 
 def quieten_prefect() -> None:

@@ -1,8 +1,11 @@
 import csv
+import io
 import json
 
 import pytest
 
+import dpipe
+from tests.living import fit_here
 from tests.tables import mixed
 
 
@@ -86,3 +89,49 @@ def test_a_mistake_is_named_and_leaves_nothing(dpipe_command, scheduler, tmp_pat
     status, out, err = dpipe_command(*arguments.split(), "--scheduler", scheduler, "--no-prefect")
     assert (status, out) == (2, "") and named in err
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_spreadsheets_habits_hold_for_every_command(dpipe_command, scheduler, tmp_path, monkeypatch):
+    cluster, quick = ["--scheduler", scheduler, "--no-prefect"], ["--method", "paper", "--epsilons", "0.5"]
+    past, new = mixed(300), mixed(30, seed=1)
+    (tmp_path / "months").mkdir()
+    for name, frame in {"months/a.csv": past[:200], "months/b.csv": past[200:], "new.csv": new}.items():
+        frame = frame.rename(columns=str.upper) if name != "months/a.csv" else frame
+        (tmp_path / name).write_text("Relevé\n" + frame.to_csv(index=False, sep=";", decimal=","), "cp1252")
+    status, _, err = dpipe_command("fit", "store", "months", "--action", "Action,gear", *cluster)
+    assert status == 2 and "--encoding cp1252" in err
+    encoding = ["--encoding", "cp1252"]
+    (tmp_path / "schema.toml").write_text(
+        dpipe_command("schema", "months", "--action", "Action,gear", *encoding)[1]
+    )
+    assert (
+        dpipe_command("fit", "store", "months", "--schema", "schema.toml", *encoding, *quick, *cluster)[0]
+        == 0
+    )
+
+    clean = dpipe.open(fit_here(tmp_path / "clean", past, levels=None, components=32)).decide_many(new)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO((tmp_path / "new.csv").read_bytes())))
+    decided = list(csv.DictReader(dpipe_command("decide", "store", "-", *encoding)[1].splitlines()))
+    assert [(row["action"], float(row["gear_confidence"])) for row in decided] == list(
+        zip(clean.action, clean.gear_confidence, strict=True)
+    )
+    base = dpipe.open("store")
+    precedent = base.decide(past.iloc[250].to_dict()).precedents[0]
+    assert (precedent.source, precedent.row, precedent.distance) == ("b.csv", 51, 0)
+    assert base.decide(precedent.values).precedents[0] == precedent
+    assert (
+        json.loads(dpipe_command("evaluate", "store", "months/*.csv", *encoding, *cluster, "--json")[1])[
+            "overlap"
+        ]
+        == 300
+    )
+    assert json.loads(dpipe_command("add", "store", "new.csv", *encoding, "--json")[1])["added"] == 30
+
+
+def test_decisions_stay_text_in_a_spreadsheet(dpipe_command, tmp_path):
+    past = mixed(100).assign(action="=HYPERLINK(A1)", gear="-1")
+    fit_here("store", past.rename(columns={"gear": "@gear"}), ("action", "@gear"))
+    _, out, err = dpipe_command("decide", "store", "new.parquet")
+    header, row, *_ = csv.reader(out.splitlines())
+    assert (header[:2], row[:2]) == (["action", "'@gear"], ["'=HYPERLINK(A1)", "-1"]) and "--verbatim" in err
+    assert "'" not in dpipe_command("decide", "store", "new.parquet", "--verbatim")[1]

@@ -7,7 +7,6 @@ import pytest
 from dpipe.ingest.encode import encode_labels, encode_table, read_stored
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.roles import resolve_roles
-from dpipe.ingest.sources import source_columns
 from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
@@ -15,6 +14,7 @@ from dpipe.space.schema import Schema
 from storage.batches import Experiences
 from storage.contents import Batch
 from storage.store import Store
+from tests.tables import source_of
 
 
 @dataclass
@@ -61,8 +61,10 @@ def ingest(tmp_path):
 
         sources = [saved(f"t{i}.csv", t) if isinstance(t, str) else t for i, t in enumerate(tables)]
         schema_file = saved("schema.toml", schema) if schema else None
-        resolved = resolve_roles(source_columns(sources[0]), action=action, schema_file=schema_file, **roles)
-        batches = [write_batch(store, source) for source in sources]
+        resolved = resolve_roles(
+            source_of(sources[0]).columns, action=action, schema_file=schema_file, **roles
+        )
+        batches = [write_batch(store, source_of(source)) for source in sources]
         return Ingested(store, batches, *infer_schema(store, batches, resolved))
 
     return run

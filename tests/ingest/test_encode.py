@@ -100,8 +100,8 @@ def test_unused_features_are_in_the_schemas_order_and_other_columns_are_ignored(
 
 
 def test_errors_name_the_file_row_and_column():
-    table = pa.table({feature.name: ["1", "1,5"] for feature in FEATURES})
-    with pytest.raises(InputError, match=r"new\.csv, row 102, column 'number' has '1,5'"):
+    table = pa.table({feature.name: ["1", "1,500"] for feature in FEATURES})
+    with pytest.raises(InputError, match=r"new\.csv, row 102, column 'number' has '1,500'.*--decimal"):
         encode_table(ENCODER, table, source="new.csv", first_row=101)
     with pytest.raises(InputError, match=r"lacks 'flag'.*Did you mean 'Flag'"):
         encode_table(ENCODER, table.rename_columns({"flag": "Flag"}))

@@ -5,7 +5,7 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
-from dpipe.ingest.giveaways import find_giveaways
+from dpipe.ingest.suspects import find_suspects
 from dpipe.space.points import squared_distances
 from dpipe.space.schema import Schema
 
@@ -27,10 +27,16 @@ def table(cells, name="x"):
         (["0", "1.0", ""], "flag"),
         (["T", "N", "F"], "word"),
         (["None", "Yes"], "word"),
-        (["None", "Slow", "Fast"], "word"),
+        (["None", "Slow", "Fast"], "ordered"),
+        (["XHigh", "low", "Very Low", "Medium", "?"], "ordered"),
+        (["low", "high", "blue"], "word"),
+        (["Ja", "nein"], "flag"),
+        (["3G", "4G", "5G"], "word"),
+        (["1.2.10", "1.3.0", "2.0.11"], "word"),
+        (["2024-01-31", "1 Feb 2024"], "date"),
         (["None", ""], "word"),
         (["x", ""], "word"),
-        (["1st", "2nd", "3rd"], "word"),
+        (["1st", "2nd", "3rd"], "ordered"),
         (["2", "4", "more"] * 5, "word"),
         (NUMBERS * 3 + ["V57", "E812"], "word"),
     ],
@@ -51,8 +57,7 @@ def test_kinds(ingest, cells, kind):
         ("", range(0, 120, 3), "a row counter"),
         ("OrderID", [row * 37 % 101 for row in range(40)], "an id"),
         ("x", [f"order {row}" for row in range(40)], "an id or free text"),
-        ("x", ["2024-01-31", "2024-02-01"], "dates or times"),
-        ("x", ["31/01/2024", "1/2/2024 9:30"], "dates or times"),
+        ("x", ["2024-01-31", "31/01/2024"], "constant"),
     ],
 )
 def test_useless_columns_are_left_out_with_a_reason(ingest, name, cells, reason):
@@ -66,10 +71,11 @@ def test_useless_columns_are_left_out_with_a_reason(ingest, name, cells, reason)
     [
         ("ward_id", [3, 1, 2] * 10, "'ward_id' is used as a number, but is named like an id"),
         ("x", range(5, 200, 3), "'x' is used as a number, but rises on every row"),
+        ("x", [45_300, 45_293], "a spreadsheet's days"),
         ("x", [1, 2, "None"], "None counts as empty"),
         ("x", ["Rain", "rain", "Snow"], "both 'Rain' and 'rain'"),
-        ("x", ["caf\xe9", "cafe\u0301"], "count as different values"),
-        ("x", ["North", "South", "Total"], "t0.csv has a row that starts with 'Total'"),
+        ("x", ["caf\xe9", "cafe\u0301", "tea"], "read as one value"),
+        ("x", ["North", "Total", "South"], "has the word 'Total'"),
         ("x", NUMBERS * 3 + ["V57", "E812"], "such as 'V57' (t0.csv, row 181)"),
     ],
 )
@@ -85,11 +91,17 @@ def test_doubtful_columns_are_warned_of(ingest, name, cells, warning):
         (["1", "2", "many"], "row 3"),
         (NUMBERS + ["unknown"] * 100, "'unknown' among numbers, and 99 more"),
         ([*NUMBERS, "V57"], '"x" = "word"'),
-        ([number.replace(".", ",") for number in NUMBERS], "decimal comma"),
-        (["1,5", "2,5", "2"] * 9, "decimal comma"),
-        (["950", "1,200", "1,200"], "separated thousands"),
-        ([f"{number}%" for number in NUMBERS] * 2, "unit"),
-        (NUMBERS + [f"({number})" for number in NUMBERS], "odd sign"),
+        (["950", "1,200", "1,200"], "row 2.*'1,200'.*--decimal"),
+        (["950", "1.200", "1.300"], "row 2.*'1.200'.*--decimal"),
+        (
+            NUMBERS + [f"{number}%" for number in NUMBERS],
+            "row 61.*not all the column's numbers have that unit",
+        ),
+        ([f"{number} kg" for number in NUMBERS] + ["3 lb"], "row 61.*'3 lb'"),
+        (["2024-01-31", "2024-02-01", "soon"], "row 3.*'soon' among dates"),
+        (["01/02/2024", "03/02/2024"], "row 1.*--dates day-first or --dates month-first"),
+        (["31/01/2024", "30/01/2024", "01/31/2024"], "row 3.*month-first, unlike"),
+        (["2024-01-31", "2024-02-30", "2024-02-01"], "row 2.*'2024-02-30'"),
     ],
 )
 def test_numbers_never_turn_into_words_silently(ingest, cells, message):
@@ -168,8 +180,9 @@ def test_weights_sum_to_one(ingest):
         (["x,act\n1,a\n1,b\n"], {}, "No column is left.*'x': constant"),
         (["x,y,act\n1,2,a\n", "x,act\n1,a\n"], {}, "t1.csv lacks 'y'"),
         ([table(NUMBERS)], {"action": ["x"]}, "measurements"),
-        ([table(range(2001))], {"action": ["x"]}, "more than 2,000 distinct values"),
-        ([table(["2024-01-31", "31/01/2024"])], {"time": "x"}, "row 2, column 'x' has '31/01/2024'"),
+        ([table(range(2001))], {"action": ["x"]}, r"\[500, 1000, 1500\] under \[bins\]"),
+        ([table(f"w{row}" for row in range(2001))], {"action": ["x"]}, "more than 2,000 distinct values"),
+        ([table(["2024-01-31", "soon"])], {"time": "x"}, "row 2, column 'x' has 'soon'"),
         ([table([1, ""])], {"time": "x"}, "row 2.*a time in every row"),
     ],
 )
@@ -198,7 +211,7 @@ def test_features_that_give_the_action_away_are_named(ingest):
     }
     for expected, action in actions.items():
         found = ingest(frame.assign(act=action).sort_values("act"))
-        warnings = find_giveaways(found.store, found.batches, found.schema)
+        warnings = find_suspects(found.store, found.batches, found.schema)
         assert [warning.split(" almost")[0] for warning in warnings] == ([expected] if expected else [])
 
 
@@ -213,3 +226,58 @@ def test_diagnosis_codes_in_a_real_table_are_words(ingest, shared_table):
     ]
     assert len(found.schema.parts) == 23
     assert len(np.unique(found.labels("ids"))) == 101_766
+
+
+def test_words_and_actions_that_differ_in_case_are_one_unless_declared_codes(ingest):
+    text = "x,y,act\nAa,1,go\nAA,2,Go\nAA,3,Go\nbb,5,A\nN/A,8,a\n"
+    merged = ingest(text)
+    assert merged.schema.features[0].words == ("AA", "bb", "")
+    assert merged.schema.parts[0].values == ("Go", "A", "a")
+    assert merged.labels("actions").ravel().tolist() == [0, 0, 0, 1, 2]
+    apart = ingest(text, schema='[kinds]\nx = "code"\nact = "code"')
+    assert apart.points().codes.ravel().tolist() == [0, 1, 1, 2, 3]
+    assert apart.labels("actions").ravel().tolist() == [0, 1, 1, 2, 3]
+    assert apart.encoder.encode_one({"x": "aa"})[1] == ("x", "y")
+
+
+def test_an_actions_spellings_of_yes_and_no_are_two_values(ingest):
+    found = ingest("x,act\n1,yes\n2,Y\n4,yes\n8,FALSE\n")
+    assert found.schema.parts[0].values == ("yes", "FALSE")
+    assert found.encoder.actions[0].find(0) == 1
+
+
+def test_bins_cut_a_part_and_keep_its_unknown_cells(ingest):
+    found = ingest("x;act\n1;9,5\n2;10\n4;\n8;250\n", schema="[bins]\nact = [10, 100.5]")
+    assert found.schema.parts[0].values == ("under 10", "from 10 to under 100.5", "from 100.5")
+    assert found.labels("actions").ravel().tolist() == [0, 1, -1, 2]
+
+
+def test_a_stand_in_is_warned_of_and_once_named_is_empty(ingest):
+    cells = [*NUMBERS, "-200", "-200.0", "-200"]
+    found = ingest(table(cells))
+    assert "--missing=-200" in find_suspects(found.store, found.batches, found.schema)[0]
+    named, emptied = ingest(table(cells), missing=["-200", "b"]), ingest(table([*NUMBERS, "", "", ""]))
+    assert named.points().numbers.tolist() == emptied.points().numbers.tolist()
+    assert named.encoder.encode_one({"x": -200.0, "other": 1})[1] == ("x",)
+    assert set(named.labels("actions").ravel()) == {0, -1}
+
+
+def test_a_date_gives_its_cycles_and_a_later_one_counts_as_the_last(ingest):
+    moments = pd.date_range("2023-01-02", periods=900, freq="13h")
+    found = ingest(pd.DataFrame({"at": moments, "act": "a"}))
+    names = [feature.name for feature in found.encoder.scaled]
+    values = dict(zip(names, found.points().numbers.T, strict=True))
+    assert values["at"] == pytest.approx(np.linspace(0, 1, 900), abs=1e-6)
+    assert values["at (weekday)"] == pytest.approx(moments.weekday / 6, abs=1e-6)
+    assert values["at (0h to 12h)"] == pytest.approx(np.sin(np.pi * moments.hour / 24) ** 2, abs=1e-6)
+    assert values["at (January to July)"] == pytest.approx(
+        np.sin(np.pi * moments.dayofyear / 365) ** 2, abs=0.02
+    )
+    points, unused = found.encoder.encode_one({"AT": pd.Timestamp("2040-01-01 12:00")})
+    assert (points.numbers[0, names.index("at")], unused) == (1, ())
+    timed = ingest(
+        pd.DataFrame({"at": moments, "x": range(900, 0, -1), "act": "a"}),
+        time="at",
+        schema='[kinds]\nat = "date"',
+    )
+    assert set(timed.kinds) == {*names, "x"} - {"at"}

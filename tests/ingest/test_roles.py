@@ -20,7 +20,7 @@ def resolve(tmp_path):
 
 
 def test_ranges_expand_and_names_with_dots_stay_names(resolve):
-    roles = resolve(action=["first..last", "middle"], ignore=["a..b", "x...y"])
+    roles = resolve(action=["FIRST..Last", "middle"], ignore=["a..b", "x...y"])
     assert roles == Roles(action=("first", "middle", "last"), ignore=("a..b", "x.", "y"))
 
 
@@ -36,7 +36,7 @@ def test_options_beat_the_file_which_beats_the_last_fit(resolve):
     ("options", "message"),
     [
         ({"action": []}, "--action COLUMN"),
-        ({"action": ["level"]}, "--action names 'level'.*Did you mean 'Level'"),
+        ({"action": ["levl"]}, "--action names 'levl'.*Did you mean 'Level'"),
         ({"action": ["first..zzz"]}, "'zzz'.*The columns are 'key'"),
         ({"action": ["last..first"]}, "Use first..last"),
         ({"group": "y"}, "'y' is in both --action and --group"),
@@ -45,10 +45,12 @@ def test_options_beat_the_file_which_beats_the_last_fit(resolve):
         ({"schema_file": "absent.toml"}, "absent.toml cannot be read"),
         ({"schema": "Level = "}, "s.toml is not a schema file"),
         ({"schema": "[orderd]"}, "orderd"),
-        ({"schema": '[kinds]\nlevel = "word"'}, "Did you mean 'Level'"),
+        ({"schema": '[kinds]\nlevl = "word"'}, "Did you mean 'Level'"),
         ({"schema": '[kinds]\nLevel = "text"'}, "Level = 'text'"),
         ({"schema": '[ordered]\nLevel = ["a", "a"]'}, "each listed once"),
         ({"schema": '[kinds]\nLevel = "word"\n[ordered]\nLevel = [1, 2]'}, "Keep one"),
+        ({"schema": "[bins]\ny = [2, 1]"}, "each above the last"),
+        ({"schema": "[bins]\nkey = [1]"}, "only the action's parts have bins"),
         ({"schema": "[weights]\ny = -1"}, "0 or more"),
         ({"schema": "[weights]\ny = 0"}, "weight 0"),
         ({"schema": "[weights]\nkey = 1"}, "only the action's parts"),

@@ -4,21 +4,25 @@ import sys
 from datetime import date, datetime
 from decimal import Decimal
 
+import dask.array
+import dask.dataframe
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
-from dpipe.ingest.sources import read_source, source_columns, source_digest
+from dpipe.ingest.gather import gather
 from dpipe.ingest.write import write_batch
 from storage.store import Store
+from tests.tables import source_of
 
 
 def rows_of(source):
-    return [row for piece in read_source(source) for row in piece.to_pylist()]
+    return [row for piece in source_of(source).pieces() for row in piece.to_pylist()]
 
 
 @pytest.fixture
@@ -47,6 +51,7 @@ WRITERS = {
     "windows.CSV": lambda frame, path: frame.to_csv(
         path, index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n"
     ),
+    "t.xlsx": lambda frame, path: frame.to_excel(path, index=False, startrow=2, startcol=1),
     "t.parquet": lambda frame, path: frame.set_axis(frame.index**2).to_parquet(path),
     "t.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "t.jsonl.gz": lambda frame, path: frame.to_json(path, orient="records", lines=True),
@@ -74,35 +79,44 @@ def test_every_format_gives_the_same_schema_points_and_labels(ingest, frame, tmp
         ("t.csv", b"a,b\n", "no rows"),
         ("t.csv", b"a,b", "no rows"),
         ("t.csv", b"a,b\n,\n", "no rows"),
-        ("t.csv", b"a,b, a\n1,2,3\n", "more than one column called 'a'"),
-        ("t.csv", b"1,1,?\n1,2,3\n", "not a header"),
-        ("t.csv", b"Report,,\na,b,c\n1,2,3\n", "title"),
-        ("t.csv", b"Report\n\na;b;c\n1;2;3\n", "starts with a title"),
+        ("t.csv", b"a,b,c\n1,2,3\n4,5", "line 3 has 2 cells"),
+        ("t.csv", b"a,b,c\n1,2,3\nA note\n4,5,6\n", "line 3 has 1 cells"),
+        ("t.csv", "a,b\n1,2\n".encode("utf-16"), "--encoding utf-16"),
+        pytest.param("t.csv", b"a," * 10_001 + b"\n", "at most 10,000", id="wide"),
+        pytest.param(
+            "t.jsonl", b'{"a": "' + b"x" * (2 << 20) + b'"}', "row 1, column 'a' is longer", id="cell"
+        ),
+        ("t.pdf", b"%PDF", "not in a format"),
         ("t.csv", b"a,b,c\n1,2,3\n4,5\n6,7,8\n", "t.csv, line 3 has 2 cells where the header has 3"),
         ("t.csv", b"a,b,c\n1,2,3\n4,5,6,7\n", "line 3 has 4 cells"),
         pytest.param("t.csv", b"a,b\n" + b"1,2\n" * 400_000 + b"3\n", "line 400002", id="late"),
         pytest.param("t.csv", b"a,b\n1," + b"x" * (3 << 20) + b"\n", "longer than 1 MB", id="long"),
-        ("t.csv", b'a,b\n1,x\n2,"y\n3,z\n', "row 2: a quote is never closed"),
+        ("t.csv", b'a,b\n1,x\n2,"y\n3,z\n', "line 3: a quote is never closed"),
         ("t.csv", b"a,b\n1,caf\xe9\n", "UTF-8"),
         ("t.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-12], "cannot be read"),
         ("t.parquet", b"a,b\n1,2\n", "t.parquet cannot be read"),
         ("t.jsonl", b'{"a": 1}\n{"a": \n{"a": 3}\n', "t.jsonl cannot be read"),
         ("t.jsonl", b"[1, 2]\n", "one JSON object on each line"),
-        ("t.xlsx", b"PK", "Save it as CSV"),
+        ("t.xlsx", b"PK", "cannot be read as a workbook"),
     ],
 )
 def test_a_bad_file_is_named_and_leaves_nothing_behind(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     store = Store.create(tmp_path / "store")
     with pytest.raises(InputError, match=message):
-        write_batch(store, tmp_path / name)
+        write_batch(store, source_of(tmp_path / name))
     assert not list(store.path("").glob("batches/*"))
 
 
 def test_what_is_no_table_is_refused(tmp_path):
-    for source, message in [(tmp_path / "no.csv", "no file"), (tmp_path, "folder"), ([1], "not list")]:
+    for source, message in [
+        (tmp_path / "no.csv", "no file"),
+        (tmp_path, "holds no tables"),
+        ([1], "not int"),
+        (np.zeros(3), "rows and columns"),
+    ]:
         with pytest.raises(InputError, match=message):
-            source_columns(source)
+            rows_of(source)
 
 
 def test_an_interrupted_write_leaves_nothing_behind(tmp_path, frame):
@@ -111,7 +125,7 @@ def test_an_interrupted_write_leaves_nothing_behind(tmp_path, frame):
 
     store = Store.create(tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        write_batch(store, frame, interrupt)
+        write_batch(store, source_of(frame), interrupt)
     assert not list(store.path("").glob("batches/*"))
 
 
@@ -165,22 +179,22 @@ def test_other_types_become_text(tmp_path):
 
 def test_pieces_are_bounded_by_cells_and_by_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "PIECE_CELLS", 1000)
-    assert [len(piece) for piece in read_source(pd.DataFrame(np.zeros((25, 100))))] == [10, 10, 5]
+    assert [len(piece) for piece in source_of(pd.DataFrame(np.zeros((25, 100)))).pieces()] == [10, 10, 5]
     monkeypatch.setattr(blocks, "PIECE_BYTES", 1 << 20)
     (tmp_path / "t.csv").write_text("a\n" + ("x" * 100_000 + "\n") * 80)
-    sizes = [len(piece) for piece in read_source(tmp_path / "t.csv")]
+    sizes = [len(piece) for piece in source_of(tmp_path / "t.csv").pieces()]
     assert sum(sizes) == 80 and max(sizes) < 30
 
 
 def test_the_digest_follows_the_content_alone(tmp_path, frame):
     (tmp_path / "a.csv").write_bytes(b"a\n1\n")
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(b"a\n1\n"))
-    before = source_digest(tmp_path / "a.csv")
+    before = source_of(tmp_path / "a.csv").digest()
     (tmp_path / "a.csv").write_bytes(b"a\n2\n")
-    assert source_digest(tmp_path / "b.csv.gz") == before != source_digest(tmp_path / "a.csv")
-    assert source_digest(frame) == source_digest(frame.copy())
+    assert source_of(tmp_path / "b.csv.gz").digest() == before != source_of(tmp_path / "a.csv").digest()
+    assert source_of(frame).digest() == source_of(frame.copy()).digest()
     changed = [frame, frame.rename(columns={"act": "b"}), frame.replace("go", "og"), frame.assign(size=1.0)]
-    assert len(set(map(source_digest, changed))) == 4
+    assert len({source_of(each).digest() for each in changed}) == 4
 
 
 def test_encoding_imports_neither_zarr_nor_duckdb():
@@ -189,3 +203,34 @@ def test_encoding_imports_neither_zarr_nor_duckdb():
         "import dpipe.ingest.encode; assert not {'zarr', 'duckdb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+FRAMES = {
+    "polars": polars.from_pandas,
+    "lazy polars": lambda frame: polars.from_pandas(frame).lazy(),
+    "arrow": pa.Table.from_pandas,
+    "arrow reader": lambda frame: pa.Table.from_pandas(frame).to_reader(7),
+    "dask": lambda frame: dask.dataframe.from_pandas(frame, npartitions=4),
+    "records": lambda frame: frame.to_records(index=False),
+}
+
+
+@pytest.mark.parametrize("kind", FRAMES)
+def test_every_kind_of_frame_gives_the_same_rows(frame, kind):
+    assert rows_of(FRAMES[kind](frame)) == rows_of(frame)
+
+
+def test_an_arrays_columns_are_named_by_their_places():
+    array = np.arange(12.0).reshape(4, 3)
+    assert rows_of(array) == rows_of(dask.array.from_array(array, chunks=2)) == rows_of(pd.DataFrame(array))
+
+
+def test_a_folder_or_pattern_gives_its_tables_in_order_with_their_partitions(tmp_path):
+    for name in ["year=2024/b.csv", "year=2023/b.csv", "year=2023/~$b.csv", "_SUCCESS", "README.txt"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("a\n1\n")
+    for given in (tmp_path, f"{tmp_path}/**/*.csv"):
+        sources = gather(given)
+        assert [source.name for source in sources] == ["year=2023/b.csv", "year=2024/b.csv"]
+        assert [rows_of(source) for source in sources] == [[{"a": "1", "year": y}] for y in ("2023", "2024")]
+        assert sources[0].digest() != sources[1].digest()

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import dpipe
+from dpipe.ingest.gather import gather
 from dpipe.query import arrivals
 from dpipe.query.frames import encode_frame
 from dpipe.rounds.round import Round
@@ -66,7 +67,7 @@ def test_added_rows_are_precedents_after_refresh_with_their_new_words_and_action
     pd.testing.assert_frame_equal(base.decide_many(new), dpipe.open(store).decide_many(new))
     assert base.decide_many(new)["gear"].eq("lamp").all()
     assert dpipe.open(store, version=1).decide(situation).action["gear"] != "lamp"
-    scores = score_table(str(store), new, IN_PROCESS, Progress())
+    scores = score_table(str(store), gather(new), IN_PROCESS, Progress())
     assert (scores["overlap"], scores["part_scores"]["gear"]) == (40, 1)
 
 

@@ -77,7 +77,7 @@ def test_mistakes_are_named():
     with pytest.raises(InputError, match="'size' is a number, but the situation has 'big'"):
         encode(size="big")
     with pytest.raises(InputError, match=r"none of the store's features.*'size'"):
-        ENCODER.encode_one({"Size": 3})
+        ENCODER.encode_one({"Sise": 3})
 
 
 def test_an_encoder_can_be_sent_to_a_worker():

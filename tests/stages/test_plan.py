@@ -6,10 +6,11 @@ import pytest
 
 import dpipe
 from benchmarks.measure import DPIPE, measure
-from dpipe.ingest.estimate import estimate
+from dpipe.ingest.gather import gather
 from dpipe.settings import Columns, Settings
+from dpipe.space.schema import Roles
 from dpipe.stages.plan import Shape, make_plan, project
-from dpipe.stages.preview import preview
+from dpipe.stages.preview import estimate, preview
 from tests.tables import frame_of, mixed
 
 
@@ -40,7 +41,7 @@ def test_too_little_disk_is_refused(tmp_path):
         epsilons=tuple(range(1, 1001)), levels=tuple(range(1, 10_001)), components=512, materialize=True
     )
     with pytest.raises(dpipe.InputError, match="MB are free"):
-        preview(str(tmp_path), [mixed(20_000)], Columns(("action",)), settings, (2, 10**10))
+        preview(str(tmp_path), gather(mixed(20_000)), Columns(("action",)), settings, (2, 10**10))
 
 
 @pytest.mark.parametrize("name", ["past.csv", "past.csv.gz"])
@@ -48,7 +49,7 @@ def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name
     monkeypatch.setattr("dpipe.ingest.estimate.SAMPLE_BYTES", 1 << 21)
     text = mixed(80_000).to_csv(index=False).encode()
     (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
-    found = estimate(tmp_path / name)
+    found = estimate(gather(tmp_path / name)[0], Roles())
     assert found.rows == pytest.approx(80_000, rel=0.1)
     assert found.words == {"weather": 3, "night": 2, "action": 2, "gear": 4}
 

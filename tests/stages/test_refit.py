@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import dpipe
+from dpipe.ingest.gather import gather
 from dpipe.query.info import describe
 from dpipe.stages import neighbors, upkeep
 from dpipe.stages.cluster import IN_PROCESS
@@ -109,7 +110,7 @@ def test_the_new_coordinates_do_not_flip(tmp_path, full):
 @pytest.mark.parametrize("roles", [{"id": "key"}, {"time": "when"}])
 def test_a_learned_distance_grows_too_and_decides_as_well_as_before(tmp_path, roles):
     def score():
-        return score_table(str(store), mixed(2000, seed=1), IN_PROCESS, Progress())["score"]
+        return score_table(str(store), gather(mixed(2000, seed=1)), IN_PROCESS, Progress())["score"]
 
     table = mixed(660).assign(**dict.fromkeys(roles.values(), np.arange(660)))
     table.loc[600::3, "gear"] = None

@@ -10,6 +10,7 @@ from storage import batch_writer, batches
 from storage.batches import Experiences
 from storage.contents import Batch
 from storage.store import Store, StoreError
+from tests.tables import source_of
 
 ROWS = [
     {
@@ -31,7 +32,7 @@ def stored(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "PIECE_CELLS", 200)
     frame = pd.DataFrame(ROWS, dtype=object).astype({"single": "float32"})
     store = Store.create(tmp_path)
-    return store, [write_batch(store, part) for part in (frame[:297], frame[297:298], frame[298:])]
+    return store, [write_batch(store, source_of(part)) for part in (frame[:297], frame[297:298], frame[298:])]
 
 
 def test_scattered_rows_read_back_as_they_came(stored):
@@ -55,7 +56,7 @@ def test_any_range_reads_back(stored):
 def test_a_batch_of_only_floats_or_nulls_or_text(tmp_path, monkeypatch, value):
     monkeypatch.setattr(batches, "MOST_BLOCK_ROWS", 2)
     store = Store.create(tmp_path)
-    batch = write_batch(store, pd.DataFrame({"x": [value] * 21}))
+    batch = write_batch(store, source_of(pd.DataFrame({"x": [value] * 21})))
     assert Experiences(store, [batch]).take(np.array([0, 20])) == [{"x": value}] * 2
     assert [row for piece in read_stored(store, [batch], 0, 21) for row in piece["x"].to_pylist()] == [
         value

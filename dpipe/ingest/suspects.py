@@ -1,5 +1,6 @@
-"""Features that give the action away: often a record of the decision, which a new situation will not have."""
+"""Features that give the action away, as a record of it does, and numbers that stand for missing."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -20,16 +21,43 @@ MOST_PAIRED = 32
 # Alike rows must disagree this much less often than any two rows do, where chance would give enough to tell.
 DISAGREEMENT = 0.01
 LEAST_EXPECTED = 50
+STAND_IN_GAP = 0.5  # of the range
+
+_like_stand_in = re.compile(r"-?99+|-9|-[1-9]00+").fullmatch
 
 
-def find_giveaways(store: Store, batches: Sequence[Batch], schema: Schema) -> list[str]:
-    """A warning for each feature, or else pair, that all but settles a part in a sample of the rows."""
+def find_suspects(store: Store, batches: Sequence[Batch], schema: Schema) -> list[str]:
+    """Warnings that only a sample of whole rows can give."""
     encoder = Encoder(schema)
     points, actions = _sample(store, batches, encoder)
+    return _giveaways(encoder, points, actions) + _stand_ins(encoder, points)
+
+
+def _stand_ins(encoder: Encoder, points: Points) -> list[str]:
+    """Of a number such as −999 that comes often, at one end of a range and apart from the rest."""
+    found: dict[float, list[str]] = {}
+    for feature, scaled in zip(encoder.scaled, points.numbers.T, strict=True):
+        for end, value in enumerate((feature.low, feature.high)):
+            if feature.kind != "number" or not _like_stand_in(f"{value:.15g}"):
+                continue
+            gaps = np.abs(scaled[scaled != end] - end)
+            least = STAND_IN_GAP if end else min(STAND_IN_GAP, -value / (feature.high - feature.low) * 0.999)
+            if len(scaled) - len(gaps) >= 3 and len(np.unique(gaps)) > 3 and gaps.min() >= least > 0:
+                found.setdefault(value, []).append(feature.name)
+    return [
+        f"{listed(names)} often {'has' if len(names) == 1 else 'have'} {value:.15g}, far from the other "
+        f"values. If that means unknown, give --missing={value:.15g}, or list it under [missing] in a "
+        "--schema file."
+        for value, names in found.items()
+    ]
+
+
+def _giveaways(encoder: Encoder, points: Points, actions: Ints) -> list[str]:
+    """A warning for each feature, or else pair, that all but settles a part."""
     names = [feature.name for feature in (*encoder.scaled, *encoder.coded)]
     ranks = [np.unique(column, return_inverse=True)[1] for column in (*points.numbers.T, *points.codes.T)]
     found: dict[tuple[str, ...], list[str]] = {}
-    for part, truth in zip(schema.parts, actions.T, strict=True):
+    for part, truth in zip(encoder.schema.parts, actions.T, strict=True):
         known = truth >= 0
         keys = {name: rank[known] for name, rank in zip(names, ranks, strict=True)}
         for features in _settling(keys, {feature.name for feature in encoder.scaled}, truth[known]):

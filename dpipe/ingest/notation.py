@@ -1,0 +1,155 @@
+"""How a table writes its numbers and dates.
+
+A column's own cells come first, then the table's other columns, then what the store's tables agree on. What
+none of them settles is left open, and refused only if that column is used.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpipe.ingest.columns import as_floats, matches, trimmed
+from dpipe.ingest.table import Table
+from dpipe.settings import Reading
+from dpipe.space import moments, numbers
+from storage.contents import PLAIN, Batch, Notation
+
+# Of each piece's distinct cells, spread over it.
+SAMPLED_CELLS = 512
+# Up to so many values such as 3G and 4G are names, not amounts.
+FEW_AMOUNTS = 12
+_LIKE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
+
+
+@dataclass
+class _Evidence:
+    cells: int = 0
+    marks: Counter[str] = field(default_factory=Counter)  # cells that only this decimal mark explains
+    either: set[str] = field(default_factory=set)  # the marks in cells such as 1,234
+    is_grouped: bool = False
+    orders: Counter[Any] = field(default_factory=Counter)  # cells that this order explains, if not all do
+    units: Counter[str] = field(default_factory=Counter)
+    is_spaced: bool = False
+
+    def add(self, column: pa.Array) -> None:
+        if as_floats(column) is not None:
+            self._add_plain(column)
+            return
+        distinct = trimmed(column.unique())
+        distinct = distinct.filter(pc.match_substring_regex(distinct, r"\p{Nd}"))
+        for text in distinct[:: -(-len(distinct) // SAMPLED_CELLS) or 1].to_pylist():
+            self.cells += 1
+            if found := numbers.readings(text):
+                self._add_number(text, found)
+            elif "" not in (orders := moments.readings(text)):
+                self.orders.update(orders.keys())
+
+    def _add_plain(self, column: pa.Array) -> None:
+        if not self.marks["."]:
+            fractions = column.filter(pc.match_substring(column, "."))
+            like_thousands = matches(fractions, _LIKE_THOUSANDS)
+            self.marks["."] += int((~like_thousands).sum())
+            self.either |= {"."} if like_thousands.any() else set()
+
+    def _add_number(self, text: str, found: numbers.Readings) -> None:
+        if found.point is None or found.comma is None:
+            self.marks["," if found.point is None else "."] += 1
+            self.is_grouped |= "," in text
+        elif found.point != found.comma:
+            self.either.add("," if "," in text else ".")
+        if found.unit or found.point != 0:
+            self.units[found.unit] += 1
+            self.is_spaced |= f" {found.unit}" in text or not found.unit.isalpha()
+
+    @property
+    def is_numeric(self) -> bool:
+        return 2 * self.units.total() >= self.cells
+
+    @property
+    def mark(self) -> Any:
+        return _only(+self.marks) if self.is_numeric else ""
+
+    @property
+    def order(self) -> Any:
+        """The order that explains more cells than any other."""
+        ranked = self.orders.most_common(2)
+        return ranked[0][0] if ranked and (len(ranked) == 1 or ranked[0][1] > ranked[1][1]) else ""
+
+    @property
+    def unit(self) -> str:
+        """Beside bare numbers, 12% or 10k could be on either scale."""
+        unit = next((unit for unit, _ in self.units.most_common(2) if unit), "")
+        if numbers.is_currency(unit):
+            return unit
+        is_amount = self.is_spaced or self.units[unit] > FEW_AMOUNTS
+        return unit if self.is_numeric and is_amount and self.units[unit] >= 0.9 * self.units.total() else ""
+
+
+def find_notations(
+    pieces: Iterable[pa.RecordBatch], table: Table, reading: Reading, known: Mapping[str, Notation]
+) -> dict[str, Notation]:
+    """Of the columns that are not plain. It reads on only while some column's cells could mean two things."""
+    evidence: dict[str, _Evidence] = {}
+    unsettled: list[str] | None = None
+    for piece in pieces:
+        for name in piece.column_names if unsettled is None else unsettled:
+            if (column := piece.column(name)).type == pa.string():
+                evidence.setdefault(name, _Evidence()).add(column)
+        found = _settle(evidence, table, reading, {})
+        if not (unsettled := [name for name, each in evidence.items() if _is_open(each, found[name])]):
+            break
+    return {name: each for name, each in _settle(evidence, table, reading, known).items() if each != PLAIN}
+
+
+def _is_open(evidence: _Evidence, notation: Notation) -> bool:
+    marks = evidence.either - set("." * notation.reads_points) if notation.decimal in ("", "?") else set()
+    return (evidence.is_numeric and bool(marks)) or (bool(evidence.orders) and not notation.dates)
+
+
+def _settle(
+    evidence: Mapping[str, _Evidence], table: Table, reading: Reading, known: Mapping[str, Notation]
+) -> dict[str, Notation]:
+    mark = _only({each.mark for each in evidence.values()} - {""})
+    order = _only({each.order for each in evidence.values()} - {"", "clock"})
+    found = {}
+    for name, each in evidence.items():
+        before = known.get(name)
+        decimal = reading.decimal or each.mark or ("" if +each.marks else mark)
+        if table.marks == "native":
+            decimal = ""
+        elif not decimal:
+            is_suspect = table.marks == "suspect" and each.either
+            decimal = (before and before.decimal) or ("?" if is_suspect else "")
+        elif decimal == "." and not (reading.decimal or each.is_grouped or "," in each.either):
+            decimal = ""
+        dates = each.order if each.order == "clock" else reading.dates if each.orders else ""
+        dates = dates or each.order or (order if order in each.orders else "")
+        if not dates and before and (before.dates in each.orders or not each.orders):
+            dates = before.dates
+        # A stored column keeps its unit, so that a cell in another is refused.
+        unit = (
+            each.unit
+            if before is None or (not before.unit and numbers.is_currency(each.unit))
+            else before.unit
+        )
+        found[name] = Notation(decimal, dates, unit)  # type: ignore[arg-type]
+    return found
+
+
+def _only(choices: Iterable[Any]) -> Any:
+    found = list(choices)
+    return found[0] if len(found) == 1 else ""
+
+
+def agreed(batches: Sequence[Batch]) -> dict[str, Notation]:
+    """What all of these tables have in common, for each column that is not plain."""
+    tables, found = [dict(batch.notations) for batch in batches], {}
+    for name in dict.fromkeys(name for table in tables for name in table):
+        each = [table.get(name, PLAIN) for table in tables]
+        units = {notation.unit for notation in each} - {""}
+        found[name] = Notation(_only({n.decimal for n in each}), _only({n.dates for n in each}), _only(units))
+    return found

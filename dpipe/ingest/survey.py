@@ -1,0 +1,47 @@
+"""What a fit would make of some tables, without fitting them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dpipe.ingest.infer import infer_schema
+from dpipe.ingest.names import listed
+from dpipe.ingest.notation import agreed
+from dpipe.ingest.parts import ContinuousPartError
+from dpipe.ingest.roles import resolve_roles
+from dpipe.ingest.schema_file import write_schema
+from dpipe.ingest.sources import Source
+from dpipe.ingest.suspects import find_suspects
+from dpipe.ingest.write import write_batch
+from dpipe.settings import Columns
+from storage.contents import Batch
+from storage.store import Store
+
+
+def survey(sources: Sequence[Source], columns: Columns) -> dict[str, Any]:
+    """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
+    roles = resolve_roles(sources[0].columns, **asdict(columns), needs_action=False)
+    with TemporaryDirectory(prefix="dpipe-") as folder:
+        store, batches, warnings = Store.create(folder), list[Batch](), list[str]()
+        for source in sources:
+            source = source.expecting(batches[0].columns, agreed(batches)) if batches else source
+            batches.append(write_batch(store, source, note=warnings.append))
+        while True:
+            try:
+                schema, doubts = infer_schema(store, batches, roles)
+                break
+            except ContinuousPartError as error:
+                roles = replace(roles, bins=roles.bins | {error.part: error.edges})
+                warnings.append(f"{error.part!r} holds measurements, so [bins] cuts it into ranges.")
+        warnings += doubts + find_suspects(store, batches, schema)
+    rows = sum(batch.rows for batch in batches)
+    heading = f"The schema of {listed([batch.name for batch in batches])}: {rows:,} rows."
+    return {
+        "rows": rows,
+        "action": list(roles.action),
+        "features": {feature.name: feature.kind for feature in schema.features},
+        "left_out": schema.ignored,
+        "warnings": warnings,
+        "toml": write_schema(schema, roles, heading, warnings),
+    }

@@ -1,0 +1,45 @@
+"""What every format gives: a header at once, and rows on demand."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from dpipe.errors import InputError
+from dpipe.ingest.names import listed
+from dpipe.settings import Reading
+
+Arrays = Sequence[pa.Array]
+Note = Callable[[str], None]
+
+MOST_COLUMNS = 10_000
+MOST_CELL_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[object]
+    # It tells `Note` of the rows that it leaves out.
+    pieces: Callable[[Note], Iterator[Arrays]]
+    rows: Callable[[], int]  # about how many
+    # What the format says of decimal marks: that semicolons suggest commas, or that no number was typed.
+    marks: Literal["unknown", "suspect", "native"] = "unknown"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a format is told beside the file."""
+
+    where: str  # the file, for messages
+    reading: Reading
+    names: tuple[str, ...]  # columns that it probably has
+
+
+def check_width(where: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(f"{where} has {columns:,} columns. Keep at most {MOST_COLUMNS:,}.")
+
+
+def shown(cells: Sequence[str]) -> str:
+    return listed([cell[:40] for cell in cells if cell], 3)

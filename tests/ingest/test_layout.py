@@ -1,0 +1,171 @@
+"""Titles, headers, blank rows and footers, in text files and workbooks."""
+
+from datetime import datetime
+
+import openpyxl
+import pytest
+
+from dpipe.errors import InputError
+from dpipe.ingest import blocks
+from dpipe.ingest.gather import gather
+from dpipe.ingest.survey import survey
+from dpipe.settings import Columns, Reading
+from tests.conftest import TABLES
+from tests.tables import source_of
+
+HEADER = "name,size,sky,act\n"
+ROWS = [f"n{row},{row * 7 % 10}.5,{'rain' if row % 3 else ''},{'ab'[row % 2]}\n" for row in range(30)]
+CLEAN = HEADER + "".join(ROWS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, name="t.csv", **reading):
+        if content is not None:
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        notes = []
+        pieces = source_of(tmp_path / name, **reading).pieces(notes.append)
+        rows = [row for piece in pieces for row in piece.to_pylist()]
+        return [{key: (cell or "").strip() for key, cell in row.items()} for row in rows], " ".join(notes)
+
+    return run
+
+
+SAME = {
+    "title": ("Sales, by region\n\n" + CLEAN, "read from row 3"),
+    "padded title": ("Sales,,,\n,,,\n" + CLEAN, "read from row 3"),
+    "details": ("Exported:,2024-01-31\nBy:,finance\n" + CLEAN, "read from row 3"),
+    "groups": ("Who,What,,Then\n" + CLEAN, "read from row 2"),
+    "excel hint": ("sep=;\n" + CLEAN.replace(",", ";"), "read from row 2"),
+    "blank lines": (HEADER + "\n".join(ROWS) + "  \n", "blank rows"),
+    "spaces only": (HEADER + "  \n" + "".join(ROWS), "blank rows"),
+    "a rule": (HEADER + "----,--,,-\n" + "".join(ROWS), "blank rows"),
+    "separators below": (CLEAN + ",,,\n" * 40, ""),
+    "empty columns": ("".join(f",{line},,\n" for line in CLEAN.splitlines()), ""),
+    "rows end in a separator": (HEADER + "".join(ROWS).replace("\n", ",\n"), ""),
+    "some rows do": (HEADER + "".join(ROWS).replace("a\n", "a,,\n", 3), ""),
+    "header does": (CLEAN.replace("\n", ",\n", 1), ""),
+    "spaced and quoted": (CLEAN.replace(",rain", ', "rain"').replace(",sky", ', "sky"'), ""),
+    "old line ends": (CLEAN.replace("\n", "\r"), ""),
+    "totals": (CLEAN + "Total,150,,\n", "left out as totals"),
+    "remarks": (CLEAN + "\nSource: a survey, 2024\nPage 1\n", "last 2 rows"),
+    "padded remark": (CLEAN + "Figures are not final,,,\n", "left out as totals"),
+    "joined files": (HEADER + "".join(ROWS[:9]) + HEADER + "".join(ROWS[9:]), "repeat the header"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_file_as_people_save_it_gives_the_clean_rows_and_says_what_it_left(read, name):
+    text, note = SAME[name]
+    rows, notes = read(text)
+    assert rows == read(CLEAN)[0]
+    assert note in notes if note else not notes
+
+
+def test_odd_rows_keep_their_places_across_pieces(read, monkeypatch):
+    monkeypatch.setattr(blocks, "PIECE_CELLS", 3000)
+    lines = [
+        f"{row},{'x' * 90}" + ",," * (row % 997 == 0) + "\n \n" * (row % 1499 == 0) for row in range(30_000)
+    ]
+    rows, _ = read("a,b\n" + "\n".join(lines) + "\nTotal,5\n")
+    assert [row["a"] for row in rows] == list(map(str, range(30_000)))
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "count"),
+    [
+        ("2,1,5.5,?\n1,1,3.0,4\n", ["column1", "column2", "column3", "column4"], 2),
+        ("1,2,3,go\n5,1,2,go\n", ["column1", "column2", "column3", "column4"], 2),
+        ("rain,hot,go\nrain,mild,go\nsun,hot,stay\n", ["column1", "column2", "column3"], 3),
+        ("0,1,2\n5,1,3\n", ["0", "1", "2"], 1),
+        ("land,2021,2020,2019\nPeru,1,2,3\n", ["land", "2021", "2020", "2019"], 1),
+        (",a,b\nx,1,2\ny,3,4\n", ["Unnamed: 0", "a", "b"], 2),
+        ("a,b, a,a_2\n1,2,3,4\n", ["a", "b", "a_3", "a_2"], 1),
+        ('"two\nlines",b\n1,2\n', ["two lines", "b"], 1),
+        ("id\n7\n8\n", ["id"], 2),
+        ("a;b\n1,5;2,5\n3,5;4,5\n", ["a", "b"], 2),
+    ],
+)
+def test_headers(read, text, names, count):
+    rows, _ = read(text)
+    assert (list(rows[0]), len(rows)) == (names, count)
+
+
+def test_sparse_and_total_rows_that_are_data_stay(read):
+    assert len(read(CLEAN + "n30,,,\n")[0]) == 31
+    assert len(read("loss,size\n" + "total,1\npartial,2\n" * 9 + "total,3\n")[0]) == 19
+
+
+def test_options_settle_what_is_misjudged(read):
+    assert read("5,1,3\n7,8,9\n", header=1)[0] == [{"5": "7", "1": "8", "3": "9"}]
+    assert read("a b\nc d\n", header=0, separator=" ")[0][0] == {"column1": "a", "column2": "b"}
+    for encoding in ("cp1252", "utf-16"):
+        assert read("Titre\ncafé,b\nthé,2\n".encode(encoding), encoding=encoding)[0] == [
+            {"café": "thé", "b": "2"}
+        ]
+    with pytest.raises(InputError, match="--encoding is 'klingon'"):
+        Reading(encoding="klingon")
+
+
+@pytest.fixture
+def book(tmp_path):
+    def write(merged=(), **sheets):
+        book = openpyxl.Workbook()
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+            for cells in merged:
+                sheet.merge_cells(cells)
+        book.save(tmp_path / "t.xlsx")
+        return tmp_path / "t.xlsx"
+
+    return write
+
+
+def test_a_workbooks_table_is_told_from_its_notes_or_asked_for(book, read):
+    table = [["a", "b"], *([row, row % 3] for row in range(40))]
+    book(Notes=[["Read me"]], Data=table)
+    rows, notes = read(None, "t.xlsx")
+    assert len(rows) == 40 and "sheet 'Data'" in notes
+    path = book(May=table, June=[["a", "c"], *table[1:]])
+    with pytest.raises(InputError, match=r"'May', 'June'.*--sheet"):
+        read(None, "t.xlsx")
+    assert gather(path, wanted=["C"])[0].columns == source_of(path, sheet="june").columns == ["a", "c"]
+    assert source_of(path, sheet="May").digest() != source_of(path, sheet="June").digest()
+    with pytest.raises(InputError, match="no sheet 'July'"):
+        read(None, "t.xlsx", sheet="July")
+
+
+def test_a_workbooks_cells_read_as_they_show(book, read, ingest):
+    rows = [
+        [],
+        [None, "town", "at", "n"],
+        [None, "Lyon", datetime(2024, 1, 31, 9), 3],
+        [None, None, True, "007"],
+    ]
+    book(["B3:B4"], Data=rows)
+    assert read(None, "t.xlsx")[0] == [
+        {"town": "Lyon", "at": "2024-01-31 09:00:00", "n": "3"},
+        {"town": "Lyon", "at": "true", "n": "007"},
+    ]
+    mixed = ingest(book(Data=[["x", "act"], [1.125, "a"], ["2,5", "b"], ["1.000,5", "a"]]))
+    assert (mixed.schema.features[0].low, mixed.schema.features[0].high) == (1.125, 1000.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "action", "sheet", "records"),
+    [
+        ("bank-additional.csv", ("y",), None, 4119),
+        ("ai4i2020.csv", ("TWF..RNF",), None, 10_000),
+        ("AirQualityUCI.csv", (), None, 9357),
+        ("horse-colic.csv", ("column1",), None, 300),
+        ("CTG.xls", ("CLASS", "NSP"), "Data", 2126),
+        ("CTG.xls", ("CLASS", "NSP"), "Raw Data", 2126),
+        ("Residential-Building-Data-Set.xlsx", ("V-9", "V-10"), None, 372),
+    ],
+)
+def test_public_files_give_their_records(name, action, sheet, records):
+    if not (path := TABLES.parent / "as-published" / name).exists():
+        pytest.skip(f"the public file {name} is not at ../shared/data/as-published")
+    assert survey(gather(path, Reading(sheet=sheet), action), Columns(action))["rows"] == records

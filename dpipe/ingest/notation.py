@@ -49,11 +49,12 @@ class _Evidence:
                 self.orders.update(orders.keys())
 
     def _add_plain(self, column: pa.Array) -> None:
-        if not self.marks["."]:
-            fractions = column.filter(pc.match_substring(column, "."))
-            like_thousands = matches(fractions, _LIKE_THOUSANDS)
-            self.marks["."] += int((~like_thousands).sum())
-            self.either |= {"."} if like_thousands.any() else set()
+        for cells in (column[:32], column):  # a few are usually enough
+            if not self.marks["."]:
+                fractions = cells.filter(pc.match_substring(cells, "."))
+                like_thousands = matches(fractions, _LIKE_THOUSANDS)
+                self.marks["."] += int((~like_thousands).sum())
+                self.either |= {"."} if like_thousands.any() else set()
 
     def _add_number(self, text: str, found: numbers.Readings) -> None:
         if found.point is None or found.comma is None:

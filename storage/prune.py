@@ -65,10 +65,10 @@ def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
 
 
 def _survey(store: Store) -> tuple[dict[str, int], dict[str, float]]:
-    """The size and the last change of each batch, version's record, and stage's folder with its record."""
+    """The size and the last change of each batch, version's record, report, and stage with its record."""
     sizes: dict[str, int] = {}
     changed: dict[str, float] = {}
-    for folder in ("batches", "stages", "versions"):
+    for folder in ("batches", "stages", "versions", "reports"):
         for key, file in store.files.walk(folder).items():
             top = top_folder(key) if folder == "versions" else top_folder(key).removesuffix(".json")
             sizes[top], changed[top] = sizes.get(top, 0) + file.size, max(changed.get(top, 0), file.modified)

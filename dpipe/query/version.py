@@ -27,6 +27,9 @@ class Evaluation:
     # For each electorate: a situation whose nearest voter is further away than this is unfamiliar.
     familiar: dict[Space, tuple[float, ...]]
     warnings: tuple[str, ...]
+    # Whether the folder has the `Heat` and the `Answers` of dpipe/selection/evidence.py.
+    has_heat: bool = False
+    has_answers: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,11 @@ class Version(Fit):
         keys = [layout.nodes.folder for layout in self.geometry.layouts.values()]
         keys += [self.geometry.learned.folder, self.graph.shards.folders[0], self.maps.folder]
         return set(map(top_folder, [*keys, self.evaluation.folder, self.serving.folder]))
+
+
+def report_key(record: str) -> str:
+    """Where a flow leaves the report of the version that has this record."""
+    return f"reports/{record.removeprefix('versions/').removesuffix('.json')}.html"
 
 
 def read_version(store: Store, state: State, number: int | None = None) -> tuple[int, Version]:

@@ -169,7 +169,7 @@ class Sums:
         for before, name in zip([None, *steps], steps, strict=False):
             score = self.gain(objective, name)
             gain = None if before is None else self.gain(objective, name, before)
-            scored[name] = Step(score.mean, _wilson(score, self._units), gain)
+            scored[name] = Step(score.mean, wilson(score, self._units), gain)
         names, (known, right, confidence) = [part.name for part in objective.schema.parts], self.parts
 
         def by_part(amounts: Floats) -> dict[str, float | None]:
@@ -204,7 +204,7 @@ def _buckets(units: Ints, count: int) -> Ints:
     return (mix(units) % np.uint64(count)).astype(np.int64)
 
 
-def _wilson(score: Gain, units: int) -> tuple[float, float]:
+def wilson(score: Gain, units: int) -> tuple[float, float]:
     """Wilson's interval for the number of independent rows that would give this margin."""
     mean = min(max(score.mean, 0.0), 1.0)
     spread = mean * (1 - mean)

@@ -17,6 +17,7 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round, Space
 from dpipe.selection.calibrate import calibrate
 from dpipe.selection.choose import Choice
+from dpipe.selection.evidence import Answers, Heat
 from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import Scores, Sums
 from dpipe.selection.split import REPORT_FOLD
@@ -71,7 +72,17 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     warnings = (*filter(None, [warning]), *undecidable(plain, served if whole else None))
     for message in warnings:
         run.progress.note(message)
-    return Evaluation(folder, choice, calibrations, whole, scores, familiar, warnings)
+    return Evaluation(
+        folder,
+        choice,
+        calibrations,
+        whole,
+        scores,
+        familiar,
+        warnings,
+        has_heat=bool(chunks),
+        has_answers=bool(reported),
+    )
 
 
 def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
@@ -89,7 +100,12 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
     owners = [version.nodes.electorate_of(parts[0]) for parts in fit.nodes.electorates]
     familiar = {space: tuple(limits[owner] for owner in owners) for space, limits in earlier.familiar.items()}
-    return replace(earlier, folder=folder, choice=choice, scores=scores, familiar=familiar)
+    if earlier.has_heat:
+        # No map races again, and the earlier folder may be pruned.
+        Heat.read(run.store, earlier.folder).write(run.store, folder)
+    return replace(
+        earlier, folder=folder, choice=choice, scores=scores, familiar=familiar, has_answers=bool(chunks)
+    )
 
 
 def _shares(situations: Situations) -> Floats:
@@ -157,22 +173,24 @@ def _report(
     folder: str,
 ) -> Scores | None:
     chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
-    sums, predicted = zip(
+    sums, predicted, confidence = zip(
         *run.each("scoring the choice on fresh rows", partial(_sums, examiner, choice, calibration), chunks),
         strict=True,
     )
-    write_array(
-        run.store,
-        f"{folder}/experiences",
-        np.concatenate([chunk.questions.experiences for chunk in chunks]),
-        ["question"],
-    )
-    write_array(run.store, f"{folder}/predictions", np.concatenate(predicted), ["question", "part"])
+    Answers(
+        experiences=np.concatenate([chunk.questions.experiences for chunk in chunks]),
+        units=np.concatenate([chunk.questions.units for chunk in chunks]),
+        truth=np.concatenate([chunk.questions.actions for chunk in chunks]),
+        predictions=np.concatenate(predicted),
+        confidence=np.concatenate(confidence),
+    ).write(run.store, folder)
     summed: Sums = reduce(operator.add, sums)
     return summed.scores(Objective(examiner.fit.schema, run.settings.metric), list(choice.steps))
 
 
-def _sums(examiner: Examiner, choice: Choice, calibration: Calibration, chunk: Chunk) -> tuple[Sums, Ints]:
+def _sums(
+    examiner: Examiner, choice: Choice, calibration: Calibration, chunk: Chunk
+) -> tuple[Sums, Ints, Floats]:
     asked, rounds = chunk.questions, list(dict.fromkeys(choice.steps.values()))
     inquiry = examiner.inquire(chunk, rounds)
     predicted, confidence = (
@@ -188,9 +206,8 @@ def _sums(examiner: Examiner, choice: Choice, calibration: Calibration, chunk: C
             confidence[rows] = np.take_along_axis(chances, codes + votes.values.offsets, axis=1)
     decided = {name: predicted[round] for name, round in choice.steps.items()}
     objective = Objective(examiner.fit.schema, examiner.fit.settings.metric)
-    return Sums.of(objective, decided, confidence, asked.actions, asked.weights, asked.units), decided[
-        "served"
-    ]
+    sums = Sums.of(objective, decided, confidence, asked.actions, asked.weights, asked.units)
+    return sums, decided["served"], confidence
 
 
 def _group_warning(plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]) -> str | None:

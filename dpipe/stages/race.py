@@ -1,7 +1,7 @@
 """Racing the maps: every one on a few held-out rows, and the best on more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import product
 
@@ -44,11 +44,15 @@ class Bound:
         return Bound(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
-def race(run: Run, fit: Fit, asked: Bound, baseline: Floats, units: Ints) -> dict[MapKey, Floats]:
+def race(
+    run: Run, fit: Fit, asked: Bound, baseline: Floats, units: Ints, own: Ints
+) -> tuple[dict[MapKey, Floats], dict[MapKey, Floats]]:
+    """Each map's marks through binders, and in the first heat also from the questions' `own` nodes."""
     situations = Situations(run.store, fit.schema, fit.nodes)
     task = partial(_mark, situations, Objective(fit.schema, fit.settings.metric))
     runners = [(spectrum.epsilon, level) for spectrum in fit.maps.spectra for level in fit.maps.levels]
     marks: dict[MapKey, Floats] = {}
+    stored: dict[MapKey, Floats] = {}
     done = 0
     for end, places in HEATS if fit.settings.method == "paper" else QUALIFYING_HEATS:
         end = min(end, len(units))
@@ -60,18 +64,28 @@ def race(run: Run, fit: Fit, asked: Bound, baseline: Floats, units: Ints) -> dic
             break
         jobs = list(product(runners, range(done, end, TASK_ROWS)))
         arguments = [
-            (fit.maps.spectrum(epsilon), level, asked[start : min(start + TASK_ROWS, end)])
+            (
+                fit.maps.spectrum(epsilon),
+                level,
+                asked[start : min(start + TASK_ROWS, end)],
+                None if done else own[:end],
+            )
             for (epsilon, level), start in jobs
         ]
         for (key, _), result in zip(
             jobs, run.each(f"scoring {len(runners)} maps on {end:,} rows", task, arguments), strict=True
         ):
-            marks[key] = np.concatenate([marks[key], result]) if key in marks else result
+            if done:
+                marks[key] = np.concatenate([marks[key], result])
+            else:
+                marks[key], stored[key] = np.ascontiguousarray(result[..., :-1]), result[..., -1]
         done = end
-    return marks
+    return marks, stored
 
 
-def _mark(situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, Bound]) -> Floats:
+def _mark(
+    situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, Bound, Ints | None]
+) -> Floats:
     asked = job[2]
     return objective.marks(
         predict_in_map(situations, objective, *job), asked.truth[:, None, None], asked.stakes[:, None, None]
@@ -79,11 +93,24 @@ def _mark(situations: Situations, objective: Objective, job: tuple[Eigenpairs, i
 
 
 def predict_in_map(
-    situations: Situations, objective: Objective, spectrum: Eigenpairs, level: int, asked: Bound
+    situations: Situations,
+    objective: Objective,
+    spectrum: Eigenpairs,
+    level: int,
+    asked: Bound,
+    own: Ints | None = None,
 ) -> Ints:
-    """Question × k × λ × part, part by part, from one search at the largest k and λ for all the folds."""
+    """Question × k × λ × part, part by part, from one search at the largest k and λ for all the folds.
+
+    With the questions' `own` nodes, one more column after the λ has the vote of each one's own nearest.
+    """
     values, electorates = objective.values, Electorate.all_of(situations)
-    predicted = np.empty((len(asked.folds), len(VOTE_SIZES), len(BINDER_COUNTS), len(values.sizes)), np.int32)
+    ways = len(BINDER_COUNTS) + (own is not None)
+    predicted = np.empty((len(asked.folds), len(VOTE_SIZES), ways, len(values.sizes)), np.int32)
+    if own is not None:
+        # As a last binder, beyond every λ, a node shares the search and has no say in the others' votes.
+        last = np.broadcast_to(own[:, None, None], (*asked.binders.shape[:2], 1))
+        asked = replace(asked, binders=np.concatenate([asked.binders, last], axis=2))
     listed = [_listed(electorate, spectrum, level, asked) for electorate in electorates]
     priors = np.concatenate(
         [
@@ -106,16 +133,17 @@ def predict_in_map(
             np.empty(0, int),
             whole=False,
         )
-        mapped = _by_part(electorates, polls)
+        pools = [(polls, count) for count in BINDER_COUNTS] + [([_of_last(poll) for poll in polls], 1)]
+        mapped = [_by_part(electorates, pooled) for pooled, _ in pools]
         for i, k in enumerate(VOTE_SIZES):
             counted = [poll.ballots.count(k) for poll in polls]
-            for j, count in enumerate(BINDER_COUNTS):
+            for j, (pooled, count) in enumerate(pools[:ways]):
                 votes = Votes.join(
                     values,
                     columns,
-                    [poll.pool(each, count) for poll, each in zip(polls, counted, strict=True)],
+                    [poll.pool(each, count) for poll, each in zip(pooled, counted, strict=True)],
                 )
-                predicted[rows, i, j] = np.where(mapped, policy.choose(votes), asked.fallback[rows])
+                predicted[rows, i, j] = np.where(mapped[j], policy.choose(votes), asked.fallback[rows])
     return predicted
 
 
@@ -137,6 +165,11 @@ def _poll(electorate: Electorate, asked: Bound, pairs: Ints, visible: Ints, list
     used, places = np.unique(pairs, return_inverse=True)
     known = electorate.ballots(asked.binders[:, electorate.index], visible_folds(asked.folds)).known
     return Poll(electorate.ballots(lists[used], visible[used]), places.reshape(pairs.shape), known)
+
+
+def _of_last(poll: Poll) -> Poll:
+    """The last binder alone, whether or not it is a voter."""
+    return Poll(poll.ballots, poll.binders[:, -1:], np.ones_like(poll.known[:, -1:]))
 
 
 def _by_part(electorates: Sequence[Electorate], polls: Sequence[Poll]) -> Ints:

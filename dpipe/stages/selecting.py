@@ -19,6 +19,7 @@ from dpipe.selection.candidates import (
     uniform_votes,
 )
 from dpipe.selection.choose import Choice, Family, champion_of, choose
+from dpipe.selection.evidence import Heat
 from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refinements
 from dpipe.selection.trust import fitted_trust
 from dpipe.space.points import Floats, Ints
@@ -26,7 +27,6 @@ from dpipe.stages.fields import read_fields
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
 from dpipe.stages.race import HEATS, Bound, race
 from dpipe.stages.run import Run
-from storage.arrays import write_array
 
 
 class Trial:
@@ -77,18 +77,27 @@ class Trial:
             self._stakes,
         )
 
-    def race(self, baseline: Round, folder: str) -> Raced:
-        fit = self.examiner.fit
-        raced = race(self.run, fit, self.bound(), self.marks[baseline], self.questions.units)
-        grid = [
-            [raced[pairs.epsilon, level][: HEATS[0][0]].mean(axis=0) for level in fit.maps.levels]
-            for pairs in fit.maps.spectra
-        ]
-        write_array(
-            self.run.store, f"{folder}/map_scores", np.array(grid), ["epsilon", "level", "k", "binders"]
-        )
-        plain = [self.marks[round][: HEATS[0][0]].mean() for round in uniform_votes("euclidean")]
-        write_array(self.run.store, f"{folder}/euclidean_scores", np.array(plain), ["k"])
+    def race(self, baseline: Round, level_o: Round, folder: str) -> Raced:
+        """A map that is clearly behind `baseline` drops out. The first heat is kept for the report."""
+        fit, store, first = self.examiner.fit, self.run.store, self.questions[: HEATS[0][0]]
+        own, rows = fit.nodes.of_experiences(store).take(first.experiences), slice(len(first))
+        raced, stored = race(self.run, fit, self.bound(), self.marks[baseline], self.questions.units, own)
+        epsilons, levels = [pairs.epsilon for pairs in fit.maps.spectra], fit.maps.levels
+
+        def grid(marks: Raced) -> Floats:
+            by_map = np.array([[marks[e, t][rows] for t in levels] for e in epsilons], np.float32)
+            return np.moveaxis(by_map, 2, 0)
+
+        Heat(
+            epsilons=np.array(epsilons),
+            levels=np.array(levels),
+            units=first.units,
+            stakes=self._stakes[rows].sum(axis=1),
+            new=grid(raced),
+            stored=grid(stored),
+            euclidean=np.column_stack([self.marks[round][rows] for round in uniform_votes("euclidean")]),
+            level_o=self.marks[level_o][rows],
+        ).write(store, folder)
         return raced
 
 
@@ -146,7 +155,7 @@ def as_the_paper(trial: Trial, folder: str) -> Choice:
     }
     first = first_round(steps[space], marks)
     trial.examiner = replace(trial.examiner, fallback=first)
-    raced = trial.race(first, folder)
+    raced = trial.race(first, steps[space], folder)
     peak, tau = find_peak(raced, marks[steps[space]])
     rounds = (first, *refinements(raced, peak, tau, marks[first]))
     steps |= {"diffusion": peak, "served": rounds[-1]}
@@ -172,7 +181,7 @@ def as_decides_best(trial: Trial, folder: str) -> Choice:
     trial.mark([MAJORITY, *_rounds([*direct.values(), *diffusing])])
 
     nearest = champion_of(direct["weighted"].rounds, marks, units)
-    raced = trial.race(best_of([round for round in marks if not round.trust], marks), folder)
+    raced = trial.race(best_of([round for round in marks if not round.trust], marks), nearest, folder)
     peak, tau = find_peak(raced, marks[nearest])
     diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
     trial.mark(diffusing[-1].rounds)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dpipe.errors import InputError
 from dpipe.query.info import as_json
-from dpipe.query.version import Version, read_version
+from dpipe.query.version import Version, read_version, report_key
 from storage.batches import batch_arrays
 from storage.chunks import DESCRIPTION, Damage, damaged_record, find_damage
 from storage.files import DamagedError
@@ -44,7 +44,8 @@ def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE
     store = Store.open(location)
 
     def needs(listing: Listing) -> set[str]:
-        return store.read(listing.published.record, Version).folders
+        record = listing.published.record
+        return {*store.read(record, Version).folders, report_key(record)}
 
     return as_json(prune_store(store, keep, timedelta(minutes=grace_minutes), needs))
 

@@ -1,4 +1,4 @@
-"""What a run shows in Prefect's UI: its progress, its notes and its scores."""
+"""What a run shows in Prefect's UI: its progress, its notes, its scores and its report."""
 
 import time
 from collections.abc import Mapping
@@ -7,8 +7,14 @@ from typing import Any
 
 import httpx
 from prefect import get_run_logger
-from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.artifacts import (
+    create_link_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 
+from dpipe.report.page import keep_report
 from dpipe.stages.run import Progress
 
 UPDATE_SECONDS = 5
@@ -61,6 +67,20 @@ def show_scores(scores: Mapping[str, Any] | None, description: str) -> None:
         create_table_artifact(
             rows, key="dpipe-scores", description=f"{description}, on {scores['rows']:,} rows"
         )
+
+
+def link_report(store: str, version: int) -> None:
+    try:
+        address = keep_report(store, version)
+        create_link_artifact(
+            address,
+            link_text=f"Report of version {version}",
+            key="dpipe-report",
+            description="If your browser does not follow this link, copy its address, or run `dpipe report`.",
+        )
+    except Exception as error:
+        # The version is published by now, and whatever went wrong here must not make that look failed.
+        get_run_logger().warning("The report of version %d is not linked: %r", version, error)
 
 
 def show_gate(gate: Mapping[str, Any] | None, candidate: int) -> None:

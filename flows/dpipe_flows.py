@@ -24,7 +24,7 @@ from dpipe.settings import ClusterOptions, Columns, Settings
 from dpipe.stages.cluster import sheltered_thread
 from flows import dpipe_jobs as jobs
 from flows.cli.changes import summarise_gate
-from flows.dpipe_artifacts import RunProgress, show_gate, show_scores
+from flows.dpipe_artifacts import RunProgress, link_report, show_gate, show_scores
 
 FIT_STAGES, REFIT_STAGES = 7, 11
 
@@ -92,6 +92,7 @@ def fit(
             host,
         )
     show_scores(info["held_out"], f"Version {info['version']}, held out")
+    link_report(store, info["version"])
     return info
 
 
@@ -114,6 +115,7 @@ def refit(
     else:
         show_scores(describe(store, done["version"])["held_out"], f"Version {done['version']}, held out")
         show_gate(done["gate"], done["version"])
+        link_report(store, done["version"])
         message = f"Version {done['version']}: {done['outcome']}. {summarise_gate(done)}"
         print(message, file=sys.stderr)
         if done["outcome"] == "rejected":

@@ -26,6 +26,15 @@ def runs(environment, table):
     return found
 
 
+def report_links(environment):
+    database = sqlite3.connect(Path(environment["PREFECT_HOME"], "prefect.db"))
+    found = database.execute(
+        "select data from artifact where key = 'dpipe-report' order by created"
+    ).fetchall()
+    database.close()
+    return [json.loads(data) for (data,) in found]
+
+
 def sockets_until_exit(process):
     seen = set()
     while process.poll() is None:
@@ -62,23 +71,36 @@ def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(environment, t
     assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
         (s, "COMPLETED") for s in stages
     ]
+    (report,) = (tmp_path / "store" / "reports").iterdir()
+    assert f"({report.as_uri()})" in report_links(environment)[-1]
+    assert "Version 1 (served)" in report.read_text()
 
 
 def test_flows_take_a_deployments_plain_parameters(environment, tmp_path, scheduler):
     mixed(200).to_csv(tmp_path / "past.csv", index=False)
     mixed(30, seed=1).to_csv(tmp_path / "new.csv", index=False)
     script = f"""
-from flows.dpipe_flows import evaluate, fit, ingest
+from pathlib import Path
+
+from flows.dpipe_flows import evaluate, fit, ingest, refit
 from prefect.settings import get_current_settings
 
 assert not get_current_settings().server.analytics_enabled
 cluster = {{"scheduler": {scheduler!r}}}
 assert ingest("store", ["past.csv"], {{"action": ["action", "gear"]}}) == {{"experiences": 200}}
+# A file in its folder's place keeps the report from being written, which must not fail the fit.
+Path("store/reports").touch()
 assert fit("store", settings={{"epsilons": [0.5], "levels": [1]}}, cluster=cluster)["epsilons"] == [0.5]
 print(evaluate("store", "new.csv", cluster)["rows"])
+Path("store/reports").unlink()
+assert refit("store", full=True, cluster=cluster)["version"] == 2
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).split() == [
         b"30"
+    ]
+    (report,) = (tmp_path / "store" / "reports").iterdir()
+    assert [link for link in report_links(environment) if tmp_path.as_uri() in link] == [
+        f"[Report of version 2]({report.as_uri()})"
     ]
 
 

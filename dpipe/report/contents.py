@@ -1,0 +1,135 @@
+"""Gathering what the page says of one version."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from dpipe.query.info import describe
+from dpipe.query.situations import Situations
+from dpipe.query.version import Version, read_version
+from dpipe.report import curves, explorer, limits
+from dpipe.report.answers import PartAnswers, review
+from dpipe.report.atlas import Atlas, make_atlas
+from dpipe.report.census import Census, draw_sample, take_census
+from dpipe.report.estimates import Asked
+from dpipe.report.findings import Contest, Finding, judge
+from dpipe.report.mixing import Mixing
+from dpipe.report.neighborhood import Neighborhood, find_neighborhood
+from dpipe.report.spectra import Spectra, draw_spectra
+from dpipe.report.wording import Json
+from dpipe.selection.evidence import Answers, Heat
+from storage.arrays import read_array
+from storage.batches import Experiences
+from storage.layout import Eigenpairs
+from storage.log import State, read_state
+from storage.retired import read_retired
+from storage.store import Store
+
+NOTHING_ASKED = "There were too few rows or groups to hold any out for scoring the maps."
+NOT_KEPT = "This version did not keep its results row by row. After `dpipe refit --full` the report has them."
+
+
+@dataclass(frozen=True)
+class Race:
+    findings: list[Finding]
+    figures: tuple[curves.Curves, curves.Curves] | None = None
+    rows: str = ""  # in words; empty if the marks were not kept
+    lacking: str = ""
+
+
+@dataclass(frozen=True)
+class Review:
+    parts: list[PartAnswers]
+    rows: str = ""
+    lacking: str = ""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    atlas: Atlas
+    neighborhood: Neighborhood | None
+    description: dict[str, Any]
+    points: list[Markup]
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    info: Json
+    version: Version
+    race: Race
+    review: Review
+    spectra: Spectra
+    pairs: Eigenpairs  # of the map that is drawn
+    census: Census
+    drawing: Drawing | None  # None if no standing row has a map
+
+
+def gather(store: Store, number: int | None) -> Contents:
+    state = read_state(store)
+    number, version = read_version(store, state, number)
+    info, maps, peak = describe(store.root, number), version.maps, version.evaluation.choice.peak
+    # A re-fit solves the best map's ε only if it is served.
+    pairs = next((each for each in maps.spectra if peak and each.epsilon == peak.epsilon), maps.spectra[0])
+    situations = Situations(store, version.schema, version.nodes)
+    census = take_census(situations, pairs)
+    return Contents(
+        name=store.root.rpartition("/")[2],
+        info=info,
+        version=version,
+        race=_race(store, version),
+        review=_review(store, version),
+        spectra=draw_spectra(maps),
+        pairs=pairs,
+        census=census,
+        drawing=_drawing(situations, state, version, info, pairs, census),
+    )
+
+
+def _race(store: Store, version: Version) -> Race:
+    evaluation, is_plain = version.evaluation, version.geometry.learned.distance.is_plain
+    if evaluation.has_heat:
+        heat = Heat.read(store, evaluation.folder)
+        contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
+        rows = contest.asked.describe(version.schema)
+        return Race(judge(contest), curves.with_intervals(heat, is_plain), rows)
+    lacking, figures = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED, None
+    if evaluation.choice.rows and version.lineage is None:
+        means = (read_array(store, f"{evaluation.folder}/{name}_scores") for name in ("map", "euclidean"))
+        figures = curves.without_intervals(version.maps, *means)
+    return Race(judge(None, lacking), figures, lacking=lacking)
+
+
+def _review(store: Store, version: Version) -> Review:
+    if version.evaluation.scores is None:
+        return Review([], lacking="No rows were held out, so there is nothing to check the answers against.")
+    if not version.evaluation.has_answers:
+        return Review([], lacking=NOT_KEPT)
+    answers = Answers.read(store, version.evaluation.folder)
+    return Review(review(answers, version.schema), Asked.equally(answers.units).describe(version.schema))
+
+
+def _drawing(
+    situations: Situations, state: State, version: Version, info: Json, pairs: Eigenpairs, census: Census
+) -> Drawing | None:
+    store, schema, levels = situations.store, version.schema, version.maps.levels
+    batches = state.fitted(info["version"]).batches
+    # What has been withdrawn since the fit is still in the map, but is no longer to be shown.
+    retired = read_retired(store, state.contents.retirements)
+    drawn = draw_sample(situations, pairs, list(census.mapped), retired, explorer.sample_size(batches))
+    if not len(drawn.experiences):
+        return None
+    atlas, peak = make_atlas(store, schema, pairs, drawn), version.evaluation.choice.peak
+    labels = [label for label in census.mapped if label in drawn.components]
+    # A component in which one action was always taken has little to show.
+    sizes = {label: census.mapped[label] for label in sorted(labels, key=lambda label: -atlas.variety(label))}
+    weights = info["distance"]["weights"]
+    heaviest = sorted((feature.name for feature in schema.features), key=lambda name: -weights[name])
+    columns = [*filter(None, [schema.id]), *heaviest[: limits.CELLS]]
+    return Drawing(
+        atlas,
+        find_neighborhood(atlas, next(iter(sizes)), levels),
+        explorer.describe_map(atlas, sizes, levels, peak.level if peak else levels[0], columns),
+        explorer.points_of(atlas, schema, Experiences(store, batches), columns),
+    )

@@ -1,0 +1,106 @@
+"""The paper's two figures of score by level: for each k on stored rows, and for each λ on new situations."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from dpipe.report import limits
+from dpipe.report.charts import Chart, Dot, Rule, Series, level_axis, number_axis, shades
+from dpipe.report.estimates import Asked, Estimate
+from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.selection.evidence import Heat
+from dpipe.space.points import Floats
+from storage.layout import Maps
+
+Scorer = Callable[[Floats], Estimate]
+
+
+@dataclass(frozen=True)
+class Curves:
+    charts: list[Chart]
+    legend: list[tuple[str, str]]  # style and name
+    rules: list[Rule]
+    peak: str
+    is_thinned: bool
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """What both figures share. Marks have rows on their first axis."""
+
+    epsilons: Sequence[float]
+    levels: Sequence[int]
+    score: Scorer
+    rules: list[Rule]
+
+
+def with_intervals(heat: Heat, is_plain: bool) -> tuple[Curves, Curves]:
+    score = Asked(heat.units, heat.stakes).score
+    rules = [_euclidean(heat.euclidean, score)]
+    if not is_plain:
+        rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(heat.level_o)))
+    return _figures(_Grid(heat.epsilons.tolist(), heat.levels.tolist(), score, rules), heat.stored, heat.new)
+
+
+def without_intervals(maps: Maps, scores: Floats, euclidean: Floats) -> tuple[Curves, Curves]:
+    """From a version that kept only mean scores, and none of stored rows: one binder stands in for those."""
+
+    def score(means: Floats) -> Estimate:
+        return Estimate(float(means[0]))
+
+    epsilons = [pairs.epsilon for pairs in maps.spectra]
+    grid = _Grid(epsilons, maps.levels, score, [_euclidean(euclidean[None], score)])
+    return _figures(grid, scores[None, ..., 0], scores[None])
+
+
+def _euclidean(marks: Floats, score: Scorer) -> Rule:
+    (best,) = _best(marks)
+    return Rule(f"Euclidean vote at its best k ({VOTE_SIZES[best]})", "euclidean", score(marks[:, best]))
+
+
+def _best(marks: Floats) -> list[int]:
+    totals = marks.sum(axis=0, dtype=np.float64).round(4)
+    return [int(place) for place in np.unravel_index(totals.argmax(), totals.shape)]
+
+
+def _figures(grid: _Grid, stored: Floats, new: Floats) -> tuple[Curves, Curves]:
+    k = _best(new)[2]
+    by_k = _curves(grid, stored, [f"k = {size}" for size in VOTE_SIZES], "")
+    by_binders = _curves(grid, new[:, :, :, k], [f"λ = {n}" for n in BINDER_COUNTS], f", k = {VOTE_SIZES[k]}")
+    return by_k, by_binders
+
+
+def _extent(lines: Sequence[Series], rules: Sequence[Rule]) -> list[float]:
+    banded = [rule.score for rule in rules] + [dot.y for line in lines if line.intervals for dot in line.dots]
+    means = [dot.y.mean for line in lines for dot in line.dots]
+    return means + [end for score in banded for end in score.interval or [score.mean]]
+
+
+def _curves(grid: _Grid, marks: Floats, names: Sequence[str], fixed: str) -> Curves:
+    """`marks` is row × ε × level × line."""
+    shown = limits.spread(len(grid.levels), limits.LEVELS)
+    styles, panels = shades(len(names)), {}
+    for e in limits.spread(len(grid.epsilons), limits.EPSILONS):
+        series, best = [], _best(marks[:, e])[1]
+        for line, (name, style) in enumerate(zip(names, styles, strict=True)):
+            scores = {grid.levels[t]: grid.score(marks[:, e, t, line]) for t in shown}
+            dots = [Dot(math.log2(t), score, f"{name}, level {t:,}: {score}") for t, score in scores.items()]
+            series.append(Series(style, dots, ("band" if len(dots) > 1 else "bars") * (line == best)))
+        series.append(series.pop(best))
+        panels[f"ε = {grid.epsilons[e]:g}{fixed}"] = series
+    x = level_axis([grid.levels[t] for t in shown])
+    y = number_axis("score", _extent(list(chain(*panels.values())), grid.rules), percent=True)
+    charts = [Chart(title, x, y, series, grid.rules) for title, series in panels.items()]
+    e, t, line = _best(marks)
+    peak = (
+        f"The highest point is {grid.score(marks[:, e, t, line])}, at ε = {grid.epsilons[e]:g}, "
+        f"level {grid.levels[t]:,}{fixed} and {names[line]}. "
+        f"The Euclidean vote scores {grid.rules[0].score}"
+        + "".join(f", and the weighted one {rule.score}" for rule in grid.rules[1:])
+        + "."
+    )
+    is_thinned = len(shown) < len(grid.levels) or len(charts) < len(grid.epsilons)
+    return Curves(charts, list(zip(styles, names, strict=True)), grid.rules, peak, is_thinned)

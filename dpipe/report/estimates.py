@@ -1,0 +1,84 @@
+"""Scores and differences on held-out rows, with 95% intervals over units, as for the reported score."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.report.limits import clipped
+from dpipe.report.wording import counted
+from dpipe.selection.scores import Gain, wilson
+from dpipe.space.points import Floats, Ints, Mask
+from dpipe.space.schema import Schema
+
+PICKING_FOLDS = 5
+FEWEST_UNITS = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    interval: tuple[float, float] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1%}" + (" ({:.1%} to {:.1%})".format(*self.interval) if self.interval else "")
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Held-out rows: the unit of each, and what each is worth."""
+
+    units: Ints
+    stakes: Floats
+
+    @classmethod
+    def equally(cls, units: Ints) -> "Asked":
+        return cls(units, np.ones(len(units)))
+
+    @cached_property
+    def owners(self) -> Ints:
+        """Each row's unit, numbered from 0."""
+        return np.unique(self.units, return_inverse=True)[1]
+
+    @cached_property
+    def unit_count(self) -> int:
+        return int(self.owners.max()) + 1
+
+    def score(self, marks: Floats | Mask) -> Estimate:
+        # The rows of one kind may lie in two or three groups, which can agree by chance.
+        is_thin = self.unit_count < min(FEWEST_UNITS, len(self.units))
+        score = self.gain(marks) if is_thin else self._mean(marks, 0.0)
+        return Estimate(score.mean, wilson(score, self.unit_count))
+
+    def gain(self, differences: Floats | Mask) -> Gain:
+        """With one imagined unit that differs, since a few that agree prove little."""
+        return self._mean(differences, 1 / (self.unit_count + 1) ** 2)
+
+    def picked(self, merits: Floats, marks: Floats | None = None) -> Floats:
+        """Each row's mark under the candidate with most merit on other units. Both are row × candidates.
+
+        The best of many candidates is flattered by the rows that picked it, and not by these.
+        """
+        merits = merits.reshape(len(merits), -1)
+        marks = merits if marks is None else marks.reshape(merits.shape)
+        folds, picked = self.owners % PICKING_FOLDS, np.empty(len(merits))
+        for fold in range(PICKING_FOLDS):
+            totals = merits[folds != fold].sum(axis=0, dtype=np.float64)
+            # With few rows many candidates tie, and the first of them would favour the lowest level.
+            best = np.isclose(totals, totals.max(), 1e-7)
+            picked[folds == fold] = marks[folds == fold][:, best].mean(axis=1)
+        return picked
+
+    def describe(self, schema: Schema) -> str:
+        rows = counted(len(self.units), "row")
+        if schema.group is not None:
+            return f"{rows} in {counted(self.unit_count, 'group')} of “{clipped(schema.group)}”"
+        if schema.time is not None:
+            return f"{rows} in {self.unit_count:,} stretch{'es' * (self.unit_count > 1)} of time"
+        return rows
+
+    def _mean(self, amounts: Floats | Mask, doubt: float) -> Gain:
+        total = float(self.stakes.sum()) or 1.0
+        mean = float(amounts.sum(dtype=np.float64)) / total
+        errors = np.bincount(self.owners, amounts - mean * self.stakes) / total
+        return Gain.of_errors(mean, errors, self.unit_count, doubt)

@@ -1,0 +1,90 @@
+"""The report as one HTML file, which loads nothing and runs only its own script."""
+
+import base64
+import hashlib
+import os
+from importlib import resources
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from dpipe.errors import InputError
+from dpipe.output import whole_file
+from dpipe.query.version import report_key
+from dpipe.report import charts, findings, limits, wording
+from dpipe.report.contents import Contents, gather
+from dpipe.report.explorer import as_script, fitting
+from dpipe.selection.scores import Gain
+from storage.log import read_state
+from storage.store import Store
+
+
+def write_report(
+    store: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, *, version: int | None = None
+) -> Path:
+    """Write the report of the served version, or of the one named, and give its path."""
+    if output is not None and Path(output).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The output is {output}. Name a .html file.")
+    contents = gather(Store.open(store), version)
+    path = Path(output or f"{contents.name}-report-v{contents.info['version']}.html").expanduser().absolute()
+    with whole_file(path) as draft:
+        draft.write_bytes(render(contents))
+    return path
+
+
+def keep_report(location: str, version: int) -> str:
+    """Put a version's report in the store, where it stays until that version is pruned, and give its URL."""
+    store = Store.open(location)
+    page = render(gather(store, version))
+    key = report_key(read_state(store).versions[version - 1].published.record)
+    store.files.create(key, page)
+    return f"{store.root}/{key}" if store.is_remote else store.path(key).as_uri()
+
+
+def render(contents: Contents, budget: int = limits.PAGE_BYTES) -> bytes:
+    """The map's points get the bytes that the rest of the page leaves."""
+    style, script = (_asset(name) for name in ("page.css", "map.js"))
+    policy = (
+        f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    template = _environment().get_template("page.html")
+
+    def page(points: list[Markup]) -> bytes:
+        text = template.render(
+            vars(contents), style=style, script=script, policy=policy, points=Markup(",").join(points)
+        )
+        # A path may hold bytes that are no text.
+        return text.encode(errors="replace")
+
+    points = contents.drawing.points if contents.drawing else []
+    return page(fitting(points, budget - len(page([]))))
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("dpipe.report", "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(words=wording, limits=limits, frame=charts, rules=findings)
+    environment.filters.update(
+        clipped=limits.clipped,
+        counted=wording.counted,
+        script=as_script,
+        number="{:,}".format,
+        percent="{:.1%}".format,
+        points=lambda gain: wording.signed(Gain(**gain)),
+    )
+    return environment
+
+
+def _asset(name: str) -> Markup:
+    return Markup(resources.files("dpipe.report").joinpath("assets", name).read_text("utf-8"))
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

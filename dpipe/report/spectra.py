@@ -57,7 +57,7 @@ def _counting(pairs: Eigenpairs, level: int) -> int:
 def _reading(widest: Eigenpairs, level: int) -> str:
     values, mixing = widest.eigenvalues, Mixing.of(widest)
     reading = (
-        f"At ε = {widest.epsilon:g} the eigenvalues run from {values[0]:.4g} to {values[-1]:.4g}. Level "
+        f"At ε = {widest.epsilon:g} the eigenvalues run from {values[0]:.6g} to {values[-1]:.6g}. Level "
         f"{level:,} is left with {_counting(widest, level)} of {len(values)} coordinates."
     )
     if mixing.is_even:

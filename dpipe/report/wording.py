@@ -129,7 +129,7 @@ def _diffusion_verdict(info: Json) -> str:
 
 
 def signed(gain: Gain) -> str:
-    return f"{100 * gain.mean:+.1f}" + ("" if gain.margin is None else f" ± {100 * min(gain.margin, 1):.1f}")
+    return f"{100 * gain.mean:+z.1f}" + ("" if gain.margin is None else f" ± {100 * min(gain.margin, 1):.1f}")
 
 
 def counted(number: int, noun: str) -> str:

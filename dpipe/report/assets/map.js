@@ -45,14 +45,15 @@ function fill(select, names) {
   select.parentElement.hidden = names.length < 2;
 }
 
-// A view gives some coordinates a direction each. The first fans them all out, so that each one's fading shows.
+// A view gives some coordinates a direction each. The first fans them all out, so that each one's fading shows;
+// later ones are shorter there, or their ripples would tangle the broad shape.
 function views() {
   const own = component().coordinates;
-  const fan = own.map((k, turn) => [k, Math.cos(turn * GOLDEN_ANGLE), Math.sin(turn * GOLDEN_ANGLE)]);
+  const fan = own.map((k, turn) => [k, ...[Math.cos, Math.sin].map((of) => of(turn * GOLDEN_ANGLE) / (turn + 2))]);
   const found = [{ name: "all coordinates", directions: fan }];
   for (let first = 0; first + 1 < Math.min(own.length, 8); first += 2) {
     const [x, y] = own.slice(first);
-    found.push({ name: `coordinates ${x + 1} and ${y + 1}`, directions: [[x, 1, 0], [y, 0, 1]] });
+    found.push({ name: `coordinates ${x + 1} and ${y + 1}`, directions: [[x, 1, 0], [y, 0, 1]], pair: [x, y] });
   }
   return found;
 }
@@ -67,14 +68,16 @@ function extent(values) {
 function placeMarks() {
   const width = plot.clientWidth;
   const size = [width, Math.min(440, width)];
-  const { directions } = views()[byId("view").value];
+  const { directions, pair } = views()[byId("view").value];
   const factors = scale();
+  // Each axis is stretched to fit, which would hide that a pair's second coordinate fades faster.
+  const squeeze = pair ? Math.min(1, factors[pair[1]] / factors[pair[0]] || 0) : 1;
   const along = (axis) =>
     points.map(({ psi }) => directions.reduce((sum, [k, ...way]) => sum + psi[k] * factors[k] * way[axis], 0));
   const [xs, ys] = [0, 1].map((axis) => {
     const values = along(axis);
     const { middle, span } = extent(values);
-    const zoom = span ? ((size[axis] - 4 * MARGIN) / span) * (axis ? -1 : 1) : 0;
+    const zoom = span ? ((size[axis] - 4 * MARGIN) / span) * (axis ? -squeeze : 1) : 0;
     const place = (value) => size[axis] / 2 + (value - middle) * zoom;
     return values.map((value) => Math.max(MARGIN / 2, Math.min(size[axis] - MARGIN / 2, place(value))));
   });
@@ -146,8 +149,8 @@ function showPart() {
   const key = (symbol) => shape("svg", { class: "symbol", viewBox: "-5 -5 10 10" }, draw(symbol));
   byId("map-legend").replaceChildren(...legend.map((s) => element("li", "", key(s), element("bdi", s.name))));
   marks = points.map((point) => draw(legend[point.symbols[part()]]));
-  const [under, over] = [false, true].map((known) => marks.filter((_, i) => hasAction(points[i]) === known));
-  byId("marks").replaceChildren(...under, ...over);
+  const layers = [".unknown", ".other", ":not(.unknown, .other)"];
+  byId("marks").replaceChildren(...layers.flatMap((layer) => marks.filter((mark) => mark.matches(layer))));
   showLevel();
 }
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
     from dpipe.query.precedents import Precedent
+    from dpipe.report.page import write_report
     from storage.files import PrunedError, StoreError
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "open",
     "refit",
     "withdraw",
+    "write_report",
 ]
 
 # Loaded on first use, so that a process that only decides never imports what fitting needs.
@@ -36,6 +38,7 @@ _HOMES = {
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
     "Precedent": "dpipe.query.precedents",
+    "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
     **dict.fromkeys(["add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
 }

@@ -20,7 +20,7 @@ from prefect.states import Completed, Failed
 from dpipe.errors import InputError, RejectedError
 from dpipe.query.info import describe
 from dpipe.query.served import Demands
-from dpipe.settings import ClusterOptions, Columns, Settings
+from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.stages.cluster import sheltered_thread
 from flows import dpipe_jobs as jobs
 from flows.cli.changes import summarise_gate
@@ -60,17 +60,21 @@ def _host(stages: int) -> Iterator[jobs.Host]:
 
 
 @flow(name="dpipe-ingest")
-def ingest(store: str, files: list[str], columns: Columns | None = None) -> dict[str, Any]:
+def ingest(
+    store: str, files: list[str], columns: Columns | None = None, reading: Reading | None = None
+) -> dict[str, Any]:
     """Add tables to a store, which may be new, without fitting."""
     with _host(1) as host:
-        return jobs.ingest(store, files, columns or Columns(), host)
+        return jobs.ingest(store, files, columns or Columns(), host, reading)
 
 
 @flow(name="dpipe-add")
-def add(store: str, files: list[str], id: str | None = None) -> dict[str, int]:
+def add(
+    store: str, files: list[str], id: str | None = None, reading: Reading | None = None
+) -> dict[str, int]:
     """Add tables that the served version can read. Their rows vote at once."""
     with _host(1) as host:
-        return jobs.add(store, files, id, host)
+        return jobs.add(store, files, id, host, reading)
 
 
 @flow(name="dpipe-fit")
@@ -80,6 +84,7 @@ def fit(
     columns: Columns | None = None,
     settings: Settings | None = None,
     cluster: ClusterOptions | None = None,
+    reading: Reading | None = None,
 ) -> dict[str, Any]:
     """Add any tables, fit all that the store holds, and serve the new version."""
     with _host(FIT_STAGES) as host:
@@ -90,6 +95,7 @@ def fit(
             settings or Settings(),
             cluster or ClusterOptions(),
             host,
+            reading,
         )
     show_scores(info["held_out"], f"Version {info['version']}, held out")
     link_report(store, info["version"])
@@ -104,10 +110,13 @@ def refit(
     inbox: str | None = None,
     settle: float = jobs.Routine.settle,
     keep: int | None = None,
+    reading: Reading | None = None,
 ) -> Any:
     """Take in an inbox's files, fit what is new, and serve it unless it is clearly worse."""
     with _host(REFIT_STAGES) as host:
-        info = jobs.refit(store, full, cluster or ClusterOptions(), jobs.Routine(inbox, settle, keep), host)
+        info = jobs.refit(
+            store, full, cluster or ClusterOptions(), jobs.Routine(inbox, settle, keep, reading), host
+        )
     done = info["refit"]
     state: State[Any]
     if done["outcome"] == "unchanged":
@@ -129,18 +138,27 @@ def refit(
 
 
 @flow(name="dpipe-evaluate")
-def evaluate(store: str, file: str, cluster: ClusterOptions | None = None) -> dict[str, Any]:
+def evaluate(
+    store: str, file: str, cluster: ClusterOptions | None = None, reading: Reading | None = None
+) -> dict[str, Any]:
     """Score the served version on a separate table."""
     with _host(1) as host:
-        scores = jobs.evaluate(store, file, cluster or ClusterOptions(), host)
+        scores = jobs.evaluate(store, file, cluster or ClusterOptions(), host, reading)
     show_scores(scores, f"Version {scores['version']}")
     return scores
 
 
 @flow(name="dpipe-decide")
 def decide(
-    store: str, file: str, output: str, min_confidence: float = 0.0, cluster: ClusterOptions | None = None
+    store: str,
+    file: str,
+    output: str,
+    min_confidence: float = 0.0,
+    cluster: ClusterOptions | None = None,
+    reading: Reading | None = None,
 ) -> dict[str, int]:
     """Write a CSV file with a decision for each row of a table."""
     with _host(1) as host:
-        return jobs.decide(store, file, output, Demands(min_confidence), cluster or ClusterOptions(), host)
+        return jobs.decide(
+            store, file, output, Demands(min_confidence), cluster or ClusterOptions(), host, reading
+        )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dpipe.ingest.gather import gather
+from dpipe.output import whole_file
 from dpipe.query.frames import write_decisions
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import Demands
@@ -16,7 +17,6 @@ from dpipe.stages import pipeline, upkeep
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import Cluster, start_cluster
 from dpipe.stages.deciding import decide_on_cluster
-from dpipe.stages.export import whole_file
 from dpipe.stages.inbox import SETTLE_SECONDS, take_in
 from dpipe.stages.ingest import add as add_tables
 from dpipe.stages.ingest import ingest as ingest_tables

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from dpipe.rounds.objective import Objective
-from dpipe.space.encoder import UNKNOWN_ACTION
 from dpipe.space.hashing import mix
 from dpipe.space.points import Floats, Ints
+from dpipe.space.vocabulary import UNKNOWN_ACTION
 
 NORMAL_95 = 1.96
 # Units are hashed into this many independent buckets, so that sums of any number of rows stay small.

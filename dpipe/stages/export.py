@@ -1,8 +1,6 @@
 """A store's experiences, or one of its maps, as a Parquet or CSV file, a piece at a time."""
 
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.columns import ARROW_TYPES
 from dpipe.ingest.formulas import FormulaGuard
+from dpipe.output import whole_file
 from dpipe.query.base import Base
 from dpipe.query.version import read_version
 from dpipe.space.points import Ints
@@ -64,19 +63,6 @@ def write_table(pieces: Iterator[pa.RecordBatch], output: str, progress: Progres
             writer.write(piece)
             progress.advance("exporting", rows := rows + len(piece), None)
     return rows
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the file's place if the block ends without an error."""
-    if not path.parent.is_dir():
-        raise InputError(f"There is no folder {path.parent} for the output. Name one on this machine.")
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _rows(store: Store, contents: Contents) -> Iterator[tuple[Ints, pa.RecordBatch]]:

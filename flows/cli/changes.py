@@ -1,7 +1,8 @@
 """Changes to a store in plain words, from the objects that `--json` prints."""
 
+from dpipe.report.wording import Json, counted, signed
 from dpipe.selection.scores import Gain
-from flows.cli.summary import Json, counted, signed, summarise_version
+from flows.cli.summary import summarise_version
 
 SHOWN_VERSIONS, SHOWN_PROBLEMS = 10, 20
 

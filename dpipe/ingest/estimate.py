@@ -9,5 +9,6 @@ SAMPLE_BYTES = 8 << 20
 
 def count_lines(path: Path) -> int:
     with pa.OSFile(str(path)) as file:
-        data = pa.input_stream(file, "gzip" if path.suffix == ".gz" else None).read(SAMPLE_BYTES)
+        stream = pa.input_stream(file, "gzip" if path.suffix == ".gz" else None)
+        data = stream.read(SAMPLE_BYTES)
         return int(max(data.count(b"\n"), data.count(b"\r")) * file.size() / file.tell())

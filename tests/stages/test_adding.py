@@ -184,7 +184,7 @@ def test_a_mistaken_id_is_refused_before_it_replaces_anything(plain, keyed):
 def test_a_row_that_comes_back_as_it_was_is_noted(keyed, tmp_path, caplog):
     fix = numbered(100)[:1].assign(gear="Rain")
     dpipe.add(keyed, saved(fix, tmp_path / "fix.csv"))
-    assert "'rain' and 'Rain'" in caplog.text
+    assert dpipe.open(keyed).decide(fix.iloc[0].to_dict()).precedents[0].values["gear"] == "Rain"
     dpipe.withdraw(keyed, "0-5")
     assert dpipe.add(keyed, pd.concat([numbered(100), numbered(4, 1)]))["added"] == 5
     assert "brings back 2 rows" in caplog.text

@@ -59,7 +59,11 @@ def footer_note(where: str, rows: Sequence[Row]) -> str:
 
 
 def is_total(row: Row) -> bool:
-    return _label(row) in TOTALS
+    return _label(row) in TOTALS and sum(not is_value(cell.strip(FILLER)) for cell in row) == 1
+
+
+def is_remark(row: Row) -> bool:
+    return filled(row) == 1 and len(_label(row).split()) > 2 and not is_value(_label(row))
 
 
 def _label(row: Row) -> str:
@@ -74,10 +78,7 @@ def _footer_start(rows: Sequence[Row], follows_gap: Mask, usual: float, labels: 
         sums = is_total(row) and label not in labels and label not in map(_label, rows[:at])
         if not (sums or 2 * filled(row) < usual):
             break
-        is_remark = (
-            filled(row) == 1 and len(label.split()) > 2 and not is_value(label) and label not in labels
-        )
-        if sums or is_remark or follows_gap[at]:
+        if sums or follows_gap[at] or (is_remark(row) and label not in labels):
             start = at
     return start
 

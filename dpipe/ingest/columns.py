@@ -40,6 +40,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return column.cast(pa.int64())
     if pa.types.is_floating(kind):
         return column.cast(pa.float32())
+    if pa.types.is_decimal(kind) and kind.scale > 0:
+        return column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
     if pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType):
@@ -103,13 +105,17 @@ def read_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Floats, 
     quick = None if column.type == pa.bool_() else column
     if column.type == pa.string() and not notation.reads_points:
         has_points = pc.any(pc.match_substring(column, ".")).as_py()
-        quick = None if has_points or notation.decimal != "," else pc.replace_substring(column, ",", ".")
+        quick = (
+            None if has_points else pc.replace_substring(column, ",", "." if notation.decimal == "," else ",")
+        )
+    if column.type == pa.string() and notation.unit == "%":
+        quick = None
     if quick is not None and (numbers := as_floats(quick)) is not None:
         return numbers, np.zeros(len(column), bool)
     text, cells = _distinct_text(column)
     numbers, is_read = (
         np.full(len(text), np.nan),
-        matches(text, NUMBER if notation.reads_points else "[0-9]+"),
+        matches(text, "0" if notation.unit == "%" else NUMBER if notation.reads_points else "[0-9]+"),
     )
     numbers[is_read] = text.filter(is_read).cast(pa.float64()).to_numpy()
     is_text = _read_rest(

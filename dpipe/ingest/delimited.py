@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dpipe.errors import InputError
-from dpipe.ingest.body import FOOTER_ROWS, body, footer_note, is_total
+from dpipe.ingest.body import FOOTER_ROWS, body, footer_note, is_remark, is_total
 from dpipe.ingest.estimate import count_lines
-from dpipe.ingest.header import MOST_TITLE_ROWS, TOP_ROWS, Row, filled, find_header, is_value
+from dpipe.ingest.header import MOST_TITLE_ROWS, TOP_ROWS, Row, filled, find_header
 from dpipe.ingest.table import MOST_CELL_BYTES, Arrays, Note, Request, Table
 
 # On a tie, the one that is least likely to be part of a cell.
@@ -191,8 +191,8 @@ class _OddRows:
     def finish(self, note: Note) -> None:
         if self.wrong:
             rows = [cells for _, cells in self.wrong]
-            is_remark = filled(rows[0]) == 1 and not is_value(rows[0][0])
-            if not (self.after_gap or is_remark or is_total(rows[0])):
+            are_notes = all(is_total(row) or 2 * filled(row) <= max(self.grid.width, 4) for row in rows)
+            if not (are_notes and (self.after_gap or is_remark(rows[0]) or is_total(rows[0]))):
                 raise self._ragged()
             note(footer_note(self.grid.request.where, rows))
 

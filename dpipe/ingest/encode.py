@@ -9,7 +9,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.columns import (
     blanked,
     each_distinct,
@@ -27,8 +26,6 @@ from dpipe.space.points import Floats, Mask, Points
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
 from storage.contents import PLAIN, Notation
-
-__all__ = ["Encoded", "Labels", "encode_labels", "encode_table", "identities", "read_stored"]
 
 
 @dataclass(frozen=True)
@@ -142,7 +139,7 @@ class _Cells:
         if is_text.any():
             place, text = self._first(is_text, name)
             mend = "Write it as in 1234.5, or empty the cell."
-            if (found := readings(text)) and found.unit in ("", notation.unit):
+            if (found := readings(text)) and found.unit in ("", notation.unit) and notation.unit != "%":
                 mend = "It is a fraction or thousands: say which, with --decimal . or --decimal ,"
             elif found:
                 mend = f"The store has it {f'in {notation.unit!r}' if notation.unit else 'without a unit'}."

@@ -1,6 +1,7 @@
 """The schema of a store's batches, from their profiles alone."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
@@ -52,6 +53,10 @@ def infer_schema(
             ignored |= {} if finding.features else {name: finding.left_out}
             warnings.append(finding.warning)
     warnings += _unit_notes(batches, features, notations)
+    if twice := [name for name, count in Counter(each.name for each in features).items() if count > 1]:
+        raise InputError(
+            f"A date gives the feature {twice[0]!r}, and a column has that name too. Rename the column."
+        )
     if not features:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(ignored.items())[:8])
         raise InputError(

@@ -179,9 +179,9 @@ def not_a_number(name: str, profile: Profile) -> InputError:
             f"{declare(name, 'word')}."
         )
     first = _first_text(profile)
-    if (found := readings(first.text)) and found.unit and (profile.text_count > 1 or " " in first.text):
+    if (found := readings(first.text)) and (not found.unit or profile.text_count > 1 or " " in first.text):
         return InputError(
-            f"{first.place(name)} has {first.text!r}, but not all the column's numbers have that unit. "
+            f"{first.place(name)} has {first.text!r}, but not all the column's numbers have the same unit. "
             f"Write them all in one; or, for categories, {declare(name, 'word')}."
         )
     others = f", and {profile.text_count - 1:,} more like it" if profile.text_count > 1 else ""

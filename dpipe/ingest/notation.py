@@ -4,18 +4,21 @@ A column's own cells come first, then the table's other columns, then what the s
 none of them settles is left open, and refused only if that column is used.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpipe.ingest.columns import as_floats, matches, trimmed
+from dpipe.ingest.columns import as_floats, each_distinct, matches, trimmed
 from dpipe.ingest.table import Table
 from dpipe.settings import Reading
 from dpipe.space import moments, numbers
+from dpipe.space.values import spell
 from storage.contents import PLAIN, Batch, Notation
 
 # Of each piece's distinct cells, spread over it.
@@ -114,31 +117,36 @@ def _is_open(evidence: _Evidence, notation: Notation) -> bool:
 def _settle(
     evidence: Mapping[str, _Evidence], table: Table, reading: Reading, known: Mapping[str, Notation]
 ) -> dict[str, Notation]:
-    mark = _only({each.mark for each in evidence.values()} - {""})
-    order = _only({each.order for each in evidence.values()} - {"", "clock"})
+    used = [each for name, each in evidence.items() if name in known or not known]
+    mark = _only({each.mark for each in used} - {""})
+    order = _only({each.order for each in used} - {"", "clock"})
     found = {}
     for name, each in evidence.items():
         before = known.get(name)
-        decimal = reading.decimal or each.mark or ("" if +each.marks else mark)
-        if table.marks == "native":
-            decimal = ""
-        elif not decimal:
-            is_suspect = table.marks == "suspect" and each.either
-            decimal = (before and before.decimal) or ("?" if is_suspect else "")
-        elif decimal == "." and not (reading.decimal or each.is_grouped or "," in each.either):
-            decimal = ""
+        decimal = "" if table.marks == "native" else reading.decimal or _decimal(each, mark, before, table)
         dates = each.order if each.order == "clock" else reading.dates if each.orders else ""
         dates = dates or each.order or (order if order in each.orders else "")
         if not dates and before and (before.dates in each.orders or not each.orders):
             dates = before.dates
         # A stored column keeps its unit, so that a cell in another is refused.
-        unit = (
-            each.unit
-            if before is None or (not before.unit and numbers.is_currency(each.unit))
-            else before.unit
-        )
-        found[name] = Notation(decimal, dates, unit)  # type: ignore[arg-type]
+        is_free = before is None or (not before.unit and numbers.is_currency(each.unit))
+        found[name] = Notation(decimal, dates, each.unit if is_free else before.unit)  # type: ignore[arg-type,union-attr]
     return found
+
+
+def _decimal(own: _Evidence, others: str, before: Notation | None, table: Table) -> str:
+    stored = before.decimal if before else ""
+    if own.is_numeric and +own.marks:
+        mark = str(own.mark or "?")
+    elif not others:
+        return stored or "?" * (table.marks == "suspect" and own.is_numeric)
+    elif stored in (".", ",") and stored != others:
+        return "?"
+    elif others == "," != stored and "." in own.either and table.marks != "suspect":
+        return "?"  # one list such as 1,2 must not turn a column's fractions into thousands
+    else:
+        mark = others
+    return "" if mark == "." and not (own.is_grouped or "," in own.either) else mark
 
 
 def _only(choices: Iterable[Any]) -> Any:
@@ -147,10 +155,29 @@ def _only(choices: Iterable[Any]) -> Any:
 
 
 def agreed(batches: Sequence[Batch]) -> dict[str, Notation]:
-    """What all of these tables have in common, for each column that is not plain."""
+    """What the tables that have a column as text agree on, for each column that is not plain."""
     tables, found = [dict(batch.notations) for batch in batches], {}
+    texts = [{n for n, kind in zip(b.columns, b.types, strict=True) if kind == "text"} for b in batches]
     for name in dict.fromkeys(name for table in tables for name in table):
-        each = [table.get(name, PLAIN) for table in tables]
-        units = {notation.unit for notation in each} - {""}
-        found[name] = Notation(_only({n.decimal for n in each}), _only({n.dates for n in each}), _only(units))
+        each = [table.get(name, PLAIN) for table, text in zip(tables, texts, strict=True) if name in text]
+        marks = {notation.decimal for notation in each} - {"?"}
+        decimal = _only(marks) if len(marks) == 1 else "" if marks == {"", "."} else "?"
+        dates, units = ({getattr(n, part) for n in each} - {""} for part in ("dates", "unit"))
+        found[name] = Notation(decimal, _only(dates), _only(units))  # type: ignore[arg-type]
     return found
+
+
+def in_plain_notation(column: pa.Array, notation: Notation) -> pa.Array:
+    """Text that reads the same in any table."""
+
+    def rewritten(cell: object) -> object:
+        if (number := numbers.as_number(cell, notation)) is not None:
+            return cell if math.isnan(number) else repr(number).removesuffix(".0")
+        if not notation.dates or (seconds := moments.as_moment(cell, notation)) is None:
+            return cell
+        if "" in moments.readings(spell(cell)):
+            return cell
+        moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+        return str(moment.time() if notation.dates == "clock" else moment).removesuffix(" 00:00:00")
+
+    return pa.array(each_distinct(column, rewritten, object), pa.string())

@@ -17,13 +17,13 @@ from dpipe.ingest.columns import noted, plain
 from dpipe.ingest.formats import FORMATS, format_of
 from dpipe.ingest.memory import WHERE, open_frame
 from dpipe.ingest.names import listed
-from dpipe.ingest.notation import find_notations
+from dpipe.ingest.notation import agreed, find_notations
 from dpipe.ingest.table import MOST_CELL_BYTES, Note, Request, Table, check_width
 from dpipe.ingest.workbook import open_workbook
 from dpipe.settings import Reading
 from dpipe.space.schema import Schema
 from dpipe.space.values import rename, spell
-from storage.contents import PLAIN, Notation
+from storage.contents import PLAIN, Batch, Notation
 
 FRAME = "frame"
 UNNAMED = "Unnamed: "
@@ -49,6 +49,9 @@ class Source:
         """The same, with names spelled as these are, and these notations where its own cells settle none."""
         known = {name: notations.get(name, PLAIN) for name in columns}
         return self if known == self.known else replace(self, known=known)
+
+    def following(self, batches: Sequence[Batch]) -> "Source":
+        return self.expecting(batches[0].columns, agreed(batches)) if batches else self
 
     def for_schema(self, schema: Schema) -> "Source":
         return self.expecting(schema.columns, schema.notations)

@@ -7,7 +7,6 @@ from typing import Any
 
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.names import listed
-from dpipe.ingest.notation import agreed
 from dpipe.ingest.parts import ContinuousPartError
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.schema_file import write_schema
@@ -25,8 +24,7 @@ def survey(sources: Sequence[Source], columns: Columns) -> dict[str, Any]:
     with TemporaryDirectory(prefix="dpipe-") as folder:
         store, batches, warnings = Store.create(folder), list[Batch](), list[str]()
         for source in sources:
-            source = source.expecting(batches[0].columns, agreed(batches)) if batches else source
-            batches.append(write_batch(store, source, note=warnings.append))
+            batches.append(write_batch(store, source.following(batches), note=warnings.append))
         while True:
             try:
                 schema, doubts = infer_schema(store, batches, roles)

@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from dpipe.ingest.encode import encode_labels, encode_table, read_stored
+from dpipe.ingest.blocks import read_stored
+from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.ingest.names import listed
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Ints, Points

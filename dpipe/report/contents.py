@@ -125,7 +125,8 @@ def _drawing(
     # A component in which one action was always taken has little to show.
     sizes = {label: census.mapped[label] for label in sorted(labels, key=lambda label: -atlas.variety(label))}
     weights = info["distance"]["weights"]
-    heaviest = sorted((feature.name for feature in schema.features), key=lambda name: -weights[name])
+    by_weight = sorted(schema.features, key=lambda feature: -weights[feature.name])
+    heaviest = list(dict.fromkeys(feature.column for feature in by_weight))
     columns = [*filter(None, [schema.id]), *heaviest[: limits.CELLS]]
     return Drawing(
         atlas,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,15 @@ def is_currency(unit: str) -> bool:
 
 def as_number(value: object, notation: Notation = PLAIN) -> float | None:
     """NaN for a missing value, and None for one that is no number, or could be either of two."""
-    if isinstance(value, float | np.floating):
+    if isinstance(value, float | np.floating | Decimal):
         return float(value)
-    text = spell(value)
+    number = _read(text := spell(value), notation)
+    # Among percentages, a typed 12 may as well have lost its sign as be 1200%.
+    is_bare = notation.unit == "%" and isinstance(value, str) and "%" not in text
+    return None if is_bare and number is not None and abs(number) > 1 else number
+
+
+def _read(text: str, notation: Notation) -> float | None:
     if _is_number(text) and (notation.reads_points or "." not in text):
         return float(text)
     if text.lower() in MISSING:

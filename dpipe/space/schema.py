@@ -109,6 +109,8 @@ class Roles:
     bins: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
     def missing_in(self, column: str) -> tuple[str, ...]:
+        if column in (self.id, self.group, self.time, self.weight):
+            return ()
         return self.missing.get(EVERY_COLUMN, ()) + self.missing.get(column, ())
 
     def by_option(self) -> dict[str, tuple[str, ...]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dpipe.space.numbers import stands_in
 from dpipe.space.points import UNSEEN
 from dpipe.space.schema import Feature, Part
-from dpipe.space.values import FLAG_PAIRS, FLAGS, MISSING, as_word, fold, spell, word_key
+from dpipe.space.values import FLAG_PAIRS, FLAGS, as_word, fold, spell, word_key
 
 EMPTY_WORD = -2
 # The code of an action's part that is empty, and of a value that the schema has never seen.
@@ -30,7 +30,7 @@ class WordCodes:
             return EMPTY_WORD
         if feature.exact:
             return UNSEEN
-        return self._alike.get(word_key(word), EMPTY_WORD if word.lower() in MISSING else UNSEEN)
+        return self._alike.get(word_key(word), UNSEEN if word_key(word) else EMPTY_WORD)
 
 
 class ActionCodes:

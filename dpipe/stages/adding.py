@@ -61,6 +61,7 @@ def add_tables(
             require_distinct_ids(store, before.contents, str(roles.id))
         try:
             for source in sources:
+                source = source.following([*before.contents.batches, *tables])
                 if table := _write_if_new(store, source, [*held, *tables], roles.id, progress):
                     tables.append(table)
                     drafts.append(table.folder)

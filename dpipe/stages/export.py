@@ -1,6 +1,6 @@
 """A store's experiences, or one of its maps, as a Parquet or CSV file, a piece at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -10,12 +10,15 @@ import pyarrow.parquet
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.columns import ARROW_TYPES
+from dpipe.ingest.columns import ARROW_TYPES, notations_of
 from dpipe.ingest.formulas import FormulaGuard
+from dpipe.ingest.infer import infer_schema
+from dpipe.ingest.notation import in_plain_notation
 from dpipe.output import whole_file
 from dpipe.query.base import Base
 from dpipe.query.version import read_version
 from dpipe.space.points import Ints
+from dpipe.stages.adding import roles_of
 from dpipe.stages.run import Progress
 from storage.batches import Experiences
 from storage.contents import ColumnType, Contents
@@ -31,7 +34,16 @@ def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch
     store = Store.open(location)
     state = read_state(store)
     contents = state.contents if number is None else state.fitted(read_version(store, state, number)[0])
-    return (piece for _, piece in _rows(store, contents))
+    values = set[str]()
+    if any(batch.notations for batch in contents.batches):
+        retired = read_retired(store, contents.retirements)
+        schema, _ = infer_schema(store, contents.batches, roles_of(state), retired)
+        values = {each.column for each in schema.features if each.kind in ("number", "date")}
+        values |= {
+            *(part.name for part in schema.parts if part.edges),
+            *filter(None, (schema.time, schema.weight)),
+        }
+    return (piece for _, piece in _rows(store, contents, values))
 
 
 def map_of(location: str, number: int | None, epsilon: float | None, level: int) -> Iterator[pa.RecordBatch]:
@@ -65,7 +77,10 @@ def write_table(pieces: Iterator[pa.RecordBatch], output: str, progress: Progres
     return rows
 
 
-def _rows(store: Store, contents: Contents) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+def _rows(
+    store: Store, contents: Contents, values: Collection[str] = ()
+) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+    """The columns of `values` are written plainly, since one file cannot keep each table's notation."""
     kinds: dict[str, set[ColumnType]] = {}
     for batch in contents.batches:
         for name, kind in zip(batch.columns, batch.types, strict=True):
@@ -75,6 +90,8 @@ def _rows(store: Store, contents: Contents) -> Iterator[tuple[Ints, pa.RecordBat
     retired = read_retired(store, contents.retirements)
     for numbers, piece in read_standing(store, contents.batches, 0, contents.numbered, retired):
         present = dict(zip(piece.column_names, piece.columns, strict=True))
+        for name, notation in notations_of(piece).items():
+            present[name] = in_plain_notation(present[name], notation) if name in values else present[name]
         empty = pa.nulls(len(piece))
         yield (
             numbers,

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 import pyarrow as pa
 
 from dpipe.errors import InputError
-from dpipe.ingest.encode import encode_labels, encode_table, read_stored
+from dpipe.ingest.blocks import read_stored
+from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.ingest.infer import infer_schema, require_columns
 from dpipe.ingest.names import listed
 from dpipe.ingest.notation import agreed

@@ -4,7 +4,8 @@ from itertools import count
 import numpy as np
 import pytest
 
-from dpipe.ingest.encode import encode_labels, encode_table, read_stored
+from dpipe.ingest.blocks import read_stored
+from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.write import write_batch

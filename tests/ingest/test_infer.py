@@ -95,9 +95,10 @@ def test_doubtful_columns_are_warned_of(ingest, name, cells, warning):
         (["950", "1.200", "1.300"], "row 2.*'1.200'.*--decimal"),
         (
             NUMBERS + [f"{number}%" for number in NUMBERS],
-            "row 61.*not all the column's numbers have that unit",
+            "row 61.*not all the column's numbers have the same unit",
         ),
         ([f"{number} kg" for number in NUMBERS] + ["3 lb"], "row 61.*'3 lb'"),
+        ([f"{number}%" for number in NUMBERS] + ["12"], "row 61.*'12'.*same unit"),
         (["2024-01-31", "2024-02-01", "soon"], "row 3.*'soon' among dates"),
         (["01/02/2024", "03/02/2024"], "row 1.*--dates day-first or --dates month-first"),
         (["31/01/2024", "30/01/2024", "01/31/2024"], "row 3.*month-first, unlike"),

@@ -2,6 +2,7 @@
 
 import tomllib
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import dpipe
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
 from dpipe.ingest.encode import encode_table
@@ -16,6 +18,7 @@ from dpipe.ingest.survey import survey
 from dpipe.settings import Columns
 from dpipe.space.moments import as_moment
 from dpipe.space.numbers import as_number
+from tests.living import fit_here, stored
 from tests.tables import source_of
 
 seeded = settings(
@@ -173,6 +176,31 @@ def test_the_store_settles_a_new_table_only_where_its_own_cells_do_not(ingest, t
         return encode_table(found.encoder, piece).points.numbers[0].tolist()
 
     assert encode("X;w;at\n2,500;5;07/01/2024\n") == [0.5, 1, 0.25]
-    assert encode("x,w,at\n2.500,2.5,01/07/2024\n2,2,01/31/2024\n") == [0.5, 0.5, 0.25]
+    assert encode("x,w,at\n2.500,2.5,01/07/2024\n2.5,2,01/31/2024\n") == [0.5, 0.5, 0.25]
+    with pytest.raises(InputError, match="--decimal"):
+        encode("x,w,at\n2.500,2.5,\n")
     with pytest.raises(InputError, match=r"'5 lb'.*The store has it in 'kg'"):
         encode("x;w;at\n2;5 lb;\n")
+
+
+def test_a_list_in_one_column_turns_no_fractions_into_thousands(ingest):
+    with pytest.raises(InputError, match=r"'1\.234'.*--decimal"):
+        ingest('x,tags,act\n1.234,"1,2",a\n2.500,"2,3",b\n')
+
+
+def test_a_stores_notation_lasts_through_later_tables_and_an_export(tmp_path):
+    rows = "".join(f"{row}.000,5;{row + 10}/02/2024;{row % 2};{'ab'[row % 2]}\n" for row in range(1, 19))
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("x;at;won;act\n" + rows)
+    (tmp_path / "in/b.csv").write_text("x;at;won;act\n1.108;01/03/2024;1;a\n")
+    store = fit_here(tmp_path / "store", tmp_path / "in", ("act",), weight="won")
+    dpipe.add(store, pd.DataFrame({"x": [Decimal("2.500")], "at": ["2024-03-02"], "won": 1, "act": "b"}))
+    dpipe.add(store, pd.DataFrame({"x": ["3.250"], "at": ["03/04/2024"], "won": 1, "act": "b"}))
+    exported = stored(store)[-4:]
+    assert exported.x.astype(float).tolist() == [18000.5, 1108, 2.5, 3250]
+    assert exported["at"].tolist() == ["2024-02-28", "2024-03-01", "2024-03-02", "2024-04-03"]
+
+
+def test_stand_ins_are_not_looked_for_among_outcomes(ingest):
+    with pytest.raises(InputError, match="goes down to -999"):
+        ingest("x,won,act\n1,1,a\n2,-999,b\n", weight="won", missing=["-999"])

@@ -168,7 +168,7 @@ def test_other_types_become_text(tmp_path):
     assert list(row.values()) == [
         "2024-01-31",
         "2024-01-31 14:30:00",
-        "1.50",
+        1.5,
         "[1, 2]",
         str(2**63),
         "x",

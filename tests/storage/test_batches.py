@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from dpipe.ingest import blocks
-from dpipe.ingest.encode import read_stored
+from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.write import write_batch
 from storage import batch_writer, batches
 from storage.batches import Experiences

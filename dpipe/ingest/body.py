@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpipe.ingest.header import FILLER, Header, Row, filled, is_value
+from dpipe.ingest.header import FILLER, TOP_ROWS, Header, Row, filled, is_value
 from dpipe.ingest.table import Arrays, Note, shown
 from dpipe.space.points import Mask
 from dpipe.space.values import fold
@@ -15,6 +15,7 @@ FOOTER_ROWS = 12
 # A row of nothing else is a rule, or says that no column has a unit.
 DASHES = "-–—"
 TOTALS = frozenset({"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"})
+SUMMARIES = TOTALS | {"average", "mean", "median", "count"}
 
 
 def body(pieces: Iterable[Arrays], header: Header, where: str, note: Note) -> Iterator[Arrays]:
@@ -38,7 +39,7 @@ def body(pieces: Iterable[Arrays], header: Header, where: str, note: Note) -> It
         sure, held = piece[:-FOOTER_ROWS], piece[-FOOTER_ROWS:]
         follows_gap = follows_gap[len(follows_gap) - len(held) :]
         if len(sure):
-            labels = labels or {"", *(fold(cell or "") for cell in sure.column(0)[:500].to_pylist())}
+            labels = labels or {fold(cell or "") for cell in sure.column(0)[:TOP_ROWS].to_pylist()}
             yield sure.columns
     if held is not None and len(held):
         rows = [[(cell or "").strip(FILLER) for cell in row.values()] for row in held.to_pylist()]
@@ -58,8 +59,8 @@ def footer_note(where: str, rows: Sequence[Row]) -> str:
     return f"{where}: its last {last} left out as totals or notes, from {shown(rows[0])}."
 
 
-def is_total(row: Row) -> bool:
-    return _label(row) in TOTALS and sum(not is_value(cell.strip(FILLER)) for cell in row) == 1
+def is_total(row: Row, labels: frozenset[str] = TOTALS) -> bool:
+    return _label(row) in labels and sum(not is_value(cell.strip(FILLER)) for cell in row) == 1
 
 
 def is_remark(row: Row) -> bool:
@@ -71,14 +72,18 @@ def _label(row: Row) -> str:
 
 
 def _footer_start(rows: Sequence[Row], follows_gap: Mask, usual: float, labels: set[str]) -> int:
-    """The first of the last rows that are all sparse or totals, if something sets it apart."""
+    """The first of the last rows that are all sparse or totals, if something sets it apart.
+
+    `labels` are first cells from further up. One that has come before starts a row like any other.
+    """
     start = len(rows)
     for at in reversed(range(0 if labels else 2, len(rows))):
-        row, label = rows[at], _label(rows[at])
-        sums = is_total(row) and label not in labels and label not in map(_label, rows[:at])
-        if not (sums or 2 * filled(row) < usual):
+        row, is_sparse = rows[at], 2 * filled(rows[at]) < usual
+        is_new = fold(row[0]) not in labels.union(fold(earlier[0]) for earlier in rows[:at])
+        sums = is_new and (is_total(row, SUMMARIES) or (is_sparse and not row[0]))
+        if not (sums or is_sparse):
             break
-        if sums or follows_gap[at] or (is_remark(row) and label not in labels):
+        if sums or follows_gap[at] or (is_new and is_remark(row)):
             start = at
     return start
 

@@ -17,6 +17,7 @@ import pyarrow.csv
 
 from dpipe.errors import InputError
 from dpipe.ingest.body import FOOTER_ROWS, body, footer_note, is_remark, is_total
+from dpipe.ingest.columns import text_bytes
 from dpipe.ingest.estimate import count_lines
 from dpipe.ingest.header import MOST_TITLE_ROWS, TOP_ROWS, Row, filled, find_header
 from dpipe.ingest.table import MOST_CELL_BYTES, Arrays, Note, Request, Table
@@ -94,7 +95,7 @@ class _Grid:
     spaced: bool  # whether a space comes before a quote, which Arrow then takes for text
 
     def pieces(self, note: Note) -> Iterator[Arrays]:
-        odd, last = _OddRows(self), None
+        odd, last, swallowed = _OddRows(self), None, ""
         names = [str(place) for place in range(self.width)]
         try:
             with pyarrow.csv.open_csv(
@@ -118,6 +119,7 @@ class _Grid:
             ) as reader:
                 for piece in filter(len, reader):
                     last = piece.column(self.width - 1)[-1].as_py()
+                    swallowed = swallowed or self._swallowed(piece)
                     yield self._columns(odd.put_into(piece))
                 yield self._columns(odd.put_into(pa.RecordBatch.from_pylist([], reader.schema)))
         except pa.ArrowInvalid as error:
@@ -131,7 +133,21 @@ class _Grid:
             raise InputError(
                 f"{self.request.where}, line {odd.line - 1}: a quote is never closed. Close it, or remove it."
             )
+        if swallowed:
+            note(
+                f"{self.request.where}: the cell that starts {swallowed[:30]!r} holds lines that look like "
+                "rows. If it starts with a stray quote, remove that, or those rows are lost."
+            )
         odd.finish(note)
+
+    def _swallowed(self, piece: pa.RecordBatch) -> str:
+        mark = rf"\x{ord(self.separator):02x}"
+        whole_row = rf"\n([^\n{mark}]*{mark}){{{min(self.width - 1, 500)}}}"
+        for column in piece.columns:
+            if (text_bytes(column)[0] == ord("\n")).any():
+                for cell in column.filter(pc.match_substring_regex(column, whole_row))[:1]:
+                    return str(cell.as_py())
+        return ""
 
     def _columns(self, piece: pa.RecordBatch) -> Arrays:
         columns = [piece.column(place) for place in self.places]

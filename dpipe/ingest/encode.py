@@ -23,6 +23,7 @@ from dpipe.space.encoder import Encoder, Reader, from_seconds
 from dpipe.space.hashing import Hashes, extend
 from dpipe.space.numbers import as_flag, as_number, readings
 from dpipe.space.points import Floats, Mask, Points
+from dpipe.space.schema import Feature, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
 from storage.contents import PLAIN, Notation
@@ -56,10 +57,11 @@ def encode_table(
     """`source` and `first_row` say where the table came from, for errors."""
     places = {feature.name: place for place, feature in enumerate(encoder.schema.features)}
     cells = _Cells(table, source, first_row)
-    cells.require([feature.column for feature in encoder.schema.features], "the store's features")
+    require_features(encoder.schema, table.column_names, source)
     raw, seconds = np.empty((len(encoder.scaled), len(table))), cache(cells.seconds)
     for index, (feature, read) in enumerate(zip(encoder.scaled, encoder.readers, strict=True)):
         if feature.kind == "number":
+            cells.check_percent(feature, encoder.schema.notations.get(feature.name, PLAIN))
             raw[index] = cells.numbers(feature.name, feature.missing)
         elif feature.kind == "date":
             raw[index] = from_seconds(feature, seconds(feature.column, feature.missing))
@@ -81,7 +83,7 @@ def encode_labels(
     encoder: Encoder, table: pa.RecordBatch | pa.Table, *, source: str = "", first_row: int = 1
 ) -> Labels:
     schema, cells = encoder.schema, _Cells(table, source, first_row)
-    cells.require([part.name for part in schema.parts], "the action's parts")
+    _require([part.name for part in schema.parts], "the action's parts", table.column_names, source)
     actions = np.empty((len(table), len(schema.parts)), np.int32)
     for index, (part, codes) in enumerate(zip(schema.parts, encoder.actions, strict=True)):
         if part.edges:
@@ -111,6 +113,18 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
     return np.column_stack([extend(situations, labels.actions), *named])
 
 
+def require_features(schema: Schema, present: Sequence[str], source: str) -> None:
+    _require([feature.column for feature in schema.features], "the store's features", present, source)
+
+
+def _require(names: Sequence[str], what: str, present: Sequence[str], source: str) -> None:
+    if absent := sorted(set(names).difference(present), key=names.index):
+        raise InputError(
+            f"{source or 'The table'} lacks {listed(absent)}, of {what}. Add an empty column for one that is "
+            f"not known. {suggestion(absent[0], present)}"
+        )
+
+
 def _read_plainly(read: Reader, value: object) -> float | None:
     return read(value, PLAIN)
 
@@ -125,14 +139,6 @@ class _Cells:
     def __getitem__(self, name: str) -> pa.Array:
         return plain(self._table.column(name))
 
-    def require(self, names: Sequence[str], what: str) -> None:
-        present = self._table.column_names
-        if absent := sorted(set(names).difference(present), key=names.index):
-            raise InputError(
-                f"{self._source or 'The table'} lacks {listed(absent)}, of {what}. Add an empty column for "
-                f"one that is not known. {suggestion(absent[0], present)}"
-            )
-
     def numbers(self, name: str, missing: tuple[str, ...]) -> Floats:
         notation = self._notation(name)
         numbers, is_text = read_numbers(blanked(self[name], missing, notation), notation)
@@ -145,6 +151,14 @@ class _Cells:
                 mend = f"The store has it {f'in {notation.unit!r}' if notation.unit else 'without a unit'}."
             raise InputError(f"{place}, but this column holds numbers. {mend}")
         return numbers
+
+    def check_percent(self, feature: Feature, stored: Notation) -> None:
+        if self._notation(feature.name).unit == "%" != stored.unit and not feature.holds_shares:
+            raise InputError(
+                f"{self._source or 'The table'} has {feature.name!r} in percent, where 12% is 0.12, but the "
+                f"store has it from {feature.low:g} to {feature.high:g}. Write it on that scale, without "
+                "the sign."
+            )
 
     def seconds(self, name: str, missing: tuple[str, ...] = (), *, zoned: bool = False) -> Floats:
         notation = self._notation(name)

@@ -38,6 +38,7 @@ def find_header(top: Sequence[Row], request: Request) -> Header:
     first, notes = next(iter(rows)), []
     if request.reading.header is None:
         at = _first_below_titles(rows)
+        at = _with_names(rows, at, request.names)
         is_given = not _is_data(rows, at, request.names)
         if at != first:
             notes.append(
@@ -78,9 +79,29 @@ def _first_below_titles(rows: dict[int, list[str]]) -> int:
         is_outdone = any(
             filled(rows[r]) > own and _names(rows, r) > max(own, _names(rows, at)) for r in rivals
         )
-        if not (is_outdone or 2 * own <= usual):
+        if not (is_outdone or 2 * own <= usual or _names_groups(rows, at, rivals)):
             return at
     return numbered[0]
+
+
+def _names_groups(rows: dict[int, list[str]], at: int, below: Sequence[int]) -> bool:
+    """Whether its cells repeat, above a row of distinct names that is itself above values."""
+    cells = [cell for cell in rows[at] if cell]
+    if len(below) < 2 or len(set(cells)) == len(cells):
+        return False
+    names, first = (rows[number] for number in below[:2])
+    has_values = any(cell and is_value(cell) for cell in first)
+    return has_values and len(cells) <= _names(rows, below[0]) == len(set(names) - {""})
+
+
+def _with_names(rows: dict[int, list[str]], at: int, expected: Sequence[str]) -> int:
+    """If this row has none of the expected names, a later row of names that has."""
+    known = set(map(fold, expected))
+    for number in [number for number in rows if number >= at][:MOST_TITLE_ROWS] if known else ():
+        has_one = not known.isdisjoint(map(fold, rows[number]))
+        if has_one and (number == at or _names(rows, number) == filled(rows[number])):
+            return number
+    return at
 
 
 def _names(rows: dict[int, list[str]], at: int) -> int:

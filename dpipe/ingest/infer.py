@@ -13,7 +13,7 @@ from dpipe.ingest.parts import find_part
 from dpipe.ingest.profile import Profile, merge, standing_profiles
 from dpipe.ingest.sources import UNNAMED
 from dpipe.space.numbers import as_flag
-from dpipe.space.schema import Feature, Roles, Schema
+from dpipe.space.schema import LARGEST_SHARE, Feature, Roles, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE
 from storage.contents import PLAIN, Batch, Notation
 from storage.retired import NOBODY, Retired
@@ -52,7 +52,7 @@ def infer_schema(
             features += finding.features
             ignored |= {} if finding.features else {name: finding.left_out}
             warnings.append(finding.warning)
-    warnings += _unit_notes(batches, features, notations)
+    warnings += _unit_notes(batches, profiles, features, notations)
     if twice := [name for name, count in Counter(each.name for each in features).items() if count > 1]:
         raise InputError(
             f"A date gives the feature {twice[0]!r}, and a column has that name too. Rename the column."
@@ -103,7 +103,10 @@ def require_columns(table: str, columns: Sequence[str], needed: Sequence[str]) -
 
 
 def _unit_notes(
-    batches: Sequence[Batch], features: Sequence[Feature], notations: Mapping[str, Notation]
+    batches: Sequence[Batch],
+    profiles: Sequence[Mapping[str, Profile]],
+    features: Sequence[Feature],
+    notations: Mapping[str, Notation],
 ) -> Iterator[str]:
     tables = [dict(batch.notations) for batch in batches]
     for name in (each.name for each in features if each.kind == "number" and each.name in notations):
@@ -112,6 +115,12 @@ def _unit_notes(
                 f"The tables give {name!r} in {listed(sorted(units))}. Write them all in one unit."
             )
         if units == {"%"}:
+            for batch, table, profile in zip(batches, tables, profiles, strict=True):
+                if not table.get(name, PLAIN).unit and profile[name].high > LARGEST_SHARE:
+                    raise InputError(
+                        f"{name!r} goes up to {profile[name].high:g} in {batch.name}, but another table has "
+                        "it in percent, where 12% is 0.12. Write them all on one scale."
+                    )
             yield f"{name!r} is in percent, so 12% is the number 0.12."
 
 

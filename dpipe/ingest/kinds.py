@@ -185,12 +185,16 @@ def not_a_number(name: str, profile: Profile) -> InputError:
             f"Write them all in one; or, for categories, {declare(name, 'word')}."
         )
     others = f", and {profile.text_count - 1:,} more like it" if profile.text_count > 1 else ""
-    mend = (
-        "If that row holds units, delete it" if first.row == profile.text_count == 1 else "Correct the cell"
-    )
-    return InputError(
-        f"{first.place(name)} has {first.text!r} among numbers{others}. {mend}; or give "
-        f"--missing={quoted(first.text)} if it means unknown; or, for categories, {declare(name, 'word')}."
+    return InputError(f"{first.place(name)} has {first.text!r} among numbers{others}. {_mends(name, first)}")
+
+
+def _mends(name: str, stray: Cells) -> str:
+    if is_total([stray.text]):
+        return "Remove the rows that sum others."
+    near_top = " If that row holds units, delete it; if it is the header, give --header." * (stray.row <= 3)
+    return (
+        f"Correct the cell; or give --missing={quoted(stray.text)} if it means unknown; or, for categories, "
+        f"{declare(name, 'word')}.{near_top}"
     )
 
 
@@ -199,9 +203,7 @@ def check_dates(name: str, profile: Profile) -> None:
         raise InputError(f"{first.place(name)} has {first.text!r}, {why_no_date(first.text)}")
     if first := next((cells for shape, cells in profile.text.items() if shape != "date"), None):
         raise InputError(
-            f"{first.place(name)} has {first.text!r} among dates or times. Correct the cell; or give "
-            f"--missing={quoted(first.text)} if it means unknown; or, for categories, "
-            f"{declare(name, 'word')}."
+            f"{first.place(name)} has {first.text!r} among dates or times. {_mends(name, first)}"
         )
     if profile.numbers:
         raise InputError(

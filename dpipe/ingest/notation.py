@@ -129,7 +129,7 @@ def _settle(
         if not dates and before and (before.dates in each.orders or not each.orders):
             dates = before.dates
         # A stored column keeps its unit, so that a cell in another is refused.
-        is_free = before is None or (not before.unit and numbers.is_currency(each.unit))
+        is_free = before is None or (not before.unit and (each.unit == "%" or numbers.is_currency(each.unit)))
         found[name] = Notation(decimal, dates, each.unit if is_free else before.unit)  # type: ignore[arg-type,union-attr]
     return found
 

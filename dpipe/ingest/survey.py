@@ -12,27 +12,34 @@ from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.schema_file import write_schema
 from dpipe.ingest.sources import Source
 from dpipe.ingest.suspects import find_suspects
+from dpipe.ingest.table import Note
 from dpipe.ingest.write import write_batch
 from dpipe.settings import Columns
 from storage.contents import Batch
 from storage.store import Store
 
 
-def survey(sources: Sequence[Source], columns: Columns) -> dict[str, Any]:
+def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: None) -> dict[str, Any]:
     """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
     roles = resolve_roles(sources[0].columns, **asdict(columns), needs_action=False)
     with TemporaryDirectory(prefix="dpipe-") as folder:
         store, batches, warnings = Store.create(folder), list[Batch](), list[str]()
+
+        def warn(message: str) -> None:
+            warnings.append(message)
+            note(message)
+
         for source in sources:
-            batches.append(write_batch(store, source.following(batches), note=warnings.append))
+            batches.append(write_batch(store, source.following(batches), note=warn))
         while True:
             try:
                 schema, doubts = infer_schema(store, batches, roles)
                 break
             except ContinuousPartError as error:
                 roles = replace(roles, bins=roles.bins | {error.part: error.edges})
-                warnings.append(f"{error.part!r} holds measurements, so [bins] cuts it into ranges.")
-        warnings += doubts + find_suspects(store, batches, schema)
+                warn(f"{error.part!r} holds measurements, so [bins] cuts it into ranges.")
+        for doubt in doubts + find_suspects(store, batches, schema):
+            warn(doubt)
     rows = sum(batch.rows for batch in batches)
     heading = f"The schema of {listed([batch.name for batch in batches])}: {rows:,} rows."
     return {

@@ -19,7 +19,8 @@ from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from storage.mapped import Rows, map_chunk
 from storage.store import Store
 
-# A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty.
+# A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty,
+# or lacks every feature.
 MOST_LACKING, SELDOM_EMPTY = 0.5, 0.01
 
 
@@ -107,7 +108,7 @@ class Decider:
 
     def inquire(self, points: Points, unused: Mask | None = None) -> Inquiry:
         """`unused` is situation × feature, in the table's order."""
-        vague = None if unused is None else unused @ self._needs > MOST_LACKING
+        vague = None if unused is None else (unused @ self._needs > MOST_LACKING) | unused.all(axis=1)
         return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, inquiry: Inquiry) -> Outcome:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dpipe.errors import InputError
-from dpipe.ingest.encode import Encoded, encode_table
+from dpipe.ingest.encode import Encoded, encode_table, require_features
 from dpipe.ingest.formulas import FormulaGuard
 from dpipe.ingest.gather import gather
 from dpipe.ingest.sources import Source
@@ -27,8 +27,10 @@ def encode_sources(served: Served, sources: Sequence[Source], note: Note | None 
     """Piece by piece. Tables with no rows give one empty piece."""
     situations, is_empty = served.decider.panel.situations["euclidean"], True
     for source in sources:
-        row = 1
-        for table in source.for_schema(situations.schema).pieces(note):
+        row, source = 1, source.for_schema(situations.schema)
+        # Even with no rows, or a lone row that was taken for a header would get no answer.
+        require_features(situations.schema, source.columns, source.name)
+        for table in source.pieces(note):
             yield encode_table(situations.encoder, table, source=source.name, first_row=row)
             row, is_empty = row + len(table), False
     if is_empty:

@@ -6,6 +6,7 @@ mean, and an unseen unordered word by `UNSEEN`. A number out of range extends be
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -135,7 +136,18 @@ def _reader_of_kind(feature: Feature) -> Reader:
         return lambda value, _: ranks.get(word := as_word(value), ranks.get(fold(word), math.nan))
     if feature.kind == "flag":
         return lambda value, _: numbers.as_flag(value)
-    return partial(_read_date, feature) if feature.kind == "date" else numbers.as_number
+    if feature.kind == "date":
+        return partial(_read_date, feature)
+    return _read_share if feature.holds_shares else numbers.as_number
+
+
+def _read_share(value: object, notation: Notation) -> float | None:
+    number = numbers.as_number(value, notation)
+    return (
+        numbers.as_number(value, replace(notation, unit="%"))
+        if number is None and not notation.unit
+        else number
+    )
 
 
 def _read_date(feature: Feature, value: object, notation: Notation) -> float | None:

@@ -12,6 +12,7 @@ Kind = Literal["number", "flag", "ordered", "word", "date"]
 # A code is a word that is compared exactly as typed.
 DeclaredKind = Literal["number", "flag", "word", "code", "date"]
 EVERY_COLUMN = "*"
+LARGEST_SHARE = 2.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Feature:
     @property
     def column(self) -> str:
         return self.name.removesuffix(f" ({self.aspect})") if self.aspect else self.name
+
+    @property
+    def holds_shares(self) -> bool:
+        """Whether 12% would mean 0.12 among its numbers, as a workbook's percentages do, rather than 12."""
+        return max(-self.low, self.high) <= LARGEST_SHARE
 
     def describe(self) -> str:
         if self.kind == "date":

@@ -39,8 +39,8 @@ def show_schema(
         options.names(action), options.names(ignore), id, group, time, schema, weight, options.names(missing)
     )
     found = survey(
-        gather(files, Reading(encoding, sheet, header, separator, decimal, dates), columns.action), columns
+        gather(files, Reading(encoding, sheet, header, separator, decimal, dates), columns.action),
+        columns,
+        note,
     )
-    for warning in found["warnings"]:
-        note(warning)
     print(json.dumps(found) if as_json else found["toml"].rstrip())

@@ -134,4 +134,6 @@ def test_decisions_stay_text_in_a_spreadsheet(dpipe_command, tmp_path):
     _, out, err = dpipe_command("decide", "store", "new.parquet")
     header, row, *_ = csv.reader(out.splitlines())
     assert (header[:2], row[:2]) == (["action", "'@gear"], ["'=HYPERLINK(A1)", "-1"]) and "--verbatim" in err
+    (tmp_path / "lone.csv").write_text("rain,go,stay\n")
+    assert dpipe_command("decide", "store", "lone.csv")[0] == 2
     assert "'" not in dpipe_command("decide", "store", "new.parquet", "--verbatim")[1]

@@ -48,6 +48,9 @@ SAME = {
     "spaced and quoted": (CLEAN.replace(",rain", ', "rain"').replace(",sky", ', "sky"'), ""),
     "old line ends": (CLEAN.replace("\n", "\r"), ""),
     "totals": (CLEAN + "Total,150,,\n", "left out as totals"),
+    "a bare sum": (CLEAN + ",150,,\n", "left out as totals"),
+    "an average": (CLEAN + "Average,5,,\n", "left out as totals"),
+    "repeated groups": ("Who,What,What,Then\n" + CLEAN, "read from row 2"),
     "remarks": (CLEAN + "\nSource: a survey, 2024\nPage 1\n", "last 2 rows"),
     "padded remark": (CLEAN + "Figures are not final,,,\n", "left out as totals"),
     "joined files": (HEADER + "".join(ROWS[:9]) + HEADER + "".join(ROWS[9:]), "repeat the header"),
@@ -97,6 +100,16 @@ def test_sparse_and_total_rows_that_are_data_stay(read):
     with pytest.raises(InputError, match="line 32 has 1 cells"):
         read(CLEAN + "n30\nn31,1,rain\n")
     assert len(read("loss,size\n" + "total,1\npartial,2\n" * 9 + "total,3\n")[0]) == 19
+
+
+def test_the_named_action_finds_the_header_below_rows_as_wide(tmp_path):
+    (tmp_path / "t.csv").write_text("Report,Sales,Site,Leeds\n" + CLEAN)
+    assert gather(tmp_path / "t.csv", wanted=["ACT"])[0].columns == HEADER.strip().split(",")
+
+
+def test_rows_between_stray_quotes_are_warned_of(read):
+    rows, notes = read(CLEAN.replace("n3,", '"n3,').replace("n7,", 'n7",'))
+    assert len(rows) == 26 and "stray quote" in notes
 
 
 def test_options_settle_what_is_misjudged(read):

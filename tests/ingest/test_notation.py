@@ -204,3 +204,15 @@ def test_a_stores_notation_lasts_through_later_tables_and_an_export(tmp_path):
 def test_stand_ins_are_not_looked_for_among_outcomes(ingest):
     with pytest.raises(InputError, match="goes down to -999"):
         ingest("x,won,act\n1,1,a\n2,-999,b\n", weight="won", missing=["-999"])
+
+
+def test_percentages_join_shares_but_not_larger_numbers(ingest):
+    found = ingest("share,points,act\n0.1,10,a\n0.5,50,b\n")
+    (piece,) = source_of(pd.DataFrame({"share": ["20%"], "points": [10]})).for_schema(found.schema).pieces()
+    one, _ = found.encoder.encode_one({"share": "20%", "points": 10})
+    assert encode_table(found.encoder, piece).points.numbers.tolist() == one.numbers.tolist() == [[0, 0.25]]
+    (piece,) = source_of(pd.DataFrame({"share": [0], "points": ["20%"]})).for_schema(found.schema).pieces()
+    with pytest.raises(InputError, match="from 10 to 50"):
+        encode_table(found.encoder, piece)
+    with pytest.raises(InputError, match="one scale"):
+        ingest("x,act\n10,a\n50,b\n", "x,act\n20%,a\n")

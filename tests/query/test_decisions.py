@@ -7,6 +7,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import dpipe
 from dpipe.query.info import describe
+from tests.living import fit_here
 from tests.tables import frame_of, mixed
 
 QUICK = {"epsilons": [1.0], "levels": [1], "components": 4}
@@ -159,3 +160,10 @@ def test_values_that_cannot_be_decided_and_options_left_out_are_told_of(fit_pape
     assert "as 'hail': --weight is 0" in caplog.text and "as 'rain', 'hail': no whole action" in caplog.text
     dpipe.fit(store, method="paper", client=client, **QUICK)
     assert "Version 1 had whole_actions=True" in caplog.text
+
+
+def test_an_empty_situation_is_unfamiliar_even_where_cells_are_often_empty(tmp_path):
+    frame = mixed(200)
+    features = frame.columns.difference(["action", "gear"])
+    frame[features] = frame[features].mask(np.random.default_rng(0).random((200, len(features))) < 0.2)
+    assert dpipe.open(fit_here(tmp_path / "store", frame)).decide({"weather": None}).unfamiliar

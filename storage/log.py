@@ -50,6 +50,12 @@ class Serve(msgspec.Struct, frozen=True, tag="serve"):
     replaces: int | None
 
 
+class Attach(msgspec.Struct, frozen=True, tag="attach"):
+    version: int
+    kind: str
+    folder: str
+
+
 class Prune(msgspec.Struct, frozen=True, tag="prune"):
     """These versions cannot be opened any more, and these keys are about to be deleted."""
 
@@ -57,7 +63,7 @@ class Prune(msgspec.Struct, frozen=True, tag="prune"):
     deleted: tuple[str, ...]
 
 
-Event = Add | Withdraw | Publish | Serve | Prune
+Event = Add | Withdraw | Publish | Serve | Attach | Prune
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class Listing:
     left: datetime
     was_served: bool = False
     pruned: bool = False
+    attachments: dict[str, str] = field(default_factory=dict)  # the folder of each kind
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,9 @@ class State:
                 return state._serving(len(state.versions), time) if event.serve else state
             case Serve():
                 return replace(state._serving(event.version, time), rollbacks=self.rollbacks + 1)
+            case Attach():
+                attachments = self.versions[event.version - 1].attachments | {event.kind: event.folder}
+                return state._marking([event.version], attachments=attachments)
             case Prune():
                 recent = {
                     key: when for key, when in self.deleted.items() if when > time - DELETIONS_REMEMBERED

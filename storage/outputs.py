@@ -23,12 +23,16 @@ class Output:
 def output_of(
     store: Store, stage: str, inputs: object, kind: type[Record], build: Callable[[str], Record]
 ) -> Record:
-    """A stage's result, built in a fresh folder unless these inputs have a sound one."""
+    return msgspec.json.decode(find_or_build(store, stage, inputs, build).result, type=kind)
+
+
+def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str], object]) -> Output:
+    """A stage's output, built in a fresh folder unless these inputs have a sound one."""
     name = f"stages/{stage}-{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]}"
     deleted = read_state(store).deleted
     outputs = (output for _, output in records_of(store, name) if output.folder not in deleted)
     output = next((each for each in outputs if not any(damage_of(store, each))), None)
-    return msgspec.json.decode((output or _build(store, name, build)).result, type=kind)
+    return output or _build(store, name, build)
 
 
 def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:

@@ -45,7 +45,7 @@ def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE
 
     def needs(listing: Listing) -> set[str]:
         record = listing.published.record
-        return {*store.read(record, Version).folders, report_key(record)}
+        return {*store.read(record, Version).folders, *listing.attachments.values(), report_key(record)}
 
     return as_json(prune_store(store, keep, timedelta(minutes=grace_minutes), needs))
 
@@ -108,7 +108,9 @@ def _of_version(store: Store, listing: Listing, checked: dict[str, list[Damage]]
     if damaged := list(damaged_record(store, listing.published.record)):
         yield from damaged
         return
-    for folder in sorted(store.read(listing.published.record, Version).folders):
+    for folder in sorted(
+        {*store.read(listing.published.record, Version).folders, *listing.attachments.values()}
+    ):
         if folder not in checked:
             outputs = (o for _, o in records_of(store, folder.rpartition("-")[0]) if o.folder == folder)
             if (output := next(outputs, None)) is not None:

@@ -1,0 +1,1 @@
+"""The steps that build on a fitted version."""

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import dpipe
+from dpipe.stages import upkeep
+from storage.arrays import write_array
+from storage.attachments import attach, attached
+from storage.log import read_state
+from storage.store import Store
+from tests.living import fit_here
+from tests.tables import mixed
+
+
+def test_an_attachment_is_replaced_verified_and_pruned_with_its_version(tmp_path):
+    location = str(fit_here(tmp_path / "store", mixed(60)))
+    store = Store.open(location)
+
+    def build(folder):
+        write_array(store, f"{folder}/values", np.arange(5), ["node"])
+        return folder
+
+    first, second, again = (attach(store, 1, "toy", inputs, str, build) for inputs in "abb")
+    assert first != second == again == attached(store, read_state(store), 1, "toy", str)
+    assert attached(store, read_state(store), 1, "other", str) is None
+    upkeep.prune(location, 0, 0)
+    assert upkeep.verify(location)["sound"]
+    store.remove(f"{second}/values")
+    assert [problem["versions"] for problem in upkeep.verify(location)["problems"]] == [[1]]
+    fit_here(location, seed=1)
+    upkeep.prune(location, 0, 0)
+    assert not store.size(second)
+    with pytest.raises(dpipe.PrunedError):
+        attach(store, 1, "toy", "c", str, build)

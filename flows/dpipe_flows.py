@@ -53,7 +53,7 @@ def _as_task(name: str, stage: Callable[[], Any]) -> Any:
 
 
 @contextmanager
-def _host(stages: int) -> Iterator[jobs.Host]:
+def hosted(stages: int) -> Iterator[jobs.Host]:
     progress = RunProgress(stages)
     yield jobs.Host(_as_task, progress)
     progress.end()
@@ -64,7 +64,7 @@ def ingest(
     store: str, files: list[str], columns: Columns | None = None, reading: Reading | None = None
 ) -> dict[str, Any]:
     """Add tables to a store, which may be new, without fitting."""
-    with _host(1) as host:
+    with hosted(1) as host:
         return jobs.ingest(store, files, columns or Columns(), host, reading)
 
 
@@ -73,7 +73,7 @@ def add(
     store: str, files: list[str], id: str | None = None, reading: Reading | None = None
 ) -> dict[str, int]:
     """Add tables that the served version can read. Their rows vote at once."""
-    with _host(1) as host:
+    with hosted(1) as host:
         return jobs.add(store, files, id, host, reading)
 
 
@@ -87,7 +87,7 @@ def fit(
     reading: Reading | None = None,
 ) -> dict[str, Any]:
     """Add any tables, fit all that the store holds, and serve the new version."""
-    with _host(FIT_STAGES) as host:
+    with hosted(FIT_STAGES) as host:
         info = jobs.fit(
             store,
             files or [],
@@ -113,7 +113,7 @@ def refit(
     reading: Reading | None = None,
 ) -> Any:
     """Take in an inbox's files, fit what is new, and serve it unless it is clearly worse."""
-    with _host(REFIT_STAGES) as host:
+    with hosted(REFIT_STAGES) as host:
         info = jobs.refit(
             store, full, cluster or ClusterOptions(), jobs.Routine(inbox, settle, keep, reading), host
         )
@@ -142,7 +142,7 @@ def evaluate(
     store: str, file: str, cluster: ClusterOptions | None = None, reading: Reading | None = None
 ) -> dict[str, Any]:
     """Score the served version on a separate table."""
-    with _host(1) as host:
+    with hosted(1) as host:
         scores = jobs.evaluate(store, file, cluster or ClusterOptions(), host, reading)
     show_scores(scores, f"Version {scores['version']}")
     return scores
@@ -158,7 +158,7 @@ def decide(
     reading: Reading | None = None,
 ) -> dict[str, int]:
     """Write a CSV file with a decision for each row of a table."""
-    with _host(1) as host:
+    with hosted(1) as host:
         return jobs.decide(
             store, file, output, Demands(min_confidence), cluster or ClusterOptions(), host, reading
         )

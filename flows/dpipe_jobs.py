@@ -68,7 +68,7 @@ def ingest(
     store: str, files: Sequence[str], columns: Columns, host: Host = DIRECT, reading: Reading | None = None
 ) -> dict[str, Any]:
     sources = gather(files, reading, columns.action)
-    with _stages(store, host) as stages:
+    with staged(store, host) as stages:
         table = stages.run("ingest", lambda: ingest_tables(store, sources, columns, stages.progress))
     return {"experiences": table.contents.count}
 
@@ -76,7 +76,7 @@ def ingest(
 def add(
     store: str, files: Sequence[str], id: str | None, host: Host = DIRECT, reading: Reading | None = None
 ) -> dict[str, int]:
-    with _stages(store, host) as stages:
+    with staged(store, host) as stages:
         return stages.run("add", lambda: add_tables(store, gather(files, reading), id, stages.progress))
 
 
@@ -101,7 +101,7 @@ def refit(
 ) -> dict[str, Any]:
     """No worker is started unless something is new."""
     done, further = refitting.Refit("unchanged"), {}
-    with _stages(store, host) as stages:
+    with staged(store, host) as stages:
         if inbox := routine.inbox:
             further["inbox"] = as_json(
                 stages.run(
@@ -123,7 +123,7 @@ def evaluate(
     store: str, file: str, options: ClusterOptions, host: Host = DIRECT, reading: Reading | None = None
 ) -> dict[str, Any]:
     sources = gather(file, reading)
-    with shared_cluster(options) as cluster, _stages(store, host) as stages:
+    with shared_cluster(options) as cluster, staged(store, host) as stages:
         return stages.run("scoring", lambda: score_table(store, sources, cluster, stages.progress))
 
 
@@ -141,11 +141,11 @@ def decide(
         with whole_file(Path(output).expanduser()) as draft, draft.open("w", encoding="utf-8") as text:
             return {"rows": write_decisions(pieces, text, stages.progress.note)}
 
-    with _stages(store, host) as stages:
+    with staged(store, host) as stages:
         return stages.run("deciding", write)
 
 
 @contextmanager
-def _stages(store: str, host: Host) -> Iterator[Stages]:
+def staged(store: str, host: Host) -> Iterator[Stages]:
     with show_progress(host.listener) as progress:
         yield Stages(store, host.runner, progress)

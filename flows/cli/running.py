@@ -1,5 +1,6 @@
 """Running a job as a flow, or without Prefect."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,13 +14,13 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def jobs_on(cluster: ClusterOptions, no_prefect: bool) -> Iterator[Any]:
+def jobs_on(cluster: ClusterOptions, no_prefect: bool, flows: str = "flows.dpipe_flows") -> Iterator[Any]:
     """The flows, or the same jobs without Prefect, with their cluster already starting."""
     from flows import dpipe_jobs as jobs
 
     with jobs.shared_cluster(cluster):
         try:
-            yield jobs if no_prefect else _flows()
+            yield jobs if no_prefect else _flows(flows)
         except KeyboardInterrupt:
             print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
             raise
@@ -39,10 +40,10 @@ def quieten_prefect() -> None:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
 
-def _flows() -> Any:
+def _flows(module: str) -> Any:
     print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
     quieten_prefect()
     from flows import dpipe_flows
 
     dpipe_flows.reach_server()
-    return dpipe_flows
+    return importlib.import_module(module)

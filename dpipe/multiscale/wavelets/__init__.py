@@ -1,0 +1,1 @@
+"""Diffusion wavelets: the tree, its transforms, and the coarse graph that stands in for a large one."""

@@ -8,6 +8,7 @@ from dpipe.errors import FitError, InputError
 
 if TYPE_CHECKING:
     from dpipe.api import add, evaluate, fit, refit, withdraw
+    from dpipe.extensions.wavelets import build_wavelets, open_wavelets
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
     from dpipe.query.precedents import Precedent
@@ -24,9 +25,11 @@ __all__ = [
     "PrunedError",
     "StoreError",
     "add",
+    "build_wavelets",
     "evaluate",
     "fit",
     "open",
+    "open_wavelets",
     "refit",
     "withdraw",
     "write_report",
@@ -40,6 +43,7 @@ _HOMES = {
     "Precedent": "dpipe.query.precedents",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
+    **dict.fromkeys(["build_wavelets", "open_wavelets"], "dpipe.extensions.wavelets"),
     **dict.fromkeys(["add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
 }
 

@@ -88,6 +88,8 @@ class Settings:
     method: str = "auto"
     metric: str = "score"
     guide: bool = True
+    # Whether a regression on diffusion wavelets is among the candidates.
+    wavelets: bool = False
     # Whether to decide only actions that some experience took. None does so where parts are nested.
     whole_actions: bool | None = None
     distance: str = "euclidean"
@@ -109,6 +111,8 @@ class Settings:
         }.items():
             if getattr(self, name) not in allowed:
                 raise InputError(f"--{name} is {getattr(self, name)!r}. Use {' or '.join(allowed)}.")
+        if self.wavelets and self.method == "paper":
+            raise InputError("--wavelets adds a round that --method paper does not try. Leave one out.")
         if not (isinstance(self.alpha, int | float) and 0 <= self.alpha <= 1):
             raise InputError(f"--alpha is {self.alpha!r}. Give a number from 0 to 1, such as 0.5.")
         if self.epsilons is not None and not (

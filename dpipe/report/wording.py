@@ -36,6 +36,7 @@ WINNERS = {
     "adapted": "an adapted label walk",
     "poisson": "Poisson learning",
     "regression": "a regression on the eigenvectors",
+    "wavelet": "a regression on diffusion wavelets",
 }
 
 

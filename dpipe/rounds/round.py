@@ -7,13 +7,16 @@ from typing import Literal
 VOTE_SIZES = (3, 5, 10, 20, 30, 40)
 BINDER_COUNTS = (1, 3, 4, 7, 10, 20)
 GRADED_SIZES = (3, 5, 10, 20, 40, 80)
+WAVELET_COUNTS = (256, 16, 64, 1024)
 
 # A vote of the nearest is named for the distance in which they are found.
 Space = Literal["euclidean", "weighted", "guided"]
-Kind = Literal[Space, "majority", "diffusion", "nystrom", "walk", "poisson", "regression", "adapted"]
+Kind = Literal[
+    Space, "majority", "diffusion", "nystrom", "walk", "poisson", "regression", "adapted", "wavelet"
+]
 MAP_KINDS = ("diffusion", "nystrom")
 # These spread the known actions over the graph beforehand, into a field with a row for each node.
-FIELD_KINDS = ("walk", "poisson", "regression", "adapted")
+FIELD_KINDS = ("walk", "poisson", "regression", "adapted", "wavelet")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,7 @@ class Round:
     bandwidth: float = 0.0  # of a field, as a multiple of the distance to the last neighbour
     steps: int = 0
     eigenvectors: int = 0
+    functions: int = 0  # the coarsest of the wavelet basis
     graded: bool = False  # whether nearer voters count for more
     trust: float = 0.0  # the guide's say among the values that got votes
 

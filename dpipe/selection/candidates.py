@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
-from dpipe.rounds.round import GRADED_SIZES, NEAREST, VOTE_SIZES, Round, Space
+from dpipe.rounds.round import GRADED_SIZES, NEAREST, VOTE_SIZES, WAVELET_COUNTS, Round, Space
 from dpipe.selection.choose import Family
 
 # A field has a column for each value, and each sixteen of them cost a walk over the whole graph.
@@ -69,6 +69,20 @@ def field_families(base: Circumstances, epsilon: float, eigenvectors: int) -> li
         )
         families.append([Round(kind="adapted", bandwidth=narrow, steps=steps) for steps in WALK_STEPS])
     return [Family(rounds) for rounds in families]
+
+
+def wavelet_families(base: Circumstances, epsilon: float) -> list[Family]:
+    if sum(base.values) > MOST_FIELD_VALUES:
+        return []
+    counts = dict.fromkeys(min(count, base.experiences) for count in WAVELET_COUNTS)
+    return [
+        Family(
+            [
+                Round(kind="wavelet", epsilon=epsilon, bandwidth=BANDWIDTHS[0], functions=count)
+                for count in counts
+            ]
+        )
+    ]
 
 
 def map_family(peak: Round, tried: int, trust: float) -> Family:

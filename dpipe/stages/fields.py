@@ -90,7 +90,7 @@ class _Job:
     def pieces(self, walk: Walk, visible: int) -> Pieces:
         store, share, first = self.problem.source.store, walk.share, self.rounds[0]
         situations = Situations(store, self.fit.schema, self.fit.nodes)
-        counts = lru_cache(KEPT_TILES)(partial(_counts, situations, visible))
+        counts = lru_cache(KEPT_TILES)(partial(action_counts, situations, visible))
         labels = Labels(situations.prior.votes(visible), partial(share.read, counts))
         if first.kind == "regression":
             pairs = self.fit.maps.spectrum(first.epsilon)
@@ -109,7 +109,8 @@ class _Job:
         )
 
 
-def _counts(situations: Situations, visible: int, start: int, stop: int) -> Floats:
+def action_counts(situations: Situations, visible: int, start: int, stop: int) -> Floats:
+    """Node × value: the summed outcomes in the visible folds."""
     values, nodes = Values.of(situations.schema), np.arange(start, stop)
     lengths, tallies = situations.lists("tally_starts", "tallies").take(nodes)
     weights = situations.lists("tally_starts", "tally_weights").take(nodes)[1]

@@ -111,12 +111,12 @@ def fit_afresh(stages: Stages, run: Run, table: Ingested, earlier: Earlier | Non
     # A budget changes no result, and how decisions are made changes no map.
     inputs = (
         graph,
-        replace(settings, max_products=1, metric="score", guide=True, whole_actions=None),
+        replace(settings, max_products=1, metric="score", guide=True, wavelets=False, whole_actions=None),
         earlier,
     )
     maps = stages.keyed("spectrum", inputs, Maps, partial(find_spectrum, earlier=earlier), run, nodes, graph)
     fitted = Fit(schema, settings, geometry, graph, maps)
-    inputs = (maps, geometry.learned.folder, settings.metric, settings.whole_actions)
+    inputs = (maps, geometry.learned.folder, settings.metric, settings.whole_actions, settings.wavelets)
     scored = stages.keyed("evaluate", inputs, Evaluation, evaluate_rounds, run, contents.batches, fitted)
     return finish(stages, run, table, fitted, scored)
 
@@ -142,7 +142,7 @@ def _note_dropped_options(store: Store, settings: Settings, progress: Progress) 
     defaults = Settings()
     dropped = [
         f"{name}={getattr(version.settings, name)}"
-        for name in ("method", "metric", "guide", "whole_actions", "distance", "kernel", "alpha")
+        for name in ("method", "metric", "guide", "wavelets", "whole_actions", "distance", "kernel", "alpha")
         if getattr(settings, name) == getattr(defaults, name) != getattr(version.settings, name)
     ]
     if dropped:

@@ -17,6 +17,7 @@ from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.fields import write_field
 from dpipe.stages.ingest import Ingested
 from dpipe.stages.map_search import nearest_in_map
+from dpipe.stages.multiscale.wavelets_round import write_wavelet_field
 from dpipe.stages.run import Run
 from storage.arrays import write_array
 from storage.layout import Eigenpairs, Shards
@@ -38,7 +39,8 @@ def prepare_serving(run: Run, fit: Fit, evaluation: Evaluation, folder: str) -> 
         task = partial(_write_lists, situations, maps.spectrum(epsilon), level, k, folder)
         folders = run.each(f"listing neighbours at level {level}", task, shards)
         lists.append(MapNeighbors(epsilon, level, Shards(tuple(folders), fit.nodes.shards.offsets)))
-    field = write_field(run, fit, rounds[-1], folder) if rounds[-1].kind in FIELD_KINDS else ()
+    write = write_wavelet_field if rounds[-1].kind == "wavelet" else write_field
+    field = write(run, fit, rounds[-1], folder) if rounds[-1].kind in FIELD_KINDS else ()
 
     for electorate in range(len(fit.nodes.electorates)):
         silent = np.empty(0, np.int32)

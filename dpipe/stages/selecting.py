@@ -17,6 +17,7 @@ from dpipe.selection.candidates import (
     map_family,
     trusting,
     uniform_votes,
+    wavelet_families,
 )
 from dpipe.selection.choose import Choice, Family, champion_of, choose
 from dpipe.selection.evidence import Heat
@@ -24,6 +25,7 @@ from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refine
 from dpipe.selection.trust import fitted_trust
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.fields import read_fields
+from dpipe.stages.multiscale.wavelets_round import read_wavelet_fields
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
 from dpipe.stages.race import HEATS, Bound, race
 from dpipe.stages.run import Run
@@ -121,7 +123,9 @@ def with_fields(
         )
         for fold, pieces in by_fold.items()
     }
-    read = read_fields(run, examiner.fit, rounds, footings)
+    read = read_wavelet_fields(run, examiner.fit, [r for r in rounds if r.kind == "wavelet"], footings)
+    if walked := [round for round in rounds if round not in read]:
+        read |= read_fields(run, examiner.fit, walked, footings)
     return [
         replace(
             chunk,
@@ -170,6 +174,8 @@ def as_decides_best(trial: Trial, folder: str) -> Choice:
         sum(fit.nodes.labelled), fit.nodes.experiences, values, learned.guides is not None, bool(learned.beta)
     )
     direct, diffusing = direct_families(base), field_families(base, widest.epsilon, len(widest.eigenvalues))
+    if fit.settings.wavelets:
+        diffusing += wavelet_families(base, widest.epsilon)
     trusts: dict[Round, float] = {}
     if base.guide:
         trusts = trial.trusts(_rounds([direct["guided"], *diffusing]))

@@ -13,6 +13,7 @@ from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from flows.cli import living, options, report, tables, upkeep
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
 from flows.cli.running import jobs_on, note, readable_again
+from flows.cli.wavelets import app as wavelets_app
 
 USER_MISTAKE = 2
 DECISIONS, MAPS = "Decisions", "Maps"
@@ -84,6 +85,9 @@ def fit(
     guide: Annotated[
         bool, _setting("Let small models guide the search for precedents.", panel=DECISIONS)
     ] = Settings.guide,
+    wavelets: Annotated[
+        bool, _setting("Also try a regression on diffusion wavelets.", "--wavelets", panel=DECISIONS)
+    ] = Settings.wavelets,
     whole_actions: Annotated[
         bool | None,
         _setting(
@@ -131,6 +135,7 @@ def fit(
         method=method,
         metric=metric,
         guide=guide,
+        wavelets=wavelets,
         whole_actions=whole_actions,
         distance=distance,
         kernel=kernel,
@@ -242,6 +247,7 @@ app.add_typer(tables.app)
 app.add_typer(report.app)
 app.add_typer(living.app)
 app.add_typer(upkeep.app)
+app.add_typer(wavelets_app)
 
 
 def main() -> None:

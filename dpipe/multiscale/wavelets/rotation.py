@@ -2,7 +2,7 @@
 
 With A the block's rows of the power, the left singular vectors of A above the cut span what is kept. They
 spread over the whole block, so each of the two spaces is given another basis: the orthonormal one nearest
-to a choice of the block's own functions. Pivoted QR of the kept space makes that choice.
+to a choice of the block's own functions. Pivoted QR of the space makes that choice.
 """
 
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ def rotation_of(columns: Dense, cut: float, least_shed: int) -> Rotation | None:
     if np.count_nonzero(~above) < least_shed:
         return None
     kept = _pivots(vectors[:, above])
-    shed = np.setdiff1d(np.arange(len(values)), kept)
+    shed = _pivots(vectors[:, ~above])
     return Rotation(_nearest(vectors[:, above], kept), _nearest(vectors[:, ~above], shed), kept, shed)
 
 

@@ -1,7 +1,7 @@
 """What a run shows in Prefect's UI: its progress, its notes, its scores and its report."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -69,9 +69,9 @@ def show_scores(scores: Mapping[str, Any] | None, description: str) -> None:
         )
 
 
-def link_report(store: str, version: int) -> None:
+def link_report(store: str, version: int, *, renew: bool = False) -> None:
     try:
-        address = keep_report(store, version)
+        address = keep_report(store, version, renew=renew)
         create_link_artifact(
             address,
             link_text=f"Report of version {version}",
@@ -81,6 +81,20 @@ def link_report(store: str, version: int) -> None:
     except Exception as error:
         # The version is published by now, and whatever went wrong here must not make that look failed.
         get_run_logger().warning("The report of version %d is not linked: %r", version, error)
+
+
+def show_groups(groups: Sequence[Mapping[str, Any]], version: int) -> None:
+    """Numbers alone, because the UI would read the user's words as Markdown. The report has them."""
+    rows = [
+        {
+            "group": group["number"],
+            "depth": group["depth"],
+            "experiences": group["size"],
+            "dimension": group["dimension"] and round(group["dimension"], 1),
+        }
+        for group in groups
+    ]
+    create_table_artifact(rows, key="dpipe-groups", description=f"The groups of version {version}")
 
 
 def show_gate(gate: Mapping[str, Any] | None, candidate: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from dpipe.query.hierarchy import Hierarchy, read_hierarchy
 from dpipe.query.info import describe
 from dpipe.query.situations import Situations
 from dpipe.query.version import Version, read_version
@@ -14,6 +15,7 @@ from dpipe.report.atlas import Atlas, make_atlas
 from dpipe.report.census import Census, draw_sample, take_census
 from dpipe.report.estimates import Asked
 from dpipe.report.findings import Contest, Finding, judge
+from dpipe.report.icicle import Icicle, draw_icicle
 from dpipe.report.mixing import Mixing
 from dpipe.report.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.spectra import Spectra, draw_spectra
@@ -64,6 +66,9 @@ class Contents:
     pairs: Eigenpairs  # of the map that is drawn
     census: Census
     drawing: Drawing | None  # None if no standing row has a map
+    # None unless `dpipe groups` has been run on the version.
+    hierarchy: Hierarchy | None
+    icicle: Icicle | None
 
 
 def gather(store: Store, number: int | None) -> Contents:
@@ -73,7 +78,7 @@ def gather(store: Store, number: int | None) -> Contents:
     # A re-fit solves the best map's ε only if it is served.
     pairs = next((each for each in maps.spectra if peak and each.epsilon == peak.epsilon), maps.spectra[0])
     situations = Situations(store, version.schema, version.nodes)
-    census = take_census(situations, pairs)
+    census, hierarchy = take_census(situations, pairs), read_hierarchy(store, state, number)
     return Contents(
         name=store.root.rpartition("/")[2],
         info=info,
@@ -84,6 +89,8 @@ def gather(store: Store, number: int | None) -> Contents:
         pairs=pairs,
         census=census,
         drawing=_drawing(situations, state, version, info, pairs, census),
+        hierarchy=hierarchy,
+        icicle=draw_icicle(hierarchy, version.schema.parts[0].name) if hierarchy else None,
     )
 
 

@@ -33,11 +33,13 @@ def write_report(
     return path
 
 
-def keep_report(location: str, version: int) -> str:
+def keep_report(location: str, version: int, *, renew: bool = False) -> str:
     """Put a version's report in the store, where it stays until that version is pruned, and give its URL."""
     store = Store.open(location)
     page = render(gather(store, version))
     key = report_key(read_state(store).versions[version - 1].published.record)
+    if renew:
+        store.remove(key)
     store.files.create(key, page)
     return f"{store.root}/{key}" if store.is_remote else store.path(key).as_uri()
 

@@ -8,9 +8,11 @@ from dpipe.errors import FitError, InputError
 
 if TYPE_CHECKING:
     from dpipe.api import add, evaluate, fit, refit, withdraw
+    from dpipe.extensions.groups import find_groups
     from dpipe.extensions.wavelets import build_wavelets, open_wavelets
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
+    from dpipe.query.groups import Groups
     from dpipe.query.precedents import Precedent
     from dpipe.report.page import write_report
     from storage.files import PrunedError, StoreError
@@ -20,6 +22,7 @@ __all__ = [
     "Base",
     "Decision",
     "FitError",
+    "Groups",
     "InputError",
     "Precedent",
     "PrunedError",
@@ -27,6 +30,7 @@ __all__ = [
     "add",
     "build_wavelets",
     "evaluate",
+    "find_groups",
     "fit",
     "open",
     "open_wavelets",
@@ -40,6 +44,8 @@ _HOMES = {
     "Alternative": "dpipe.query.decision",
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
+    "Groups": "dpipe.query.groups",
+    "find_groups": "dpipe.extensions.groups",
     "Precedent": "dpipe.query.precedents",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),

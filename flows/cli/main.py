@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 
 import dpipe
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
-from flows.cli import living, options, report, tables, upkeep
+from flows.cli import groups, living, options, report, tables, upkeep
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
 from flows.cli.running import jobs_on, note, readable_again
 from flows.cli.wavelets import app as wavelets_app
@@ -245,6 +245,7 @@ def info(store: Store, as_json: AsJson = False) -> None:
 
 app.add_typer(tables.app)
 app.add_typer(report.app)
+app.add_typer(groups.app)
 app.add_typer(living.app)
 app.add_typer(upkeep.app)
 app.add_typer(wavelets_app)

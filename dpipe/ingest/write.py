@@ -18,6 +18,7 @@ from storage.arrays import write_array
 from storage.batch_writer import BatchWriter
 from storage.batches import block_rows_for
 from storage.contents import Batch
+from storage.mapped import Rows
 from storage.retired import Retired
 from storage.store import Store, fresh_name
 
@@ -41,12 +42,15 @@ def write_batch(
         return _fill(store, empty, source.pieces(note), on_rows)
 
 
-def copy_rows(store: Store, batch: Batch, kept: Mask) -> Batch:
-    """Another such batch, of some of this one's rows."""
-    with _draft(store) as folder:
+def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None) -> Batch:
+    """Another such batch, of some of this one's rows, which keep their places in the source."""
+    into, rows = into or store, np.flatnonzero(kept)
+    if batch.partial:
+        rows = Rows.of_array(store, f"{batch.folder}/rows").take(rows)
+    with _draft(into) as folder:
         pieces = read_standing(store, [batch], 0, batch.rows, Retired(np.flatnonzero(~kept)))
-        copy = _fill(store, replace(batch, folder=folder, partial=True), (piece for _, piece in pieces))
-        write_array(store, f"{folder}/rows", np.flatnonzero(kept), ["row"], chunk_rows=MOST_PIECE_ROWS)
+        copy = _fill(into, replace(batch, folder=folder, partial=True), (piece for _, piece in pieces))
+        write_array(into, f"{folder}/rows", rows, ["row"], chunk_rows=MOST_PIECE_ROWS)
         return copy
 
 

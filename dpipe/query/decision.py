@@ -27,6 +27,7 @@ class Decision:
     abstained: tuple[str, ...]
     _load_precedents: Callable[[], list[Precedent]] = field(repr=False, compare=False)
     _load_alternatives: Callable[[], list[Alternative]] = field(repr=False, compare=False)
+    agent: int | None = None  # in a team, the one that decided
 
     @cached_property
     def precedents(self) -> list[Precedent]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 from dpipe.ingest.extend import with_words
+from dpipe.query.agents.roster import ORIGIN
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.info import as_json, describe
 from dpipe.query.situations import Situations
@@ -111,6 +112,9 @@ def _reasons(table: Ingested, served: Version) -> list[str]:
         reasons.append("the last re-fit was rejected")
     if not served.evaluation.choice.rows:
         reasons.append("the served version had too few rows to choose on")
+    if ORIGIN in table.state.versions[(table.state.served or 0) - 1].attachments:
+        # Its guide has seen its rows, so scoring them again would hold nothing out.
+        reasons.append("the served version is an agent's, and inherited its distance")
     return reasons
 
 

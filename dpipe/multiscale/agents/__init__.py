@@ -1,0 +1,1 @@
+"""Dividing situations among agents."""

@@ -1,0 +1,196 @@
+"""The query helper of a team: the best bidder that is present decides."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from dpipe.errors import InputError
+from dpipe.query.agents.regions import Regions
+from dpipe.query.agents.roster import REGIONS, agent_store, read_roster
+from dpipe.query.base import Base
+from dpipe.query.decision import Decision
+from dpipe.query.served import Accept, Demands
+from dpipe.space.cells import sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.points import Floats, Ints, Points
+from storage.mapped import map_chunk
+from storage.store import Store, StoreError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+Answer = TypeVar("Answer")
+
+logger = logging.getLogger("dpipe")
+
+
+class _Agent(Base):
+    def decide_rows(self, table: "pa.RecordBatch", rows: Ints, demands: Demands) -> "pd.DataFrame":
+        from dpipe.ingest.encode import encode_table
+        from dpipe.query.frames import decide_encoded
+
+        # It reads them itself, since its store may have been added to or fitted again.
+        served = self._served
+        encoded = encode_table(served.decider.situations.encoder, table.take(rows))
+        return decide_encoded(served, encoded, demands).set_axis(rows)
+
+
+class Team:
+    """A split base: lazy, read-only and safe to share between threads. `dpipe.open_team` makes one."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Store.at(folder)
+        self._roster = read_roster(self._folder)
+        self._encoder = Encoder(self._roster.schema)
+        self._regions = Regions(
+            *(map_chunk(self._folder, f"{REGIONS}/{name}") for name in ("centres", "handicaps"))
+        )
+        self._numbers = range(1, self._roster.origin.agents + 1)
+        # None for an agent whose store has failed.
+        self._opened: dict[int, _Agent | None] = {}
+        self._opening = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<dpipe team of {len(self._numbers)} agents at {self._folder.root}>"
+
+    @property
+    def agents(self) -> dict[int, str]:
+        """Each agent's store, by its number."""
+        return {number: agent_store(self._folder, number).root for number in self._numbers}
+
+    def refresh(self) -> None:
+        """Take up what has changed in the agents' stores, and try again those that failed."""
+        with self._opening:
+            self._opened = {}
+
+    def decide(
+        self,
+        situation: Mapping[str, object],
+        deadline: float | None = None,
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | None = None,
+        absent: Iterable[int] = (),
+    ) -> Decision:
+        """As `Base.decide`, by the best bidder that is not `absent` and whose store can be read."""
+        started, away = time.perf_counter(), self._checked(absent)
+
+        def ask(agent: _Agent) -> Decision:
+            left = deadline
+            if deadline is not None and isinstance(deadline, Real) and deadline > 0:
+                left = max(0.0, started + deadline - time.perf_counter())
+            return agent.decide(situation, left, min_confidence=min_confidence, accept=accept)
+
+        bids = self._bids(self._encoder.encode_one(situation)[0])[0]
+        for number in ((-bids).argsort(kind="stable") + 1).tolist():
+            if number not in away and (decision := self._ask(number, ask)) is not None:
+                return replace(decision, agent=number)
+        raise self._nobody()
+
+    def decide_many(
+        self, frame: object, *, min_confidence: float = 0.0, absent: Iterable[int] = ()
+    ) -> "pd.DataFrame":
+        """As `Base.decide_many`, with the further column `agent`."""
+        demands, away = Demands(min_confidence), self._checked(absent)
+        return _joined([self._share_out(*piece, demands, away) for piece in self._read(frame)], frame)
+
+    def bids(self, frame: object) -> "pd.DataFrame":
+        """A row for each of the table's, and a column for each agent. No agent's store is read."""
+        import pandas as pd
+
+        return _joined([pd.DataFrame(bids, columns=self._numbers) for _, bids in self._read(frame)], frame)
+
+    def _bids(self, points: Points) -> Floats:
+        return self._regions.bids(sketch(self._roster.distance(points), self._encoder.word_counts))
+
+    def _read(self, frame: object) -> Iterator[tuple["pa.RecordBatch", Floats]]:
+        """Pieces, with their bids. Tables with no rows give one empty piece."""
+        import pyarrow as pa
+
+        from dpipe.ingest.encode import encode_table, require_features
+        from dpipe.ingest.gather import gather
+
+        if isinstance(frame, Mapping):
+            raise InputError("A table is needed here, such as a DataFrame. For one situation, use decide.")
+        schema, is_empty = self._roster.schema, True
+        for source in gather(frame):
+            row, source = 1, source.for_schema(schema)
+            require_features(schema, source.columns, source.name)
+            for table in source.pieces(None):
+                encoded = encode_table(self._encoder, table, source=source.name, first_row=row)
+                yield table, self._bids(encoded.points)
+                row, is_empty = row + len(table), False
+        if is_empty:
+            nothing = pa.record_batch({name: pa.array([], pa.string()) for name in schema.columns})
+            yield nothing, np.empty((0, len(self._numbers)))
+
+    def _share_out(
+        self, table: "pa.RecordBatch", bids: Floats, demands: Demands, away: set[int]
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        present = [number for number in self._numbers if number not in away]
+        waiting, answers = np.ones(len(table), bool), list[pd.DataFrame]()
+        while waiting.any() or not answers:
+            if not present:
+                raise self._nobody()
+            best = np.take(present, bids[:, np.subtract(present, 1)].argmax(axis=1))
+            number = int(best[waiting][0]) if waiting.any() else present[0]
+            rows = np.flatnonzero(waiting & (best == number))
+            answer = self._ask(number, partial(_Agent.decide_rows, table=table, rows=rows, demands=demands))
+            if answer is None:
+                present.remove(number)
+                continue
+            name = "agent"
+            while name in answer:  # a part has this name
+                name += "_"
+            answers.append(answer.assign(**{name: number}))
+            waiting[rows] = False
+        return pd.concat(answers).sort_index()
+
+    def _ask(self, number: int, question: Callable[[_Agent], Answer]) -> Answer | None:
+        opened = self._opened
+        try:
+            if number not in opened:
+                with self._opening:
+                    if number not in opened:
+                        opened[number] = _Agent(agent_store(self._folder, number).root)
+            agent = opened[number]
+            return None if agent is None else question(agent)
+        except StoreError as error:
+            opened[number] = None
+            logger.warning(f"Agent {number} is absent until refresh(). {error}")
+            return None
+
+    def _checked(self, absent: Iterable[int]) -> set[int]:
+        numbers = list(absent) if isinstance(absent, Iterable) else [None]
+        if not all(isinstance(number, Integral) and number in self._numbers for number in numbers):
+            raise InputError(f"absent is {absent!r}. Give a list of agents, from 1 to {len(self._numbers)}.")
+        return {int(number) for number in numbers if number is not None}
+
+    def _nobody(self) -> StoreError:
+        return StoreError(
+            f"Every agent of {self._folder.root} is absent. Name fewer as absent, or restore their stores "
+            "and call refresh()."
+        )
+
+
+def open_team(folder: str | os.PathLike[str]) -> Team:
+    """The query helper for a folder that `dpipe split` has written."""
+    return Team(folder)
+
+
+def _joined(pieces: list["pd.DataFrame"], frame: object) -> "pd.DataFrame":
+    import pandas as pd
+
+    joined = pd.concat(pieces, ignore_index=True)
+    return joined.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else joined

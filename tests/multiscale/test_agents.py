@@ -1,0 +1,247 @@
+import logging
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dpipe
+from dpipe.multiscale.agents.partition import balanced_centres, find_reaches, holders
+from dpipe.query.agents.regions import Regions
+from dpipe.query.info import describe
+from dpipe.stages.cluster import IN_PROCESS
+from dpipe.stages.multiscale import agents as splitting
+from dpipe.stages.pipeline import Stages, run_directly
+from dpipe.stages.run import Progress
+from dpipe.stages.upkeep import verify
+from tests.living import fit_here, numbered, refit_here, stored
+from tests.tables import blobs, served, spirals
+
+WITHDRAWN = [f"0-{row}" for row in range(0, 60, 2)]
+ASKED = numbered(60, seed=9).drop(columns=["action", "gear", "key"]).set_axis(range(500, 380, -2))
+
+
+def split_here(store, output, agents=3, overlap=0.6, runner=run_directly):
+    return splitting.split(Stages(str(store), runner, Progress()), str(output), agents, overlap, IN_PROCESS)
+
+
+def banded(rows, seed):
+    """The action goes by bands, which a guide learns and a plain distance does not."""
+    frame = numbered(rows, seed)
+    return frame.assign(action=np.where((3 * frame.x0).astype(int) % 2 == (frame.x1 > 0.5), "go", "wait"))
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A guided base with withdrawn and late rows, and its team. The base is moved away after the split."""
+    home = tmp_path_factory.mktemp("agents")
+    past = banded(500, 0)
+    late = banded(30, 1).assign(weather="fog", action="flee")
+    past.to_csv(home / "past.csv", index=False)
+    # Its first rows are stored already, so this batch is partial in the parent too.
+    pd.concat([past[100:110], late]).to_csv(home / "late.csv", index=False)
+    fit_here(home / "store", home / "past.csv", id="key", method="auto", epsilons=None)
+    dpipe.add(home / "store", home / "late.csv")
+    dpipe.withdraw(home / "store", WITHDRAWN)
+    split_here(home / "store", home / "team")
+    (home / "store").rename(home / "moved")
+    return home
+
+
+@pytest.fixture
+def team(home):
+    return dpipe.open_team(home / "team")
+
+
+@pytest.fixture(scope="module")
+def plain_store(tmp_path_factory):
+    return fit_here(tmp_path_factory.mktemp("plain") / "store", blobs([40, 40]), ("action",))
+
+
+def test_a_bid_is_the_signed_distance_to_the_nearest_border():
+    # On a line, the borders are at 1 and, moved by the handicap, at 5.
+    regions = Regions(np.array([[0.0], [2], [6]]), np.array([0.0, 0, 8]))
+    bids = regions.bids(np.array([[0.0], [2], [4.5], [7]]))
+    assert bids.tolist() == [[1, -1, -5], [-1, 1, -3], [-3.5, 0.5, -0.5], [-6, -2, 2]]
+
+
+@pytest.mark.parametrize("overlap", [0, 0.9, 7])
+def test_shares_are_equal_on_skewed_rows(overlap):
+    vectors = np.random.default_rng(0).lognormal(size=(4000, 3))
+    bids = Regions(*balanced_centres(vectors, 8, 0)).bids(vectors)
+    held = holders(bids, find_reaches(bids, overlap))
+    assert held.any(axis=1).all()
+    np.testing.assert_allclose(held.mean(axis=0), (1 + overlap) / 8, atol=0.01)
+
+
+def test_agents_hold_every_standing_row_and_no_other(home, team):
+    held = [stored(store) for store in team.agents.values()]
+    whole = stored(home / "moved").set_index("key")
+    assert len(whole) == 500 and set(pd.concat(held).key) == set(whole.index)
+    assert not set(WITHDRAWN) & set(pd.concat(held).key)
+    for agent, rows in enumerate(held, 1):
+        assert len(rows) == pytest.approx(500 * 1.6 / 3, abs=3)
+        assert set(whole.index[team.bids(whole).idxmax(axis=1) == agent]) <= set(rows.key)
+
+
+def test_an_agent_is_an_ordinary_store_without_a_held_out_score(home, team):
+    whole = describe(home / "moved")
+    for store in team.agents.values():
+        info = describe(store)
+        assert verify(store)["sound"]
+        assert info["score"] is info["held_out"] is info["versions"][0]["score"] is None
+        assert (info["features"], info["distance"]) == (whole["features"], whole["distance"])
+    page = dpipe.write_report(store, home / "agent.html") and (home / "agent.html").read_text()
+    assert "no held-out score" in page and "too few rows" not in page
+
+
+def test_with_the_same_precedents_an_agent_decides_as_the_parent(home, team):
+    base, same = dpipe.open(home / "moved"), 0
+    assert served(home / "moved").version.geometry.learned.beta
+    for situation in ASKED.to_dict("records"):
+        theirs, ours = base.decide(situation), team.decide(situation)
+        if {p.values["key"] for p in theirs.precedents} == {p.values["key"] for p in ours.precedents}:
+            same += 1
+            assert ours.action == theirs.action
+            assert ours.confidence == pytest.approx(theirs.confidence, abs=0.05)
+    assert same >= 20
+
+
+def test_rows_lie_where_they_do_in_the_parent(home, team):
+    def places(store):
+        opened = served(store)
+        guided = opened.decider.panel.situations["guided"]
+        nodes = guided.nodes.of_experiences(guided.store).between(0, opened.fitted.numbered)
+        keys = [row["key"] for row in opened.experiences.take(np.arange(len(nodes)))]
+        return pd.DataFrame(guided.take(nodes).numbers, keys)
+
+    theirs, ours = places(home / "moved"), places(team.agents[2])
+    common = ours.index.intersection(theirs.index)
+    assert len(common) > 200
+    np.testing.assert_allclose(ours.loc[common], theirs.loc[common], atol=1e-4)
+
+
+def test_precedents_name_the_users_file_and_row(home, team):
+    files = {name: pd.read_csv(home / name) for name in ("past.csv", "late.csv")}
+    situations = pd.concat([ASKED[:5], files["late.csv"][-5:]]).to_dict("records")
+    precedents = [p for situation in situations for p in team.decide(situation).precedents]
+    assert {p.source for p in precedents} == set(files)
+    assert all(files[p.source].key[p.row - 1] == p.values["key"] for p in precedents)
+
+
+def test_late_words_and_actions_are_known(home, team):
+    late = pd.read_csv(home / "late.csv")[10:]
+    decided = team.decide_many(late)
+    assert (decided.unused_features == "").all()
+    assert "flee" in {*decided.action, *decided.action_alternative}
+
+
+@pytest.mark.parametrize("absent", [[], [2], [1, 3]])
+def test_the_best_bidder_that_is_present_decides(team, absent):
+    decided = team.decide_many(ASKED, absent=absent)
+    assert decided.agent.equals(team.bids(ASKED).drop(columns=absent).idxmax(axis=1).rename("agent"))
+    for agent, rows in ASKED.groupby(decided.agent):
+        alone = dpipe.open(team.agents[agent]).decide_many(rows)
+        pd.testing.assert_frame_equal(decided.loc[rows.index].drop(columns="agent"), alone)
+    singles = [team.decide(situation, 10, absent=absent) for situation in ASKED.to_dict("records")]
+    assert [(d.agent, d.action["action"]) for d in singles] == list(
+        zip(decided.agent, decided.action, strict=True)
+    )
+
+
+def test_a_lost_store_is_absent_until_it_is_back(home, team, tmp_path, caplog):
+    copy = shutil.copytree(home / "team", tmp_path / "team")
+    (copy / "agent-1").rename(tmp_path / "away")
+    for chunk in (copy / "agent-2").rglob("numbers/c.*"):
+        chunk.write_bytes(chunk.read_bytes()[::-1])
+    lame = dpipe.open_team(copy)
+    with caplog.at_level(logging.WARNING, "dpipe"):
+        pd.testing.assert_frame_equal(lame.decide_many(ASKED), team.decide_many(ASKED, absent=[1, 2]))
+    assert "Agent 1 is absent" in caplog.text and "Agent 2 is absent" in caplog.text
+    with pytest.raises(dpipe.StoreError, match="Every agent"):
+        lame.decide(ASKED.iloc[0], absent=[3])
+    (tmp_path / "away").rename(copy / "agent-1")
+    lame.refresh()
+    assert lame.decide(ASKED.iloc[0], absent=[3]).agent == 1
+
+
+def test_odd_questions(team):
+    assert list(team.decide_many(ASKED[:0])) == list(team.decide_many(ASKED[:1]))
+    assert team.decide(ASKED.iloc[0], accept=lambda _: False).abstained == ("action", "gear")
+    for absent in ([0], [4], 1, "1"):
+        with pytest.raises(dpipe.InputError, match="from 1 to 3"):
+            team.decide(ASKED.iloc[0], absent=absent)
+    with pytest.raises(dpipe.InputError, match="deadline"):
+        team.decide(ASKED.iloc[0], -1)
+
+
+def test_an_agents_refit_is_a_full_one(team, tmp_path):
+    store = shutil.copytree(team.agents[1], tmp_path / "store")
+    dpipe.add(store, stored(store)[:8].assign(key=list("abcdefgh")))
+    done = refit_here(store)
+    assert done.full and any("agent's" in reason for reason in done.reasons)
+
+
+def test_a_column_that_is_constant_in_a_share_is_still_read(tmp_path):
+    frame = blobs([40, 40]).assign(
+        site=np.repeat(["north", "south"], 40), load=np.repeat(["1,5", "20,5"], 40)
+    )
+    frame.to_csv(tmp_path / "past.csv", sep=";", decimal=",", index=False)
+    store = fit_here(tmp_path / "store", tmp_path / "past.csv", ("action",))
+    split_here(store, tmp_path / "team", agents=2, overlap=0)
+    situation = {"x0": 1, "x1": 0, "site": "south", "load": "1,250"}
+    expected = served(store).inquire(situation)[0].points
+    for agent in dpipe.open_team(tmp_path / "team").agents.values():
+        assert stored(agent).site.nunique() == 1
+        points = served(agent).inquire(situation)[0].points
+        assert (points.numbers == expected.numbers).all() and (points.codes == expected.codes).all()
+
+
+def test_an_interrupted_split_leaves_no_team(plain_store, tmp_path):
+    def interrupted(name, stage):
+        result = stage()
+        if name == "agent 2":
+            shutil.copytree(tmp_path / "team", tmp_path / "killed")
+            raise KeyboardInterrupt
+        return result
+
+    with pytest.raises(KeyboardInterrupt):
+        split_here(plain_store, tmp_path / "team", agents=2, runner=interrupted)
+    assert not list((tmp_path / "team").iterdir())
+    with pytest.raises(dpipe.StoreError, match="has not finished"):
+        dpipe.open_team(tmp_path / "killed")
+    with pytest.raises(dpipe.InputError, match="has not finished"):
+        split_here(plain_store, tmp_path / "killed")
+
+
+def test_mistakes_are_refused_before_anything_is_written(plain_store, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for output, options, message in [
+        ("new", {"agents": 1}, "from 2 to 64"),
+        ("new", {"agents": 5}, "each agent needs 20"),
+        ("new", {"agents": 2, "overlap": float("nan")}, "--overlap"),
+        (".", {"agents": 2}, "not empty"),
+        ("notes.txt", {"agents": 2}, "not empty"),
+        (plain_store / "team", {"agents": 2}, "within the store"),
+    ]:
+        with pytest.raises(dpipe.InputError, match=message):
+            dpipe.split(plain_store, tmp_path / output, **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    with pytest.raises(dpipe.StoreError, match="not a team"):
+        dpipe.open_team(plain_store)
+
+
+def test_an_agent_that_would_know_no_action_is_refused(tmp_path):
+    frame = blobs([40, 40]).assign(action=["go", "wait"] * 20 + [None] * 40)
+    with pytest.raises(dpipe.InputError, match="no experience in which 'action' is known"):
+        split_here(fit_here(tmp_path / "store", frame, ("action",)), tmp_path / "team", agents=2, overlap=0)
+
+
+def test_on_workers_agents_decide_in_maps_of_their_own(client, tmp_path):
+    options = {"epsilons": None, "levels": (4, 64, 512), "components": 32}
+    store = fit_here(tmp_path / "store", spirals(), ("action",), **options)
+    done = dpipe.split(store, tmp_path / "team", agents=2, overlap=0.5, client=client)
+    assert all(agent["round"].startswith("diffusion") for agent in done["agents"])
+    assert all(agent["bytes"] < done["bytes"] for agent in done["agents"])
+    unseen = spirals(300, known=1, seed=1)
+    assert (dpipe.open_team(tmp_path / "team").decide_many(unseen).action == unseen.action).mean() > 0.9

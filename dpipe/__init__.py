@@ -8,8 +8,10 @@ from dpipe.errors import FitError, InputError
 
 if TYPE_CHECKING:
     from dpipe.api import add, evaluate, fit, refit, withdraw
+    from dpipe.extensions.agents import split
     from dpipe.extensions.groups import find_groups
     from dpipe.extensions.wavelets import build_wavelets, open_wavelets
+    from dpipe.query.agents.team import Team, open_team
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
     from dpipe.query.groups import Groups
@@ -27,14 +29,17 @@ __all__ = [
     "Precedent",
     "PrunedError",
     "StoreError",
+    "Team",
     "add",
     "build_wavelets",
     "evaluate",
     "find_groups",
     "fit",
     "open",
+    "open_team",
     "open_wavelets",
     "refit",
+    "split",
     "withdraw",
     "write_report",
 ]
@@ -47,6 +52,8 @@ _HOMES = {
     "Groups": "dpipe.query.groups",
     "find_groups": "dpipe.extensions.groups",
     "Precedent": "dpipe.query.precedents",
+    "split": "dpipe.extensions.agents",
+    **dict.fromkeys(["Team", "open_team"], "dpipe.query.agents.team"),
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
     **dict.fromkeys(["build_wavelets", "open_wavelets"], "dpipe.extensions.wavelets"),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dpipe.query.agents.roster import NO_SCORE
 from dpipe.selection.scores import Gain
 
 Json = Mapping[str, Any]
@@ -41,6 +42,8 @@ WINNERS = {
 
 
 def verdicts(info: Json) -> list[str]:
+    if NO_SCORE in info["warnings"]:
+        return [NO_SCORE]
     if info["held_out"] is None:
         return ["There are too few rows or groups to hold any out, so the score is unknown."]
     return [_verdict(info), *([_diffusion_verdict(info)] if "diffusion" in info["held_out"]["steps"] else [])]

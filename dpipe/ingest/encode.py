@@ -22,11 +22,14 @@ from dpipe.ingest.names import listed, suggestion, why_no_date
 from dpipe.space.encoder import Encoder, Reader, from_seconds
 from dpipe.space.hashing import Hashes, extend
 from dpipe.space.numbers import as_flag, as_number, readings
-from dpipe.space.points import Floats, Mask, Points
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.points import Floats, Ints, Mask, Points
+from dpipe.space.schema import Episodes, Feature, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
 from storage.contents import PLAIN, Notation
+
+# Beyond this a float64 cannot tell a step from the next.
+LAST_STEP = 2**53
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,16 @@ class Labels:
     def join(pieces: Sequence["Labels"]) -> "Labels":
         columns = ([getattr(piece, field.name) for piece in pieces] for field in fields(Labels))
         return Labels(*(None if any(c is None for c in each) else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Each row's place in its episode, and what its action led to."""
+
+    episodes: Hashes
+    steps: Ints
+    rewards: Floats  # NaN for an empty cell
+    endings: Mask
 
 
 def encode_table(
@@ -106,6 +119,22 @@ def encode_labels(
     )
 
 
+def encode_steps(
+    columns: Episodes, table: pa.RecordBatch | pa.Table, *, source: str = "", first_row: int = 1
+) -> Steps:
+    cells = _Cells(table, source, first_row)
+    episodes = hash_words(cells[columns.episode])
+    cells.refuse(episodes == 0, columns.episode, "every row needs its episode. Fill it in.")
+    steps = cells.numbers(columns.step, ())
+    is_whole = (steps == steps.round()) & (np.abs(steps) < LAST_STEP)
+    cells.refuse(~is_whole, columns.step, "a step is a whole number. Count up by 1 within each episode.")
+    rewards = cells.numbers(columns.reward, ())
+    cells.refuse(np.isinf(rewards), columns.reward, "a reward is a finite number. Give one, or empty it.")
+    endings = each_distinct(cells[columns.ending], _as_ending, np.float64)
+    cells.refuse(~np.isin(endings, (0, 1)), columns.ending, "an ending is a flag. Write yes or no.")
+    return Steps(episodes, steps.astype(np.int64), rewards, endings == 1)
+
+
 def identities(situations: Hashes, labels: Labels) -> Hashes:
     """Three hashes for each row: of its situation with its action, of its id, and of its group. 0 is none."""
     absent = np.zeros_like(situations)
@@ -123,6 +152,10 @@ def _require(names: Sequence[str], what: str, present: Sequence[str], source: st
             f"{source or 'The table'} lacks {listed(absent)}, of {what}. Add an empty column for one that is "
             f"not known. {suggestion(absent[0], present)}"
         )
+
+
+def _as_ending(value: object) -> float:
+    return 0.0 if spell(value).lower() in MISSING else as_flag(value)
 
 
 def _read_plainly(read: Reader, value: object) -> float | None:
@@ -172,8 +205,7 @@ class _Cells:
         times, is_text = read_numbers(self[name], self._notation(name))
         if is_text.any():
             times = self.seconds(name, zoned=True)
-        if not np.isfinite(times).all():
-            raise InputError(f"{self._first(~np.isfinite(times), name)[0]}, but {TIME_RULE}")
+        self.refuse(~np.isfinite(times), name, TIME_RULE)
         return times
 
     def weights(self, name: str) -> Floats:
@@ -182,9 +214,12 @@ class _Cells:
             return as_flag(value) if number is None else number
 
         weights = each_distinct(self[name], weight, np.float64).astype(np.float32)
-        if (wrong := ~((weights >= 0) & np.isfinite(weights))).any():
-            raise InputError(f"{self._first(wrong, name)[0]}, but {WEIGHT_RULE}")
+        self.refuse(~((weights >= 0) & np.isfinite(weights)), name, WEIGHT_RULE)
         return weights
+
+    def refuse(self, wrong: Mask, name: str, rule: str) -> None:
+        if wrong.any():
+            raise InputError(f"{self._first(wrong, name)[0]}, but {rule}")
 
     def _notation(self, name: str) -> Notation:
         return self._notations.get(name, PLAIN)

@@ -79,7 +79,7 @@ def infer_schema(
     if roles.weight is not None:
         _check_weights(roles.weight, whole(roles.weight))
     special = (roles.id, roles.group, roles.time, ignored, roles.weight)
-    schema = Schema(tuple(features), tuple(parts), *special, notations)
+    schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes)
     return schema, [warning for warning in warnings if warning]
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import tomllib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +12,14 @@ import msgspec
 
 from dpipe.errors import InputError
 from dpipe.ingest.names import listed, suggestion
-from dpipe.space.schema import EVERY_COLUMN, DeclaredKind, Roles
+from dpipe.space.schema import EVERY_COLUMN, DeclaredKind, Episodes, Roles
 from dpipe.space.values import as_word, fold, rename
 
 Declared = TypeVar("Declared")
+
+EPISODE_KEYS = tuple(field.name for field in fields(Episodes))
+# An episode may be held out together, and its steps may be the time.
+SHARED_ROLES = ({"episode", "group"}, {"step", "time"})
 
 
 class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,6 +29,10 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     group: str | None = None
     time: str | None = None
     weight: str | None = None
+    episode: str | None = None
+    step: str | None = None
+    reward: str | None = None
+    ending: str | None = None
     kinds: dict[str, object] = {}
     ordered: dict[str, object] = {}
     weights: dict[str, object] = {}
@@ -61,10 +69,12 @@ def resolve_roles(
             costs=from_file.costs,
             missing=from_file.missing,
             bins=from_file.bins,
+            episodes=from_file.episodes or roles.episodes,
         )
     if missing:
         roles = replace(roles, missing=roles.missing | {EVERY_COLUMN: tuple(map(as_word, missing))})
     roles = _override(roles, _named(columns, "--", action or (), ignore or (), id, group, time, weight))
+    _check_episodes(roles)
     if needs_action and not roles.action:
         raise InputError(
             "No column is named as the action. Say which to decide with --action COLUMN. "
@@ -97,6 +107,28 @@ def resolve_roles(
     if roles.action and not any(weights.get(name, 1.0) for name in roles.action):
         raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
     return replace(roles, weights=weights, bins={n: e for n, e in roles.bins.items() if n in roles.action})
+
+
+def _check_episodes(roles: Roles) -> None:
+    for key, column in roles.of_episodes.items():
+        for other, names in roles.by_option().items():
+            if other != key and column in names and {key, other} not in SHARED_ROLES:
+                raise InputError(
+                    f"The column {column!r} is the schema's {key}, and is also named as {other}. "
+                    "Give it one role."
+                )
+
+
+def _episodes(path: Path, file: _SchemaFile, columns: Sequence[str]) -> Episodes | None:
+    named = {key: name for key in EPISODE_KEYS if (name := getattr(file, key)) is not None}
+    if not named:
+        return None
+    if absent := [key for key in EPISODE_KEYS if key not in named]:
+        raise InputError(
+            f"{path} lacks {listed(absent)}. Transitions need a column for each of episode, step, reward "
+            "and ending. If no episode ends, leave that column's cells empty."
+        )
+    return Episodes(**{key: _find(columns, name, f"{path}'s {key}") for key, name in named.items()})
 
 
 def _override(old: Roles, new: Roles) -> Roles:
@@ -186,8 +218,8 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(
             f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group, "
-            "time and weight first, then the tables [kinds], [ordered], [weights], [distance], "
-            "[costs], [missing] and [bins]."
+            "time, weight, episode, step, reward and ending first, then the tables [kinds], [ordered], "
+            "[weights], [distance], [costs], [missing] and [bins]."
         ) from error
 
     def section(title: str, entries: dict[str, object], kind: object, mend: str) -> dict[str, Declared]:
@@ -212,6 +244,7 @@ def _read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     )
     roles = replace(
         _named(columns, f"{path}'s ", file.action, file.ignore, file.id, file.group, file.time, file.weight),
+        episodes=_episodes(path, file, columns),
         kinds=section(
             "kinds",
             file.kinds,

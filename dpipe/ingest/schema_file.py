@@ -18,11 +18,16 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         lines += _comment("Name the columns to decide here, and remove them below.")
     lines += _list("action", {part.name: part.describe() for part in schema.parts})
     lines += _list("ignore", schema.ignored)
+    of_episodes = roles.of_episodes
     for role, (name, meaning) in {
         "id": (roles.id, "names an experience, so that it can be corrected"),
         "group": (roles.group, "rows that share it are held out together"),
         "time": (roles.time, "the latest rows are held out"),
         "weight": (roles.weight, "how well the action worked"),
+        "episode": (of_episodes.get("episode"), "with the next three, rows are transitions for dpipe policy"),
+        "step": (of_episodes.get("step"), "counts up by 1 within an episode"),
+        "reward": (of_episodes.get("reward"), "what the row's action earned"),
+        "ending": (of_episodes.get("ending"), "whether the row's action ended its episode"),
     }.items():
         lines.append(_entry(f'# {role} = ""' if name is None else f"{role} = {quoted(name)}", meaning))
 

@@ -1,6 +1,5 @@
 """The query helper."""
 
-import math
 import os
 import threading
 import time
@@ -12,10 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.query.coordinates import LazyMap, Nystrom
+from dpipe.query.coordinates import LazyMap, Nystrom, spectrum_at
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
 from dpipe.query.served import Accept, Demands, Served
+from dpipe.query.valued import decide_by_value
 from dpipe.space.points import Floats
 from storage.layout import Eigenpairs
 from storage.log import read_state
@@ -60,7 +60,7 @@ class Base:
         """Move to the version that the store serves now, with what has been added and withdrawn since."""
         with self._refreshing:
             state, served = read_state(self._store), self._served
-            if (state.served, state.contents) != (served.number, served.contents):
+            if not served.is_current(state):
                 self._served = Served(self._store, None, state=state, earlier=served)
 
     def decide(
@@ -75,12 +75,14 @@ class Base:
 
         The first round always runs. A later one begins only if its recent cost fits in the time left.
         `accept` is given actions, best first, until it returns true, whatever the deadline. Below
-        `min_confidence` a part is None.
+        `min_confidence` a part is None. A version with a policy has one round, which decides by value.
         """
         if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
         demands = Demands(min_confidence, accept)
+        if served.appraiser is not None:
+            return decide_by_value(served, served.appraiser, situation, demands)
         decider, rounds = served.decider, served.rounds
         inquiry, unused = served.inquire(situation)
         if deadline is None:
@@ -101,6 +103,9 @@ class Base:
     ) -> Iterator[Decision]:
         """A decision from each round, the best last."""
         served, demands = self._served, Demands(min_confidence, accept)
+        if served.appraiser is not None:
+            yield decide_by_value(served, served.appraiser, situation, demands)
+            return
         inquiry, unused = served.inquire(situation)
         for round in served.rounds:
             yield served.decision(unused, served.decider.run(round, inquiry), demands)
@@ -133,12 +138,7 @@ class Base:
 
 
 def _spectrum(served: Served, epsilon: float) -> Eigenpairs:
-    spectra = served.version.maps.spectra
-    for spectrum in spectra:
-        if math.isclose(spectrum.epsilon, epsilon, rel_tol=1e-9):
-            return spectrum
-    stored = ", ".join(str(spectrum.epsilon) for spectrum in spectra)
-    raise InputError(f"This version has no map for epsilon {epsilon}. Use one of {stored}.")
+    return spectrum_at(served.version.maps, epsilon)
 
 
 def _level(level: int) -> int:

@@ -1,5 +1,7 @@
 """Diffusion coordinates: of the stored experiences, and by Nyström's extension of new situations."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dpipe.errors import InputError
 from dpipe.query.panel import Panel
 from dpipe.rounds.footing import Footing, mean_over
 from dpipe.settings import Settings
 from dpipe.space.kernels import KERNELS
-from dpipe.space.points import NO_NODE, Floats, Ints, Points, squared_distances
-from storage.layout import Eigenpairs
+from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
+from storage.layout import Eigenpairs, Maps
 from storage.mapped import Rows
 from storage.retired import Retired
 
@@ -60,12 +63,43 @@ class LazyMap:
         return rows
 
 
+def spectrum_at(maps: Maps, epsilon: float) -> Eigenpairs:
+    """For an ε that the user typed."""
+    for spectrum in maps.spectra:
+        if math.isclose(spectrum.epsilon, epsilon, rel_tol=1e-9):
+            return spectrum
+    stored = ", ".join(str(spectrum.epsilon) for spectrum in maps.spectra)
+    raise InputError(f"This version has no map for epsilon {epsilon}. Use one of {stored}.")
+
+
 def level_scale(eigenvalues: Floats, leading: int, level: int) -> Floats:
     """|γ_k / γ_max|^t from the `leading` coordinate on: the order of γ_k^t, without its underflow."""
     sizes = np.abs(eigenvalues)
     sizes[:leading] = 0
     scale: Floats = (sizes / (sizes.max() or 1)) ** level
     return scale
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of the walk from each of some new situations. Their edges are end to end."""
+
+    starts: Ints
+    nodes: Ints
+    weights: Floats
+    nearest: Ints
+    squared: Floats  # the distance to the nearest
+
+    @property
+    def is_stored(self) -> Mask:
+        return self.squared <= SAME_SITUATION
+
+    def mean(self, function: Rows) -> Floats:
+        mean: Floats = (
+            np.add.reduceat(self.weights[:, None] * function.take(self.nodes), self.starts)
+            / np.add.reduceat(self.weights, self.starts)[:, None]
+        )
+        return mean
 
 
 @dataclass(frozen=True)
@@ -78,14 +112,17 @@ class Nystrom:
 
     def embed(self, level: int, points: Points) -> Floats:
         """Of plain points."""
-        points, count = self.panel.geometry.learned.distance(points), self.panel.graph.neighbors + 1
-        reachable = min(self.panel.situations["weighted"].nodes.count, 4 * count)
-        step = max(1, TILE_ELEMENTS // (reachable * max(points.width, len(self._eigenvalues))))
-        tiles = [
-            self._step(points[start : start + step], count) for start in range(0, max(1, len(points)), step)
-        ]
+        tiles = [self._stepped(step) for step in self.steps(points, len(self._eigenvalues))]
         coordinates: Floats = np.concatenate(tiles) * self._eigenvalues ** (level - 1)
         return coordinates
+
+    def steps(self, points: Points, columns: int) -> Iterator[Step]:
+        """From plain points, as many at a time as suits a function of so many columns."""
+        points, count = self.panel.geometry.learned.distance(points), self.panel.graph.neighbors + 1
+        reachable = min(self.panel.situations["weighted"].nodes.count, 4 * count)
+        tile = max(1, TILE_ELEMENTS // (reachable * max(points.width, columns)))
+        for start in range(0, max(1, len(points)), tile):
+            yield self._step(points[start : start + tile], count)
 
     def rank(self, level: int, footing: Footing, candidates: Ints) -> Ints:
         """Each situation's candidates without repeats, nearest first, after a step over its own edges."""
@@ -105,7 +142,7 @@ class Nystrom:
         firsts = self.panel.situations["weighted"].firsts.take(flat.ravel()).reshape(flat.shape)
         return np.take_along_axis(candidates, np.lexsort((firsts, squared)), axis=1)
 
-    def _step(self, points: Points, count: int) -> Floats:
+    def _step(self, points: Points, count: int) -> Step:
         panel, kernel = self.panel, KERNELS[self.settings.kernel]
         nearest, closest = panel.nearest("weighted", None, points, count)
         listed = nearest != NO_NODE
@@ -124,13 +161,12 @@ class Nystrom:
         # Measured from the strongest edge, so that a far situation's weights don't all underflow.
         exponents -= np.minimum.reduceat(exponents, starts)[rows]
         weights = np.exp(-exponents * kernel.rate(self.spectrum.epsilon)) * self._masses.take(nodes)
-        stepped: Floats = (
-            np.add.reduceat(weights[:, None] * self._psi.take(nodes), starts)
-            / np.add.reduceat(weights, starts)[:, None]
-        )
+        return Step(starts, nodes, weights, nearest[:, 0], closest[:, 0])
+
+    def _stepped(self, step: Step) -> Floats:
+        stepped = step.mean(self._psi)
         # A stored situation has its own edges, which ties at its radius would blur.
-        stored = closest[:, 0] <= SAME_SITUATION
-        stepped[stored] = self._psi.take(nearest[stored, 0]) * self._eigenvalues
+        stepped[step.is_stored] = self._psi.take(step.nearest[step.is_stored]) * self._eigenvalues
         return stepped
 
     @cached_property

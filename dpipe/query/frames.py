@@ -1,10 +1,12 @@
 """Deciding for whole tables."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, encode_table, require_features
@@ -14,13 +16,28 @@ from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
 from dpipe.query.decider import Outcome
 from dpipe.query.inquiry import depth
+from dpipe.query.policy import BY_VALUE, Appraiser
 from dpipe.query.served import Demands, Served
+from dpipe.query.valued import typed_actions
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import UNDECIDED, Votes
-from dpipe.space.points import Ints, Mask, Points
+from dpipe.space.points import Floats, Ints, Mask, Points
 from storage.store import Store
 
 NAMED_PRECEDENTS = 3
+
+
+@dataclass(frozen=True)
+class _Decided:
+    """A row for each situation. The first three have a column for each part."""
+
+    codes: Ints
+    seconds: Ints
+    confidence: Floats
+    unfamiliar: Mask
+    rounds: NDArray[np.object_]
+    precedents: Ints
+    values: tuple[tuple[str, Floats], ...] = ()  # a named column for each action of a policy
 
 
 def encode_sources(served: Served, sources: Sequence[Source], note: Note | None = None) -> Iterator[Encoded]:
@@ -55,6 +72,7 @@ def decide_sources(
     location: str, sources: Sequence[Source], demands: Demands, note: Note
 ) -> Iterator[pd.DataFrame]:
     served = Served(Store.open(location), None)
+    note_lacking_policy(served, note)
     return (decide_encoded(served, piece, demands) for piece in encode_sources(served, sources, note))
 
 
@@ -73,6 +91,44 @@ def write_decisions(
 
 
 def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.DataFrame:
+    appraiser = served.appraiser
+    found = _by_vote(served, encoded) if appraiser is None else _by_value(served, appraiser, encoded)
+    codes = np.where(found.confidence < demands.min_confidence, UNDECIDED, found.codes)
+    columns: dict[str, Any] = {
+        name: _typed(values, codes[:, part]) for part, (name, values) in enumerate(served.values.items())
+    }
+    further = {
+        **{
+            f"{name}_confidence": found.confidence[:, part].round(4)
+            for part, name in enumerate(served.values)
+        },
+        **{
+            f"{name}_alternative": _typed(values, found.seconds[:, part])
+            for part, (name, values) in enumerate(served.values.items())
+        },
+        "unfamiliar": found.unfamiliar,
+        "unused_features": _names(
+            encoded.unused, [feature.name for feature in served.version.schema.features]
+        ),
+        "round": found.rounds,
+        "precedents": _sources(served, found.precedents),
+    }
+    for name, values in [*further.items(), *found.values]:
+        while name in columns:  # a part has this name
+            name += "_"
+        columns[name] = values
+    return pd.DataFrame(columns)
+
+
+def note_lacking_policy(served: Served, note: Note) -> None:
+    if served.version.schema.episodes is not None and served.appraiser is None:
+        note(
+            f"Version {served.number} holds transitions but has no policy, so it repeats the actions that "
+            "were taken, whatever they earned. Run `dpipe policy` to decide by value."
+        )
+
+
+def _by_vote(served: Served, encoded: Encoded) -> _Decided:
     decider, shape, last = served.decider, (len(encoded.points), len(served.values)), served.rounds[-1]
     (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
     unfamiliar, fell_back = np.empty((2, shape[0]), bool)
@@ -87,29 +143,28 @@ def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.Dat
         )
         unfamiliar[rows], fell_back[rows] = outcome.unfamiliar, outcome.verdict.fell_back[:, 0]
         voters[rows] = _leading_voters(outcome)
+    rounds = np.array([str(last), str(inquiry.fallback)], object)[fell_back.astype(np.int8)]
+    return _Decided(codes, seconds, confidence, unfamiliar, rounds, voters)
 
-    codes[confidence < demands.min_confidence] = UNDECIDED
-    columns: dict[str, Any] = {
-        name: _typed(values, codes[:, part]) for part, (name, values) in enumerate(served.values.items())
-    }
-    further = {
-        **{f"{name}_confidence": confidence[:, part].round(4) for part, name in enumerate(served.values)},
-        **{
-            f"{name}_alternative": _typed(values, seconds[:, part])
-            for part, (name, values) in enumerate(served.values.items())
-        },
-        "unfamiliar": unfamiliar,
-        "unused_features": _names(
-            encoded.unused, [feature.name for feature in served.version.schema.features]
-        ),
-        "round": np.array([str(last), str(inquiry.fallback)], object)[fell_back.astype(np.int8)],
-        "precedents": _sources(served, voters),
-    }
-    for name, values in further.items():
-        while name in columns:  # a part has this name
-            name += "_"
-        columns[name] = values
-    return pd.DataFrame(columns)
+
+def _by_value(served: Served, appraiser: Appraiser, encoded: Encoded) -> _Decided:
+    tiles, vague = [], served.decider.inquire(encoded.points, encoded.unused).vague
+    for each in appraiser.appraise(encoded.points, vague):
+        best, second = each.ranked[:, :2].T
+        examples, _ = appraiser.examples(each.step, best, NAMED_PRECEDENTS)
+        firmness = each.confidence[np.arange(len(best)), best]
+        tiles.append((best, second, firmness, each.unfamiliar, examples, each.values))
+    best, second, firmness, unfamiliar, examples, values = map(np.concatenate, zip(*tiles, strict=True))
+    names = [f"value({'; '.join(map(str, action))})" for action in typed_actions(served, appraiser)]
+    return _Decided(
+        appraiser.actions[best],
+        appraiser.actions[second],
+        firmness[:, None].repeat(len(served.values), axis=1),
+        unfamiliar,
+        np.full(len(best), BY_VALUE, object),
+        examples,
+        tuple(zip(names, values.T, strict=True)),
+    )
 
 
 def _typed(values: tuple[object, ...], codes: Ints) -> Any:

@@ -6,9 +6,11 @@ from typing import Any
 
 import msgspec
 
+from dpipe.query.policy import POLICY, ValueFunction
 from dpipe.query.served import ladder
 from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
+from storage.attachments import attached
 from storage.log import State, read_state
 from storage.store import Store
 
@@ -24,7 +26,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         version.evaluation.scores,
     )
     learned, rounds = version.geometry.learned, ladder(version)
-    fitted = state.fitted(number)
+    fitted, policy = state.fitted(number), attached(store, state, number, POLICY, ValueFunction)
     described = {
         "store": store.root,
         "version": number,
@@ -82,6 +84,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "warnings": version.warnings,
         "timings": version.timings,
         "incremental": version.lineage is not None,
+        "policy": policy and policy.summary,
         "versions": list_versions(state),
     }
     return as_json(described)

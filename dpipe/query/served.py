@@ -13,12 +13,14 @@ from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.inquiry import Inquiry
 from dpipe.query.overlay import Late, Overlay
+from dpipe.query.policy import POLICY, Appraiser, ValueFunction
 from dpipe.query.precedents import load_precedents
 from dpipe.query.version import Version, read_version
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.points import Ints
 from dpipe.space.schema import Schema
+from storage.attachments import attached
 from storage.batches import Experiences
 from storage.log import State, read_state
 from storage.retired import read_retired
@@ -90,6 +92,15 @@ class Served:
         self.rounds = list(seconds)
         # Each round's recent costs, as multiples of the first round's in the same call.
         self.costs = [(cost / seconds[self.rounds[0]],) * REMEMBERED_COSTS for cost in seconds.values()]
+        self._policy = state.versions[self.number - 1].attachments.get(POLICY)
+        self.appraiser = None
+        if function := attached(store, state, self.number, POLICY, ValueFunction):
+            retired = read_retired(store, self.contents.retirements)
+            self.appraiser = Appraiser(store, self.version, function, retired, keep=keep)
+
+    def is_current(self, state: State) -> bool:
+        policy = state.versions[self.number - 1].attachments.get(POLICY)
+        return (state.served, state.contents, policy) == (self.number, self.contents, self._policy)
 
     def inquire(self, situation: Mapping[str, object]) -> tuple[Inquiry, tuple[str, ...]]:
         """And the features that could not be used."""

@@ -1,6 +1,6 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -77,6 +77,16 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Episodes:
+    """The columns that make experiences transitions."""
+
+    episode: str
+    step: str
+    reward: str
+    ending: str
+
+
+@dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]  # in the table's order
     parts: tuple[Part, ...]  # their weights sum to 1
@@ -87,6 +97,7 @@ class Schema:
     weight: str | None = None  # the column that weighs each experience's vote
     # What the stored tables agree on, which settles a cell that could mean two things.
     notations: dict[str, Notation] = field(default_factory=dict)
+    episodes: Episodes | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -113,15 +124,22 @@ class Roles:
     costs: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by part, right and decided
     missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by column, or for EVERY_COLUMN
     bins: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    episodes: Episodes | None = None
+
+    @property
+    def of_episodes(self) -> dict[str, str]:
+        """The column under each of the schema file's keys for transitions."""
+        return asdict(self.episodes) if self.episodes else {}
 
     def missing_in(self, column: str) -> tuple[str, ...]:
-        if column in (self.id, self.group, self.time, self.weight):
+        if column in (self.id, self.group, self.time, self.weight, *self.of_episodes.values()):
             return ()
         return self.missing.get(EVERY_COLUMN, ()) + self.missing.get(column, ())
 
     def by_option(self) -> dict[str, tuple[str, ...]]:
         """The columns in each role. Every other column is a candidate feature."""
         single = {"id": self.id, "group": self.group, "time": self.time, "weight": self.weight}
+        single |= self.of_episodes
         return {"action": self.action, "ignore": self.ignore} | {
             option: () if name is None else (name,) for option, name in single.items()
         }

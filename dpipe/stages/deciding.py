@@ -10,7 +10,7 @@ import pandas as pd
 from dpipe.ingest.encode import Encoded
 from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
-from dpipe.query.frames import decide_encoded, encode_sources
+from dpipe.query.frames import decide_encoded, encode_sources, note_lacking_policy
 from dpipe.query.served import Demands, Served
 from dpipe.settings import ClusterOptions
 from dpipe.stages.cluster import start_cluster
@@ -43,7 +43,9 @@ def decide_on_cluster(
 ) -> Iterator[pd.DataFrame]:
     store = Store.open(location)
     state = read_state(store)
-    pieces = encode_sources(Served(store, None, state=state), sources, note)
+    served = Served(store, None, state=state)
+    note_lacking_policy(served, note)
+    pieces = encode_sources(served, sources, note)
     with start_cluster(options) as cluster:
         yield from stream(cluster.client(), partial(_decide, store, Moment.of(state), demands), pieces)
 

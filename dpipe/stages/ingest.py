@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_stored
-from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.encode import encode_labels, encode_steps, encode_table
 from dpipe.ingest.infer import infer_schema, require_columns
 from dpipe.ingest.names import listed
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.sources import UNNAMED, Source
 from dpipe.ingest.suspects import find_suspects
+from dpipe.query.policy import POLICY
 from dpipe.query.version import read_version
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
@@ -66,10 +67,11 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
     roles = request.roles
     found: dict[Contents, tuple[Schema, list[str]]] = {}
 
-    def check(contents: Contents, _: Sequence[Batch]) -> None:
+    def check(contents: Contents, tables: Sequence[Batch]) -> None:
         found[contents] = infer_schema(
             store, contents.batches, roles, read_retired(store, contents.retirements)
         )
+        _check_steps(store, roles, tables)
 
     state, _ = add_tables(location, request.sources, roles, check, progress)
     schema, warnings = found[state.contents]
@@ -84,6 +86,11 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
     progress.found(schema)
     for warning in warnings:
         progress.note(warning)
+    if state.served and POLICY in state.versions[state.served - 1].attachments:
+        progress.note(
+            f"Version {state.served} has a policy, which stays with it. A new version decides by precedent "
+            "until you run `dpipe policy` again."
+        )
     return Ingested(state, roles, schema, tuple(warnings))
 
 
@@ -108,6 +115,7 @@ def add(
             infer_schema(store, contents.batches, roles)
         except InputError:  # leaving out the retired takes a pass over their batches, so it comes second
             infer_schema(store, contents.batches, roles, read_retired(store, contents.retirements))
+        _check_steps(store, roles, tables)
         if served is not None:
             for table in tables:
                 _encode(store, served, table)
@@ -123,6 +131,16 @@ def add(
     replaced = proposal.replaced.count if proposal.replaced else 0
     rows = sum(batch.rows for batch in proposal.batches)
     return {"added": max(0, rows - replaced), "replaced": replaced, "experiences": state.contents.count}
+
+
+def _check_steps(store: Store, roles: Roles, tables: Sequence[Batch]) -> None:
+    if roles.episodes is None:
+        return
+    for batch in tables:
+        row = 1
+        for piece in read_stored(store, [batch], 0, batch.rows):
+            encode_steps(roles.episodes, piece, source=batch.name, first_row=row)
+            row += len(piece)
 
 
 def _encode(store: Store, encoder: Encoder, batch: Batch) -> None:

@@ -14,6 +14,7 @@ from dpipe.ingest.table import Note
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.panel import Panel
+from dpipe.query.policy import POLICY
 from dpipe.query.served import Served
 from dpipe.query.version import read_version
 from dpipe.rounds.round import Round
@@ -25,7 +26,7 @@ from dpipe.space.points import Floats, Ints
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.deciding import Moment, served_at
 from dpipe.stages.run import Progress, stream
-from storage.log import read_state
+from storage.log import State, read_state
 from storage.store import Store
 
 TASK_ROWS = 8192
@@ -37,7 +38,9 @@ Piece = tuple[Encoded, Labels, int]
 def check_table(location: str, sources: Sequence[Source]) -> None:
     """Find what mistakes the first rows show, before anything is started."""
     store = Store.open(location)
-    next(_pieces(Encoder(read_version(store, read_state(store))[1].schema), sources), None)
+    state = read_state(store)
+    _refuse_policy(state)
+    next(_pieces(Encoder(read_version(store, state)[1].schema), sources), None)
 
 
 def score_table(
@@ -46,6 +49,7 @@ def score_table(
     """`overlap` counts rows whose id or group the store holds or, with no id, their situation and action."""
     store, name = Store.open(location), sources[0].name if len(sources) == 1 else f"{len(sources):,} tables"
     state, total, overlap, rows = read_state(store), None, 0, 0
+    _refuse_policy(state)
     served = Served(store, None, keep=False, state=state)
     encoder, steps = served.decider.situations.encoder, list(served.version.evaluation.choice.served_steps)
     task = partial(_score, store, Moment.of(state), _stretches(encoder, sources))
@@ -64,6 +68,14 @@ def score_table(
             "group, or situation and action). Unless repeats will be as common in use, the score is too high."
         )
     return {"version": served.number, **as_json(scores), "overlap": overlap}
+
+
+def _refuse_policy(state: State) -> None:
+    if state.served and POLICY in state.versions[state.served - 1].attachments:
+        raise InputError(
+            f"Version {state.served} decides by value, and the actions in a table do not say which was best. "
+            "Judge a policy by the rewards that it earns when you run it."
+        )
 
 
 def _pieces(encoder: Encoder, sources: Sequence[Source], note: Note | None = None) -> Iterator[Piece]:

@@ -1,0 +1,1 @@
+"""Value functions of a Markov decision process, from sampled transitions."""

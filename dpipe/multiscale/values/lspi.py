@@ -1,0 +1,122 @@
+"""Least-squares policy iteration (Lagoudakis and Parr, 2003).
+
+Q(s, a) = φ(s)·w_a. For a policy π, the weights solve (G − βC) w = b, where over the transitions (s, a, r, s′)
+
+    G = Σ φ(s, a) φ(s, a)ᵀ,    C = Σ φ(s, a) φ(s′, π(s′))ᵀ,    b = Σ φ(s, a) r.
+
+The next policy takes the action of highest Q. The sums of separate transitions add up.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Literal, Self
+
+import numpy as np
+from scipy.linalg import block_diag, hadamard
+
+from dpipe.space.points import Floats, Ints
+
+# Relative to each function's mean square, so that a function on which an action was never tried gets 0.
+RIDGE = 1e-9
+# Values that differ by less than this share of their size are the same.
+TOLERANCE = 1e-6
+FOLDS = 8
+
+Outcome = Literal["converged", "cycled", "stopped"]
+
+
+@dataclass(frozen=True)
+class Samples:
+    here: Floats  # transition × function: φ(s)
+    actions: Ints
+    rewards: Floats
+    there: Floats  # φ(s′), or 0 after an ending
+
+
+@dataclass(frozen=True)
+class Sums:
+    gram: Floats  # action × function × function: the blocks of G
+    cross: Floats  # action × function × action × function
+    rewards: Floats  # action × function
+
+    @classmethod
+    def zero(cls, actions: int, size: int) -> Self:
+        shape = actions, size
+        return cls(np.zeros((*shape, size)), np.zeros(shape * 2), np.zeros(shape))
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.gram + other.gram, self.cross + other.cross, self.rewards + other.rewards)
+
+    def norm(self, weights: Floats) -> float:
+        """Of the values that these weights give the sampled situations and actions."""
+        return float(np.sqrt(np.abs((weights[:, None] @ self.gram @ weights[:, :, None]).sum())))
+
+
+@dataclass(frozen=True)
+class Solution:
+    weights: Floats  # action × function
+    iterations: int
+    outcome: Outcome
+
+
+def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Sums:
+    """For the policy that is greedy in `weights`, or with None the one that acts at random."""
+    sums = Sums.zero(actions, samples.here.shape[1])
+    for action in np.unique(samples.actions):
+        took = samples.actions == action
+        here, there = samples.here[took], samples.there[took]
+        sums.gram[action], sums.rewards[action] = here.T @ here, samples.rewards[took] @ here
+        if weights is None:
+            sums.cross[action] = (here.T @ there)[:, None] / actions
+            continue
+        chosen = (there @ weights.T).argmax(axis=1)
+        for following in np.unique(chosen):
+            sums.cross[action, :, following] = here[chosen == following].T @ there[chosen == following]
+    return sums
+
+
+def solve(sums: Sums, discount: float) -> Floats:
+    squares = np.einsum("aii->i", sums.gram) / len(sums.gram)
+    scales = np.tile(1 / np.sqrt(np.where(squares > 0, squares, 1)), len(sums.gram))
+    matrix = block_diag(*sums.gram) - discount * sums.cross.reshape(len(scales), -1)
+    matrix = scales[:, None] * matrix * scales + RIDGE * np.eye(len(scales))
+    weights: Floats = scales * np.linalg.solve(matrix, scales * sums.rewards.ravel())
+    return weights.reshape(sums.rewards.shape)
+
+
+def iterate(gather: Callable[[Floats | None], Sums], discount: float, most: int) -> Solution:
+    """From the random policy. `gather` is `sums_of` over all the transitions.
+
+    With an approximate Q the policies may go round for ever, and then the cycle's mean weights are taken.
+    """
+    history: list[Floats] = []
+    for iteration in range(1, most + 1):
+        sums = gather(history[-1] if history else None)
+        weights = solve(sums, discount)
+        limit = TOLERANCE * sums.norm(weights)
+        for period, earlier in enumerate(reversed(history), 1):
+            if sums.norm(weights - earlier) <= limit:
+                mean = np.mean(history[-period:], axis=0)
+                return Solution(mean, iteration, "converged" if period == 1 else "cycled")
+        history.append(weights)
+    return Solution(history[-1], most, "stopped")
+
+
+def solve_halves(folds: Sequence[Sums], discount: float) -> Floats:
+    """Half × action × function, from balanced halves of the folds.
+
+    A half's solution strays from the whole's about as far as the whole's would from that of endless samples.
+    """
+    signs = hadamard(len(folds))[1:]
+    halves = (reduce(add, (folds[i] for i in np.flatnonzero(row > 0))) for row in np.vstack([signs, -signs]))
+    return np.array([solve(half, discount) for half in halves])
+
+
+def support(functions: Floats, halves: Floats) -> Floats:
+    """Situation × action: the share of the halves in which it has the highest value."""
+    wins = np.zeros((len(functions), halves.shape[1]))
+    for weights in halves:
+        wins[np.arange(len(wins)), (functions @ weights.T).argmax(axis=1)] += 1
+    return wins / len(halves)

@@ -1,0 +1,113 @@
+"""A policy: the record that `dpipe policy` attaches to a version, and its values at any situation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.query.coordinates import Nystrom, Step
+from dpipe.query.panel import Panel
+from dpipe.query.version import Version
+from dpipe.space.points import Floats, Ints, Mask, Points
+from storage.layout import Shards
+from storage.retired import Retired
+from storage.store import Store
+from storage.tables import Tally
+
+POLICY = "policy"
+# What a decision by value gives as its round.
+BY_VALUE = "value"
+# A situation is unfamiliar beyond this many times the usual length of a node's longest edge.
+FAMILIAR_REACHES = 1.5
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How a policy was found. docs/values.md explains each field."""
+
+    basis: str
+    size: int
+    epsilon: float
+    discount: float
+    actions: int
+    transitions: int
+    endings: int
+    cut_short: int
+    incomplete: int
+    iterations: int
+    outcome: str
+
+
+@dataclass(frozen=True)
+class ValueFunction:
+    """In each shard, node × action: `values`, `sources` and `support`. See docs/values.md."""
+
+    shards: Shards
+    actions: tuple[tuple[int, ...], ...]  # each as its parts' codes
+    summary: Summary
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    """Of some situations. `values` and `confidence` are situation × action."""
+
+    step: Step
+    values: Floats
+    confidence: Floats
+    unfamiliar: Mask
+
+    @property
+    def ranked(self) -> Ints:
+        return (-self.values).argsort(axis=1, kind="stable")
+
+
+class Appraiser:
+    def __init__(
+        self, store: Store, version: Version, function: ValueFunction, retired: Retired, *, keep: bool
+    ) -> None:
+        # Without the overlay: the values are those of the fitted nodes.
+        self.panel = Panel(store, version.schema, version.geometry, version.graph, keep=keep)
+        self.function, self.actions = function, np.array(function.actions)
+        spectrum = version.maps.spectrum(function.summary.epsilon)
+        self._nystrom = Nystrom(self.panel, version.settings, spectrum)
+        self._values, self._sources, self._support = (
+            function.shards.rows(store, name, keep=keep) for name in ("values", "sources", "support")
+        )
+        self._familiar = FAMILIAR_REACHES * version.graph.reach
+        self._retired = retired
+
+    def appraise(self, points: Points, vague: Mask | None) -> Iterator[Appraisal]:
+        """Of plain points, some at a time. `vague` marks those that lack most of what matters."""
+        start = 0
+        for step in self._nystrom.steps(points, len(self.actions)):
+            values, confidence, stored = step.mean(self._sources), step.mean(self._support), step.is_stored
+            values[stored] = self._values.take(step.nearest[stored])
+            confidence[stored] = self._support.take(step.nearest[stored])
+            unfamiliar = np.sqrt(step.squared) > self._familiar
+            if vague is not None:
+                unfamiliar |= vague[start : start + len(values)]
+            # Far-off values may agree with each other and still say nothing about this situation.
+            confidence[unfamiliar] = confidence[unfamiliar].clip(max=1 / len(self.actions))
+            start += len(values)
+            yield Appraisal(step, values, confidence, unfamiliar)
+
+    def examples(self, step: Step, actions: Ints, count: int) -> tuple[Ints, Floats]:
+        """Situation × count: the experiences one step away that took its action, or −1; and their shares."""
+        lists = self.panel.situations["weighted"].lists("tally_starts", "tallies")
+        lengths, tallies = lists.take(step.nodes)
+        rows = np.arange(len(actions)).repeat(np.diff(step.starts, append=len(step.nodes)))
+        copies = self.panel.situations["weighted"].rows("multiplicity").take(step.nodes)
+        rows, experiences = rows.repeat(lengths), tallies[:, Tally.FIRST]
+        weights = (step.weights / copies).repeat(lengths) * tallies[:, Tally.COUNT]
+        took = (tallies[:, Tally.ACTION :] == self.actions[actions[rows]]).all(axis=1)
+        kept = np.flatnonzero(took & (weights > 0) & ~self._retired.holds(experiences))
+        kept = kept[np.lexsort((experiences[kept], -weights[kept], rows[kept]))]
+        rows, experiences, weights = rows[kept], experiences[kept], weights[kept]
+        ranks, shares = (
+            np.arange(len(rows)) - rows.searchsorted(rows),
+            weights / np.bincount(rows, weights)[rows],
+        )
+        listed, portions = np.full((len(actions), count), -1), np.zeros((len(actions), count))
+        places = rows[ranks < count], ranks[ranks < count]
+        listed[places], portions[places] = experiences[ranks < count], shares[ranks < count]
+        return listed, portions

@@ -1,0 +1,54 @@
+"""The command that makes a store of transitions decide by value."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Option, Typer
+
+from dpipe.multiscale.values.options import PolicyOptions
+from dpipe.settings import ClusterOptions
+from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
+from flows.cli.running import jobs_on
+
+app = Typer()
+
+
+@app.command()
+def policy(
+    store: Store,
+    discount: Annotated[
+        float, Option(help="What a reward is worth one step later, from 0 to under 1.")
+    ] = PolicyOptions.discount,
+    basis: Annotated[
+        str, Option(metavar="eigenvectors|wavelets", help="The functions that values are written in.")
+    ] = PolicyOptions.basis,
+    size: Annotated[
+        int | None, Option(help="Functions for each action. Default: as many as there are eigenvectors.")
+    ] = None,
+    epsilon: Annotated[float | None, Option(help="Of the map to use. Default: the widest.")] = None,
+    iterations: Annotated[int, Option(help="The most policies to try.")] = PolicyOptions.iterations,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find each action's value from stored transitions, so that the served version decides by value."""
+    from dpipe.stages.multiscale.values import check_policy
+    from flows import dpipe_values_job
+
+    options = PolicyOptions(discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations)
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    check_policy(store, options)
+    with jobs_on(cluster, no_prefect, "flows.dpipe_values") as flows:
+        found = (dpipe_values_job if no_prefect else flows).policy(store, options, cluster)
+    print(json.dumps(found) if as_json else _summarise(found))
+
+
+def _summarise(found: dict[str, Any]) -> str:
+    return (
+        "Version {version} decides by value among {actions} actions, on {size} {basis} at discount "
+        "{discount:g}.\nThe policy {outcome} at iteration {iterations}, from {transitions:,} transitions, "
+        "{endings:,} of them endings.\nRows without a transition: {cut_short:,} with no next step, and "
+        "{incomplete:,} with no action or reward."
+    ).format(**found)

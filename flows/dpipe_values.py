@@ -1,0 +1,23 @@
+"""The flow of `dpipe policy`."""
+
+from flows.dpipe_flows import hosted  # first, because it switches Prefect's telemetry off
+
+# isort: split
+from typing import Any
+
+from prefect import flow
+
+from dpipe.multiscale.values.options import PolicyOptions
+from dpipe.settings import ClusterOptions
+from flows import dpipe_values_job as job
+
+POLICY_STAGES = 2
+
+
+@flow(name="dpipe-policy")
+def policy(
+    store: str, options: PolicyOptions | None = None, cluster: ClusterOptions | None = None
+) -> dict[str, Any]:
+    """Find a policy from the served version's transitions, and make it decide by value."""
+    with hosted(POLICY_STAGES) as host:
+        return job.policy(store, options or PolicyOptions(), cluster or ClusterOptions(), host)

@@ -36,7 +36,7 @@ class Choice:
 
     discount: float
     side: int  # of the radial grid; with the constant, every basis has side² + 1 functions
-    # A radial function's width in spacings of that grid, then the share of each feature's range that it spans.
+    # A radial function's width in spacings, then the share of each feature's range that the grid spans.
     shape: tuple[float, float, float]
 
 

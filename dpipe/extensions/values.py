@@ -22,13 +22,16 @@ def policy(
     size: int | None = None,
     epsilon: float | None = None,
     iterations: int = PolicyOptions.iterations,
+    direct: bool = False,
     client: "Client | None" = None,
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
 ) -> dict[str, Any]:
     """Make the served version decide by value. The result is what `dpipe policy --json` prints."""
-    options = PolicyOptions(discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations)
+    options = PolicyOptions(
+        discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations, direct=direct
+    )
     check_policy(location := os.fspath(store), options)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
         return find_policy(Stages(location, run_directly, _Logged()), options, cluster)

@@ -22,6 +22,18 @@ FAMILIAR_REACHES = 1.5
 
 
 @dataclass(frozen=True)
+class Direct:
+    """The policy's values on the sampled chain itself."""
+
+    array: str
+    mean_value: float
+    gap: float
+    untried: int
+    levels: int
+    residual: float
+
+
+@dataclass(frozen=True)
 class Summary:
     """How a policy was found. docs/values.md explains each field."""
 
@@ -36,6 +48,7 @@ class Summary:
     incomplete: int
     iterations: int
     outcome: str
+    direct: Direct | None = None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,9 @@ def policy(
     ] = None,
     epsilon: Annotated[float | None, Option(help="Of the map to use. Default: the widest.")] = None,
     iterations: Annotated[int, Option(help="The most policies to try.")] = PolicyOptions.iterations,
+    direct: Annotated[
+        bool, Option("--direct", help="Also evaluate the policy on a wavelet tree of its sampled chain.")
+    ] = False,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
@@ -37,7 +40,9 @@ def policy(
     from dpipe.stages.multiscale.values import check_policy
     from flows import dpipe_values_job
 
-    options = PolicyOptions(discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations)
+    options = PolicyOptions(
+        discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations, direct=direct
+    )
     cluster = ClusterOptions(workers, memory_limit, scheduler)
     check_policy(store, options)
     with jobs_on(cluster, no_prefect, "flows.dpipe_values") as flows:
@@ -46,9 +51,15 @@ def policy(
 
 
 def _summarise(found: dict[str, Any]) -> str:
-    return (
+    summary = (
         "Version {version} decides by value among {actions} actions, on {size} {basis} at discount "
         "{discount:g}.\nThe policy {outcome} at iteration {iterations}, from {transitions:,} transitions, "
         "{endings:,} of them endings.\nRows without a transition: {cut_short:,} with no next step, and "
         "{incomplete:,} with no action or reward."
     ).format(**found)
+    if direct := found["direct"]:
+        summary += (
+            "\nEvaluated directly, its mean value is {mean_value:.4g}, and the basis is off by {gap:.2g}. "
+            "Situations where its action was never tried: {untried:,}."
+        ).format(**direct)
+    return summary

@@ -10,6 +10,7 @@ The next policy takes the action of highest Q. The sums of separate transitions 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
 from operator import add
 from typing import Literal, Self
 
@@ -110,7 +111,7 @@ def solve_halves(folds: Sequence[Sums], discount: float) -> Floats:
     A half's solution strays from the whole's about as far as the whole's would from that of endless samples.
     """
     signs = hadamard(len(folds))[1:]
-    halves = (reduce(add, (folds[i] for i in np.flatnonzero(row > 0))) for row in np.vstack([signs, -signs]))
+    halves = (reduce(add, compress(folds, row > 0)) for row in np.vstack([signs, -signs]))
     return np.array([solve(half, discount) for half in halves])
 
 

@@ -15,6 +15,7 @@ class PolicyOptions:
     size: int | None = None  # functions for each action
     epsilon: float | None = None  # None is the widest
     iterations: int = 30
+    direct: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.discount, Real) and 0 <= self.discount < 1):

@@ -21,6 +21,7 @@ from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Floats
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.multiscale.values_bases import Basis, count_eigenvectors, eigenvectors
+from dpipe.stages.multiscale.values_direct import check_direct, evaluate_directly
 from dpipe.stages.multiscale.values_transitions import Transitions, link_transitions, read_moves
 from dpipe.stages.pipeline import Stages
 from dpipe.stages.run import Plan, Run, require_shared, stream
@@ -61,6 +62,8 @@ def check_policy(location: str, options: PolicyOptions) -> Subject:
     spectrum = maps.spectra[0] if options.epsilon is None else spectrum_at(maps, options.epsilon)
     if options.basis == "eigenvectors":
         count_eigenvectors(spectrum, options.size)
+    if options.direct:
+        check_direct(version.nodes)
     return Subject(store, state, number, version, spectrum)
 
 
@@ -77,7 +80,7 @@ def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dic
             f"{actions} actions with {basis.size} functions each make over {MOST_UNKNOWNS:,} unknowns. "
             f"Give --size {MOST_UNKNOWNS // actions} or less."
         )
-    inputs = (metadata.version("dpipe"), transitions, basis, options.discount, options.iterations)
+    inputs = (metadata.version("dpipe"), transitions, basis, options)
     build = partial(_solve, run, subject, transitions, basis, options)
     found = stages.run(
         POLICY, lambda: attach(run.store, subject.number, POLICY, inputs, ValueFunction, build)
@@ -129,6 +132,7 @@ def _solve(
     run.progress.advance("gathering sums", passes, passes)
     write_array(run.store, f"{folder}/weights", solution.weights, ["action", "function"])
     write = partial(_write_values, run.store, basis, solution.weights, halves, folder)
+    shards = Shards(tuple(run.each("writing values", write, pairwise(offsets))), offsets)
     summary = Summary(
         basis=options.basis,
         size=basis.size,
@@ -141,8 +145,10 @@ def _solve(
         incomplete=transitions.incomplete,
         iterations=solution.iterations,
         outcome=solution.outcome,
+        direct=evaluate_directly(run, transitions, shards, options.discount, folder)
+        if options.direct
+        else None,
     )
-    shards = Shards(tuple(run.each("writing values", write, pairwise(offsets))), offsets)
     return ValueFunction(shards, transitions.actions, summary)
 
 

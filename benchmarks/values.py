@@ -14,7 +14,7 @@ import dpipe
 from benchmarks.values_tasks import TASKS, Act, Task
 from dpipe.ingest.gather import gather
 from dpipe.multiscale.values.lspi import Samples, iterate, sums_of
-from dpipe.multiscale.values.options import PolicyOptions
+from dpipe.multiscale.values.options import BASES, PolicyOptions
 from dpipe.query.situations import Situations
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--episodes", type=int, default=20, help="played for each seed")
-    parser.add_argument("--bases", nargs="*", default=["eigenvectors"], help="dpipe's own")
+    parser.add_argument("--bases", nargs="*", default=BASES, help="dpipe's own")
     parser.add_argument("--side", type=int, help="of the radial grid, up to 6, which sets every basis's size")
     parser.add_argument("--radial", nargs=3, type=float, action="append", help="a width and two spans to try")
     arguments = parser.parse_args()

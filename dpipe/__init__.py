@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dpipe.api import add, evaluate, fit, refit, withdraw
     from dpipe.extensions.agents import split
     from dpipe.extensions.groups import find_groups
+    from dpipe.extensions.values import policy
     from dpipe.extensions.wavelets import build_wavelets, open_wavelets
     from dpipe.query.agents.team import Team, open_team
     from dpipe.query.base import Base
@@ -38,6 +39,7 @@ __all__ = [
     "open",
     "open_team",
     "open_wavelets",
+    "policy",
     "refit",
     "split",
     "withdraw",
@@ -54,6 +56,7 @@ _HOMES = {
     "Precedent": "dpipe.query.precedents",
     "split": "dpipe.extensions.agents",
     **dict.fromkeys(["Team", "open_team"], "dpipe.query.agents.team"),
+    "policy": "dpipe.extensions.values",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
     **dict.fromkeys(["build_wavelets", "open_wavelets"], "dpipe.extensions.wavelets"),

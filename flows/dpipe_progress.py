@@ -52,6 +52,7 @@ class Lines(Progress):
                 )
             )
         roles = {"id": schema.id, "group": schema.group, "time": schema.time}
+        roles |= vars(schema.episodes) if schema.episodes else {}
         rows += [(name, role, "") for role, name in roles.items() if name is not None]
         rows += [(name, "left out", reason) for name, reason in schema.ignored.items()]
         table = Table("Column", "Role", "Found", box=None)

@@ -11,7 +11,7 @@ from dpipe.multiscale.values.options import PolicyOptions
 from dpipe.settings import ClusterOptions
 from flows import dpipe_values_job as job
 
-POLICY_STAGES = 2
+POLICY_STAGES = {"eigenvectors": 2, "wavelets": 4}
 
 
 @flow(name="dpipe-policy")
@@ -19,5 +19,6 @@ def policy(
     store: str, options: PolicyOptions | None = None, cluster: ClusterOptions | None = None
 ) -> dict[str, Any]:
     """Find a policy from the served version's transitions, and make it decide by value."""
-    with hosted(POLICY_STAGES) as host:
-        return job.policy(store, options or PolicyOptions(), cluster or ClusterOptions(), host)
+    options = options or PolicyOptions()
+    with hosted(POLICY_STAGES[options.basis]) as host:
+        return job.policy(store, options, cluster or ClusterOptions(), host)

@@ -43,12 +43,19 @@ def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
     for index, electorate in enumerate(panel.electorates["weighted"]):
         for experience, share in _shares(outcome, outcome.deciding(0, electorate.parts[0]), index):
             shares[experience] = shares.get(experience, 0.0) + share
+    return precedents_of(stored, panel, outcome.inquiry.points, shares)
+
+
+def precedents_of(
+    stored: Experiences, panel: Panel, situation: Points, shares: dict[int, float]
+) -> list[Precedent]:
+    """From a plain point, and each experience's share by its number."""
     experiences, encoder = np.array(list(shares)), panel.situations["weighted"].encoder
     values, (sources, rows) = stored.take(experiences), stored.source(experiences)
     distance = panel.geometry.learned.distance
     typed_rows = zip(values, stored.notations(experiences), strict=True)
     theirs = distance(Points.join([encoder.encode_one(*pair)[0] for pair in typed_rows]))
-    gaps = _gaps(encoder, distance(outcome.inquiry.points), theirs)
+    gaps = _gaps(encoder, distance(situation), theirs)
     retired = read_retired(panel.store, panel.situations["weighted"].nodes.retirements)
     places = retired.place_of(experiences).tolist()
     precedents = [

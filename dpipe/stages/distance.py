@@ -94,6 +94,9 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
     as_given = Learned(
         folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)
     )
+    # The actions of transitions were tried, not found to work, so they say nothing of the distance.
+    if schema.episodes is not None:
+        return as_given
     if run.settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
         return as_given
     size, every = sample_size(len(fixed), len(schema.parts)), np.ones(nodes.folds)

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 
 import dpipe
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
-from flows.cli import agents, groups, living, options, report, tables, upkeep
+from flows.cli import agents, groups, living, options, report, tables, upkeep, values
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
 from flows.cli.running import jobs_on, note, readable_again
 from flows.cli.wavelets import app as wavelets_app
@@ -250,6 +250,7 @@ app.add_typer(living.app)
 app.add_typer(upkeep.app)
 app.add_typer(wavelets_app)
 app.add_typer(agents.app)
+app.add_typer(values.app)
 
 
 def main() -> None:

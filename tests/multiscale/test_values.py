@@ -14,7 +14,9 @@ import dpipe
 from dpipe.errors import InputError
 from dpipe.multiscale.values.lspi import Samples, iterate, sums_of
 from dpipe.query.info import describe
-from dpipe.stages.run import Progress
+from dpipe.query.situations import Situations
+from dpipe.stages.multiscale.values_transitions import link_transitions, read_moves
+from dpipe.stages.run import Plan, Progress, Run
 from flows.cli.main import app
 from storage.arrays import read_array
 from storage.store import Store
@@ -62,7 +64,7 @@ def error_of(store):
     return np.abs(values_in(dpipe.open(store).decide_many(PLACES)) - EXACT).mean()
 
 
-@pytest.mark.parametrize("basis", ["eigenvectors"])
+@pytest.mark.parametrize("basis", ["eigenvectors", "wavelets"])
 def test_values_reach_the_exact_solution_as_the_basis_grows(store, basis):
     errors = [policy_here(store, basis=basis, size=size) and error_of(store) for size in (4, 30, len(CELLS))]
     assert errors[0] > errors[1] > errors[2]
@@ -78,6 +80,25 @@ def test_workers_find_the_same_values_and_count_every_row(store, client):
     assert (found["endings"], found["outcome"]) == (WALKS["ending"].sum(), "converged")
     assert {"version": 1, **describe(store)["policy"]} == found
     assert error_of(store) < 1e-5
+
+
+def test_successors_are_found_across_tables_blocks_and_buckets(store):
+    opened, place = served(store), Store.open(store)
+    run = Run(None, place, opened.version.settings, Plan(1, 1 << 30, 20, block_rows=64))
+    situations = Situations(place, opened.version.schema, opened.version.nodes)
+    shards = [
+        read_moves(place, key) for key in link_transitions(run, situations, opened.contents, "linked").shards
+    ]
+    found = {
+        row: after for moves in shards for row, after in zip(moves.experiences, moves.successors, strict=True)
+    }
+    nodes = opened.version.nodes.of_experiences(place).between(0, len(WALKS))
+    at = {(row.episode, row.step): nodes[row.Index] for row in WALKS.itertuples()}
+    assert found == {
+        row.Index: at.get((row.episode, row.step + 1), -1)
+        for row in WALKS.itertuples()
+        if row.ending or (row.episode, row.step + 1) in at
+    }
 
 
 def test_direct_evaluation_gives_the_exact_values_of_the_policy(store):

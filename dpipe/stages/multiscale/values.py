@@ -23,10 +23,15 @@ from dpipe.stages.cluster import Cluster
 from dpipe.stages.multiscale.values_bases import Basis, count_eigenvectors, eigenvectors
 from dpipe.stages.multiscale.values_direct import check_direct, evaluate_directly
 from dpipe.stages.multiscale.values_transitions import Transitions, link_transitions, read_moves
+from dpipe.stages.multiscale.values_wavelets import Wavelets, cells_for, coarsest_functions
+from dpipe.stages.multiscale.wavelets import PRECISION, grow_tree
+from dpipe.stages.multiscale.wavelets_stored import KIND as WAVELETS
+from dpipe.stages.multiscale.wavelets_stored import StoredTree
 from dpipe.stages.pipeline import Stages
+from dpipe.stages.plan import LARGEST_SHARD
 from dpipe.stages.run import Plan, Run, require_shared, stream
 from storage.arrays import write_array
-from storage.attachments import attach
+from storage.attachments import attach, attached
 from storage.layout import Eigenpairs, Shards
 from storage.log import State, read_state
 from storage.store import Store, fresh_name
@@ -46,6 +51,7 @@ class Subject:
     number: int
     version: Version
     spectrum: Eigenpairs
+    size: int  # of the basis
 
 
 def check_policy(location: str, options: PolicyOptions) -> Subject:
@@ -60,11 +66,15 @@ def check_policy(location: str, options: PolicyOptions) -> Subject:
         )
     maps = version.maps
     spectrum = maps.spectra[0] if options.epsilon is None else spectrum_at(maps, options.epsilon)
-    if options.basis == "eigenvectors":
-        count_eigenvectors(spectrum, options.size)
+    most = count_eigenvectors(spectrum)
+    if (size := options.size or most) > most and options.basis == "eigenvectors":
+        raise InputError(
+            f"--size is {size}, and this version has {most} eigenvectors, the constant among them. "
+            "Give fewer, or fit with more --components."
+        )
     if options.direct:
         check_direct(version.nodes)
-    return Subject(store, state, number, version, spectrum)
+    return Subject(store, state, number, version, spectrum, size)
 
 
 def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dict[str, Any]:
@@ -73,13 +83,16 @@ def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dic
     run, transitions = linked(stages, subject, cluster)
     if len(transitions.actions) < 2:
         raise InputError("Every transition takes the same action. A policy needs samples of two or more.")
-    size = count_eigenvectors(subject.spectrum, options.size)
-    basis = eigenvectors(run, subject.version.nodes, subject.spectrum, size)
-    if (actions := len(transitions.actions)) * basis.size > MOST_UNKNOWNS:
+    if (actions := len(transitions.actions)) * subject.size > MOST_UNKNOWNS:
         raise InputError(
-            f"{actions} actions with {basis.size} functions each make over {MOST_UNKNOWNS:,} unknowns. "
+            f"{actions} actions with {subject.size} functions each make over {MOST_UNKNOWNS:,} unknowns. "
             f"Give --size {MOST_UNKNOWNS // actions} or less."
         )
+    basis: Basis = (
+        _wavelets(stages, run, subject)
+        if options.basis == "wavelets"
+        else eigenvectors(run, subject.version.nodes, subject.spectrum, subject.size)
+    )
     inputs = (metadata.version("dpipe"), transitions, basis, options)
     build = partial(_solve, run, subject, transitions, basis, options)
     found = stages.run(
@@ -95,7 +108,7 @@ def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dic
 
 def linked(stages: Stages, subject: Subject, cluster: Cluster) -> tuple[Run, Transitions]:
     store, version, contents = subject.store, subject.version, subject.state.fitted(subject.number)
-    plan = Plan(*cluster.size, shard_rows=int(np.diff(version.nodes.shards.offsets).max()))
+    plan = Plan(*cluster.size, LARGEST_SHARD)
     run = Run(cluster.client(), store, version.settings, plan, stages.progress)
     require_shared(run.client, store)
     if contents != subject.state.contents:
@@ -113,6 +126,17 @@ def linked(stages: Stages, subject: Subject, cluster: Cluster) -> tuple[Run, Tra
             "Check the schema's episode and step: steps count up by 1."
         )
     return run, transitions
+
+
+def _wavelets(stages: Stages, run: Run, subject: Subject) -> Wavelets:
+    version, epsilon = subject.version, subject.spectrum.epsilon
+    tree = attached(run.store, subject.state, subject.number, WAVELETS, StoredTree)
+    if tree is None or tree.epsilon != epsilon:
+        recipe = epsilon, PRECISION, cells_for(run, subject.size)
+        tree = stages.keyed("tree", (version.maps, recipe), StoredTree, grow_tree, run, version, *recipe)
+    return stages.keyed(
+        "functions", (tree, subject.size), Wavelets, coarsest_functions, run, tree, subject.size
+    )
 
 
 def _solve(

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 
-from dpipe.errors import InputError
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.run import Run
 from storage.layout import Eigenpairs, Nodes
@@ -54,14 +53,8 @@ class Eigenvectors:
         return np.hstack(functions)[:, : self.size]
 
 
-def count_eigenvectors(spectrum: Eigenpairs, size: int | None) -> int:
-    most = min(spectrum.components, MOST_INDICATORS) + len(spectrum.eigenvalues)
-    if size is not None and size > most:
-        raise InputError(
-            f"--size is {size}, and this version has {most} eigenvectors, the constant among them. "
-            "Give fewer, or fit with more --components."
-        )
-    return size or most
+def count_eigenvectors(spectrum: Eigenpairs) -> int:
+    return min(spectrum.components, MOST_INDICATORS) + len(spectrum.eigenvalues)
 
 
 def eigenvectors(run: Run, nodes: Nodes, spectrum: Eigenpairs, size: int) -> Eigenvectors:

@@ -26,6 +26,7 @@ from storage.mapped import map_chunk
 from storage.store import Store, fresh_name
 
 MOST_ACTIONS = 256
+BLOCKS_PER_BUCKET = 4
 
 
 class Column(IntEnum):
@@ -70,7 +71,7 @@ class _Linked:
 def link_transitions(run: Run, situations: Situations, contents: Contents, folder: str) -> Transitions:
     scratch, total, size = f"{folder}/scratch", contents.numbered, run.plan.block_rows
     blocks = [range(start, min(start + size, total)) for start in range(0, total, size)]
-    buckets = -(-total // run.plan.shard_rows)
+    buckets = -(-len(blocks) // BLOCKS_PER_BUCKET)
     read = partial(_send_block, situations, contents, scratch, buckets)
     arrivals, departures = zip(*run.each("reading steps", read, blocks), strict=True)
     jobs = [job for job in zip(deliver(arrivals), deliver(departures), strict=True) if any(job)]

@@ -38,7 +38,7 @@ def planted(folder: Path) -> None:
             table, cluster = nested(3000, gap, seed)
             shutil.rmtree(store := folder / "planted-store", ignore_errors=True)
             dpipe.fit(store, table, "action", method="paper", epsilons=[1.5], levels=[1], client=client)
-            groups = dpipe.find_groups(store, depth=LEVELS, client=client)
+            groups = dpipe.groups(store, depth=LEVELS, client=client)
             cuts = [group.cut.by for group in groups.tree.values() if group.cut]
             scores = [adjusted_rand_score(cluster >> LEVELS - d, groups.labels(d)) for d in (1, 2, 3)]
             print_row(gap, seed, cuts.count("eigenvector"), *(f"{score:.3f}" for score in scores))

@@ -13,14 +13,14 @@ import pandas as pd
 import dpipe
 from benchmarks.values_tasks import TASKS, Act, Task
 from dpipe.ingest.gather import gather
+from dpipe.multiscale.options import BASES, PolicyOptions
 from dpipe.multiscale.values.lspi import Samples, iterate, sums_of
-from dpipe.multiscale.values.options import BASES, PolicyOptions
 from dpipe.query.situations import Situations
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.multiscale.values import check_policy, find_policy, linked
-from dpipe.stages.multiscale.values_transitions import read_moves
+from dpipe.stages.multiscale.values.stage import check_policy, find_policy, linked
+from dpipe.stages.multiscale.values.transitions import read_moves
 from dpipe.stages.run import Progress
 
 SCHEMA = "".join(f'{key} = "{key}"\n' for key in ("action", "episode", "step", "reward", "ending"))
@@ -72,7 +72,7 @@ def peer_policy(
 ) -> tuple[Act, str]:
     """The same iteration on the store's own transitions. These functions need no extension."""
     subject = check_policy(stages.location, options)
-    _, transitions = linked(stages, subject, IN_PROCESS)
+    transitions = linked(stages, subject.start(IN_PROCESS, Progress()), subject)
     situations = Situations(subject.store, subject.version.schema, subject.version.nodes)
     encoder, shards = situations.encoder, [read_moves(subject.store, key) for key in transitions.shards]
     assert tuple(feature.name for feature in encoder.scaled) == task.features

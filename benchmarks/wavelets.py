@@ -77,7 +77,7 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.settings import Columns, Settings
     from dpipe.stages import pipeline
     from dpipe.stages.cluster import IN_PROCESS
-    from dpipe.stages.multiscale.wavelets_round import write_wavelet_field
+    from dpipe.stages.multiscale.wavelets.round import write_wavelet_field
     from dpipe.stages.plan import LARGEST_SHARD
     from dpipe.stages.run import Plan, Progress, Run
     from storage.store import Store

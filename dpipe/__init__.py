@@ -8,14 +8,13 @@ from dpipe.errors import FitError, InputError
 
 if TYPE_CHECKING:
     from dpipe.api import add, evaluate, fit, refit, withdraw
-    from dpipe.extensions.agents import split
-    from dpipe.extensions.groups import find_groups
-    from dpipe.extensions.values import policy
-    from dpipe.extensions.wavelets import build_wavelets, open_wavelets
+    from dpipe.extensions import groups, policy, split, wavelets
+    from dpipe.multiscale.wavelets.attached import Wavelets, open_wavelets
+    from dpipe.multiscale.wavelets.tree import wavelet_tree
     from dpipe.query.agents.team import Team, open_team
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
-    from dpipe.query.groups import Groups
+    from dpipe.query.groups.attached import Groups, open_groups
     from dpipe.query.precedents import Precedent
     from dpipe.report.page import write_report
     from storage.files import PrunedError, StoreError
@@ -31,17 +30,20 @@ __all__ = [
     "PrunedError",
     "StoreError",
     "Team",
+    "Wavelets",
     "add",
-    "build_wavelets",
     "evaluate",
-    "find_groups",
     "fit",
+    "groups",
     "open",
+    "open_groups",
     "open_team",
     "open_wavelets",
     "policy",
     "refit",
     "split",
+    "wavelet_tree",
+    "wavelets",
     "withdraw",
     "write_report",
 ]
@@ -51,16 +53,15 @@ _HOMES = {
     "Alternative": "dpipe.query.decision",
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
-    "Groups": "dpipe.query.groups",
-    "find_groups": "dpipe.extensions.groups",
     "Precedent": "dpipe.query.precedents",
-    "split": "dpipe.extensions.agents",
-    **dict.fromkeys(["Team", "open_team"], "dpipe.query.agents.team"),
-    "policy": "dpipe.extensions.values",
+    "wavelet_tree": "dpipe.multiscale.wavelets.tree",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
-    **dict.fromkeys(["build_wavelets", "open_wavelets"], "dpipe.extensions.wavelets"),
     **dict.fromkeys(["add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
+    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.extensions"),
+    **dict.fromkeys(["Groups", "open_groups"], "dpipe.query.groups.attached"),
+    **dict.fromkeys(["Team", "open_team"], "dpipe.query.agents.team"),
+    **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.multiscale.wavelets.attached"),
 }
 
 

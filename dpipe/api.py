@@ -1,6 +1,5 @@
 """Fitting, adding and scoring from Python: the flows' stages, without Prefect."""
 
-import logging
 import operator
 import os
 from collections.abc import Iterable, Sequence
@@ -13,13 +12,11 @@ from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.stages import ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
-from dpipe.stages.run import Progress
+from dpipe.stages.run import Logged
 from dpipe.stages.scoring import check_table, score_table
 
 if TYPE_CHECKING:
     from distributed import Client
-
-logger = logging.getLogger("dpipe")
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -29,14 +26,6 @@ class ReadingOptions(TypedDict, total=False):
     separator: str
     decimal: str
     dates: str
-
-
-class _Logged(Progress):
-    def note(self, message: str) -> None:
-        logger.warning(message)
-
-    def finished(self, stage: str, seconds: float) -> None:
-        logger.info("%s took %.1f s", stage, seconds)
 
 
 def fit(
@@ -108,21 +97,21 @@ def fit(
     )
     ingest.check_request(os.fspath(store), sources, columns)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-        return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, _Logged()))
+        return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, Logged()))
 
 
 def add(
     store: str | os.PathLike[str], source: object, *, id: str | None = None, **reading: Unpack[ReadingOptions]
 ) -> dict[str, int]:
     """Add paths or frames, all of them or none, without fitting. A row with a known id replaces it."""
-    return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, _Logged())
+    return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged())
 
 
 def withdraw(
     store: str | os.PathLike[str], ids: object = (), *, tables: str | Sequence[str] = ()
 ) -> dict[str, int]:
     """Retire the experiences with this id or these ids, and all those of the stored tables that are named."""
-    return withdrawing.withdraw(os.fspath(store), _several(ids), _names(tables), _Logged())
+    return withdrawing.withdraw(os.fspath(store), _several(ids), _names(tables), Logged())
 
 
 def refit(
@@ -138,7 +127,7 @@ def refit(
     location, done = os.fspath(store), refitting.Refit("unchanged")
     if refitting.is_due(location, full):
         with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-            done = refitting.refit(location, full, cluster, _Logged())
+            done = refitting.refit(location, full, cluster, Logged())
     return refitting.report(location, done)
 
 
@@ -156,7 +145,7 @@ def evaluate(
     sources = gather(source, Reading(**reading))
     check_table(os.fspath(store), sources)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-        return score_table(os.fspath(store), sources, cluster, _Logged())
+        return score_table(os.fspath(store), sources, cluster, Logged())
 
 
 def _several(given: object) -> Iterable[object]:

@@ -53,7 +53,7 @@ class Reading:
         ):
             raise InputError(f"--separator is {self.separator!r}. Give one character, such as ';', or tab.")
         if self.header is not None:
-            _check_whole("--header", self.header, 0)
+            check_whole("--header", self.header, 0)
         for name, allowed in {"decimal": (".", ","), "dates": DATE_ORDERS}.items():
             if getattr(self, name) not in (None, *allowed):
                 raise InputError(
@@ -76,7 +76,7 @@ class ClusterOptions:
                 "Give one or the other."
             )
         if self.workers is not None:
-            _check_whole("--workers", self.workers, 1)
+            check_whole("--workers", self.workers, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,16 +122,16 @@ class Settings:
         if self.levels is not None and not self.levels:
             raise InputError("--levels is empty. Give whole numbers, such as 1,2,4.")
         for level in self.levels or ():
-            _check_whole("--levels", level, 1, MAX_LEVEL)
-        _check_whole("--neighbors", self.neighbors, 1)
-        _check_whole("--components", self.components, 1, MAX_COMPONENTS)
-        _check_whole("--seed", self.seed, 0, (1 << 31) - 1)
-        _check_whole("--max-products", self.max_products, 1)
+            check_whole("--levels", level, 1, MAX_LEVEL)
+        check_whole("--neighbors", self.neighbors, 1)
+        check_whole("--components", self.components, 1, MAX_COMPONENTS)
+        check_whole("--seed", self.seed, 0, (1 << 31) - 1)
+        check_whole("--max-products", self.max_products, 1)
         if self.shard_rows is not None:
-            _check_whole("--shard-rows", self.shard_rows, 1)
+            check_whole("--shard-rows", self.shard_rows, 1)
 
 
-def _check_whole(option: str, value: object, least: int, most: float = math.inf) -> None:
+def check_whole(option: str, value: object, least: int, most: float = math.inf) -> None:
     if not isinstance(value, int) or not least <= value <= most:
         allowed = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
         raise InputError(f"{option} is {value!r}. Give a whole number {allowed}.")

@@ -5,6 +5,9 @@ A node is a distinct situation. Nodes are numbered shard by shard, and within a 
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from storage.contents import Retirement
 from storage.mapped import Lists, Rows
 from storage.store import Store
@@ -54,6 +57,12 @@ class Nodes:
     def of_experiences(self, store: Store, *, keep: bool = False) -> Rows:
         """The node of each experience, by its number; −1 for a retired one."""
         return Rows.of_array(store, f"{self.folder}/node", keep=keep)
+
+    def of_standing(self, store: Store) -> NDArray[np.int32]:
+        """The node of each experience that is not retired: of each row of a map."""
+        rows = self.of_experiences(store)
+        nodes: NDArray[np.int32] = rows.between(0, len(rows))
+        return nodes[nodes >= 0]
 
 
 @dataclass(frozen=True)

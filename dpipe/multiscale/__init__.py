@@ -1,1 +1,1 @@
-"""The numerics of wavelets, groups, agents and value functions, as functions of arrays."""
+"""Wavelets, groups, agents and value functions, as far as they need no cluster."""

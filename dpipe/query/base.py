@@ -15,9 +15,8 @@ from dpipe.query.coordinates import LazyMap, Nystrom, spectrum_at
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
 from dpipe.query.served import Accept, Demands, Served
-from dpipe.query.valued import decide_by_value
+from dpipe.query.values.deciding import decide_by_value
 from dpipe.space.points import Floats
-from storage.layout import Eigenpairs
 from storage.log import read_state
 from storage.mapped import Rows
 from storage.retired import read_retired
@@ -118,11 +117,11 @@ class Base:
 
     def eigenvalues(self, epsilon: float) -> Floats:
         """The non-trivial eigenvalues, largest first."""
-        return np.array(_spectrum(self._served, epsilon).eigenvalues)
+        return np.array(spectrum_at(self._served.version.maps, epsilon).eigenvalues)
 
     def map(self, epsilon: float, level: int) -> LazyMap:
         served = self._served
-        spectrum = _spectrum(served, epsilon)
+        spectrum = spectrum_at(served.version.maps, epsilon)
         psi = Rows.of_array(self._store, f"{spectrum.folder}/psi")
         scale = np.array(spectrum.eigenvalues) ** _level(level)
         retired = read_retired(self._store, served.fitted.retirements)
@@ -133,12 +132,10 @@ class Base:
         from dpipe.query.frames import encode_frame
 
         served = self._served
-        nystrom = Nystrom(served.decider.panel, served.version.settings, _spectrum(served, epsilon))
+        nystrom = Nystrom(
+            served.decider.panel, served.version.settings, spectrum_at(served.version.maps, epsilon)
+        )
         return nystrom.embed(_level(level), encode_frame(served, frame).points)
-
-
-def _spectrum(served: Served, epsilon: float) -> Eigenpairs:
-    return spectrum_at(served.version.maps, epsilon)
 
 
 def _level(level: int) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,13 +64,13 @@ class LazyMap:
         return rows
 
 
-def spectrum_at(maps: Maps, epsilon: float) -> Eigenpairs:
-    """For an ε that the user typed."""
+def spectrum_at(maps: Maps, epsilon: float | None) -> Eigenpairs:
+    """For an ε that the user typed. None is the widest."""
     for spectrum in maps.spectra:
-        if math.isclose(spectrum.epsilon, epsilon, rel_tol=1e-9):
+        if epsilon is None or (isinstance(epsilon, Real) and math.isclose(spectrum.epsilon, epsilon)):
             return spectrum
     stored = ", ".join(str(spectrum.epsilon) for spectrum in maps.spectra)
-    raise InputError(f"This version has no map for epsilon {epsilon}. Use one of {stored}.")
+    raise InputError(f"This version has no map for epsilon {epsilon!r}. Use one of {stored}.")
 
 
 def level_scale(eigenvalues: Floats, leading: int, level: int) -> Floats:

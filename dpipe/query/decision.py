@@ -28,6 +28,8 @@ class Decision:
     _load_precedents: Callable[[], list[Precedent]] = field(repr=False, compare=False)
     _load_alternatives: Callable[[], list[Alternative]] = field(repr=False, compare=False)
     agent: int | None = None  # in a team, the one that decided
+    # With a policy, each action's expected discounted reward, highest first. Several parts make a tuple.
+    values: dict[object, float] | None = None
 
     @cached_property
     def precedents(self) -> list[Precedent]:

@@ -16,9 +16,9 @@ from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
 from dpipe.query.decider import Outcome
 from dpipe.query.inquiry import depth
-from dpipe.query.policy import BY_VALUE, Appraiser
 from dpipe.query.served import Demands, Served
-from dpipe.query.valued import typed_actions
+from dpipe.query.values.deciding import typed_actions
+from dpipe.query.values.policy import BY_VALUE, Appraiser
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.points import Floats, Ints, Mask, Points

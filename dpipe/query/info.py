@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from dpipe.query.policy import POLICY, ValueFunction
 from dpipe.query.served import ladder
+from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
 from storage.attachments import attached

@@ -13,8 +13,8 @@ from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.inquiry import Inquiry
 from dpipe.query.overlay import Late, Overlay
-from dpipe.query.policy import POLICY, Appraiser, ValueFunction
 from dpipe.query.precedents import load_precedents
+from dpipe.query.values.policy import POLICY, Appraiser, ValueFunction
 from dpipe.query.version import Version, read_version
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round

@@ -10,10 +10,11 @@ from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Scores
 from dpipe.settings import Settings
 from dpipe.space.schema import Schema
+from storage.attachments import attached
 from storage.files import PrunedError
 from storage.layout import Graph, Maps, Nodes, Shards
 from storage.log import State, read_state
-from storage.store import Store, StoreError, top_folder
+from storage.store import Record, Store, StoreError, top_folder
 
 
 @dataclass(frozen=True)
@@ -122,3 +123,16 @@ def read_version(store: Store, state: State, number: int | None = None) -> tuple
         if read_state(store).versions[number - 1].pruned:
             raise pruned from None
         raise
+
+
+def read_attachment(
+    store: Store, number: int | None, kind: str, record: type[Record]
+) -> tuple[int, Version, Record]:
+    """A version, as `read_version` gives it, and what the command `dpipe KIND` attached to it."""
+    state = read_state(store)
+    number, version = read_version(store, state, number)
+    if (found := attached(store, state, number, kind, record)) is None:
+        raise StoreError(
+            f"Version {number} of {store.root} has no {kind}. Run `dpipe {kind}` while it is served."
+        )
+    return number, version, found

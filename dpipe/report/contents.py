@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from dpipe.query.hierarchy import Hierarchy, read_hierarchy
+from dpipe.query.groups.hierarchy import Hierarchy, read_hierarchy
 from dpipe.query.info import describe
 from dpipe.query.situations import Situations
 from dpipe.query.version import Version, read_version

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from dpipe.query.hierarchy import Group, Hierarchy
+from dpipe.query.groups.hierarchy import Group, Hierarchy
 from dpipe.report import limits
 
 

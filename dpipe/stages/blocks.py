@@ -36,6 +36,10 @@ class Placement:
     space: Space
     edges: Floats
 
+    def place(self, points: Points, keys: Floats, rows: range) -> Points:
+        """Of a block's standing experiences, each by the guide of its fold."""
+        return self.placer.stored(self.space, points, assign_folds(keys, self.edges))
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -75,7 +79,7 @@ def encode_block(
     points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
     hashed = np.concatenate(hashes)
     if placement is not None:
-        points = placement.placer.stored(placement.space, points, assign_folds(key, placement.edges))
+        points = placement.place(points, key, rows)
         hashed[:, 0] = hash_points(points)
 
     experiences = retired.standing(rows.start, rows.stop)

@@ -1,6 +1,6 @@
 """The cells stage: from experiences in the order they came to nodes in spatial order."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -40,7 +40,6 @@ def build_cells(
     folder: str,
     placement: Placement | None = None,
     earlier: Sequence[Sequence[int]] = (),
-    encode: Callable[..., Survey] = encode_block,
 ) -> Layout:
     """In the plain distance, unless given a placement. No electorate spans two `earlier` ones."""
     word_counts, total = Encoder(schema).word_counts, contents.count
@@ -49,7 +48,7 @@ def build_cells(
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,
     )
-    surveys = _encode(run, contents, schema, folder, placement, 0, share, encode)
+    surveys = _encode(run, contents, schema, folder, placement, 0, share)
     sample = np.concatenate([survey.sample for survey in surveys])
     centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, run.settings.seed)
     edges = _fold_edges(surveys, FOLDS) if placement is None else placement.edges
@@ -97,17 +96,11 @@ def _encode(
     placement: Placement | None,
     start: int,
     share: float,
-    encode: Callable[..., Survey] = encode_block,
 ) -> list[Survey]:
     """The experiences from `start` on. The sample is of this share of them."""
-    retired, stop, step = (
-        read_retired(run.store, contents.retirements),
-        contents.numbered,
-        run.plan.block_rows,
-    )
-    blocks = [range(first, min(first + step, stop)) for first in range(start, stop, step)]
+    retired, blocks = read_retired(run.store, contents.retirements), run.plan.blocks(start, contents.numbered)
     task = partial(
-        encode, run.store, f"{folder}/scratch", contents, schema, run.settings.seed, share, placement
+        encode_block, run.store, f"{folder}/scratch", contents, schema, run.settings.seed, share, placement
     )
     return run.each(
         "encoding", task, [rows for rows in blocks if len(retired.standing(rows.start, rows.stop))]

@@ -15,7 +15,7 @@ from dpipe.ingest.notation import agreed
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.sources import UNNAMED, Source
 from dpipe.ingest.suspects import find_suspects
-from dpipe.query.policy import POLICY
+from dpipe.query.values.policy import POLICY
 from dpipe.query.version import read_version
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder

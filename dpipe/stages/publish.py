@@ -17,7 +17,7 @@ from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.fields import write_field
 from dpipe.stages.ingest import Ingested
 from dpipe.stages.map_search import nearest_in_map
-from dpipe.stages.multiscale.wavelets_round import write_wavelet_field
+from dpipe.stages.multiscale.wavelets.round import write_wavelet_field
 from dpipe.stages.run import Run
 from storage.arrays import write_array
 from storage.layout import Eigenpairs, Shards

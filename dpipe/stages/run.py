@@ -1,5 +1,6 @@
 """What every stage is given, and how it fans work out over the workers."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from dpipe.space.schema import Schema
 from storage.store import MARKER, Store
 
 Result = TypeVar("Result")
+
+logger = logging.getLogger("dpipe")
 
 
 class Progress:
@@ -34,12 +37,27 @@ class Progress:
         """A stage is over."""
 
 
+class Logged(Progress):
+    """For calls from Python."""
+
+    def note(self, message: str) -> None:
+        logger.warning(message)
+
+    def finished(self, stage: str, seconds: float) -> None:
+        logger.info("%s took %.1f s", stage, seconds)
+
+
 @dataclass(frozen=True)
 class Plan:
     workers: int
     worker_memory: int  # bytes: the smallest worker's limit
     shard_rows: int
     block_rows: int = 65_536  # experiences that one task encodes
+
+    def blocks(self, start: int, stop: int) -> list[range]:
+        return [
+            range(first, min(first + self.block_rows, stop)) for first in range(start, stop, self.block_rows)
+        ]
 
 
 @dataclass(frozen=True)

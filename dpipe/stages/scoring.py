@@ -14,8 +14,8 @@ from dpipe.ingest.table import Note
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.panel import Panel
-from dpipe.query.policy import POLICY
 from dpipe.query.served import Served
+from dpipe.query.values.policy import POLICY
 from dpipe.query.version import read_version
 from dpipe.rounds.round import Round
 from dpipe.selection.scores import Sums

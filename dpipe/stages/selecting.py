@@ -25,7 +25,7 @@ from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refine
 from dpipe.selection.trust import fitted_trust
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.fields import read_fields
-from dpipe.stages.multiscale.wavelets_round import read_wavelet_fields
+from dpipe.stages.multiscale.wavelets.round import read_wavelet_fields
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
 from dpipe.stages.race import HEATS, Bound, race
 from dpipe.stages.run import Run

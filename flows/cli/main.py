@@ -10,10 +10,9 @@ from typer import Argument, Option, Typer
 
 import dpipe
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
-from flows.cli import agents, groups, living, options, report, tables, upkeep, values
+from flows.cli import living, multiscale, options, report, tables, upkeep
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
 from flows.cli.running import jobs_on, note, readable_again
-from flows.cli.wavelets import app as wavelets_app
 
 USER_MISTAKE = 2
 DECISIONS, MAPS = "Decisions", "Maps"
@@ -245,12 +244,9 @@ def info(store: Store, as_json: AsJson = False) -> None:
 
 app.add_typer(tables.app)
 app.add_typer(report.app)
-app.add_typer(groups.app)
 app.add_typer(living.app)
 app.add_typer(upkeep.app)
-app.add_typer(wavelets_app)
-app.add_typer(agents.app)
-app.add_typer(values.app)
+app.add_typer(multiscale.app)
 
 
 def main() -> None:

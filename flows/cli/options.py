@@ -21,6 +21,7 @@ Table = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Epsilon = Annotated[float | None, Option(help="The map whose graph is used. Default: the widest.")]
 Workers = Annotated[
     int | None, Option(help="Local worker processes. Default: one a core, up to 8.", rich_help_panel=CLUSTER)
 ]

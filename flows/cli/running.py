@@ -14,13 +14,15 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def jobs_on(cluster: ClusterOptions, no_prefect: bool, flows: str = "flows.dpipe_flows") -> Iterator[Any]:
-    """The flows, or the same jobs without Prefect, with their cluster already starting."""
-    from flows import dpipe_jobs as jobs
+def jobs_on(cluster: ClusterOptions, no_prefect: bool, family: str = "dpipe") -> Iterator[Any]:
+    """A family's flows, or the same jobs without Prefect, with their cluster already starting."""
+    from flows.dpipe_jobs import shared_cluster
 
-    with jobs.shared_cluster(cluster):
+    with shared_cluster(cluster):
         try:
-            yield jobs if no_prefect else _flows(flows)
+            if not no_prefect:
+                _reach_prefect()
+            yield importlib.import_module(f"flows.{family}_{'jobs' if no_prefect else 'flows'}")
         except KeyboardInterrupt:
             print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
             raise
@@ -40,10 +42,9 @@ def quieten_prefect() -> None:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
 
-def _flows(module: str) -> Any:
+def _reach_prefect() -> None:
     print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
     quieten_prefect()
     from flows import dpipe_flows
 
     dpipe_flows.reach_server()
-    return importlib.import_module(module)

@@ -4,11 +4,9 @@ import numpy as np
 import pandas as pd
 
 from dpipe.ingest.gather import gather
-from dpipe.multiscale.values.options import PolicyOptions
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.multiscale.values import find_policy
 from dpipe.stages.run import Progress
 
 MOVES = {"north": (0, 1), "south": (0, -1), "east": (1, 0), "west": (-1, 0)}
@@ -54,11 +52,6 @@ def fit_rooms(folder, source, schema=SCHEMA, progress=None, **settings):
     settings = Settings(**SETTINGS | settings)
     pipeline.fit(store, gather(source), columns, settings, IN_PROCESS, progress or Progress())
     return store
-
-
-def policy_here(store, **options):
-    stages = pipeline.Stages(str(store), pipeline.run_directly, Progress())
-    return find_policy(stages, PolicyOptions(**{"discount": DISCOUNT} | options), IN_PROCESS)
 
 
 def values_in(decisions):

@@ -9,20 +9,13 @@ import dpipe
 from dpipe.multiscale.agents.partition import balanced_centres, find_reaches, holders
 from dpipe.query.agents.regions import Regions
 from dpipe.query.info import describe
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.multiscale import agents as splitting
-from dpipe.stages.pipeline import Stages, run_directly
-from dpipe.stages.run import Progress
 from dpipe.stages.upkeep import verify
 from tests.living import fit_here, numbered, refit_here, stored
+from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
 
 WITHDRAWN = [f"0-{row}" for row in range(0, 60, 2)]
 ASKED = numbered(60, seed=9).drop(columns=["action", "gear", "key"]).set_axis(range(500, 380, -2))
-
-
-def split_here(store, output, agents=3, overlap=0.6, runner=run_directly):
-    return splitting.split(Stages(str(store), runner, Progress()), str(output), agents, overlap, IN_PROCESS)
 
 
 def banded(rows, seed):

@@ -11,8 +11,8 @@ import dpipe
 from benchmarks.groups import nested
 from dpipe.multiscale.groups import fiedler, partition
 from dpipe.stages.cluster import Cluster
-from tests.grouping import groups_here
 from tests.living import copy_of, fit_here, refit_here
+from tests.multiscale.running import groups_here
 from tests.tables import frame_of
 
 EPSILON = 0.3
@@ -86,7 +86,7 @@ def test_haar_functions_are_orthonormal_and_smoothed_by_the_walk(store, points):
 
 
 def test_a_team_of_workers_finds_the_same(store, points, client):
-    groups = dpipe.find_groups(store, depth=4, smoothing=4, client=client)
+    groups = dpipe.groups(store, depth=4, smoothing=4, client=client)
     assert len(groups._hierarchy.shards) == 2
     assert_cut_as_by_eigh(groups, dense_weights(points))
     assert_haar_functions(groups, dense_weights(points), 4)
@@ -96,7 +96,7 @@ def test_a_team_of_workers_finds_the_same(store, points, client):
 def test_planted_nested_clusters_are_recovered(gap, by, least, tmp_path, client):
     table, cluster = nested(1600, gap)
     store = fit_here(tmp_path / "store", table, ("action",), epsilons=(1.5,), shard_rows=600)
-    groups = dpipe.find_groups(store, depth=3, client=client)
+    groups = dpipe.groups(store, depth=3, client=client)
     assert groups.tree[4].cut.by == by
     for depth in (1, 2, 3):
         assert adjusted_rand_score(cluster >> 3 - depth, groups.labels(depth)) >= least
@@ -139,15 +139,15 @@ def test_groups_belong_to_one_version_and_skip_withdrawn_rows(tmp_path):
     groups_here(store, depth=1)
     dpipe.withdraw(store, [0, 5])
     refit_here(store)
-    with pytest.raises(dpipe.InputError, match=r"Version 2 .* has no groups"):
-        dpipe.Groups(store, 2)
-    assert len(dpipe.Groups(store, 1).labels()) == 400
-    labels = groups_here(store, depth=1, version=2).labels()
+    with pytest.raises(dpipe.StoreError, match=r"Version 2 .* has no groups"):
+        dpipe.open_groups(store, 2)
+    assert len(dpipe.open_groups(store, 1).labels()) == 400
+    labels = groups_here(store, depth=1).labels()
     assert adjusted_rand_score(np.delete(cluster, [0, 5]) >> 2, labels) == 1
 
 
 def test_groups_are_described_in_the_users_units_and_words(tmp_path, monkeypatch):
-    monkeypatch.setattr("dpipe.query.traits.TRAITS", 20)
+    monkeypatch.setattr("dpipe.query.groups.traits.TRAITS", 20)
     random, late = np.random.default_rng(0), np.arange(300) >= 200
     days = np.where(late, 560, 0) + 7 * random.integers(-2, 3, 300) + 5 * late
     hours = np.where(late, 14.5, 23.5) + np.tile([-1, 1], 150)
@@ -186,7 +186,6 @@ def test_groups_are_described_in_the_users_units_and_words(tmp_path, monkeypatch
         ({"min_size": 1}, "--min-size is 1"),
         ({"smoothing": 1.5}, "--smoothing is 1.5"),
         ({"epsilon": 0.7}, "Use one of 0.3"),
-        ({"version": 4}, "no version 4"),
         ({"cluster": Cluster((2, 100_000_000), lambda: None)}, "Raise --memory-limit"),
     ],
 )

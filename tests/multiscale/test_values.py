@@ -15,7 +15,7 @@ from dpipe.errors import InputError
 from dpipe.multiscale.values.lspi import Samples, iterate, sums_of
 from dpipe.query.info import describe
 from dpipe.query.situations import Situations
-from dpipe.stages.multiscale.values_transitions import link_transitions, read_moves
+from dpipe.stages.multiscale.values.transitions import link_transitions, read_moves
 from dpipe.stages.run import Plan, Progress, Run
 from flows.cli.main import app
 from storage.arrays import read_array
@@ -28,10 +28,10 @@ from tests.multiscale.rooms import (
     SCHEMA,
     exact_values,
     fit_rooms,
-    policy_here,
     values_in,
     walks,
 )
+from tests.multiscale.running import policy_here
 from tests.tables import served
 
 WALKS, EXACT = walks(), exact_values()
@@ -243,6 +243,11 @@ def test_bad_tables_are_refused(tmp_path, change, schema, message):
 def test_bad_options_are_refused(fitted, option):
     with pytest.raises(InputError, match=next(iter(option))):
         dpipe.policy(fitted, **option)
+
+
+def test_transitions_are_not_split_among_agents(fitted, tmp_path):
+    with pytest.raises(InputError, match="holds transitions"):
+        dpipe.split(fitted, tmp_path / "team", agents=2)
 
 
 def test_iteration_says_when_it_was_stopped():

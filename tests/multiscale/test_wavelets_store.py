@@ -9,20 +9,14 @@ import dpipe
 from dpipe.rounds.round import Round
 from dpipe.selection.choose import choose
 from dpipe.stages import selecting
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.multiscale import wavelets as stage
-from dpipe.stages.run import Progress
+from dpipe.stages.multiscale.wavelets import growing
 from tests.living import fit_here, refit_here
+from tests.multiscale.running import wavelets_here
 
 
 def square(rows, seed=0):
     x, y = np.random.default_rng(seed).random((2, rows))
     return pd.DataFrame({"x": x, "y": y, "action": np.where(x > y, "left", "right")})
-
-
-def built_here(store, cells=None):
-    stage.attach_wavelets(stage.request_of(str(store), 1e-5, None, cells), IN_PROCESS, Progress())
-    return dpipe.open_wavelets(store)
 
 
 TABLE = pd.concat([square(200), square(200)[:20]], ignore_index=True)
@@ -37,14 +31,14 @@ def test_the_tree_is_of_the_operator_that_the_maps_are_of(tmp_path):
     store = fit_here(tmp_path / "store", TABLE, ("action",), alpha=0.5, kernel="local", epsilons=(1.0,))
     with pytest.raises(dpipe.StoreError, match="has no wavelets"):
         dpipe.open_wavelets(store)
-    built, expected = built_here(store), dpipe.open(store).eigenvalues(1.0)
+    built, expected = wavelets_here(store), dpipe.open(store).eigenvalues(1.0)
     assert (built.info["graph"], built.info["vertices"]) == ("direct", 200)
     found = np.linalg.eigvalsh(built.tree.levels[5].power.toarray())[::-1]
     assert np.allclose(found[1 : 1 + len(expected)], expected**32, atol=1e-4)
 
 
 def test_a_signal_comes_back_from_a_tree_built_on_workers(store, client):
-    built, signal = dpipe.build_wavelets(store, client=client), TABLE[["x", "y"]].to_numpy()
+    built, signal = dpipe.wavelets(store, client=client), TABLE[["x", "y"]].to_numpy()
     coefficients = built.forward(signal)
     assert np.allclose(built.inverse(coefficients), signal, rtol=0, atol=1e-10)
     assert np.square(coefficients[20:]).sum() < 0.01 * np.square(coefficients[1:]).sum()
@@ -53,7 +47,7 @@ def test_a_signal_comes_back_from_a_tree_built_on_workers(store, client):
 
 
 def test_a_coarsened_graph_sums_the_affinities_between_cells(store):
-    built, points = built_here(store, cells=30), TABLE[["x", "y"]].to_numpy()
+    built, points = wavelets_here(store, cells=30), TABLE[["x", "y"]].to_numpy()
     assert (built.info["graph"], built.info["vertices"]) == ("coarsened", 30)
     points = (points - points.min(axis=0)) / np.ptp(points, axis=0)
     distances = cdist(points, points)
@@ -78,9 +72,9 @@ def test_a_coarsened_graph_sums_the_affinities_between_cells(store):
 )
 def test_it_says_whether_it_coarsened_and_why(store, monkeypatch, limit, value, reason):
     # A size of its own keeps each case from finding another's tree.
-    monkeypatch.setattr(stage, "MOST_DENSE_VERTICES", 40 + value % 37)
-    monkeypatch.setattr(stage, limit, value)
-    info = built_here(store).info
+    monkeypatch.setattr(growing, "MOST_DENSE_VERTICES", 40 + value % 37)
+    monkeypatch.setattr(growing, limit, value)
+    info = wavelets_here(store).info
     assert reason in info["reason"] if reason else info["graph"] == "direct"
     assert (info["vertices"] < 200) == bool(reason)
 
@@ -88,7 +82,7 @@ def test_it_says_whether_it_coarsened_and_why(store, monkeypatch, limit, value, 
 @pytest.mark.parametrize("option", [{"precision": 2.0}, {"epsilon": 0.123}, {"cells": 10**6}])
 def test_bad_options_are_refused(store, option):
     with pytest.raises(dpipe.InputError, match=next(iter(option))):
-        dpipe.build_wavelets(store, **option)
+        dpipe.wavelets(store, **option)
 
 
 def test_the_round_is_scored_blind_and_can_be_served_and_refitted(tmp_path, monkeypatch):

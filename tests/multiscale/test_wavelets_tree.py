@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import dpipe
 from dpipe.errors import InputError
 from dpipe.multiscale.wavelets.tree import FillInError, build_tree
 
@@ -40,7 +41,7 @@ def test_bases_are_orthonormal_and_powers_match_the_dense_ones(name, precision):
 
 
 def test_eight_states_fall_into_four_pairs_and_then_two_halves():
-    tree = build_tree(chain(np.array([0.2, 0.01, 0.5, 0.001, 0.5, 0.01, 0.5])), 1e-5)
+    tree = dpipe.wavelet_tree(chain(np.array([0.2, 0.01, 0.5, 0.001, 0.5, 0.01, 0.5])).toarray())
     sizes = [level.size for level in tree.levels]
     for count in (4, 2):
         functions = tree.scaling_functions(sizes.index(count))
@@ -68,6 +69,8 @@ def test_functions_stay_near_their_centres():
         (sparse.triu(grid(3)), 1e-5, "not symmetric"),
         (2 * grid(3), 1e-5, "beyond 1"),
         (grid(3) * np.nan, 1e-5, "finite"),
+        ([0.5, 0.5], 1e-5, "square"),
+        ([["a"]], 1e-5, "square"),
     ],
 )
 def test_bad_input_is_refused(operator, precision, words):

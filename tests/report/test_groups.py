@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from dpipe.query.hierarchy import Group, Trait, Usual, depth_of
+from dpipe.multiscale.options import MOST_DEPTH
+from dpipe.query.groups.hierarchy import Group, Trait, Usual, depth_of
 from dpipe.report import limits
 from dpipe.report.icicle import draw_icicle
 from dpipe.report.page import keep_report, render
-from dpipe.stages.multiscale.groups_request import MOST_DEPTH
-from tests.grouping import groups_here
 from tests.living import copy_of
+from tests.multiscale.running import groups_here
 from tests.report.pages import contents_of, page_of, text_of
 
 

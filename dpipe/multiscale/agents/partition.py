@@ -31,7 +31,7 @@ def find_reaches(bids: Floats, overlap: float) -> Floats:
     share = (1 + overlap) / bids.shape[1]
     if share >= 1:
         return np.full(bids.shape[1], np.inf)
-    return np.asarray(-np.quantile(bids, 1 - share, axis=0)) * (overlap > 0)
+    return np.asarray(-np.quantile(bids, 1 - share, axis=0) * (overlap > 0))
 
 
 def holders(bids: Floats, reaches: Floats) -> Mask:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from dpipe.errors import FitError
-from dpipe.multiscale.wavelets.tree import FINEST_PRECISION, Tree, build_tree
+from dpipe.multiscale.options import FINEST_PRECISION
+from dpipe.multiscale.wavelets.tree import Tree, build_tree
 from dpipe.space.points import Floats
 
 MOST_SQUARINGS = 40

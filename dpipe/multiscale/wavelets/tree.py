@@ -22,11 +22,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from dpipe.errors import InputError
+from dpipe.multiscale.options import WaveletOptions
 from dpipe.multiscale.wavelets.blocks import Indices, blocks_of, places_of
 from dpipe.multiscale.wavelets.rotation import Dense, rotation_of
 from dpipe.multiscale.wavelets.squaring import Strip, product_rows, sparse_of, strip_of
 
-FINEST_PRECISION, COARSEST_PRECISION = 1e-9, 0.1
 DEPTH = 20
 BLOCK_SIZE = 1280
 MOST_ENTRIES = 100_000_000
@@ -115,8 +115,13 @@ class Tree:
         return values
 
 
+def wavelet_tree(operator: ArrayLike, precision: float = WaveletOptions.precision) -> Tree:
+    """The tree of a symmetric matrix, dense or sparse, whose eigenvalues lie in [-1, 1]."""
+    return build_tree(operator, precision)
+
+
 def build_tree(
-    operator: sparse.sparray | sparse.spmatrix,
+    operator: ArrayLike,
     precision: float,
     *,
     depth: int = DEPTH,
@@ -129,22 +134,19 @@ def build_tree(
     (one function for each component). If T has the eigenvalue 1, every higher power then equals the last.
     Raises FillInError when a power needs more than `most_entries` entries, of 12 bytes each.
     """
-    check_precision(precision)
+    precision = WaveletOptions(precision=precision).precision
     return Tree(tuple(_levels(_checked(operator), precision, depth, block_size, most_entries)), precision)
 
 
-def check_precision(precision: float) -> None:
-    if not FINEST_PRECISION <= precision <= COARSEST_PRECISION:
-        raise InputError(
-            f"The precision is {precision:g}. Give one from {FINEST_PRECISION:g} to {COARSEST_PRECISION:g}."
-        )
-
-
-def _checked(operator: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
-    matrix = sparse.csr_array(operator, dtype=np.float64)
-    rows, columns = matrix.shape
+def _checked(operator: ArrayLike) -> sparse.csr_array:
+    no_matrix = InputError("The operator must be a square matrix of finite numbers, with at least one row.")
+    try:
+        matrix = sparse.csr_array(operator, dtype=np.float64)
+        rows, columns = matrix.shape
+    except (TypeError, ValueError) as error:
+        raise no_matrix from error
     if rows != columns or not rows or not np.isfinite(matrix.data).all():
-        raise InputError("The operator must be a square matrix of finite numbers, with at least one row.")
+        raise no_matrix
     if abs(matrix - matrix.T).max() > 1e-6:
         raise InputError("The operator is not symmetric. Give D^(-1/2) W D^(-1/2), not the walk D^(-1) W.")
     return sparse.csr_array((matrix + matrix.T) / 2)

@@ -1,4 +1,1 @@
 """Deciding by a team of agents, each with a share of a base."""
-
-# By default an agent holds just under twice an equal share.
-OVERLAP = 0.9

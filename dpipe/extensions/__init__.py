@@ -1,1 +1,0 @@
-"""What users call for wavelets, groups, agents and value functions. `dpipe` loads each lazily."""

@@ -1,0 +1,72 @@
+"""A version's wavelets, for Python."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from dpipe.errors import InputError
+from dpipe.multiscale.wavelets.rotation import Dense
+from dpipe.multiscale.wavelets.stored import KIND, StoredTree, describe_tree, read_tree
+from dpipe.multiscale.wavelets.tree import Tree
+from dpipe.query.version import read_attachment
+from dpipe.space.points import Ints
+from storage.arrays import read_array
+from storage.store import Store
+
+
+class Wavelets:
+    """A version's tree, read on first use. A signal has a row for each experience, as a map does."""
+
+    def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
+        self._store = Store.open(store)
+        number, fitted, self._stored = read_attachment(self._store, version, KIND, StoredTree)
+        self._nodes = fitted.nodes
+        self.info: dict[str, Any] = describe_tree(number, self._stored)
+
+    @cached_property
+    def tree(self) -> Tree:
+        """Of T = D^(-1/2) W D^(-1/2) on the vertices."""
+        return read_tree(self._store, self._stored)
+
+    @cached_property
+    def vertices(self) -> Ints:
+        """Each experience's vertex: its situation or, in a coarsened graph, its cell."""
+        return self._stored.vertices.of_nodes(self._store).take(self._nodes.of_standing(self._store))
+
+    def forward(self, signal: ArrayLike) -> Dense:
+        """The coefficients of √degree times the signal's mean at each vertex, from coarse to fine."""
+        rows = len(self.vertices)
+        weights = (self._roots / np.bincount(self.vertices))[self.vertices]
+        means = sparse.csr_array((weights, (self.vertices, np.arange(rows))))
+        return self.tree.forward(means @ _numbers(signal, rows, "experience"))
+
+    def inverse(self, coefficients: ArrayLike) -> Dense:
+        """The signal with these coefficients. Experiences at one vertex get one value."""
+        values = self.tree.inverse(_numbers(coefficients, len(self._roots), "vertex"))
+        return np.asarray((values.T / self._roots).T[self.vertices])
+
+    @cached_property
+    def _roots(self) -> Dense:
+        return np.asarray(np.sqrt(read_array(self._store, f"{self._stored.folder}/degrees")))
+
+
+def open_wavelets(store: str | os.PathLike[str], version: int | None = None) -> Wavelets:
+    """The tree that is attached to the served version, or to the one named."""
+    return Wavelets(store, version)
+
+
+def _numbers(given: ArrayLike, rows: int, noun: str) -> Dense:
+    mend = f"Give a finite number, or a row of them, for each {noun}: {rows:,} in all."
+    try:
+        values = np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"These values are not numbers. {mend}") from error
+    if values.ndim not in (1, 2) or len(values) != rows:
+        raise InputError(f"These values have the shape {values.shape}. {mend}")
+    if not np.isfinite(values).all():
+        raise InputError(f"Some of these values are missing or infinite. {mend}")
+    return values

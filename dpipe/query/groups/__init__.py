@@ -1,0 +1,1 @@
+"""A version's groups, as they are recorded and read."""

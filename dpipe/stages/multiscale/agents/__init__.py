@@ -1,0 +1,1 @@
+"""Giving each agent a store of its own."""

@@ -1,0 +1,1 @@
+"""Cutting a version into groups, and describing them."""

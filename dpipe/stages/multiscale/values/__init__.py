@@ -1,0 +1,1 @@
+"""Finding a policy from a version's transitions."""

@@ -1,0 +1,1 @@
+"""Building a version's wavelet tree, and using its functions."""

@@ -1,0 +1,34 @@
+"""The multiscale stages, run in this process."""
+
+import dpipe
+from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
+from dpipe.stages.cluster import IN_PROCESS
+from dpipe.stages.multiscale.agents.stage import split_base
+from dpipe.stages.multiscale.groups.stage import find_groups
+from dpipe.stages.multiscale.values.stage import find_policy
+from dpipe.stages.multiscale.wavelets.stage import attach_wavelets
+from dpipe.stages.pipeline import Stages, run_directly
+from dpipe.stages.run import Progress
+
+
+def _stages(store, runner=run_directly):
+    return Stages(str(store), runner, Progress())
+
+
+def wavelets_here(store, **options):
+    attach_wavelets(_stages(store), WaveletOptions(**options), IN_PROCESS)
+    return dpipe.open_wavelets(store)
+
+
+def groups_here(store, cluster=IN_PROCESS, **options):
+    find_groups(_stages(store), GroupOptions(**options), cluster)
+    return dpipe.open_groups(store)
+
+
+def split_here(store, output, agents=3, overlap=0.6, runner=run_directly):
+    options = SplitOptions(agents=agents, overlap=overlap)
+    return split_base(_stages(store, runner), options, IN_PROCESS, str(output))
+
+
+def policy_here(store, discount=0.9, **options):
+    return find_policy(_stages(store), PolicyOptions(discount=discount, **options), IN_PROCESS)

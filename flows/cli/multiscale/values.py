@@ -17,7 +17,7 @@ app = Typer()
 def policy(
     store: Store,
     discount: Annotated[
-        float, Option(help="What a reward is worth one step later, from 0 to under 1.")
+        float, Option(help="What a reward is worth one step later, from 0 to 0.9999.")
     ] = PolicyOptions.discount,
     basis: Annotated[
         str, Option(metavar="eigenvectors|wavelets", help="The functions that values are written in.")

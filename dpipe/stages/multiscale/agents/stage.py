@@ -31,8 +31,8 @@ def check_split(location: str, output: str, options: SplitOptions) -> None:
     number, version = read_version(store, state := read_state(store))
     if version.schema.episodes is not None:
         raise InputError(
-            f"Version {number} holds transitions, whose values depend on every region. Give each agent a copy "
-            "of the whole store."
+            f"Version {number} holds transitions, whose values depend on every region. Give each agent a "
+            "copy of the whole store."
         )
     if state.contents.count < LEAST_ROWS * options.agents:
         raise InputError(

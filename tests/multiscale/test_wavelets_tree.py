@@ -47,7 +47,9 @@ def test_eight_states_fall_into_four_pairs_and_then_two_halves():
         functions = tree.scaling_functions(sizes.index(count))
         functions = functions[:, np.argsort(tree.levels[sizes.index(count)].centers)]
         groups = np.eye(count).repeat(8 // count, axis=0) / np.sqrt(8 // count)
-        assert np.abs(functions - groups).max() < 0.06
+        # Near-equal eigenvalues let neighbouring functions mix a little, by how the CPU rounds a tie.
+        assert ((functions * groups).sum(axis=0) ** 2).min() > 0.97
+        assert np.abs(functions @ functions.T - groups @ groups.T).max() < 0.03
 
 
 def test_functions_stay_near_their_centres():

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -21,3 +22,10 @@ def dpipe_command(monkeypatch, capsys):
 @pytest.fixture
 def scheduler(client):
     return client.scheduler.address
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Nothing configured, and Prefect's database in a new folder."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "DO_NOT"))}
+    return kept | {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}

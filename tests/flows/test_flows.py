@@ -9,30 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.flows.history import report_links, runs
 from tests.tables import mixed
-
-
-@pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    """Nothing configured, and Prefect's database in a new folder."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "DO_NOT"))}
-    return kept | {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}
-
-
-def runs(environment, table):
-    database = sqlite3.connect(Path(environment["PREFECT_HOME"], "prefect.db"))
-    found = database.execute(f"select name, state_type from {table} order by start_time").fetchall()
-    database.close()
-    return found
-
-
-def report_links(environment):
-    database = sqlite3.connect(Path(environment["PREFECT_HOME"], "prefect.db"))
-    found = database.execute(
-        "select data from artifact where key = 'dpipe-report' order by created"
-    ).fetchall()
-    database.close()
-    return [json.loads(data) for (data,) in found]
 
 
 def sockets_until_exit(process):

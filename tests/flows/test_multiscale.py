@@ -1,0 +1,109 @@
+"""`wavelets`, `groups`, `split` and `policy`, as commands and as flows."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import dpipe
+from tests.flows.history import report_links, runs
+from tests.living import copy_of, fit_here
+from tests.multiscale.rooms import PLACES, exact_values, fit_rooms, values_in, walks
+from tests.tables import mixed
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    fit_here(store := tmp_path_factory.mktemp("mixed") / "store", mixed(200))
+    return store
+
+
+@pytest.fixture
+def store(fitted, tmp_path):
+    return copy_of(fitted, tmp_path)
+
+
+@pytest.fixture
+def rooms(tmp_path):
+    (tmp_path / "rooms").mkdir()
+    return fit_rooms(tmp_path / "rooms", walks())
+
+
+@pytest.fixture
+def printed(dpipe_command, scheduler):
+    def run(*arguments):
+        status, out, error = dpipe_command(*arguments, "--scheduler", scheduler, "--no-prefect")
+        assert not status, error
+        return out
+
+    return run
+
+
+def test_wavelets_says_which_graph_it_took(printed, store):
+    assert "the graph itself, of 200 nodes" in printed("wavelets", store)
+    assert "a coarsened graph, 40 cells for 200 nodes" in printed("wavelets", store, "--cells", 40)
+    built = json.loads(printed("wavelets", store, "--cells", 40, "--json"))
+    assert built.pop("timings").keys() == {"wavelets"}
+    assert built == dpipe.open_wavelets(store).info
+
+
+def test_groups_prints_the_tree_that_is_stored(printed, store):
+    lines = [line for line in printed("groups", store, "--depth", 2).splitlines() if "Group " in line]
+    tree = dpipe.open_groups(store).tree
+    branches = {1: "", 2: "├─ ", 4: "│  ├─ ", 5: "│  └─ ", 3: "└─ ", 6: "   ├─ ", 7: "   └─ "}
+    for line, (number, branch) in zip(lines, branches.items(), strict=True):
+        assert line.startswith(f"{branch}Group {number}: {tree[number].size} experiences")
+
+
+def test_split_prints_each_agents_share_and_keeps_an_existing_team(printed, dpipe_command, store, tmp_path):
+    out = printed("split", store, "--agents", 2, "--overlap", 0.2, "--output", tmp_path / "team")
+    status, _, error = dpipe_command("split", store, "--agents", 3, "--output", tmp_path / "team")
+    assert status == 2 and "is not empty" in error
+    for number, own in dpipe.open_team(tmp_path / "team").agents.items():
+        held = json.loads(dpipe_command("info", own, "--json")[1])["experiences"]
+        assert f"Agent {number}: {held} experiences" in out
+
+
+def test_policy_prints_how_it_ended(printed, rooms):
+    out = printed("policy", rooms, "--discount", 0.9, "--size", 51, "--direct")
+    assert "among 4 actions, on 51 eigenvectors at discount 0.9" in out
+    assert "The policy converged" in out and "Evaluated directly" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["wavelets", "--precision", 0], "--precision is 0.0"),
+        (["groups", "--epsilon", 123], "123"),
+        (["split", "--agents", 11, "--output", "team"], "each agent needs 20"),
+        (["policy"], "holds no transitions"),
+    ],
+)
+def test_mistakes_are_found_before_anything_starts(dpipe_command, fitted, arguments, words):
+    status, out, error = dpipe_command(arguments[0], fitted, *arguments[1:])
+    assert (status, out) == (2, "") and words in error and "Starting" not in error
+
+
+def test_each_is_a_flow_that_takes_plain_parameters(environment, store, rooms, scheduler, tmp_path):
+    script = f"""
+from flows.dpipe_multiscale_flows import groups, policy, split, wavelets
+
+cluster = {{"scheduler": {scheduler!r}}}
+wavelets({str(store)!r}, {{"cells": 30}}, cluster)
+groups({str(store)!r}, {{"depth": 1}}, cluster)
+split({str(store)!r}, "team", {{"agents": 2}}, cluster)
+policy({rooms!r}, {{"discount": 0.9, "size": 51}}, cluster)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    tasks = ["wavelets", "groups", "regions", "shares", "agent 1", "agent 2", "transitions", "basis", "policy"]
+    assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
+        (task, "COMPLETED") for task in tasks
+    ]
+    assert dpipe.open_wavelets(store).info["vertices"] == 30
+    assert list(dpipe.open_groups(store).tree) == [1, 2, 3]
+    (report,) = (store / "reports").iterdir()
+    assert report.as_uri() in report_links(environment)[-1] and "Group 3" in report.read_text()
+    assert set(dpipe.open_team(tmp_path / "team").decide_many(mixed(40, seed=1))["agent"]) == {1, 2}
+    assert np.allclose(values_in(dpipe.open(rooms).decide_many(PLACES)), exact_values(), atol=1e-3)

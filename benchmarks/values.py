@@ -72,7 +72,9 @@ def peer_policy(
 ) -> tuple[Act, str]:
     """The same iteration on the store's own transitions. These functions need no extension."""
     subject = check_policy(stages.location, options)
-    transitions = linked(stages, subject.start(IN_PROCESS, Progress()), subject)
+    transitions = linked(
+        stages, subject.start(IN_PROCESS, Progress()), subject.version, subject.state.contents
+    )
     situations = Situations(subject.store, subject.version.schema, subject.version.nodes)
     encoder, shards = situations.encoder, [read_moves(subject.store, key) for key in transitions.shards]
     assert tuple(feature.name for feature in encoder.scaled) == task.features

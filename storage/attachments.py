@@ -35,6 +35,6 @@ def attach(
 
 
 def attached(store: Store, state: State, version: int, kind: str, record: type[Record]) -> Record | None:
-    if (folder := state.versions[version - 1].attachments.get(kind)) is None:
+    if (folder := state.attachment(version, kind)) is None:
         return None
     return msgspec.json.decode(store.read(f"{folder}.json", Output).result, type=record)

@@ -42,6 +42,8 @@ class Nodes:
     electorates: tuple[tuple[int, ...], ...]
     word_costs: tuple[float, ...] | None
     retirements: tuple[Retirement, ...] = ()
+    # For a share of a larger base: the array that stands in for its own `action_weights`.
+    prior: str | None = None
 
     @property
     def folds(self) -> int:

@@ -43,6 +43,7 @@ class Publish(msgspec.Struct, frozen=True, tag="publish"):
     rejected: bool = False
     incremental: bool = False
     score: float | None = None
+    attachments: dict[str, str] = {}  # what it must not be served without
 
 
 class Serve(msgspec.Struct, frozen=True, tag="serve"):
@@ -83,6 +84,7 @@ class Listing:
     was_served: bool = False
     pruned: bool = False
     attachments: dict[str, str] = field(default_factory=dict)  # the folder of each kind
+    replaced: dict[str, datetime] = field(default_factory=dict)  # earlier such folders, and when they went
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ class State:
         published, contents = self.versions[version - 1].published, self.contents
         return Contents(contents.batches[: published.batches], contents.retirements[: published.retirements])
 
+    def attachment(self, version: int | None, kind: str) -> str | None:
+        return self.versions[version - 1].attachments.get(kind) if version else None
+
     def after(self, entry: Entry) -> "State":
         state, time = replace(self, entries=self.entries + 1), entry.time
         match event := entry.event:
@@ -110,14 +115,20 @@ class State:
             case Withdraw():
                 return replace(state, contents=self.contents.plus((), event.withdrawn))
             case Publish():
-                listing = Listing(msgspec.structs.replace(event, roles={}), time, time)
+                listing = Listing(
+                    msgspec.structs.replace(event, roles={}), time, time, attachments=event.attachments
+                )
                 state = replace(state, versions=(*self.versions, listing), roles=event.roles)
                 return state._serving(len(state.versions), time) if event.serve else state
             case Serve():
                 return replace(state._serving(event.version, time), rollbacks=self.rollbacks + 1)
             case Attach():
-                attachments = self.versions[event.version - 1].attachments | {event.kind: event.folder}
-                return state._marking([event.version], attachments=attachments)
+                listing = self.versions[event.version - 1]
+                replaced = {key: when for key, when in listing.replaced.items() if key not in self.deleted}
+                if earlier := listing.attachments.get(event.kind):
+                    replaced[earlier] = time
+                attachments = listing.attachments | {event.kind: event.folder}
+                return state._marking([event.version], attachments=attachments, replaced=replaced)
             case Prune():
                 recent = {
                     key: when for key, when in self.deleted.items() if when > time - DELETIONS_REMEMBERED

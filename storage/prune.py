@@ -50,6 +50,8 @@ def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
         for number, listing in listed.items():
             owner = needed if number in kept or number in waiting else ended
             owner.update([listing.published.record, *keys.get(number, ())])
+            # A helper may still be reading an attachment that has just been replaced.
+            needed.update(key for key, time in listing.replaced.items() if time > now - grace)
         stale = {key for key, time in changed.items() if time < (now - UNFINISHED).timestamp()}
         doomed = sorted(((ended | stale) & sizes.keys()) - needed)
         pruned = Pruned([n for n in standing if n not in kept], sum(sizes[key] for key in doomed), waiting)

@@ -1,5 +1,6 @@
 """The query helper."""
 
+import logging
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
 from dpipe.query.served import Accept, Demands, Served
 from dpipe.query.values.deciding import decide_by_value
+from dpipe.query.values.policy import lacks_policy
 from dpipe.space.points import Floats
 from storage.log import read_state
 from storage.mapped import Rows
@@ -61,6 +63,8 @@ class Base:
             state, served = read_state(self._store), self._served
             if not served.is_current(state):
                 self._served = Served(self._store, None, state=state, earlier=served)
+                if served.appraiser is not None and self._served.appraiser is None:
+                    logging.getLogger("dpipe").warning(lacks_policy(self._served.number))
 
     def decide(
         self,

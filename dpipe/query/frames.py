@@ -18,7 +18,7 @@ from dpipe.query.decider import Outcome
 from dpipe.query.inquiry import depth
 from dpipe.query.served import Demands, Served
 from dpipe.query.values.deciding import typed_actions
-from dpipe.query.values.policy import BY_VALUE, Appraiser
+from dpipe.query.values.policy import BY_VALUE, Appraiser, lacks_policy
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.points import Floats, Ints, Mask, Points
@@ -122,10 +122,7 @@ def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.Dat
 
 def note_lacking_policy(served: Served, note: Note) -> None:
     if served.version.schema.episodes is not None and served.appraiser is None:
-        note(
-            f"Version {served.number} holds transitions but has no policy, so it repeats the actions that "
-            "were taken, whatever they earned. Run `dpipe policy` to decide by value."
-        )
+        note(lacks_policy(served.number))
 
 
 def _by_vote(served: Served, encoded: Encoded) -> _Decided:

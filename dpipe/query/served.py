@@ -92,14 +92,14 @@ class Served:
         self.rounds = list(seconds)
         # Each round's recent costs, as multiples of the first round's in the same call.
         self.costs = [(cost / seconds[self.rounds[0]],) * REMEMBERED_COSTS for cost in seconds.values()]
-        self._policy = state.versions[self.number - 1].attachments.get(POLICY)
+        self._policy = state.attachment(self.number, POLICY)
         self.appraiser = None
         if function := attached(store, state, self.number, POLICY, ValueFunction):
             retired = read_retired(store, self.contents.retirements)
             self.appraiser = Appraiser(store, self.version, function, retired, keep=keep)
 
     def is_current(self, state: State) -> bool:
-        policy = state.versions[self.number - 1].attachments.get(POLICY)
+        policy = state.attachment(self.number, POLICY)
         return (state.served, state.contents, policy) == (self.number, self.contents, self._policy)
 
     def inquire(self, situation: Mapping[str, object]) -> tuple[Inquiry, tuple[str, ...]]:

@@ -58,7 +58,8 @@ class Situations:
 
     @cached_property
     def prior(self) -> Prior:
-        counted = self.index("action_weights"), self.index("action_firsts")
+        weights = map_chunk(self.store, self.nodes.prior or f"{self.nodes.folder}/action_weights")
+        counted = weights, self.index("action_firsts")
         return (
             self.amendments.overlay.prior(*counted)
             if self.amendments

@@ -15,7 +15,6 @@ from dpipe.ingest.notation import agreed
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.sources import UNNAMED, Source
 from dpipe.ingest.suspects import find_suspects
-from dpipe.query.values.policy import POLICY
 from dpipe.query.version import read_version
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
@@ -86,11 +85,6 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
     progress.found(schema)
     for warning in warnings:
         progress.note(warning)
-    if state.served and POLICY in state.versions[state.served - 1].attachments:
-        progress.note(
-            f"Version {state.served} has a policy, which stays with it. A new version decides by precedent "
-            "until you run `dpipe policy` again."
-        )
     return Ingested(state, roles, schema, tuple(warnings))
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from dpipe.ingest.sources import Source
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.situations import Situations
+from dpipe.query.values.policy import POLICY
 from dpipe.query.version import Evaluation, Fit, Serving, Version, read_version
 from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
@@ -26,7 +27,7 @@ from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.run import Progress, Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
 from storage.layout import Graph, Maps
-from storage.log import read_state
+from storage.log import State, read_state
 from storage.outputs import output_of
 from storage.store import Store, StoreError
 
@@ -87,6 +88,7 @@ def fit(
     _note_dropped_options(store, settings, progress)
     run = start_run(store, table, settings, cluster, progress)
     number, is_served = publish(store, fit_afresh(stages, run, table), table)
+    note_dropped_policy(table.state, progress)
     if not is_served:
         progress.note(f"Version {number} is kept but not served: a rollback or a later fit came meanwhile.")
     return number
@@ -132,6 +134,14 @@ def finish(stages: Stages, run: Run, table: Ingested, fit: Fit, scored: Evaluati
         timings=stages.timings,
         libraries=libraries,
     )
+
+
+def note_dropped_policy(before: State, progress: Progress) -> None:
+    if before.attachment(before.served, POLICY):
+        progress.note(
+            f"Version {before.served} has a policy, which stays with it. The new version decides by "
+            "precedent until you run `dpipe policy` again."
+        )
 
 
 def _note_dropped_options(store: Store, settings: Settings, progress: Progress) -> None:

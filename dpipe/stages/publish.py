@@ -10,6 +10,7 @@ import numpy as np
 from dpipe.query.decider import Decider
 from dpipe.query.electorate import Electorate
 from dpipe.query.situations import Situations
+from dpipe.query.values.policy import POLICY
 from dpipe.query.version import Evaluation, Fit, MapNeighbors, Serving, Version
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round
@@ -96,16 +97,19 @@ def _components(
     return np.unique(labels), np.unique(labels[Electorate(situations, electorate).folds(shard) != 0])
 
 
-def publish(store: Store, version: Version, table: Ingested, *, rejected: bool = False) -> tuple[int, bool]:
+def publish(
+    store: Store, version: Version, table: Ingested, *, rejected: bool = False, policy: str | None = None
+) -> tuple[int, bool]:
     """Log a version, and give its number and whether it is served.
 
     It is not, if it is rejected, or if a rollback or a version with more experiences has come since `table`.
     """
     record, contents, scores = f"{fresh_name('versions/fit')}.json", table.contents, version.evaluation.scores
+    attachments = {POLICY: policy} if policy else {}
     store.write(record, version)
 
     def propose(state: State) -> Publish:
-        state.require_kept([record, *version.folders])
+        state.require_kept([record, *version.folders, *attachments.values()])
         overtaken = state.served is not None and not contents.covers(state.fitted(state.served))
         return Publish(
             record,
@@ -116,6 +120,7 @@ def publish(store: Store, version: Version, table: Ingested, *, rejected: bool =
             rejected=rejected,
             incremental=version.lineage is not None,
             score=scores.score if scores else None,
+            attachments=attachments,
         )
 
     state = append(store, propose)

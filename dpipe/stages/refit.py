@@ -1,5 +1,6 @@
 """The re-fit: insert what is new into the served version or, with reason, fit afresh; then pass the gate."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from dpipe.query.agents.roster import ORIGIN
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.info import as_json, describe
 from dpipe.query.situations import Situations
+from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Evaluation, Fit, Lineage, Version, read_version
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
@@ -19,11 +21,21 @@ from dpipe.stages.eigenpairs import Earlier
 from dpipe.stages.evaluate import score_again
 from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.insertion import grow_graph
+from dpipe.stages.multiscale.values.stage import renew_policy
 from dpipe.stages.newcomers import compare, find_drift
-from dpipe.stages.pipeline import Runner, Stages, finish, fit_afresh, run_directly, start_run
+from dpipe.stages.pipeline import (
+    Runner,
+    Stages,
+    finish,
+    fit_afresh,
+    note_dropped_policy,
+    run_directly,
+    start_run,
+)
 from dpipe.stages.publish import publish
 from dpipe.stages.run import Progress, Run
 from dpipe.stages.spectrum import NoMapError, find_spectrum
+from storage.attachments import attached
 from storage.files import DamagedError
 from storage.layout import Graph, Maps
 from storage.log import State, read_state
@@ -76,11 +88,13 @@ def refit(
             reasons = ["a file that inserting needs is damaged"]
     version = version or _afresh(stages, run, table, served, reasons)
 
-    if served is not None and state.served is not None:
+    # The gate scores how well logged actions are repeated, which says nothing of a policy.
+    policy = _renewed_policy(stages, run, table, version)
+    if served is not None and state.served is not None and policy is None:
         gate = stages.run("gate", partial(compare, run, state.served, served, version, table.contents, start))
         version = replace(version, gate=gate)
     rejected = version.gate is not None and version.gate.rejects
-    number, is_served = publish(store, version, table, rejected=rejected)
+    number, is_served = publish(store, version, table, rejected=rejected, policy=policy)
     outcome: Any = "rejected" if rejected else "served" if is_served else "overtaken"
     return Refit(outcome, number, version.lineage is None, version.reasons, version.gate)
 
@@ -91,6 +105,18 @@ def _served(store: Store, state: State, progress: Progress) -> Version | None:
     except DamagedError:
         progress.note("The served version's record is damaged, so this fit has the default options.")
         return None
+
+
+def _renewed_policy(stages: Stages, run: Run, table: Ingested, version: Version) -> str | None:
+    """Without it, a scheduled re-fit would go back to repeating whatever actions were tried."""
+    state, earlier = table.state, None
+    if state.served and version.schema.episodes is not None:
+        with suppress(DamagedError):
+            earlier = attached(run.store, state, state.served, POLICY, ValueFunction)
+    if earlier is None:
+        note_dropped_policy(state, run.progress)
+        return None
+    return renew_policy(stages, run, version, table.contents, earlier.summary)
 
 
 def _lineage(table: Ingested, served: Version) -> Lineage:
@@ -112,7 +138,7 @@ def _reasons(table: Ingested, served: Version) -> list[str]:
         reasons.append("the last re-fit was rejected")
     if not served.evaluation.choice.rows:
         reasons.append("the served version had too few rows to choose on")
-    if ORIGIN in table.state.versions[(table.state.served or 0) - 1].attachments:
+    if table.state.attachment(table.state.served, ORIGIN):
         # Its guide has seen its rows, so scoring them again would hold nothing out.
         reasons.append("the served version is an agent's, and inherited its distance")
     return reasons

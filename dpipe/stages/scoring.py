@@ -71,7 +71,7 @@ def score_table(
 
 
 def _refuse_policy(state: State) -> None:
-    if state.served and POLICY in state.versions[state.served - 1].attachments:
+    if state.attachment(state.served, POLICY):
         raise InputError(
             f"Version {state.served} decides by value, and the actions in a table do not say which was best. "
             "Judge a policy by the rewards that it earns when you run it."

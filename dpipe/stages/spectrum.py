@@ -24,7 +24,7 @@ from storage.arrays import create_group
 from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 
 # A worker with its libraries loaded and the kernels compiled.
-IDLE_WORKER_BYTES = 300_000_000
+LOADED_WORKER_BYTES = 300_000_000
 # Where Dask pauses a worker.
 PAUSE_FRACTION = 0.8
 
@@ -42,7 +42,7 @@ class Needs:
 
 
 def spectrum_needs(
-    nodes: int, edges: int, components: int, workers: int, idle: int = IDLE_WORKER_BYTES
+    nodes: int, edges: int, components: int, workers: int, idle: int = LOADED_WORKER_BYTES
 ) -> Needs:
     """For a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
     need = _footprint(nodes, edges, components, workers)
@@ -94,7 +94,7 @@ def _footprint(nodes: int, edges: int, components: int, members: int) -> Footpri
 def team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
     """Small teams exchange less, so take the smallest that keeps the workers busy and its basis in memory."""
     workers = run.plan.workers
-    room = USABLE_MEMORY * run.plan.worker_memory - IDLE_WORKER_BYTES
+    room = USABLE_MEMORY * run.plan.worker_memory - LOADED_WORKER_BYTES
     for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):
         need = _footprint(nodes.count, graph.edges, run.settings.components, size)
         if need.working + need.spare + need.shelved <= room:

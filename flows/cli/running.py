@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def jobs_on(cluster: ClusterOptions, no_prefect: bool, family: str = "dpipe") -> Iterator[Any]:
+def jobs_on(
+    cluster: ClusterOptions, no_prefect: bool, family: str = "dpipe", *, resumes: bool = True
+) -> Iterator[Any]:
     """A family's flows, or the same jobs without Prefect, with their cluster already starting."""
     from flows.dpipe_jobs import shared_cluster
 
@@ -24,7 +26,8 @@ def jobs_on(cluster: ClusterOptions, no_prefect: bool, family: str = "dpipe") ->
                 _reach_prefect()
             yield importlib.import_module(f"flows.{family}_{'jobs' if no_prefect else 'flows'}")
         except KeyboardInterrupt:
-            print("Stopping. The served version stands, and a rerun skips finished stages.", file=sys.stderr)
+            rerun = ", and a rerun skips finished stages" if resumes else ""
+            print(f"Stopping. The served version stands{rerun}.", file=sys.stderr)
             raise
 
 

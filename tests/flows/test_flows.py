@@ -1,13 +1,11 @@
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import psutil
-import pytest
 
 from tests.flows.history import report_links, runs
 from tests.tables import mixed

@@ -97,7 +97,17 @@ split({str(store)!r}, "team", {{"agents": 2}}, cluster)
 policy({rooms!r}, {{"discount": 0.9, "size": 51}}, cluster)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    tasks = ["wavelets", "groups", "regions", "shares", "agent 1", "agent 2", "transitions", "basis", "policy"]
+    tasks = [
+        "wavelets",
+        "groups",
+        "regions",
+        "shares",
+        "agent 1",
+        "agent 2",
+        "transitions",
+        "basis",
+        "policy",
+    ]
     assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
         (task, "COMPLETED") for task in tasks
     ]

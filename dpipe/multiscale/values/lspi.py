@@ -8,7 +8,7 @@ The next policy takes the action of highest Q. The sums of separate transitions 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress
 from operator import add
@@ -19,7 +19,7 @@ from scipy.linalg import block_diag, hadamard
 
 from dpipe.space.points import Floats, Ints
 
-# Relative to each function's mean square, so that a function on which an action was never tried gets 0.
+# Relative to each function's mean square. Where an action was never tried, it alone sets the value.
 RIDGE = 1e-9
 # Values that differ by less than this share of their size are the same.
 TOLERANCE = 1e-6
@@ -41,14 +41,22 @@ class Sums:
     gram: Floats  # action × function × function: the blocks of G
     cross: Floats  # action × function × action × function
     rewards: Floats  # action × function
+    totals: Floats  # of each function
+    least_reward: float = 0  # or 0, if none is lower
 
     @classmethod
     def zero(cls, actions: int, size: int) -> Self:
         shape = actions, size
-        return cls(np.zeros((*shape, size)), np.zeros(shape * 2), np.zeros(shape))
+        return cls(np.zeros((*shape, size)), np.zeros(shape * 2), np.zeros(shape), np.zeros(size))
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.gram + other.gram, self.cross + other.cross, self.rewards + other.rewards)
+        return Sums(
+            self.gram + other.gram,
+            self.cross + other.cross,
+            self.rewards + other.rewards,
+            self.totals + other.totals,
+            min(self.least_reward, other.least_reward),
+        )
 
     def norm(self, weights: Floats) -> float:
         """Of the values that these weights give the sampled situations and actions."""
@@ -64,7 +72,11 @@ class Solution:
 
 def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Sums:
     """For the policy that is greedy in `weights`, or with None the one that acts at random."""
-    sums = Sums.zero(actions, samples.here.shape[1])
+    sums = replace(
+        Sums.zero(actions, samples.here.shape[1]),
+        totals=samples.here.sum(axis=0),
+        least_reward=samples.rewards.min(initial=0),
+    )
     for action in np.unique(samples.actions):
         took = samples.actions == action
         here, there = samples.here[took], samples.there[took]
@@ -79,11 +91,16 @@ def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Sums:
 
 
 def solve(sums: Sums, discount: float) -> Floats:
+    """The ridge pulls towards the lowest possible value. At 0, what is untried would beat every cost."""
+    constant = np.linalg.lstsq(sums.gram.sum(axis=0), sums.totals)[0]
+    lowest = np.tile(constant * sums.least_reward / (1 - discount), len(sums.gram))
     squares = np.einsum("aii->i", sums.gram) / len(sums.gram)
     scales = np.tile(1 / np.sqrt(np.where(squares > 0, squares, 1)), len(sums.gram))
     matrix = block_diag(*sums.gram) - discount * sums.cross.reshape(len(scales), -1)
     matrix = scales[:, None] * matrix * scales + RIDGE * np.eye(len(scales))
-    weights: Floats = scales * np.linalg.solve(matrix, scales * sums.rewards.ravel())
+    weights: Floats = scales * np.linalg.solve(
+        matrix, scales * sums.rewards.ravel() + RIDGE * lowest / scales
+    )
     return weights.reshape(sums.rewards.shape)
 
 
@@ -116,8 +133,12 @@ def solve_halves(folds: Sequence[Sums], discount: float) -> Floats:
 
 
 def support(functions: Floats, halves: Floats) -> Floats:
-    """Situation × action: the share of the halves in which it has the highest value."""
+    """Situation × action: the share of the halves in which it has the highest value. Ties share it."""
     wins = np.zeros((len(functions), halves.shape[1]))
     for weights in halves:
-        wins[np.arange(len(wins)), (functions @ weights.T).argmax(axis=1)] += 1
+        values = functions @ weights.T
+        best = values >= values.max(axis=1, keepdims=True) - TOLERANCE * np.abs(values).max(
+            axis=1, keepdims=True
+        )
+        wins += best / best.sum(axis=1, keepdims=True)
     return wins / len(halves)

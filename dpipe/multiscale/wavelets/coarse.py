@@ -1,5 +1,7 @@
 """Cells that stand in for the nodes of a graph which is too large or too dense for a tree of its own."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -12,9 +14,18 @@ AXIS_STEPS = 8
 PROBES, HOPS = 16, 8
 
 
-def split_into_cells(points: Floats, count: int) -> Indices:
-    """Each point's cell, among `count` of equal size, by cutting across the widest direction repeatedly."""
-    cells = np.empty(len(points), np.intp)
+def split_into_cells(points: Floats, components: Indices, count: int) -> Indices:
+    """Each point's cell, among `count` of about one size, by repeated cuts across the widest direction.
+
+    A cell that spanned two components would join them, so the largest ones are cut apart. The rest, which
+    would take over half the cells, are cut as one.
+    """
+    _, pieces, sizes = np.unique(components, return_inverse=True, return_counts=True)
+    pieces = (-sizes).argsort(kind="stable").argsort()[pieces].clip(max=count // 2)
+    sizes, cells = np.bincount(pieces), np.empty(len(points), np.intp)
+    # Each piece has one cell, and its share of the others.
+    spare = np.append(0, (sizes - 1).cumsum()) * (count - len(sizes)) // max(1, len(points) - len(sizes))
+    firsts = spare + np.arange(len(spare))
 
     def split(rows: Indices, first: int, number: int) -> None:
         if number == 1:
@@ -25,7 +36,8 @@ def split_into_cells(points: Floats, count: int) -> Indices:
         split(rows[:cut], first, half)
         split(rows[cut:], first + half, number - half)
 
-    split(np.arange(len(points)), 0, count)
+    for piece, (first, stop) in enumerate(pairwise(firsts.tolist())):
+        split(np.flatnonzero(pieces == piece), first, stop - first)
     return cells
 
 

@@ -1,6 +1,7 @@
 """A tree in the store: its record, and its levels as CSR arrays. docs/wavelets.md lists them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from scipy import sparse
@@ -72,14 +73,16 @@ def write_tree(store: Store, folder: str, tree: Tree) -> None:
 def read_tree(store: Store, stored: StoredTree) -> Tree:
     def level(number: int, before: int, size: int) -> Level:
         key = f"{stored.folder}/level={number}"
-        shapes = zip(MATRICES, [(before, size), (before, before - size), (size, size)], strict=True)
-        matrices = {
-            name: sparse.csr_array(
-                tuple(read_array(store, f"{key}/{name}/{part}") for part in CSR_DIMENSIONS), shape=shape
-            )
-            for name, shape in shapes
-        }
-        return Level(**matrices, **{name: read_array(store, f"{key}/{name}") for name in CENTERS})
+        return Level(
+            _read_matrix(store, f"{key}/scaling", (before, size)),
+            _read_matrix(store, f"{key}/wavelets", (before, before - size)),
+            partial(_read_matrix, store, f"{key}/power", (size, size)),
+            *(read_array(store, f"{key}/{name}") for name in CENTERS),
+        )
 
     sizes = stored.sizes
     return Tree(tuple(map(level, range(len(sizes)), (sizes[0], *sizes), sizes)), stored.precision)
+
+
+def _read_matrix(store: Store, key: str, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array(tuple(read_array(store, f"{key}/{part}") for part in CSR_DIMENSIONS), shape=shape)

@@ -13,9 +13,11 @@ That keeps the bases exactly orthonormal and the early powers sparse, for somewh
 rank of the power. Once one block holds them all, n_j is that rank.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from math import sqrt
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,12 +49,17 @@ class Level:
     wavelets: sparse.csr_array
     """W_j, n_(j-1) by n_(j-1) - n_j: each column is a wavelet, written on the scaling functions of level
     j - 1. A level that sheds nothing has none, and its `scaling` is a permutation."""
-    power: sparse.csr_array
-    """T_j, n_j by n_j and symmetric: T^(2^j) written on this level's scaling functions."""
+    _power: sparse.csr_array | Callable[[], sparse.csr_array] = field(repr=False)
+    """Or how to read it: the powers are most of a tree, and a transform needs none."""
     centers: Indices
     """The node that each scaling function is centred on."""
     wavelet_centers: Indices
     """The node that each wavelet is centred on. Every node is the centre of one function of the basis."""
+
+    @cached_property
+    def power(self) -> sparse.csr_array:
+        """T_j, n_j by n_j and symmetric: T^(2^j) written on this level's scaling functions."""
+        return self._power() if callable(self._power) else self._power
 
     @property
     def size(self) -> int:
@@ -70,28 +77,28 @@ class Tree:
     def extend(self, level: int, coefficients: ArrayLike) -> Dense:
         """Φ_level c: the values at the nodes of a combination of the level's scaling functions."""
         values = np.asarray(coefficients, dtype=np.float64)
-        for step in reversed(self.levels[1 : level + 1]):
+        for step in reversed(self._down_to(level)[1:]):
             values = step.scaling @ values
         return values
 
     def restrict(self, level: int, signal: ArrayLike) -> Dense:
         """Φ_levelᵀ f: the coefficients of a signal on the level's scaling functions."""
         values = np.asarray(signal, dtype=np.float64)
-        for step in self.levels[1 : level + 1]:
+        for step in self._down_to(level)[1:]:
             values = step.scaling.T @ values
         return values
 
     def scaling_functions(self, level: int) -> Dense:
         """Φ_level as a dense array, nodes by n_level."""
-        return self.extend(level, np.eye(self.levels[level].size))
+        return self.extend(level, np.eye(self._down_to(level)[-1].size))
 
     def wavelet_functions(self, level: int) -> Dense:
         """Φ_(level-1) W_level as a dense array, nodes by n_(level-1) - n_level."""
-        return self.extend(max(level - 1, 0), self.levels[level].wavelets.toarray())
+        return self.extend(max(level - 1, 0), self._down_to(level)[-1].wavelets.toarray())
 
     def diffuse(self, level: int, signal: ArrayLike) -> Dense:
         """T^(2^level) f to the precision, through the compressed power."""
-        return self.extend(level, self.levels[level].power @ self.restrict(level, signal))
+        return self.extend(level, self._down_to(level)[-1].power @ self.restrict(level, signal))
 
     def forward(self, signal: ArrayLike) -> Dense:
         """A signal's coefficients, one for each node, from coarse to fine.
@@ -113,6 +120,11 @@ class Tree:
         for step in reversed(self.levels[1:]):
             values = step.scaling @ values + step.wavelets @ given[step.size : step.scaling.shape[0]]
         return values
+
+    def _down_to(self, level: int) -> tuple[Level, ...]:
+        if not (isinstance(level, Integral) and 0 <= level < len(self.levels)):
+            raise InputError(f"level is {level!r}. Give a whole number from 0 to {len(self.levels) - 1}.")
+        return self.levels[: int(level) + 1]
 
 
 def wavelet_tree(operator: ArrayLike, precision: float = WaveletOptions.precision) -> Tree:
@@ -204,7 +216,7 @@ def _next_level(
     return Level(
         scaling=sparse.block_diag(scaling, format="csr")[unblocked],
         wavelets=sparse.block_diag(wavelets, format="csr")[unblocked],
-        power=sparse.vstack(rows, format="csr"),
+        _power=sparse.vstack(rows, format="csr"),
         centers=level.centers[np.concatenate(kept)],
         wavelet_centers=level.centers[np.concatenate(shed)],
     )

@@ -29,6 +29,7 @@ class Roster:
     # How a situation is read and placed, to be bid for.
     schema: Schema
     distance: Distance
+    regions: str  # the folder of their centres and handicaps
 
 
 def agent_key(agent: int) -> str:

@@ -14,13 +14,14 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.query.agents.regions import Regions
-from dpipe.query.agents.roster import REGIONS, agent_store, read_roster
+from dpipe.query.agents.roster import agent_store, read_roster
 from dpipe.query.base import Base
 from dpipe.query.decision import Decision
 from dpipe.query.served import Accept, Demands
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Points
+from storage.files import PrunedError
 from storage.mapped import map_chunk
 from storage.store import Store, StoreError
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Answer = TypeVar("Answer")
+
+RETRY_SECONDS = 60
 
 logger = logging.getLogger("dpipe")
 
@@ -52,11 +55,11 @@ class Team:
         self._roster = read_roster(self._folder)
         self._encoder = Encoder(self._roster.schema)
         self._regions = Regions(
-            *(map_chunk(self._folder, f"{REGIONS}/{name}") for name in ("centres", "handicaps"))
+            *(map_chunk(self._folder, f"{self._roster.regions}/{name}") for name in ("centres", "handicaps"))
         )
         self._numbers = range(1, self._roster.origin.agents + 1)
-        # None for an agent whose store has failed.
-        self._opened: dict[int, _Agent | None] = {}
+        self._opened: dict[int, _Agent] = {}
+        self._retry_at: dict[int, float] = {}  # for the agents whose stores have failed
         self._opening = threading.Lock()
 
     def __repr__(self) -> str:
@@ -70,7 +73,7 @@ class Team:
     def refresh(self) -> None:
         """Take up what has changed in the agents' stores, and try again those that failed."""
         with self._opening:
-            self._opened = {}
+            self._opened, self._retry_at = {}, {}
 
     def decide(
         self,
@@ -158,18 +161,26 @@ class Team:
         return pd.concat(answers).sort_index()
 
     def _ask(self, number: int, question: Callable[[_Agent], Answer]) -> Answer | None:
-        opened = self._opened
-        try:
-            if number not in opened:
-                with self._opening:
-                    if number not in opened:
-                        opened[number] = _Agent(agent_store(self._folder, number).root)
-            agent = opened[number]
-            return None if agent is None else question(agent)
-        except StoreError as error:
-            opened[number] = None
-            logger.warning(f"Agent {number} is absent until refresh(). {error}")
+        if time.monotonic() < self._retry_at.get(number, 0):
             return None
+        try:
+            try:
+                return question(self._agent(number))
+            except PrunedError:  # it has been fitted again
+                self._opened.pop(number, None)
+                return question(self._agent(number))
+        except StoreError as error:
+            self._opened.pop(number, None)
+            self._retry_at[number] = time.monotonic() + RETRY_SECONDS
+            logger.warning(f"Agent {number} is absent, and is tried again in {RETRY_SECONDS} s. {error}")
+            return None
+
+    def _agent(self, number: int) -> _Agent:
+        if (agent := self._opened.get(number)) is None:
+            with self._opening:
+                agent = self._opened.get(number) or _Agent(agent_store(self._folder, number).root)
+                self._opened[number] = agent
+        return agent
 
     def _checked(self, absent: Iterable[int]) -> set[int]:
         numbers = list(absent) if isinstance(absent, Iterable) else [None]

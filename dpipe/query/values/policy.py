@@ -60,6 +60,13 @@ class ValueFunction:
     summary: Summary
 
 
+def lacks_policy(version: int) -> str:
+    return (
+        f"Version {version} holds transitions but has no policy, so it repeats the actions that were taken, "
+        "whatever they earned. Run `dpipe policy` to decide by value."
+    )
+
+
 @dataclass(frozen=True)
 class Appraisal:
     """Of some situations. `values` and `confidence` are situation × action."""

@@ -35,7 +35,7 @@ def split(
     options = SplitOptions(agents=agents, overlap=overlap)
     cluster = ClusterOptions(workers, memory_limit, scheduler)
     check_split(store, output, options)
-    with jobs_on(cluster, no_prefect, "dpipe_multiscale") as jobs:
+    with jobs_on(cluster, no_prefect, "dpipe_multiscale", resumes=False) as jobs:
         done = jobs.split(store, output, options, cluster)
     print(json.dumps(done) if as_json else _summarise(done))
 

@@ -49,6 +49,7 @@ class Inheritance:
     origin: Origin
     team: Store
     actions: Ints  # the whole actions that the parent chooses among
+    prior: Floats  # each value's summed outcomes in the parent
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def fit_agent(heritage: Inheritance, store: Store, share: Share, cluster: Cluste
 
     lay_out = partial(_lay_out, run, heritage, share, contents, schema)
     plain = stages.keyed("cells", contents, Layout, lay_out, "euclidean")
-    geometry = stages.keyed("distance", plain, Geometry, _geometry, store, parent, lay_out, plain)
+    geometry = stages.keyed("distance", plain, Geometry, _geometry, store, heritage, lay_out, plain)
     nodes = geometry.layouts["weighted"].nodes
     graph = stages.keyed("neighbors", nodes, Graph, build_graph, run, Situations(store, schema, nodes))
     maps = stages.keyed("spectrum", graph, Maps, _solve, run, parent, nodes, graph)
@@ -117,13 +118,19 @@ def _lay_out(
     return build_cells(run, contents, schema, folder, placement, parent.version.nodes.electorates)
 
 
-def _geometry(store: Store, parent: Parent, lay_out: partial[Layout], plain: Layout, folder: str) -> Geometry:
-    theirs = parent.version.geometry.layouts
+def _geometry(
+    store: Store, heritage: Inheritance, lay_out: partial[Layout], plain: Layout, folder: str
+) -> Geometry:
+    theirs = heritage.parent.version.geometry.layouts
     layouts = {
         space: plain if layout == theirs["euclidean"] else lay_out(space, f"{folder}/{space}")
         for space, layout in theirs.items()
     }
-    return Geometry(_copy_learned(store, parent, folder), layouts)
+    # By its own share, an action that fills its region would seem likely anywhere, and a stray one precious.
+    prior = np.tile(heritage.prior / plain.nodes.folds, (plain.nodes.folds, 1))
+    write_array(store, key := f"{folder}/prior", prior, ["fold", "value"])
+    layouts = {space: replace(own, nodes=replace(own.nodes, prior=key)) for space, own in layouts.items()}
+    return Geometry(_copy_learned(store, heritage.parent, folder), layouts)
 
 
 def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:

@@ -77,19 +77,18 @@ def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Flo
 
 def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store) -> list[Share]:
     total, step = parent.state.contents.numbered, run.plan.block_rows
+    # Fresh, because a bucket's arrays are cached by name, and an earlier split may have had this folder.
+    dealt = fresh_name(f"{SCRATCH}/dealt")
     for name, dtype in (("holders", np.uint64), ("folds", np.int8)):
-        create_array(team, f"{SCRATCH}/{name}", [total], dtype, ["experience"], chunk_rows=step)
-    task = partial(_assign, parent, regions, reaches, team)
-    known = np.sum(
-        run.each("assigning rows", task, enumerate(run.plan.blocks(0, parent.state.contents.numbered))),
-        axis=0,
-    )
+        create_array(team, f"{dealt}/{name}", [total], dtype, ["experience"], chunk_rows=step)
+    task = partial(_assign, parent, regions, reaches, team, dealt)
+    known = np.sum(run.each("assigning rows", task, enumerate(run.plan.blocks(0, total))), axis=0)
     for agent, part in np.argwhere(known == 0).tolist():
         raise InputError(
             f"Agent {agent + 1} would hold no experience in which {parent.schema.parts[part].name!r} is "
             "known. Lower --agents, or raise --overlap."
         )
-    return run.each("copying rows", partial(_copy, parent, team), range(1, len(reaches) + 1))
+    return run.each("copying rows", partial(_copy, parent, team, dealt), range(1, len(reaches) + 1))
 
 
 def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Ints]]:
@@ -111,7 +110,9 @@ def _sample(parent: Parent, share: float, rows: range) -> Floats:
     return np.concatenate([np.empty((0, Shape.of(parent.schema, 0).sketch), np.float32), *drawn])
 
 
-def _assign(parent: Parent, regions: Regions, reaches: Floats, team: Store, job: tuple[int, range]) -> Ints:
+def _assign(
+    parent: Parent, regions: Regions, reaches: Floats, team: Store, dealt: str, job: tuple[int, range]
+) -> Ints:
     """Writes a bit for each holder. Gives agent × part: in how many of its rows that part is known."""
     index, rows = job
     bits, all_folds = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int8)
@@ -121,13 +122,13 @@ def _assign(parent: Parent, regions: Regions, reaches: Floats, team: Store, job:
         bits[numbers - rows.start] = held @ (np.uint64(1) << np.arange(len(reaches), dtype=np.uint64))
         all_folds[numbers - rows.start] = folds
         known += held.T.astype(np.int64) @ (actions >= 0)
-    write_chunk(team, f"{SCRATCH}/holders", index, bits)
-    write_chunk(team, f"{SCRATCH}/folds", index, all_folds)
+    write_chunk(team, f"{dealt}/holders", index, bits)
+    write_chunk(team, f"{dealt}/folds", index, all_folds)
     return known
 
 
-def _copy(parent: Parent, team: Store, agent: int) -> Share:
-    bits, all_folds = (Rows.of_array(team, f"{SCRATCH}/{name}") for name in ("holders", "folds"))
+def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> Share:
+    bits, all_folds = (Rows.of_array(team, f"{dealt}/{name}") for name in ("holders", "folds"))
     copies, folds, start = list[Batch](), [], 0
     # For each table, the first of its editions that this agent has rows of.
     firsts: dict[str, str] = {}

@@ -20,7 +20,7 @@ from storage.arrays import write_array
 from storage.contents import Contents
 from storage.log import read_state
 from storage.retired import read_retired
-from storage.store import Store
+from storage.store import Store, fresh_name
 
 LEAST_ROWS = 20
 
@@ -69,10 +69,11 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
             for agent, share in enumerate(shares, 1)
         ]
         team.remove(SCRATCH)
-        write_array(team, f"{REGIONS}/centres", regions.centres, ["agent", "sketch"])
-        write_array(team, f"{REGIONS}/handicaps", regions.handicaps, ["agent"])
+        summary = fresh_name(f"{REGIONS}/summary")
+        write_array(team, f"{summary}/centres", regions.centres, ["agent", "sketch"])
+        write_array(team, f"{summary}/handicaps", regions.handicaps, ["agent"])
         team.files.make_durable(REGIONS)
-        team.write(ROSTER, Roster(origin, parent.schema, parent.version.geometry.learned.distance))
+        team.write(ROSTER, Roster(origin, parent.schema, parent.version.geometry.learned.distance, summary))
 
     served = parent.version.evaluation.choice.rounds[-1]
     for agent, version in enumerate(versions, 1):
@@ -109,7 +110,8 @@ def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inhe
             f"Run `dpipe refit {store.root}` first."
         )
     parent = Parent(store, state, served.number, served.version, panel.schema)
-    return Inheritance(parent, Origin(served.number, agents, overlap), team, served.decider.policy.taken)
+    origin, prior = Origin(served.number, agents, overlap), served.decider.situations.prior.weights
+    return Inheritance(parent, origin, team, served.decider.policy.taken, prior.sum(axis=0))
 
 
 @contextmanager

@@ -9,11 +9,11 @@ import numpy as np
 from dpipe.multiscale.groups.partition import Split
 from dpipe.multiscale.groups.totals import Totals, add_up, growth, lineage
 from dpipe.query.groups.hierarchy import Cut, Group, depth_of
-from dpipe.query.groups.traits import Profile, find_traits, usual_actions
 from dpipe.query.membership import nodes_of_members
 from dpipe.query.situations import Situations
 from dpipe.query.version import Fit
 from dpipe.space.points import Floats
+from dpipe.stages.multiscale.groups.traits import Profile, find_traits, usual_actions
 from dpipe.stages.run import Run
 from storage.layout import Graph, Nodes, Shards
 from storage.store import Store

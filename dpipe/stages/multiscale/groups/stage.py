@@ -15,7 +15,7 @@ from dpipe.stages.multiscale.groups.describing import describe_groups
 from dpipe.stages.multiscale.subject import served_subject
 from dpipe.stages.pipeline import Stages
 from dpipe.stages.run import Run
-from dpipe.stages.spectrum import IDLE_WORKER_BYTES, PAUSE_FRACTION
+from dpipe.stages.spectrum import LOADED_WORKER_BYTES, PAUSE_FRACTION
 from dpipe.stages.teams import run_in_teams
 from storage.layout import Eigenpairs, Shards
 
@@ -54,7 +54,7 @@ def _build(run: Run, fit: Fit, pairs: Eigenpairs, options: GroupOptions, folder:
 
 def _require_memory(fit: Fit, workers: int, memory: int) -> None:
     held = (LINK_BYTES * fit.graph.edges + NODE_BYTES * fit.nodes.count) / workers
-    if (needed := (IDLE_WORKER_BYTES + held) / PAUSE_FRACTION) > memory:
+    if (needed := (LOADED_WORKER_BYTES + held) / PAUSE_FRACTION) > memory:
         raise InputError(
             f"The groups of {fit.nodes.count:,} situations need {needed / 1e6:,.0f} MB on each worker, and "
             f"the limit is {memory / 1e6:,.0f} MB. Raise --memory-limit, or add --workers."

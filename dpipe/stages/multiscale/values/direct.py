@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from dpipe.errors import InputError
+from dpipe.errors import FitError, InputError
 from dpipe.multiscale.values.direct import evaluate_chain
 from dpipe.query.values.policy import Direct
 from dpipe.space.points import NO_NODE, Floats, Ints
@@ -29,15 +29,19 @@ def check_direct(nodes: Nodes) -> None:
 
 def evaluate_directly(
     run: Run, transitions: Transitions, found: Shards, discount: float, folder: str
-) -> Direct:
-    """Of the policy that is greedy in the `values` of `found`."""
+) -> Direct | None:
+    """Of the policy that is greedy in the `values` of `found`. A check that fails costs no policy."""
     values = found.rows(run.store, "values").between(0, found.offsets[-1])
     count = partial(_count, run.store, values.argmax(axis=1))
     counts, earned = zip(*run.each("counting transitions", count, transitions.shards), strict=True)
     evaluate = partial(
         _evaluate, run.store, sum(counts), np.sum(earned, axis=0), values.max(axis=1), discount
     )
-    return run.each("evaluating on the wavelet tree", evaluate, [folder])[0]
+    try:
+        return run.each("evaluating on the wavelet tree", evaluate, [folder])[0]
+    except (FitError, InputError) as error:
+        run.progress.note(f"The policy stands, without its direct check. {error}")
+        return None
 
 
 def _count(store: Store, chosen: Ints, shard: str) -> tuple[sparse.csr_array, Floats]:
@@ -54,7 +58,7 @@ def _evaluate(
 ) -> Direct:
     visits = counts.sum(axis=1)
     if not (tried := visits > 0).any():
-        raise InputError("No transition takes the policy's action. Leave --direct out, or add more samples.")
+        raise InputError("No transition takes the policy's action. Add more samples.")
     shares = 1 / visits.clip(min=1)
     # Where the policy's action was never tried, the chain stops at the least-squares estimate.
     rewards = np.where(tried, earned * shares, estimates)

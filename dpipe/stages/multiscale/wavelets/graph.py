@@ -14,20 +14,20 @@ from dpipe.multiscale.wavelets.stored import Vertices
 from dpipe.query.situations import Situations
 from dpipe.query.version import Fit
 from dpipe.space.kernels import KERNELS
-from dpipe.spectral.affinity import LARGEST_EXPONENT
+from dpipe.spectral.affinity import weigh
 from dpipe.stages.run import Run
 from storage.arrays import write_array
-from storage.layout import Shards
+from storage.layout import Eigenpairs, Shards
 from storage.mapped import Rows
 from storage.store import Store, fresh_name
 
 
-def assign_vertices(run: Run, fit: Fit, count: int, folder: str) -> Vertices:
+def assign_vertices(run: Run, fit: Fit, epsilon: float, count: int, folder: str) -> Vertices:
     """About `count` cells, none across shards. With as many as there are nodes, each node is its own."""
     offsets = fit.nodes.shards.offsets
     shares = np.diff(np.array(offsets) * min(count, fit.nodes.count) // fit.nodes.count).clip(min=1)
     jobs = zip(range(len(shares)), (shares.cumsum() - shares).tolist(), shares.tolist(), strict=True)
-    task = partial(_assign, Situations(run.store, fit.schema, fit.nodes), folder)
+    task = partial(_assign, Situations(run.store, fit.schema, fit.nodes), fit.maps.spectrum(epsilon), folder)
     return Vertices(Shards(tuple(run.each("assigning vertices", task, jobs)), offsets), int(shares.sum()))
 
 
@@ -37,10 +37,14 @@ def weights_between(run: Run, fit: Fit, epsilon: float, vertices: Vertices) -> s
     return sum(others, first)
 
 
-def _assign(situations: Situations, folder: str, job: tuple[int, int, int]) -> str:
+def _assign(situations: Situations, spectrum: Eigenpairs, folder: str, job: tuple[int, int, int]) -> str:
     (shard, first, count), folder = job, fresh_name(f"{folder}/shard")
     points = situations.shard(shard)
-    cells = np.arange(count) if count == len(points) else split_into_cells(situations.sketch(points), count)
+    cells = np.arange(count)
+    if count < len(points):
+        components = Rows.of_array(situations.store, f"{spectrum.folder}/component")
+        own = components.between(*situations.offsets[shard : shard + 2])
+        cells = split_into_cells(situations.sketch(points), own, count)
     write_array(situations.store, f"{folder}/vertex", (first + cells).astype(np.int32), ["node"])
     return folder
 
@@ -51,14 +55,16 @@ def _weights(store: Store, fit: Fit, epsilon: float, vertices: Vertices, shard: 
     starts, ends, squared = (
         graph.rows(store, name).chunk(shard) for name in ("starts", "neighbors", "squared_distances")
     )
-    own = np.arange(*graph.offsets[shard : shard + 2])
-    # Each node's loop is one more edge, of length 0.
-    left, right = np.append(own.repeat(np.diff(starts)), own), np.append(ends, own)
-    radii, copies = graph.rows(store, "radius"), fit.nodes.shards.rows(store, "multiplicity")
-    exponents = kernel.exponent(np.pad(squared, (0, len(own))), radii.take(left), radii.take(right))
-    exponents = exponents.astype(np.float64) * kernel.rate(epsilon)
-    kept = exponents <= LARGEST_EXPONENT + np.log(np.maximum(copies.take(left), copies.take(right)))
-    left, right, vertex = left[kept], right[kept], vertices.of_nodes(store)
+    own, radii = np.arange(*graph.offsets[shard : shard + 2]), graph.rows(store, "radius")
+    left = own.repeat(np.diff(starts))
+    affinities = kernel.exponent(squared, radii.take(left), radii.take(ends)).astype(np.float64)
+    # `weigh` wants the multiplicities of the rows, and then those of whatever the columns count.
+    copies, columns = fit.nodes.shards.rows(store, "multiplicity"), len(own) + np.arange(len(ends))
+    counts = copies.take(np.append(own, ends))
+    weigh(starts.astype(np.int64), columns, affinities, 0, counts, kernel.rate(epsilon), np.empty(len(own)))
+    # Each node's loop is one more edge.
+    kept, vertex = affinities > 0, vertices.of_nodes(store)
+    left, right = np.append(left[kept], own), np.append(ends[kept], own)
     mass = Rows.of_array(store, f"{fit.maps.spectrum(epsilon).folder}/mass") if fit.settings.alpha else copies
-    weights = np.exp(-exponents[kept]) * mass.take(left) * mass.take(right)
+    weights = np.append(affinities[kept], np.ones(len(own))) * mass.take(left) * mass.take(right)
     return sparse.csr_array((weights, (vertex.take(left), vertex.take(right))), shape=(vertices.count,) * 2)

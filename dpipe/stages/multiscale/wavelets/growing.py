@@ -51,7 +51,7 @@ def grow_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> Store
     )
 
     def graph(count: int) -> tuple[Vertices, sparse.csr_array]:
-        vertices = assign_vertices(run, fit, count, folder)
+        vertices = assign_vertices(run, fit, epsilon, count, folder)
         return vertices, weights_between(run, fit, epsilon, vertices)
 
     def grown(vertices: Vertices, weights: sparse.csr_array, coarsened: str | None) -> StoredTree:

@@ -14,8 +14,8 @@ from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.shelf import Shelf
 from dpipe.stages.cluster import connect
-from dpipe.stages.eigenpairs import Problem, StoredGraph
 from dpipe.stages.run import Plan, Run
+from dpipe.stages.stored_graph import Problem, StoredGraph
 from dpipe.stages.teams import Member, run_in_teams
 from storage.store import Store
 

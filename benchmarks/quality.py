@@ -26,7 +26,7 @@ from dpipe.query.info import describe
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 
 BALANCED = Trial("diabetes130", "balanced", 0)

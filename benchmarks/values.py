@@ -21,7 +21,7 @@ from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.multiscale.values.stage import check_policy, find_policy, linked
 from dpipe.stages.multiscale.values.transitions import read_moves
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 
 SCHEMA = "".join(f'{key} = "{key}"\n' for key in ("action", "episode", "step", "reward", "ending"))
 SETTINGS = Settings(method="paper", kernel="local", epsilons=(2.0,), levels=(1,), neighbors=50, components=36)

@@ -79,7 +79,8 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.stages.cluster import IN_PROCESS
     from dpipe.stages.multiscale.wavelets.round import write_wavelet_field
     from dpipe.stages.plan import LARGEST_SHARD
-    from dpipe.stages.run import Plan, Progress, Run
+    from dpipe.stages.progress import Progress
+    from dpipe.stages.run import Plan, Run
     from storage.store import Store
 
     settings = Settings(wavelets=True, levels=(1, 8, 64))

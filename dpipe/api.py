@@ -12,7 +12,7 @@ from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.stages import ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
-from dpipe.stages.run import Logged
+from dpipe.stages.progress import Logged
 from dpipe.stages.scoring import check_table, score_table
 
 if TYPE_CHECKING:

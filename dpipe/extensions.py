@@ -19,8 +19,8 @@ from dpipe.stages.multiscale.groups.stage import find_groups
 from dpipe.stages.multiscale.subject import served_subject
 from dpipe.stages.multiscale.values.stage import check_policy, find_policy
 from dpipe.stages.multiscale.wavelets.stage import attach_wavelets
-from dpipe.stages.pipeline import Stages, run_directly
-from dpipe.stages.run import Logged
+from dpipe.stages.progress import Logged
+from dpipe.stages.staging import Stages, run_directly
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,8 +1,9 @@
-"""A fit's options, checked once."""
+"""The options of a fit and its cluster, checked once."""
 
 import codecs
 import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 from dpipe.errors import InputError
 from dpipe.space.kernels import KERNELS
@@ -13,6 +14,9 @@ DISTANCES = ("euclidean", "cosine")
 DATE_ORDERS = ("day-first", "month-first", "year-first", "clock")
 MAX_COMPONENTS = 512
 MAX_LEVEL = 1 << 20
+KEPT_VERSIONS, GRACE_MINUTES = 2, 60.0
+# How long a file in an inbox must have stood unchanged.
+SETTLE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Reading:
         ):
             raise InputError(f"--separator is {self.separator!r}. Give one character, such as ';', or tab.")
         if self.header is not None:
-            check_whole("--header", self.header, 0)
+            keep_whole(self, "header", 0)
         for name, allowed in {"decimal": (".", ","), "dates": DATE_ORDERS}.items():
             if getattr(self, name) not in (None, *allowed):
                 raise InputError(
@@ -76,7 +80,7 @@ class ClusterOptions:
                 "Give one or the other."
             )
         if self.workers is not None:
-            check_whole("--workers", self.workers, 1)
+            keep_whole(self, "workers", 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,25 +117,36 @@ class Settings:
                 raise InputError(f"--{name} is {getattr(self, name)!r}. Use {' or '.join(allowed)}.")
         if self.wavelets and self.method == "paper":
             raise InputError("--wavelets adds a round that --method paper does not try. Leave one out.")
-        if not (isinstance(self.alpha, int | float) and 0 <= self.alpha <= 1):
-            raise InputError(f"--alpha is {self.alpha!r}. Give a number from 0 to 1, such as 0.5.")
+        keep_number(self, "alpha", 0, 1)
         if self.epsilons is not None and not (
             self.epsilons and all(math.isfinite(epsilon) and epsilon > 0 for epsilon in self.epsilons)
         ):
             raise InputError(f"--epsilons is {list(self.epsilons)}. Give numbers above 0, such as 1.0,0.7.")
         if self.levels is not None and not self.levels:
             raise InputError("--levels is empty. Give whole numbers, such as 1,2,4.")
-        for level in self.levels or ():
-            check_whole("--levels", level, 1, MAX_LEVEL)
-        check_whole("--neighbors", self.neighbors, 1)
-        check_whole("--components", self.components, 1, MAX_COMPONENTS)
-        check_whole("--seed", self.seed, 0, (1 << 31) - 1)
-        check_whole("--max-products", self.max_products, 1)
+        if self.levels:
+            object.__setattr__(self, "levels", tuple(_whole("levels", t, 1, MAX_LEVEL) for t in self.levels))
+        keep_whole(self, "neighbors", 1)
+        keep_whole(self, "components", 1, MAX_COMPONENTS)
+        keep_whole(self, "seed", 0, (1 << 31) - 1)
+        keep_whole(self, "max_products", 1)
         if self.shard_rows is not None:
-            check_whole("--shard-rows", self.shard_rows, 1)
+            keep_whole(self, "shard_rows", 1)
 
 
-def check_whole(option: str, value: object, least: int, most: float = math.inf) -> None:
-    if not isinstance(value, int) or not least <= value <= most:
+# NumPy's numbers have no JSON, so both of these leave Python's in the field.
+def keep_whole(options: object, name: str, least: int, most: float = math.inf) -> None:
+    object.__setattr__(options, name, _whole(name, getattr(options, name), least, most))
+
+
+def keep_number(options: object, name: str, least: float, most: float) -> None:
+    if not (isinstance(value := getattr(options, name), Real) and least <= float(value) <= most):
+        raise InputError(f"--{name} is {value!r}. Give a number from {least:g} to {most:g}.")
+    object.__setattr__(options, name, float(value))
+
+
+def _whole(name: str, value: object, least: int, most: float) -> int:
+    if not (isinstance(value, Integral) and least <= int(value) <= most):
         allowed = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"{option} is {value!r}. Give a whole number {allowed}.")
+        raise InputError(f"--{name.replace('_', '-')} is {value!r}. Give a whole number {allowed}.")
+    return int(value)

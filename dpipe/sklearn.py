@@ -26,7 +26,7 @@ from dpipe.settings import Columns, Settings
 from dpipe.space.points import Floats
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from storage.store import Store
 
 __all__ = ["DiffusionMap", "ExperienceClassifier"]

@@ -15,7 +15,7 @@ from prefect.artifacts import (
 )
 
 from dpipe.report.page import keep_report
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 
 UPDATE_SECONDS = 5
 

@@ -12,17 +12,17 @@ from dpipe.output import whole_file
 from dpipe.query.frames import write_decisions
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import Demands
-from dpipe.settings import ClusterOptions, Columns, Reading, Settings
+from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading, Settings
 from dpipe.stages import pipeline, upkeep
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import Cluster, start_cluster
 from dpipe.stages.deciding import decide_on_cluster
-from dpipe.stages.inbox import SETTLE_SECONDS, take_in
+from dpipe.stages.inbox import take_in
 from dpipe.stages.ingest import add as add_tables
 from dpipe.stages.ingest import ingest as ingest_tables
-from dpipe.stages.pipeline import Runner, Stages, run_directly
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
+from dpipe.stages.staging import Runner, Stages, run_directly
 from flows.dpipe_progress import show_progress
 from storage.files import DamagedError
 

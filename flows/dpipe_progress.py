@@ -9,15 +9,15 @@ from rich.console import Console
 from rich.table import Table
 
 from dpipe.space.schema import Schema
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 
 LOG_SECONDS = 10
 LISTED_FEATURES = 60
 
 
-def plain_console(*, stderr: bool = False) -> Console:
+def plain_console() -> Console:
     """Users' text stays text: no markup, no emoji codes and, in a log, no wrapping."""
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width, console.soft_wrap = 1000, True
     return console
@@ -126,7 +126,7 @@ class Several(Progress):
 
 @contextmanager
 def show_progress(*others: Progress) -> Iterator[Progress]:
-    console = plain_console(stderr=True)
+    console = plain_console()
     if not console.is_terminal:
         yield Several(Lines(console), *others)
         return

@@ -11,7 +11,7 @@ from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.export import experiences_of
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from tests.tables import mixed
 
 QUICK = {"method": "paper", "epsilons": (0.5,), "levels": (1,), "components": 8}

@@ -13,9 +13,9 @@ from distributed import WorkerPlugin
 
 import dpipe
 from dpipe.query.info import describe
-from dpipe.stages import upkeep
 from dpipe.stages.cluster import connect
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
+from dpipe.stages.verify import verify
 from tests.living import QUICK, copy_of, fit_here, numbered, refit_here
 from tests.tables import mixed
 
@@ -101,7 +101,7 @@ def test_a_driver_killed_in_each_stage_resumes_there(fitted, tmp_path, full):
         assert run.returncode == (-signal.SIGKILL if stage else 0)
         assert describe(store)["version"] == (1 if stage else 2)
         assert not stage or decisions(store).equals(expected)
-    assert upkeep.verify(str(store))["sound"]
+    assert verify(str(store))["sound"]
 
 
 def test_a_driver_killed_while_it_reads_a_table_adds_none_of_it(fitted, tmp_path):
@@ -113,7 +113,7 @@ storage.folder.Folder.make_durable = lambda *_: os.kill(os.getpid(), signal.SIGK
 dpipe.add(*sys.argv[1:])
 """
     assert subprocess.run([sys.executable, "-c", script, store, table]).returncode == -signal.SIGKILL
-    assert describe(store)["experiences"] == 530 and upkeep.verify(str(store))["sound"]
+    assert describe(store)["experiences"] == 530 and verify(str(store))["sound"]
     assert dpipe.add(store, table)["added"] == 40
 
 
@@ -140,7 +140,7 @@ def test_a_full_disk_is_named_and_the_rerun_resumes(fitted, small_disk):
         refit_here(store, progress=Fills())
     with pytest.raises(dpipe.StoreError, match="is full"):
         dpipe.add(store, numbered(5, 2))
-    assert decisions(store).equals(decisions(fitted)) and upkeep.verify(str(store))["sound"]
+    assert decisions(store).equals(decisions(fitted)) and verify(str(store))["sound"]
     ballast.unlink()
     assert refit_here(store).outcome == "served"
     assert [len(list(store.glob(f"stages/{stage}-*.json"))) for stage in STAGES] == [2] * 6

@@ -16,6 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import dpipe
 from dpipe.query.info import describe
 from dpipe.stages import upkeep
+from dpipe.stages.verify import verify
 from storage.folder import Folder
 from tests.living import copy_of, fit_here, numbered, refit_here, stored
 
@@ -116,7 +117,7 @@ def test_no_order_of_changes_and_crashes_loses_a_row_or_breaks_what_is_served(fi
                 assert all(self.rows[each.values["key"]] == each.values["x0"] for each in precedents)
 
         def teardown(self):
-            assert upkeep.verify(str(self.store))["sound"]
+            assert verify(str(self.store))["sound"]
 
     options = settings(
         max_examples=6,
@@ -162,4 +163,4 @@ def test_a_reader_decides_throughout_two_writers_refits_and_prunes(fitted, tmp_p
     assert len(keys) == keys.nunique() == 144 and len({version for version, *_ in answers}) > 1
     # An answer from one version's nodes and another's rows would misname its precedents.
     assert all(keys[experience] == key for _, experience, key in answers)
-    assert upkeep.verify(str(store))["sound"]
+    assert verify(str(store))["sound"]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
+from dpipe.space.hashing import mix
 from dpipe.space.moments import MOMENT, ZONE, as_moment
 from dpipe.space.numbers import DRESSED, NUMBER, as_number, stands_in
 from dpipe.space.points import Floats, Mask
@@ -182,14 +183,6 @@ def hash_words(column: pa.Array) -> NDArray[np.uint64]:
     places = (np.arange(len(data)) - np.repeat(offsets[:-1], lengths)).astype(np.uint64)
     # Tabulation hashing: the sum of a random number for each byte at its place.
     sums = np.zeros(len(data) + 1, np.uint64)
-    np.cumsum(_scramble(places * np.uint64(256) + data), out=sums[1:])
-    hashes = np.maximum(_scramble(np.diff(sums[offsets])), np.uint64(1))
+    np.cumsum(mix(places * np.uint64(256) + data), out=sums[1:])
+    hashes = np.maximum(mix(np.diff(sums[offsets])), np.uint64(1))
     return np.where(lengths > 0, hashes, np.uint64(0))
-
-
-def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's output function."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))

@@ -29,6 +29,10 @@ def gather(given: object, reading: Reading | None = None, wanted: Sequence[str] 
     return [source for item in items for source in _sources(item, template)]
 
 
+def is_stream(name: str) -> bool:
+    return name == STANDARD_INPUT or Path(name).expanduser().is_fifo()
+
+
 def _sources(item: object, template: Source) -> Iterator[Source]:
     if isinstance(item, Source):
         yield item
@@ -89,8 +93,8 @@ def _file(path: Path, name: str, template: Source) -> Source:
 def _saved(stream: BinaryIO, template: Source) -> Source:
     """A table is read more than once, and a stream only once. It holds JSON Lines, or else CSV."""
     scratch, start = TemporaryDirectory(prefix="dpipe-"), stream.read(1)
-    path = Path(scratch.name, "input.jsonl" if start == b"{" else "input.csv")
+    path = Path(scratch.name, template.name).with_suffix(".jsonl" if start == b"{" else ".csv")
     with path.open("wb") as file:
         file.write(start)
         shutil.copyfileobj(stream, file)
-    return replace(template, data=path, scratch=scratch)
+    return replace(template, name=path.name, data=path, scratch=scratch)

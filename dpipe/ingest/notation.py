@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ from dpipe.ingest.columns import as_floats, each_distinct, matches, trimmed
 from dpipe.ingest.table import Table
 from dpipe.settings import Reading
 from dpipe.space import moments, numbers
+from dpipe.space.moments import EPOCH
 from dpipe.space.values import spell
 from storage.contents import PLAIN, Batch, Notation
 
@@ -177,7 +178,7 @@ def in_plain_notation(column: pa.Array, notation: Notation) -> pa.Array:
             return cell
         if "" in moments.readings(spell(cell)):
             return cell
-        moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+        moment = EPOCH + timedelta(seconds=seconds)
         return str(moment.time() if notation.dates == "clock" else moment).removesuffix(" 00:00:00")
 
     return pa.array(each_distinct(column, rewritten, object), pa.string())

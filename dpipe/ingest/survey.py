@@ -15,7 +15,7 @@ from dpipe.ingest.suspects import find_suspects
 from dpipe.ingest.table import Note
 from dpipe.ingest.write import write_batch
 from dpipe.settings import Columns
-from storage.contents import Batch
+from storage.contents import Batch, Contents
 from storage.store import Store
 
 
@@ -38,7 +38,7 @@ def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: N
             except ContinuousPartError as error:
                 roles = replace(roles, bins=roles.bins | {error.part: error.edges})
                 warn(f"{error.part!r} holds measurements, so [bins] cuts it into ranges.")
-        for doubt in doubts + find_suspects(store, batches, schema):
+        for doubt in doubts + find_suspects(store, Contents(tuple(batches)), schema):
             warn(doubt)
     rows = sum(batch.rows for batch in batches)
     heading = f"The schema of {listed([batch.name for batch in batches])}: {rows:,} rows."

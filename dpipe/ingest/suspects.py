@@ -1,18 +1,19 @@
 """Features that give the action away, as a record of it does, and numbers that stand for missing."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
 
-from dpipe.ingest.blocks import read_stored
+from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.ingest.names import listed
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
-from storage.contents import Batch
+from storage.contents import Contents
+from storage.retired import read_retired
 from storage.store import Store
 
 SAMPLE_RUNS = 16
@@ -27,10 +28,12 @@ STAND_IN_GAP = 0.5  # of the range
 _like_stand_in = re.compile(r"-?99+|-9|-[1-9]00+").fullmatch
 
 
-def find_suspects(store: Store, batches: Sequence[Batch], schema: Schema) -> list[str]:
+def find_suspects(store: Store, contents: Contents, schema: Schema) -> list[str]:
     """Warnings that only a sample of whole rows can give."""
     encoder = Encoder(schema)
-    points, actions = _sample(store, batches, encoder)
+    if (sample := _sample(store, contents, encoder)) is None:
+        return []
+    points, actions = sample
     return _giveaways(encoder, points, actions) + _stand_ins(encoder, points)
 
 
@@ -55,7 +58,7 @@ def _stand_ins(encoder: Encoder, points: Points) -> list[str]:
 
 def _giveaways(encoder: Encoder, points: Points, actions: Ints) -> list[str]:
     """A warning for each feature, or else pair, that all but settles a part."""
-    names = [feature.name for feature in (*encoder.scaled, *encoder.coded)]
+    names = [feature.name for feature in encoder.features]
     ranks = [np.unique(column, return_inverse=True)[1] for column in (*points.numbers.T, *points.codes.T)]
     found: dict[tuple[str, ...], list[str]] = {}
     for part, truth in zip(encoder.schema.parts, actions.T, strict=True):
@@ -70,15 +73,17 @@ def _giveaways(encoder: Encoder, points: Points, actions: Ints) -> list[str]:
     ]
 
 
-def _sample(store: Store, batches: Sequence[Batch], encoder: Encoder) -> tuple[Points, Ints]:
+def _sample(store: Store, contents: Contents, encoder: Encoder) -> tuple[Points, Ints] | None:
     """Runs of rows from all over the store, shuffled, since neighbouring rows tend to share their action."""
-    rows = sum(batch.rows for batch in batches)
+    rows, retired = contents.numbered, read_retired(store, contents.retirements)
     stride = max(RUN_ROWS, -(-rows // SAMPLE_RUNS))
     points, actions = [], []
     for start in range(0, rows, stride):
-        for piece in read_stored(store, batches, start, start + RUN_ROWS):
+        for _, piece in read_standing(store, contents.batches, start, start + RUN_ROWS, retired):
             points.append(encode_table(encoder, piece).points)
             actions.append(encode_labels(encoder, piece).actions)
+    if not points:
+        return None
     order = np.random.default_rng(0).permutation(sum(map(len, points)))
     return Points.join(points)[order], np.concatenate(actions)[order]
 

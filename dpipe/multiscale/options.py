@@ -1,11 +1,9 @@
 """The options of `wavelets`, `groups`, `split` and `policy`, checked once."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 from dpipe.errors import InputError
-from dpipe.settings import check_whole
+from dpipe.settings import keep_number, keep_whole
 
 FINEST_PRECISION, COARSEST_PRECISION = 1e-9, 0.1
 MOST_CELLS = 4096
@@ -22,9 +20,9 @@ class WaveletOptions:
     cells: int | None = None  # None coarsens only a graph that needs it
 
     def __post_init__(self) -> None:
-        _number(self, "precision", FINEST_PRECISION, COARSEST_PRECISION)
+        keep_number(self, "precision", FINEST_PRECISION, COARSEST_PRECISION)
         if self.cells is not None:
-            _whole(self, "cells", 2, MOST_CELLS)
+            keep_whole(self, "cells", 2, MOST_CELLS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +33,9 @@ class GroupOptions:
     epsilon: float | None = None
 
     def __post_init__(self) -> None:
-        _whole(self, "depth", 1, MOST_DEPTH)
-        _whole(self, "min_size", 2)
-        _whole(self, "smoothing", 0, MOST_SMOOTHING)
+        keep_whole(self, "depth", 1, MOST_DEPTH)
+        keep_whole(self, "min_size", 2)
+        keep_whole(self, "smoothing", 0, MOST_SMOOTHING)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +45,8 @@ class SplitOptions:
     overlap: float = 0.9
 
     def __post_init__(self) -> None:
-        _whole(self, "agents", 2, MOST_AGENTS)
-        _number(self, "overlap", 0, self.agents - 1)
+        keep_whole(self, "agents", 2, MOST_AGENTS)
+        keep_number(self, "overlap", 0, self.agents - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,22 +59,9 @@ class PolicyOptions:
     direct: bool = False
 
     def __post_init__(self) -> None:
-        _number(self, "discount", 0, 0.9999)
+        keep_number(self, "discount", 0, 0.9999)
         if self.basis not in BASES:
             raise InputError(f"--basis is {self.basis!r}. Use {' or '.join(BASES)}.")
-        _whole(self, "iterations", 1)
+        keep_whole(self, "iterations", 1)
         if self.size is not None:
-            _whole(self, "size", 1)
-
-
-# NumPy's numbers have no JSON, so both of these keep Python's.
-def _whole(options: object, name: str, least: int, most: float = math.inf) -> None:
-    if isinstance(value := getattr(options, name), Integral):
-        object.__setattr__(options, name, value := int(value))
-    check_whole(f"--{name.replace('_', '-')}", value, least, most)
-
-
-def _number(options: object, name: str, least: float, most: float) -> None:
-    if not (isinstance(value := getattr(options, name), Real) and least <= float(value) <= most):
-        raise InputError(f"--{name} is {value!r}. Give a number from {least:g} to {most:g}.")
-    object.__setattr__(options, name, float(value))
+            keep_whole(self, "size", 1)

@@ -1,11 +1,12 @@
 """Deciding for whole tables."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from dpipe.errors import InputError
@@ -21,6 +22,7 @@ from dpipe.query.values.deciding import typed_actions
 from dpipe.query.values.policy import BY_VALUE, Appraiser, lacks_policy
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import UNDECIDED, Votes
+from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Mask, Points
 from storage.store import Store
 
@@ -40,24 +42,36 @@ class _Decided:
     values: tuple[tuple[str, Floats], ...] = ()  # a named column for each action of a policy
 
 
-def encode_sources(served: Served, sources: Sequence[Source], note: Note | None = None) -> Iterator[Encoded]:
+def read_encoded(
+    encoder: Encoder, sources: Sequence[Source], note: Note | None = None
+) -> Iterator[tuple[pa.RecordBatch, Encoded]]:
     """Piece by piece. Tables with no rows give one empty piece."""
-    situations, is_empty = served.decider.panel.situations["euclidean"], True
+    schema, is_empty = encoder.schema, True
     for source in sources:
-        row, source = 1, source.for_schema(situations.schema)
+        row, source = 1, source.for_schema(schema)
         # Even with no rows, or a lone row that was taken for a header would get no answer.
-        require_features(situations.schema, source.columns, source.name)
+        require_features(schema, source.columns, source.name)
         for table in source.pieces(note):
-            yield encode_table(situations.encoder, table, source=source.name, first_row=row)
+            yield table, encode_table(encoder, table, source=source.name, first_row=row)
             row, is_empty = row + len(table), False
     if is_empty:
-        yield Encoded(situations.shard(0)[:0], np.zeros((0, len(situations.schema.features)), bool))
+        nothing = pa.record_batch({name: pa.array([], pa.string()) for name in schema.columns})
+        yield nothing, encode_table(encoder, nothing)
+
+
+def encode_sources(served: Served, sources: Sequence[Source], note: Note | None = None) -> Iterator[Encoded]:
+    encoder = served.decider.panel.situations["euclidean"].encoder
+    return (encoded for _, encoded in read_encoded(encoder, sources, note))
+
+
+def tables_of(frame: object) -> list[Source]:
+    if isinstance(frame, Mapping):
+        raise InputError("A table is needed here, such as a DataFrame. For one situation, use decide.")
+    return gather(frame)
 
 
 def encode_frame(served: Served, frame: object) -> Encoded:
-    if isinstance(frame, Mapping):
-        raise InputError("A table is needed here, such as a DataFrame. For one situation, use decide.")
-    pieces = list(encode_sources(served, gather(frame)))
+    pieces = list(encode_sources(served, tables_of(frame)))
     return Encoded(
         Points.join([piece.points for piece in pieces]), np.concatenate([p.unused for p in pieces])
     )
@@ -114,10 +128,13 @@ def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.Dat
         "precedents": _sources(served, found.precedents),
     }
     for name, values in [*further.items(), *found.values]:
-        while name in columns:  # a part has this name
-            name += "_"
-        columns[name] = values
+        columns[free_name(name, columns)] = values
     return pd.DataFrame(columns)
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """For a further column, whose name a part may have."""
+    return free_name(f"{name}_", taken) if name in taken else name
 
 
 def note_lacking_policy(served: Served, note: Note) -> None:

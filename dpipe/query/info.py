@@ -119,7 +119,7 @@ def list_versions(state: State) -> list[dict[str, Any]]:
 
 def feature_weights(version: Version) -> dict[str, float]:
     encoder = Encoder(version.schema)
-    names = [feature.name for feature in (*encoder.scaled, *encoder.coded)]
+    names = [feature.name for feature in encoder.features]
     return dict(
         sorted(zip(names, version.geometry.learned.distance.weights, strict=True), key=lambda pair: -pair[1])
     )

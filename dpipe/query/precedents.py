@@ -153,7 +153,7 @@ def _merged(nodes: Ints, mass: Floats) -> tuple[Ints, Floats]:
 
 def _gaps(encoder: Encoder, situation: Points, others: Points) -> list[dict[str, float]]:
     """What each feature adds to each of the squared distances, largest first."""
-    names = [feature.name for feature in (*encoder.scaled, *encoder.coded)]
+    names = [feature.name for feature in encoder.features]
     gaps = np.hstack(
         [np.square(others.numbers - situation.numbers), (others.codes != situation.codes) * others.word_costs]
     )

@@ -47,6 +47,11 @@ class Demands:
         if self.accept is not None and not callable(self.accept):
             raise InputError(f"accept is {self.accept!r}. Give a function that takes an action.")
 
+    def abstentions(self, chosen: Alternative, *, accepted: bool) -> tuple[str, ...]:
+        """The parts to leave empty."""
+        least = self.min_confidence if accepted else math.inf
+        return tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
+
 
 def ladder(version: Version) -> dict[Round, float]:
     """The rounds worth running, best last, each with its measured seconds.
@@ -111,8 +116,7 @@ class Served:
     def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:
         rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept)
         chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
-        least = math.inf if rank is None else demands.min_confidence
-        abstained = tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
+        abstained = demands.abstentions(chosen, accepted=rank is not None)
         return Decision(
             action=chosen.action | dict.fromkeys(abstained),
             confidence=chosen.confidence,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dpipe.query.geometry import Geometry
 from dpipe.rounds.confidence import Calibration
-from dpipe.rounds.round import Space
+from dpipe.rounds.round import Round, Space
 from dpipe.selection.choose import Choice
 from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Scores
@@ -69,6 +69,16 @@ class Fit:
         """Those of the graph."""
         return self.geometry.layouts["weighted"].nodes
 
+    @property
+    def plain_nodes(self) -> Nodes:
+        """Those of the Euclidean distance, which hold the features as they were encoded."""
+        return self.geometry.layouts["euclidean"].nodes
+
+    def supports(self, round: Round) -> bool:
+        """Whether it has the map that a round reads."""
+        sizes = {pairs.epsilon: len(pairs.eigenvalues) for pairs in self.maps.spectra}
+        return not round.epsilon or sizes.get(round.epsilon, -1) >= round.eigenvectors
+
 
 @dataclass(frozen=True)
 class Lineage:
@@ -96,6 +106,17 @@ class Version(Fit):
         keys = [layout.nodes.folder for layout in self.geometry.layouts.values()]
         keys += [self.geometry.learned.folder, self.graph.shards.folders[0], self.maps.folder]
         return set(map(top_folder, [*keys, self.evaluation.folder, self.serving.folder]))
+
+    @property
+    def needed_epsilons(self) -> tuple[float, ...]:
+        """The widest, and those of its rounds."""
+        used = (round.epsilon for round in self.evaluation.choice.rounds if round.epsilon)
+        return tuple(sorted({self.maps.spectra[0].epsilon, *used}))
+
+    def familiar_for(self, nodes: Nodes) -> dict[Space, tuple[float, ...]]:
+        """Its limits of familiarity, for the electorates of other nodes."""
+        owners = [self.nodes.electorate_of(parts[0]) for parts in nodes.electorates]
+        return {space: tuple(limits[o] for o in owners) for space, limits in self.evaluation.familiar.items()}
 
 
 def report_key(record: str) -> str:

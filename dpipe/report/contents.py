@@ -23,6 +23,7 @@ from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, Heat
 from storage.arrays import read_array
 from storage.batches import Experiences
+from storage.chunks import DESCRIPTION
 from storage.layout import Eigenpairs
 from storage.log import State, read_state
 from storage.retired import read_retired
@@ -102,7 +103,7 @@ def _race(store: Store, version: Version) -> Race:
         rows = contest.asked.describe(version.schema)
         return Race(judge(contest), curves.with_intervals(heat, is_plain), rows)
     lacking, figures = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED, None
-    if evaluation.choice.rows and version.lineage is None:
+    if evaluation.choice.rows and store.has(f"{evaluation.folder}/map_scores/{DESCRIPTION}"):
         means = (read_array(store, f"{evaluation.folder}/{name}_scores") for name in ("map", "euclidean"))
         figures = curves.without_intervals(version.maps, *means)
     return Race(judge(None, lacking), figures, lacking=lacking)

@@ -44,7 +44,7 @@ def keep_report(location: str, version: int, *, renew: bool = False) -> str:
     return f"{store.root}/{key}" if store.is_remote else store.path(key).as_uri()
 
 
-def render(contents: Contents, budget: int = limits.PAGE_BYTES) -> bytes:
+def render(contents: Contents) -> bytes:
     """The map's points get the bytes that the rest of the page leaves."""
     style, script = (_asset(name) for name in ("page.css", "map.js"))
     policy = (
@@ -61,7 +61,7 @@ def render(contents: Contents, budget: int = limits.PAGE_BYTES) -> bytes:
         return text.encode(errors="replace")
 
     points = contents.drawing.points if contents.drawing else []
-    return page(fitting(points, budget - len(page([]))))
+    return page(fitting(points, limits.PAGE_BYTES - len(page([]))))
 
 
 def _environment() -> Environment:

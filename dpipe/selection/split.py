@@ -11,6 +11,7 @@ from dpipe.space.points import Floats, Ints
 
 FOLDS = 10
 REPORT_FOLD = 0
+UNREPORTED = ~(1 << REPORT_FOLD)  # a bit for each other fold
 # Rows that are close in time err together, so intervals count stretches of time: so many in a fold.
 STRETCHES = 10
 

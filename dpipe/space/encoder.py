@@ -37,6 +37,7 @@ class Encoder:
         # The feature behind each column of `Points.numbers`, and of `Points.codes`.
         self.scaled = tuple(feature for feature in by_name if feature.kind != "word")
         self.coded = tuple(feature for feature in by_name if feature.kind == "word")
+        self.features = (*self.scaled, *self.coded)
         self.word_counts = tuple(len(feature.words) for feature in self.coded)
         # For each scaled feature, from a value to its unscaled number: NaN if unusable, None if wrong.
         self.readers = tuple(_reader(feature) for feature in self.scaled)

@@ -4,7 +4,7 @@ import calendar
 import math
 import re
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,8 @@ from storage.contents import PLAIN, DateOrder, Notation
 
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
-_EPOCH = date(1970, 1, 1).toordinal()
+EPOCH = datetime(1970, 1, 1)
+_EPOCH_DAY = EPOCH.toordinal()
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:letters]: number for number, name in enumerate(_MONTHS.split(), 1) for letters in (3, 4, 9)
@@ -109,7 +110,7 @@ def _day(year: str, month: str, day: str) -> int | None:
     number = int(month) if month.isdigit() else _MONTH_NUMBERS.get(month, 0)
     if not (full and 1 <= number <= 12 and 1 <= int(day) <= calendar.monthrange(full, number)[1]):
         return None
-    return date(full, number, int(day)).toordinal() - _EPOCH
+    return date(full, number, int(day)).toordinal() - _EPOCH_DAY
 
 
 def _seconds(parts: re.Match[str], zoned: bool) -> float | None:

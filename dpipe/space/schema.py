@@ -1,10 +1,10 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
 from dataclasses import asdict, dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Literal
 
-from dpipe.space.moments import DAY, Aspect
+from dpipe.space.moments import DAY, EPOCH, Aspect
 from dpipe.space.values import ValueType
 from storage.contents import Notation
 
@@ -146,7 +146,7 @@ class Roles:
 
 
 def _moment(seconds: float) -> str:
-    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    moment = EPOCH + timedelta(seconds=seconds)
     return str(moment.time() if 0 <= seconds < DAY else moment.date())
 
 

@@ -23,16 +23,6 @@ class Team(Protocol):
         """Send an array to some members, and wait for one from each of `senders`."""
 
 
-class Alone:
-    """A team of one."""
-
-    rank = 0
-    size = 1
-
-    def swap(self, outgoing: Mapping[int, Array], senders: Iterable[int]) -> dict[int, Array]:
-        return {}
-
-
 def others(team: Team) -> list[int]:
     return [rank for rank in range(team.size) if rank != team.rank]
 

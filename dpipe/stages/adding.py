@@ -15,7 +15,7 @@ from dpipe.ingest.write import copy_rows, write_batch
 from dpipe.settings import Reading
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from storage.arrays import write_array
 from storage.contents import Batch, Contents, Retirement
 from storage.log import Add, State, append, read_state

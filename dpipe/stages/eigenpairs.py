@@ -1,117 +1,30 @@
 """What each member of a team does for the spectrum: read its rows, solve, and write its chunks."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 
 import numpy as np
-import psutil
 from threadpoolctl import threadpool_limits
 
 from dpipe.errors import FitError
 from dpipe.settings import Settings
-from dpipe.space.kernels import KERNELS
 from dpipe.spectral.coordinates import Coordinates, aligned, count_whole, find_coordinates
 from dpipe.spectral.kernels import Array
-from dpipe.spectral.memory import CHUNK_ENTRIES, footprint
+from dpipe.spectral.memory import footprint
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.scales import Survey, survey
-from dpipe.spectral.share import Edges, Share
+from dpipe.spectral.share import Share
 from dpipe.spectral.shelf import Shelf
-from dpipe.spectral.solver import TOLERANCE, Guess, Solution, solve
+from dpipe.spectral.solver import TOLERANCE, Solution, solve
 from dpipe.spectral.team import gather, total
-from dpipe.stages.succession import Succession
+from dpipe.stages.memory import free_memory
+from dpipe.stages.stored_graph import Problem
 from dpipe.stages.teams import Member
 from storage.arrays import create_array, create_group, write_array, write_chunk
-from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
-from storage.store import Store
+from storage.layout import Eigenpairs, Skipped
 
-# Of a worker's limit. Dask pauses a worker at 0.8.
-USABLE_MEMORY = 0.72
-# What a worker gains after it has been measured: compiled kernels, and freed memory that malloc keeps.
-UNMEASURED_BYTES = 64 << 20
 # Eigenvectors cannot be told apart when all the eigenvalues are as small as their residuals.
 LEAST_EIGENVALUE = 10 * TOLERANCE
-
-
-@dataclass(frozen=True)
-class StoredGraph:
-    store: Store
-    nodes: Nodes
-    graph: Graph
-
-    @property
-    def mean_degree(self) -> float:
-        return self.graph.edges / self.nodes.count
-
-    def edges(self, start: int, stop: int) -> Edges:
-        starts, columns, distances = [np.zeros(1, np.int64)], [], []
-        for shard, cuts in self._cuts(start, stop):
-            starts.append(cuts[1:] - cuts[0] + starts[-1][-1])
-            columns.append(self._chunk("neighbors", shard)[cuts[0] : cuts[-1]])
-            distances.append(self._chunk("squared_distances", shard)[cuts[0] : cuts[-1]])
-        return Edges(np.concatenate(starts), np.concatenate(columns), np.concatenate(distances))
-
-    def count_edges(self, start: int, stop: int) -> int:
-        return sum(int(cuts[-1] - cuts[0]) for _, cuts in self._cuts(start, stop))
-
-    def multiplicity(self, start: int, stop: int) -> Array:
-        return self.nodes.shards.rows(self.store, "multiplicity").between(start, stop)
-
-    def radius(self, start: int, stop: int) -> Array:
-        return self.graph.shards.rows(self.store, "radius").between(start, stop)
-
-    def identity(self, start: int, stop: int) -> Array:
-        return self.nodes.shards.rows(self.store, "first").between(start, stop)
-
-    def _cuts(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
-        """Each shard that holds some of these rows, and their part of its `starts`."""
-        for shard, (first, last) in enumerate(pairwise(self.graph.shards.offsets)):
-            if max(start, first) < min(stop, last):
-                yield shard, self._chunk("starts", shard)[max(start - first, 0) : stop - first + 1]
-
-    def _chunk(self, name: str, shard: int) -> Array:
-        return self.graph.shards.rows(self.store, name).chunk(shard)
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """The maps of a version to align with and, if `warm`, to start from."""
-
-    nodes: Nodes
-    maps: Maps
-    warm: bool
-
-
-@dataclass(frozen=True)
-class Problem:
-    source: StoredGraph
-    settings: Settings
-    worker_memory: int
-    dense_nodes: int
-    earlier: Earlier | None = None
-
-    def guess(self, share: Share, epsilon: float) -> Guess | None:
-        if self.earlier is None:
-            return None
-        pairs = min(self.earlier.maps.spectra, key=lambda each: abs(math.log(each.epsilon / epsilon)))
-        psi = partial(Succession(self.source.store, self.earlier.nodes, self.source.nodes).psi, pairs)
-        return Guess(pairs.eigenvalues, lambda tile: share.read(psi, share.tiles[tile]))
-
-    def chunk_rows(self, members: int) -> int:
-        """A size that gives each member the same number of whole chunks to write."""
-        rows = -(-self.source.nodes.count // members)
-        chunks = -(-rows * self.settings.components // CHUNK_ENTRIES)
-        return -(-rows // chunks)
-
-    def share(self, member: Member, kernel: str | None = None) -> Share:
-        nodes, chunk_rows = self.source.nodes.count, self.chunk_rows(member.size)
-        chunks = -(-nodes // chunk_rows)
-        bounds = [min(nodes, chunks * rank // member.size * chunk_rows) for rank in range(member.size + 1)]
-        return Share(member, self.source, bounds, KERNELS[kernel or self.settings.kernel])
 
 
 def survey_epsilons(problem: Problem, member: Member) -> Survey:
@@ -174,8 +87,7 @@ def _divide_memory(problem: Problem, share: Share) -> tuple[int, bool]:
     """The shelf's bytes of memory, and whether a product's second block has to go on the shelf as well."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
-    taken = psutil.Process().memory_info().rss + UNMEASURED_BYTES
-    room = int(USABLE_MEMORY * problem.worker_memory) - taken - need.working
+    room = free_memory(problem.worker_memory) - need.working
     if room < need.spare:
         return max(room, 0), True
     return min(room - need.spare, need.shelved), False

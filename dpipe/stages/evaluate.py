@@ -20,7 +20,7 @@ from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, Heat
 from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import Scores, Sums
-from dpipe.selection.split import REPORT_FOLD
+from dpipe.selection.split import REPORT_FOLD, UNREPORTED
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.catalogue import find_actions, undecidable
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
@@ -40,9 +40,9 @@ GROUP_PAIRS = 150
 
 
 def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
-    plain, settings = Situations(run.store, fit.schema, fit.geometry.layouts["euclidean"].nodes), run.settings
+    plain, settings = Situations(run.store, fit.schema, fit.plain_nodes), run.settings
     asked = draw(run, plain, _shares(plain), ASKING_SALT)
-    taken, counts = find_actions(run, plain, ~(1 << REPORT_FOLD))
+    taken, counts = find_actions(run, plain, UNREPORTED)
     whole = settings.whole_actions
     if whole is None:
         # Where most actions are known only in part, the whole ones are a poor list of what can be done.
@@ -88,18 +88,17 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
 def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
     """An earlier choice, with its calibration, on all the rows that now lie in the reported fold."""
     earlier = version.evaluation
-    plain = Situations(run.store, fit.schema, fit.geometry.layouts["euclidean"].nodes)
+    plain = Situations(run.store, fit.schema, fit.plain_nodes)
     asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
-    choice, taken = earlier.choice, find_actions(run, plain, ~(1 << REPORT_FOLD))[0]
+    choice, taken = earlier.choice, find_actions(run, plain, UNREPORTED)[0]
     choice = replace(choice, steps=choice.served_steps)
     examiner, chunks = (
         Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback),
         chunks_of(asked),
     )
     scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
-    owners = [version.nodes.electorate_of(parts[0]) for parts in fit.nodes.electorates]
-    familiar = {space: tuple(limits[owner] for owner in owners) for space, limits in earlier.familiar.items()}
+    familiar = version.familiar_for(fit.nodes)
     if earlier.has_heat:
         # No map races again, and the earlier folder may be pruned.
         Heat.read(run.store, earlier.folder).write(run.store, folder)

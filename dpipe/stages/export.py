@@ -19,7 +19,7 @@ from dpipe.query.base import Base
 from dpipe.query.version import read_version
 from dpipe.space.points import Ints
 from dpipe.stages.adding import roles_of
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from storage.batches import Experiences
 from storage.contents import ColumnType, Contents
 from storage.log import read_state

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
-import psutil
 from threadpoolctl import threadpool_limits
 
 from dpipe.query.situations import Situations
@@ -24,9 +23,9 @@ from dpipe.spectral.share import Share
 from dpipe.spectral.shelf import Shelf
 from dpipe.spectral.team import gather, total
 from dpipe.spectral.walk import Walk
-from dpipe.stages.eigenpairs import UNMEASURED_BYTES, USABLE_MEMORY, Problem, StoredGraph
+from dpipe.stages.memory import free_memory, team_size
 from dpipe.stages.run import Run
-from dpipe.stages.spectrum import team_size
+from dpipe.stages.stored_graph import Problem, StoredGraph
 from dpipe.stages.teams import Member, run_in_teams
 from storage.arrays import create_array, write_chunk
 from storage.mapped import Rows
@@ -78,12 +77,7 @@ class _Job:
         share = self.problem.share(member, "local")
         edges = self.problem.source.count_edges(share.start, share.start + share.rows)
         need = footprint(share.rows, len(share.halo), edges, 1)
-        room = (
-            int(USABLE_MEMORY * self.problem.worker_memory)
-            - psutil.Process().memory_info().rss
-            - UNMEASURED_BYTES
-        )
-        memory = max(0, min(room - need.working, need.shelved))
+        memory = max(0, min(free_memory(self.problem.worker_memory) - need.working, need.shelved))
         with threadpool_limits(1, "blas"), closing(Shelf(memory, member.scratch_folder)) as shelf:
             yield Walk(share, shelf, self.rounds[0].bandwidth)
 

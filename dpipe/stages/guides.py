@@ -123,6 +123,9 @@ def _fit_mixed(sample: Sample, job: tuple[Lesson, dict[str, float], bool]) -> Gu
 
 
 def _write(store: Store, folder: str, parts: Sequence[Guide]) -> None:
-    guide = Guide.join(parts)
+    write_guide(store, folder, Guide.join(parts))
+
+
+def write_guide(store: Store, folder: str, guide: Guide) -> None:
     for field in fields(Guide):
         write_array(store, f"{folder}/{field.name}", getattr(guide, field.name), DIMENSIONS[field.name])

@@ -12,9 +12,8 @@ from dpipe.errors import InputError
 from dpipe.ingest.gather import gather
 from dpipe.settings import Reading
 from dpipe.stages.ingest import add
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 
-SETTLE_SECONDS = 10.0
 # The names that editors, browsers and copying tools use until a file is whole.
 UNFINISHED_PREFIXES = (".", "~$")
 UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", ".filepart", ".crdownload", "~")

@@ -20,7 +20,7 @@ from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Roles, Schema
 from dpipe.stages.adding import add_tables, roles_of
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from storage.contents import Batch, Contents
 from storage.log import State, read_state
 from storage.retired import read_retired
@@ -74,7 +74,7 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
 
     state, _ = add_tables(location, request.sources, roles, check, progress)
     schema, warnings = found[state.contents]
-    warnings += find_suspects(store, state.contents.batches, schema)
+    warnings += find_suspects(store, state.contents, schema)
     if schema.time is not None and schema.group is not None:
         warnings.append(
             "With --time the latest rows are held out, whatever their group, so the score is for groups that "

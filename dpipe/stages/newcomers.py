@@ -16,7 +16,7 @@ from dpipe.rounds.objective import Objective
 from dpipe.selection.drift import decision_reasons
 from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Gain
-from dpipe.selection.split import REPORT_FOLD, STRETCHES, units
+from dpipe.selection.split import REPORT_FOLD, STRETCHES, UNREPORTED, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import uniform
 from dpipe.space.points import Floats, Ints, Points
@@ -81,11 +81,11 @@ def _shares(plain: Situations, new: int, folds: int) -> Floats:
 
 
 def _plain(run: Run, version: Version) -> Situations:
-    return Situations(run.store, version.schema, version.geometry.layouts["euclidean"].nodes)
+    return Situations(run.store, version.schema, version.plain_nodes)
 
 
 def _marks(run: Run, version: Version, asked: Sample) -> Floats:
-    evaluation, taken = version.evaluation, find_actions(run, _plain(run, version), ~(1 << REPORT_FOLD))[0]
+    evaluation, taken = version.evaluation, find_actions(run, _plain(run, version), UNREPORTED)[0]
     examiner = Examiner(run.store, version, taken, evaluation.whole_actions, evaluation.choice.fallback)
     trial = Trial(run, examiner, asked)
     trial.mark(evaluation.choice.rounds[-1:])

@@ -1,11 +1,9 @@
 """The fit, stage by stage. Each stage's output is keyed by its inputs, so a rerun resumes."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
-from typing import Any, TypeVar
 
 from dpipe.ingest.sources import Source
 from dpipe.query.geometry import Geometry, Layout
@@ -16,58 +14,23 @@ from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import find_geometry
-from dpipe.stages.eigenpairs import Earlier
 from dpipe.stages.evaluate import evaluate_rounds
 from dpipe.stages.halo import import_meanwhile
 from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.neighbors import build_graph
 from dpipe.stages.plan import Shape, make_plan, searches_exactly
 from dpipe.stages.preview import preview
+from dpipe.stages.progress import Progress
 from dpipe.stages.publish import prepare_serving, publish
-from dpipe.stages.run import Progress, Run, require_shared
+from dpipe.stages.run import Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
+from dpipe.stages.staging import Runner, Stages, run_directly
+from dpipe.stages.stored_graph import Earlier
 from storage.layout import Graph, Maps
 from storage.log import State, read_state
-from storage.outputs import output_of
 from storage.store import Store, StoreError
 
-Result = TypeVar("Result")
-# Runs one named stage. A flow makes each a Prefect task.
-Runner = Callable[[str, Callable[[], Any]], Any]
-
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed", "duckdb")
-
-
-def run_directly(name: str, stage: Callable[[], Result]) -> Result:
-    return stage()
-
-
-@dataclass(frozen=True)
-class Stages:
-    location: str
-    runner: Runner
-    progress: Progress
-    timings: dict[str, float] = field(default_factory=dict)
-
-    def run(self, name: str, stage: Callable[[], Result]) -> Result:
-        def timed() -> Result:
-            started = time.perf_counter()
-            result = stage()
-            self.timings[name] = time.perf_counter() - started
-            self.progress.finished(name, self.timings[name])
-            return result
-
-        result: Result = self.runner(name, timed)
-        return result
-
-    def keyed(
-        self, name: str, inputs: object, kind: type[Result], build: Callable[..., Result], *arguments: object
-    ) -> Result:
-        """`build(*arguments, folder)`, unless the store has this stage's output for these inputs."""
-        key = (metadata.version("dpipe"), inputs)
-        return self.run(
-            name, lambda: output_of(Store.at(self.location), name, key, kind, partial(build, *arguments))
-        )
 
 
 def fit(

@@ -12,8 +12,8 @@ from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width
 from dpipe.space.schema import Schema
 from dpipe.spectral.scales import LEVELS, RATIOS
+from dpipe.stages.memory import PAUSE_FRACTION, Needs, spectrum_needs
 from dpipe.stages.run import Plan
-from dpipe.stages.spectrum import PAUSE_FRACTION, Needs, spectrum_needs
 
 LARGEST_SHARD = 65_536
 SMALLEST_SHARD = 2048

@@ -52,6 +52,7 @@ def preview(
     request, store = check_request(location, sources, columns), Store.at(location)
     roles, contents = request.roles, request.state.contents
     held, retired = contents.batches, read_retired(store, contents.retirements)
+    # A table with a stored name is most often that table again, which adds few rows or none.
     names = {batch.name for batch in held} - {FRAME}
     estimates = [estimate(source, roles) for source in request.sources if source.name not in names]
     rows = contents.count + sum(new.rows for new in estimates)

@@ -17,24 +17,18 @@ from dpipe.selection.gate import Gate
 from dpipe.settings import Columns, Settings
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import grow_geometry, grow_layout
-from dpipe.stages.eigenpairs import Earlier
 from dpipe.stages.evaluate import score_again
 from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.insertion import grow_graph
 from dpipe.stages.multiscale.values.stage import renew_policy
 from dpipe.stages.newcomers import compare, find_drift
-from dpipe.stages.pipeline import (
-    Runner,
-    Stages,
-    finish,
-    fit_afresh,
-    note_dropped_policy,
-    run_directly,
-    start_run,
-)
+from dpipe.stages.pipeline import finish, fit_afresh, note_dropped_policy, start_run
+from dpipe.stages.progress import Progress
 from dpipe.stages.publish import publish
-from dpipe.stages.run import Progress, Run
+from dpipe.stages.run import Run
 from dpipe.stages.spectrum import NoMapError, find_spectrum
+from dpipe.stages.staging import Runner, Stages, run_directly
+from dpipe.stages.stored_graph import Earlier
 from storage.attachments import attached
 from storage.files import DamagedError
 from storage.layout import Graph, Maps
@@ -179,18 +173,15 @@ def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Versi
         "neighbors", (nodes, served.graph), Graph, grow_graph, run, situations, served.nodes, served.graph
     )
 
-    epsilons = {served.maps.spectra[0].epsilon, *(round.epsilon for round in rounds if round.epsilon)}
     narrowed = replace(
-        run, settings=replace(run.settings, epsilons=tuple(sorted(epsilons)), levels=served.maps.levels)
+        run, settings=replace(run.settings, epsilons=served.needed_epsilons, levels=served.maps.levels)
     )
     solve = partial(find_spectrum, earlier=Earlier(served.nodes, served.maps, warm=True))
     maps = stages.keyed(
         "spectrum", (graph, served.maps, narrowed.settings), Maps, solve, narrowed, nodes, graph
     )
-    sizes = {pairs.epsilon: len(pairs.eigenvalues) for pairs in maps.spectra}
-    if any(sizes.get(round.epsilon, -1) < round.eigenvectors for round in rounds if round.epsilon):
-        raise NoMapError
-
     fitted = Fit(schema, served.settings, geometry, graph, maps)
+    if not all(map(fitted.supports, rounds)):
+        raise NoMapError
     scored = stages.keyed("evaluate", (maps, served.evaluation), Evaluation, score_again, run, fitted, served)
     return replace(finish(stages, run, table, fitted, scored), lineage=_lineage(table, served))

@@ -1,8 +1,8 @@
 """What every stage is given, and how it fans work out over the workers."""
 
-import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -13,44 +13,16 @@ from distributed import Client, KilledWorker, as_completed
 
 from dpipe.errors import FitError, InputError
 from dpipe.settings import Settings
-from dpipe.space.schema import Schema
+from dpipe.stages.progress import Progress
 from storage.store import MARKER, Store
 
 Result = TypeVar("Result")
-
-logger = logging.getLogger("dpipe")
-
-
-class Progress:
-    """Hears how a run is going. This one stays silent."""
-
-    def advance(self, step: str, done: int, total: int | None) -> None:
-        """`done` of a step's `total` units are finished."""
-
-    def note(self, message: str) -> None:
-        """Something that the user should read."""
-
-    def found(self, schema: Schema) -> None:
-        """The schema is known."""
-
-    def finished(self, stage: str, seconds: float) -> None:
-        """A stage is over."""
-
-
-class Logged(Progress):
-    """For calls from Python."""
-
-    def note(self, message: str) -> None:
-        logger.warning(message)
-
-    def finished(self, stage: str, seconds: float) -> None:
-        logger.info("%s took %.1f s", stage, seconds)
 
 
 @dataclass(frozen=True)
 class Plan:
     workers: int
-    worker_memory: int  # bytes: the smallest worker's limit
+    worker_memory: int  # bytes: what one task may take on the smallest worker
     shard_rows: int
     block_rows: int = 65_536  # experiences that one task encodes
 
@@ -75,20 +47,13 @@ class Run:
         # A task may carry a sample, which is bounded, but large enough for Dask to warn of it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "256MB"}):
             futures = [self.client.submit(partial(task, item), key=f"{step}-{uuid4().hex}") for item in items]
-        try:
+        with _watched(self.client, step, futures):
             self.progress.advance(step, 0, len(futures))
             for done, future in enumerate(as_completed(futures, loop=self.client.loop), 1):
                 if future.status != "finished":
                     future.result()
                 self.progress.advance(step, done, len(futures))
             return list(self.client.gather(futures))
-        except KilledWorker as error:
-            raise FitError(
-                f"Workers kept stopping while {step}, most often for lack of memory. "
-                "Raise --memory-limit, or lower --shard-rows."
-            ) from error
-        finally:
-            self.client.cancel(futures)
 
 
 def require_shared(client: Client | None, store: Store) -> None:
@@ -108,9 +73,25 @@ def stream(client: Client | None, task: Callable[[Any], Result], items: Iterable
         return
     ahead = 2 * max(1, len(client.nthreads()))
     running: deque[Any] = deque()
-    for item in items:
-        running.append(client.submit(partial(task, item), key=f"piece-{uuid4().hex}"))
-        if len(running) > ahead:
+    with _watched(client, "working through the rows", running):
+        for item in items:
+            running.append(client.submit(partial(task, item), key=f"piece-{uuid4().hex}"))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
             yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+
+
+@contextmanager
+def _watched(client: Client, step: str, futures: Collection[Any]) -> Iterator[None]:
+    """Explains workers that die, and leaves no task running."""
+    try:
+        yield
+    except KilledWorker as error:
+        raise FitError(
+            f"Workers kept stopping while {step}, most often for lack of memory. "
+            "Raise --memory-limit, or fit with a lower --shard-rows."
+        ) from error
+    finally:
+        if futures and client.status == "running":
+            client.cancel(list(futures))

@@ -25,7 +25,8 @@ from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.deciding import Moment, served_at
-from dpipe.stages.run import Progress, stream
+from dpipe.stages.progress import Progress
+from dpipe.stages.run import stream
 from storage.log import State, read_state
 from storage.store import Store
 

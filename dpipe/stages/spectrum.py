@@ -1,52 +1,24 @@
 """The spectrum stage: choose the ε, find each one's eigenpairs on a team of workers, and store the maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from dpipe.errors import FitError
 from dpipe.settings import Settings
-from dpipe.spectral.memory import Footprint, footprint
 from dpipe.spectral.scales import LEVELS, extended_levels
 from dpipe.spectral.solver import DENSE_NODES
-from dpipe.stages.eigenpairs import (
-    USABLE_MEMORY,
-    Earlier,
-    Problem,
-    StoredGraph,
-    find_eigenpairs,
-    survey_epsilons,
-)
+from dpipe.stages.eigenpairs import find_eigenpairs, survey_epsilons
 from dpipe.stages.levels import write_levels
+from dpipe.stages.memory import team_size
 from dpipe.stages.run import Run
+from dpipe.stages.stored_graph import Earlier, Problem, StoredGraph
 from dpipe.stages.teams import run_in_teams
 from storage.arrays import create_group
 from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 
-# A worker with its libraries loaded and the kernels compiled.
-LOADED_WORKER_BYTES = 300_000_000
-# Where Dask pauses a worker.
-PAUSE_FRACTION = 0.8
-
 
 class NoMapError(FitError):
     """No ε, or not the one that is needed, gives a usable map."""
-
-
-@dataclass(frozen=True)
-class Needs:
-    """Bytes, for each worker."""
-
-    worker_memory: int  # the least limit
-    scratch_disk: int  # at that limit; more memory takes its place
-
-
-def spectrum_needs(
-    nodes: int, edges: int, components: int, workers: int, idle: int = LOADED_WORKER_BYTES
-) -> Needs:
-    """For a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
-    need = _footprint(nodes, edges, components, workers)
-    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.shelved + 2 * need.spare)
 
 
 def find_spectrum(
@@ -82,24 +54,6 @@ def find_spectrum(
     levels = _levels(run.settings, spectra[0])
     write_levels(run, nodes, spectra, levels)
     return Maps(maps, spectra, levels, skipped)
-
-
-def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:
-    rows = -(-nodes // members)
-    # A projection: with nodes in spatial order, the halo grows about as the cube root of the members do.
-    halo = int(rows * min(members - 1, 0.8 * (members ** (1 / 3) - 1)))
-    return footprint(rows, halo, -(-edges // members), components)
-
-
-def team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
-    """Small teams exchange less, so take the smallest that keeps the workers busy and its basis in memory."""
-    workers = run.plan.workers
-    room = USABLE_MEMORY * run.plan.worker_memory - LOADED_WORKER_BYTES
-    for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):
-        need = _footprint(nodes.count, graph.edges, run.settings.components, size)
-        if need.working + need.spare + need.shelved <= room:
-            return size
-    return workers
 
 
 def _levels(settings: Settings, widest: Eigenpairs) -> tuple[int, ...]:

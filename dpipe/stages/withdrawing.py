@@ -18,7 +18,7 @@ from dpipe.ingest.sources import Source
 from dpipe.space.points import Ints
 from dpipe.space.values import spell
 from dpipe.stages.adding import roles_of, write_retirement
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from storage.contents import Batch, Contents
 from storage.log import State, Withdraw, append, read_state
 from storage.retired import NOBODY, Retired, read_retired
@@ -31,11 +31,13 @@ def withdraw(
     """The experiences with these ids, and all those of the stored tables with these names."""
     store, texts = Store.open(location), np.array([text for value in ids if (text := spell(value))], object)
     wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
-    found, numbers, names = np.zeros(len(wanted), bool), NOBODY.numbers, [PurePath(t).name for t in tables]
+    found, numbers, names = np.zeros(len(wanted), bool), NOBODY.numbers, list[str]()
 
     def propose(state: State) -> Withdraw | None:
         nonlocal numbers
         batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
+        # A folder's tables are stored under their paths in it, and a lone file under its name.
+        names[:] = [t if any(batch.name == t for batch in batches) else PurePath(t).name for t in tables]
         lists, found[:] = [rows for name in names for rows in _of_table(batches, retired, name)], False
         if len(wanted):
             prints, column = Fingerprints(store, set(batches)), _id_column(location, state)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from dpipe.errors import InputError, RejectedError
-from dpipe.settings import ClusterOptions, Reading
+from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
 from flows.cli import options
 from flows.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from flows.cli.running import jobs_on, quieten_prefect
@@ -108,7 +108,9 @@ def serve(
     store: Store,
     inbox: Annotated[str, Option(metavar="FOLDER", help="Where new tables are dropped.")],
     cron: Annotated[str, Option(metavar='"*/15 * * * *"', help="When to look there and re-fit, in UTC.")],
-    settle: Annotated[float, Option(min=0, help="Seconds for which a file must not have changed.")] = 10.0,
+    settle: Annotated[
+        float, Option(min=0, help="Seconds for which a file must not have changed.")
+    ] = SETTLE_SECONDS,
     keep: Annotated[int, Option(min=1, help="Versions to keep. Older ones are pruned.")] = 10,
     port: Annotated[
         int, Option(min=1, max=65535, help="Of the Prefect server, if none is configured.")

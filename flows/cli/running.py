@@ -33,7 +33,10 @@ def jobs_on(
 
 def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
     """A flow is given names, and a pipe can be read only once, so it gets the saved copy's."""
-    return [str(source.data) for source in sources] if any(source.scratch for source in sources) else files
+    from dpipe.ingest.gather import is_stream
+
+    copies = (str(source.data) for source in sources if source.scratch)
+    return [next(copies) if is_stream(name) else name for name in files]
 
 
 def note(message: str) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
 from flows.cli.options import AsJson, Store
 
 DAMAGED = 1
@@ -29,10 +30,10 @@ def rollback(
 @app.command()
 def prune(
     store: Store,
-    keep: Annotated[int, Option(help="The newest versions to keep, beside the served one.")] = 2,
+    keep: Annotated[int, Option(help="The newest versions to keep, beside the served one.")] = KEPT_VERSIONS,
     grace: Annotated[
         float, Option(help="Minutes for which a replaced version's files stay, for readers.")
-    ] = 60,
+    ] = GRACE_MINUTES,
     as_json: AsJson = False,
 ) -> None:
     """Delete old versions, and what failed runs have left. Experiences are never deleted."""
@@ -46,10 +47,10 @@ def prune(
 @app.command()
 def verify(store: Store, as_json: AsJson = False) -> None:
     """Read every file, name any that is missing or damaged, and say what can be rebuilt."""
-    from dpipe.stages import upkeep
+    from dpipe.stages.verify import verify as verify_store
     from flows.cli.changes import summarise_verified
 
-    found = upkeep.verify(store)
+    found = verify_store(store)
     print(json.dumps(found) if as_json else summarise_verified(found))
     if not found["sound"]:
         raise Exit(DAMAGED)

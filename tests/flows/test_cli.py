@@ -5,6 +5,8 @@ import json
 import pytest
 
 import dpipe
+from storage.log import read_state
+from storage.store import Store
 from tests.living import fit_here
 from tests.tables import mixed
 
@@ -137,3 +139,13 @@ def test_decisions_stay_text_in_a_spreadsheet(dpipe_command, tmp_path):
     (tmp_path / "lone.csv").write_text("rain,go,stay\n")
     assert dpipe_command("decide", "store", "lone.csv")[0] == 2
     assert "'" not in dpipe_command("decide", "store", "new.parquet", "--verbatim")[1]
+
+
+def test_beside_piped_rows_tables_keep_their_names(dpipe_command, tmp_path, monkeypatch):
+    (tmp_path / "logs/march").mkdir(parents=True)
+    mixed(40).to_csv(tmp_path / "logs/march/day.csv", index=False)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(mixed(40, 1).to_csv(index=False).encode())))
+    options = ["--method", "paper", "--epsilons", "0.5", "--levels", "1", "--workers", "1", "--no-prefect"]
+    assert dpipe_command("fit", "store", "logs", "-", "--action", "action,gear", *options)[0] == 0
+    batches = read_state(Store.open("store")).contents.batches
+    assert [batch.name for batch in batches] == ["march/day.csv", "stdin.csv"]

@@ -7,8 +7,8 @@ from dpipe.stages.multiscale.agents.stage import split_base
 from dpipe.stages.multiscale.groups.stage import find_groups
 from dpipe.stages.multiscale.values.stage import find_policy
 from dpipe.stages.multiscale.wavelets.stage import attach_wavelets
-from dpipe.stages.pipeline import Stages, run_directly
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
+from dpipe.stages.staging import Stages, run_directly
 
 
 def _stages(store, runner=run_directly):

@@ -9,7 +9,8 @@ import dpipe
 from dpipe.multiscale.agents.partition import balanced_centres, find_reaches, holders
 from dpipe.query.agents.regions import Regions
 from dpipe.query.info import describe
-from dpipe.stages.upkeep import verify
+from dpipe.stages.upkeep import prune
+from dpipe.stages.verify import verify
 from tests.living import fit_here, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
@@ -82,6 +83,7 @@ def test_an_agent_is_an_ordinary_store_without_a_held_out_score(home, team):
     for store in team.agents.values():
         info = describe(store)
         assert verify(store)["sound"]
+        assert not info["incremental"]
         assert info["score"] is info["held_out"] is info["versions"][0]["score"] is None
         assert (info["features"], info["distance"]) == (whole["features"], whole["distance"])
     page = dpipe.write_report(store, home / "agent.html") and (home / "agent.html").read_text()
@@ -156,6 +158,30 @@ def test_a_lost_store_is_absent_until_it_is_back(home, team, tmp_path, caplog):
     (tmp_path / "away").rename(copy / "agent-1")
     lame.refresh()
     assert lame.decide(ASKED.iloc[0], absent=[3]).agent == 1
+
+
+def test_a_failed_agent_is_tried_again_and_a_pruned_one_is_reopened(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("dpipe.query.agents.team.RETRY_SECONDS", 0)
+    copy = shutil.copytree(home / "team", tmp_path / "team")
+    team, situation = dpipe.open_team(copy), ASKED.iloc[0]
+    (copy / "agent-1").rename(tmp_path / "away")
+    assert team.decide(situation, absent=[3]).agent == 2
+    (tmp_path / "away").rename(copy / "agent-1")
+    # With no time it runs only the first round, and leaves the others' arrays unread.
+    assert team.decide(situation, 0, absent=[2, 3]).version == 1
+    prune(str(fit_here(copy / "agent-1")), 0, 0)
+    assert team.decide(situation, absent=[2, 3]).version == 2
+
+
+def test_agents_weigh_actions_by_their_shares_in_the_whole_base(tmp_path):
+    frame = blobs([40, 40]).assign(action=["go"] * 39 + ["wait"] * 41)
+    split_here(
+        store := fit_here(tmp_path / "store", frame, ("action",)), tmp_path / "team", agents=2, overlap=0
+    )
+    far = {"x0": 0.5, "x1": 900}
+    assert dpipe.open(store).decide(far).unfamiliar
+    for absent in (1, 2):
+        assert dpipe.open_team(tmp_path / "team").decide(far, absent=[absent]).confidence["action"] < 0.55
 
 
 def test_odd_questions(team):

@@ -12,15 +12,16 @@ from typer.testing import CliRunner
 
 import dpipe
 from dpipe.errors import InputError
-from dpipe.multiscale.values.lspi import Samples, iterate, sums_of
+from dpipe.multiscale.values.lspi import Samples, iterate, sums_of, support
 from dpipe.query.info import describe
 from dpipe.query.situations import Situations
 from dpipe.stages.multiscale.values.transitions import link_transitions, read_moves
-from dpipe.stages.run import Plan, Progress, Run
+from dpipe.stages.progress import Progress
+from dpipe.stages.run import Plan, Run
 from flows.cli.main import app
 from storage.arrays import read_array
 from storage.store import Store
-from tests.living import copy_of, refit_here
+from tests.living import copy_of, fit_here, refit_here
 from tests.multiscale.rooms import (
     CELLS,
     MOVES,
@@ -31,7 +32,7 @@ from tests.multiscale.rooms import (
     values_in,
     walks,
 )
-from tests.multiscale.running import policy_here
+from tests.multiscale.running import policy_here, wavelets_here
 from tests.tables import served
 
 WALKS, EXACT = walks(), exact_values()
@@ -175,7 +176,7 @@ def test_confidence_is_high_only_where_the_rewards_tell_the_actions_apart(tmp_pa
     assert base.decide({"x": 3}).values[2, "b"] == pytest.approx(reward[(x == 3) & (reward > 5)].mean())
 
 
-def test_refresh_finds_a_policy_and_a_refit_leaves_it_with_its_version(store):
+def test_refresh_finds_a_policy_and_a_refit_finds_it_again(store, caplog):
     base, cell, notes = dpipe.open(store), {"x": 4, "y": 2}, Notes()
     policy_here(store)
     assert base.decide(cell).round != "value"
@@ -186,11 +187,33 @@ def test_refresh_finds_a_policy_and_a_refit_leaves_it_with_its_version(store):
     assert base.decide(cell).values == values
     with pytest.raises(InputError, match="decides by value"):
         dpipe.evaluate(store, WALKS)
-    assert refit_here(store, progress=notes).outcome == "served"
+    done = refit_here(store)
+    assert (done.outcome, done.gate) == ("served", None)
+    base.refresh()
+    assert base.version == 2 and "jump" in base.decide(cell).values
+    assert describe(store)["policy"]["discount"] == 0.9
+    assert dpipe.open(store, 1).decide(cell).values == values
+    fit_here(store, progress=notes)
     assert any("run `dpipe policy` again" in note for note in notes.heard)
     base.refresh()
-    assert base.decide(cell).round != "value"
-    assert dpipe.open(store, 1).decide(cell).values == values
+    assert base.decide(cell).round != "value" and "has no policy" in caplog.text
+
+
+def test_a_policy_is_found_on_a_coarsened_tree(store):
+    wavelets_here(store, cells=25)
+    assert policy_here(store, basis="wavelets", size=25)["size"] == 25
+    values = values_in(dpipe.open(store).decide_many(PLACES))
+    assert len(np.unique(values.round(6), axis=0)) <= 25
+    assert np.corrcoef(values.max(axis=1), EXACT.max(axis=1))[0, 1] > 0.8
+
+
+def test_a_direct_check_that_fails_costs_no_policy(store, monkeypatch):
+    def failing(*_):
+        raise dpipe.FitError("It did not settle.")
+
+    monkeypatch.setattr("dpipe.stages.multiscale.values.direct.evaluate_chain", failing)
+    assert policy_here(store, direct=True)["direct"] is None
+    assert error_of(store) < 1e-5
 
 
 def test_final_situations_gaps_and_withdrawn_rows(tmp_path):
@@ -256,3 +279,16 @@ def test_iteration_says_when_it_was_stopped():
     gather = partial(sums_of, Samples(here, np.arange(6) % 2, np.eye(6)[5], there), 2)
     assert iterate(gather, 0.5, 1).outcome == "stopped"
     np.testing.assert_allclose(iterate(gather, 0.5, 9).weights, [[1 / 8, 1 / 4, 1 / 2], [1 / 4, 1 / 2, 1]])
+
+
+def test_where_rewards_are_costs_an_untried_action_does_not_win():
+    # Each step costs 1 and ends the episode. In the second situation only the first action was tried.
+    samples = Samples(np.eye(2)[[0, 0, 1]], np.array([0, 1, 0]), np.full(3, -1.0), np.zeros((3, 2)))
+    weights = iterate(partial(sums_of, samples, 2), 0.9, 9).weights
+    np.testing.assert_allclose(weights, [[-1, -1], [-1, -10]], atol=1e-6)
+    assert support(np.eye(2), weights[None]).tolist() == [[0.5, 0.5], [1, 0]]
+
+
+def test_transitions_without_any_reward_are_refused(tmp_path):
+    with pytest.raises(InputError, match="reward is 0"):
+        policy_here(fit_rooms(tmp_path, WALKS.assign(reward=0), components=4))

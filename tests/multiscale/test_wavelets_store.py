@@ -44,6 +44,16 @@ def test_a_signal_comes_back_from_a_tree_built_on_workers(store, client):
     assert np.square(coefficients[20:]).sum() < 0.01 * np.square(coefficients[1:]).sum()
     with pytest.raises(dpipe.InputError, match="220 in all"):
         built.forward(signal[1:])
+    for level in (-1, 99, 1.5):
+        with pytest.raises(dpipe.InputError, match="level is"):
+            built.tree.scaling_functions(level)
+
+
+def test_no_cell_joins_two_components(tmp_path):
+    table = pd.concat([square(70), square(130, 1).assign(x=lambda rows: rows.x + 9)])
+    built = wavelets_here(fit_here(tmp_path / "store", table, ("action",)), cells=16)
+    assert not set(built.vertices[:70]) & set(built.vertices[70:])
+    assert built.tree.levels[-1].size == 2
 
 
 def test_a_coarsened_graph_sums_the_affinities_between_cells(store):

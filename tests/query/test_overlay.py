@@ -8,7 +8,7 @@ from dpipe.query import arrivals
 from dpipe.query.frames import encode_frame
 from dpipe.rounds.round import Round
 from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 from tests.living import copy_of, fit_here, numbered, placed, stored
 from tests.tables import mixed, served, spirals

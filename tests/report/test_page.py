@@ -15,6 +15,7 @@ from dpipe.query.info import describe
 from dpipe.report import limits, wording
 from dpipe.report.page import keep_report, render
 from dpipe.stages import upkeep
+from dpipe.stages.verify import verify
 from flows.cli.summary import summarise_version
 from storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here
@@ -98,7 +99,7 @@ def test_a_kept_report_lives_as_long_as_its_version(store, tmp_path):
     upkeep.prune(str(store), keep=2, grace_minutes=0)
     assert kept() == {first, second}
     upkeep.prune(str(store), keep=1, grace_minutes=0)
-    assert kept() == {second} and upkeep.verify(str(store))["sound"]
+    assert kept() == {second} and verify(str(store))["sound"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,15 @@ from scipy.sparse.csgraph import connected_components
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.share import Edges, Share
 from dpipe.spectral.shelf import Shelf
-from dpipe.spectral.team import Alone
+
+
+class Alone:
+    """A team of one."""
+
+    rank, size = 0, 1
+
+    def swap(self, outgoing, senders):
+        return {}
 
 
 @dataclass(frozen=True)

@@ -197,3 +197,19 @@ def test_a_table_is_withdrawn_with_its_editions_but_not_its_namesakes(plain, tmp
         dpipe.add(plain, saved(table, tmp_path / "today.csv"))
     assert dpipe.withdraw(plain, tables=str(tmp_path / "today.csv"))["withdrawn"] == 40
     assert "not withdrawn with it: 'today.csv (3)'" in caplog.text
+
+
+def test_a_table_in_a_subfolder_is_withdrawn_by_its_stored_name(plain, tmp_path):
+    (tmp_path / "logs/march").mkdir(parents=True)
+    saved(mixed(10, 1), tmp_path / "logs/day.csv")
+    saved(mixed(20, 2), tmp_path / "logs/march/day.csv")
+    dpipe.add(plain, tmp_path / "logs")
+    assert dpipe.withdraw(plain, tables="march/day.csv")["withdrawn"] == 20
+
+
+def test_withdrawn_rows_raise_no_suspicion(tmp_path):
+    frame, store = numbered(100), tmp_path / "store"
+    frame.loc[:6, "x1"] = 9999
+    assert any("9999" in w for w in describe(fit_here(store, frame, id="key"))["warnings"])
+    dpipe.withdraw(store, list(frame.key[:6]))
+    assert not any("often" in w for w in describe(fit_here(store))["warnings"])

@@ -4,7 +4,7 @@ import pytest
 
 from dpipe.query.info import describe
 from dpipe.stages.inbox import take_in
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from tests.living import copy_of, fit_here
 from tests.tables import mixed
 

@@ -6,8 +6,9 @@ from dpipe.ingest.gather import gather
 from dpipe.query.info import describe
 from dpipe.stages import neighbors, upkeep
 from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
+from dpipe.stages.verify import verify
 from tests.living import copy_of, fit_here, numbered, placed, refit_here, stored
 from tests.tables import frame_of, mixed, served
 
@@ -185,4 +186,4 @@ def test_a_refit_mends_a_damaged_version_and_a_prune_then_drops_it(store, lost):
     done = refit_here(store)
     assert (done.outcome, done.full) == ("served", True)
     upkeep.prune(str(store), keep=1 + ("versions" in lost), grace_minutes=0)
-    assert upkeep.verify(str(store))["sound"]
+    assert verify(str(store))["sound"]

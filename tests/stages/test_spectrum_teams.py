@@ -10,7 +10,8 @@ from dpipe.settings import Settings
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.team import total
 from dpipe.stages.cluster import connect
-from dpipe.stages.run import Plan, Progress, Run
+from dpipe.stages.progress import Progress
+from dpipe.stages.run import Plan, Run
 from dpipe.stages.spectrum import find_spectrum
 from dpipe.stages.teams import DisbandedError, run_in_teams
 from storage.arrays import read_array

@@ -10,7 +10,8 @@ import dpipe
 from dpipe.query.info import describe
 from dpipe.stages import upkeep
 from dpipe.stages.export import experiences_of, map_of, write_table
-from dpipe.stages.run import Progress
+from dpipe.stages.progress import Progress
+from dpipe.stages.verify import verify
 from storage import log
 from storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here, stored
@@ -69,7 +70,7 @@ def test_prune_waits_for_readers_and_then_gives_them_a_named_error(store):
             read()
     late.refresh()
     assert late.decide(SITUATION) == expected
-    assert states(store) == ["pruned", "pruned", "served"] and upkeep.verify(str(store))["sound"]
+    assert states(store) == ["pruned", "pruned", "served"] and verify(str(store))["sound"]
     assert len(list(store.glob("stages/spectrum-*/"))) == len(list(store.glob("stages/spectrum-*.json"))) == 1
 
 
@@ -80,7 +81,7 @@ def test_prune_spares_what_is_served_and_recent_unfinished_work(store):
         (store / name / "c.0").write_bytes(b"left by a crash")
         os.utime(store / name / "c.0", (time.time() - age * 86400,) * 2)
     upkeep.prune(str(store), keep=0, grace_minutes=0)
-    assert states(store) == ["served", "pruned", "pruned"] and upkeep.verify(str(store))["sound"]
+    assert states(store) == ["served", "pruned", "pruned"] and verify(str(store))["sound"]
     assert [path.name for path in store.glob("*/*") if path.name.endswith(("young", "old"))] == [
         "cells-young"
     ]
@@ -96,7 +97,7 @@ def test_a_fit_whose_stages_are_pruned_meanwhile_is_never_served(store):
     upkeep.rollback(str(store), 3)
     with pytest.raises(dpipe.PrunedError, match="Run it again"):
         fit_here(store, progress=Prunes())
-    assert dpipe.open(fit_here(store)).version == 5 and upkeep.verify(str(store))["sound"]
+    assert dpipe.open(fit_here(store)).version == 5 and verify(str(store))["sound"]
 
 
 def test_verify_names_any_file_that_is_lost_or_altered(store, monkeypatch):
@@ -112,7 +113,7 @@ def test_verify_names_any_file_that_is_lost_or_altered(store, monkeypatch):
             continue  # nothing tells a lost last entry from one that was never written
         for damage in [path.unlink] + [lambda path=path: flip(path)] * (path.name != "zarr.json"):
             damage()
-            problems = upkeep.verify(str(store))["problems"]
+            problems = verify(str(store))["problems"]
             path.write_bytes(data)
             assert any(key == each["key"] or key.startswith(each["key"] + "/") for each in problems), key
             assert problems[0]["rebuildable"] == key.startswith(("stages/", "versions/"))
@@ -124,10 +125,10 @@ def test_a_full_refit_mends_a_damaged_version(store, array):
     expected = dpipe.open(fit_here(store)).decide(SITUATION).action
     for chunk in store.glob(f"stages/**/{array}/c.*"):
         flip(chunk)
-    assert any(4 in each["versions"] for each in upkeep.verify(str(store))["problems"])
+    assert any(4 in each["versions"] for each in verify(str(store))["problems"])
     assert refit_here(store, full=True).outcome == "served"
     upkeep.prune(str(store), keep=1, grace_minutes=0)
-    assert upkeep.verify(str(store))["sound"] and dpipe.open(store).decide(SITUATION).action == expected
+    assert verify(str(store))["sound"] and dpipe.open(store).decide(SITUATION).action == expected
 
 
 def test_checkpoints_change_no_state_and_a_damaged_one_is_passed_over(store, monkeypatch):

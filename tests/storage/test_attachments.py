@@ -1,8 +1,11 @@
+from datetime import timedelta
+
 import numpy as np
 import pytest
 
 import dpipe
 from dpipe.stages import upkeep
+from dpipe.stages.verify import verify
 from storage.arrays import write_array
 from storage.attachments import attach, attached
 from storage.log import read_state
@@ -11,7 +14,7 @@ from tests.living import fit_here
 from tests.tables import mixed
 
 
-def test_an_attachment_is_replaced_verified_and_pruned_with_its_version(tmp_path):
+def test_an_attachment_is_replaced_verified_and_pruned_with_its_version(tmp_path, monkeypatch):
     location = str(fit_here(tmp_path / "store", mixed(60)))
     store = Store.open(location)
 
@@ -22,10 +25,13 @@ def test_an_attachment_is_replaced_verified_and_pruned_with_its_version(tmp_path
     first, second, again = (attach(store, 1, "toy", inputs, str, build) for inputs in "abb")
     assert first != second == again == attached(store, read_state(store), 1, "toy", str)
     assert attached(store, read_state(store), 1, "other", str) is None
+    monkeypatch.setattr("storage.prune.UNFINISHED", timedelta(0))
+    upkeep.prune(location, 0, 60)
+    assert store.size(first), "a helper may still be reading it"
     upkeep.prune(location, 0, 0)
-    assert upkeep.verify(location)["sound"]
+    assert not store.size(first) and verify(location)["sound"]
     store.remove(f"{second}/values")
-    assert [problem["versions"] for problem in upkeep.verify(location)["problems"]] == [[1]]
+    assert [problem["versions"] for problem in verify(location)["problems"]] == [[1]]
     fit_here(location, seed=1)
     upkeep.prune(location, 0, 0)
     assert not store.size(second)

@@ -12,7 +12,7 @@ import pytest
 
 import dpipe
 from dpipe.query.info import describe
-from dpipe.stages import upkeep
+from dpipe.stages.verify import verify
 from storage.store import FORMAT
 from tests.living import refit_here, stored
 
@@ -48,7 +48,7 @@ def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(numb
         tmp_path / "store",
         *(pd.read_csv(tmp_path / name) for name in ("past.csv", "decisions.csv")),
     )
-    assert upkeep.verify(str(store))["sound"]
+    assert verify(str(store))["sound"]
     assert [each["state"] for each in describe(store)["versions"]] == ["pruned", "served", "kept"]
     pd.testing.assert_frame_equal(stored(store), past)
     columns = ["action", "gear", "round", "precedents"]

@@ -116,30 +116,17 @@ class Team:
         return self._regions.bids(sketch(self._roster.distance(points), self._encoder.word_counts))
 
     def _read(self, frame: object) -> Iterator[tuple["pa.RecordBatch", Floats]]:
-        """Pieces, with their bids. Tables with no rows give one empty piece."""
-        import pyarrow as pa
+        from dpipe.query.frames import read_encoded, tables_of
 
-        from dpipe.ingest.encode import encode_table, require_features
-        from dpipe.ingest.gather import gather
-
-        if isinstance(frame, Mapping):
-            raise InputError("A table is needed here, such as a DataFrame. For one situation, use decide.")
-        schema, is_empty = self._roster.schema, True
-        for source in gather(frame):
-            row, source = 1, source.for_schema(schema)
-            require_features(schema, source.columns, source.name)
-            for table in source.pieces(None):
-                encoded = encode_table(self._encoder, table, source=source.name, first_row=row)
-                yield table, self._bids(encoded.points)
-                row, is_empty = row + len(table), False
-        if is_empty:
-            nothing = pa.record_batch({name: pa.array([], pa.string()) for name in schema.columns})
-            yield nothing, np.empty((0, len(self._numbers)))
+        for table, encoded in read_encoded(self._encoder, tables_of(frame)):
+            yield table, self._bids(encoded.points)
 
     def _share_out(
         self, table: "pa.RecordBatch", bids: Floats, demands: Demands, away: set[int]
     ) -> "pd.DataFrame":
         import pandas as pd
+
+        from dpipe.query.frames import free_name
 
         present = [number for number in self._numbers if number not in away]
         waiting, answers = np.ones(len(table), bool), list[pd.DataFrame]()
@@ -153,10 +140,7 @@ class Team:
             if answer is None:
                 present.remove(number)
                 continue
-            name = "agent"
-            while name in answer:  # a part has this name
-                name += "_"
-            answers.append(answer.assign(**{name: number}))
+            answers.append(answer.assign(**{free_name("agent", answer): number}))
             waiting[rows] = False
         return pd.concat(answers).sort_index()
 

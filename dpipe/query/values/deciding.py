@@ -1,6 +1,5 @@
 """Decisions by value, as the caller gets them."""
 
-import math
 from collections.abc import Mapping
 from functools import partial
 
@@ -30,8 +29,8 @@ def decide_by_value(
     ]
     accept = demands.accept or (lambda _: True)
     rank = next((rank for rank, each in enumerate(candidates) if accept(dict(each.action))), None)
-    chosen, least = candidates[rank or 0], math.inf if rank is None else demands.min_confidence
-    abstained = tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
+    chosen = candidates[rank or 0]
+    abstained = demands.abstentions(chosen, accepted=rank is not None)
     taken = np.array([ranked[rank or 0]])
     return Decision(
         action=chosen.action | dict.fromkeys(abstained),

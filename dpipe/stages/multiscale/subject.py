@@ -7,9 +7,10 @@ from importlib import metadata
 from dpipe.query.coordinates import spectrum_at
 from dpipe.query.version import Version, read_version
 from dpipe.stages.cluster import Cluster
-from dpipe.stages.pipeline import Stages
 from dpipe.stages.plan import LARGEST_SHARD
-from dpipe.stages.run import Plan, Progress, Run, require_shared
+from dpipe.stages.progress import Progress
+from dpipe.stages.run import Plan, Run, require_shared
+from dpipe.stages.staging import Stages
 from storage.attachments import attach
 from storage.layout import Eigenpairs
 from storage.log import State, read_state

@@ -6,7 +6,7 @@ the guide that it keeps, so it has no held-out score.
 """
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,23 +16,24 @@ from dpipe.query.decider import SELDOM_EMPTY
 from dpipe.query.geometry import Geometry, Layout, Learned, Placer, read_guide
 from dpipe.query.overlay import Overlay
 from dpipe.query.situations import Situations
-from dpipe.query.version import Evaluation, Fit, Lineage, Version
-from dpipe.rounds.round import Round, Space
-from dpipe.space.guide import Guide
+from dpipe.query.version import Evaluation, Fit, Version
+from dpipe.rounds.round import Space
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Feature, Schema
 from dpipe.stages.adding import roles_of
 from dpipe.stages.blocks import Placement
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
-from dpipe.stages.guides import DIMENSIONS
+from dpipe.stages.guides import write_guide
 from dpipe.stages.ingest import Ingested
 from dpipe.stages.multiscale.agents.shares import Parent, Share
 from dpipe.stages.neighbors import build_graph
-from dpipe.stages.pipeline import Stages, finish, run_directly, start_run
+from dpipe.stages.pipeline import finish, start_run
+from dpipe.stages.progress import Progress
 from dpipe.stages.publish import publish
-from dpipe.stages.run import Progress, Run
+from dpipe.stages.run import Run
 from dpipe.stages.spectrum import NoMapError, find_spectrum
+from dpipe.stages.staging import Stages, run_directly
 from storage.arrays import write_array
 from storage.attachments import attach
 from storage.contents import Contents
@@ -83,9 +84,7 @@ def fit_agent(heritage: Inheritance, store: Store, share: Share, cluster: Cluste
     fitted = Fit(schema, settings, geometry, graph, maps)
     evaluation = stages.keyed("evaluate", maps, Evaluation, _evaluation, store, heritage, fitted)
     version = finish(stages, run, table, fitted, evaluation)
-    number, _ = publish(
-        store, replace(version, lineage=Lineage(contents.count, 0, sum(nodes.labelled))), table
-    )
+    number, _ = publish(store, version, table)
     attach(store, number, ORIGIN, heritage.origin, Origin, lambda _: heritage.origin)
     return version
 
@@ -144,9 +143,7 @@ def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
     columns = Overlay(parent.version.schema, parent.schema, 0, None, NOBODY).columns
     guide, served = read_guide(parent.store, guides.served), f"{folder}/guides/served"
     values = np.where(guide.values >= 0, columns[guide.values], guide.values).astype(np.int32)
-    guide = replace(guide, values=values)
-    for field in fields(Guide):
-        write_array(store, f"{served}/{field.name}", getattr(guide, field.name), DIMENSIONS[field.name])
+    write_guide(store, served, replace(guide, values=values))
     # Only a re-fit's gate asks by fold, and of new rows alone, which the served guide has not seen.
     guides = replace(
         guides,
@@ -159,15 +156,13 @@ def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
 
 def _solve(run: Run, parent: Parent, nodes: Nodes, graph: Graph, folder: str) -> Maps:
     """The served ε and the widest, or the share's own grid if none of them suits it."""
-    maps, rounds = parent.version.maps, parent.version.evaluation.choice.rounds
-    epsilons = tuple(sorted({maps.spectra[0].epsilon, *(round.epsilon for round in rounds if round.epsilon)}))
 
     def solve(grid: tuple[float, ...] | None) -> Maps:
-        settings = replace(run.settings, epsilons=grid, levels=maps.levels)
+        settings = replace(run.settings, epsilons=grid, levels=parent.version.maps.levels)
         return find_spectrum(replace(run, settings=settings), nodes, graph, folder)
 
     try:
-        return solve(epsilons)
+        return solve(parent.version.needed_epsilons)
     except NoMapError:
         run.store.remove(folder)
         return solve(None)
@@ -176,16 +171,10 @@ def _solve(run: Run, parent: Parent, nodes: Nodes, graph: Graph, folder: str) ->
 def _evaluation(store: Store, heritage: Inheritance, fit: Fit, folder: str) -> Evaluation:
     """The parent's choice and calibration, without its scores, and without a round that has no map here."""
     version = heritage.parent.version
-    theirs, sizes = version.evaluation, {pairs.epsilon: len(pairs.eigenvalues) for pairs in fit.maps.spectra}
-
-    def is_possible(round: Round) -> bool:
-        return not round.epsilon or sizes.get(round.epsilon, -1) >= round.eigenvectors
-
+    theirs = version.evaluation
     calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
-    rounds = tuple(filter(is_possible, calibrations))
-    steps = {name: round for name, round in theirs.choice.served_steps.items() if is_possible(round)}
-    owners = [version.nodes.electorate_of(parts[0]) for parts in fit.nodes.electorates]
-    familiar = {space: tuple(limits[owner] for owner in owners) for space, limits in theirs.familiar.items()}
+    rounds = tuple(filter(fit.supports, calibrations))
+    steps = {name: round for name, round in theirs.choice.served_steps.items() if fit.supports(round)}
     write_array(store, f"{folder}/actions", heritage.actions, ["action", "part"])
     return Evaluation(
         folder,
@@ -193,6 +182,6 @@ def _evaluation(store: Store, heritage: Inheritance, fit: Fit, folder: str) -> E
         tuple(calibrations[round] for round in rounds),
         theirs.whole_actions,
         scores=None,
-        familiar=familiar,
+        familiar=version.familiar_for(fit.nodes),
         warnings=(),
     )

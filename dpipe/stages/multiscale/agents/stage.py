@@ -13,9 +13,9 @@ from dpipe.query.version import Version, read_version
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.multiscale.agents.fit import Inheritance, fit_agent
 from dpipe.stages.multiscale.agents.shares import SCRATCH, Parent, Share, deal, find_regions
-from dpipe.stages.pipeline import Stages
 from dpipe.stages.plan import Shape, make_plan
 from dpipe.stages.run import Run, require_shared
+from dpipe.stages.staging import Stages
 from storage.arrays import write_array
 from storage.contents import Contents
 from storage.log import read_state

@@ -16,7 +16,7 @@ from dpipe.query.version import Fit
 from dpipe.space.kernels import KERNELS
 from dpipe.space.points import Floats
 from dpipe.spectral.share import Share
-from dpipe.stages.eigenpairs import StoredGraph
+from dpipe.stages.stored_graph import StoredGraph
 from dpipe.stages.teams import Member
 from storage.arrays import write_array
 from storage.layout import Eigenpairs

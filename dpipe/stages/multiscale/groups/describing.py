@@ -25,7 +25,7 @@ def describe_groups(run: Run, fit: Fit, shards: Shards, splits: list[Split]) -> 
     store, cuts = run.store, {split.group: _cut(split) for split in splits}
     count = 2 * max(cuts, default=0) + 2
     # The graph's nodes may be in a learned distance, from which the user's units cannot be had back.
-    plain = Situations(store, fit.schema, fit.geometry.layouts["euclidean"].nodes)
+    plain = Situations(store, fit.schema, fit.plain_nodes)
     adding = partial(_add_up_shard, plain, fit.nodes, shards, count)
     totals = reduce(operator.add, run.each("describing groups", adding, range(len(plain.nodes.shards))))
     measuring = partial(_growth_in_shard, store, fit.graph, shards, count)

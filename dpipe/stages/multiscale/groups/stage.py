@@ -10,12 +10,12 @@ from dpipe.query.groups.hierarchy import KIND, Hierarchy
 from dpipe.query.info import as_json
 from dpipe.query.version import Fit
 from dpipe.stages.cluster import Cluster
+from dpipe.stages.memory import LOADED_WORKER_BYTES, PAUSE_FRACTION
 from dpipe.stages.multiscale.groups.cutting import cut_share
 from dpipe.stages.multiscale.groups.describing import describe_groups
 from dpipe.stages.multiscale.subject import served_subject
-from dpipe.stages.pipeline import Stages
 from dpipe.stages.run import Run
-from dpipe.stages.spectrum import LOADED_WORKER_BYTES, PAUSE_FRACTION
+from dpipe.stages.staging import Stages
 from dpipe.stages.teams import run_in_teams
 from storage.layout import Eigenpairs, Shards
 

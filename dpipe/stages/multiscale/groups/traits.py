@@ -4,13 +4,13 @@ import calendar
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import numpy as np
 
 from dpipe.query.groups.hierarchy import Trait, Usual
 from dpipe.space.encoder import Encoder
-from dpipe.space.moments import DAY, YEAR, Aspect
+from dpipe.space.moments import DAY, EPOCH, YEAR, Aspect
 from dpipe.space.points import Floats
 from dpipe.space.schema import Feature, Schema
 
@@ -99,7 +99,7 @@ def _mean(feature: Feature, value: float, gap: float) -> str:
     if feature.aspect == "weekday":
         return _rank(tuple(calendar.day_name), value)
     if feature.kind == "date":
-        moment = datetime(1970, 1, 1) + timedelta(seconds=value)
+        moment = EPOCH + timedelta(seconds=value)
         clock = moment.time().isoformat("minutes" if gap >= 120 else "seconds")
         if feature.low >= 0 and feature.high < DAY:
             return f"around {clock}"
@@ -119,5 +119,5 @@ def _phase(feature: Feature, first: float, second: float) -> str:
     if math.hypot(cosine, sine) < LEAST_CONCENTRATION:
         return "at no one time of " + ("day" if is_daily else "year")
     turn = math.atan2(sine, cosine) / math.tau % 1
-    moment = datetime(1970, 1, 1) + timedelta(minutes=round(turn * (DAY if is_daily else YEAR) / 60))
+    moment = EPOCH + timedelta(minutes=round(turn * (DAY if is_daily else YEAR) / 60))
     return f"around {moment:%H:%M}" if is_daily else f"around {moment:%B}"

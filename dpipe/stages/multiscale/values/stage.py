@@ -21,8 +21,8 @@ from dpipe.stages.multiscale.values.direct import check_direct, evaluate_directl
 from dpipe.stages.multiscale.values.shards import shard_sums, write_values
 from dpipe.stages.multiscale.values.transitions import Transitions, link_transitions
 from dpipe.stages.multiscale.wavelets.basis import coarse_tree, coarsest_functions
-from dpipe.stages.pipeline import Stages
 from dpipe.stages.run import Run, stream
+from dpipe.stages.staging import Stages
 from storage.arrays import write_array
 from storage.attachments import attached
 from storage.contents import Contents
@@ -147,7 +147,7 @@ def _solve(
     solution = iterate(gather, options.discount, options.iterations)
     if not solution.weights.any():
         raise InputError(
-            "Every transition's reward is 0, so no action is better than another. Add episodes that earn a reward."
+            "Every transition's reward is 0, so all actions are alike. Add episodes that earn one."
         )
     halves = solve_halves([gather(solution.weights, fold) for fold in range(FOLDS)], options.discount)
     run.progress.advance("gathering sums", passes, passes)

@@ -9,7 +9,7 @@ from dpipe.multiscale.wavelets.stored import KIND, StoredTree, describe_tree
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.multiscale.subject import served_subject
 from dpipe.stages.multiscale.wavelets.growing import dense_limit, grow_tree, sparse_limit
-from dpipe.stages.pipeline import Stages
+from dpipe.stages.staging import Stages
 
 
 def attach_wavelets(stages: Stages, options: WaveletOptions, cluster: Cluster) -> dict[str, Any]:

@@ -1,0 +1,97 @@
+"""A stored graph as a team's members read it, and how its rows are shared among them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from dpipe.settings import Settings
+from dpipe.space.kernels import KERNELS
+from dpipe.spectral.kernels import Array
+from dpipe.spectral.memory import CHUNK_ENTRIES
+from dpipe.spectral.share import Edges, Share
+from dpipe.spectral.solver import Guess
+from dpipe.stages.succession import Succession
+from dpipe.stages.teams import Member
+from storage.layout import Graph, Maps, Nodes
+from storage.store import Store
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    store: Store
+    nodes: Nodes
+    graph: Graph
+
+    @property
+    def mean_degree(self) -> float:
+        return self.graph.edges / self.nodes.count
+
+    def edges(self, start: int, stop: int) -> Edges:
+        starts, columns, distances = [np.zeros(1, np.int64)], [], []
+        for shard, cuts in self._cuts(start, stop):
+            starts.append(cuts[1:] - cuts[0] + starts[-1][-1])
+            columns.append(self._chunk("neighbors", shard)[cuts[0] : cuts[-1]])
+            distances.append(self._chunk("squared_distances", shard)[cuts[0] : cuts[-1]])
+        return Edges(np.concatenate(starts), np.concatenate(columns), np.concatenate(distances))
+
+    def count_edges(self, start: int, stop: int) -> int:
+        return sum(int(cuts[-1] - cuts[0]) for _, cuts in self._cuts(start, stop))
+
+    def multiplicity(self, start: int, stop: int) -> Array:
+        return self.nodes.shards.rows(self.store, "multiplicity").between(start, stop)
+
+    def radius(self, start: int, stop: int) -> Array:
+        return self.graph.shards.rows(self.store, "radius").between(start, stop)
+
+    def identity(self, start: int, stop: int) -> Array:
+        return self.nodes.shards.rows(self.store, "first").between(start, stop)
+
+    def _cuts(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+        """Each shard that holds some of these rows, and their part of its `starts`."""
+        for shard, (first, last) in enumerate(pairwise(self.graph.shards.offsets)):
+            if max(start, first) < min(stop, last):
+                yield shard, self._chunk("starts", shard)[max(start - first, 0) : stop - first + 1]
+
+    def _chunk(self, name: str, shard: int) -> Array:
+        return self.graph.shards.rows(self.store, name).chunk(shard)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The maps of a version to align with and, if `warm`, to start from."""
+
+    nodes: Nodes
+    maps: Maps
+    warm: bool
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: StoredGraph
+    settings: Settings
+    worker_memory: int
+    dense_nodes: int
+    earlier: Earlier | None = None
+
+    def guess(self, share: Share, epsilon: float) -> Guess | None:
+        if self.earlier is None:
+            return None
+        pairs = min(self.earlier.maps.spectra, key=lambda each: abs(math.log(each.epsilon / epsilon)))
+        psi = partial(Succession(self.source.store, self.earlier.nodes, self.source.nodes).psi, pairs)
+        return Guess(pairs.eigenvalues, lambda tile: share.read(psi, share.tiles[tile]))
+
+    def chunk_rows(self, members: int) -> int:
+        """A size that gives each member the same number of whole chunks to write."""
+        rows = -(-self.source.nodes.count // members)
+        chunks = -(-rows * self.settings.components // CHUNK_ENTRIES)
+        return -(-rows // chunks)
+
+    def share(self, member: Member, kernel: str | None = None) -> Share:
+        nodes, chunk_rows = self.source.nodes.count, self.chunk_rows(member.size)
+        chunks = -(-nodes // chunk_rows)
+        bounds = [min(nodes, chunks * rank // member.size * chunk_rows) for rank in range(member.size + 1)]
+        return Share(member, self.source, bounds, KERNELS[kernel or self.settings.kernel])

@@ -24,7 +24,6 @@ from dpipe.stages.multiscale.values.transitions import read_moves
 from dpipe.stages.progress import Progress
 
 SCHEMA = "".join(f'{key} = "{key}"\n' for key in ("action", "episode", "step", "reward", "ending"))
-SETTINGS = Settings(method="paper", kernel="local", epsilons=(2.0,), levels=(1,), neighbors=50, components=36)
 SEEDS = [0, 1, 2, 3, 4]
 # From states scaled to [0, 1], to state × function.
 Functions = Callable[[np.ndarray], np.ndarray]
@@ -99,12 +98,13 @@ def policies(name: str, seed: int, arguments: argparse.Namespace) -> Iterator[tu
     stages = pipeline.Stages(str(folder / f"{name}-{seed}"), pipeline.run_directly, Progress())
     if not Path(stages.location).exists():
         columns = Columns(schema_file=str(folder / "schema.toml"))
-        pipeline.fit(stages.location, gather(task.sample(seed)), columns, SETTINGS, IN_PROCESS, Progress())
+        pipeline.fit(stages.location, gather(task.sample(seed)), columns, Settings(), IN_PROCESS, Progress())
     side = arguments.side or choice.side
     options = partial(PolicyOptions, discount=choice.discount, size=(size := side**2 + 1))
     peers = {f"radial {tuple(s)}": partial(radial, side, s) for s in arguments.radial or [choice.shape]}
     for basis in arguments.bases:
         yield f"{size} {basis}", *own_policy(stages, task, options(basis=basis))
+    yield "eigenvectors, default size", *own_policy(stages, task, options(size=None))
     for basis, functions in (peers | {"polynomial": partial(polynomial, size)}).items():
         yield f"{size} {basis}", *peer_policy(stages, task, options(), functions)
 
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--episodes", type=int, default=20, help="played for each seed")
     parser.add_argument("--bases", nargs="*", default=BASES, help="dpipe's own")
-    parser.add_argument("--side", type=int, help="of the radial grid, up to 6, which sets every basis's size")
+    parser.add_argument("--side", type=int, help="of the radial grid, up to 5, which sets every basis's size")
     parser.add_argument("--radial", nargs=3, type=float, action="append", help="a width and two spans to try")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

@@ -199,11 +199,13 @@ def test_refresh_finds_a_policy_and_a_refit_finds_it_again(store, caplog):
     assert base.decide(cell).round != "value" and "has no policy" in caplog.text
 
 
-def test_a_policy_is_found_on_a_coarsened_tree(store):
-    wavelets_here(store, cells=25)
+def test_a_policy_is_found_on_a_coarsened_tree(tmp_path):
+    store = fit_rooms(tmp_path, WALKS)
+    cells = wavelets_here(store, cells=25).vertices
     assert policy_here(store, basis="wavelets", size=25)["size"] == 25
     values = values_in(dpipe.open(store).decide_many(PLACES))
-    assert len(np.unique(values.round(6), axis=0)) <= 25
+    by_cell = pd.DataFrame(values_in(dpipe.open(store).decide_many(WALKS))).groupby(cells)
+    assert by_cell.ngroups == 25 and by_cell.std().max(axis=None) < 1e-6
     assert np.corrcoef(values.max(axis=1), EXACT.max(axis=1))[0, 1] > 0.8
 
 
@@ -292,3 +294,21 @@ def test_where_rewards_are_costs_an_untried_action_does_not_win():
 def test_transitions_without_any_reward_are_refused(tmp_path):
     with pytest.raises(InputError, match="reward is 0"):
         policy_here(fit_rooms(tmp_path, WALKS.assign(reward=0), components=4))
+
+
+def test_iteration_says_when_the_values_diverge():
+    # Tsitsiklis and Van Roy's case: the one function doubles along the only transition that was sampled.
+    gather = partial(
+        sums_of, Samples(np.ones((1, 1)), np.zeros(1, int), -np.ones(1), np.full((1, 1), 2.0)), 1
+    )
+    assert [iterate(gather, discount, 9).outcome for discount in (0.4, 0.9)] == ["converged", "diverged"]
+
+
+def test_only_a_size_that_was_not_given_shrinks_until_the_values_are_sound(store, monkeypatch):
+    monkeypatch.setattr("dpipe.multiscale.values.lspi.diverges", lambda sums, _: len(sums.totals) > 30)
+    found = [policy_here(store, **options) for options in ({}, {"basis": "wavelets"}, {"size": 40})]
+    assert [(each["size"], each["outcome"] == "diverged") for each in found] == [
+        (28, False),
+        (28, False),
+        (40, True),
+    ]

@@ -25,7 +25,7 @@ RIDGE = 1e-9
 TOLERANCE = 1e-6
 FOLDS = 8
 
-Outcome = Literal["converged", "cycled", "stopped"]
+Outcome = Literal["converged", "cycled", "stopped", "diverged"]
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,32 @@ def solve(sums: Sums, discount: float) -> Floats:
     """The ridge pulls towards the lowest possible value. At 0, what is untried would beat every cost."""
     constant = np.linalg.lstsq(sums.gram.sum(axis=0), sums.totals)[0]
     lowest = np.tile(constant * sums.least_reward / (1 - discount), len(sums.gram))
-    squares = np.einsum("aii->i", sums.gram) / len(sums.gram)
-    scales = np.tile(1 / np.sqrt(np.where(squares > 0, squares, 1)), len(sums.gram))
-    matrix = block_diag(*sums.gram) - discount * sums.cross.reshape(len(scales), -1)
-    matrix = scales[:, None] * matrix * scales + RIDGE * np.eye(len(scales))
+    scales, gram, cross = _scaled(sums)
     weights: Floats = scales * np.linalg.solve(
-        matrix, scales * sums.rewards.ravel() + RIDGE * lowest / scales
+        gram - discount * cross, scales * sums.rewards.ravel() + RIDGE * lowest / scales
     )
     return weights.reshape(sums.rewards.shape)
+
+
+def diverges(sums: Sums, discount: float) -> bool:
+    """Whether a step of βG⁻¹C enlarges some function, as no discounted walk does.
+
+    The system still has a solution, but it is no sum of rewards: endless costs can come out as a gain.
+    """
+    _, gram, cross = _scaled(sums)
+    return bool(discount * np.linalg.eigvals(np.linalg.solve(gram, cross)).real.max() >= 1)
+
+
+def _scaled(sums: Sums) -> tuple[Floats, Floats, Floats]:
+    """What gives each function a mean square of 1, and then G with the ridge, and C."""
+    squares = np.einsum("aii->i", sums.gram) / len(sums.gram)
+    scales = np.tile(1 / np.sqrt(np.where(squares > 0, squares, 1)), len(sums.gram))
+    both = np.outer(scales, scales)
+    return (
+        scales,
+        both * block_diag(*sums.gram) + RIDGE * np.eye(len(both)),
+        both * sums.cross.reshape(both.shape),
+    )
 
 
 def iterate(gather: Callable[[Floats | None], Sums], discount: float, most: int) -> Solution:
@@ -110,16 +128,22 @@ def iterate(gather: Callable[[Floats | None], Sums], discount: float, most: int)
     With an approximate Q the policies may go round for ever, and then the cycle's mean weights are taken.
     """
     history: list[Floats] = []
-    for iteration in range(1, most + 1):
+    outcome: Outcome = "stopped"
+    for _ in range(most):
         sums = gather(history[-1] if history else None)
         weights = solve(sums, discount)
         limit = TOLERANCE * sums.norm(weights)
-        for period, earlier in enumerate(reversed(history), 1):
-            if sums.norm(weights - earlier) <= limit:
-                mean = np.mean(history[-period:], axis=0)
-                return Solution(mean, iteration, "converged" if period == 1 else "cycled")
+        periods = [
+            n for n, earlier in enumerate(reversed(history), 1) if sums.norm(weights - earlier) <= limit
+        ]
         history.append(weights)
-    return Solution(history[-1], most, "stopped")
+        if periods:
+            weights, outcome = (
+                np.mean(history[-periods[0] :], axis=0),
+                "converged" if periods[0] == 1 else "cycled",
+            )
+            break
+    return Solution(weights, len(history), "diverged" if diverges(sums, discount) else outcome)
 
 
 def solve_halves(folds: Sequence[Sums], discount: float) -> Floats:

@@ -1,7 +1,7 @@
 """The functions in which values are written, read for any of a version's nodes."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Protocol
@@ -30,6 +30,9 @@ class Basis(Protocol):
     def at(self, store: Store, nodes: Ints) -> Floats:
         """Node × function."""
 
+    def first(self, size: int) -> "Basis":
+        """Its smoothest functions."""
+
 
 @dataclass(frozen=True)
 class Eigenvectors:
@@ -51,6 +54,9 @@ class Eigenvectors:
         )
         functions = [np.ones((len(nodes), 1)), labels[:, None] == np.array(self.marked), psi[:, : self.size]]
         return np.hstack(functions)[:, : self.size]
+
+    def first(self, size: int) -> "Eigenvectors":
+        return replace(self, size=size)
 
 
 def count_eigenvectors(spectrum: Eigenpairs) -> int:

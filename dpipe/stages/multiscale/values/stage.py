@@ -1,5 +1,6 @@
 """The policy's stages: link the transitions, iterate on the shards' sums, and write the values."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -79,6 +80,8 @@ def renew_policy(stages: Stages, run: Run, fit: Fit, contents: Contents, earlier
     )
     transitions = linked(stages, run, fit, contents)
     basis = stages.run("basis", partial(_basis, run, fit, spectrum, transitions, options, None))
+    # Nobody is at hand to give another size, so it may shrink as the default one does.
+    options = replace(options, size=None)
     build = partial(_solve, run, fit, spectrum, transitions, basis, options)
     return stages.run(
         POLICY, lambda: find_or_build(run.store, POLICY, (transitions, basis, options), build).folder
@@ -145,6 +148,10 @@ def _solve(
 
     actions, offsets = len(transitions.actions), fit.nodes.shards.offsets
     solution = iterate(gather, options.discount, options.iterations)
+    while solution.outcome == "diverged" and options.size is None and basis.size > 1:
+        larger, basis = basis.size, basis.first(basis.size * 3 // 4)
+        run.progress.note(f"The values diverge with {larger} functions, so {basis.size} are tried.")
+        solution = iterate(gather, options.discount, options.iterations)
     if not solution.weights.any():
         raise InputError(
             "Every transition's reward is 0, so all actions are alike. Add episodes that earn one."
@@ -155,6 +162,11 @@ def _solve(
         run.progress.note(
             f"The policy was still changing after {options.iterations} iterations. Try it before you trust "
             "it, or give more --iterations, more transitions or another --size."
+        )
+    if solution.outcome == "diverged":
+        run.progress.note(
+            f"The values diverge with {basis.size} functions, so they are no sums of rewards, and the policy "
+            "is likely to fail. Give a smaller --size, or leave the option out."
         )
     write_array(run.store, f"{folder}/weights", solution.weights, ["action", "function"])
     write = partial(write_values, run.store, basis, solution.weights, halves, folder)

@@ -1,6 +1,6 @@
 """The coarsest functions of a tree, as a basis for actions' shares or for values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 
@@ -33,7 +33,12 @@ class WaveletBasis:
         return Coordinates(*(map_chunk(store, f"{self.folder}/{name}") for name in ("values", "roughness")))
 
     def at(self, store: Store, nodes: Ints) -> Floats:
-        return np.asarray(self.coordinates(store).values[self.vertices.of_nodes(store).take(nodes)])
+        return np.asarray(
+            self.coordinates(store).values[self.vertices.of_nodes(store).take(nodes), : self.size]
+        )
+
+    def first(self, size: int) -> "WaveletBasis":
+        return replace(self, size=size)
 
 
 def coarse_tree(run: Run, fit: Fit, epsilon: float, cells: int = CELLS) -> StoredTree:

@@ -1,4 +1,4 @@
-"""Diffusion wavelets: python -m benchmarks.wavelets grid [SIDE] | rounds FOLDER [NAME ...]."""
+"""Diffusion wavelets: python -m benchmarks.wavelets grid [SIDE] | stores FOLDER | rounds TABLES [NAME ...]."""
 
 import argparse
 import resource
@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import fft, sparse
 
-from benchmarks.inputs import PUBLIC
-from benchmarks.measure import megabytes, print_header, print_row
+from benchmarks.inputs import PUBLIC, manifold, synthetic
+from benchmarks.measure import DPIPE, measure, megabytes, print_header, print_row
 from dpipe.multiscale.wavelets.tree import Tree, build_tree
 
-PRECISION, STEP_CHANCE, POWER_STEPS = 1e-5, 0.2, 6
+SIDE, PRECISION, STEP_CHANCE, POWER_STEPS = 140, 1e-5, 0.2, 6
 ROWS, SHARES = 1500, (1.0, 0.02)
 TABLES = ("optdigits", "pendigits", "wall_robot")
 
@@ -45,6 +45,38 @@ def _error(tree: Tree, level: int, side: int) -> float:
         vector /= np.linalg.norm(vector) or 1
         vector = tree.diffuse(level, vector) - fft.idctn(gains * fft.dctn(vector.reshape(side, side))).ravel()
     return float(np.linalg.norm(vector))
+
+
+def stores(folder: Path) -> None:
+    """The whole command, on a grid's table and on a million rows. FOLDER keeps their stores."""
+    folder.mkdir(parents=True, exist_ok=True)
+    places = pd.DataFrame(np.ndindex(SIDE, SIDE), columns=["x", "y"])
+    places.assign(action=places.x > places.y).to_csv(folder / "synthetic-grid.csv", index=False)
+    large = synthetic(manifold, 1_000_000, folder)
+    plain = ("--action", "action", "--method", "paper", "--neighbors", 4, "--epsilons", 0.01, "--levels", 1)
+    fits = {"grid": (folder / "synthetic-grid.csv", *plain), "manifold": (large.base, *large.options)}
+    print_header(
+        "Two workers of 4 GB", "Store", "Graph", "Vertices", "Levels", "Command", "Driver", "Largest worker"
+    )
+    for name, arguments in fits.items():
+        if not (store := folder / name).exists():
+            measure(DPIPE, "fit", store, *arguments, "--workers", 2, "--json")
+        # A tree that the store already holds would be used again, so each run asks for a slightly finer one.
+        precision = PRECISION * 0.999 ** len(list(store.glob("stages/wavelets-*.json")))
+        run = measure(
+            DPIPE,
+            "wavelets",
+            store,
+            "--precision",
+            precision,
+            "--workers",
+            2,
+            "--memory-limit",
+            "4GB",
+            "--json",
+        )
+        sizes = run.result["graph"], f"{run.result['vertices']:,}", len(run.result["levels"])
+        print_row(name, *sizes, f"{run.seconds:.0f} s", megabytes(run.driver), megabytes(run.worker))
 
 
 def rounds(folder: Path, names: list[str]) -> None:
@@ -110,13 +142,16 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("grid").add_argument("side", type=int, nargs="?", default=140)
+    commands.add_parser("grid").add_argument("side", type=int, nargs="?", default=SIDE)
+    commands.add_parser("stores").add_argument("folder", type=Path)
     racing = commands.add_parser("rounds")
     racing.add_argument("tables", type=Path, help="the folder of NAME.csv.gz")
     racing.add_argument("names", nargs="*", default=list(TABLES))
     arguments = parser.parse_args()
     if arguments.command == "grid":
         grid(arguments.side)
+    elif arguments.command == "stores":
+        stores(arguments.folder)
     else:
         rounds(arguments.tables, arguments.names)
 

@@ -20,6 +20,7 @@ __all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"
 
 FORMAT = 1
 MARKER = "dpipe.json"
+ROSTER = "team.json"  # in its place, in a folder of agents' stores
 S3 = "s3://"
 
 Record = TypeVar("Record")
@@ -62,6 +63,11 @@ class Store:
     def open(cls, location: str | os.PathLike[str]) -> Self:
         store = cls.at(location)
         if not store.has(MARKER):
+            if store.has(ROSTER):
+                raise StoreError(
+                    f"{location} is a team of agents. Open it with dpipe.open_team, or name one agent's "
+                    f"store, such as {store.root}/agent-1."
+                )
             found = (
                 f"it has no {MARKER}" if store.files.names("") else "there is no such folder, or it is empty"
             )

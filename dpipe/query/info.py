@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from dpipe.query.agents.roster import ORIGIN
 from dpipe.query.served import ladder
 from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Version, read_version
@@ -84,6 +85,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "warnings": version.warnings,
         "timings": version.timings,
         "incremental": version.lineage is not None,
+        "attached": sorted(state.versions[number - 1].attachments.keys() - {ORIGIN}),
         "policy": policy and policy.summary,
         "versions": list_versions(state),
     }

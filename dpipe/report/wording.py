@@ -39,9 +39,15 @@ WINNERS = {
     "regression": "a regression on the eigenvectors",
     "wavelet": "a regression on diffusion wavelets",
 }
+BY_POLICY = (
+    "This version decides by the values of its policy. The scores are those of a vote, which is not served, "
+    "and say only how often it repeats the actions that were taken. Judge the policy by the rewards it earns."
+)
 
 
 def verdicts(info: Json) -> list[str]:
+    if info["policy"]:
+        return [BY_POLICY]
     if NO_SCORE in info["warnings"]:
         return [NO_SCORE]
     if info["held_out"] is None:

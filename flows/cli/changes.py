@@ -7,14 +7,14 @@ from flows.cli.summary import summarise_version
 SHOWN_VERSIONS, SHOWN_PROBLEMS = 10, 20
 
 
-def summarise_added(added: Json) -> str:
+def summarise_added(added: Json, *, by_value: bool) -> str:
     if not (added["added"] or added["replaced"]):
         return f"Nothing is new. The store holds {counted(added['experiences'], 'experience')}."
     replaced = f" and replaced {added['replaced']:,}" if added["replaced"] else ""
     return (
         f"Added {counted(added['added'], 'experience')}{replaced}. "
         f"The store holds {added['experiences']:,}.\n"
-        "The new rows vote from now on. `dpipe refit` fits them."
+        f"The new rows {'change no value yet' if by_value else 'vote from now on'}. `dpipe refit` fits them."
     )
 
 

@@ -38,13 +38,18 @@ def add(
     no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
 ) -> None:
     """Add tables, all of them or none. Their rows vote at once, and `refit` fits them."""
+    import storage.store
+    from dpipe.query.values.policy import POLICY
     from flows import dpipe_jobs
     from flows.cli.changes import summarise_added
+    from storage.log import read_state
 
     added = dpipe_jobs.add(
         store, files, id, reading=Reading(encoding, sheet, header, separator, decimal, dates)
     )
-    print(json.dumps(added) if as_json else summarise_added(added))
+    state = read_state(storage.store.Store.open(store))
+    by_value = state.attachment(state.served, POLICY) is not None
+    print(json.dumps(added) if as_json else summarise_added(added, by_value=by_value))
 
 
 @app.command()

@@ -37,12 +37,13 @@ def summarise_version(info: Json) -> str:
         f"connected components: {_span([spectrum['components'] for spectrum in spectra])}",
         f"  Maps: {len(spectra)} ε × {counted(len(info['levels']), 'level')}, of {coordinates} coordinates",
         f"  Distance of the graph: {_distance(info['distance'])}",
-        f"  Decides by: {info['rounds'][-1]}"
-        + ", among whole actions that were taken" * info["whole_actions"],
+        f"  Decides by: {_deciding(info)}",
+        *([f"  Attached: {', '.join(info['attached'])}"] if info["attached"] else []),
         "",
     ]
     if info["held_out"] is not None:
-        lines += _scores(info["held_out"], "held out from every choice", info["selection"]["steps"])
+        rounds = None if info["policy"] else info["selection"]["steps"]
+        lines += _scores(info["held_out"], "held out from every choice", rounds)
     lines += verdicts(info)
     lines += info["selection"]["warnings"]
     lines += version_notes(info)
@@ -89,6 +90,12 @@ def summarise_decision(decision: Decision) -> str:
         if precedent.differences:
             lines.append(f"    differs most in {', '.join(list(precedent.differences)[:SHOWN_DIFFERENCES])}")
     return "\n".join(lines)
+
+
+def _deciding(info: Json) -> str:
+    if info["policy"]:
+        return "value, on {size} {basis} at discount {discount:g} ({outcome})".format(**info["policy"])
+    return f"{info['rounds'][-1]}" + ", among whole actions that were taken" * bool(info["whole_actions"])
 
 
 def _version_option(info: Json) -> str:

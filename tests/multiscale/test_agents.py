@@ -184,7 +184,9 @@ def test_agents_weigh_actions_by_their_shares_in_the_whole_base(tmp_path):
         assert dpipe.open_team(tmp_path / "team").decide(far, absent=[absent]).confidence["action"] < 0.55
 
 
-def test_odd_questions(team):
+def test_odd_questions(home, team):
+    with pytest.raises(dpipe.StoreError, match="open_team"):
+        dpipe.open(home / "team")
     assert list(team.decide_many(ASKED[:0])) == list(team.decide_many(ASKED[:1]))
     assert team.decide(ASKED.iloc[0], accept=lambda _: False).abstained == ("action", "gear")
     for absent in ([0], [4], 1, "1"):

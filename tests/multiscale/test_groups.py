@@ -13,7 +13,7 @@ from dpipe.multiscale.groups import fiedler, partition
 from dpipe.stages.cluster import Cluster
 from tests.living import copy_of, fit_here, refit_here
 from tests.multiscale.running import groups_here
-from tests.tables import frame_of
+from tests.tables import blobs, frame_of
 
 EPSILON = 0.3
 
@@ -202,3 +202,10 @@ def test_a_damaged_array_is_named_and_a_rerun_mends_it(store, tmp_path):
     with pytest.raises(dpipe.StoreError, match="checksum"):
         groups.labels()
     assert (groups_here(store, depth=2).labels() == labels).all()
+
+
+def test_a_flag_with_empty_cells_is_not_described_as_a_count(tmp_path):
+    table = blobs([40, 40]).assign(lit=["yes"] * 40 + ["no"] * 30 + [None] * 10)
+    tree = groups_here(fit_here(tmp_path / "store", table, ("action",)), depth=1).tree
+    said = {trait.here for number in (2, 3) for trait in tree[number].features if trait.feature == "lit"}
+    assert said == {f"around {mean}, if yes is 1 and empty 0.57" for mean in ("1.00", "0.14")}

@@ -154,6 +154,17 @@ def test_the_command_the_frame_and_one_decision_agree(solved, tmp_path):
     assert list(base.decide_many(between[:0])) == list(printed)
 
 
+def test_info_add_and_the_report_say_that_the_vote_is_not_served(solved, tmp_path):
+    told = CliRunner().invoke(app, ["info", str(solved)]).stdout
+    assert "Decides by: value" in told and "Attached: policy" in told and "(served)" not in told
+    dpipe.write_report(solved, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "values of its policy" in page and "what dpipe decides" not in page
+    walks(1)[:30].to_csv(tmp_path / "more.csv", index=False)
+    arguments = ["add", str(copy_of(solved, tmp_path)), f"{tmp_path}/more.csv"]
+    assert "change no value" in CliRunner().invoke(app, arguments).stdout
+
+
 def test_deciding_by_value_imports_nothing_heavy(solved):
     code = f"import dpipe, json, sys; dpipe.open({str(solved)!r}).decide({{'x': 1, 'y': 1}}).precedents; "
     modules = json.loads(

@@ -44,6 +44,8 @@ def test_a_signal_comes_back_from_a_tree_built_on_workers(store, client):
     assert np.square(coefficients[20:]).sum() < 0.01 * np.square(coefficients[1:]).sum()
     with pytest.raises(dpipe.InputError, match="220 in all"):
         built.forward(signal[1:])
+    with pytest.raises(dpipe.InputError, match="of 200 rows"):
+        built.tree.diffuse(1, np.ones(5))
     for level in (-1, 99, 1.5):
         with pytest.raises(dpipe.InputError, match="level is"):
             built.tree.scaling_functions(level)

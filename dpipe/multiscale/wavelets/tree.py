@@ -76,14 +76,14 @@ class Tree:
 
     def extend(self, level: int, coefficients: ArrayLike) -> Dense:
         """Φ_level c: the values at the nodes of a combination of the level's scaling functions."""
-        values = np.asarray(coefficients, dtype=np.float64)
+        values = _with_rows(coefficients, self._down_to(level)[-1].size)
         for step in reversed(self._down_to(level)[1:]):
             values = step.scaling @ values
         return values
 
     def restrict(self, level: int, signal: ArrayLike) -> Dense:
         """Φ_levelᵀ f: the coefficients of a signal on the level's scaling functions."""
-        values = np.asarray(signal, dtype=np.float64)
+        values = _with_rows(signal, self.levels[0].size)
         for step in self._down_to(level)[1:]:
             values = step.scaling.T @ values
         return values
@@ -106,7 +106,7 @@ class Tree:
         The last level's scaling functions come first, then its wavelets, then those of the level before,
         and so on. So the first n_j coefficients describe the signal's part in the span of Φ_j.
         """
-        values = np.asarray(signal, dtype=np.float64)
+        values = _with_rows(signal, self.levels[0].size)
         details = []
         for step in self.levels[1:]:
             details.append(step.wavelets.T @ values)
@@ -115,7 +115,7 @@ class Tree:
 
     def inverse(self, coefficients: ArrayLike) -> Dense:
         """The signal with these coefficients. `inverse(np.eye(nodes, k))` is the k coarsest functions."""
-        given = np.asarray(coefficients, dtype=np.float64)
+        given = _with_rows(coefficients, self.levels[0].size)
         values = given[: self.levels[-1].size]
         for step in reversed(self.levels[1:]):
             values = step.scaling @ values + step.wavelets @ given[step.size : step.scaling.shape[0]]
@@ -125,6 +125,15 @@ class Tree:
         if not (isinstance(level, Integral) and 0 <= level < len(self.levels)):
             raise InputError(f"level is {level!r}. Give a whole number from 0 to {len(self.levels) - 1}.")
         return self.levels[: int(level) + 1]
+
+
+def _with_rows(given: ArrayLike, rows: int) -> Dense:
+    values = np.asarray(given, dtype=np.float64)
+    if values.ndim not in (1, 2) or len(values) != rows:
+        raise InputError(
+            f"The array has the shape {values.shape}. Give a vector or a matrix of {rows:,} rows."
+        )
+    return values
 
 
 def wavelet_tree(operator: ArrayLike, precision: float = WaveletOptions.precision) -> Tree:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from dpipe.space.distance import Distance
 from dpipe.space.schema import Schema
-from storage.store import Store, StoreError
+from storage.store import ROSTER, Store, StoreError
 
 # Whoever creates the claim may write the folder. Only the roster makes it a team.
-CLAIM, ROSTER, REGIONS = "split.json", "team.json", "regions"
+CLAIM, REGIONS = "split.json", "regions"
 # The kind of attachment that marks a version as an agent's.
 ORIGIN = "origin"
 NO_SCORE = (

@@ -51,7 +51,10 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
 
     count = counted(len(found["groups"]), "group")
     yield f"Version {found['version']} has {count} at ε = {found['epsilon']:g}."
-    yield "In brackets is the other half of the same cut.\n"
+    if len(found["groups"]) > 1:
+        yield "In brackets is the other half of the same cut.\n"
+    else:
+        yield "Nothing was cut: that takes two distinct situations, and --min-size experiences.\n"
     whole = found["groups"][0]["size"]
     for group in found["groups"]:
         number, depth = group["number"], group["depth"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from dpipe.errors import InputError
 from dpipe.multiscale.options import SplitOptions
-from dpipe.query.agents.roster import CLAIM, REGIONS, ROSTER, Origin, Roster, agent_key, agent_store
+from dpipe.query.agents.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
 from dpipe.query.served import Served
 from dpipe.query.version import Version, read_version
 from dpipe.stages.cluster import Cluster
@@ -20,7 +20,7 @@ from storage.arrays import write_array
 from storage.contents import Contents
 from storage.log import read_state
 from storage.retired import read_retired
-from storage.store import Store, fresh_name
+from storage.store import ROSTER, Store, fresh_name
 
 LEAST_ROWS = 20
 
@@ -129,7 +129,7 @@ def _claimed(team: Store, origin: Origin) -> Iterator[None]:
 
 def _taken(team: Store) -> InputError:
     unfinished = team.has(CLAIM) and not team.has(ROSTER)
-    found = "holds a split that has not finished" if unfinished else "is not empty"
+    found = "holds a split that has not finished" if unfinished else "is a file, or is not empty"
     return InputError(f"--output {team.root} {found}. Name a new folder, or delete this one.")
 
 

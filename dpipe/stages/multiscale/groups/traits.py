@@ -92,6 +92,8 @@ def _of_words(encoder: Encoder, here: Profile, sibling: Profile) -> Iterator[Tra
 
 def _mean(feature: Feature, value: float, gap: float) -> str:
     """Precise enough to show a difference of `gap`."""
+    if feature.kind == "flag" and feature.empty:
+        return f"around {value:.2f}, if yes is 1 and empty {feature.mean:.2f}"
     if feature.kind == "flag":
         return f"yes in {value:.0%}"
     if feature.kind == "ordered":

@@ -1,4 +1,4 @@
-"""Diffusion wavelets: python -m benchmarks.wavelets grid [SIDE] | stores FOLDER | rounds TABLES [NAME ...]."""
+"""Wavelets: python -m benchmarks.wavelets grid [SIDE] | stores FOLDER | rounds TABLES [NAME ...]."""
 
 import argparse
 import resource

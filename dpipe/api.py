@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from dpipe.errors import InputError
 from dpipe.ingest.gather import gather
+from dpipe.keywords import check_keywords
 from dpipe.query.base import Base
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.stages import ingest, pipeline, withdrawing
@@ -67,6 +68,7 @@ def fit(
     The options are those of `dpipe fit`. Without `client` or `scheduler` this starts worker processes, so a
     script must call it under `if __name__ == "__main__":`.
     """
+    check_keywords(fit, reading, ReadingOptions)
     schema_file = None if schema is None else os.fspath(schema)
     columns = Columns(_names(action), _names(ignore), id, group, time, schema_file, weight, _names(missing))
     sources = [] if source is None else gather(source, Reading(**reading), columns.action)
@@ -104,6 +106,7 @@ def add(
     store: str | os.PathLike[str], source: object, *, id: str | None = None, **reading: Unpack[ReadingOptions]
 ) -> dict[str, int]:
     """Add paths or frames, all of them or none, without fitting. A row with a known id replaces it."""
+    check_keywords(add, reading, ReadingOptions)
     return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged())
 
 
@@ -142,6 +145,7 @@ def evaluate(
     **reading: Unpack[ReadingOptions],
 ) -> dict[str, Any]:
     """Score the served version on a separate table. The result is what `dpipe evaluate --json` prints."""
+    check_keywords(evaluate, reading, ReadingOptions)
     sources = gather(source, Reading(**reading))
     check_table(os.fspath(store), sources)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from dpipe.keywords import check_keywords
 from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
 from dpipe.multiscale.wavelets.attached import Wavelets
 from dpipe.query.groups.attached import Groups
@@ -42,6 +43,7 @@ def wavelets(
     **where: Unpack[Where],
 ) -> Wavelets:
     """Build the served version's tree of diffusion wavelets, attach it, and open it."""
+    check_keywords(wavelets, where, Where)
     options = WaveletOptions(precision=precision, epsilon=epsilon, cells=cells)
     served_subject(os.fspath(store), epsilon)
     return Wavelets(store, _run(attach_wavelets, store, options, **where)["version"])
@@ -57,6 +59,7 @@ def groups(
     **where: Unpack[Where],
 ) -> Groups:
     """Cut the served version's experiences into nested groups, attach them, and open them."""
+    check_keywords(groups, where, Where)
     options = GroupOptions(depth=depth, min_size=min_size, smoothing=smoothing, epsilon=epsilon)
     served_subject(os.fspath(store), epsilon)
     return Groups(store, _run(find_groups, store, options, **where)["version"])
@@ -71,6 +74,7 @@ def split(
     **where: Unpack[Where],
 ) -> dict[str, Any]:
     """Write a store for each agent, for `open_team`. The result is what `dpipe split --json` prints."""
+    check_keywords(split, where, Where)
     options = SplitOptions(agents=agents, overlap=overlap)
     check_split(os.fspath(store), os.fspath(output), options)
     return _run(partial(split_base, output=os.fspath(output)), store, options, **where)
@@ -88,6 +92,7 @@ def policy(
     **where: Unpack[Where],
 ) -> dict[str, Any]:
     """Make the served version decide by value. The result is what `dpipe policy --json` prints."""
+    check_keywords(policy, where, Where)
     options = PolicyOptions(
         discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations, direct=direct
     )

@@ -47,3 +47,23 @@ deployments:
     work_pool: *pool
     parameters:
       store: "{{ $DPIPE_STORE }}"
+
+  - name: wavelets
+    entrypoint: flows.dpipe_multiscale_flows.wavelets
+    work_pool: *pool
+    parameters: *on_demand
+
+  - name: groups
+    entrypoint: flows.dpipe_multiscale_flows.groups
+    work_pool: *pool
+    parameters: *on_demand
+
+  - name: split
+    entrypoint: flows.dpipe_multiscale_flows.split
+    work_pool: *pool
+    parameters: *on_demand
+
+  - name: policy
+    entrypoint: flows.dpipe_multiscale_flows.policy
+    work_pool: *pool
+    parameters: *on_demand

@@ -8,12 +8,13 @@ from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.roles import resolve_roles
+from dpipe.ingest.suspects import find_suspects
 from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
 from dpipe.space.schema import Schema
 from storage.batches import Experiences
-from storage.contents import Batch
+from storage.contents import Batch, Contents
 from storage.store import Store
 from tests.tables import source_of
 
@@ -41,6 +42,9 @@ class Ingested:
 
     def labels(self, name):
         return np.concatenate([getattr(encode_labels(self.encoder, piece), name) for piece in self.pieces()])
+
+    def suspects(self):
+        return find_suspects(self.store, Contents(tuple(self.batches)), self.schema)
 
     def rows(self):
         experiences = Experiences(self.store, self.batches)

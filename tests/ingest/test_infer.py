@@ -5,7 +5,6 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
-from dpipe.ingest.suspects import find_suspects
 from dpipe.space.points import squared_distances
 from dpipe.space.schema import Schema
 
@@ -212,7 +211,7 @@ def test_features_that_give_the_action_away_are_named(ingest):
     }
     for expected, action in actions.items():
         found = ingest(frame.assign(act=action).sort_values("act"))
-        warnings = find_suspects(found.store, found.batches, found.schema)
+        warnings = found.suspects()
         assert [warning.split(" almost")[0] for warning in warnings] == ([expected] if expected else [])
 
 
@@ -256,7 +255,7 @@ def test_bins_cut_a_part_and_keep_its_unknown_cells(ingest):
 def test_a_stand_in_is_warned_of_and_once_named_is_empty(ingest):
     cells = [*NUMBERS, "-200", "-200.0", "-200"]
     found = ingest(table(cells))
-    assert "--missing=-200" in find_suspects(found.store, found.batches, found.schema)[0]
+    assert "--missing=-200" in found.suspects()[0]
     named, emptied = ingest(table(cells), missing=["-200", "b"]), ingest(table([*NUMBERS, "", "", ""]))
     assert named.points().numbers.tolist() == emptied.points().numbers.tolist()
     assert named.encoder.encode_one({"x": -200.0, "other": 1})[1] == ("x",)
@@ -269,10 +268,10 @@ def test_a_date_gives_its_cycles_and_a_later_one_counts_as_the_last(ingest):
     names = [feature.name for feature in found.encoder.scaled]
     values = dict(zip(names, found.points().numbers.T, strict=True))
     assert values["at"] == pytest.approx(np.linspace(0, 1, 900), abs=1e-6)
-    assert values["at (weekday)"] == pytest.approx(moments.weekday / 6, abs=1e-6)
+    assert values["at (weekday)"] == pytest.approx(moments.day_of_week / 6, abs=1e-6)
     assert values["at (0h to 12h)"] == pytest.approx(np.sin(np.pi * moments.hour / 24) ** 2, abs=1e-6)
     assert values["at (January to July)"] == pytest.approx(
-        np.sin(np.pi * moments.dayofyear / 365) ** 2, abs=0.02
+        np.sin(np.pi * moments.day_of_year / 365) ** 2, abs=0.02
     )
     points, unused = found.encoder.encode_one({"AT": pd.Timestamp("2040-01-01 12:00")})
     assert (points.numbers[0, names.index("at")], unused) == (1, ())

@@ -16,7 +16,7 @@ from scipy.linalg import subspace_angles
 
 import dpipe
 from benchmarks.inputs import read
-from dpipe.query.frames import encode_source
+from dpipe.query.frames import encode_frame
 from dpipe.query.served import Served
 from dpipe.space.points import Points
 from storage.store import Store
@@ -135,7 +135,7 @@ def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
 
     parts, k = list(served.values), PEER_VOTERS
     actions = read(base)[parts].apply(lambda part: pd.factorize(part.astype(str), sort=True)[0])
-    points = Points.join([piece.points for piece in encode_source(served, unseen)])
+    points = encode_frame(served, unseen).points
     vectors, queries = stored_vectors(served), one_hot(served, points)
     model = KNeighborsClassifier(k).fit(vectors, actions.squeeze(axis=1).to_numpy())
     singles = []

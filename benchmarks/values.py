@@ -22,6 +22,7 @@ from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.multiscale.values.stage import check_policy, find_policy, linked
 from dpipe.stages.multiscale.values.transitions import read_moves
 from dpipe.stages.progress import Progress
+from dpipe.stages.staging import Stages, run_directly
 
 SCHEMA = "".join(f'{key} = "{key}"\n' for key in ("action", "episode", "step", "reward", "ending"))
 SEEDS = [0, 1, 2, 3, 4]
@@ -57,7 +58,7 @@ def polynomial(size: int, states: np.ndarray) -> np.ndarray:
     return np.column_stack([first[:, i] * second[:, j] for i, j in degrees])
 
 
-def own_policy(stages: pipeline.Stages, task: Task, options: PolicyOptions) -> tuple[Act, str]:
+def own_policy(stages: Stages, task: Task, options: PolicyOptions) -> tuple[Act, str]:
     outcome, base = find_policy(stages, options, IN_PROCESS)["outcome"], dpipe.open(stages.location)
 
     def act(states: np.ndarray) -> np.ndarray:
@@ -66,9 +67,7 @@ def own_policy(stages: pipeline.Stages, task: Task, options: PolicyOptions) -> t
     return act, outcome
 
 
-def peer_policy(
-    stages: pipeline.Stages, task: Task, options: PolicyOptions, functions: Functions
-) -> tuple[Act, str]:
+def peer_policy(stages: Stages, task: Task, options: PolicyOptions, functions: Functions) -> tuple[Act, str]:
     """The same iteration on the store's own transitions. These functions need no extension."""
     subject = check_policy(stages.location, options)
     transitions = linked(
@@ -95,7 +94,7 @@ def peer_policy(
 
 def policies(name: str, seed: int, arguments: argparse.Namespace) -> Iterator[tuple[str, Act, str]]:
     task, choice, folder = TASKS[name], CHOICES[name], arguments.folder
-    stages = pipeline.Stages(str(folder / f"{name}-{seed}"), pipeline.run_directly, Progress())
+    stages = Stages(str(folder / f"{name}-{seed}"), run_directly, Progress())
     if not Path(stages.location).exists():
         columns = Columns(schema_file=str(folder / "schema.toml"))
         pipeline.fit(stages.location, gather(task.sample(seed)), columns, Settings(), IN_PROCESS, Progress())

@@ -27,6 +27,8 @@ EXACT_WORK = 6e11
 IDLE_WORKER_BYTES = 400_000_000
 TILE_BYTES = 80_000_000
 DESCENT_BYTES = 130_000_000
+# What growing the trees adds to an idle worker, as measured. Their sample is bounded, and so is this.
+LEARNING_BYTES, LEARNING_BYTES_PER_ROW = 280_000_000, 25_000
 # The five guides together, at their largest.
 GUIDE_BYTES, GUIDE_BYTES_PER_ROW = 250_000_000, 50_000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
@@ -84,6 +86,9 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
         what = f"A shard of {min(shard_rows, shape.rows):,} experiences"
         mend = "lower --neighbors" + (" or --shard-rows" if settings.shard_rows else "")
         raise _refusal(what, needed, worker_memory, mend)
+    # It is given back when its task ends, so it may pass the share at which a worker pauses.
+    if (needed := _learning_peak(shape, settings)) > worker_memory:
+        raise _refusal("Learning the distance", needed, worker_memory, "use --method paper")
     needed = _spectrum(shape, settings, workers).worker_memory
     if needed > worker_memory:
         raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
@@ -104,10 +109,13 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
     if settings.method != "paper":
         layouts, field = 3 * layouts + 4 * MOST_DIRECTIONS, MOST_FIELD_VALUES
         guides = min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW)
+    learning = _learning_peak(shape, settings)
     return Projection(
-        worker_peak=max(_idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver),
+        worker_peak=max(
+            _idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver, learning
+        ),
         least_worker_memory=max(
-            _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD), shared.worker_memory
+            _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD), shared.worker_memory, learning
         ),
         # The largest of a served map's lists and a served field.
         store=rows * (layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
@@ -118,6 +126,12 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
 
 def _idle_bytes(shape: Shape) -> int:
     return IDLE_WORKER_BYTES + (0 if searches_exactly(shape.rows, shape.features) else DESCENT_BYTES)
+
+
+def _learning_peak(shape: Shape, settings: Settings) -> int:
+    if settings.method == "paper":
+        return 0
+    return IDLE_WORKER_BYTES + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)
 
 
 def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:

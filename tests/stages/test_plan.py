@@ -29,6 +29,15 @@ def test_too_little_memory_for_a_shard_is_refused_with_both_numbers_before_any_w
     assert not (tmp_path / "store").exists()
 
 
+def test_too_little_memory_to_learn_the_distance_is_refused_but_serves_the_papers_method():
+    shape = Shape(20_000, 17, 16, 16, 1)
+    with pytest.raises(dpipe.InputError, match=r"Learning the distance needs .* 600 MB.* --method paper"):
+        make_plan(shape, Settings(), 2, 600_000_000)
+    assert make_plan(shape, Settings(method="paper"), 2, 600_000_000).workers == 2
+    least = project(shape, Settings(), make_plan(shape, Settings(), 2, 10**9)).least_worker_memory
+    assert make_plan(shape, Settings(), 2, least).worker_memory == least
+
+
 def test_too_few_workers_for_the_spectrum_are_refused():
     shape = Shape(10**8, 36, 34, 34, 2)
     with pytest.raises(dpipe.InputError, match="add --workers"):
@@ -55,15 +64,21 @@ def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-def test_the_measured_peak_and_store_stay_under_the_projection(tmp_path):
+@pytest.mark.parametrize(
+    ("rows", "features", "actions", "sharded"),
+    [(70_000, 200, 2, True), (15_000, 10, 20, False)],
+    ids=["a shard takes most", "learning takes most"],
+)
+def test_the_measured_peak_and_store_stay_under_the_projection(tmp_path, rows, features, actions, sharded):
     random = np.random.default_rng(0)
-    points = np.sin(random.random((70_000, 3)) @ random.normal(size=(3, 200))).astype(np.float32)
-    frame_of(points, action=points[:, 0] > 0.3).to_parquet(tmp_path / "past.parquet")
+    points = np.sin(random.random((rows, 3)) @ random.normal(size=(3, features))).astype(np.float32)
+    action = points[:, 0].argsort().argsort() * actions // rows
+    frame_of(points, action=action).to_parquet(tmp_path / "past.parquet")
     command = [DPIPE, "fit", tmp_path / "store", tmp_path / "past.parquet", "--action", "action", "--json"]
     command += ["--epsilons", "1", "--levels", "1", "--workers", "2", "--memory-limit", "1GB", "--no-prefect"]
     planned = measure(*command, "--dry-run").result
     assert not (tmp_path / "store").exists()
     run = measure(*command)
-    assert run.result["graph"]["shards"] > 1
+    assert (run.result["graph"]["shards"] > 1) == sharded
     assert planned["bytes"]["worker_peak"] / 2 < run.worker < planned["bytes"]["worker_peak"]
     assert sum(path.stat().st_size for path in (tmp_path / "store").rglob("*")) < planned["bytes"]["store"]

@@ -19,7 +19,7 @@ from benchmarks.inputs import read
 from dpipe.query.frames import encode_frame
 from dpipe.query.served import Served
 from dpipe.space.points import Points
-from storage.store import Store
+from dpipe_storage.store import Store
 
 RECALL_ROWS = 500
 SINGLE_ROWS = 300

@@ -17,7 +17,7 @@ from dpipe.stages.cluster import connect
 from dpipe.stages.run import Plan, Run
 from dpipe.stages.stored_graph import Problem, StoredGraph
 from dpipe.stages.teams import Member, run_in_teams
-from storage.store import Store
+from dpipe_storage.store import Store
 
 PRODUCTS = 30
 

@@ -113,7 +113,7 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.stages.plan import LARGEST_SHARD
     from dpipe.stages.progress import Progress
     from dpipe.stages.run import Plan, Run
-    from storage.store import Store
+    from dpipe_storage.store import Store
 
     settings = Settings(wavelets=True, levels=(1, 8, 64))
     pipeline.fit(store, gather(base), Columns((action,)), settings, IN_PROCESS, Progress())

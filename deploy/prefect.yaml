@@ -6,7 +6,7 @@ pull:
 
 deployments:
   - name: refit
-    entrypoint: flows.dpipe_flows.refit
+    entrypoint: dpipe_app.flows.refit
     work_pool: &pool
       name: dpipe
     schedules:
@@ -24,7 +24,7 @@ deployments:
       collision_strategy: CANCEL_NEW
 
   - name: fit
-    entrypoint: flows.dpipe_flows.fit
+    entrypoint: dpipe_app.flows.fit
     work_pool: *pool
     parameters: &on_demand
       store: "{{ $DPIPE_STORE }}"
@@ -33,37 +33,37 @@ deployments:
     concurrency_limit: 1
 
   - name: evaluate
-    entrypoint: flows.dpipe_flows.evaluate
+    entrypoint: dpipe_app.flows.evaluate
     work_pool: *pool
     parameters: *on_demand
 
   - name: decide
-    entrypoint: flows.dpipe_flows.decide
+    entrypoint: dpipe_app.flows.decide
     work_pool: *pool
     parameters: *on_demand
 
   - name: add
-    entrypoint: flows.dpipe_flows.add
+    entrypoint: dpipe_app.flows.add
     work_pool: *pool
     parameters:
       store: "{{ $DPIPE_STORE }}"
 
   - name: wavelets
-    entrypoint: flows.dpipe_multiscale_flows.wavelets
+    entrypoint: dpipe_app.multiscale_flows.wavelets
     work_pool: *pool
     parameters: *on_demand
 
   - name: groups
-    entrypoint: flows.dpipe_multiscale_flows.groups
+    entrypoint: dpipe_app.multiscale_flows.groups
     work_pool: *pool
     parameters: *on_demand
 
   - name: split
-    entrypoint: flows.dpipe_multiscale_flows.split
+    entrypoint: dpipe_app.multiscale_flows.split
     work_pool: *pool
     parameters: *on_demand
 
   - name: policy
-    entrypoint: flows.dpipe_multiscale_flows.policy
+    entrypoint: dpipe_app.multiscale_flows.policy
     work_pool: *pool
     parameters: *on_demand

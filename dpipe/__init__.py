@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dpipe.query.groups.attached import Groups, open_groups
     from dpipe.query.precedents import Precedent
     from dpipe.report.page import write_report
-    from storage.files import PrunedError, StoreError
+    from dpipe_storage.files import PrunedError, StoreError
 
 __all__ = [
     "Alternative",
@@ -56,7 +56,7 @@ _HOMES = {
     "Precedent": "dpipe.query.precedents",
     "wavelet_tree": "dpipe.multiscale.wavelets.tree",
     "write_report": "dpipe.report.page",
-    **dict.fromkeys(["PrunedError", "StoreError"], "storage.files"),
+    **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.files"),
     **dict.fromkeys(["add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
     **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.extensions"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.query.groups.attached"),

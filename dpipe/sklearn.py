@@ -27,7 +27,7 @@ from dpipe.space.points import Floats
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.progress import Progress
-from storage.store import Store
+from dpipe_storage.store import Store
 
 __all__ = ["DiffusionMap", "ExperienceClassifier"]
 

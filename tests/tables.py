@@ -10,8 +10,8 @@ from dpipe.stages.questions import Examiner
 from dpipe.stages.run import Plan, Run
 from dpipe.stages.sampling import draw
 from dpipe.stages.selecting import Trial
-from storage.store import Store
-from storage.tables import Member
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
 
 
 def served(store):

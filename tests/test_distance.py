@@ -6,7 +6,7 @@ import pytest
 
 import dpipe
 from dpipe.query.info import describe
-from flows.cli.summary import summarise_version
+from dpipe_app.cli.summary import summarise_version
 from tests import plain
 from tests.tables import frame_of, mixed, served
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import typer
 
-from flows.cli.main import app
+from dpipe_app.cli.main import app
 from tests.living import fit_here
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -76,7 +76,7 @@ def test_a_fit_that_loses_workers_ends_with_the_same_result(tmp_path):
 # Each run lets one more stage finish first.
 DYING_DRIVER = """
 import os, signal, sys
-from storage.folder import Folder
+from dpipe_storage.folder import Folder
 from tests.living import refit_here
 
 flush = Folder.make_durable
@@ -108,8 +108,8 @@ def test_a_driver_killed_while_it_reads_a_table_adds_none_of_it(fitted, tmp_path
     store = copy_of(fitted, tmp_path)
     numbered(40, 2).to_csv(table := tmp_path / "new.csv", index=False)
     script = """
-import os, signal, sys, dpipe, storage.folder
-storage.folder.Folder.make_durable = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+import os, signal, sys, dpipe, dpipe_storage.folder
+dpipe_storage.folder.Folder.make_durable = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 dpipe.add(*sys.argv[1:])
 """
     assert subprocess.run([sys.executable, "-c", script, store, table]).returncode == -signal.SIGKILL

@@ -6,8 +6,8 @@ import pytest
 
 import dpipe
 from dpipe.query.info import describe
-from flows.cli.summary import summarise_version
-from storage.mapped import map_chunk
+from dpipe_app.cli.summary import summarise_version
+from dpipe_storage.mapped import map_chunk
 from tests.tables import frame_of, mixed, served, spirals
 
 

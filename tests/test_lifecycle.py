@@ -17,7 +17,7 @@ import dpipe
 from dpipe.query.info import describe
 from dpipe.stages import upkeep
 from dpipe.stages.verify import verify
-from storage.folder import Folder
+from dpipe_storage.folder import Folder
 from tests.living import copy_of, fit_here, numbered, refit_here, stored
 
 # None is no crash. Otherwise it comes just before, or just after, so many records have been created.

@@ -5,7 +5,7 @@ from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.synthetic import write_demo_tables
-from storage.store import Store
+from dpipe_storage.store import Store
 from tests.tables import source_of
 
 

@@ -11,7 +11,7 @@ from dpipe.query.info import describe
 from dpipe.rounds.round import BINDER_COUNTS, NEAREST, VOTE_SIZES, Round
 from dpipe.selection.candidates import uniform_votes
 from dpipe.stages.race import predict_in_map
-from storage.mapped import Rows
+from dpipe_storage.mapped import Rows
 from tests import plain
 from tests.tables import blobs, folds_of, frame_of, mixed, served, spirals, trial_of
 

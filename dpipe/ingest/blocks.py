@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from dpipe.ingest.columns import ARROW_TYPES, noted, text_bytes
 from dpipe.space.points import Ints
-from storage.batches import Block, read_blocks, text_starts
-from storage.contents import FLOAT_TYPES, Batch
-from storage.retired import Retired
-from storage.store import Store
+from dpipe_storage.batches import Block, read_blocks, text_starts
+from dpipe_storage.contents import FLOAT_TYPES, Batch
+from dpipe_storage.retired import Retired
+from dpipe_storage.store import Store
 
 # A piece is what a process holds of a table at one time.
 PIECE_CELLS = 1 << 20

@@ -16,7 +16,7 @@ from dpipe.space.moments import MOMENT, ZONE, as_moment
 from dpipe.space.numbers import DRESSED, NUMBER, as_number, stands_in
 from dpipe.space.points import Floats, Mask
 from dpipe.space.values import MISSING, SPACES, WHOLE_WITH_POINT, as_word, spell
-from storage.contents import PLAIN, ColumnType, Notation
+from dpipe_storage.contents import PLAIN, ColumnType, Notation
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),

@@ -11,9 +11,9 @@ from dpipe.ingest.sources import FRAME
 from dpipe.space.hashing import Hashes, mix
 from dpipe.space.points import Mask
 from dpipe.space.values import as_word
-from storage.batches import Experiences
-from storage.contents import Batch
-from storage.store import Store
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Batch
+from dpipe_storage.store import Store
 
 COMPARED_BATCHES, COMPARED_ROWS, LEAST_ROWS = 20, 200, 10
 # A column repeats if this share of its cells do. It tells nothing if nearly as many match one row down.

@@ -26,7 +26,7 @@ from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Episodes, Feature, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
-from storage.contents import PLAIN, Notation
+from dpipe_storage.contents import PLAIN, Notation
 
 # Beyond this a float64 cannot tell a step from the next.
 LAST_STEP = 2**53

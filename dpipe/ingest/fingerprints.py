@@ -11,9 +11,9 @@ from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.columns import hash_words
 from dpipe.space.hashing import Hashes, mix
 from dpipe.space.points import Ints
-from storage.contents import Batch
-from storage.indexes import indexed
-from storage.store import Store
+from dpipe_storage.contents import Batch
+from dpipe_storage.indexes import indexed
+from dpipe_storage.store import Store
 
 TILE_ROWS = 1 << 20
 

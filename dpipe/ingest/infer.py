@@ -15,9 +15,9 @@ from dpipe.ingest.sources import UNNAMED
 from dpipe.space.numbers import as_flag
 from dpipe.space.schema import LARGEST_SHARE, Feature, Roles, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE
-from storage.contents import PLAIN, Batch, Notation
-from storage.retired import NOBODY, Retired
-from storage.store import Store
+from dpipe_storage.contents import PLAIN, Batch, Notation
+from dpipe_storage.retired import NOBODY, Retired
+from dpipe_storage.store import Store
 
 
 def infer_schema(

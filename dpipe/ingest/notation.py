@@ -20,7 +20,7 @@ from dpipe.settings import Reading
 from dpipe.space import moments, numbers
 from dpipe.space.moments import EPOCH
 from dpipe.space.values import spell
-from storage.contents import PLAIN, Batch, Notation
+from dpipe_storage.contents import PLAIN, Batch, Notation
 
 # Of each piece's distinct cells, spread over it.
 SAMPLED_CELLS = 512

@@ -15,7 +15,7 @@ from dpipe.space.numbers import as_number
 from dpipe.space.schema import Part, Roles
 from dpipe.space.values import ValueType, word_key
 from dpipe.space.vocabulary import ActionCodes, action_key, are_flags
-from storage.contents import PLAIN, ColumnType, Notation
+from dpipe_storage.contents import PLAIN, ColumnType, Notation
 
 MOST_PART_VALUES = LEAST_NUMBER_WORDS
 # More distinct numbers than this may be measurements, not categories.

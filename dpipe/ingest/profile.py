@@ -16,9 +16,9 @@ from dpipe.space.numbers import CURRENCIES, DRESSED
 from dpipe.space.points import Floats, Mask
 from dpipe.space.schema import Roles
 from dpipe.space.values import spell
-from storage.contents import PLAIN, Batch, Notation
-from storage.retired import Retired
-from storage.store import Store
+from dpipe_storage.contents import PLAIN, Batch, Notation
+from dpipe_storage.retired import Retired
+from dpipe_storage.store import Store
 
 MOST_WORDS = 50_000
 # Columns of numbers rarely turn out to be words, so they share one allowance of distinct values.

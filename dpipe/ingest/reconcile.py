@@ -10,10 +10,10 @@ from dpipe.ingest.editions import find_new_rows
 from dpipe.ingest.fingerprints import Fingerprints, matches
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
-from storage.batches import Experiences
-from storage.contents import Batch, Contents
-from storage.retired import NOBODY, Retired, read_retired
-from storage.store import Store
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.retired import NOBODY, Retired, read_retired
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from dpipe.ingest.workbook import open_workbook
 from dpipe.settings import Reading
 from dpipe.space.schema import Schema
 from dpipe.space.values import rename, spell
-from storage.contents import PLAIN, Batch, Notation
+from dpipe_storage.contents import PLAIN, Batch, Notation
 
 FRAME = "frame"
 UNNAMED = "Unnamed: "

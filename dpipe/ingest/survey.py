@@ -15,8 +15,8 @@ from dpipe.ingest.suspects import find_suspects
 from dpipe.ingest.table import Note
 from dpipe.ingest.write import write_batch
 from dpipe.settings import Columns
-from storage.contents import Batch, Contents
-from storage.store import Store
+from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.store import Store
 
 
 def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: None) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from dpipe.ingest.names import listed
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
-from storage.contents import Contents
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.contents import Contents
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 SAMPLE_RUNS = 16
 RUN_ROWS = 256

@@ -14,13 +14,13 @@ from dpipe.ingest.profile import profilers_for, write_profiles
 from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
 from dpipe.space.points import Mask
-from storage.arrays import write_array
-from storage.batch_writer import BatchWriter
-from storage.batches import block_rows_for
-from storage.contents import Batch
-from storage.mapped import Rows
-from storage.retired import Retired
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.batch_writer import BatchWriter
+from dpipe_storage.batches import block_rows_for
+from dpipe_storage.contents import Batch
+from dpipe_storage.mapped import Rows
+from dpipe_storage.retired import Retired
+from dpipe_storage.store import Store, fresh_name
 
 
 def write_batch(

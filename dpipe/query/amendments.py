@@ -18,8 +18,8 @@ from dpipe.rounds.round import Space
 from dpipe.space.cells import Centres
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import NO_NODE, Ints, Mask, Points
-from storage.mapped import AmendedRows, Rows, locate
-from storage.tables import Member
+from dpipe_storage.mapped import AmendedRows, Rows, locate
+from dpipe_storage.tables import Member
 
 KEPT_SHARDS = 200
 

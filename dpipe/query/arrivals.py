@@ -15,9 +15,9 @@ from dpipe.query.version import Version
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.schema import Schema
-from storage.contents import Contents
-from storage.store import Store
-from storage.tables import Member
+from dpipe_storage.contents import Contents
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
 
 # Every decision scans the late experiences, and a helper holds them in memory.
 MOST_LATE_CELLS = 1 << 23

@@ -19,10 +19,10 @@ from dpipe.query.served import Accept, Demands, Served
 from dpipe.query.values.deciding import decide_by_value
 from dpipe.query.values.policy import lacks_policy
 from dpipe.space.points import Floats
-from storage.log import read_state
-from storage.mapped import Rows
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.log import read_state
+from dpipe_storage.mapped import Rows
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,9 +16,9 @@ from dpipe.rounds.footing import Footing, mean_over
 from dpipe.settings import Settings
 from dpipe.space.kernels import KERNELS
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
-from storage.layout import Eigenpairs, Maps
-from storage.mapped import Rows
-from storage.retired import Retired
+from dpipe_storage.layout import Eigenpairs, Maps
+from dpipe_storage.mapped import Rows
+from dpipe_storage.retired import Retired
 
 TILE_ELEMENTS = 1 << 22
 # Features are float32 in [0, 1], so a squared distance below this is rounding.

@@ -16,8 +16,8 @@ from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import Round
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
-from storage.mapped import Rows, map_chunk
-from storage.store import Store
+from dpipe_storage.mapped import Rows, map_chunk
+from dpipe_storage.store import Store
 
 # A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty,
 # or lacks every feature.

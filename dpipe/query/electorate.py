@@ -6,7 +6,7 @@ from dpipe.query.situations import Situations
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.votes import Ballots, Values
 from dpipe.space.points import NO_NODE, Floats, Ints
-from storage.tables import Member, Tally
+from dpipe_storage.tables import Member, Tally
 
 
 class Electorate:

@@ -24,7 +24,7 @@ from dpipe.rounds.round import Round
 from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Mask, Points
-from storage.store import Store
+from dpipe_storage.store import Store
 
 NAMED_PRECEDENTS = 3
 

@@ -9,9 +9,9 @@ from dpipe.rounds.round import Space
 from dpipe.space.distance import Distance
 from dpipe.space.guide import Guide, Inputs, with_chances
 from dpipe.space.points import Floats, Ints, Points
-from storage.layout import Nodes
-from storage.mapped import map_chunk
-from storage.store import Store
+from dpipe_storage.layout import Nodes
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store
 
 TILE_CHANCES = 1 << 22
 

@@ -11,9 +11,9 @@ from dpipe.query.served import ladder
 from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
-from storage.attachments import attached
-from storage.log import State, read_state
-from storage.store import Store
+from dpipe_storage.attachments import attached
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Store
 
 
 def describe(location: str | os.PathLike[str], number: int | None = None) -> dict[str, Any]:

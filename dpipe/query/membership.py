@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dpipe.rounds.votes import Values
 from dpipe.space.hashing import extend, mix
 from dpipe.space.points import Floats, Ints
-from storage.tables import Member
+from dpipe_storage.tables import Member
 
 DIMENSIONS = {
     "member_starts": ["node_edge"],

@@ -14,8 +14,8 @@ from dpipe.selection.split import FOLDS
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
-from storage.retired import Retired
-from storage.tables import Member
+from dpipe_storage.retired import Retired
+from dpipe_storage.tables import Member
 
 # A fold of their own keeps late votes in tallies of their own.
 LATE_FOLD = FOLDS

@@ -18,8 +18,8 @@ from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from dpipe.space.schema import Schema
-from storage.layout import Graph
-from storage.store import Store
+from dpipe_storage.layout import Graph
+from dpipe_storage.store import Store
 
 # With a full kernel too, a new situation joins no more nodes than this.
 MOST_FOOTHOLDS = 64

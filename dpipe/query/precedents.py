@@ -14,9 +14,9 @@ from dpipe.rounds.votes import TINY
 from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
 from dpipe.space.points import Floats, Ints, Points
-from storage.batches import Experiences
-from storage.retired import read_retired
-from storage.tables import Member
+from dpipe_storage.batches import Experiences
+from dpipe_storage.retired import read_retired
+from dpipe_storage.tables import Member
 
 # One situation may have been stored a million times. All its copies vote, but only the first are listed.
 LISTED_COPIES = 100

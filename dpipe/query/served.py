@@ -20,12 +20,12 @@ from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.points import Ints
 from dpipe.space.schema import Schema
-from storage.attachments import attached
-from storage.batches import Experiences
-from storage.log import State, read_state
-from storage.retired import read_retired
-from storage.store import Store
-from storage.tables import Member
+from dpipe_storage.attachments import attached
+from dpipe_storage.batches import Experiences
+from dpipe_storage.log import State, read_state
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
 
 # Enough that a call on cold files does not move the median.
 REMEMBERED_COSTS = 9

@@ -13,10 +13,10 @@ from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
-from storage.layout import Nodes
-from storage.mapped import Lists, Rows, map_chunk
-from storage.store import Store
-from storage.tables import Member
+from dpipe_storage.layout import Nodes
+from dpipe_storage.mapped import Lists, Rows, map_chunk
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
 
 if TYPE_CHECKING:
     from dpipe.query.amendments import Amendments

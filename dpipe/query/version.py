@@ -10,11 +10,11 @@ from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Scores
 from dpipe.settings import Settings
 from dpipe.space.schema import Schema
-from storage.attachments import attached
-from storage.files import PrunedError
-from storage.layout import Graph, Maps, Nodes, Shards
-from storage.log import State, read_state
-from storage.store import Record, Store, StoreError, top_folder
+from dpipe_storage.attachments import attached
+from dpipe_storage.files import PrunedError
+from dpipe_storage.layout import Graph, Maps, Nodes, Shards
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Record, Store, StoreError, top_folder
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from dpipe.report.census import Drawn
 from dpipe.report.wording import counted
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Part, Schema
-from storage.layout import Eigenpairs
-from storage.mapped import Rows
-from storage.store import Store
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
 
 # Values differ in shape as well as in colour, for colour-blind readers and for print.
 DISC = "M-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0-6.4 0"

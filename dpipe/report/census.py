@@ -9,10 +9,10 @@ from dpipe.query.situations import Situations
 from dpipe.report import limits
 from dpipe.space.hashing import uniform
 from dpipe.space.points import Ints
-from storage.layout import Eigenpairs
-from storage.mapped import Rows
-from storage.retired import Retired
-from storage.tables import Member
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.mapped import Rows
+from dpipe_storage.retired import Retired
+from dpipe_storage.tables import Member
 
 SAMPLE_SALT = 7
 

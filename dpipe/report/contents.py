@@ -21,13 +21,13 @@ from dpipe.report.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.spectra import Spectra, draw_spectra
 from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, Heat
-from storage.arrays import read_array
-from storage.batches import Experiences
-from storage.chunks import DESCRIPTION
-from storage.layout import Eigenpairs
-from storage.log import State, read_state
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.arrays import read_array
+from dpipe_storage.batches import Experiences
+from dpipe_storage.chunks import DESCRIPTION
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.log import State, read_state
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 NOTHING_ASKED = "There were too few rows or groups to hold any out for scoring the maps."
 NOT_KEPT = "This version did not keep its results row by row. After `dpipe refit --full` the report has them."

@@ -13,7 +13,7 @@ from dpipe.report.estimates import Asked, Estimate
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
 from dpipe.selection.evidence import Heat
 from dpipe.space.points import Floats
-from storage.layout import Maps
+from dpipe_storage.layout import Maps
 
 Scorer = Callable[[Floats], Estimate]
 

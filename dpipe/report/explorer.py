@@ -14,8 +14,8 @@ from dpipe.report import limits
 from dpipe.report.atlas import Atlas
 from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
-from storage.batches import Experiences
-from storage.contents import Batch
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Batch
 
 MOST_POINTS, FEWEST_POINTS = 3000, 300
 # A row is read with all its cells, so a wide table gets fewer points.

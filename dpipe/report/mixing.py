@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from dpipe.query.coordinates import level_scale
-from storage.layout import Eigenpairs
+from dpipe_storage.layout import Eigenpairs
 
 # Levels are alike while a map's last coordinate keeps this much of its size beside the first.
 ALIKE = 0.5

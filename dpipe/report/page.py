@@ -16,8 +16,8 @@ from dpipe.report import charts, findings, limits, wording
 from dpipe.report.contents import Contents, gather
 from dpipe.report.explorer import as_script, fitting
 from dpipe.selection.scores import Gain
-from storage.log import read_state
-from storage.store import Store
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
 
 
 def write_report(

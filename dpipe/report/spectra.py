@@ -10,7 +10,7 @@ from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Series, level_axis, number_axis, shades
 from dpipe.report.estimates import Estimate
 from dpipe.report.mixing import ALIKE, EQUAL_EIGENVALUES, SLOW_MIXING, Mixing
-from storage.layout import Eigenpairs, Maps
+from dpipe_storage.layout import Eigenpairs, Maps
 
 # A coordinate counts while it keeps this much of its size beside the first.
 COUNTING = 0.1

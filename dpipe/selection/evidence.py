@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from dpipe.space.points import Floats, Ints
-from storage.arrays import read_array, write_array
-from storage.store import Store
+from dpipe_storage.arrays import read_array, write_array
+from dpipe_storage.store import Store
 
 HEAT_DIMENSIONS = {
     "epsilons": ["epsilon"],

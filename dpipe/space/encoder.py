@@ -18,7 +18,7 @@ from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Feature, Schema
 from dpipe.space.values import as_word, fold, rename, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, ActionCodes, WordCodes
-from storage.contents import PLAIN, Notation
+from dpipe_storage.contents import PLAIN, Notation
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
 REACH = 1000.0

@@ -12,7 +12,7 @@ import numpy as np
 
 from dpipe.space.distance import Distance
 from dpipe.space.points import Floats, Ints, Mask, Points
-from storage.mapped import spans
+from dpipe_storage.mapped import spans
 
 # Situations × trees that descend together: few enough to stay in the processor's cache.
 TILE_PATHS = 1 << 15

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dpipe.space.values import MISSING, spell
-from storage.contents import PLAIN, DateOrder, Notation
+from dpipe_storage.contents import PLAIN, DateOrder, Notation
 
 DAY = 86_400.0
 YEAR = 365.2425 * DAY

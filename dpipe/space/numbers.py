@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpipe.space.values import FLAGS, MISSING, as_word, fold, spell
-from storage.contents import PLAIN, Notation
+from dpipe_storage.contents import PLAIN, Notation
 
 NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 CURRENCIES = "$€£¥₹"

@@ -6,7 +6,7 @@ from typing import Literal
 
 from dpipe.space.moments import DAY, EPOCH, Aspect
 from dpipe.space.values import ValueType
-from storage.contents import Notation
+from dpipe_storage.contents import Notation
 
 Kind = Literal["number", "flag", "ordered", "word", "date"]
 # A code is a word that is compared exactly as typed.

@@ -16,11 +16,11 @@ from dpipe.settings import Reading
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
 from dpipe.stages.progress import Progress
-from storage.arrays import write_array
-from storage.contents import Batch, Contents, Retirement
-from storage.log import Add, State, append, read_state
-from storage.retired import Retired, read_retired, withdrawn_batches
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.contents import Batch, Contents, Retirement
+from dpipe_storage.log import Add, State, append, read_state
+from dpipe_storage.retired import Retired, read_retired, withdrawn_batches
+from dpipe_storage.store import Store, fresh_name
 
 # Given what the store would hold, and the new tables whole, it raises if they must not be added.
 Check = Callable[[Contents, Sequence[Batch]], None]

@@ -16,12 +16,12 @@ from dpipe.space.hashing import hash_points, mix, uniform
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.shuffle import Sent
-from storage.arrays import write_array
-from storage.contents import Contents
-from storage.mapped import map_chunk
-from storage.retired import read_retired
-from storage.store import Store, fresh_name
-from storage.tables import Member
+from dpipe_storage.arrays import write_array
+from dpipe_storage.contents import Contents
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.tables import Member
 
 # Of all the blocks together, and the fewest of any one.
 SPLIT_SAMPLE_ROWS, LEAST_SPLIT_SAMPLE = 100_000, 20

@@ -11,7 +11,7 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.hashing import extend
 from dpipe.space.points import Ints
 from dpipe.stages.run import Run
-from storage.tables import Tally
+from dpipe_storage.tables import Tally
 
 MOST_ACTIONS = 4096
 

@@ -19,12 +19,12 @@ from dpipe.stages.recall import FULL_SCAN_NODES, size_scan
 from dpipe.stages.run import Run
 from dpipe.stages.shards import Shard, ShardWriter
 from dpipe.stages.shuffle import Slice, deliver
-from storage.arrays import create_array, write_array, write_chunk
-from storage.contents import Contents
-from storage.layout import Nodes, Shards
-from storage.mapped import map_chunk
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.arrays import create_array, write_array, write_chunk
+from dpipe_storage.contents import Contents
+from dpipe_storage.layout import Nodes, Shards
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 SAMPLE_BYTES = 16 << 20
 MOST_SAMPLE_ROWS = 50_000

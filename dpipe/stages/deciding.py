@@ -15,8 +15,8 @@ from dpipe.query.served import Demands, Served
 from dpipe.settings import ClusterOptions
 from dpipe.stages.cluster import start_cluster
 from dpipe.stages.run import stream
-from storage.log import State, read_state
-from storage.store import Store
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

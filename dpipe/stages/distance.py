@@ -33,8 +33,8 @@ from dpipe.stages.cells import build_cells, grow_cells
 from dpipe.stages.guides import teach
 from dpipe.stages.run import Run
 from dpipe.stages.sampling import draw
-from storage.arrays import write_array
-from storage.contents import Contents
+from dpipe_storage.arrays import write_array
+from dpipe_storage.contents import Contents
 
 Setting = TypeVar("Setting")
 # Takes the sample's points into the distance with some setting, as it is learned without some third.

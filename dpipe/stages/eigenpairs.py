@@ -20,8 +20,8 @@ from dpipe.spectral.team import gather, total
 from dpipe.stages.memory import free_memory
 from dpipe.stages.stored_graph import Problem
 from dpipe.stages.teams import Member
-from storage.arrays import create_array, create_group, write_array, write_chunk
-from storage.layout import Eigenpairs, Skipped
+from dpipe_storage.arrays import create_array, create_group, write_array, write_chunk
+from dpipe_storage.layout import Eigenpairs, Skipped
 
 # Eigenvectors cannot be told apart when all the eigenvalues are as small as their residuals.
 LEAST_EIGENVALUE = 10 * TOLERANCE

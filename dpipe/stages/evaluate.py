@@ -28,9 +28,9 @@ from dpipe.stages.race import HEATS
 from dpipe.stages.run import Run
 from dpipe.stages.sampling import draw
 from dpipe.stages.selecting import Trial, as_decides_best, as_the_paper, with_fields, without_evidence
-from storage.arrays import write_array
-from storage.batches import Experiences
-from storage.contents import Batch
+from dpipe_storage.arrays import write_array
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Batch
 
 CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
 ASKING_SALT = 2

@@ -20,11 +20,11 @@ from dpipe.query.version import read_version
 from dpipe.space.points import Ints
 from dpipe.stages.adding import roles_of
 from dpipe.stages.progress import Progress
-from storage.batches import Experiences
-from storage.contents import ColumnType, Contents
-from storage.log import read_state
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import ColumnType, Contents
+from dpipe_storage.log import read_state
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 WRITERS = {".parquet": pyarrow.parquet.ParquetWriter, ".csv": pyarrow.csv.CSVWriter}
 

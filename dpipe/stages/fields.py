@@ -27,9 +27,9 @@ from dpipe.stages.memory import free_memory, team_size
 from dpipe.stages.run import Run
 from dpipe.stages.stored_graph import Problem, StoredGraph
 from dpipe.stages.teams import Member, run_in_teams
-from storage.arrays import create_array, write_chunk
-from storage.mapped import Rows
-from storage.tables import Tally
+from dpipe_storage.arrays import create_array, write_chunk
+from dpipe_storage.mapped import Rows
+from dpipe_storage.tables import Tally
 
 # A small graph's labels are read once for all their values.
 KEPT_TILES = 4

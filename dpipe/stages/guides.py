@@ -15,8 +15,8 @@ from dpipe.space.guide import Guide, Inputs
 from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
 from dpipe.stages.run import Run
-from storage.arrays import write_array
-from storage.store import Store
+from dpipe_storage.arrays import write_array
+from dpipe_storage.store import Store
 
 DIMENSIONS = {
     "roots": ["tree"],

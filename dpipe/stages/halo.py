@@ -17,9 +17,9 @@ from dpipe.stages.plan import MOST_GUESTS
 from dpipe.stages.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
-from storage.arrays import write_array
-from storage.mapped import map_chunk
-from storage.store import fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import fresh_name
 
 # A node is a guest of its next nearest shards, if their centres are at most some ratio as far as its own.
 # The ratio is the least at which this share of a sample's true neighbours meet in some shard.

@@ -21,10 +21,10 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Roles, Schema
 from dpipe.stages.adding import add_tables, roles_of
 from dpipe.stages.progress import Progress
-from storage.contents import Batch, Contents
-from storage.log import State, read_state
-from storage.retired import read_retired
-from storage.store import Store, StoreError
+from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.log import State, read_state
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store, StoreError
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from dpipe.stages.recall import find_truth, measure_recall
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.stages.succession import Succession
-from storage.arrays import write_array
-from storage.layout import Graph, Nodes
-from storage.mapped import map_chunk
-from storage.store import fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Graph, Nodes
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import fresh_name
 
 # Wider than a halo, since here only one of two neighbours travels.
 HOSTS, RATIO = 5, 1.5

@@ -7,11 +7,11 @@ import numpy as np
 
 from dpipe.spectral.memory import CHUNK_ENTRIES
 from dpipe.stages.run import Run
-from storage.arrays import create_array, create_group, write_array, write_chunk
-from storage.layout import Eigenpairs, Nodes
-from storage.mapped import Rows
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.arrays import create_array, create_group, write_array, write_chunk
+from dpipe_storage.layout import Eigenpairs, Nodes
+from dpipe_storage.mapped import Rows
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 
 def write_levels(run: Run, nodes: Nodes, spectra: Sequence[Eigenpairs], levels: Sequence[int]) -> None:

@@ -8,9 +8,9 @@ from dpipe.graph import exact
 from dpipe.query.coordinates import level_scale
 from dpipe.query.electorate import Electorate
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
-from storage.layout import Eigenpairs
-from storage.mapped import Rows
-from storage.store import Store
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
 
 # A coordinate that is scaled below this has a square that float32 cannot hold.
 SMALLEST_SCALE = 1e-15

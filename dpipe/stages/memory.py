@@ -6,7 +6,7 @@ import psutil
 
 from dpipe.spectral.memory import Footprint, footprint
 from dpipe.stages.run import Run
-from storage.layout import Graph, Nodes
+from dpipe_storage.layout import Graph, Nodes
 
 # Of a worker's limit.
 USABLE_MEMORY = 0.72

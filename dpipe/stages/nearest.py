@@ -9,9 +9,9 @@ from dpipe.graph.lists import Nearest
 from dpipe.query.situations import Situations
 from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.shuffle import Sent
-from storage.arrays import write_array
-from storage.mapped import map_chunk
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, fresh_name
 
 NEAREST_ARRAYS = ("nodes", "squared", "firsts")
 

@@ -15,9 +15,9 @@ from dpipe.stages.plan import searches_exactly
 from dpipe.stages.recall import Truth, find_truth, measure_recall
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
-from storage.arrays import write_array
-from storage.layout import Graph, Shards
-from storage.store import fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Graph, Shards
+from dpipe_storage.store import fresh_name
 
 # Below this recall the search is redone exactly, if nodes² × features is within some minutes' work.
 LEAST_RECALL = 0.98

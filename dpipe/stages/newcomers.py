@@ -26,10 +26,10 @@ from dpipe.stages.run import Run
 from dpipe.stages.sampling import draw
 from dpipe.stages.scoring import score_rows
 from dpipe.stages.selecting import Trial
-from storage.contents import Contents
-from storage.files import DamagedError
-from storage.retired import Retired, read_retired
-from storage.store import Store
+from dpipe_storage.contents import Contents
+from dpipe_storage.files import DamagedError
+from dpipe_storage.retired import Retired, read_retired
+from dpipe_storage.store import Store
 
 SAMPLE_ROWS = 2000
 DRIFT_SALT, GATE_SALT = 5, 6

@@ -26,9 +26,9 @@ from dpipe.stages.run import Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
-from storage.layout import Graph, Maps
-from storage.log import State, read_state
-from storage.store import Store, StoreError
+from dpipe_storage.layout import Graph, Maps
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Store, StoreError
 
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed", "duckdb")
 

@@ -16,9 +16,9 @@ from dpipe.space.moments import ASPECTS
 from dpipe.space.schema import Roles
 from dpipe.stages.ingest import check_request
 from dpipe.stages.plan import Shape, make_plan, project
-from storage.contents import PLAIN
-from storage.retired import read_retired
-from storage.store import Store
+from dpipe_storage.contents import PLAIN
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,11 @@ from dpipe.stages.ingest import Ingested
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.stages.multiscale.wavelets.round import write_wavelet_field
 from dpipe.stages.run import Run
-from storage.arrays import write_array
-from storage.layout import Eigenpairs, Shards
-from storage.log import Publish, State, append
-from storage.mapped import Rows, drop_kept_chunks
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Eigenpairs, Shards
+from dpipe_storage.log import Publish, State, append
+from dpipe_storage.mapped import Rows, drop_kept_chunks
+from dpipe_storage.store import Store, fresh_name
 
 TIMED_SITUATIONS = 9
 

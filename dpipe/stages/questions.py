@@ -19,7 +19,7 @@ from dpipe.rounds.votes import Votes
 from dpipe.selection.trust import trust_sums
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
-from storage.store import Store
+from dpipe_storage.store import Store
 
 CHUNK_ROWS = 2500
 

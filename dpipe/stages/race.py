@@ -20,7 +20,7 @@ from dpipe.selection.split import visible_folds
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.stages.run import Run
-from storage.layout import Eigenpairs
+from dpipe_storage.layout import Eigenpairs
 
 # Each heat: up to which row it scores, and how many maps run in it.
 HEATS = ((500, None), (2000, 12), (8000, 3))

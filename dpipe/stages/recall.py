@@ -12,7 +12,7 @@ from dpipe.query.situations import Situations
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.nearest import all_candidates
 from dpipe.stages.run import Run
-from storage.mapped import Rows
+from dpipe_storage.mapped import Rows
 
 # Recall is measured on other nodes than those that size the halo.
 RECALL_NODES, HALO_NODES = 400, 200

@@ -29,11 +29,11 @@ from dpipe.stages.run import Run
 from dpipe.stages.spectrum import NoMapError, find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
-from storage.attachments import attached
-from storage.files import DamagedError
-from storage.layout import Graph, Maps
-from storage.log import State, read_state
-from storage.store import Store
+from dpipe_storage.attachments import attached
+from dpipe_storage.files import DamagedError
+from dpipe_storage.layout import Graph, Maps
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from distributed import Client, KilledWorker, as_completed
 from dpipe.errors import FitError, InputError
 from dpipe.settings import Settings
 from dpipe.stages.progress import Progress
-from storage.store import MARKER, Store
+from dpipe_storage.store import MARKER, Store
 
 Result = TypeVar("Result")
 

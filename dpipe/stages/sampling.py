@@ -9,7 +9,7 @@ from dpipe.query.situations import Situations
 from dpipe.space.hashing import uniform
 from dpipe.space.points import Floats
 from dpipe.stages.run import Run
-from storage.tables import Member
+from dpipe_storage.tables import Member
 
 
 def draw(

@@ -27,8 +27,8 @@ from dpipe.stages.cluster import Cluster
 from dpipe.stages.deciding import Moment, served_at
 from dpipe.stages.progress import Progress
 from dpipe.stages.run import stream
-from storage.log import State, read_state
-from storage.store import Store
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Store
 
 TASK_ROWS = 8192
 

@@ -14,11 +14,11 @@ from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
 from dpipe.space.hashing import Hashes, hash_points
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.shuffle import Sent, Slice, gather, take
-from storage.arrays import write_array
-from storage.contents import Contents
-from storage.retired import read_retired
-from storage.store import Store, fresh_name
-from storage.tables import Member, Tally
+from dpipe_storage.arrays import write_array
+from dpipe_storage.contents import Contents
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.tables import Member, Tally
 
 
 @dataclass(frozen=True)

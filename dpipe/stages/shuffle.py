@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpipe.space.points import Ints
-from storage.mapped import locate, map_chunk
-from storage.store import Store
+from dpipe_storage.mapped import locate, map_chunk
+from dpipe_storage.store import Store
 
 # A scratch folder, and a range of its arrays' rows.
 Slice = tuple[str, int, int]

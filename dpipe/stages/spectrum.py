@@ -13,8 +13,8 @@ from dpipe.stages.memory import team_size
 from dpipe.stages.run import Run
 from dpipe.stages.stored_graph import Earlier, Problem, StoredGraph
 from dpipe.stages.teams import run_in_teams
-from storage.arrays import create_group
-from storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
+from dpipe_storage.arrays import create_group
+from dpipe_storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 
 
 class NoMapError(FitError):

@@ -8,8 +8,8 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from dpipe.stages.progress import Progress
-from storage.outputs import output_of
-from storage.store import Store
+from dpipe_storage.outputs import output_of
+from dpipe_storage.store import Store
 
 Result = TypeVar("Result")
 # Runs one named stage. A flow makes each a Prefect task.

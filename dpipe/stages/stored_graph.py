@@ -16,8 +16,8 @@ from dpipe.spectral.share import Edges, Share
 from dpipe.spectral.solver import Guess
 from dpipe.stages.succession import Succession
 from dpipe.stages.teams import Member
-from storage.layout import Graph, Maps, Nodes
-from storage.store import Store
+from dpipe_storage.layout import Graph, Maps, Nodes
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.space.points import NO_NODE, Floats, Ints
-from storage.files import DamagedError
-from storage.layout import Eigenpairs, Nodes
-from storage.mapped import Rows
-from storage.store import Store
+from dpipe_storage.files import DamagedError
+from dpipe_storage.layout import Eigenpairs, Nodes
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

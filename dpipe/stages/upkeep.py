@@ -7,9 +7,9 @@ from dpipe.errors import InputError
 from dpipe.query.info import as_json
 from dpipe.query.version import Version, read_version, report_key
 from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
-from storage.log import Listing, Serve, State, append, read_state
-from storage.prune import prune as prune_store
-from storage.store import Store
+from dpipe_storage.log import Listing, Serve, State, append, read_state
+from dpipe_storage.prune import prune as prune_store
+from dpipe_storage.store import Store
 
 
 def rollback(location: str, number: int | None) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from typing import Any
 
 from dpipe.query.info import as_json
 from dpipe.query.version import Version
-from storage.batches import batch_arrays
-from storage.chunks import DESCRIPTION, Damage, damaged_record, find_damage
-from storage.files import DamagedError
-from storage.log import Entry, Listing, State, key_in, numbers_in, read_state
-from storage.outputs import damage_of, records_of
-from storage.store import Store, can_be_rebuilt, mend_of
+from dpipe_storage.batches import batch_arrays
+from dpipe_storage.chunks import DESCRIPTION, Damage, damaged_record, find_damage
+from dpipe_storage.files import DamagedError
+from dpipe_storage.log import Entry, Listing, State, key_in, numbers_in, read_state
+from dpipe_storage.outputs import damage_of, records_of
+from dpipe_storage.store import Store, can_be_rebuilt, mend_of
 
 
 def verify(location: str) -> dict[str, Any]:

@@ -19,10 +19,10 @@ from dpipe.space.points import Ints
 from dpipe.space.values import spell
 from dpipe.stages.adding import roles_of, write_retirement
 from dpipe.stages.progress import Progress
-from storage.contents import Batch, Contents
-from storage.log import State, Withdraw, append, read_state
-from storage.retired import NOBODY, Retired, read_retired
-from storage.store import Store
+from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.log import State, Withdraw, append, read_state
+from dpipe_storage.retired import NOBODY, Retired, read_retired
+from dpipe_storage.store import Store
 
 
 def withdraw(

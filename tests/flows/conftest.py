@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from flows.cli.main import main
+from dpipe_app.cli.main import main
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import dpipe
-from storage.log import read_state
-from storage.store import Store
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
 from tests.living import fit_here
 from tests.tables import mixed
 

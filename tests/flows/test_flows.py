@@ -58,7 +58,7 @@ def test_flows_take_a_deployments_plain_parameters(environment, tmp_path, schedu
     script = f"""
 from pathlib import Path
 
-from flows.dpipe_flows import evaluate, fit, ingest, refit
+from dpipe_app.flows import evaluate, fit, ingest, refit
 from prefect.settings import get_current_settings
 
 assert not get_current_settings().server.analytics_enabled

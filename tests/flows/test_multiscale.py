@@ -88,7 +88,7 @@ def test_mistakes_are_found_before_anything_starts(dpipe_command, fitted, argume
 
 def test_each_is_a_flow_that_takes_plain_parameters(environment, store, rooms, scheduler, tmp_path):
     script = f"""
-from flows.dpipe_multiscale_flows import groups, policy, split, wavelets
+from dpipe_app.multiscale_flows import groups, policy, split, wavelets
 
 cluster = {{"scheduler": {scheduler!r}}}
 wavelets({str(store)!r}, {{"cells": 30}}, cluster)

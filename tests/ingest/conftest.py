@@ -13,9 +13,9 @@ from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
 from dpipe.space.schema import Schema
-from storage.batches import Experiences
-from storage.contents import Batch, Contents
-from storage.store import Store
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.store import Store
 from tests.tables import source_of
 
 

@@ -17,7 +17,7 @@ from dpipe.errors import InputError
 from dpipe.ingest import blocks
 from dpipe.ingest.gather import gather
 from dpipe.ingest.write import write_batch
-from storage.store import Store
+from dpipe_storage.store import Store
 from tests.tables import source_of
 
 
@@ -199,7 +199,7 @@ def test_the_digest_follows_the_content_alone(tmp_path, frame):
 
 def test_encoding_imports_neither_zarr_nor_duckdb():
     code = (
-        "import sys, dpipe.space.encoder, storage.batches; assert 'pyarrow' not in sys.modules;"
+        "import sys, dpipe.space.encoder, dpipe_storage.batches; assert 'pyarrow' not in sys.modules;"
         "import dpipe.ingest.encode; assert not {'zarr', 'duckdb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -18,9 +18,9 @@ from dpipe.query.situations import Situations
 from dpipe.stages.multiscale.values.transitions import link_transitions, read_moves
 from dpipe.stages.progress import Progress
 from dpipe.stages.run import Plan, Run
-from flows.cli.main import app
-from storage.arrays import read_array
-from storage.store import Store
+from dpipe_app.cli.main import app
+from dpipe_storage.arrays import read_array
+from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, refit_here
 from tests.multiscale.rooms import (
     CELLS,

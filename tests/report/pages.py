@@ -6,7 +6,7 @@ import re
 
 from dpipe.report.contents import gather
 from dpipe.report.page import render
-from storage.store import Store
+from dpipe_storage.store import Store
 
 
 def contents_of(store, version=None):

@@ -11,7 +11,7 @@ from dpipe.report import explorer
 from dpipe.report.estimates import Asked
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
 from dpipe.selection.evidence import Answers
-from storage.store import Store
+from dpipe_storage.store import Store
 from tests import plain
 from tests.living import fit_here
 from tests.report.pages import contents_of

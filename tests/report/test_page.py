@@ -16,8 +16,8 @@ from dpipe.report import limits, wording
 from dpipe.report.page import keep_report, render
 from dpipe.stages import upkeep
 from dpipe.stages.verify import verify
-from flows.cli.summary import summarise_version
-from storage.store import Store
+from dpipe_app.cli.summary import summarise_version
+from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here
 from tests.report.pages import contents_of, page_of, points_in, text_of
 from tests.servers import LOOPBACK, free_port, program, running
@@ -29,7 +29,7 @@ RELEASED = Path(__file__).parents[1] / "storage" / "released"
 def test_the_command_needs_no_cluster_and_prints_its_path(store, tmp_path):
     script = f"""
 import atexit, sys
-from flows.cli.main import main
+from dpipe_app.cli.main import main
 
 atexit.register(lambda: print(sorted({{"dask", "prefect", "numba"}} & set(sys.modules))))
 sys.argv = ["dpipe", "report", {str(store)!r}]

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from storage.arrays import write_array
-from storage.layout import Graph, Nodes, Shards
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Graph, Nodes, Shards
 
 
 def write_graph(store, sample, shards=1, folder="input"):

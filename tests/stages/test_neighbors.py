@@ -5,7 +5,7 @@ from scipy.spatial import cKDTree
 
 from dpipe.query.info import describe
 from dpipe.stages import plan
-from flows.cli.summary import summarise_version
+from dpipe_app.cli.summary import summarise_version
 from tests.tables import frame_of, served
 
 QUICK = {"components": 2, "levels": [1], "epsilons": [1.0]}

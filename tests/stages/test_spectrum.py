@@ -9,9 +9,9 @@ from dpipe.errors import FitError
 from dpipe.settings import Settings
 from dpipe.stages.run import Plan, Run
 from dpipe.stages.spectrum import find_spectrum
-from storage.layout import Maps, Nodes
-from storage.mapped import Rows
-from storage.store import Store, fresh_name
+from dpipe_storage.layout import Maps, Nodes
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store, fresh_name
 from tests.spectral import graphs
 from tests.spectral.stored import write_graph
 

@@ -14,8 +14,8 @@ from dpipe.stages.progress import Progress
 from dpipe.stages.run import Plan, Run
 from dpipe.stages.spectrum import find_spectrum
 from dpipe.stages.teams import DisbandedError, run_in_teams
-from storage.arrays import read_array
-from storage.store import Store
+from dpipe_storage.arrays import read_array
+from dpipe_storage.store import Store
 from tests.spectral import graphs
 from tests.spectral.stored import write_graph
 

@@ -12,8 +12,8 @@ from dpipe.stages import upkeep
 from dpipe.stages.export import experiences_of, map_of, write_table
 from dpipe.stages.progress import Progress
 from dpipe.stages.verify import verify
-from storage import log
-from storage.store import Store
+from dpipe_storage import log
+from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here, stored
 
 SITUATION = {"x0": 0.9, "x1": 0.5, "x2": 0.5, "weather": "rain", "night": "no"}
@@ -101,7 +101,7 @@ def test_a_fit_whose_stages_are_pruned_meanwhile_is_never_served(store):
 
 
 def test_verify_names_any_file_that_is_lost_or_altered(store, monkeypatch):
-    monkeypatch.setattr("storage.prune.UNFINISHED", timedelta(0))
+    monkeypatch.setattr("dpipe_storage.prune.UNFINISHED", timedelta(0))
     upkeep.prune(str(store), keep=1, grace_minutes=0)
     files = sorted(path for path in store.glob("*/**/*") if path.is_file() and "indexes" not in path.parts)
     # One of each name in each kind of folder.

@@ -6,10 +6,10 @@ import pytest
 import dpipe
 from dpipe.stages import upkeep
 from dpipe.stages.verify import verify
-from storage.arrays import write_array
-from storage.attachments import attach, attached
-from storage.log import read_state
-from storage.store import Store
+from dpipe_storage.arrays import write_array
+from dpipe_storage.attachments import attach, attached
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
 from tests.living import fit_here
 from tests.tables import mixed
 
@@ -25,7 +25,7 @@ def test_an_attachment_is_replaced_verified_and_pruned_with_its_version(tmp_path
     first, second, again = (attach(store, 1, "toy", inputs, str, build) for inputs in "abb")
     assert first != second == again == attached(store, read_state(store), 1, "toy", str)
     assert attached(store, read_state(store), 1, "other", str) is None
-    monkeypatch.setattr("storage.prune.UNFINISHED", timedelta(0))
+    monkeypatch.setattr("dpipe_storage.prune.UNFINISHED", timedelta(0))
     upkeep.prune(location, 0, 60)
     assert store.size(first), "a helper may still be reading it"
     upkeep.prune(location, 0, 0)

@@ -6,10 +6,10 @@ import pytest
 from dpipe.ingest import blocks
 from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.write import write_batch
-from storage import batch_writer, batches
-from storage.batches import Experiences
-from storage.contents import Batch
-from storage.store import Store, StoreError
+from dpipe_storage import batch_writer, batches
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Batch
+from dpipe_storage.store import Store, StoreError
 from tests.tables import source_of
 
 ROWS = [

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import dpipe
-from storage.arrays import write_array
-from storage.cache import Cache
-from storage.mapped import map_chunk
-from storage.store import Store, _files
+from dpipe_storage.arrays import write_array
+from dpipe_storage.cache import Cache
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, _files
 from tests.living import numbered
 from tests.servers import LOOPBACK, free_port, program, running
 
@@ -133,6 +133,6 @@ def test_a_wrong_address_is_refused_without_repeating_a_secret(url, message):
 
 def test_without_credentials_no_client_is_made(monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.setattr("storage.bucket.S3Store", None)
+    monkeypatch.setattr("dpipe_storage.bucket.S3Store", None)
     with pytest.raises(dpipe.StoreError, match="needs credentials"):
         dpipe.open("s3://bucket/store")

@@ -13,7 +13,7 @@ import pytest
 import dpipe
 from dpipe.query.info import describe
 from dpipe.stages.verify import verify
-from storage.store import FORMAT
+from dpipe_storage.store import FORMAT
 from tests.living import refit_here, stored
 
 

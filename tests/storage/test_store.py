@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from storage.arrays import read_array, write_array
-from storage.log import Publish, append, read_state
-from storage.mapped import Lists, Rows, map_chunk
-from storage.outputs import output_of
-from storage.store import Store, StoreError
+from dpipe_storage.arrays import read_array, write_array
+from dpipe_storage.log import Publish, append, read_state
+from dpipe_storage.mapped import Lists, Rows, map_chunk
+from dpipe_storage.outputs import output_of
+from dpipe_storage.store import Store, StoreError
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from dpipe.multiscale.wavelets.stored import KIND, StoredTree, describe_tree, re
 from dpipe.multiscale.wavelets.tree import Tree
 from dpipe.query.version import read_attachment
 from dpipe.space.points import Ints
-from storage.arrays import read_array
-from storage.store import Store
+from dpipe_storage.arrays import read_array
+from dpipe_storage.store import Store
 
 
 class Wavelets:

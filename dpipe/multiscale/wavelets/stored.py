@@ -7,10 +7,10 @@ from typing import Any
 from scipy import sparse
 
 from dpipe.multiscale.wavelets.tree import Level, Tree
-from storage.arrays import read_array, write_array
-from storage.layout import Shards
-from storage.mapped import Rows
-from storage.store import Store
+from dpipe_storage.arrays import read_array, write_array
+from dpipe_storage.layout import Shards
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
 
 KIND = "wavelets"
 CHUNK_ENTRIES = 1 << 22

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dpipe.space.distance import Distance
 from dpipe.space.schema import Schema
-from storage.store import ROSTER, Store, StoreError
+from dpipe_storage.store import ROSTER, Store, StoreError
 
 # Whoever creates the claim may write the folder. Only the roster makes it a team.
 CLAIM, REGIONS = "split.json", "regions"

@@ -21,9 +21,9 @@ from dpipe.query.served import Accept, Demands
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Points
-from storage.files import PrunedError
-from storage.mapped import map_chunk
-from storage.store import Store, StoreError
+from dpipe_storage.files import PrunedError
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, StoreError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,8 @@ from dpipe.errors import InputError
 from dpipe.query.groups.hierarchy import HAAR_COLUMNS, KIND, Group, Hierarchy, ancestors, haar_function
 from dpipe.query.version import read_attachment
 from dpipe.space.points import Floats, Ints
-from storage.mapped import Rows
-from storage.store import Store
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
 
 
 class Groups:

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from dpipe.space.points import Floats, Ints
-from storage.attachments import attached
-from storage.layout import Shards
-from storage.log import State
-from storage.store import Store
+from dpipe_storage.attachments import attached
+from dpipe_storage.layout import Shards
+from dpipe_storage.log import State
+from dpipe_storage.store import Store
 
 KIND = "groups"
 # The smoothed functions are stored this many to an array.

@@ -9,10 +9,10 @@ from dpipe.query.coordinates import Nystrom, Step
 from dpipe.query.panel import Panel
 from dpipe.query.version import Version
 from dpipe.space.points import Floats, Ints, Mask, Points
-from storage.layout import Shards
-from storage.retired import Retired
-from storage.store import Store
-from storage.tables import Tally
+from dpipe_storage.layout import Shards
+from dpipe_storage.retired import Retired
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Tally
 
 POLICY = "policy"
 # What a decision by value gives as its round.

@@ -11,10 +11,10 @@ from dpipe.stages.plan import LARGEST_SHARD
 from dpipe.stages.progress import Progress
 from dpipe.stages.run import Plan, Run, require_shared
 from dpipe.stages.staging import Stages
-from storage.attachments import attach
-from storage.layout import Eigenpairs
-from storage.log import State, read_state
-from storage.store import Record, Store
+from dpipe_storage.attachments import attach
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Record, Store
 
 
 @dataclass(frozen=True)

@@ -34,14 +34,14 @@ from dpipe.stages.publish import publish
 from dpipe.stages.run import Run
 from dpipe.stages.spectrum import NoMapError, find_spectrum
 from dpipe.stages.staging import Stages, run_directly
-from storage.arrays import write_array
-from storage.attachments import attach
-from storage.contents import Contents
-from storage.layout import Graph, Maps, Nodes
-from storage.log import Add, append
-from storage.mapped import map_chunk
-from storage.retired import NOBODY
-from storage.store import Store
+from dpipe_storage.arrays import write_array
+from dpipe_storage.attachments import attach
+from dpipe_storage.contents import Contents
+from dpipe_storage.layout import Graph, Maps, Nodes
+from dpipe_storage.log import Add, append
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.retired import NOBODY
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,12 @@ from dpipe.space.schema import Schema
 from dpipe.stages.cells import MOST_SAMPLE_ROWS, SAMPLE_BYTES
 from dpipe.stages.plan import Shape
 from dpipe.stages.run import Run
-from storage.arrays import create_array, write_array, write_chunk
-from storage.contents import Batch
-from storage.log import State
-from storage.mapped import Rows
-from storage.retired import read_retired
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import create_array, write_array, write_chunk
+from dpipe_storage.contents import Batch
+from dpipe_storage.log import State
+from dpipe_storage.mapped import Rows
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import Store, fresh_name
 
 SCRATCH = "scratch"
 SPLITTING_SALT = 7

@@ -16,11 +16,11 @@ from dpipe.stages.multiscale.agents.shares import SCRATCH, Parent, Share, deal, 
 from dpipe.stages.plan import Shape, make_plan
 from dpipe.stages.run import Run, require_shared
 from dpipe.stages.staging import Stages
-from storage.arrays import write_array
-from storage.contents import Contents
-from storage.log import read_state
-from storage.retired import read_retired
-from storage.store import ROSTER, Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.contents import Contents
+from dpipe_storage.log import read_state
+from dpipe_storage.retired import read_retired
+from dpipe_storage.store import ROSTER, Store, fresh_name
 
 LEAST_ROWS = 20
 

@@ -18,10 +18,10 @@ from dpipe.space.points import Floats
 from dpipe.spectral.share import Share
 from dpipe.stages.stored_graph import StoredGraph
 from dpipe.stages.teams import Member
-from storage.arrays import write_array
-from storage.layout import Eigenpairs
-from storage.mapped import Rows
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store, fresh_name
 
 
 @dataclass(frozen=True)

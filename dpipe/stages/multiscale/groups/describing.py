@@ -15,9 +15,9 @@ from dpipe.query.version import Fit
 from dpipe.space.points import Floats
 from dpipe.stages.multiscale.groups.traits import Profile, find_traits, usual_actions
 from dpipe.stages.run import Run
-from storage.layout import Graph, Nodes, Shards
-from storage.store import Store
-from storage.tables import Member
+from dpipe_storage.layout import Graph, Nodes, Shards
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
 
 
 def describe_groups(run: Run, fit: Fit, shards: Shards, splits: list[Split]) -> tuple[Group, ...]:

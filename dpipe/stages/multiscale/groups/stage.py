@@ -17,7 +17,7 @@ from dpipe.stages.multiscale.subject import served_subject
 from dpipe.stages.run import Run
 from dpipe.stages.staging import Stages
 from dpipe.stages.teams import run_in_teams
-from storage.layout import Eigenpairs, Shards
+from dpipe_storage.layout import Eigenpairs, Shards
 
 # A member holds its links in float32 and again, within groups, in float64; and the solver's vectors.
 LINK_BYTES, NODE_BYTES = 20, 200

@@ -10,9 +10,9 @@ import numpy as np
 
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.run import Run
-from storage.layout import Eigenpairs, Nodes
-from storage.mapped import Rows
-from storage.store import Store
+from dpipe_storage.layout import Eigenpairs, Nodes
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
 
 # Nyström's extension divides by the eigenvalue, which below this would mostly magnify noise.
 LEAST_DIVISOR = 0.25

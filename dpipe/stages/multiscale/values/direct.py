@@ -11,9 +11,9 @@ from dpipe.query.values.policy import Direct
 from dpipe.space.points import NO_NODE, Floats, Ints
 from dpipe.stages.multiscale.values.transitions import Transitions, read_moves
 from dpipe.stages.run import Run
-from storage.arrays import write_array
-from storage.layout import Nodes, Shards
-from storage.store import Store
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Nodes, Shards
+from dpipe_storage.store import Store
 
 # One worker builds the tree, whose powers fill in.
 MOST_SITUATIONS = 1500

@@ -9,8 +9,8 @@ from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Floats
 from dpipe.stages.multiscale.values.bases import Basis
 from dpipe.stages.multiscale.values.transitions import read_moves
-from storage.arrays import write_array
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.store import Store, fresh_name
 
 TILE_ELEMENTS = 1 << 21
 FOLD_SALT = 11

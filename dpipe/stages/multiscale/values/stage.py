@@ -24,11 +24,11 @@ from dpipe.stages.multiscale.values.transitions import Transitions, link_transit
 from dpipe.stages.multiscale.wavelets.basis import coarse_tree, coarsest_functions
 from dpipe.stages.run import Run, stream
 from dpipe.stages.staging import Stages
-from storage.arrays import write_array
-from storage.attachments import attached
-from storage.contents import Contents
-from storage.layout import Eigenpairs, Shards
-from storage.outputs import find_or_build
+from dpipe_storage.arrays import write_array
+from dpipe_storage.attachments import attached
+from dpipe_storage.contents import Contents
+from dpipe_storage.layout import Eigenpairs, Shards
+from dpipe_storage.outputs import find_or_build
 
 # Actions times functions. The driver holds a square of this side for each fold.
 MOST_UNKNOWNS = 2048

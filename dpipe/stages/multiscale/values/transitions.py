@@ -19,11 +19,11 @@ from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Floats, Ints
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
-from storage.arrays import write_array
-from storage.batches import Experiences
-from storage.contents import Contents
-from storage.mapped import map_chunk
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.batches import Experiences
+from dpipe_storage.contents import Contents
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, fresh_name
 
 MOST_ACTIONS = 256
 BLOCKS_PER_BUCKET = 4

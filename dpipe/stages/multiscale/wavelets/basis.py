@@ -13,10 +13,10 @@ from dpipe.query.version import Fit
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.multiscale.wavelets.growing import CELLS, dense_limit, grow_tree
 from dpipe.stages.run import Run
-from storage.arrays import read_array, write_array
-from storage.mapped import map_chunk
-from storage.outputs import output_of
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import read_array, write_array
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.outputs import output_of
+from dpipe_storage.store import Store, fresh_name
 
 
 @dataclass(frozen=True)

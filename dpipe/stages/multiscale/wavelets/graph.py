@@ -16,10 +16,10 @@ from dpipe.query.version import Fit
 from dpipe.space.kernels import KERNELS
 from dpipe.spectral.affinity import weigh
 from dpipe.stages.run import Run
-from storage.arrays import write_array
-from storage.layout import Eigenpairs, Shards
-from storage.mapped import Rows
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Eigenpairs, Shards
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store, fresh_name
 
 
 def assign_vertices(run: Run, fit: Fit, epsilon: float, count: int, folder: str) -> Vertices:

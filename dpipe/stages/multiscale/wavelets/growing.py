@@ -17,8 +17,8 @@ from dpipe.query.version import Fit
 from dpipe.stages.multiscale.wavelets.graph import assign_vertices, weights_between
 from dpipe.stages.plan import IDLE_WORKER_BYTES
 from dpipe.stages.run import Plan, Run
-from storage.arrays import write_array
-from storage.store import Store, fresh_name
+from dpipe_storage.arrays import write_array
+from dpipe_storage.store import Store, fresh_name
 
 CELLS = 2048
 # Any graph up to this size is taken whole. Its powers are dense, and take so much for each pair of vertices.

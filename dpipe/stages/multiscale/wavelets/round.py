@@ -17,8 +17,8 @@ from dpipe.space.points import Floats
 from dpipe.stages.fields import action_counts
 from dpipe.stages.multiscale.wavelets.basis import WaveletBasis, coarse_tree, coarsest_functions
 from dpipe.stages.run import Run
-from storage.arrays import create_array, write_chunk
-from storage.store import Store
+from dpipe_storage.arrays import create_array, write_chunk
+from dpipe_storage.store import Store
 
 CHUNK_ROWS = 16_384
 

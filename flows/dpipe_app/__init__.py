@@ -1,0 +1,1 @@
+"""The Prefect flows, the jobs that they wrap, and the commands."""

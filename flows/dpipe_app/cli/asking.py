@@ -1,0 +1,93 @@
+"""The commands that ask the served version: evaluate, decide and info."""
+
+import json
+import sys
+from typing import Annotated
+
+from typer import Option, Typer
+
+from dpipe.settings import ClusterOptions, Reading
+from dpipe_app.cli import options
+from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
+from dpipe_app.cli.running import jobs_on, note, readable_again
+
+app = Typer()
+
+
+@app.command()
+def evaluate(
+    store: Store,
+    file: Table,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score the served version on a table whose actions are known."""
+    from dpipe.ingest.gather import gather
+    from dpipe.stages.scoring import check_table
+    from dpipe_app.cli.summary import summarise_scores
+
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    reading = Reading(encoding, sheet, header, separator, decimal, dates)
+    check_table(store, sources := gather(file, reading))
+    with jobs_on(cluster, no_prefect) as jobs:
+        scores = jobs.evaluate(store, *readable_again([file], sources), cluster, reading=reading)
+    print(json.dumps(scores) if as_json else summarise_scores(scores, file))
+
+
+@app.command()
+def decide(
+    store: Store,
+    file: Table,
+    min_confidence: Annotated[float, Option(help="Leave a part empty below this confidence, 0 to 1.")] = 0.0,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")
+    ] = False,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+) -> None:
+    """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
+    from dpipe.ingest.gather import gather
+    from dpipe.query.frames import decide_sources, write_decisions
+    from dpipe.query.served import Demands
+
+    cluster, demands = ClusterOptions(workers, memory_limit, scheduler), Demands(min_confidence)
+    sources = gather(file, Reading(encoding, sheet, header, separator, decimal, dates))
+    if cluster == ClusterOptions():
+        pieces = decide_sources(store, sources, demands, note)
+    else:
+        from dpipe.stages.deciding import decide_on_cluster
+
+        pieces = decide_on_cluster(store, sources, demands, cluster, note)
+    write_decisions(pieces, sys.stdout, note, verbatim=verbatim)
+
+
+@app.command()
+def info(store: Store, as_json: AsJson = False) -> None:
+    """Describe the served version, and list them all."""
+    from dpipe.query.info import describe
+    from dpipe_app.cli.changes import summarise_history
+    from dpipe_app.cli.summary import summarise_version
+
+    described = describe(store)
+    print(
+        json.dumps(described)
+        if as_json
+        else f"{summarise_version(described)}\n\n{summarise_history(described)}"
+    )

@@ -1,0 +1,100 @@
+"""Changes to a store in plain words, from the objects that `--json` prints."""
+
+from dpipe.report.wording import Json, counted, signed
+from dpipe.selection.scores import Gain
+from dpipe_app.cli.summary import summarise_version
+
+SHOWN_VERSIONS, SHOWN_PROBLEMS = 10, 20
+
+
+def summarise_added(added: Json, *, by_value: bool) -> str:
+    if not (added["added"] or added["replaced"]):
+        return f"Nothing is new. The store holds {counted(added['experiences'], 'experience')}."
+    replaced = f" and replaced {added['replaced']:,}" if added["replaced"] else ""
+    return (
+        f"Added {counted(added['added'], 'experience')}{replaced}. "
+        f"The store holds {added['experiences']:,}.\n"
+        f"The new rows {'change no value yet' if by_value else 'vote from now on'}. `dpipe refit` fits them."
+    )
+
+
+def summarise_withdrawn(done: Json) -> str:
+    return f"Withdrew {counted(done['withdrawn'], 'experience')}. The store holds {done['experiences']:,}."
+
+
+def summarise_refit(info: Json) -> str:
+    done = info["refit"]
+    if done["outcome"] == "unchanged":
+        return f"Nothing is new since the last fit. Version {info['version']} is served."
+    lines = [
+        f"Version {done['version']} is a full fit, because {'; '.join(done['reasons'])}."
+        if done["full"]
+        else f"Version {done['version']} has the changes inserted, in the same distance and rounds.",
+        summarise_gate(done),
+    ]
+    if done["outcome"] == "served":
+        return "\n".join([summarise_version(info), "", *lines])
+    why = (
+        "it is clearly worse" if done["outcome"] == "rejected" else "a rollback or a later fit came meanwhile"
+    )
+    lines.append(
+        f"It is kept but not served, because {why}. Version {info['version']} is served. "
+        f"To serve it anyway, run `dpipe rollback {info['store']} {done['version']}`."
+    )
+    if done["outcome"] == "rejected":
+        lines.append("The new rows still vote. If they are at fault, correct them or run `dpipe withdraw`.")
+    return "\n".join(lines)
+
+
+def summarise_gate(done: Json) -> str:
+    if (gate := done["gate"]) is None:
+        return "It was not compared with an earlier version, for lack of new rows to ask both."
+    return (
+        f"On {counted(gate['rows'], 'new row')} it scores {gate['candidate_score']:.1%} against version "
+        f"{gate['served']}'s {gate['served_score']:.1%} ({signed(Gain(**gate['gain']))} points)."
+    )
+
+
+def summarise_history(info: Json) -> str:
+    versions = info["versions"]
+    shown = [each for each in versions if each in versions[-SHOWN_VERSIONS:] or each["state"] == "served"]
+    lines = [f"  {'Version':>7}  {'Time (UTC)':<18}{'Fit':<13}{'Experiences':>11}{'Score':>8}  State"]
+    for each in shown:
+        time, fit = each["time"][:16].replace("T", " "), "incremental" if each["incremental"] else "full"
+        score = "" if each["score"] is None else f"{each['score']:.1%}"
+        row = f"  {each['version']:>7}  {time:<18}{fit:<13}{each['experiences']:>11,}{score:>8}"
+        lines.append(f"{row}  {each['state']}")
+    return "\n".join(lines + ["  --json lists them all."] * (len(shown) < len(versions)))
+
+
+def summarise_pruned(done: Json) -> str:
+    lines = [
+        f"Pruned {counted(len(done['versions']), 'version')}. Freed {done['freed_bytes'] / 1e6:,.1f} MB."
+    ]
+    if done["waiting"]:
+        lines.append(
+            f"The files of {counted(len(done['waiting']), 'version')} stay for readers that may use them. "
+            "A later prune deletes them, and so does --grace 0 now."
+        )
+    return "\n".join(lines)
+
+
+def summarise_verified(found: Json) -> str:
+    if found["sound"]:
+        return "The store is sound: no file is missing, and every checksum holds."
+    lines = []
+    for mend in dict.fromkeys(problem["mend"] for problem in found["problems"]):
+        problems = [problem for problem in found["problems"] if problem["mend"] == mend]
+        lines.append("These can be rebuilt:" if problems[0]["rebuildable"] else "These cannot be rebuilt:")
+        for problem in problems[:SHOWN_PROBLEMS]:
+            versions = ", ".join(f"{n}{' (served)' * (n == found['served'])}" for n in problem["versions"])
+            lines.append(
+                f"  {problem['key']} {problem['problem']}" + f", in version {versions}" * bool(versions)
+            )
+        lines += [f"  and {len(problems) - SHOWN_PROBLEMS:,} more, which --json lists"] * (
+            len(problems) > SHOWN_PROBLEMS
+        )
+        lines.append(
+            mend + " Then `dpipe prune --keep 1` drops the damaged ones." * bool(problems[0]["versions"])
+        )
+    return "\n".join(lines)

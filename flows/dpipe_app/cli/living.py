@@ -1,0 +1,144 @@
+"""The commands that keep a base up to date: add, withdraw, refit and serve."""
+
+import json
+import os
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from dpipe.errors import InputError, RejectedError
+from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
+from dpipe_app.cli import options
+from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
+from dpipe_app.cli.running import jobs_on, quieten_prefect
+
+REJECTED = 3
+
+app = Typer()
+
+
+@app.command()
+def add(
+    store: Store,
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Tables of new experiences.")],
+    id: Annotated[
+        str | None, Option(metavar="COL", help="A row with a known id replaces it. Default: the fit's --id.")
+    ] = None,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    as_json: AsJson = False,
+    # Adding needs neither, but a script may give every command the same options.
+    workers: Annotated[int | None, Option(hidden=True)] = None,
+    memory_limit: Annotated[str | None, Option(hidden=True)] = None,
+    scheduler: Annotated[str | None, Option(hidden=True)] = None,
+    no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
+) -> None:
+    """Add tables, all of them or none. Their rows vote at once, and `refit` fits them."""
+    import dpipe_storage.store
+    from dpipe.query.values.policy import POLICY
+    from dpipe_app import jobs
+    from dpipe_app.cli.changes import summarise_added
+    from dpipe_storage.log import read_state
+
+    added = jobs.add(store, files, id, reading=Reading(encoding, sheet, header, separator, decimal, dates))
+    state = read_state(dpipe_storage.store.Store.open(store))
+    by_value = state.attachment(state.served, POLICY) is not None
+    print(json.dumps(added) if as_json else summarise_added(added, by_value=by_value))
+
+
+@app.command()
+def withdraw(
+    store: Store,
+    ids: Annotated[list[str] | None, Argument(metavar="[ID...]", help="As in the column of --id.")] = None,
+    ids_from: Annotated[str | None, Option(metavar="FILE", help="A table with a column of the ids.")] = None,
+    table: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Every experience of the stored table with this name.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop experiences from voting, and leave them out of later maps."""
+    if not (ids or ids_from or table):
+        raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
+    from dpipe.ingest.gather import gather
+    from dpipe.stages import withdrawing
+    from dpipe_app.cli.changes import summarise_withdrawn
+    from dpipe_app.progress import show_progress
+
+    listed: list[object] = [*(ids or [])]
+    for source in gather(ids_from or []):
+        listed += withdrawing.ids_in(store, source)
+    with show_progress() as progress:
+        withdrawn = withdrawing.withdraw(store, listed, table or [], progress)
+    print(json.dumps(withdrawn) if as_json else summarise_withdrawn(withdrawn))
+
+
+@app.command()
+def refit(
+    store: Store,
+    full: Annotated[
+        bool, Option("--full", help="Learn, solve and choose afresh, over the whole grid.")
+    ] = False,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+    no_prefect: NoPrefect = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit what is new, with the served version's options, and serve the result unless it is worse."""
+    from dpipe.stages.refit import Refit, is_due, report
+    from dpipe_app.cli.changes import summarise_refit
+
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    if not is_due(store, full):
+        result = report(store, Refit("unchanged"))
+    else:
+        with jobs_on(cluster, no_prefect) as jobs:
+            try:
+                result = jobs.refit(store, full, cluster)
+            except RejectedError as rejection:
+                result = rejection.report
+    print(json.dumps(result) if as_json else summarise_refit(result))
+    if result["refit"]["outcome"] == "rejected":
+        raise Exit(REJECTED)
+
+
+@app.command()
+def serve(
+    store: Store,
+    inbox: Annotated[str, Option(metavar="FOLDER", help="Where new tables are dropped.")],
+    cron: Annotated[str, Option(metavar='"*/15 * * * *"', help="When to look there and re-fit, in UTC.")],
+    settle: Annotated[
+        float, Option(min=0, help="Seconds for which a file must not have changed.")
+    ] = SETTLE_SECONDS,
+    keep: Annotated[int, Option(min=1, help="Versions to keep. Older ones are pruned.")] = 10,
+    port: Annotated[
+        int, Option(min=1, max=65535, help="Of the Prefect server, if none is configured.")
+    ] = 4200,
+    encoding: options.Encoding = Reading.encoding,
+    sheet: options.Sheet = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Take in an inbox's files and re-fit, on a Prefect schedule, until stopped."""
+    from dpipe.stages.cluster import cluster_size
+    from dpipe.stages.inbox import check_inbox
+    from dpipe_storage.store import Store as Address
+
+    opened, cluster = Address.open(store), ClusterOptions(workers, memory_limit, scheduler)
+    folder = check_inbox(store, inbox)
+    reading = Reading(encoding, sheet, header, separator, decimal, dates)
+    cluster_size(cluster)
+    quieten_prefect()
+    from dpipe_app import serve as scheduling
+    from dpipe_app.jobs import Routine
+
+    scheduling.serve(opened, Routine(os.fspath(folder), settle, keep, reading), cron, port, cluster)

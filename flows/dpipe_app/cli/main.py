@@ -1,0 +1,34 @@
+"""The `dpipe` command. Heavy imports wait for the command that needs them."""
+
+import io
+import sys
+
+from typer import Typer
+
+import dpipe
+from dpipe_app.cli import asking, fitting, living, multiscale, report, tables, upkeep
+
+USER_MISTAKE = 2
+
+app = Typer(
+    help="Learn the geometry of past experiences, and decide new situations by precedent.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+for commands in (fitting, asking, tables, report, living, upkeep, multiscale):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    # Users' words must print whatever the locale.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    try:
+        app()
+    except (dpipe.InputError, dpipe.FitError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(USER_MISTAKE)

@@ -1,0 +1,79 @@
+"""The commands that look after a store: rollback, prune, verify and export."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
+from dpipe_app.cli.options import AsJson, Store
+
+DAMAGED = 1
+
+app = Typer()
+
+
+@app.command()
+def rollback(
+    store: Store,
+    version: Annotated[int | None, Argument(help="Default: the last one served before this one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve another version. It stands until new rows are fitted."""
+    from dpipe.stages import upkeep
+
+    done = upkeep.rollback(store, version)
+    change = "already" if done["version"] == done["replaced"] else f"in place of {done['replaced']}"
+    print(json.dumps(done) if as_json else f"Version {done['version']} is served, {change}.")
+
+
+@app.command()
+def prune(
+    store: Store,
+    keep: Annotated[int, Option(help="The newest versions to keep, beside the served one.")] = KEPT_VERSIONS,
+    grace: Annotated[
+        float, Option(help="Minutes for which a replaced version's files stay, for readers.")
+    ] = GRACE_MINUTES,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old versions, and what failed runs have left. Experiences are never deleted."""
+    from dpipe.stages import upkeep
+    from dpipe_app.cli.changes import summarise_pruned
+
+    pruned = upkeep.prune(store, keep, grace)
+    print(json.dumps(pruned) if as_json else summarise_pruned(pruned))
+
+
+@app.command()
+def verify(store: Store, as_json: AsJson = False) -> None:
+    """Read every file, name any that is missing or damaged, and say what can be rebuilt."""
+    from dpipe.stages.verify import verify as verify_store
+    from dpipe_app.cli.changes import summarise_verified
+
+    found = verify_store(store)
+    print(json.dumps(found) if as_json else summarise_verified(found))
+    if not found["sound"]:
+        raise Exit(DAMAGED)
+
+
+@app.command()
+def export(
+    store: Store,
+    output: Annotated[str, Argument(metavar="FILE", help="Ends in .parquet or .csv.")],
+    map: Annotated[bool, Option("--map", help="A map's coordinates, in place of the experiences.")] = False,
+    epsilon: Annotated[float | None, Option(help="Of the map. Default: the widest.")] = None,
+    level: Annotated[int | None, Option(help="Of the map. Default: 1.")] = None,
+    version: Annotated[int | None, Option(help="Default: the served map, or all the experiences.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the experiences, or a map, to a file."""
+    from dpipe.stages.export import experiences_of, map_of, write_table
+    from dpipe_app.progress import show_progress
+
+    if map or epsilon is not None or level is not None:
+        pieces = map_of(store, version, epsilon, 1 if level is None else level)
+    else:
+        pieces = experiences_of(store, version)
+    with show_progress() as progress:
+        rows = write_table(pieces, output, progress)
+    print(json.dumps({"rows": rows}) if as_json else f"Wrote {rows:,} rows to {output}.")

@@ -1,0 +1,151 @@
+"""What a flow does, with progress on standard error. With `--no-prefect` the commands call these directly."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dpipe.ingest.gather import gather
+from dpipe.output import whole_file
+from dpipe.query.frames import write_decisions
+from dpipe.query.info import as_json, describe
+from dpipe.query.served import Demands
+from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading, Settings
+from dpipe.stages import pipeline, upkeep
+from dpipe.stages import refit as refitting
+from dpipe.stages.cluster import Cluster, start_cluster
+from dpipe.stages.deciding import decide_on_cluster
+from dpipe.stages.inbox import take_in
+from dpipe.stages.ingest import add as add_tables
+from dpipe.stages.ingest import ingest as ingest_tables
+from dpipe.stages.progress import Progress
+from dpipe.stages.scoring import score_table
+from dpipe.stages.staging import Runner, Stages, run_directly
+from dpipe_app.progress import show_progress
+from dpipe_storage.files import DamagedError
+
+_started: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What runs a job's stages, and who hears of them beside the terminal."""
+
+    runner: Runner = run_directly
+    listener: Progress = field(default_factory=Progress)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """What a scheduled re-fit does beside re-fitting."""
+
+    inbox: str | None = None
+    settle: float = SETTLE_SECONDS
+    keep: int | None = None  # None prunes nothing
+    reading: Reading | None = None  # of the inbox's files
+
+
+DIRECT, NO_ROUTINE = Host(), Routine()
+
+
+@contextmanager
+def shared_cluster(options: ClusterOptions) -> Iterator[Cluster]:
+    """One cluster for all the jobs within. A command opens it first, so that it starts while Prefect does."""
+    if (cluster := _started.get()) is not None:
+        yield cluster
+        return
+    with start_cluster(options) as cluster:
+        token = _started.set(cluster)
+        try:
+            yield cluster
+        finally:
+            _started.reset(token)
+
+
+def ingest(
+    store: str, files: Sequence[str], columns: Columns, host: Host = DIRECT, reading: Reading | None = None
+) -> dict[str, Any]:
+    sources = gather(files, reading, columns.action)
+    with staged(store, host) as stages:
+        table = stages.run("ingest", lambda: ingest_tables(store, sources, columns, stages.progress))
+    return {"experiences": table.contents.count}
+
+
+def add(
+    store: str, files: Sequence[str], id: str | None, host: Host = DIRECT, reading: Reading | None = None
+) -> dict[str, int]:
+    with staged(store, host) as stages:
+        return stages.run("add", lambda: add_tables(store, gather(files, reading), id, stages.progress))
+
+
+def fit(
+    store: str,
+    files: Sequence[str],
+    columns: Columns,
+    settings: Settings,
+    options: ClusterOptions,
+    host: Host = DIRECT,
+    reading: Reading | None = None,
+) -> dict[str, Any]:
+    sources = gather(files, reading, columns.action)
+    with shared_cluster(options) as cluster, show_progress(host.listener) as progress:
+        return describe(
+            store, pipeline.fit(store, sources, columns, settings, cluster, progress, host.runner)
+        )
+
+
+def refit(
+    store: str, full: bool, options: ClusterOptions, routine: Routine = NO_ROUTINE, host: Host = DIRECT
+) -> dict[str, Any]:
+    """No worker is started unless something is new."""
+    done, further = refitting.Refit("unchanged"), {}
+    with staged(store, host) as stages:
+        if inbox := routine.inbox:
+            further["inbox"] = as_json(
+                stages.run(
+                    "inbox", lambda: take_in(store, inbox, routine.settle, stages.progress, routine.reading)
+                )
+            )
+        if refitting.is_due(store, full):
+            # First, so that a store on a full disk gets room.
+            if (keep := routine.keep) is not None:
+                # The re-fit is what mends a served version that is damaged.
+                with suppress(DamagedError):
+                    further["prune"] = stages.run("prune", lambda: upkeep.prune(store, keep))
+            with shared_cluster(options) as cluster:
+                done = refitting.refit(store, full, cluster, stages.progress, host.runner)
+    return refitting.report(store, done) | further
+
+
+def evaluate(
+    store: str, file: str, options: ClusterOptions, host: Host = DIRECT, reading: Reading | None = None
+) -> dict[str, Any]:
+    sources = gather(file, reading)
+    with shared_cluster(options) as cluster, staged(store, host) as stages:
+        return stages.run("scoring", lambda: score_table(store, sources, cluster, stages.progress))
+
+
+def decide(
+    store: str,
+    file: str,
+    output: str,
+    demands: Demands,
+    options: ClusterOptions,
+    host: Host = DIRECT,
+    reading: Reading | None = None,
+) -> dict[str, int]:
+    def write() -> dict[str, int]:
+        pieces = decide_on_cluster(store, gather(file, reading), demands, options, stages.progress.note)
+        with whole_file(Path(output).expanduser()) as draft, draft.open("w", encoding="utf-8") as text:
+            return {"rows": write_decisions(pieces, text, stages.progress.note)}
+
+    with staged(store, host) as stages:
+        return stages.run("deciding", write)
+
+
+@contextmanager
+def staged(store: str, host: Host) -> Iterator[Stages]:
+    with show_progress(host.listener) as progress:
+        yield Stages(store, host.runner, progress)

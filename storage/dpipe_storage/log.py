@@ -1,0 +1,204 @@
+"""The log: numbered, create-only entries whose fold is the store's state.
+
+Data is made durable first and its entry last. There are no locks: a writer that loses the race for a number
+reads the log again, checks again and retries.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from dpipe_storage.contents import Batch, Contents, Retirement
+from dpipe_storage.files import PrunedError, StoreError
+from dpipe_storage.store import Store, top_folder
+
+ENTRIES_PER_CHECKPOINT = 32
+# Longer than any writer runs.
+DELETIONS_REMEMBERED = timedelta(days=30)
+
+
+class Add(msgspec.Struct, frozen=True, tag="add"):
+    batches: tuple[Batch, ...]
+    roles: dict[str, Any]
+    replaced: Retirement | None = None
+
+
+class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
+    withdrawn: Retirement
+
+
+class Publish(msgspec.Struct, frozen=True, tag="publish"):
+    """Versions are numbered from 1, in the order of these entries."""
+
+    record: str
+    batches: int  # it was fitted on the log's first so many, less its first so many retirements
+    roles: dict[str, Any]
+    retirements: int = 0
+    # In the same entry, so that no crash leaves a version that passed its gate unserved.
+    serve: bool = False
+    rejected: bool = False
+    incremental: bool = False
+    score: float | None = None
+    attachments: dict[str, str] = {}  # what it must not be served without
+
+
+class Serve(msgspec.Struct, frozen=True, tag="serve"):
+    version: int
+    replaces: int | None
+
+
+class Attach(msgspec.Struct, frozen=True, tag="attach"):
+    version: int
+    kind: str
+    folder: str
+
+
+class Prune(msgspec.Struct, frozen=True, tag="prune"):
+    """These versions cannot be opened any more, and these keys are about to be deleted."""
+
+    versions: tuple[int, ...]
+    deleted: tuple[str, ...]
+
+
+Event = Add | Withdraw | Publish | Serve | Attach | Prune
+
+
+@dataclass(frozen=True)
+class Entry:
+    time: datetime
+    event: Event
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the log knows of a version."""
+
+    published: Publish
+    time: datetime
+    # When it was published or, if later, stopped being served. Readers may linger after that.
+    left: datetime
+    was_served: bool = False
+    pruned: bool = False
+    attachments: dict[str, str] = field(default_factory=dict)  # the folder of each kind
+    replaced: dict[str, datetime] = field(default_factory=dict)  # earlier such folders, and when they went
+
+
+@dataclass(frozen=True)
+class State:
+    entries: int = 0
+    contents: Contents = field(default_factory=Contents)
+    versions: tuple[Listing, ...] = ()
+    served: int | None = None
+    # What the user last said of the columns.
+    roles: dict[str, Any] = field(default_factory=dict)
+    rollbacks: int = 0
+    deleted: dict[str, datetime] = field(default_factory=dict)
+
+    def fitted(self, version: int) -> Contents:
+        published, contents = self.versions[version - 1].published, self.contents
+        return Contents(contents.batches[: published.batches], contents.retirements[: published.retirements])
+
+    def attachment(self, version: int | None, kind: str) -> str | None:
+        return self.versions[version - 1].attachments.get(kind) if version else None
+
+    def after(self, entry: Entry) -> "State":
+        state, time = replace(self, entries=self.entries + 1), entry.time
+        match event := entry.event:
+            case Add():
+                return replace(
+                    state, contents=self.contents.plus(event.batches, event.replaced), roles=event.roles
+                )
+            case Withdraw():
+                return replace(state, contents=self.contents.plus((), event.withdrawn))
+            case Publish():
+                listing = Listing(
+                    msgspec.structs.replace(event, roles={}), time, time, attachments=event.attachments
+                )
+                state = replace(state, versions=(*self.versions, listing), roles=event.roles)
+                return state._serving(len(state.versions), time) if event.serve else state
+            case Serve():
+                return replace(state._serving(event.version, time), rollbacks=self.rollbacks + 1)
+            case Attach():
+                listing = self.versions[event.version - 1]
+                replaced = {key: when for key, when in listing.replaced.items() if key not in self.deleted}
+                if earlier := listing.attachments.get(event.kind):
+                    replaced[earlier] = time
+                attachments = listing.attachments | {event.kind: event.folder}
+                return state._marking([event.version], attachments=attachments, replaced=replaced)
+            case Prune():
+                recent = {
+                    key: when for key, when in self.deleted.items() if when > time - DELETIONS_REMEMBERED
+                }
+                state = state._marking(event.versions, pruned=True)
+                return replace(state, deleted=recent | dict.fromkeys(event.deleted, time))
+
+    def require_kept(self, folders: Iterable[str]) -> None:
+        """Before an entry names these."""
+        if lost := sorted(self.deleted.keys() & set(map(top_folder, folders))):
+            raise PrunedError(f"A prune has deleted {lost[0]}, which this run was using. Run it again.")
+
+    def _serving(self, version: int, time: datetime) -> "State":
+        state = self._marking([self.served], left=time)._marking([version], was_served=True)
+        return replace(state, served=version)
+
+    def _marking(self, numbers: Iterable[int | None], **marks: Any) -> "State":
+        versions = list(self.versions)
+        for number in filter(None, numbers):
+            versions[number - 1] = replace(versions[number - 1], **marks)
+        return replace(self, versions=tuple(versions))
+
+
+def read_state(store: Store, entries: int | None = None) -> State:
+    """The latest state, or that after so many entries."""
+    checkpoints = numbers_in(store, "checkpoints")
+    if entries is None:
+        # Up to the highest number, so that a lost entry is an error and not a shorter history.
+        entries = max([0, *checkpoints, *numbers_in(store, "log")])
+    state = State()
+    if start := max((number for number in checkpoints if number <= entries), default=0):
+        # A checkpoint only saves time, so the entries stand in for one that cannot be read.
+        with suppress(StoreError):
+            state = store.read(key_in("checkpoints", start), State)
+    for number in range(state.entries + 1, entries + 1):
+        state = state.after(store.read(key_in("log", number), Entry))
+    return state
+
+
+def append(store: Store, propose: Callable[[State], Event | None]) -> State:
+    """Log what `propose` makes of the latest state, unless that is None."""
+    while True:
+        state = read_state(store)
+        event = propose(state)
+        if event is None:
+            return state
+        entry = Entry(datetime.now(UTC), event)
+        if store.write(key_in("log", state.entries + 1), entry):
+            state = state.after(entry)
+            if not state.entries % ENTRIES_PER_CHECKPOINT:
+                # The entry stands, so this must not look like a failure.
+                with suppress(OSError):
+                    store.write(key_in("checkpoints", state.entries), state)
+            return state
+
+
+def unreadable(store: Store, key: str, problem: str) -> StoreError:
+    """The error for a file that a reader needs: it is damaged, unless a prune has taken it."""
+    with suppress(StoreError):
+        if top_folder(key) in read_state(store).deleted:
+            return PrunedError(
+                f"This version of {store.root} has been pruned. Call refresh(), or open the store again."
+            )
+    return store.damaged(key, problem)
+
+
+def numbers_in(store: Store, folder: str) -> list[int]:
+    names = store.files.names(folder)
+    return [int(name[:8]) for name in names if name[:8].isdigit() and name[8:] == ".json"]
+
+
+def key_in(folder: str, number: int) -> str:
+    return f"{folder}/{number:08d}.json"

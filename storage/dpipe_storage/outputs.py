@@ -1,0 +1,63 @@
+"""Stage outputs, keyed by the content of their inputs, so that a rerun resumes."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from dpipe_storage.chunks import Damage, find_damage
+from dpipe_storage.files import DamagedError
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Record, Store, fresh_name
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: str
+    size: int  # of all its files
+    result: msgspec.Raw
+
+
+def output_of(
+    store: Store, stage: str, inputs: object, kind: type[Record], build: Callable[[str], Record]
+) -> Record:
+    return msgspec.json.decode(find_or_build(store, stage, inputs, build).result, type=kind)
+
+
+def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str], object]) -> Output:
+    """A stage's output, built in a fresh folder unless these inputs have a sound one."""
+    name = f"stages/{stage}-{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]}"
+    deleted = read_state(store).deleted
+    outputs = (output for _, output in records_of(store, name) if output.folder not in deleted)
+    output = next((each for each in outputs if not any(damage_of(store, each))), None)
+    return output or _build(store, name, build)
+
+
+def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:
+    """The finished stages whose keys begin so. A damaged record is as good as none."""
+    for key in (f"stages/{found}" for found in store.files.names("stages") if found.endswith(".json")):
+        if key.startswith(name):
+            with suppress(DamagedError):
+                yield key, store.read(key, Output)
+
+
+def damage_of(store: Store, output: Output) -> Iterator[Damage]:
+    found = list(find_damage(store, output.folder))
+    yield from found
+    if not found and store.size(output.folder) != output.size:
+        yield Damage(output.folder, "has lost or changed some of its files")
+
+
+def _build(store: Store, name: str, build: Callable[[str], object]) -> Output:
+    folder = fresh_name(name)
+    try:
+        result = msgspec.Raw(msgspec.json.encode(build(folder)))
+        store.files.make_durable(folder)
+    except BaseException:
+        store.remove(folder)
+        raise
+    output = Output(folder, store.size(folder), result)
+    store.write(f"{folder}.json", output)
+    return output

@@ -1,0 +1,63 @@
+"""Experiences that were replaced or withdrawn. They keep their numbers, but no longer have a place."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpipe_storage.contents import Batch, Contents, Retirement
+from dpipe_storage.mapped import Ids, map_chunk
+from dpipe_storage.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Retired:
+    """A place counts only the experiences that stand: it is a row of a map, or of an export."""
+
+    numbers: Ids  # ascending
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def holds(self, experiences: Ids) -> NDArray[np.bool_]:
+        held: NDArray[np.bool_] = self.before(experiences + 1) > self.before(experiences)
+        return held
+
+    def before(self, experiences: Ids) -> Ids:
+        return self.numbers.searchsorted(experiences)
+
+    def standing(self, start: int, stop: int) -> Ids:
+        experiences = np.arange(start, stop)
+        return experiences[~self.holds(experiences)]
+
+    def place_of(self, experiences: Ids) -> Ids:
+        return experiences - self.before(experiences)
+
+    def at_place(self, places: Ids) -> Ids:
+        return places + self._standing_before.searchsorted(places, "right")
+
+    @cached_property
+    def _standing_before(self) -> Ids:
+        return self.numbers - np.arange(len(self))
+
+
+NOBODY = Retired(np.empty(0, np.int64))
+
+
+@lru_cache(maxsize=4)
+def read_retired(store: Store, retirements: tuple[Retirement, ...]) -> Retired:
+    lists = [map_chunk(store, retirement.folder) for retirement in retirements]
+    return Retired(np.sort(np.concatenate([NOBODY.numbers, *lists])))
+
+
+def withdrawn_batches(store: Store, contents: Contents) -> set[Batch]:
+    """Those that a withdrawal has helped to empty. Their tables may be added again."""
+    edges = np.cumsum([0, *(batch.rows for batch in contents.batches)])
+    withdrawals = tuple(each for each in contents.retirements if each.withdrawn)
+    retired, withdrawn = (
+        np.diff(read_retired(store, each).before(edges)) for each in (contents.retirements, withdrawals)
+    )
+    return {
+        contents.batches[index] for index in np.flatnonzero((retired == np.diff(edges)) & (withdrawn > 0))
+    }

@@ -1,0 +1,213 @@
+"""A store's address, its format number and its create-only JSON records."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Self, TypeVar
+
+import google_crc32c
+import msgspec
+
+from dpipe_storage.files import DamagedError, Files, StoreError
+from dpipe_storage.folder import Folder
+
+__all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"]
+
+FORMAT = 1
+MARKER = "dpipe.json"
+ROSTER = "team.json"  # in its place, in a folder of agents' stores
+S3 = "s3://"
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class Marker:
+    format: int
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """Each record has its own format, since a later release may add to an older store."""
+
+    format: int
+    crc32c: int
+    record: msgspec.Raw
+
+
+@dataclass(frozen=True)
+class Store:
+    """The address of a store: a folder, or an s3:// URL. It holds no credentials."""
+
+    root: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> Self:
+        """The address alone, whatever is there."""
+        if "://" not in (text := str(location)):
+            return cls(str(Path(location).expanduser().resolve()))
+        # The URL is not repeated, since it may hold a secret.
+        if not re.fullmatch(r"s3://[\w.-]+(/[^?#@]*)?", text):
+            raise StoreError(
+                "A store is a folder, or a URL like s3://bucket/prefix with nothing else in it. "
+                "Credentials go in the environment."
+            )
+        return cls(text.rstrip("/"))
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> Self:
+        store = cls.at(location)
+        if not store.has(MARKER):
+            if store.has(ROSTER):
+                raise StoreError(
+                    f"{location} is a team of agents. Open it with dpipe.open_team, or name one agent's "
+                    f"store, such as {store.root}/agent-1."
+                )
+            found = (
+                f"it has no {MARKER}" if store.files.names("") else "there is no such folder, or it is empty"
+            )
+            found = "it is a file, and the store comes before any file" if store._is_file else found
+            raise StoreError(
+                f"{location} is not a dpipe store: {found}. Check the path, or make a store in a new "
+                "folder with `dpipe fit STORE FILE --action COLUMN`."
+            )
+        store._check_format(store._decode(MARKER, Marker).format)
+        return store
+
+    @classmethod
+    def create(cls, location: str | os.PathLike[str]) -> Self:
+        """Open a store, or make one where there is nothing or an empty folder."""
+        store = cls.at(location)
+        if store.is_vacant():
+            marker = _formatted(Marker(FORMAT))
+            store.files.create(MARKER, marker)
+            if store.files.create(MARKER, marker + b"\n"):
+                store.remove(MARKER)
+                raise StoreError(
+                    f"{store.root} ignores conditional writes (If-None-Match), so two writers could lose "
+                    "each other's rows. Use a service that has them."
+                )
+        return cls.open(location)
+
+    @classmethod
+    @contextmanager
+    def creating(cls, location: str | os.PathLike[str]) -> Iterator[Self]:
+        """For writing batches. A new store is marked as one only if the block ends without an error."""
+        store = cls.at(location)
+        folders = [] if store.is_remote else ["batches"] if store.has("") else ["batches", ""]
+        try:
+            yield store if store.is_vacant() else cls.open(location)
+        except BaseException:
+            # `rmdir` leaves a folder in which another writer has put something.
+            for folder in folders:
+                with suppress(OSError):
+                    store.path(folder).rmdir()
+            raise
+        cls.create(location)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.root.startswith(S3)
+
+    @property
+    def files(self) -> Files:
+        return _files(self.root)
+
+    def is_vacant(self) -> bool:
+        """Whether there is nothing here, but for batches that no store has taken in yet."""
+        return (
+            not self._is_file
+            and set(self.files.names("")) <= {"batches"}
+            and all(name.startswith(("batch-", "retired-")) for name in self.files.names("batches"))
+        )
+
+    def path(self, key: str) -> Path:
+        assert not self.is_remote
+        return Path(self.root, key)
+
+    def has(self, key: str) -> bool:
+        return self.files.has(key)
+
+    def size(self, folder: str) -> int:
+        return sum(file.size for file in self.files.walk(folder).values())
+
+    def read(self, key: str, kind: type[Record]) -> Record:
+        sealed = self._decode(key, Sealed)
+        self._check_format(sealed.format)
+        if _checksum(sealed.record) != sealed.crc32c:
+            raise self.damaged(key, "fails its checksum")
+        return msgspec.json.decode(sealed.record, type=kind)
+
+    def write(self, key: str, record: object) -> bool:
+        """Create a durable record. False if the key is taken: of racing writers, exactly one wins."""
+        text = msgspec.Raw(msgspec.json.encode(record))
+        return self.files.create(key, _formatted(Sealed(FORMAT, _checksum(text), text)))
+
+    def remove(self, key: str) -> None:
+        """Delete a folder or a file that no record names."""
+        self.files.remove(key)
+
+    def damaged(self, key: str, problem: str) -> StoreError:
+        return DamagedError(f"The store {self.root} is damaged: {key} {problem}. {mend_of(key)}")
+
+    @property
+    def _is_file(self) -> bool:
+        return not self.is_remote and self.path("").is_file()
+
+    def _decode(self, key: str, kind: type[Record]) -> Record:
+        try:
+            return msgspec.json.decode(b"".join(self.files.pieces(key)), type=kind)
+        except FileNotFoundError:
+            raise self.damaged(key, "is missing") from None
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise self.damaged(key, f"cannot be read ({error})") from error
+
+    def _check_format(self, written: int) -> None:
+        if written > FORMAT:
+            raise StoreError(
+                f"{self.root} has store format {written}, and this dpipe reads up to {FORMAT}. Upgrade dpipe."
+            )
+
+
+def fresh_name(prefix: str) -> str:
+    """A folder name that no other attempt uses."""
+    return f"{prefix}-{secrets.token_hex(4)}"
+
+
+def top_folder(key: str) -> str:
+    """The batch, the stage's folder or the record that a key belongs to."""
+    return "/".join(key.split("/")[:2])
+
+
+def can_be_rebuilt(key: str) -> bool:
+    return key.startswith(("stages/", "versions/", "checkpoints/"))
+
+
+def mend_of(key: str) -> str:
+    if key.startswith("checkpoints/"):
+        return "Delete that file: the log holds all that it did."
+    if can_be_rebuilt(key):
+        return "Run `dpipe refit --full` on the store, which builds a sound version."
+    return "Restore that file from a backup, or fit your tables into a new store."
+
+
+@lru_cache(maxsize=64)
+def _files(root: str) -> Files:
+    if not root.startswith(S3):
+        return Folder(root)
+    from dpipe_storage.bucket import Bucket
+
+    return Bucket(root)
+
+
+def _formatted(record: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1)
+
+
+def _checksum(text: msgspec.Raw) -> int:
+    return int(google_crc32c.value(msgspec.json.format(bytes(text), indent=-1)))

@@ -2,10 +2,7 @@
 
 import io
 import operator
-import shutil
 import tarfile
-import tempfile
-import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +24,7 @@ from dpipe.space.points import Floats
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.progress import Progress
+from dpipe.stages.shared_folder import SharedFolder
 from dpipe_storage.store import Store
 
 __all__ = ["DiffusionMap", "ExperienceClassifier"]
@@ -37,11 +35,14 @@ UNLABELLED = ("-1", "-1.0")
 
 
 class _TemporaryStore:
-    """A store that lasts as long as this object, and travels inside its pickle."""
+    """A store that lasts as long as this object does in any process, and travels inside its pickle.
+
+    Pickles name this class, so it keeps its name and its module.
+    """
 
     def __init__(self) -> None:
-        self.folder = tempfile.mkdtemp(prefix="dpipe-")
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self._shared = SharedFolder()
+        self.folder = self._shared.path
 
     def fit(self, points: Floats, actions: object, settings: Settings) -> Self:
         frame, location = _frame(points), str(Path(self.folder, "store"))

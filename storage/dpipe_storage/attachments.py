@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import msgspec
-
 from dpipe_storage.files import PrunedError
 from dpipe_storage.log import Attach, State, append
 from dpipe_storage.outputs import Output, find_or_build
@@ -31,10 +29,10 @@ def attach(
         )
 
     append(store, propose)
-    return msgspec.json.decode(output.result, type=record)
+    return output.decoded(store, record)
 
 
 def attached(store: Store, state: State, version: int, kind: str, record: type[Record]) -> Record | None:
     if (folder := state.attachment(version, kind)) is None:
         return None
-    return msgspec.json.decode(store.read(f"{folder}.json", Output).result, type=record)
+    return store.read(f"{folder}.json", Output).decoded(store, record)

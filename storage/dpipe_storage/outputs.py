@@ -10,6 +10,7 @@ import msgspec
 from dpipe_storage.chunks import Damage, find_damage
 from dpipe_storage.files import DamagedError
 from dpipe_storage.log import read_state
+from dpipe_storage.records import decode_record
 from dpipe_storage.store import Record, Store, fresh_name
 
 
@@ -19,11 +20,14 @@ class Output:
     size: int  # of all its files
     result: msgspec.Raw
 
+    def decoded(self, store: Store, kind: type[Record]) -> Record:
+        return decode_record(f"{store.root}/{self.folder}.json", self.result, kind)
+
 
 def output_of(
     store: Store, stage: str, inputs: object, kind: type[Record], build: Callable[[str], Record]
 ) -> Record:
-    return msgspec.json.decode(find_or_build(store, stage, inputs, build).result, type=kind)
+    return find_or_build(store, stage, inputs, build).decoded(store, kind)
 
 
 def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str], object]) -> Output:

@@ -8,22 +8,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import google_crc32c
 import msgspec
 
 from dpipe_storage.files import DamagedError, Files, StoreError
 from dpipe_storage.folder import Folder
+from dpipe_storage.records import Record, decode_record
 
 __all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"]
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "dpipe.json"
 ROSTER = "team.json"  # in its place, in a folder of agents' stores
 S3 = "s3://"
-
-Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class Store:
         self._check_format(sealed.format)
         if _checksum(sealed.record) != sealed.crc32c:
             raise self.damaged(key, "fails its checksum")
-        return msgspec.json.decode(sealed.record, type=kind)
+        return decode_record(f"{self.root}/{key}", sealed.record, kind)
 
     def write(self, key: str, record: object) -> bool:
         """Create a durable record. False if the key is taken: of racing writers, exactly one wins."""

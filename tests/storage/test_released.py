@@ -13,14 +13,16 @@ import pytest
 import dpipe
 from dpipe.query.info import describe
 from dpipe.stages.verify import verify
-from dpipe_storage.store import FORMAT
 from tests.living import refit_here, stored
+
+ARCHIVES = Path(__file__).with_name("released")
+RELEASED = sorted({int(path.name.split("-")[1]) for path in ARCHIVES.glob("format-*.tar.gz")})
 
 
 @pytest.mark.parametrize("method", ["paper", "auto"])
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", RELEASED)
 def test_a_released_store_decides_and_fits_again(number, method, tmp_path, client):
-    with tarfile.open(Path(__file__).with_name("released") / f"format-{number}-{method}.tar.gz") as archive:
+    with tarfile.open(ARCHIVES / f"format-{number}-{method}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     past, expected = (
         pd.read_csv(tmp_path / name, dtype=str, keep_default_na=False)
@@ -40,9 +42,9 @@ def test_a_released_store_decides_and_fits_again(number, method, tmp_path, clien
     )
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", RELEASED)
 def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(number, tmp_path):
-    with tarfile.open(Path(__file__).with_name("released") / f"format-{number}-lived.tar.gz") as archive:
+    with tarfile.open(ARCHIVES / f"format-{number}-lived.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     store, past, expected = (
         tmp_path / "store",

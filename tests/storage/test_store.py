@@ -9,6 +9,9 @@ from dpipe_storage.mapped import Lists, Rows, map_chunk
 from dpipe_storage.outputs import output_of
 from dpipe_storage.store import Store, StoreError
 
+BATCH = {"folder": "a", "name": "a", "digest": "", "rows": 1, "columns": ["x"], "types": ["int"]}
+BATCH["block_rows"] = 1
+
 
 @pytest.fixture
 def store(tmp_path):
@@ -82,11 +85,27 @@ def test_a_record_that_is_altered_or_newer_is_refused(store):
     text = store.path("record.json").read_text()
     for old, new, message in [
         ('"high": 10', '"high": 11', "checksum"),
-        ('"format": 1', '"format": 99', "Upgrade"),
+        ('"format": 2', '"format": 99', "Upgrade"),
     ]:
         store.path("record.json").write_text(text.replace(old, new))
         with pytest.raises(StoreError, match=message):
             store.read("record.json", dict)
+
+
+@pytest.mark.parametrize(
+    ("event", "named"),
+    [
+        ({"type": "compact"}, "'compact'"),
+        ({"type": "serve", "version": 1, "replaces": None, "share": 0.1}, "'share'"),
+        ({"type": "withdraw", "withdrawn": {"folder": "a", "count": 1, "until": 9}}, "'until'"),
+        ({"type": "add", "roles": {}, "batches": [BATCH | {"types": ["tensor"]}]}, "'tensor'"),
+        ({"type": "add", "roles": {}, "batches": [BATCH | {"notations": [["x", {"era": 1}]]}]}, "'era'"),
+    ],
+)
+def test_an_unknown_kind_or_field_is_refused_by_name(store, event, named):
+    store.write("log/00000001.json", {"time": "2030-01-01T00:00:00Z", "event": event})
+    with pytest.raises(StoreError, match=f"00000001.json is too new.*{named}.*Upgrade dpipe"):
+        read_state(store)
 
 
 def test_a_first_writer_that_fails_does_not_harm_another(tmp_path):

@@ -1,0 +1,45 @@
+"""Decoding a record strictly: what this release does not know is refused, never skipped."""
+
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from dpipe_storage.files import StoreError
+
+Record = TypeVar("Record")
+
+
+def decode_record(name: str, text: msgspec.Raw, kind: type[Record]) -> Record:
+    """For text that has passed its checksum, so that only a later release can have made it unreadable."""
+    try:
+        record = msgspec.json.decode(text, type=kind)
+    except msgspec.ValidationError as error:
+        raise _too_new(name, f"a value that this dpipe does not know ({error})") from error
+    for field in _unknown_fields(msgspec.json.decode(text), record):
+        raise _too_new(name, f"the field {field!r}, which this dpipe does not know")
+    return record
+
+
+def _too_new(name: str, unknown: str) -> StoreError:
+    return StoreError(f"{name} is too new: it has {unknown}. Upgrade dpipe.")
+
+
+def _unknown_fields(written: Any, decoded: Any) -> Iterator[str]:
+    """msgspec drops them without a word, and has no option against that for dataclasses."""
+    if isinstance(written, dict) and (is_dataclass(decoded) or isinstance(decoded, msgspec.Struct)):
+        is_struct = isinstance(decoded, msgspec.Struct)
+        known = decoded.__struct_fields__ if is_struct else decoded.__dataclass_fields__
+        for name, value in written.items():
+            if name not in known:
+                if not (is_struct and name == decoded.__struct_config__.tag_field):
+                    yield name
+            elif isinstance(value, dict | list):
+                yield from _unknown_fields(value, getattr(decoded, name))
+    elif isinstance(written, dict) and isinstance(decoded, dict):
+        yield from _unknown_fields(list(written.values()), list(decoded.values()))
+    elif isinstance(written, list) and isinstance(decoded, list | tuple):
+        for value, item in zip(written, decoded, strict=False):
+            if isinstance(value, dict | list):
+                yield from _unknown_fields(value, item)

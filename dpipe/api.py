@@ -1,18 +1,17 @@
 """Fitting, adding and scoring from Python: the flows' stages, without Prefect."""
 
-import operator
 import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from dpipe.errors import InputError
 from dpipe.ingest.gather import gather
 from dpipe.keywords import check_keywords
 from dpipe.query.base import Base
-from dpipe.settings import ClusterOptions, Columns, Reading, Settings
+from dpipe.settings import ClusterOptions, Columns, Reading
 from dpipe.stages import ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
+from dpipe.stages.options import settings_for
 from dpipe.stages.progress import Logged
 from dpipe.stages.scoring import check_table, score_table
 
@@ -29,6 +28,27 @@ class ReadingOptions(TypedDict, total=False):
     dates: str
 
 
+class FitOptions(ReadingOptions, total=False):
+    """None stands for the automatic choice."""
+
+    epsilons: Iterable[float] | None
+    levels: Iterable[int] | None
+    neighbors: int
+    components: int
+    method: str
+    metric: str
+    guide: bool
+    wavelets: bool
+    whole_actions: bool | None
+    distance: str
+    kernel: str
+    alpha: float
+    materialize: bool
+    seed: int
+    max_products: int
+    shard_rows: int | None
+
+
 def fit(
     store: str | os.PathLike[str],
     source: object = None,
@@ -41,63 +61,26 @@ def fit(
     weight: str | None = None,
     schema: str | os.PathLike[str] | None = None,
     missing: object = (),
-    epsilons: Iterable[float] | None = None,
-    levels: Iterable[int] | None = None,
-    neighbors: int = Settings.neighbors,
-    components: int = Settings.components,
-    method: str = Settings.method,
-    metric: str = Settings.metric,
-    guide: bool = Settings.guide,
-    wavelets: bool = Settings.wavelets,
-    whole_actions: bool | None = None,
-    distance: str = Settings.distance,
-    kernel: str = Settings.kernel,
-    alpha: float = Settings.alpha,
-    materialize: bool = False,
-    seed: int = Settings.seed,
-    max_products: int = Settings.max_products,
-    shard_rows: int | None = None,
     client: "Client | None" = None,
     workers: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
-    **reading: Unpack[ReadingOptions],
+    **options: Unpack[FitOptions],
 ) -> Base:
     """Add `source` (paths or frames) to the store, fit all that it holds, and open the new version.
 
-    The options are those of `dpipe fit`. Without `client` or `scheduler` this starts worker processes, so a
-    script must call it under `if __name__ == "__main__":`.
+    The options are those of `dpipe fit`, and the store keeps each that is not given again.
+    Without `client` or `scheduler` this starts worker processes, so a script must call it under
+    `if __name__ == "__main__":`.
     """
-    check_keywords(fit, reading, ReadingOptions)
+    check_keywords(fit, options, FitOptions)
+    given: dict[str, Any] = dict(options)
+    reading = {name: given.pop(name) for name in options if name in ReadingOptions.__annotations__}
     schema_file = None if schema is None else os.fspath(schema)
     columns = Columns(_names(action), _names(ignore), id, group, time, schema_file, weight, _names(missing))
     sources = [] if source is None else gather(source, Reading(**reading), columns.action)
-    try:
-        grid = None if epsilons is None else tuple(map(float, epsilons))
-        steps = None if levels is None else tuple(map(operator.index, levels))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Give epsilons as a list of numbers and levels as a list of whole numbers: {error}."
-        ) from error
-    settings = Settings(
-        epsilons=grid,
-        levels=steps,
-        neighbors=neighbors,
-        components=components,
-        method=method,
-        metric=metric,
-        guide=guide,
-        wavelets=wavelets,
-        whole_actions=whole_actions,
-        distance=distance,
-        kernel=kernel,
-        alpha=alpha,
-        materialize=materialize,
-        seed=seed,
-        max_products=max_products,
-        shard_rows=shard_rows,
-    )
     ingest.check_request(os.fspath(store), sources, columns)
+    settings = settings_for(os.fspath(store), given, Logged().note)
     with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
         return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, Logged()))
 

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import operator
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -118,14 +119,23 @@ class Settings:
         if self.wavelets and self.method == "paper":
             raise InputError("--wavelets adds a round that --method paper does not try. Leave one out.")
         keep_number(self, "alpha", 0, 1)
-        if self.epsilons is not None and not (
-            self.epsilons and all(math.isfinite(epsilon) and epsilon > 0 for epsilon in self.epsilons)
-        ):
-            raise InputError(f"--epsilons is {list(self.epsilons)}. Give numbers above 0, such as 1.0,0.7.")
-        if self.levels is not None and not self.levels:
+        for name in ("guide", "wavelets", "whole_actions", "materialize"):
+            _keep_flag(self, name, optional=name == "whole_actions")
+        try:
+            epsilons = None if self.epsilons is None else tuple(map(float, self.epsilons))
+            levels = None if self.levels is None else tuple(map(operator.index, self.levels))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Give epsilons as a list of numbers and levels as a list of whole numbers: {error}."
+            ) from error
+        if epsilons is not None and not (epsilons and all(0 < epsilon < math.inf for epsilon in epsilons)):
+            raise InputError(f"--epsilons is {list(epsilons)}. Give numbers above 0, such as 1.0,0.7.")
+        if levels == ():
             raise InputError("--levels is empty. Give whole numbers, such as 1,2,4.")
-        if self.levels:
-            object.__setattr__(self, "levels", tuple(_whole("levels", t, 1, MAX_LEVEL) for t in self.levels))
+        object.__setattr__(self, "epsilons", epsilons)
+        object.__setattr__(
+            self, "levels", levels and tuple(_whole("levels", t, 1, MAX_LEVEL) for t in levels)
+        )
         keep_whole(self, "neighbors", 1)
         keep_whole(self, "components", 1, MAX_COMPONENTS)
         keep_whole(self, "seed", 0, (1 << 31) - 1)
@@ -143,6 +153,15 @@ def keep_number(options: object, name: str, least: float, most: float) -> None:
     if not (isinstance(value := getattr(options, name), Real) and least <= float(value) <= most):
         raise InputError(f"--{name} is {value!r}. Give a number from {least:g} to {most:g}.")
     object.__setattr__(options, name, float(value))
+
+
+def _keep_flag(options: object, name: str, *, optional: bool) -> None:
+    value = getattr(options, name)
+    if value is None and optional:
+        return
+    if value not in (True, False):
+        raise InputError(f"{name} is {value!r}. Give True or False.")
+    object.__setattr__(options, name, bool(value))
 
 
 def _whole(name: str, value: object, least: int, most: float) -> int:

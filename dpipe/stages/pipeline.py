@@ -1,6 +1,7 @@
 """The fit, stage by stage. Each stage's output is keyed by its inputs, so a rerun resumes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -8,8 +9,8 @@ from importlib import metadata
 from dpipe.ingest.sources import Source
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.situations import Situations
-from dpipe.query.values.policy import POLICY
-from dpipe.query.version import Evaluation, Fit, Serving, Version, read_version
+from dpipe.query.values.policy import POLICY, ValueFunction
+from dpipe.query.version import Evaluation, Fit, Serving, Version
 from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import build_cells
 from dpipe.stages.cluster import Cluster
@@ -17,7 +18,9 @@ from dpipe.stages.distance import find_geometry
 from dpipe.stages.evaluate import evaluate_rounds
 from dpipe.stages.halo import import_meanwhile
 from dpipe.stages.ingest import Ingested, ingest
+from dpipe.stages.multiscale.values.stage import renew_policy
 from dpipe.stages.neighbors import build_graph
+from dpipe.stages.options import keep_settings
 from dpipe.stages.plan import Shape, make_plan, searches_exactly
 from dpipe.stages.preview import preview
 from dpipe.stages.progress import Progress
@@ -26,9 +29,10 @@ from dpipe.stages.run import Run, require_shared
 from dpipe.stages.spectrum import find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
+from dpipe_storage.attachments import attached
+from dpipe_storage.files import DamagedError
 from dpipe_storage.layout import Graph, Maps
-from dpipe_storage.log import State, read_state
-from dpipe_storage.store import Store, StoreError
+from dpipe_storage.store import Store
 
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed", "duckdb")
 
@@ -48,10 +52,10 @@ def fit(
     if not searches_exactly(expected["experiences"], expected["features"]):
         import_meanwhile(cluster)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
-    _note_dropped_options(store, settings, progress)
+    keep_settings(store, settings)
     run = start_run(store, table, settings, cluster, progress)
-    number, is_served = publish(store, fit_afresh(stages, run, table), table)
-    note_dropped_policy(table.state, progress)
+    version = fit_afresh(stages, run, table)
+    number, is_served = publish(store, version, table, policy=renewed_policy(stages, run, table, version))
     if not is_served:
         progress.note(f"Version {number} is kept but not served: a rollback or a later fit came meanwhile.")
     return number
@@ -99,27 +103,17 @@ def finish(stages: Stages, run: Run, table: Ingested, fit: Fit, scored: Evaluati
     )
 
 
-def note_dropped_policy(before: State, progress: Progress) -> None:
-    if before.attachment(before.served, POLICY):
-        progress.note(
-            f"Version {before.served} has a policy, which stays with it. The new version decides by "
+def renewed_policy(stages: Stages, run: Run, table: Ingested, version: Version) -> str | None:
+    """The folder of a policy like the served one. Without it a new version would repeat what was tried."""
+    state, earlier = table.state, None
+    if state.served and version.schema.episodes is not None:
+        with suppress(DamagedError):
+            earlier = attached(run.store, state, state.served, POLICY, ValueFunction)
+    if earlier is not None:
+        return renew_policy(stages, run, version, table.contents, earlier.summary)
+    if state.attachment(state.served, POLICY):
+        run.progress.note(
+            f"Version {state.served} has a policy, which stays with it. The new version decides by "
             "precedent until you run `dpipe policy` again."
         )
-
-
-def _note_dropped_options(store: Store, settings: Settings, progress: Progress) -> None:
-    try:
-        number, version = read_version(store, read_state(store), None)
-    except StoreError:
-        return  # there is no version yet, or a damaged one that this fit replaces
-    defaults = Settings()
-    dropped = [
-        f"{name}={getattr(version.settings, name)}"
-        for name in ("method", "metric", "guide", "wavelets", "whole_actions", "distance", "kernel", "alpha")
-        if getattr(settings, name) == getattr(defaults, name) != getattr(version.settings, name)
-    ]
-    if dropped:
-        progress.note(
-            f"Version {number} had {', '.join(dropped)}, and this fit has the defaults. "
-            "Such options hold for one run: give them again to keep them."
-        )
+    return None

@@ -1,6 +1,5 @@
 """The re-fit: insert what is new into the served version or, with reason, fit afresh; then pass the gate."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -10,26 +9,24 @@ from dpipe.query.agents.roster import ORIGIN
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.info import as_json, describe
 from dpipe.query.situations import Situations
-from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Evaluation, Fit, Lineage, Version, read_version
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
-from dpipe.settings import Columns, Settings
+from dpipe.settings import Columns
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import grow_geometry, grow_layout
 from dpipe.stages.evaluate import score_again
 from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.insertion import grow_graph
-from dpipe.stages.multiscale.values.stage import renew_policy
 from dpipe.stages.newcomers import compare, find_drift
-from dpipe.stages.pipeline import finish, fit_afresh, note_dropped_policy, start_run
+from dpipe.stages.options import kept_settings
+from dpipe.stages.pipeline import finish, fit_afresh, renewed_policy, start_run
 from dpipe.stages.progress import Progress
 from dpipe.stages.publish import publish
 from dpipe.stages.run import Run
 from dpipe.stages.spectrum import NoMapError, find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
-from dpipe_storage.attachments import attached
 from dpipe_storage.files import DamagedError
 from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.log import State, read_state
@@ -65,8 +62,8 @@ def refit(
     if not is_due(location, full):
         return Refit("unchanged")
     table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress))
-    state, served = table.state, _served(store, table.state, progress)
-    run = start_run(store, table, served.settings if served else Settings(), cluster, progress)
+    state, served = table.state, _served(store, table.state)
+    run = start_run(store, table, kept_settings(store, state), cluster, progress)
     start = state.fitted(state.served).numbered if state.served else 0
 
     reasons, version = ["it was asked for" if full else "there is no sound version to add to"], None
@@ -83,7 +80,7 @@ def refit(
     version = version or _afresh(stages, run, table, served, reasons)
 
     # The gate scores how well logged actions are repeated, which says nothing of a policy.
-    policy = _renewed_policy(stages, run, table, version)
+    policy = renewed_policy(stages, run, table, version)
     if served is not None and state.served is not None and policy is None:
         gate = stages.run("gate", partial(compare, run, state.served, served, version, table.contents, start))
         version = replace(version, gate=gate)
@@ -93,24 +90,11 @@ def refit(
     return Refit(outcome, number, version.lineage is None, version.reasons, version.gate)
 
 
-def _served(store: Store, state: State, progress: Progress) -> Version | None:
+def _served(store: Store, state: State) -> Version | None:
     try:
         return read_version(store, state)[1] if state.served else None
     except DamagedError:
-        progress.note("The served version's record is damaged, so this fit has the default options.")
         return None
-
-
-def _renewed_policy(stages: Stages, run: Run, table: Ingested, version: Version) -> str | None:
-    """Without it, a scheduled re-fit would go back to repeating whatever actions were tried."""
-    state, earlier = table.state, None
-    if state.served and version.schema.episodes is not None:
-        with suppress(DamagedError):
-            earlier = attached(run.store, state, state.served, POLICY, ValueFunction)
-    if earlier is None:
-        note_dropped_policy(state, run.progress)
-        return None
-    return renew_policy(stages, run, version, table.contents, earlier.summary)
 
 
 def _lineage(table: Ingested, served: Version) -> Lineage:

@@ -66,5 +66,5 @@ def _no_epsilon_left(skipped: Sequence[Skipped], grid: Sequence[float]) -> FitEr
     reasons = " ".join(f"ε = {skip.epsilon:g} was skipped, because {skip.reason}." for skip in skipped)
     return NoMapError(
         f"No ε gives a usable map. {reasons} Give --epsilons between {min(grid):g} and {max(grid):g}, "
-        "or leave the option out."
+        "or --epsilons auto (None in Python)."
     )

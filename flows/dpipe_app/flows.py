@@ -11,6 +11,7 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from prefect import State, flow, get_client, task
@@ -82,17 +83,17 @@ def fit(
     store: str,
     files: list[str] | None = None,
     columns: Columns | None = None,
-    settings: Settings | None = None,
+    settings: dict[str, Any] | Settings | None = None,
     cluster: ClusterOptions | None = None,
     reading: Reading | None = None,
 ) -> dict[str, Any]:
-    """Add any tables, fit all that the store holds, and serve the new version."""
+    """Add any tables, fit all that the store holds, and serve it. Settings that are not given are kept."""
     with hosted(FIT_STAGES) as host:
         info = jobs.fit(
             store,
             files or [],
             columns or Columns(),
-            settings or Settings(),
+            asdict(settings) if isinstance(settings, Settings) else settings or {},
             cluster or ClusterOptions(),
             host,
             reading,

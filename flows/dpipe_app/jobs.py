@@ -1,6 +1,6 @@
 """What a flow does, with progress on standard error. With `--no-prefect` the commands call these directly."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from dpipe.output import whole_file
 from dpipe.query.frames import write_decisions
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import Demands
-from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading, Settings
+from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading
 from dpipe.stages import pipeline, upkeep
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import Cluster, start_cluster
@@ -20,6 +20,7 @@ from dpipe.stages.deciding import decide_on_cluster
 from dpipe.stages.inbox import take_in
 from dpipe.stages.ingest import add as add_tables
 from dpipe.stages.ingest import ingest as ingest_tables
+from dpipe.stages.options import settings_for
 from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 from dpipe.stages.staging import Runner, Stages, run_directly
@@ -84,13 +85,14 @@ def fit(
     store: str,
     files: Sequence[str],
     columns: Columns,
-    settings: Settings,
+    given: Mapping[str, Any],
     options: ClusterOptions,
     host: Host = DIRECT,
     reading: Reading | None = None,
 ) -> dict[str, Any]:
     sources = gather(files, reading, columns.action)
     with shared_cluster(options) as cluster, show_progress(host.listener) as progress:
+        settings = settings_for(store, given, progress.note)
         return describe(
             store, pipeline.fit(store, sources, columns, settings, cluster, progress, host.runner)
         )

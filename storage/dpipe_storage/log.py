@@ -31,6 +31,12 @@ class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
     withdrawn: Retirement
 
 
+class Configure(msgspec.Struct, frozen=True, tag="configure"):
+    """A fit has begun with these settings."""
+
+    settings: dict[str, Any]
+
+
 class Publish(msgspec.Struct, frozen=True, tag="publish"):
     """Versions are numbered from 1, in the order of these entries."""
 
@@ -64,7 +70,7 @@ class Prune(msgspec.Struct, frozen=True, tag="prune"):
     deleted: tuple[str, ...]
 
 
-Event = Add | Withdraw | Publish | Serve | Attach | Prune
+Event = Add | Withdraw | Configure | Publish | Serve | Attach | Prune
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,8 @@ class State:
     roles: dict[str, Any] = field(default_factory=dict)
     rollbacks: int = 0
     deleted: dict[str, datetime] = field(default_factory=dict)
+    # What a fit was last given. Empty means the defaults.
+    settings: dict[str, Any] = field(default_factory=dict)
 
     def fitted(self, version: int) -> Contents:
         published, contents = self.versions[version - 1].published, self.contents
@@ -114,6 +122,8 @@ class State:
                 )
             case Withdraw():
                 return replace(state, contents=self.contents.plus((), event.withdrawn))
+            case Configure():
+                return replace(state, settings=event.settings)
             case Publish():
                 listing = Listing(
                     msgspec.structs.replace(event, roles={}), time, time, attachments=event.attachments

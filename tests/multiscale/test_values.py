@@ -204,6 +204,12 @@ def test_refresh_finds_a_policy_and_a_refit_finds_it_again(store, caplog):
     assert base.version == 2 and "jump" in base.decide(cell).values
     assert describe(store)["policy"]["discount"] == 0.9
     assert dpipe.open(store, 1).decide(cell).values == values
+    fit_here(store)
+    base.refresh()
+    assert (base.version, base.decide(cell).round) == (3, "value")
+    assert describe(store)["policy"]["discount"] == 0.9
+    for record in store.glob("stages/policy-*.json"):
+        record.unlink()
     fit_here(store, progress=notes)
     assert any("run `dpipe policy` again" in note for note in notes.heard)
     base.refresh()

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import dpipe
+from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe_app.cli import options
 from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
@@ -39,7 +40,7 @@ def demo(
     print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)
     columns = Columns(action=tables.action, schema_file=str(tables.schema))
     with jobs_on(cluster, no_prefect) as jobs:
-        fitted = jobs.fit(store, [str(tables.base)], columns, Settings(), cluster)
+        fitted = jobs.fit(store, [str(tables.base)], columns, {}, cluster)
         scores = jobs.evaluate(store, str(tables.held_out), cluster)
     print(summarise_version(fitted), summarise_scores(scores, tables.held_out.name), sep="\n\n")
     print(f"\nThe decision for the first synthetic situation of {tables.held_out.name}:")
@@ -69,17 +70,22 @@ def fit(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     method: Annotated[
-        str, _setting("paper is the published method alone.", metavar="auto|paper", panel=DECISIONS)
-    ] = Settings.method,
+        str | None,
+        _setting(
+            "paper is the published method alone. Default: auto.", metavar="auto|paper", panel=DECISIONS
+        ),
+    ] = None,
     metric: Annotated[
-        str, _setting("What to optimise.", metavar="score|balanced|exact", panel=DECISIONS)
-    ] = Settings.metric,
+        str | None,
+        _setting("What to optimise. Default: score.", metavar="score|balanced|exact", panel=DECISIONS),
+    ] = None,
     guide: Annotated[
-        bool, _setting("Let small models guide the search for precedents.", panel=DECISIONS)
-    ] = Settings.guide,
+        bool | None,
+        _setting("Let small models guide the search for precedents. Default: on.", panel=DECISIONS),
+    ] = None,
     wavelets: Annotated[
-        bool, _setting("Also try a regression on diffusion wavelets.", "--wavelets", panel=DECISIONS)
-    ] = Settings.wavelets,
+        bool | None, _setting("Also try a regression on diffusion wavelets. Default: off.", panel=DECISIONS)
+    ] = None,
     whole_actions: Annotated[
         bool | None,
         _setting(
@@ -88,23 +94,39 @@ def fit(
             panel=DECISIONS,
         ),
     ] = None,
+    auto_actions: Annotated[
+        bool, _setting("Undo --whole-actions or --part-by-part.", "--auto-actions", panel=DECISIONS)
+    ] = False,
     epsilons: Annotated[
-        str | None, _setting("Kernel widths. Default: six, from the data.", metavar="1.0,0.7")
+        str | None, _setting("Kernel widths. Default: six, from the data.", metavar="1.0,0.7|auto")
     ] = None,
     levels: Annotated[
-        str | None, _setting("Diffusion steps. Default: doubling from 1.", metavar="1,2,4")
+        str | None, _setting("Diffusion steps. Default: doubling from 1.", metavar="1,2,4|auto")
     ] = None,
-    neighbors: Annotated[int, _setting("Other situations that each is joined to.")] = Settings.neighbors,
-    components: Annotated[int, _setting("Coordinates in each map.")] = Settings.components,
-    distance: Annotated[str, _setting("Between situations.", metavar="euclidean|cosine")] = Settings.distance,
+    neighbors: Annotated[
+        int | None, _setting(f"Other situations that each is joined to. Default: {Settings.neighbors}.")
+    ] = None,
+    components: Annotated[
+        int | None, _setting(f"Coordinates in each map. Default: {Settings.components}.")
+    ] = None,
+    distance: Annotated[
+        str | None, _setting("Between situations. Default: euclidean.", metavar="euclidean|cosine")
+    ] = None,
     kernel: Annotated[
-        str, _setting("From distance to affinity.", metavar="gaussian|local|laplacian")
-    ] = Settings.kernel,
-    alpha: Annotated[float, _setting("Density normalisation: 0, 0.5 or 1.")] = Settings.alpha,
-    materialize: Annotated[bool, _setting("Also write every level's coordinates.", "--materialize")] = False,
-    seed: Annotated[int, _setting("For the held-out rows and the searches.")] = Settings.seed,
-    max_products: Annotated[int, _setting("The solver's budget for each ε.")] = Settings.max_products,
-    shard_rows: Annotated[int | None, _setting("Situations in a shard. Default: to fit memory.")] = None,
+        str | None,
+        _setting("From distance to affinity. Default: gaussian.", metavar="gaussian|local|laplacian"),
+    ] = None,
+    alpha: Annotated[float | None, _setting("Density normalisation: 0, 0.5 or 1. Default: 0.")] = None,
+    materialize: Annotated[
+        bool | None, _setting("Also write every level's coordinates. Default: off.")
+    ] = None,
+    seed: Annotated[int | None, _setting("For the held-out rows and the searches. Default: 0.")] = None,
+    max_products: Annotated[
+        int | None, _setting(f"The solver's budget for each ε. Default: {Settings.max_products}.")
+    ] = None,
+    shard_rows: Annotated[
+        str | None, _setting("Situations in a shard. Default: to fit memory.", metavar="N|auto")
+    ] = None,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
@@ -114,43 +136,57 @@ def fit(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add tables to a store, learn its maps, choose how to decide, and serve the result."""
+    """Add tables to a store, learn its maps, choose how to decide, and serve the result.
+
+    The store keeps each option for columns, decisions and maps that is not given again.
+    """
     columns = Columns(
         options.names(action), options.names(ignore), id, group, time, schema, weight, options.names(missing)
     )
     reading = Reading(encoding, sheet, header, separator, decimal, dates)
-    settings = Settings(
-        epsilons=options.numbers("--epsilons", epsilons, float, "1.0,0.7"),
-        levels=options.numbers("--levels", levels, int, "1,2,4"),
-        neighbors=neighbors,
-        components=components,
-        method=method,
-        metric=metric,
-        guide=guide,
-        wavelets=wavelets,
-        whole_actions=whole_actions,
-        distance=distance,
-        kernel=kernel,
-        alpha=alpha,
-        materialize=materialize,
-        seed=seed,
-        max_products=max_products,
-        shard_rows=shard_rows,
-    )
+    plain = {
+        "neighbors": neighbors,
+        "components": components,
+        "method": method,
+        "metric": metric,
+        "guide": guide,
+        "wavelets": wavelets,
+        "whole_actions": whole_actions,
+        "distance": distance,
+        "kernel": kernel,
+        "alpha": alpha,
+        "materialize": materialize,
+        "seed": seed,
+        "max_products": max_products,
+    }
+    given: dict[str, Any] = {name: value for name, value in plain.items() if value is not None}
+    if epsilons is not None:
+        given["epsilons"] = options.numbers("--epsilons", epsilons, float, "1.0,0.7")
+    if levels is not None:
+        given["levels"] = options.numbers("--levels", levels, int, "1,2,4")
+    if shard_rows is not None:
+        given["shard_rows"] = options.whole_number("--shard-rows", shard_rows)
+    if auto_actions:
+        if whole_actions is not None:
+            raise InputError(
+                "--auto-actions undoes --whole-actions and --part-by-part. Give only one of them."
+            )
+        given["whole_actions"] = None
     cluster = ClusterOptions(workers, memory_limit, scheduler)
 
     from dpipe.ingest.gather import gather
     from dpipe.stages.cluster import cluster_size
+    from dpipe.stages.options import settings_for
     from dpipe.stages.preview import preview
     from dpipe_app.cli.summary import summarise_plan, summarise_version
 
     sources = gather(files or [], reading, columns.action)
-    plan = preview(store, sources, columns, settings, cluster_size(cluster))
+    plan = preview(store, sources, columns, settings_for(store, given), cluster_size(cluster))
     if dry_run:
         print(json.dumps(plan) if as_json else summarise_plan(plan))
         return
     with jobs_on(cluster, no_prefect) as jobs:
         fitted = jobs.fit(
-            store, readable_again(files or [], sources), columns, settings, cluster, reading=reading
+            store, readable_again(files or [], sources), columns, given, cluster, reading=reading
         )
     print(json.dumps(fitted) if as_json else summarise_version(fitted))

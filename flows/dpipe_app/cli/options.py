@@ -10,6 +10,7 @@ from dpipe.errors import InputError
 
 Number = TypeVar("Number", int, float)
 
+AUTO = "auto"
 CLUSTER, COLUMNS, FILES = "Cluster", "Columns", "Files (found from each file unless given)"
 Store = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://bucket/prefix.", show_default=False)]
 Table = Annotated[
@@ -66,10 +67,17 @@ def names(lists: list[str] | None) -> tuple[str, ...]:
     return tuple(name for row in csv.reader(lists or [], skipinitialspace=True) for name in row if name)
 
 
-def numbers(
-    option: str, text: str | None, kind: Callable[[str], Number], example: str
-) -> tuple[Number, ...] | None:
+def numbers(option: str, text: str, kind: Callable[[str], Number], example: str) -> tuple[Number, ...] | None:
+    """Numbers between commas, or None for the automatic choice."""
     try:
-        return None if text is None else tuple(kind(item) for item in text.split(","))
+        return None if text == AUTO else tuple(kind(item) for item in text.split(","))
     except ValueError:
-        raise InputError(f"{option} is {text!r}. Give a list such as {example}.") from None
+        raise InputError(f"{option} is {text!r}. Give a list such as {example}, or {AUTO}.") from None
+
+
+def whole_number(option: str, text: str) -> int | None:
+    """A whole number, or None for the automatic choice."""
+    try:
+        return None if text == AUTO else int(text)
+    except ValueError:
+        raise InputError(f"{option} is {text!r}. Give a whole number, or {AUTO}.") from None

@@ -76,6 +76,23 @@ def read_standing(
         start += len(piece)
 
 
+def read_numbered(store: Store, batches: Sequence[Batch], numbers: Ints) -> Iterator[pa.RecordBatch]:
+    """The experiences with these numbers, which ascend. Only the blocks that hold them are read."""
+    start = 0
+    for batch in batches:
+        first, last = numbers.searchsorted([start, start + batch.rows])
+        rows = numbers[first:last] - start
+        start += batch.rows
+        gaps = np.flatnonzero(np.diff(rows // batch.block_rows) > 1) + 1
+        for run in np.split(rows, gaps) if len(rows) else ():
+            row = int(run[0])
+            for piece in _read_rows(store, batch, row, int(run[-1]) + 1):
+                first, last = run.searchsorted([row, row + len(piece)])
+                if first < last:
+                    yield piece.take(run[first:last] - row)
+                row += len(piece)
+
+
 def _read_rows(store: Store, batch: Batch, start: int, stop: int) -> Iterator[pa.RecordBatch]:
     size = batch.block_rows
     largest = int(np.diff(text_starts(store, batch)).max())

@@ -40,15 +40,20 @@ class Batch:
     # If the source is a later edition of a stored table, the folder of the first.
     edition_of: str | None = None
     notations: tuple[tuple[str, Notation], ...] = ()  # of the columns that are not plain
+    # Whether the user has vouched for its rows, so that they are never held back.
+    accepted: bool = False
+    # Whether it is a copy of rows that came back when the table that had replaced them was held.
+    reinstated: bool = False
 
 
 @dataclass(frozen=True)
 class Retirement:
-    """The array at `folder` lists experiences that were replaced or withdrawn. None is listed twice."""
+    """The array at `folder` lists experiences that were replaced, withdrawn or held, each only once."""
 
     folder: str
     count: int
     withdrawn: bool = False
+    held: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import msgspec
 
 from dpipe_storage.contents import Batch, Contents, Retirement
 from dpipe_storage.files import PrunedError, StoreError
+from dpipe_storage.holds import Agreement, Hold, Review
 from dpipe_storage.store import Store, top_folder
 
 ENTRIES_PER_CHECKPOINT = 32
@@ -25,10 +26,12 @@ class Add(msgspec.Struct, frozen=True, tag="add"):
     batches: tuple[Batch, ...]
     roles: dict[str, Any]
     replaced: Retirement | None = None
+    review: Review | None = None
 
 
 class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
-    withdrawn: Retirement
+    withdrawn: Retirement | None
+    review: Review | None = None
 
 
 class Configure(msgspec.Struct, frozen=True, tag="configure"):
@@ -105,6 +108,8 @@ class State:
     deleted: dict[str, datetime] = field(default_factory=dict)
     # What a fit was last given. Empty means the defaults.
     settings: dict[str, Any] = field(default_factory=dict)
+    held: tuple[Hold, ...] = ()
+    doubts: tuple[Agreement, ...] = ()
 
     def fitted(self, version: int) -> Contents:
         published, contents = self.versions[version - 1].published, self.contents
@@ -117,11 +122,12 @@ class State:
         state, time = replace(self, entries=self.entries + 1), entry.time
         match event := entry.event:
             case Add():
-                return replace(
-                    state, contents=self.contents.plus(event.batches, event.replaced), roles=event.roles
-                )
+                contents = self.contents.plus(event.batches, event.replaced)
+                return replace(state, contents=contents, roles=event.roles)._reviewed(event.review)
             case Withdraw():
-                return replace(state, contents=self.contents.plus((), event.withdrawn))
+                return replace(state, contents=self.contents.plus((), event.withdrawn))._reviewed(
+                    event.review
+                )
             case Configure():
                 return replace(state, settings=event.settings)
             case Publish():
@@ -150,6 +156,17 @@ class State:
         """Before an entry names these."""
         if lost := sorted(self.deleted.keys() & set(map(top_folder, folders))):
             raise PrunedError(f"A prune has deleted {lost[0]}, which this run was using. Run it again.")
+
+    def _reviewed(self, review: Review | None) -> "State":
+        if review is None:
+            return self
+        retirements = (*self.contents.retirements, *(hold.rows for hold in review.held))
+        return replace(
+            self,
+            contents=replace(self.contents, retirements=retirements),
+            held=review.applied_to(self.held),
+            doubts=self.doubts if review.doubts is None else review.doubts,
+        )
 
     def _serving(self, version: int, time: datetime) -> "State":
         state = self._marking([self.served], left=time)._marking([version], was_served=True)

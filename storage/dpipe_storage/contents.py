@@ -54,6 +54,29 @@ class Retirement:
     count: int
     withdrawn: bool = False
     held: bool = False
+    # The folders of the batches that were withdrawn whole. Format 1 does not say.
+    tables: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Edition:
+    """A table as it was given, including the rows that the store already had."""
+
+    name: str
+    digest: str
+    rows: int
+    start: int  # the number of the first experience that it added, or would have added
+    added: int
+    position: int = 0  # among the tables of one add
+    # The lengths of the two arrays in `folder`, which `editions.py` describes.
+    repeats: int = 0
+    edits: int = 0
+    folder: str | None = None
+
+    @property
+    def arrays(self) -> list[str]:
+        lengths = {"repeats": self.repeats, "edits": self.edits}
+        return [f"{self.folder}/{name}" for name, length in lengths.items() if length]
 
 
 @dataclass(frozen=True)

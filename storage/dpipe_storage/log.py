@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from dpipe_storage.contents import Batch, Contents, Retirement
+from dpipe_storage.contents import Batch, Contents, Edition, Retirement
 from dpipe_storage.files import PrunedError, StoreError
 from dpipe_storage.holds import Agreement, Hold, Review
 from dpipe_storage.store import Store, top_folder
@@ -27,6 +27,7 @@ class Add(msgspec.Struct, frozen=True, tag="add"):
     roles: dict[str, Any]
     replaced: Retirement | None = None
     review: Review | None = None
+    editions: tuple[Edition, ...] = ()
 
 
 class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
@@ -110,6 +111,13 @@ class State:
     settings: dict[str, Any] = field(default_factory=dict)
     held: tuple[Hold, ...] = ()
     doubts: tuple[Agreement, ...] = ()
+    # These are apart from the contents, since an edition that brings nothing new changes no experience.
+    editions: tuple[Edition, ...] = ()
+
+    @property
+    def folders(self) -> set[str]:
+        """All that the log names under `batches/`."""
+        return self.contents.folders | {edition.folder for edition in self.editions if edition.folder}
 
     def fitted(self, version: int) -> Contents:
         published, contents = self.versions[version - 1].published, self.contents
@@ -123,7 +131,9 @@ class State:
         match event := entry.event:
             case Add():
                 contents = self.contents.plus(event.batches, event.replaced)
-                return replace(state, contents=contents, roles=event.roles)._reviewed(event.review)
+                editions = self.editions + event.editions
+                state = replace(state, contents=contents, roles=event.roles, editions=editions)
+                return state._reviewed(event.review)
             case Withdraw():
                 return replace(state, contents=self.contents.plus((), event.withdrawn))._reviewed(
                     event.review

@@ -6,9 +6,12 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.flows.history import report_links, runs
 from tests.tables import mixed
+
+pytestmark = pytest.mark.slow
 
 
 def sockets_until_exit(process):

@@ -86,6 +86,7 @@ def test_mistakes_are_found_before_anything_starts(dpipe_command, fitted, argume
     assert (status, out) == (2, "") and words in error and "Starting" not in error
 
 
+@pytest.mark.slow
 def test_each_is_a_flow_that_takes_plain_parameters(environment, store, rooms, scheduler, tmp_path):
     script = f"""
 from dpipe_app.multiscale_flows import groups, policy, split, wavelets

@@ -16,6 +16,8 @@ from dpipe.query.info import describe
 from tests.living import copy_of, fit_here, numbered
 from tests.servers import LOOPBACK, free_port, program, running, survivors, wait_for, without
 
+pytestmark = pytest.mark.slow
+
 DEPLOYMENTS = Path(__file__).resolve().parents[2] / "deploy" / "prefect.yaml"
 # The sixth field is of seconds.
 OFTEN = "* * * * * */20"

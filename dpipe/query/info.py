@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from dpipe.query.agents.roster import ORIGIN
+from dpipe.query.backlog import count_waiting, reach_of
 from dpipe.query.served import ladder
 from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Version, read_version
@@ -88,6 +89,9 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "attached": sorted(state.versions[number - 1].attachments.keys() - {ORIGIN}),
         "policy": policy and policy.summary,
         "versions": list_versions(state),
+        "waiting": count_waiting(
+            store, state.contents, reach_of(store, state, version.schema, fitted.numbered)
+        ),
     }
     return as_json(described)
 

@@ -9,23 +9,22 @@ from numbers import Real
 import numpy as np
 
 from dpipe.errors import InputError
+from dpipe.query.backlog import Reach, read_overlay, stands_as_fitted
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.inquiry import Inquiry
-from dpipe.query.overlay import Late, Overlay
+from dpipe.query.overlay import Overlay
 from dpipe.query.precedents import load_precedents
 from dpipe.query.values.policy import POLICY, Appraiser, ValueFunction
 from dpipe.query.version import Version, read_version
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.points import Ints
-from dpipe.space.schema import Schema
 from dpipe_storage.attachments import attached
 from dpipe_storage.batches import Experiences
 from dpipe_storage.log import State, read_state
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
-from dpipe_storage.tables import Member
 
 # Enough that a call on cold files does not move the median.
 REMEMBERED_COSTS = 9
@@ -86,8 +85,11 @@ class Served:
         self.number, self.version = read_version(store, state, number)
         self.fitted = state.fitted(self.number)
         self.contents = state.contents if number is None else self.fitted
-        self._late: tuple[Schema, Late | None] = self.version.schema, None
-        overlay = None if self.contents == self.fitted else self._overlay(store, earlier)
+        self._overlaid: tuple[Reach, Overlay] | None = None
+        if not stands_as_fitted(store, self.contents, self.fitted):
+            known = earlier._overlaid if earlier is not None and earlier.number == self.number else None
+            self._overlaid = read_overlay(store, state, self.version, self.fitted.numbered, known)
+        overlay = None if self._overlaid is None else self._overlaid[1]
         evaluation, serving = self.version.evaluation, self.version.serving
         self.decider = Decider(store, self.version, evaluation, serving, keep=keep, overlay=overlay)
         self.experiences = Experiences(store, self.contents.batches)
@@ -129,19 +131,6 @@ class Served:
             # What was abstained on is the first thing to offer.
             _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
         )
-
-    def _overlay(self, store: Store, earlier: "Served | None") -> Overlay:
-        start = self.fitted.numbered
-        if earlier is not None and earlier.number == self.number and self.contents.covers(earlier.contents):
-            start, self._late = earlier.contents.numbered, earlier._late
-        if start < self.contents.numbered:
-            from dpipe.query.arrivals import read_late
-
-            self._late = read_late(store, self.version, self.contents, start, self._late)
-        (schema, late), retired = self._late, read_retired(store, self.contents.retirements)
-        if late is not None:
-            late = late[~retired.holds(late.members[:, Member.EXPERIENCE])]
-        return Overlay(self.version.schema, schema, self.fitted.numbered, late, retired)
 
     def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:
         for rank, codes in enumerate(self._ranked(outcome)):

@@ -4,10 +4,13 @@ import pytest
 
 import dpipe
 from dpipe.ingest.gather import gather
-from dpipe.query import arrivals
+from dpipe.query import backlog
 from dpipe.query.frames import encode_frame
+from dpipe.query.info import describe
 from dpipe.rounds.round import Round
+from dpipe.settings import Columns
 from dpipe.stages.cluster import IN_PROCESS
+from dpipe.stages.ingest import ingest
 from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 from tests.living import copy_of, fit_here, numbered, placed, stored
@@ -101,8 +104,46 @@ def test_a_round_that_diffuses_hears_late_rows_and_drops_retired_ones(tmp_path, 
     assert (base.decide_many(table)["action"] == before).mean() > 0.8
 
 
-def test_beyond_its_limit_the_overlay_keeps_the_latest_rows_and_says_so(store, monkeypatch, caplog):
-    monkeypatch.setattr(arrivals, "MOST_LATE_CELLS", 5 * 30)
-    dpipe.add(store, numbered(50, 1))
-    assert served(store).decider.panel.overlay.late.members[:, 0].tolist() == list(range(420, 450))
-    assert "latest 30 unfitted" in caplog.text
+def test_beyond_its_limit_whole_adds_wait_and_withdrawals_do_not(store, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(backlog, "MOST_LATE_CELLS", 5 * 30)
+    early = [numbered(20, 1), numbered(400)[:5].assign(x1=0.5)]
+    dpipe.add(store, early)
+    before = copy_of(store, tmp_path / "before")
+    base = dpipe.open(store)
+    # Either table would fit alone, but they came together.
+    dpipe.add(store, [numbered(4, 2), numbered(400)[3:9].assign(gear="skis")])
+    dpipe.add(store, numbered(1, 3))
+    for place in (store, before):
+        dpipe.withdraw(place, ["0-3", "0-8", "0-20"])
+    base.refresh()
+    assert "latest 9 experiences do not vote yet" in caplog.text
+    assert describe(store)["waiting"] == 9
+    asked = pd.concat([numbered(400)[:30], numbered(20, 1), numbered(4, 2)])
+    columns = ["action", "gear", "action_confidence", "gear_confidence"]
+    expected = dpipe.open(before).decide_many(asked)[columns]
+    for helper in (base, dpipe.open(store)):
+        pd.testing.assert_frame_equal(helper.decide_many(asked)[columns], expected)
+
+    dpipe.withdraw(store, numbered(20, 1)["key"])
+    assert len(served(store).decider.panel.overlay.late) == 12 and describe(store)["waiting"] == 0
+
+
+def test_a_table_that_the_version_cannot_read_waits_with_its_corrections(tmp_path, caplog):
+    store = fit_here(tmp_path / "store", numbered(60), id="key")
+    asked = numbered(60)[:6]
+    columns = Columns(("action", "gear"), ignore=("x2",))
+    ingest(str(store), gather(asked.drop(columns="x2")), columns, Progress())
+    ours, fitted = (dpipe.open(store, version).decide_many(asked) for version in (None, 1))
+    pd.testing.assert_frame_equal(ours.filter(like="action"), fitted.filter(like="action"))
+    assert "cannot read them" in caplog.text
+
+
+def test_the_words_and_actions_of_a_withdrawn_late_row_go_with_it(store):
+    new = numbered(1, 1).assign(weather="fog", gear="lamp")
+    dpipe.add(store, [new, numbered(3, 2)])
+    base = dpipe.open(store)
+    dpipe.withdraw(store, "1-0")
+    base.refresh()
+    for helper in (base, dpipe.open(store)):
+        decision = helper.decide(new.iloc[0].to_dict(), accept=lambda action: action["gear"] == "lamp")
+        assert decision.unused == ("weather",) and decision.action["gear"] is None

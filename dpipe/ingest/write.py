@@ -20,7 +20,7 @@ from dpipe_storage.batches import block_rows_for
 from dpipe_storage.contents import Batch
 from dpipe_storage.mapped import Rows
 from dpipe_storage.retired import Retired
-from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.store import Store
 
 
 def write_batch(
@@ -56,7 +56,7 @@ def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None)
 
 @contextmanager
 def _draft(store: Store) -> Iterator[str]:
-    folder = f"batches/{fresh_name('batch')}"
+    folder = store.new_draft("batch")
     try:
         yield folder
         store.files.make_durable(folder)

@@ -23,9 +23,9 @@ from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, Heat
 from dpipe_storage.arrays import read_array
 from dpipe_storage.batches import Experiences
-from dpipe_storage.chunks import DESCRIPTION
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
+from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 

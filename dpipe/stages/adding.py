@@ -20,7 +20,7 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.contents import Batch, Contents, Retirement
 from dpipe_storage.log import Add, State, append, read_state
 from dpipe_storage.retired import Retired, read_retired, withdrawn_batches
-from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.store import Store
 
 # Given what the store would hold, and the new tables whole, it raises if they must not be added.
 Check = Callable[[Contents, Sequence[Batch]], None]
@@ -149,7 +149,7 @@ def _write_if_new(
 
 
 def write_retirement(store: Store, numbers: Ints) -> Retirement:
-    folder = fresh_name("batches/retired")
+    folder = store.new_draft("retired")
     write_array(store, folder, np.sort(numbers).astype(np.int64), ["experience"])
     store.files.make_durable(folder)
     return Retirement(folder, len(numbers))

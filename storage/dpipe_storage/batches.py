@@ -6,7 +6,6 @@ slice of bytes and a single row costs one block.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpipe_storage.contents import FLOAT_TYPES, Batch, Notation
-from dpipe_storage.files import DamagedError
 from dpipe_storage.mapped import Rows, map_chunk
+from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
 
 BLOCK_CELLS = 1 << 17
@@ -46,21 +45,18 @@ def block_rows_for(columns: int) -> int:
 
 def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[Block]:
     """The blocks numbered from `first` up to `stop`, read together."""
-    # Zarr takes a while to import, and a decision needs it only when asked for its precedents.
-    from dpipe_storage.arrays import read_array
-
     size = batch.block_rows
     rows = slice(first * size, min(stop * size, batch.rows))
     count = rows.stop - rows.start
     text, lengths, floats = np.empty(0, np.uint8), np.empty((count, 0), np.int32), np.empty((count, 0))
     starts = [0] * (stop - first + 1)
     if any(kind in FLOAT_TYPES for kind in batch.types):
-        floats = read_array(store, f"{batch.folder}/floats", rows)
+        floats = _read_rows(store, f"{batch.folder}/floats", rows)
     if any(kind not in FLOAT_TYPES for kind in batch.types):
-        lengths = read_array(store, f"{batch.folder}/lengths", rows)
+        lengths = _read_rows(store, f"{batch.folder}/lengths", rows)
         starts = text_starts(store, batch)[first : stop + 1].tolist()
     if starts[-1] > starts[0]:
-        text = read_array(store, f"{batch.folder}/text", slice(starts[0], starts[-1]))
+        text = _read_rows(store, f"{batch.folder}/text", slice(starts[0], starts[-1]))
     for index in range(stop - first):
         own = slice(index * size, (index + 1) * size)
         yield Block(
@@ -68,14 +64,14 @@ def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[B
         )
 
 
-def batch_arrays(store: Store, batch: Batch) -> list[str]:
-    has_text = any(kind not in FLOAT_TYPES for kind in batch.types)
-    arrays = {"starts": True, "lengths": has_text, "rows": batch.partial}
-    arrays["floats"] = any(kind in FLOAT_TYPES for kind in batch.types)
-    arrays["text"] = has_text
-    with suppress(DamagedError):
-        arrays["text"] = bool(text_starts(store, batch)[-1])
-    return [f"{batch.folder}/{name}" for name, exists in arrays.items() if exists]
+def _read_rows(store: Store, key: str, rows: slice) -> NDArray[Any]:
+    # Zarr takes a while to import, and a decision needs it only when asked for its precedents.
+    from dpipe_storage.arrays import read_array
+
+    values = read_array(store, key, rows)
+    if len(values) != rows.stop - rows.start:
+        raise store.damaged(f"{key}/{DESCRIPTION}", "does not agree with the log")
+    return values
 
 
 def text_starts(store: Store, batch: Batch) -> NDArray[np.int64]:

@@ -1,69 +1,58 @@
-"""A store's files in S3, or in a service like it. Its settings and credentials are in the environment."""
+"""A store's files in S3, or in a service like it."""
 
 import math
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
-
-from obstore import exceptions
-from obstore.store import S3Store
+from typing import Any, BinaryIO
 
 from dpipe_storage.cache import Cache
-from dpipe_storage.files import PIECE_BYTES, Stat, StoreError
+from dpipe_storage.files import PIECE_BYTES, Stat
+from dpipe_storage.s3_client import shared_client
+from dpipe_storage.s3_retries import FAILURES, Retries, answer_of
 
-if TYPE_CHECKING:
-    from zarr.abc.store import Store as ZarrStore
-
-# With none of these, obstore would ask a metadata service that the user has not named.
-CREDENTIALS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_METADATA_ENDPOINT",
-    "AWS_SKIP_SIGNATURE",
-)
-ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-RETRY_SECONDS = 30
-# By a word in the service's answer.
-PROBLEMS = {
-    "NoSuchBucket": "has no bucket. Create the bucket, or check its name",
-    "403 Forbidden": "refuses the credentials in the environment. Check them, and their rights",
-    "": "cannot be reached. Check the network, the credentials, AWS_REGION and AWS_ENDPOINT_URL",
-}
+PRECONDITION_FAILED = 412
+DELETING_THREADS = 16
 
 
 class Bucket:
+    """Some tools mark each folder with an empty object whose key ends in a slash. That is no file."""
+
     def __init__(self, url: str) -> None:
-        if not any(map(os.environ.get, CREDENTIALS)):
-            raise StoreError(
-                f"{url} needs credentials in the environment, here and on every worker. Set "
-                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or see docs/deployment.md for roles."
-            )
         self._url = url
+        self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
         self._cache = Cache()
-        is_plain = any(os.environ.get(name, "").startswith("http://") for name in ENDPOINTS)
-        with self._explained():
-            self._objects = S3Store.from_url(
-                url,
-                client_options={"allow_http": is_plain, "timeout": timedelta(minutes=10)},
-                retry_config={"retry_timeout": timedelta(seconds=RETRY_SECONDS)},
-            )
+        self._has_answered = False
+        retries = self._retries()
+        while True:
+            try:
+                # This may ask a service for a role's credentials.
+                self._client = shared_client()
+                return
+            except FAILURES as error:
+                retries.wait_or_raise(error, "")
 
     def has(self, key: str) -> bool:
-        try:
-            with self._explained():
-                self._objects.head(key)
-        except FileNotFoundError:
-            return False
-        return True
+        return self._stat(key) is not None
 
     def pieces(self, key: str) -> Iterator[bytes]:
-        with self._explained(key):
-            yield from map(bytes, self._objects.get(key).stream(PIECE_BYTES))
+        retries = self._retries()
+        received = 0
+        while True:
+            rest = {"Range": f"bytes={received}-"} if received else {}
+            try:
+                answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **rest)
+                self._has_answered = True
+                with closing(answer["Body"]) as body:
+                    for piece in body.iter_chunks(PIECE_BYTES):
+                        received += len(piece)
+                        retries = self._retries()
+                        yield piece
+                return
+            except FAILURES as error:
+                retries.wait_or_raise(error, key)
 
     def open(self, key: str) -> BinaryIO:
         return self._cache.open(f"{self._url}/{key}", partial(self.pieces, key))
@@ -72,52 +61,95 @@ class Bucket:
         self._cache.forget(f"{self._url}/{key}")
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._explained():
+        retries = self._retries()
+        while True:
             try:
-                self._objects.put(key, data, mode="create", use_multipart=False)
-            except exceptions.AlreadyExistsError:
-                # A request whose answer was lost is sent again, and then meets its own object.
+                self._client.put_object(
+                    Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*"
+                )
+                return True
+            except FAILURES as error:
+                if answer_of(error)[0] != PRECONDITION_FAILED:
+                    retries.wait_or_raise(error, key)
+                    continue
+            # A request whose answer was lost is sent again, and then meets its own object.
+            try:
                 return b"".join(self.pieces(key)) == data
-        return True
+            except FileNotFoundError:
+                return False
+
+    def put(self, key: str, data: bytes) -> None:
+        self._request("put_object", Key=self._prefix + key, Body=data)
 
     def names(self, folder: str) -> list[str]:
-        with self._explained():
-            listed = self._objects.list_with_delimiter(folder or None)
-        keys = [*listed["common_prefixes"], *(found["path"] for found in listed["objects"])]
-        return sorted(name for key in keys if (name := key.rpartition("/")[2]) and name[0] != ".")
+        prefix = self._below(folder)
+        keys = []
+        for page in self._pages(Prefix=prefix, Delimiter="/"):
+            keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
+            keys += [each["Key"] for each in page.get("Contents", ())]
+        return sorted(filter(_is_listed, {key.removeprefix(prefix).rstrip("/") for key in keys}))
 
     def walk(self, folder: str) -> dict[str, Stat]:
-        with self._explained():
-            found = self._objects.list(folder).collect()
-            if not found and self.has(folder):
-                found = [self._objects.head(folder)]
-        return {each["path"]: Stat(each["size"], each["last_modified"].timestamp()) for each in found}
+        found = {
+            each["Key"].removeprefix(self._prefix): Stat(each["Size"], each["LastModified"].timestamp())
+            for each in self._objects(folder)
+            if _is_listed(each["Key"].rpartition("/")[2])
+        }
+        if not found and folder and (itself := self._stat(folder)):
+            return {folder: itself}
+        return found
 
     def make_durable(self, folder: str) -> None:
         """An object is durable once it has been put."""
 
     def remove(self, key: str) -> None:
-        with self._explained():
-            if keys := list(self.walk(key)):
-                self._objects.delete(keys)
+        def delete(key: str) -> None:
+            with suppress(FileNotFoundError):
+                self._request("delete_object", Key=key)
+
+        keys = [each["Key"] for each in self._objects(key)]
+        with ThreadPoolExecutor(DELETING_THREADS) as threads:
+            list(threads.map(delete, keys or [self._prefix + key]))
 
     def free_bytes(self) -> float:
         return math.inf
 
-    @contextmanager
-    def zarr(self, key: str, *, read_only: bool = False) -> Iterator["ZarrStore"]:
-        from dpipe_storage.prefixed import Prefixed
+    def _below(self, folder: str) -> str:
+        return f"{self._prefix}{folder}/" if folder else self._prefix
 
-        with self._explained():
-            yield Prefixed(self._objects, key, read_only=read_only)
-
-    @contextmanager
-    def _explained(self, key: str = "") -> Iterator[None]:
-        """The service's own words are dropped, since they may quote a key or a session's token."""
+    def _stat(self, key: str) -> Stat | None:
         try:
-            yield
-        except (exceptions.BaseError, FileNotFoundError) as error:
-            if isinstance(error, FileNotFoundError) and "NoSuchBucket" not in str(error):
-                raise FileNotFoundError(f"{key} is missing" if key else str(error)) from None
-            problem = next(text for sign, text in PROBLEMS.items() if sign in str(error))
-            raise StoreError(f"{self._url} {problem}.") from None
+            answer = self._request("head_object", Key=self._prefix + key)
+        except FileNotFoundError:
+            return None
+        return Stat(answer["ContentLength"], answer["LastModified"].timestamp())
+
+    def _objects(self, folder: str) -> Iterator[dict[str, Any]]:
+        for page in self._pages(Prefix=self._below(folder)):
+            yield from page.get("Contents", ())
+
+    def _pages(self, **parameters: str) -> Iterator[dict[str, Any]]:
+        while True:
+            page = self._request("list_objects_v2", **parameters)
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            parameters["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _request(self, operation: str, **parameters: Any) -> Any:
+        retries = self._retries()
+        while True:
+            try:
+                answer = getattr(self._client, operation)(Bucket=self._bucket, **parameters)
+            except FAILURES as error:
+                retries.wait_or_raise(error, parameters.get("Key", ""))
+            else:
+                self._has_answered = True
+                return answer
+
+    def _retries(self) -> Retries:
+        return Retries(self._url, has_answered=self._has_answered)
+
+
+def _is_listed(name: str) -> bool:
+    return bool(name) and not name.startswith(".")

@@ -1,43 +1,18 @@
-"""An array's files, read without Zarr: its description, its chunks' keys and their checksums."""
+"""Checking files against their checksums, without Zarr."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import google_crc32c
 import msgspec
 
-from dpipe_storage.files import DamagedError
+from dpipe_storage.descriptions import describe
+from dpipe_storage.files import DamagedError, Stat
+from dpipe_storage.names import DESCRIPTION, is_of_array
 from dpipe_storage.store import Store
 
-DESCRIPTION = "zarr.json"
-CHECKSUM_BYTES = 4
 # The CRC-32C of any bytes followed by their own.
 SOUND_CHECKSUM = 0x48674BC7
-
-
-@dataclass(frozen=True)
-class _Grid:
-    configuration: dict[str, tuple[int, ...]]
-
-
-@dataclass(frozen=True)
-class Description:
-    """A group has only its type."""
-
-    node_type: str
-    shape: tuple[int, ...] = (0,)
-    data_type: str = ""
-    chunk_grid: _Grid = _Grid({"chunk_shape": (1,)})
-
-    @property
-    def chunk_shape(self) -> tuple[int, ...]:
-        return self.chunk_grid.configuration["chunk_shape"]
-
-    def chunks(self) -> Iterator[str]:
-        counts = [math.ceil(size / chunk) for size, chunk in zip(self.shape, self.chunk_shape, strict=True)]
-        return (".".join(["c", *map(str, place)]) for place in product(*map(range, counts)))
 
 
 @dataclass(frozen=True)
@@ -54,23 +29,10 @@ def is_sound(pieces: Iterable[bytes]) -> bool:
 
 
 def find_damage(store: Store, folder: str) -> Iterator[Damage]:
-    """Reads every file below a folder. An array that has gone whole leaves no trace here."""
+    """Reads every array below a folder. One that has gone whole leaves no trace here."""
     present = store.files.walk(folder)
-    for parent in sorted({key.rpartition("/")[0] for key in present if _is_of_zarr(key)}):
-        try:
-            text = b"".join(store.files.pieces(f"{parent}/{DESCRIPTION}"))
-            chunks = [f"{parent}/{name}" for name in msgspec.json.decode(text, type=Description).chunks()]
-        except FileNotFoundError:
-            yield Damage(f"{parent}/{DESCRIPTION}", "is missing")
-            continue
-        except (msgspec.DecodeError, ValueError, KeyError, ZeroDivisionError):
-            yield Damage(f"{parent}/{DESCRIPTION}", "cannot be read")
-            continue
-        for chunk in chunks:
-            if chunk not in present:
-                yield Damage(chunk, "is missing")
-            elif not is_sound(store.files.pieces(chunk)):
-                yield Damage(chunk, "fails its checksum")
+    for array in sorted({key.rpartition("/")[0] for key in present if is_of_array(key)}):
+        yield from _of_array(store, array, present)
 
 
 def damaged_record(store: Store, key: str) -> Iterator[Damage]:
@@ -80,5 +42,22 @@ def damaged_record(store: Store, key: str) -> Iterator[Damage]:
         yield Damage(key, "cannot be read, or fails its checksum" if store.has(key) else "is missing")
 
 
-def _is_of_zarr(key: str) -> bool:
-    return (name := key.rpartition("/")[2]) == DESCRIPTION or name.startswith("c.")
+def _of_array(store: Store, folder: str, present: dict[str, Stat]) -> Iterator[Damage]:
+    key = f"{folder}/{DESCRIPTION}"
+    try:
+        array = describe(store, folder, store.bytes_of(key))
+    except FileNotFoundError:
+        yield Damage(key, "is missing")
+        return
+    except DamagedError:
+        yield Damage(key, "is not as it was written")
+        return
+    for chunk in (f"{folder}/{name}" for name in array.chunks()):
+        try:
+            if not is_sound(store.files.pieces(chunk)):
+                yield Damage(chunk, "fails its checksum")
+            elif chunk in present and not array.fits(present[chunk].size):
+                yield Damage(key, "does not agree with the array's chunks")
+                return
+        except FileNotFoundError:
+            yield Damage(chunk, "is missing")

@@ -12,7 +12,7 @@ import numpy as np
 from dpipe_storage.arrays import read_array, write_array
 from dpipe_storage.contents import Edition
 from dpipe_storage.mapped import Ids
-from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.store import Store
 
 CHUNK_ROWS = 1 << 20
 
@@ -20,12 +20,13 @@ CHUNK_ROWS = 1 << 20
 def write_edition(store: Store, edition: Edition, repeats: Ids, edits: Ids) -> Edition:
     if not len(repeats) and not len(edits):
         return edition
-    folder = fresh_name("batches/edition")
+    folder = store.new_draft("edition")
     if len(repeats):
-        steps = np.diff(np.sort(repeats), prepend=0)
+        steps = np.diff(np.sort(repeats), prepend=0).astype(np.int64)
         write_array(store, f"{folder}/repeats", steps, ["row"], chunk_rows=CHUNK_ROWS, compress=True)
     if len(edits):
-        write_array(store, f"{folder}/edits", edits, ["row", "old_new"], chunk_rows=CHUNK_ROWS, compress=True)
+        pairs = edits.astype(np.int64)
+        write_array(store, f"{folder}/edits", pairs, ["row", "old_new"], chunk_rows=CHUNK_ROWS, compress=True)
     store.files.make_durable(folder)
     return replace(edition, folder=folder, repeats=len(repeats), edits=len(edits))
 

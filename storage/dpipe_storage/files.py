@@ -1,12 +1,8 @@
 """What a store needs of the place that holds its files. Keys are paths below it, with forward slashes."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO, Protocol
-
-if TYPE_CHECKING:
-    from zarr.abc.store import Store as ZarrStore
+from typing import BinaryIO, Protocol
 
 PIECE_BYTES = 1 << 20
 
@@ -46,6 +42,9 @@ class Files(Protocol):
     def create(self, key: str, data: bytes) -> bool:
         """A durable file. False if the key is taken: of racing writers, exactly one wins."""
 
+    def put(self, key: str, data: bytes) -> None:
+        """A whole file, in place of any earlier one. It is durable only after `make_durable`."""
+
     def names(self, folder: str) -> list[str]:
         """Of the files and folders right inside a folder, sorted."""
 
@@ -53,12 +52,9 @@ class Files(Protocol):
         """Every file below a folder by its key, or the file itself."""
 
     def make_durable(self, folder: str) -> None:
-        """Before a record names a folder. Zarr itself never flushes."""
+        """Before a record names a folder."""
 
     def remove(self, key: str) -> None:
         """A folder or a file, if it is there."""
 
     def free_bytes(self) -> float: ...
-
-    def zarr(self, key: str, *, read_only: bool = False) -> AbstractContextManager["ZarrStore"]:
-        """Within this, the place's own errors become a StoreError."""

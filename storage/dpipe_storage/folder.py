@@ -7,12 +7,11 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from dpipe_storage.files import PIECE_BYTES, Stat, StoreError
 
-if TYPE_CHECKING:
-    from zarr.abc.store import Store as ZarrStore
+ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class Folder:
@@ -37,28 +36,34 @@ class Folder:
         target = self._root / key
         if target.exists():
             return False
-        draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
         with self._writing():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(data)
+            with _draft(target, data) as draft:
                 _flush(draft)
-                os.link(draft, target)
-            except FileExistsError:
-                # On NFS a link whose answer was lost is sent again, and then meets itself.
-                if not draft.samefile(target):
-                    return False
-            finally:
-                draft.unlink(missing_ok=True)
+                try:
+                    os.link(draft, target)
+                except FileExistsError:
+                    # On NFS a link whose answer was lost is sent again, and then meets itself.
+                    if not draft.samefile(target):
+                        return False
             self._flush_parents(target)
         return True
 
+    def put(self, key: str, data: bytes) -> None:
+        with self._writing(), _draft(self._root / key, data) as draft:
+            draft.replace(self._root / key)
+
     def names(self, folder: str) -> list[str]:
-        return sorted(path.name for path in (self._root / folder).glob("[!.]*"))
+        # `glob` would take a folder that cannot be read for an empty one.
+        try:
+            return sorted(path.name for path in (self._root / folder).iterdir() if path.name[0] != ".")
+        except ABSENT:
+            return []
 
     def walk(self, folder: str) -> dict[str, Stat]:
-        top, found = self._root / folder, {}
-        paths = [Path(parent, name) for parent, _, names in os.walk(top) for name in names if name[0] != "."]
+        top = self._root / folder
+        listed = os.walk(top, onerror=_raise_unless_absent)
+        paths = [Path(parent, name) for parent, _, names in listed for name in names if name[0] != "."]
+        found = {}
         for path in [top] if top.is_file() else paths:
             # A running fit deletes its scratch files.
             with suppress(FileNotFoundError):
@@ -83,13 +88,6 @@ class Folder:
         return shutil.disk_usage(next(p for p in [self._root, *self._root.parents] if p.exists())).free
 
     @contextmanager
-    def zarr(self, key: str, *, read_only: bool = False) -> Iterator["ZarrStore"]:
-        from zarr.storage import LocalStore
-
-        with self._writing():
-            yield LocalStore(self._root / key, read_only=read_only)
-
-    @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
@@ -97,13 +95,30 @@ class Folder:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise StoreError(
-                f"The disk of {self._root} is full. The served version stands. Make room, for instance with "
-                "`dpipe prune`, and run this again: it skips the stages that had finished."
+                f"The disk of {self._root} is full. Make room, for instance with `dpipe prune`, and run "
+                "this again: it skips the stages that had finished."
             ) from error
 
     def _flush_parents(self, path: Path) -> None:
         for parent in path.relative_to(self._root).parents:
             _flush(self._root / parent)
+
+
+@contextmanager
+def _draft(target: Path, data: bytes) -> Iterator[Path]:
+    """A hidden file beside the target, so that nobody reads half of one."""
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(data)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, ABSENT):
+        raise error
 
 
 def _flush(path: Path) -> None:

@@ -8,8 +8,9 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe_storage.chunks import CHECKSUM_BYTES, is_sound
+from dpipe_storage.chunks import is_sound
 from dpipe_storage.contents import Batch
+from dpipe_storage.descriptions import CHECKSUM_BYTES
 from dpipe_storage.store import Store
 
 

@@ -4,7 +4,7 @@ Data is made durable first and its entry last. There are no locks: a writer that
 reads the log again, checks again and retries.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -15,6 +15,16 @@ import msgspec
 from dpipe_storage.contents import Batch, Contents, Edition, Retirement
 from dpipe_storage.files import PrunedError, StoreError
 from dpipe_storage.holds import Agreement, Hold, Review
+from dpipe_storage.log_files import (
+    CHECKPOINTS,
+    complete_pairs,
+    count_entries,
+    key_in,
+    numbers_in,
+    read_entry,
+    write_entry,
+)
+from dpipe_storage.names import PENDING
 from dpipe_storage.store import Store, top_folder
 
 ENTRIES_PER_CHECKPOINT = 32
@@ -191,18 +201,25 @@ class State:
 
 def read_state(store: Store, entries: int | None = None) -> State:
     """The latest state, or that after so many entries."""
-    checkpoints = numbers_in(store, "checkpoints")
+    checkpoints = numbers_in(store, CHECKPOINTS)
     if entries is None:
-        # Up to the highest number, so that a lost entry is an error and not a shorter history.
-        entries = max([0, *checkpoints, *numbers_in(store, "log")])
+        entries = count_entries(store)
     state = State()
     if start := max((number for number in checkpoints if number <= entries), default=0):
         # A checkpoint only saves time, so the entries stand in for one that cannot be read.
         with suppress(StoreError):
-            state = store.read(key_in("checkpoints", start), State)
+            state = store.read(key_in(CHECKPOINTS, start), State)
     for number in range(state.entries + 1, entries + 1):
-        state = state.after(store.read(key_in("log", number), Entry))
+        state = state.after(read_entry(store, number, Entry))
     return state
+
+
+def states_of(store: Store) -> Iterator[State]:
+    """The state after each entry in turn."""
+    state = State()
+    for number in range(1, count_entries(store) + 1):
+        state = state.after(read_entry(store, number, Entry))
+        yield state
 
 
 def append(store: Store, propose: Callable[[State], Event | None]) -> State:
@@ -210,16 +227,26 @@ def append(store: Store, propose: Callable[[State], Event | None]) -> State:
     while True:
         state = read_state(store)
         event = propose(state)
+        # Even with nothing to log: a command that is run again vouches for what its killed run logged.
+        complete_pairs(store)
         if event is None:
+            _unmark_logged(store, state)
             return state
         entry = Entry(datetime.now(UTC), event)
-        if store.write(key_in("log", state.entries + 1), entry):
+        if write_entry(store, state.entries + 1, entry):
             state = state.after(entry)
-            if not state.entries % ENTRIES_PER_CHECKPOINT:
-                # The entry stands, so this must not look like a failure.
-                with suppress(OSError):
-                    store.write(key_in("checkpoints", state.entries), state)
+            # The entry stands, so nothing here must look like a failure.
+            with suppress(OSError):
+                _unmark_logged(store, state)
+                if not state.entries % ENTRIES_PER_CHECKPOINT:
+                    store.write(key_in(CHECKPOINTS, state.entries), state)
             return state
+
+
+def _unmark_logged(store: Store, state: State) -> None:
+    marks = {f"batches/{name}" for name in store.files.names("batches") if name.endswith(PENDING)}
+    for mark in marks & {folder + PENDING for folder in state.folders}:
+        store.remove(mark)
 
 
 def unreadable(store: Store, key: str, problem: str) -> StoreError:
@@ -230,12 +257,3 @@ def unreadable(store: Store, key: str, problem: str) -> StoreError:
                 f"This version of {store.root} has been pruned. Call refresh(), or open the store again."
             )
     return store.damaged(key, problem)
-
-
-def numbers_in(store: Store, folder: str) -> list[int]:
-    names = store.files.names(folder)
-    return [int(name[:8]) for name in names if name[:8].isdigit() and name[8:] == ".json"]
-
-
-def key_in(folder: str, number: int) -> str:
-    return f"{folder}/{number:08d}.json"

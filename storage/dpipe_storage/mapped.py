@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, BinaryIO, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe_storage.chunks import DESCRIPTION, Description, is_sound
-from dpipe_storage.files import PIECE_BYTES
+from dpipe_storage.chunks import is_sound
+from dpipe_storage.descriptions import Description, describe
+from dpipe_storage.files import PIECE_BYTES, DamagedError
 from dpipe_storage.log import unreadable
+from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
 
 Ids = NDArray[np.integer[Any]]
@@ -39,7 +40,7 @@ def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
     dtype = np.dtype(array.data_type).newbyteorder("<")
     if not math.prod(shape):
         return np.empty(shape, dtype)
-    with _open(store, chunk := f"{key}/c.{index}" + ".0" * (len(shape) - 1)) as file:
+    with _open(store, chunk := f"{key}/{array.chunk(index)}") as file:
         status = os.fstat(file.fileno())
         # Opening a cached copy changes its times, but only a new copy changes its content.
         state = (store, chunk, status.st_size, status.st_ino if store.is_remote else status.st_ctime_ns)
@@ -51,6 +52,9 @@ def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
                 _checked.clear()
             _checked.add(state)
             file.seek(0)
+        if not array.fits(status.st_size):
+            store.files.forget(f"{key}/{DESCRIPTION}")
+            raise store.damaged(f"{key}/{DESCRIPTION}", "does not agree with the array's chunks")
         small = status.st_size < SMALLEST_MAPPED_BYTES
         data = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
@@ -70,10 +74,10 @@ def _open(store: Store, key: str) -> BinaryIO:
 def _describe(store: Store, array: str) -> Description:
     with _open(store, key := f"{array}/{DESCRIPTION}") as file:
         try:
-            return msgspec.json.decode(file.read(), type=Description)
-        except (msgspec.DecodeError, UnicodeError) as error:
+            return describe(store, array, file.read())
+        except DamagedError:
             store.files.forget(key)
-            raise store.damaged(key, f"cannot be read ({error})") from error
+            raise
 
 
 def spans(starts: Ids, lengths: Ids) -> NDArray[np.int64]:

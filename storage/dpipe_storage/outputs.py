@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import msgspec
 
 from dpipe_storage.chunks import Damage, find_damage
-from dpipe_storage.files import DamagedError
+from dpipe_storage.files import DamagedError, Stat
 from dpipe_storage.log import read_state
+from dpipe_storage.names import is_of_array, owner_of
 from dpipe_storage.records import decode_record
-from dpipe_storage.store import Record, Store, fresh_name
+from dpipe_storage.store import FORMAT, Record, Store, fresh_name
 
 
 @dataclass(frozen=True)
 class Output:
     folder: str
-    size: int  # of all its files
+    size: int  # of all its arrays' files
     result: msgspec.Raw
 
     def decoded(self, store: Store, kind: type[Record]) -> Record:
@@ -32,7 +33,8 @@ def output_of(
 
 def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str], object]) -> Output:
     """A stage's output, built in a fresh folder unless these inputs have a sound one."""
-    name = f"stages/{stage}-{hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]}"
+    # An output of an earlier format is not used again, since it has fewer checksums.
+    name = f"stages/{stage}-{hashlib.sha256(msgspec.json.encode((FORMAT, inputs))).hexdigest()[:16]}"
     deleted = read_state(store).deleted
     outputs = (output for _, output in records_of(store, name) if output.folder not in deleted)
     output = next((each for each in outputs if not any(damage_of(store, each))), None)
@@ -42,7 +44,7 @@ def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str
 def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:
     """The finished stages whose keys begin so. A damaged record is as good as none."""
     for key in (f"stages/{found}" for found in store.files.names("stages") if found.endswith(".json")):
-        if key.startswith(name):
+        if key.startswith(name) and owner_of(key):
             with suppress(DamagedError):
                 yield key, store.read(key, Output)
 
@@ -50,8 +52,14 @@ def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:
 def damage_of(store: Store, output: Output) -> Iterator[Damage]:
     found = list(find_damage(store, output.folder))
     yield from found
-    if not found and store.size(output.folder) != output.size:
+    files = store.files.walk(output.folder)
+    # Format 1 also counted what a killed worker had half written.
+    if not found and output.size not in (_size_of_arrays(files), sum(each.size for each in files.values())):
         yield Damage(output.folder, "has lost or changed some of its files")
+
+
+def _size_of_arrays(files: dict[str, Stat]) -> int:
+    return sum(file.size for key, file in files.items() if is_of_array(key))
 
 
 def _build(store: Store, name: str, build: Callable[[str], object]) -> Output:
@@ -62,6 +70,6 @@ def _build(store: Store, name: str, build: Callable[[str], object]) -> Output:
     except BaseException:
         store.remove(folder)
         raise
-    output = Output(folder, store.size(folder), result)
+    output = Output(folder, _size_of_arrays(store.files.walk(folder)), result)
     store.write(f"{folder}.json", output)
     return output

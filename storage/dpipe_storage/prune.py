@@ -1,13 +1,20 @@
-"""Deleting what no version needs. The log says so first, so a writer that was using it fails in time."""
+"""Deleting what no version needs. The log says so first, so a writer that was using it fails in time.
 
+A file is deleted only if dpipe has named it, and a whole log shows that nothing uses it.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from dpipe_storage.files import DamagedError
-from dpipe_storage.log import Listing, Prune, State, append, key_in, numbers_in
-from dpipe_storage.store import Store, top_folder
+from dpipe_storage.files import DamagedError, Stat
+from dpipe_storage.log import Listing, Prune, State, append
+from dpipe_storage.log_files import CHECKPOINTS, key_in, numbers_in
+from dpipe_storage.names import PENDING, owner_of
+from dpipe_storage.store import Store
+from dpipe_storage.unlogged import traces_of_lost_entries
 
 # What no entry names and is younger than this may belong to a run that is under way, or will resume.
 UNFINISHED = timedelta(days=1)
@@ -32,9 +39,13 @@ def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
 
     def propose(state: State) -> Prune | None:
         nonlocal pruned, doomed
-        now, (sizes, changed) = datetime.now(UTC), _survey(store)
+        if not state.entries:
+            # An empty log proves nothing unused: it may be yet to be copied.
+            return None
+        now = datetime.now(UTC)
+        files = _survey(store)
         listed = {
-            n: v for n, v in enumerate(state.versions, 1) if v.published.record in sizes or not v.pruned
+            n: v for n, v in enumerate(state.versions, 1) if v.published.record in files or not v.pruned
         }
         standing = [number for number, listing in listed.items() if not listing.pruned]
         keys: dict[int, set[str]] = {}
@@ -46,32 +57,50 @@ def prune(store: Store, keep: int, grace: timedelta, needs: Needs) -> Pruned:
         # A run of rejections must not push out every version that one could go back to.
         kept = {state.served, *sound[:keep], *[n for n in sound if listed[n].was_served][:keep]}
         waiting = [n for n, listing in listed.items() if n not in kept and listing.left > now - grace]
-        needed, ended = state.contents.folders, set(state.deleted)
+        needed = state.folders
+        ended = set(state.deleted)
         for number, listing in listed.items():
             owner = needed if number in kept or number in waiting else ended
             owner.update([listing.published.record, *keys.get(number, ())])
             # A helper may still be reading an attachment that has just been replaced.
             needed.update(key for key, time in listing.replaced.items() if time > now - grace)
-        stale = {key for key, time in changed.items() if time < (now - UNFINISHED).timestamp()}
-        doomed = sorted(((ended | stale) & sizes.keys()) - needed)
-        pruned = Pruned([n for n in standing if n not in kept], sum(sizes[key] for key in doomed), waiting)
+        # A lost entry, or the damaged record of a version that may still be read, could name any of these.
+        is_all_known = keys.keys() >= set(waiting) and not traces_of_lost_entries(store, state)
+        stale = _older_than(now - UNFINISHED, files) if is_all_known else set()
+        doomed = sorted(((ended | stale) & files.keys()) - needed)
+        freed = sum(file.size for key in doomed for file in files[key])
+        pruned = Pruned([n for n in standing if n not in kept], freed, waiting)
         return Prune(tuple(pruned.versions), tuple(doomed)) if pruned.versions or doomed else None
 
     append(store, propose)
     for key in doomed:
-        store.remove(key)
-        store.remove(f"{key}.json")
-    for number in numbers_in(store, "checkpoints")[:-KEPT_CHECKPOINTS]:
-        store.remove(key_in("checkpoints", number))
+        _delete(store, key)
+    for number in numbers_in(store, CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
+        store.remove(key_in(CHECKPOINTS, number))
     return pruned
 
 
-def _survey(store: Store) -> tuple[dict[str, int], dict[str, float]]:
-    """The size and the last change of each batch, version's record, report, and stage with its record."""
-    sizes: dict[str, int] = {}
-    changed: dict[str, float] = {}
+def _survey(store: Store) -> dict[str, list[Stat]]:
+    """The files of each batch, retirement, version's record, report, and stage with its record."""
+    files = defaultdict(list)
     for folder in ("batches", "stages", "versions", "reports"):
         for key, file in store.files.walk(folder).items():
-            top = top_folder(key) if folder == "versions" else top_folder(key).removesuffix(".json")
-            sizes[top], changed[top] = sizes.get(top, 0) + file.size, max(changed.get(top, 0), file.modified)
-    return sizes, changed
+            if owner := owner_of(key):
+                files[owner].append(file)
+    return dict(files)
+
+
+def _older_than(time: datetime, files: dict[str, list[Stat]]) -> set[str]:
+    return {key for key, own in files.items() if all(file.modified < time.timestamp() for file in own)}
+
+
+def _delete(store: Store, owner: str) -> None:
+    """A folder goes whole, unless the user has put a file in it."""
+    keys = list(store.files.walk(owner))
+    own = [key for key in keys if owner_of(key) == owner]
+    for key in [owner] if own == keys else own:
+        store.remove(key)
+    if own != keys:
+        store.remove(owner + PENDING)
+    if owner_of(record := f"{owner}.json") == owner:
+        store.remove(record)

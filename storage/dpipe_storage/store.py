@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import google_crc32c
 import msgspec
 
 from dpipe_storage.files import DamagedError, Files, StoreError
 from dpipe_storage.folder import Folder
+from dpipe_storage.names import PENDING, is_draft_name
 from dpipe_storage.records import Record, decode_record
 
 __all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"]
@@ -23,6 +24,12 @@ FORMAT = 2
 MARKER = "dpipe.json"
 ROSTER = "team.json"  # in its place, in a folder of agents' stores
 S3 = "s3://"
+
+MEND = "Run `dpipe verify --mend` on the store."
+REFIT = "Run `dpipe refit --full` on the store, which builds a sound version, and then `dpipe verify --mend`."
+RESTORE = "Restore that file from a backup, or fit your tables into a new store."
+# These only save time, or hold nothing that the log and the batches' chunks do not.
+REDUNDANT = re.compile(r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|profiles[^/]*)\.json")
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class Store:
                     f"{location} is a team of agents. Open it with dpipe.open_team, or name one agent's "
                     f"store, such as {store.root}/agent-1."
                 )
+            if store.is_logged():
+                raise store.damaged(MARKER, "is missing")
             found = (
                 f"it has no {MARKER}" if store.files.names("") else "there is no such folder, or it is empty"
             )
@@ -75,7 +84,7 @@ class Store:
                 f"{location} is not a dpipe store: {found}. Check the path, or make a store in a new "
                 "folder with `dpipe fit STORE FILE --action COLUMN`."
             )
-        store._check_format(store._decode(MARKER, Marker).format)
+        store._check_format(MARKER, store._decode(MARKER, Marker).format)
         return store
 
     @classmethod
@@ -117,12 +126,22 @@ class Store:
     def files(self) -> Files:
         return _files(self.root)
 
+    def is_logged(self) -> bool:
+        """Whether a log has begun here, which shows a store even if its marker is lost."""
+        return self._first_format() is not None
+
+    def mark(self) -> None:
+        """Write the marker again."""
+        self.files.put(MARKER, _formatted(Marker(self._first_format() or FORMAT)))
+
     def is_vacant(self) -> bool:
         """Whether there is nothing here, but for batches that no store has taken in yet."""
         return (
             not self._is_file
             and set(self.files.names("")) <= {"batches"}
-            and all(name.startswith(("batch-", "retired-")) for name in self.files.names("batches"))
+            and all(
+                name.startswith(("batch-", "retired-", "edition-")) for name in self.files.names("batches")
+            )
         )
 
     def path(self, key: str) -> Path:
@@ -137,39 +156,68 @@ class Store:
 
     def read(self, key: str, kind: type[Record]) -> Record:
         sealed = self._decode(key, Sealed)
-        self._check_format(sealed.format)
+        self._check_format(key, sealed.format)
         if _checksum(sealed.record) != sealed.crc32c:
             raise self.damaged(key, "fails its checksum")
         return decode_record(f"{self.root}/{key}", sealed.record, kind)
 
+    def format_of(self, key: str) -> int | None:
+        """The format in which a record says that it was written, or None if it cannot be read."""
+        try:
+            return self._decode(key, Sealed).format
+        except DamagedError:
+            return None
+
+    def bytes_of(self, key: str) -> bytes:
+        return b"".join(self.files.pieces(key))
+
+    @staticmethod
+    def seal(record: object) -> bytes:
+        text = msgspec.Raw(msgspec.json.encode(record))
+        return _formatted(Sealed(FORMAT, _checksum(text), text))
+
     def write(self, key: str, record: object) -> bool:
         """Create a durable record. False if the key is taken: of racing writers, exactly one wins."""
-        text = msgspec.Raw(msgspec.json.encode(record))
-        return self.files.create(key, _formatted(Sealed(FORMAT, _checksum(text), text)))
+        return self.files.create(key, self.seal(record))
+
+    def new_draft(self, kind: Literal["batch", "retired", "edition"]) -> str:
+        """A folder for a later entry to name. Until then a mark tells a prune that it was never logged."""
+        folder = fresh_name(f"batches/{kind}")
+        self.files.put(folder + PENDING, b"")
+        return folder
 
     def remove(self, key: str) -> None:
         """Delete a folder or a file that no record names."""
         self.files.remove(key)
+        if is_draft_name(key) and not self.files.walk(key):
+            self.files.remove(key + PENDING)
 
-    def damaged(self, key: str, problem: str) -> StoreError:
+    def damaged(self, key: str, problem: str) -> DamagedError:
         return DamagedError(f"The store {self.root} is damaged: {key} {problem}. {mend_of(key)}")
 
     @property
     def _is_file(self) -> bool:
         return not self.is_remote and self.path("").is_file()
 
+    def _first_format(self) -> int | None:
+        return self.format_of("log/00000001.json") or self.format_of("log-copy/00000001.json")
+
     def _decode(self, key: str, kind: type[Record]) -> Record:
         try:
-            return msgspec.json.decode(b"".join(self.files.pieces(key)), type=kind)
-        except FileNotFoundError:
+            return msgspec.json.decode(self.bytes_of(key), type=kind)
+        except (FileNotFoundError, NotADirectoryError):
             raise self.damaged(key, "is missing") from None
         except (msgspec.DecodeError, UnicodeError) as error:
             raise self.damaged(key, f"cannot be read ({error})") from error
 
-    def _check_format(self, written: int) -> None:
+    def _check_format(self, key: str, written: int) -> None:
+        if written < 1:
+            raise self.damaged(key, f"has the format {written}")
         if written > FORMAT:
-            raise StoreError(
-                f"{self.root} has store format {written}, and this dpipe reads up to {FORMAT}. Upgrade dpipe."
+            # No checksum covers this number, so whoever can do without a damaged file may do without this.
+            raise DamagedError(
+                f"{key} of {self.root} has store format {written}, and this dpipe reads up to {FORMAT}. "
+                "Upgrade dpipe. If no later release has written to the store, run `dpipe verify` on it."
             )
 
 
@@ -183,16 +231,10 @@ def top_folder(key: str) -> str:
     return "/".join(key.split("/")[:2])
 
 
-def can_be_rebuilt(key: str) -> bool:
-    return key.startswith(("stages/", "versions/", "checkpoints/"))
-
-
 def mend_of(key: str) -> str:
-    if key.startswith("checkpoints/"):
-        return "Delete that file: the log holds all that it did."
-    if can_be_rebuilt(key):
-        return "Run `dpipe refit --full` on the store, which builds a sound version."
-    return "Restore that file from a backup, or fit your tables into a new store."
+    if REDUNDANT.fullmatch(key):
+        return MEND
+    return REFIT if key.startswith(("stages/", "versions/")) else RESTORE
 
 
 @lru_cache(maxsize=64)
@@ -202,6 +244,10 @@ def _files(root: str) -> Files:
     from dpipe_storage.bucket import Bucket
 
     return Bucket(root)
+
+
+# A child must not share its parent's connections.
+os.register_at_fork(after_in_child=_files.cache_clear)
 
 
 def _formatted(record: object) -> bytes:

@@ -76,15 +76,15 @@ def test_prune_waits_for_readers_and_then_gives_them_a_named_error(store):
 
 def test_prune_spares_what_is_served_and_recent_unfinished_work(store):
     upkeep.rollback(str(store), 1)
-    for name, age in [("stages/cells-young", 0), ("stages/cells-old", 2), ("batches/batch-old", 2)]:
+    ages = {f"stages/cells-{16 * 'a'}-00000000": 0, f"stages/cells-{16 * 'a'}-11111111": 2}
+    ages["batches/batch-22222222"] = 2
+    for name, age in ages.items():
         (store / name).mkdir()
         (store / name / "c.0").write_bytes(b"left by a crash")
         os.utime(store / name / "c.0", (time.time() - age * 86400,) * 2)
     upkeep.prune(str(store), keep=0, grace_minutes=0)
     assert states(store) == ["served", "pruned", "pruned"] and verify(str(store))["sound"]
-    assert [path.name for path in store.glob("*/*") if path.name.endswith(("young", "old"))] == [
-        "cells-young"
-    ]
+    assert [(store / name).exists() for name in ages] == [True, False, False]
 
 
 def test_a_fit_whose_stages_are_pruned_meanwhile_is_never_served(store):
@@ -109,14 +109,12 @@ def test_verify_names_any_file_that_is_lost_or_altered(store, monkeypatch):
     random = np.random.default_rng(0)
     for path in [*kinds.values(), *random.choice(files, 12)]:
         key, data = path.relative_to(store).as_posix(), path.read_bytes()
-        if path == max(store.glob("log/*")):
-            continue  # nothing tells a lost last entry from one that was never written
-        for damage in [path.unlink] + [lambda path=path: flip(path)] * (path.name != "zarr.json"):
+        for damage in [path.unlink, lambda path=path: flip(path)]:
             damage()
             problems = verify(str(store))["problems"]
             path.write_bytes(data)
             assert any(key == each["key"] or key.startswith(each["key"] + "/") for each in problems), key
-            assert problems[0]["rebuildable"] == key.startswith(("stages/", "versions/"))
+            assert problems[0]["rebuildable"] != (key.startswith("batches/") and path.name.startswith("c."))
             assert problems[0]["key"] == key or not path.name.startswith("c.")
 
 

@@ -133,6 +133,7 @@ def test_a_wrong_address_is_refused_without_repeating_a_secret(url, message):
 
 def test_without_credentials_no_client_is_made(monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.setattr("dpipe_storage.bucket.S3Store", None)
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setattr("botocore.session.Session", None)
     with pytest.raises(dpipe.StoreError, match="needs credentials"):
         dpipe.open("s3://bucket/store")

@@ -58,6 +58,7 @@ def test_racing_writers_each_get_one_entry(store):
         f"v{i}" for i in range(24)
     )
     store.path("log/00000005.json").unlink()
+    store.path("log-copy/00000005.json").unlink()
     with pytest.raises(StoreError, match="00000005"):
         read_state(store)
 

@@ -80,9 +80,10 @@ def summarise_pruned(done: Json) -> str:
 
 
 def summarise_verified(found: Json) -> str:
+    lines = [f"Mended {key}." for key in found.get("mended", ())]
+    lines += [f"Pruned version {number}, which was damaged." for number in found.get("pruned", ())]
     if found["sound"]:
-        return "The store is sound: no file is missing, and every checksum holds."
-    lines = []
+        lines.append("The store is sound: no file is missing, and every checksum holds.")
     for mend in dict.fromkeys(problem["mend"] for problem in found["problems"]):
         problems = [problem for problem in found["problems"] if problem["mend"] == mend]
         lines.append("These can be rebuilt:" if problems[0]["rebuildable"] else "These cannot be rebuilt:")
@@ -94,7 +95,5 @@ def summarise_verified(found: Json) -> str:
         lines += [f"  and {len(problems) - SHOWN_PROBLEMS:,} more, which --json lists"] * (
             len(problems) > SHOWN_PROBLEMS
         )
-        lines.append(
-            mend + " Then `dpipe prune --keep 1` drops the damaged ones." * bool(problems[0]["versions"])
-        )
+        lines.append(mend)
     return "\n".join(lines)

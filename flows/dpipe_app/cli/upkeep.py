@@ -45,12 +45,19 @@ def prune(
 
 
 @app.command()
-def verify(store: Store, as_json: AsJson = False) -> None:
-    """Read every file, name any that is missing or damaged, and say what can be rebuilt."""
+def verify(
+    store: Store,
+    mend: Annotated[
+        bool, Option("--mend", help="First mend what needs no backup, and prune damaged versions not served.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Read every file, name any that is missing or damaged, and say how to mend it."""
+    from dpipe.stages.mend import mend as mend_store
     from dpipe.stages.verify import verify as verify_store
     from dpipe_app.cli.changes import summarise_verified
 
-    found = verify_store(store)
+    found = mend_store(store) if mend else verify_store(store)
     print(json.dumps(found) if as_json else summarise_verified(found))
     if not found["sound"]:
         raise Exit(DAMAGED)

@@ -1,0 +1,125 @@
+"""The log's files. Each entry is kept twice, so that the loss of any one file shows and can be made good.
+
+Creating `log/N.json` makes a change. Its copy, `log-copy/N.json`, follows before the change is reported.
+A mark stands for as long as the copy is yet to come, which tells a killed writer from a lost copy.
+"""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from dpipe_storage.chunks import Damage, damaged_record
+from dpipe_storage.files import DamagedError, StoreError
+from dpipe_storage.names import PENDING
+from dpipe_storage.store import MEND, Record, Store
+
+LOG = "log"
+COPIES = "log-copy"
+CHECKPOINTS = "checkpoints"
+
+
+def numbers_in(store: Store, folder: str, ending: str = "") -> list[int]:
+    pattern = rf"[0-9]{{8}}\.json{re.escape(ending)}"
+    return [int(name[:8]) for name in store.files.names(folder) if re.fullmatch(pattern, name)]
+
+
+def key_in(folder: str, number: int) -> str:
+    return f"{folder}/{number:08d}.json"
+
+
+def sound_twin(store: Store, key: str) -> str | None:
+    """The other file that holds the same entry, if this one is damaged and that one is not."""
+    folder, _, name = key.partition("/")
+    twin = {LOG: f"{COPIES}/{name}", COPIES: f"{LOG}/{name}"}.get(folder)
+    if twin is None or any(damaged_record(store, twin)) or not any(damaged_record(store, key)):
+        return None
+    return twin
+
+
+def count_entries(store: Store) -> int:
+    """The highest number of which there is a trace, so that a lost entry is no shorter history."""
+    numbers = [number for folder in (LOG, COPIES, CHECKPOINTS) for number in numbers_in(store, folder)]
+    if numbers:
+        return max(numbers)
+    # There is no version without an entry for its rows.
+    return 1 if any(name.startswith("fit-") for name in store.files.names("versions")) else 0
+
+
+def read_entry(store: Store, number: int, kind: type[Record]) -> Record:
+    try:
+        return store.read(key_in(LOG, number), kind)
+    except DamagedError:
+        with suppress(DamagedError):
+            entry = store.read(key_in(COPIES, number), kind)
+            _warn_once(
+                f"{key_in(LOG, number)} of {store.root} is missing or damaged, so its copy is read. {MEND}"
+            )
+            return entry
+        raise
+
+
+def write_entry(store: Store, number: int, entry: object) -> bool:
+    """False if the number is taken."""
+    key, copy = key_in(LOG, number), key_in(COPIES, number)
+    data = store.seal(entry)
+    store.files.put(copy + PENDING, b"")
+    try:
+        if not store.files.create(key, data):
+            return False
+    except OSError as error:
+        raise StoreError(
+            f"{error} This came while the change was being logged, so it may have been made all the same. "
+            "`dpipe info` shows whether it was."
+        ) from error
+    try:
+        is_first = store.files.create(copy, data) or store.bytes_of(copy) == data
+    except OSError as error:
+        # The entry stands, so this must not look like a failure.
+        _warn_once(f"The change is made, but {copy} is left for the next command to write. {error}")
+        return True
+    if not is_first:
+        # Another writer had this number, and its entry has been lost since this one read the log.
+        store.files.put(key, store.bytes_of(copy))
+    with suppress(OSError):
+        store.remove(copy + PENDING)
+    return is_first
+
+
+def complete_pairs(store: Store) -> None:
+    """Write the files that a killed writer, a loss or format 1 has left without a twin."""
+    entries, copies = set(numbers_in(store, LOG)), set(numbers_in(store, COPIES))
+    for number in sorted(entries ^ copies):
+        source, target = (LOG, COPIES) if number in entries else (COPIES, LOG)
+        if not any(damaged_record(store, key_in(source, number))):
+            store.files.create(key_in(target, number), store.bytes_of(key_in(source, number)))
+    for copy in (key_in(COPIES, number) for number in numbers_in(store, COPIES, PENDING)):
+        if store.has(copy):
+            store.remove(copy + PENDING)
+
+
+def damage_of_entries(store: Store) -> Iterator[Damage]:
+    for number in range(1, count_entries(store) + 1):
+        yield from damaged_record(store, key_in(LOG, number))
+
+
+def damage_of_copies(store: Store) -> Iterator[Damage]:
+    count = count_entries(store)
+    # Format 1 made no copies. The first later writer makes them all before it adds an entry.
+    is_copied = store.format_of(key_in(LOG, count)) != 1
+    for number in range(1, count + 1):
+        key, copy = key_in(LOG, number), key_in(COPIES, number)
+        if not store.has(copy):
+            # A running writer may have made the copy, and removed its mark, since it was looked for.
+            if is_copied and store.has(key) and not store.has(copy + PENDING) and not store.has(copy):
+                yield Damage(copy, "is missing")
+        elif damage := list(damaged_record(store, copy)):
+            yield from damage
+        elif not any(damaged_record(store, key)) and store.bytes_of(key) != store.bytes_of(copy):
+            yield Damage(key, "is another entry than its copy")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("dpipe").warning(message)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.report.limits import clipped
 from dpipe.report.wording import counted
-from dpipe.selection.scores import Gain, wilson
+from dpipe.selection.scores import Gain, effective_rows, wilson
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Schema
 
@@ -48,7 +48,7 @@ class Asked:
         # The rows of one kind may lie in two or three groups, which can agree by chance.
         is_thin = self.unit_count < min(FEWEST_UNITS, len(self.units))
         score = self.gain(marks) if is_thin else self._mean(marks, 0.0)
-        return Estimate(score.mean, wilson(score, self.unit_count))
+        return Estimate(score.mean, wilson(score.mean, effective_rows(score, self.unit_count)))
 
     def gain(self, differences: Floats | Mask) -> Gain:
         """With one imagined unit that differs, since a few that agree prove little."""

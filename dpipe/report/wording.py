@@ -10,6 +10,8 @@ Json = Mapping[str, Any]
 
 # A gain over always giving the most common action is of little use below this.
 USEFUL_GAIN = 0.01
+# A verdict denies a gain only if the interval rules out one of this size.
+MISSED_GAIN = 0.05
 FEW_ROWS = 100
 LOW_RECALL = 0.95
 LOPSIDED = 0.8
@@ -74,16 +76,19 @@ def score_notes(scores: Json) -> list[str]:
     gain = Gain(**scores["gain_over_majority"])
     if scores["rows"] < FEW_ROWS:
         lines.append("So few rows give only a rough score.")
-    if gain.mean < USEFUL_GAIN:
-        lines.append(
-            f"There is no useful gain over always giving the most common action ({signed(gain)} points)."
-        )
-        if scores["metric"] == "score" and scores["majority_score"] > LOPSIDED:
-            lines.append("If the rare actions are the ones that matter, fit with --metric balanced.")
-    elif not gain.is_clear:
+    if gain.is_clear and gain.mean >= USEFUL_GAIN:
+        return lines
+    if gain.mean >= USEFUL_GAIN:
         lines.append(
             f"The gain over always giving the most common action may be noise ({signed(gain)} points)."
         )
+        return lines
+    opening = (
+        "There is no useful gain" if gain.is_below(MISSED_GAIN) else "These rows are too few to show a gain"
+    )
+    lines.append(f"{opening} over always giving the most common action ({signed(gain)} points).")
+    if scores["metric"] == "score" and scores["majority_score"] > LOPSIDED:
+        lines.append("If the rare actions are the ones that matter, fit with --metric balanced.")
     return lines
 
 
@@ -128,7 +133,7 @@ def _diffusion_verdict(info: Json) -> str:
     if not info["selection"]["diffusion_used"]:
         return (
             "Diffusion had no clear lead in selection, and is not used."
-            if gain.mean > 0 or info["held_out"]["rows"] < FEW_ROWS
+            if gain.mean > 0 or not gain.is_below(MISSED_GAIN)
             else "Diffusion does not help here, and is not used."
         )
     return (

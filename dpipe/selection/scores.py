@@ -18,6 +18,10 @@ BUCKETS = 4096
 # The balanced metric keeps sums for each value too, so with many values it has fewer buckets.
 BALANCED_SUMS, FEWEST_BUCKETS = 1 << 18, 64
 RANGES = 10
+# Fewer groups or stretches of time than this say too little of how much they vary.
+ENOUGH_UNITS = 8
+
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Gain:
     @property
     def is_clear(self) -> bool:
         return self.margin is not None and self.mean > self.margin
+
+    def is_below(self, bound: float) -> bool:
+        """Whether the whole interval is."""
+        return self.margin is not None and self.mean + self.margin < bound
 
 
 @dataclass(frozen=True)
@@ -142,34 +150,37 @@ class Sums:
             self.parts + other.parts,
         )
 
-    def gain(self, objective: Objective, name: str, over: str | None = None) -> Gain:
-        earned = self.earned[name] - (self.earned[over] if over else 0)
-        totals = self.stakes.sum(axis=1)
-        worth = (totals > 0) * 1.0
-        if objective.metric == "balanced":
-            parts = np.append(objective.values.parts, np.arange(len(objective.weights)))
-            worth *= objective.weights[parts] / np.bincount(parts, worth).clip(min=1)[parts]
-        worth /= worth.sum()
-        # A few units that agree show no variance, so one more is imagined that differs: for a gain, one in
-        # all, and for a balanced score, one for each value. Wilson's interval does that for any other score.
-        doubt = 0.0
-        if over:
-            doubt = 1 / (self._units + 1) ** 2
-        elif len(worth) > 1:
-            doubt = float(np.square(worth / (np.count_nonzero(self.stakes, axis=1) + 1)).sum())
-        worth /= np.where(totals > 0, totals, 1)
-        means = earned.sum(axis=1) / np.where(totals > 0, totals, 1)
-        errors = worth @ (earned - means[:, None] * self.stakes)
-        return Gain.of_errors(float(worth @ earned.sum(axis=1)), errors, self._units, doubt)
+    def gain(self, objective: Objective, name: str, over: str, others: "Sums | None" = None) -> Gain:
+        """`others` are rows of other units. They help to tell how much units vary, but not the mean."""
+        pooled = self + others if others else self
+        mean, _ = self._errors(objective, self.earned[name] - self.earned[over])
+        _, errors = pooled._errors(objective, pooled.earned[name] - pooled.earned[over])
+        # A few rows that agree show no variance, so one more is imagined that differs.
+        doubt = 1 / (pooled._independent_rows + 1) ** 2
+        inflation = self._inflation(pooled)
+        return Gain.of_errors(mean, errors * math.sqrt(inflation), pooled._units, doubt * inflation)
 
-    def scores(self, objective: Objective, steps: Sequence[str]) -> Scores | None:
+    def score(self, objective: Objective, name: str, others: "Sums | None") -> tuple[float, Interval]:
+        pooled = self + others if others else self
+        mean, _ = self._errors(objective, self.earned[name])
+        pooled_mean, errors = pooled._errors(objective, pooled.earned[name])
+        # A balanced score imagines a row that differs for each value. Wilson's interval does so for others.
+        doubt = 0.0
+        if objective.metric == "balanced":
+            doubt = float(np.square(pooled._worth(objective) / (pooled._independent_by_stratum + 1)).sum())
+        spread = Gain.of_errors(pooled_mean, errors, pooled._units, doubt)
+        count = effective_rows(spread, pooled._independent_rows) / self._inflation(pooled)
+        return mean, wilson(mean, count)
+
+    def scores(
+        self, objective: Objective, steps: Sequence[str], others: "Sums | None" = None
+    ) -> Scores | None:
         if not self.rows:
             return None
         scored = {}
         for before, name in zip([None, *steps], steps, strict=False):
-            score = self.gain(objective, name)
-            gain = None if before is None else self.gain(objective, name, before)
-            scored[name] = Step(score.mean, wilson(score, self._units), gain)
+            gain = None if before is None else self.gain(objective, name, before, others)
+            scored[name] = Step(*self.score(objective, name, others), gain)
         names, (known, right, confidence) = [part.name for part in objective.schema.parts], self.parts
 
         def by_part(amounts: Floats) -> dict[str, float | None]:
@@ -190,29 +201,72 @@ class Sums:
             exact_match=float(self.exact[1] / self.exact[0]),
             part_scores=by_part(right),
             calibration_errors=by_part(np.abs(right - confidence)),
-            gain_over_majority=self.gain(objective, "served", "majority"),
-            gain_over_euclidean=self.gain(objective, "served", "euclidean"),
+            gain_over_majority=self.gain(objective, "served", "majority", others),
+            gain_over_euclidean=self.gain(objective, "served", "euclidean", others),
             steps=scored,
         )
+
+    def _worth(self, objective: Objective) -> Floats:
+        """Each stratum's share of the score."""
+        worth = (self.stakes.sum(axis=1) > 0) * 1.0
+        if objective.metric == "balanced":
+            parts = np.append(objective.values.parts, np.arange(len(objective.weights)))
+            worth *= objective.weights[parts] / np.bincount(parts, worth).clip(min=1)[parts]
+        return np.asarray(worth / worth.sum())
+
+    def _errors(self, objective: Objective, earned: Floats) -> tuple[float, Floats]:
+        """The mean, and what each bucket adds to it beyond its expected part."""
+        totals = self.stakes.sum(axis=1)
+        totals[totals == 0] = 1
+        worth = self._worth(objective)
+        means = earned.sum(axis=1) / totals
+        return float(worth @ means), (worth / totals) @ (earned - means[:, None] * self.stakes)
+
+    def _inflation(self, pooled: "Sums") -> float:
+        """The variance of a mean over these rows, in units of that over the pooled ones."""
+        by_units = self._concentration / pooled._concentration
+        return max(by_units, pooled.rows / self.rows)
+
+    @property
+    def _concentration(self) -> float:
+        sizes = self.stakes.sum(axis=0)
+        return float(np.square(sizes / sizes.sum()).sum())
 
     @property
     def _units(self) -> int:
         return int(np.count_nonzero(self.stakes.sum(axis=0)))
+
+    @property
+    def _independent_rows(self) -> float:
+        """As many as the units if each keeps to one action, and up to the rows if actions mix within them."""
+        stakes = self.stakes.sum(axis=0)
+        earned = self.earned["majority"].sum(axis=0)
+        mean = float(earned.sum() / stakes.sum())
+        usual = Gain.of_errors(mean, (earned - mean * stakes) / stakes.sum(), self._units)
+        return max(self._units, min(self.rows, effective_rows(usual, self._units)))
+
+    @property
+    def _independent_by_stratum(self) -> Floats:
+        shares = self.stakes.sum(axis=1) / self.stakes.sum()
+        return np.asarray(np.maximum(np.count_nonzero(self.stakes, axis=1), shares * self._independent_rows))
 
 
 def _buckets(units: Ints, count: int) -> Ints:
     return (mix(units) % np.uint64(count)).astype(np.int64)
 
 
-def wilson(score: Gain, units: int) -> tuple[float, float]:
-    """Wilson's interval for the number of independent rows that would give this margin."""
-    mean = min(max(score.mean, 0.0), 1.0)
-    spread = mean * (1 - mean)
-    count = (
-        spread * (NORMAL_95 / score.margin) ** 2
-        if spread and score.margin and score.margin > 1e-12
-        else units
-    )
+def effective_rows(score: Gain, otherwise: float) -> float:
+    """How many independent rows would give this margin, if it shows any variance."""
+    spread = score.mean * (1 - score.mean)
+    if spread > 1e-12 and score.margin and score.margin > 1e-12:
+        return spread * (NORMAL_95 / score.margin) ** 2
+    return otherwise
+
+
+def wilson(mean: float, count: float) -> Interval:
+    """Wilson's interval for a share of so many independent rows."""
+    mean = min(max(mean, 0.0), 1.0)
     pull = NORMAL_95**2 / count
-    centre, half = (mean + pull / 2) / (1 + pull), math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
+    centre = (mean + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
     return max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))

@@ -19,7 +19,7 @@ from dpipe.selection.calibrate import calibrate
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, Heat
 from dpipe.selection.groups import group_warning
-from dpipe.selection.scores import Scores, Sums
+from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.catalogue import find_actions, undecidable
@@ -33,6 +33,8 @@ from dpipe_storage.batches import Experiences
 from dpipe_storage.contents import Batch
 
 CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
+# From the other folds, to tell how much groups or stretches of time vary.
+SPREAD_ROWS = 2500
 ASKING_SALT = 2
 # Unfamiliar is this many times as far from a voter as all but a hundredth of the held-out rows are.
 FAMILIAR_MARGIN = 1.5
@@ -184,7 +186,28 @@ def _report(
         confidence=np.concatenate(confidence),
     ).write(run.store, folder)
     summed: Sums = reduce(operator.add, sums)
-    return summed.scores(Objective(examiner.fit.schema, run.settings.metric), list(choice.steps))
+    others = _other_units(run, examiner, choice, calibration, chunks)
+    return summed.scores(Objective(examiner.fit.schema, run.settings.metric), list(choice.steps), others)
+
+
+def _other_units(
+    run: Run, examiner: Examiner, choice: Choice, calibration: Calibration, reported: Sequence[Chunk]
+) -> Sums | None:
+    """Rows of the other folds, if the reported ones lie in too few groups or stretches of time."""
+    fit = examiner.fit
+    units = np.unique(np.concatenate([chunk.questions.units for chunk in reported]))
+    is_clustered = fit.schema.group is not None or fit.schema.time is not None
+    if not is_clustered or len(units) >= ENOUGH_UNITS or fit.nodes.folds < 3:
+        return None
+    plain = Situations(run.store, fit.schema, fit.plain_nodes)
+    is_other = np.arange(fit.nodes.folds) != REPORT_FOLD
+    shares = is_other * SPREAD_ROWS / max(1, sum(plain.nodes.labelled[1:]))
+    if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT))):
+        return None
+    chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
+    results = run.each("measuring how scores vary", partial(_sums, examiner, choice, calibration), chunks)
+    others: Sums = reduce(operator.add, (sums for sums, _, _ in results))
+    return others
 
 
 def _sums(

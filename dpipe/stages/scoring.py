@@ -18,7 +18,7 @@ from dpipe.query.served import Served
 from dpipe.query.values.policy import POLICY
 from dpipe.query.version import read_version
 from dpipe.rounds.round import Round
-from dpipe.selection.scores import Sums
+from dpipe.selection.scores import ENOUGH_UNITS, Sums
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
@@ -53,7 +53,11 @@ def score_table(
     _refuse_policy(state)
     served = Served(store, None, keep=False, state=state)
     encoder, steps = served.decider.situations.encoder, list(served.version.evaluation.choice.served_steps)
-    task = partial(_score, store, Moment.of(state), _stretches(encoder, sources))
+    stretches = _stretches(encoder, sources)
+    if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
+        progress.note(f"{name} has few distinct times, so the intervals hold for those times only.")
+        stretches = None
+    task = partial(_score, store, Moment.of(state), stretches)
     for sums, held, count in stream(cluster.client(), task, _pieces(encoder, sources, progress.note)):
         total, overlap, rows = sums if total is None else total + sums, overlap + held, rows + count
         progress.advance(f"scoring {name}", rows, None)

@@ -8,6 +8,7 @@ from dpipe.ingest.gather import gather
 from dpipe.keywords import check_keywords
 from dpipe.query.base import Base
 from dpipe.settings import ClusterOptions, Columns, Reading
+from dpipe.signals import cleanup_on_signal
 from dpipe.stages import ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
@@ -49,6 +50,7 @@ class FitOptions(ReadingOptions, total=False):
     shard_rows: int | None
 
 
+@cleanup_on_signal()
 def fit(
     store: str | os.PathLike[str],
     source: object = None,
@@ -85,6 +87,7 @@ def fit(
         return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, Logged()))
 
 
+@cleanup_on_signal()
 def add(
     store: str | os.PathLike[str], source: object, *, id: str | None = None, **reading: Unpack[ReadingOptions]
 ) -> dict[str, int]:
@@ -93,6 +96,7 @@ def add(
     return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged())
 
 
+@cleanup_on_signal()
 def withdraw(
     store: str | os.PathLike[str], ids: object = (), *, tables: str | Sequence[str] = ()
 ) -> dict[str, int]:
@@ -100,6 +104,7 @@ def withdraw(
     return withdrawing.withdraw(os.fspath(store), _several(ids), _names(tables), Logged())
 
 
+@cleanup_on_signal()
 def refit(
     store: str | os.PathLike[str],
     *,
@@ -117,6 +122,7 @@ def refit(
     return refitting.report(location, done)
 
 
+@cleanup_on_signal()
 def evaluate(
     store: str | os.PathLike[str],
     source: object,

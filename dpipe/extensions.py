@@ -14,6 +14,7 @@ from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, 
 from dpipe.multiscale.wavelets.attached import Wavelets
 from dpipe.query.groups.attached import Groups
 from dpipe.settings import ClusterOptions
+from dpipe.signals import cleanup_on_signal
 from dpipe.stages.cluster import start_cluster
 from dpipe.stages.multiscale.agents.stage import check_split, split_base
 from dpipe.stages.multiscale.groups.stage import find_groups
@@ -100,6 +101,7 @@ def policy(
     return _run(find_policy, store, options, **where)
 
 
+@cleanup_on_signal()
 def _run(
     job: Callable[..., dict[str, Any]],
     store: str | os.PathLike[str],

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dpipe.errors import InputError
+from dpipe.signals import cleanup_on_signal
 
 
 @contextmanager
@@ -14,8 +15,9 @@ def whole_file(path: Path) -> Iterator[Path]:
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent} for the output. Name one on this machine.")
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with cleanup_on_signal():
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -20,11 +20,12 @@ from dpipe.query.base import Base
 from dpipe.query.frames import encode_frame
 from dpipe.query.served import Served
 from dpipe.settings import Columns, Settings
+from dpipe.shared_folder import SharedFolder
+from dpipe.signals import cleanup_on_signal
 from dpipe.space.points import Floats
 from dpipe.stages import pipeline
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.progress import Progress
-from dpipe.stages.shared_folder import SharedFolder
 from dpipe_storage.store import Store
 
 __all__ = ["DiffusionMap", "ExperienceClassifier"]
@@ -44,6 +45,7 @@ class _TemporaryStore:
         self._shared = SharedFolder()
         self.folder = self._shared.path
 
+    @cleanup_on_signal()
     def fit(self, points: Floats, actions: object, settings: Settings) -> Self:
         frame, location = _frame(points), str(Path(self.folder, "store"))
         # The caller has chosen these columns, so none may be left out as a row counter.

@@ -10,8 +10,8 @@ import tempfile
 import numpy as np
 import pytest
 
+from dpipe.shared_folder import SharedFolder
 from dpipe.sklearn import ExperienceClassifier
-from dpipe.stages.shared_folder import SharedFolder
 
 X = np.random.default_rng(0).random((40, 2))
 Y = (X[:, 0] > 0.5).astype(int)

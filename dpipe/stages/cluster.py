@@ -4,10 +4,9 @@ import logging
 import multiprocessing
 import os
 import signal
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing import resource_tracker
@@ -17,15 +16,17 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
+from threadpoolctl import threadpool_limits
 
 from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions
+from dpipe.shared_folder import SharedFolder
 from dpipe.stages.plan import LEAST_WORKER_MEMORY
+from dpipe.stages.progress import logger
+from dpipe.stages.workers import await_workers, own_clients
 
 CONNECT_SECONDS = 20
 DEFAULT_WORKER_MEMORY = 1_500_000_000
-# A queue may take a while to start its workers.
-WORKER_SECONDS = 600
 # More workers than this rarely pay on one machine, and each takes time and memory to start.
 MOST_DEFAULT_WORKERS = 8
 
@@ -60,6 +61,8 @@ IN_PROCESS = Cluster((1, MEMORY_LIMIT), lambda: None)
 def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
     """Without starting anything."""
     if isinstance(options, ClusterOptions) and options.scheduler is None:
+        if _is_daemon():
+            return 1, _bytes(options.memory_limit) or MEMORY_LIMIT
         roomy = max(1, MEMORY_LIMIT // DEFAULT_WORKER_MEMORY)
         workers = options.workers or min(CPU_COUNT, MOST_DEFAULT_WORKERS, roomy)
         return workers, _bytes(options.memory_limit) or MEMORY_LIMIT // workers
@@ -75,6 +78,15 @@ def start_cluster(options: ClusterOptions | Client) -> Iterator[Cluster]:
     elif options.scheduler is not None:
         with _existing(options.scheduler) as client:
             yield _joined(client, options.workers or 1)
+    elif _is_daemon():
+        if (options.workers or 1) > 1:
+            logger.warning(
+                "A daemonic process, such as a worker of Celery or of a Pool, may not start workers, so it "
+                "does the work itself. For several workers, give the scheduler of a Dask cluster."
+            )
+        # OpenMP's threads do not survive the fork that made this process, and would be awaited for ever.
+        with threadpool_limits(1):
+            yield Cluster(cluster_size(options), IN_PROCESS.client)
     else:
         _require_main_guard()
         size = cluster_size(options)
@@ -97,19 +109,20 @@ def connect(workers: int, limit: int = 0) -> Iterator[Client]:
     with (
         dask.config.set(LOCAL_CONFIG),
         _restored_environment(),
-        tempfile.TemporaryDirectory(prefix="dpipe-", dir=dask.config.get("temporary-directory")) as scratch,
+        closing(SharedFolder(dask.config.get("temporary-directory"))) as scratch,
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=limit or MEMORY_LIMIT // workers,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            local_directory=scratch,
+            scheduler_kwargs={"dashboard": False, "local_directory": str(scratch.path)},
+            local_directory=str(scratch.path),
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        own_clients.add(client)
         yield client
 
 
@@ -135,14 +148,7 @@ def _existing(scheduler: str) -> Client:
 
 
 def _joined(client: Client, count: int) -> Cluster:
-    try:
-        client.wait_for_workers(count, timeout=WORKER_SECONDS)
-    except TimeoutError:
-        raise InputError(
-            f"The Dask cluster has fewer than {count} workers after {WORKER_SECONDS} s. "
-            "Start them with `dask worker ADDRESS --nthreads 1`."
-        ) from None
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    workers = await_workers(client, count).values()
     limits = [_task_memory(worker["memory_limit"] or MEMORY_LIMIT, worker["nthreads"]) for worker in workers]
     return Cluster((len(limits), min(limits)), lambda: client)
 
@@ -163,6 +169,10 @@ def _bytes(memory_limit: str | None) -> int | None:
             f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give more, with its unit: 1.5GB."
         )
     return limit
+
+
+def _is_daemon() -> bool:
+    return multiprocessing.current_process().daemon
 
 
 def _require_main_guard() -> None:

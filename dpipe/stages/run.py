@@ -1,19 +1,18 @@
 """What every stage is given, and how it fans work out over the workers."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
-from uuid import uuid4
 
-import dask
-from distributed import Client, KilledWorker, as_completed
+from distributed import Client, Worker
 
-from dpipe.errors import FitError, InputError
+from dpipe.errors import InputError
 from dpipe.settings import Settings
-from dpipe.stages.progress import Progress
+from dpipe.stages.progress import Progress, logger
+from dpipe.stages.tasks import tasks_on
+from dpipe.stages.workers import ask_workers, list_workers
 from dpipe_storage.store import MARKER, Store
 
 Result = TypeVar("Result")
@@ -44,21 +43,20 @@ class Run:
         """`task(item)` for each item, on the workers, in order. A task may run twice."""
         if self.client is None:
             return [task(item) for item in items]
-        # A task may carry a sample, which is bounded, but large enough for Dask to warn of it.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "256MB"}):
-            futures = [self.client.submit(partial(task, item), key=f"{step}-{uuid4().hex}") for item in items]
-        with _watched(self.client, step, futures):
-            self.progress.advance(step, 0, len(futures))
-            for done, future in enumerate(as_completed(futures, loop=self.client.loop), 1):
-                if future.status != "finished":
-                    future.result()
-                self.progress.advance(step, done, len(futures))
-            return list(self.client.gather(futures))
+        calls = [partial(task, item) for item in items]
+        with tasks_on(self.client, step, self.progress.note) as tasks:
+            for number, call in enumerate(calls):
+                tasks.submit(number, call)
+            self.progress.advance(step, 0, len(calls))
+            for done in range(1, len(calls) + 1):
+                tasks.wait_for_one()
+                self.progress.advance(step, done, len(calls))
+            return [tasks.take(number) for number in range(len(calls))]
 
 
 def require_shared(client: Client | None, store: Store) -> None:
     """Workers that see another folder at the store's path would write where nobody reads."""
-    answers = client.run(store.has, MARKER) if client else {}
+    answers = ask_workers(client, partial(_sees, store)) if client else {}
     if blind := [address for address, sees in answers.items() if not sees]:
         raise InputError(
             f"The worker {blind[0]} cannot see the store {store.root}. Put the store on a file system that "
@@ -66,32 +64,21 @@ def require_shared(client: Client | None, store: Store) -> None:
         )
 
 
+def _sees(store: Store, _: Worker) -> bool:
+    return store.has(MARKER)
+
+
 def stream(client: Client | None, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
     """`task(item)` on the workers, in order, reading `items` only as far ahead as keeps them busy."""
     if client is None:
         yield from map(task, items)
         return
-    ahead = 2 * max(1, len(client.nthreads()))
-    running: deque[Any] = deque()
-    with _watched(client, "working through the rows", running):
-        for item in items:
-            running.append(client.submit(partial(task, item), key=f"piece-{uuid4().hex}"))
+    running: deque[int] = deque()
+    with tasks_on(client, "working through the rows", logger.warning) as tasks:
+        ahead = 2 * max(1, len(list_workers(client)))
+        for number, item in enumerate(items):
+            tasks.submit(number, partial(task, item))
+            running.append(number)
             if len(running) > ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
-
-@contextmanager
-def _watched(client: Client, step: str, futures: Collection[Any]) -> Iterator[None]:
-    """Explains workers that die, and leaves no task running."""
-    try:
-        yield
-    except KilledWorker as error:
-        raise FitError(
-            f"Workers kept stopping while {step}, most often for lack of memory. "
-            "Raise --memory-limit, or fit with a lower --shard-rows."
-        ) from error
-    finally:
-        if futures and client.status == "running":
-            client.cancel(list(futures))
+                yield tasks.take(running.popleft())
+        yield from map(tasks.take, running)

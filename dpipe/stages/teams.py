@@ -25,13 +25,14 @@ from numpy.typing import NDArray
 from dpipe.errors import FitError
 from dpipe.spectral.team import gather
 from dpipe.stages.run import Run
+from dpipe.stages.workers import Watchdog, Workers, list_workers, running, stuck_tasks, supervised
 
 Result = TypeVar("Result")
 Array = NDArray[Any]
 
 ATTEMPTS = 3
 POLL_SECONDS = 0.5
-# How long to wait for a first worker, and for a worker to take up its place in a team.
+# How long to wait for a worker to take up its place in a team.
 JOIN_SECONDS = 120
 # How long the members of a disbanded team get to notice.
 LEAVE_SECONDS = 60
@@ -185,45 +186,42 @@ def run_in_teams(
     results: dict[int, list[Result]] = {}
     teams: list[_Team] = []
     news = threading.Event()
+    watchdog = Watchdog(client, step, run.progress.note)
     run.progress.advance(step, 0, len(jobs))
-    try:
+
+    def disband_all() -> None:
+        for team in teams:
+            _disband(client, team)
+
+    with supervised(client, step, disband_all):
         while waiting or teams:
             news.clear()
-            workers = _workers(client)
+            workers = watchdog.check() if teams else watchdog.await_running()
+            stuck = stuck_tasks(client, workers)
             for team in list(teams):
                 if by_rank := _results(team):
                     results[team.job] = by_rank
                     teams.remove(team)
                     run.progress.advance(step, len(results), len(jobs))
-                elif loss := _loss(team, workers):
+                elif loss := _loss(team, workers, stuck):
                     _disband(client, team)
                     teams.remove(team)
                     _allow_retry(run, step, loss, attempts[team.job])
                     waiting.appendleft(team.job)
-                    workers = _workers(client)
-            free = [address for address in workers if all(address not in team.addresses for team in teams)]
-            while waiting and len(free) >= min(size, len(workers)):
+                    workers = watchdog.check()
+            busy = {address for team in teams for address in team.addresses}
+            free = [address for address in running(workers) if address not in busy]
+            while waiting and free and len(free) >= min(size, len(free) + len(busy)):
                 job = waiting.popleft()
                 attempts[job] += 1
                 teams.append(_form(client, jobs[job], job, free[:size]))
                 for future in teams[-1].futures:
                     future.add_done_callback(lambda _: news.set())
+                busy.update(free[:size])
                 free = free[size:]
             if teams:
                 news.wait(POLL_SECONDS)
-    finally:
-        for team in teams:
-            _disband(client, team)
     return [results[job] for job in range(len(jobs))]
-
-
-def _workers(client: Client) -> list[str]:
-    deadline = time.monotonic() + JOIN_SECONDS
-    while not (workers := sorted(client.nthreads())):
-        if time.monotonic() > deadline:
-            raise FitError("The cluster has no workers left. Start some, and run the fit again.")
-        time.sleep(POLL_SECONDS)
-    return workers
 
 
 def _form(client: Client, job: Callable[[Member], Any], index: int, addresses: list[str]) -> _Team:
@@ -242,7 +240,7 @@ def _tell(client: Client, function: Callable[..., None], team: str, addresses: l
         client.run(function, team, workers=addresses, on_error="ignore")
 
 
-def _loss(team: _Team, workers: list[str]) -> str | None:
+def _loss(team: _Team, workers: Workers, stuck: set[str]) -> str | None:
     """Why a team cannot go on, if a new one might. A job's own error is raised."""
     errors = [future.exception() for future in team.futures if future.status == "error"]
     for error in errors:
@@ -250,6 +248,8 @@ def _loss(team: _Team, workers: list[str]) -> str | None:
             raise error
     if set(team.addresses) - set(workers) or any(future.cancelled() for future in team.futures):
         return "a worker stopped"
+    if any(future.key in stuck for future in team.futures):
+        return "Dask paused a worker"
     return (str(errors[0]) or "a worker stopped") if errors else None
 
 
@@ -274,11 +274,12 @@ def _results(team: _Team) -> list[Any] | None:
 def _disband(client: Client, team: _Team) -> None:
     """Stop the members that are left, and wait for them, so that none writes to the store afterwards."""
     deadline = time.monotonic() + LEAVE_SECONDS
-    _tell(client, _close_mailbox, team.name, sorted(set(team.addresses) & set(client.nthreads())))
+    _tell(client, _close_mailbox, team.name, sorted(set(team.addresses) & set(list_workers(client))))
     while time.monotonic() < deadline:
-        alive = client.nthreads()
+        alive = list_workers(client)
+        stuck = stuck_tasks(client, alive)
         places = zip(team.futures, team.addresses, strict=True)
-        if all(future.done() or address not in alive for future, address in places):
+        if all(future.done() or future.key in stuck or address not in alive for future, address in places):
             break
         time.sleep(POLL_SECONDS / 10)
     client.cancel(team.futures)

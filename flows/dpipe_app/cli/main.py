@@ -6,6 +6,7 @@ import sys
 from typer import Typer
 
 import dpipe
+from dpipe.signals import cleanup_on_signal
 from dpipe_app.cli import asking, fitting, living, multiscale, report, tables, upkeep
 
 USER_MISTAKE = 2
@@ -28,7 +29,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
-        app()
+        with cleanup_on_signal():
+            app()
     except (dpipe.InputError, dpipe.FitError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(USER_MISTAKE)

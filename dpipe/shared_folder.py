@@ -13,22 +13,35 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
+_open_folders: "weakref.WeakSet[SharedFolder]" = weakref.WeakSet()
+
 
 class SharedFolder:
-    """It lasts as long as this object does in any process."""
+    """It lasts until every process that has this object has closed it, dropped it or ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: str | None = None) -> None:
         # On a network drive, another machine's locks may not show, so its folders have other names.
         prefix = f"dpipe-shared-{socket.gethostname()}."
+        place = Path(parent or tempfile.gettempdir()).absolute()
         # A last user that was killed, or left by `os._exit`, could not clean up.
-        for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*.held"):
+        for folder in place.glob(f"{prefix}*.held"):
             _remove_if_unused(folder)
         # It gets the name that others look for only once it is locked.
-        draft = Path(tempfile.mkdtemp(prefix=prefix))
+        draft = Path(tempfile.mkdtemp(prefix=prefix, dir=place))
         descriptor = os.open(draft, os.O_RDONLY)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         self.path = draft.rename(f"{draft}.held")
-        weakref.finalize(self, _leave, self.path, descriptor)
+        self._leave = weakref.finalize(self, _leave, self.path, descriptor)
+        _open_folders.add(self)
+
+    def close(self) -> None:
+        self._leave()
+
+
+def close_all_folders() -> None:
+    """For a process that is about to end without Python's own clean-up."""
+    for folder in list(_open_folders):
+        folder.close()
 
 
 def _leave(folder: Path, descriptor: int) -> None:

@@ -1,0 +1,178 @@
+"""Clusters whose workers leave, pause or have yet to come, and schedulers that stop."""
+
+import logging
+import threading
+import time
+from contextlib import contextmanager
+from functools import partial
+
+import dask
+import pytest
+from distributed import Client, LocalCluster
+from distributed.core import Status
+
+from dpipe.errors import FitError, InputError
+from dpipe.settings import Settings
+from dpipe.stages import tasks
+from dpipe.stages.cluster import start_cluster
+from dpipe.stages.run import Plan, Run, require_shared, stream
+from dpipe.stages.teams import run_in_teams
+from dpipe.stages.workers import WAIT_SETTING, ask_workers, list_workers, running
+from dpipe_storage.store import Store
+from tests.servers import wait_for
+
+STEPS = {
+    "each": lambda run, task: run.each("testing", task, [0, 1, 2]),
+    "stream": lambda run, task: list(stream(run.client, task, [0, 1, 2])),
+    "teams": lambda run, task: [
+        result for (result,) in run_in_teams(run, "testing", [partial(alone, task, n) for n in range(3)], 1)
+    ],
+}
+every_step = pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+# The workers are threads of this process, so tasks can reach this.
+shared = {}
+
+
+def alone(task, number, member):
+    return task(number)
+
+
+def double(number):
+    return 2 * number
+
+
+def set_off(number):
+    """The first task does what the test has asked for, and ends only once that is done."""
+    if action := shared.pop("action", None):
+        action()
+    return 2 * number
+
+
+@pytest.fixture(autouse=True)
+def quick_checks(monkeypatch):
+    monkeypatch.setattr(tasks, "CHECK_SECONDS", 0.05)
+
+
+@contextmanager
+def threads(workers, folder):
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=False,
+            memory_limit=0,
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            **options,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield cluster, Run(client, Store.create(folder), Settings(), Plan(2, 1 << 32, 1000))
+
+
+def pause(worker):
+    worker.status = Status.paused
+
+
+@every_step
+def test_a_step_without_workers_ends_and_says_so(step, tmp_path):
+    with threads(0, tmp_path) as (_, run), dask.config.set({WAIT_SETTING: "100ms"}):
+        with pytest.raises(FitError, match=r"no workers left.*rerun skips"):
+            step(run, double)
+        wait_for(lambda: not run.client.cluster.scheduler.tasks)
+
+
+@every_step
+def test_a_step_whose_last_worker_leaves_ends_and_says_so(step, tmp_path):
+    with threads(1, tmp_path) as (cluster, run), dask.config.set({WAIT_SETTING: "100ms"}):
+        shared["action"] = partial(cluster.sync, cluster.workers[0].close, executor_wait=False)
+        with pytest.raises(FitError, match="no workers left"):
+            step(run, set_off)
+
+
+@every_step
+def test_an_adaptive_cluster_is_made_to_start_workers(step, tmp_path):
+    with threads(0, tmp_path) as (cluster, run):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000)
+        assert step(run, double) == [0, 2, 4]
+
+
+def test_joining_an_adaptive_cluster_starts_a_worker(tmp_path):
+    with threads(0, tmp_path) as (cluster, run):
+        with (
+            dask.config.set({WAIT_SETTING: "100ms"}),
+            pytest.raises(InputError, match="0 of 1 workers"),
+            start_cluster(run.client),
+        ):
+            pass
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000)
+        with start_cluster(run.client) as joined:
+            assert joined.size[0] == 1 and run.each("testing", double, [4]) == [8]
+
+
+@every_step
+def test_a_paused_worker_is_passed_over(step, tmp_path):
+    with threads(2, tmp_path) as (cluster, run):
+        run.client.run(lambda dask_worker: pause(dask_worker), workers=[min(list_workers(run.client))])
+        wait_for(lambda: len(running(list_workers(run.client))) == 1)
+        assert step(run, double) == [0, 2, 4]
+        ask_workers(run.client, pause)
+        with dask.config.set({WAIT_SETTING: "100ms"}), pytest.raises(FitError, match="paused every worker"):
+            step(run, double)
+        assert len(cluster.workers) == 2
+
+
+@every_step
+def test_a_task_leaves_a_worker_that_pauses_before_starting_it(step, tmp_path):
+    with threads(2, tmp_path) as (cluster, run):
+        first = min(cluster.workers.values(), key=lambda worker: worker.address)
+        compute = first.stream_handlers["compute-task"]
+
+        def pause_first(**message):
+            pause(first)
+            compute(**message)
+
+        first.stream_handlers["compute-task"] = pause_first
+        assert step(run, double) == [0, 2, 4]
+        assert first.status == Status.paused and not first.state.executed_count
+
+
+@every_step
+def test_a_scheduler_that_stops_is_named(step, tmp_path):
+    with threads(1, tmp_path) as (cluster, run):
+        shared["action"] = partial(cluster.sync, cluster.scheduler.close)
+        with pytest.raises(FitError, match=r"scheduler has stopped.*rerun skips"):
+            step(run, set_off)
+
+
+def test_a_listed_worker_that_does_not_answer_is_no_error(tmp_path):
+    with threads(2, tmp_path) as (cluster, run):
+        silent, sound = cluster.workers.values()
+
+        def hang_up(comm, **_):
+            comm.abort()
+
+        silent.handlers["run"] = hang_up
+        require_shared(run.client, run.store)
+        assert list(ask_workers(run.client, lambda worker: True)) == [sound.address]
+        with pytest.raises(ZeroDivisionError):
+            ask_workers(run.client, lambda worker: 1 / 0)
+
+
+def fail_beside_a_slow_task(number):
+    if number:
+        shared["started"].wait()
+        raise KeyError("broken")
+    shared["started"].set()
+    time.sleep(0.5)
+    shared["ended"] = True
+
+
+def test_a_failed_step_waits_for_its_running_tasks(tmp_path):
+    shared.update(started=threading.Event(), ended=False)
+    with threads(2, tmp_path) as (_, run):
+        with pytest.raises(KeyError, match="broken"):
+            run.each("testing", fail_beside_a_slow_task, [0, 1])
+        assert shared["ended"]

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from dpipe.errors import FitError, InputError
+from dpipe.forks import delays_fork
 
 if TYPE_CHECKING:
     from dpipe.api import add, evaluate, fit, refit, withdraw
@@ -65,6 +66,7 @@ _HOMES = {
 }
 
 
+@delays_fork
 def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
     """The query helper for a store's served version, or for the one named."""
     from dpipe.query.base import Base
@@ -72,6 +74,7 @@ def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
     return Base(store, version)
 
 
+@delays_fork
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dpipe' has no attribute {name!r}")

@@ -1,19 +1,13 @@
 """Keeping users' text as text in CSV, which a spreadsheet may open."""
 
-from typing import TYPE_CHECKING
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.ingest.table import Note
 from dpipe.space.numbers import NUMBER
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 # A spreadsheet runs a cell that begins so, unless it is a number.
 FORMULA = r"(?s)^[=+\-@\t\r]."
-_TEXT = (pa.string(), pa.large_string())
 
 
 class FormulaGuard:
@@ -25,13 +19,6 @@ class FormulaGuard:
     def piece(self, piece: pa.RecordBatch) -> pa.RecordBatch:
         names = self._guard(pa.array(piece.column_names)).to_pylist()
         return pa.record_batch([self._guard(column) for column in piece.columns], names=names)
-
-    def frame(self, frame: "pd.DataFrame") -> "pd.DataFrame":
-        frame = frame.copy()
-        for name, cells in frame.items():
-            if cells.dtype.kind == "O" and (text := pa.array(cells, from_pandas=True)).type in _TEXT:
-                frame[name] = self._guard(text.cast(pa.string())).to_numpy(False)
-        return frame.set_axis(self._guard(pa.array(list(frame.columns))).to_pylist(), axis=1)
 
     def tell(self, note: Note, alternative: str) -> None:
         if self._count:

@@ -2,16 +2,16 @@
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from numbers import Real
-from statistics import median
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dpipe.errors import InputError
+from dpipe.forks import Lock, delays_fork
+from dpipe.query.bookmark import Bookmark
 from dpipe.query.coordinates import LazyMap, Nystrom, spectrum_at
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
@@ -27,18 +27,46 @@ from dpipe_storage.store import Store
 if TYPE_CHECKING:
     import pandas as pd
 
+# A coarse clock may not move during a round.
+SHORTEST_SECONDS = 1e-6
+
 
 class Base:
-    """A fitted store: lazy, read-only and safe to share between threads. `dpipe.open` makes one."""
+    """A fitted store: lazy, read-only, and safe to share between threads, to fork and to pickle.
 
+    `dpipe.open` makes one.
+    """
+
+    @delays_fork
     def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
         self._store = Store.open(store)
-        self._served = Served(self._store, version)
+        state = read_state(self._store)
+        self._opened: Served | None = Served(self._store, version, state=state)
+        self._bookmark = Bookmark.of(state, version)
         # A slow refresh must not undo a later one.
-        self._refreshing = threading.Lock()
+        self._opening = Lock()
 
     def __repr__(self) -> str:
         return f"<dpipe base at {self._store.root}, version {self.version}>"
+
+    def __getstate__(self) -> tuple[Store, Bookmark]:
+        return self._store, self._bookmark
+
+    def __setstate__(self, state: tuple[Store, Bookmark]) -> None:
+        # It opens at its first use, so that it can be refreshed even if its version has been pruned.
+        self._store, self._bookmark = state
+        self._opened = None
+        self._opening = Lock()
+
+    @property
+    def _served(self) -> Served:
+        return self._opened or self._open_bookmark()
+
+    @delays_fork
+    def _open_bookmark(self) -> Served:
+        with self._opening:
+            self._opened = self._opened or self._bookmark.open(self._store)
+            return self._opened
 
     @property
     def version(self) -> int:
@@ -57,15 +85,20 @@ class Base:
         """Each feature's weight in the distance, from 0 to 1, largest first."""
         return feature_weights(self._served.version)
 
+    @delays_fork
     def refresh(self) -> None:
         """Move to the version that the store serves now, with what has been added and withdrawn since."""
-        with self._refreshing:
-            state, served = read_state(self._store), self._served
-            if not served.is_current(state):
-                self._served = Served(self._store, None, state=state, earlier=served)
-                if served.appraiser is not None and self._served.appraiser is None:
-                    logging.getLogger("dpipe").warning(lacks_policy(self._served.number))
+        with self._opening:
+            state = read_state(self._store)
+            earlier = self._opened
+            if earlier is not None and earlier.is_current(state):
+                return
+            served = Served(self._store, None, state=state, earlier=earlier)
+            self._opened, self._bookmark = served, Bookmark.of(state)
+            if earlier is not None and earlier.appraiser is not None and served.appraiser is None:
+                logging.getLogger("dpipe").warning(lacks_policy(served.number))
 
+    @delays_fork
     def decide(
         self,
         situation: Mapping[str, object],
@@ -84,20 +117,21 @@ class Base:
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
         demands = Demands(min_confidence, accept)
-        if served.appraiser is not None:
-            return decide_by_value(served, served.appraiser, situation, demands)
-        decider, rounds = served.decider, served.rounds
         inquiry, unused = served.inquire(situation)
+        if served.appraiser is not None:
+            return decide_by_value(served, served.appraiser, inquiry, unused, demands)
+        decider, rounds = served.decider, served.rounds
         if deadline is None:
             return served.decision(unused, decider.run(rounds[-1], inquiry), demands)
         best = decider.run(rounds[0], inquiry)
-        first_cost = time.perf_counter() - started
+        begun = time.perf_counter()
+        first_cost = max(begun - started, SHORTEST_SECONDS)
+        left = (started + deadline - begun) / first_cost
         # The best round that fits: the ones before it would only be replaced.
         for index in reversed(range(1, len(rounds))):
-            begun, costs = time.perf_counter(), served.costs[index]
-            if begun + first_cost * median(costs) <= started + deadline:
+            if served.costs[index].admits(left):
                 best = decider.run(rounds[index], inquiry)
-                served.costs[index] = (*costs[1:], (time.perf_counter() - begun) / first_cost)
+                served.costs[index].record((time.perf_counter() - begun) / first_cost, left)
                 break
         return served.decision(unused, best, demands)
 
@@ -106,13 +140,12 @@ class Base:
     ) -> Iterator[Decision]:
         """A decision from each round, the best last."""
         served, demands = self._served, Demands(min_confidence, accept)
-        if served.appraiser is not None:
-            yield decide_by_value(served, served.appraiser, situation, demands)
-            return
-        inquiry, unused = served.inquire(situation)
-        for round in served.rounds:
-            yield served.decision(unused, served.decider.run(round, inquiry), demands)
+        decisions = _refinements(served, situation, demands)
+        advance = delays_fork(lambda: next(decisions, None))
+        while (decision := advance()) is not None:
+            yield decision
 
+    @delays_fork
     def decide_many(self, frame: object, *, min_confidence: float = 0.0) -> "pd.DataFrame":
         """A row for each of the table's, with any index: the action's parts, then confidence and evidence."""
         from dpipe.query.frames import decide_frame
@@ -123,6 +156,7 @@ class Base:
         """The non-trivial eigenvalues, largest first."""
         return np.array(spectrum_at(self._served.version.maps, epsilon).eigenvalues)
 
+    @delays_fork
     def map(self, epsilon: float, level: int) -> LazyMap:
         served = self._served
         spectrum = spectrum_at(served.version.maps, epsilon)
@@ -131,6 +165,7 @@ class Base:
         retired = read_retired(self._store, served.fitted.retirements)
         return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale)
 
+    @delays_fork
     def embed(self, frame: object, epsilon: float, level: int) -> Floats:
         """Nyström coordinates of new situations, comparable with `map(epsilon, level)`."""
         from dpipe.query.frames import encode_frame
@@ -140,6 +175,15 @@ class Base:
             served.decider.panel, served.version.settings, spectrum_at(served.version.maps, epsilon)
         )
         return nystrom.embed(_level(level), encode_frame(served, frame).points)
+
+
+def _refinements(served: Served, situation: Mapping[str, object], demands: Demands) -> Iterator[Decision]:
+    inquiry, unused = served.inquire(situation)
+    if served.appraiser is not None:
+        yield decide_by_value(served, served.appraiser, inquiry, unused, demands)
+        return
+    for round in served.rounds:
+        yield served.decision(unused, served.decider.run(round, inquiry), demands)
 
 
 def _level(level: int) -> int:

@@ -1,9 +1,12 @@
 """A decision, as the caller gets it."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from typing import Any
 
+from dpipe.forks import delays_fork
 from dpipe.query.precedents import Precedent
 
 
@@ -32,16 +35,54 @@ class Decision:
     values: dict[object, float] | None = None
 
     @cached_property
+    @delays_fork
     def precedents(self) -> list[Precedent]:
         """The experiences that voted, largest share first. They are read when first asked for."""
         return self._load_precedents()
 
     @cached_property
+    @delays_fork
     def alternatives(self) -> list[Alternative]:
         """The next best actions, best first."""
         return self._load_alternatives()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every attribute, in the types of JSON. `values` becomes a list of actions, each with its value."""
+        values = None
+        if self.values is not None:
+            values = [{"action": self._named(key), "value": value} for key, value in self.values.items()]
+        record: dict[str, Any] = json_safe(
+            {
+                "action": self.action,
+                "confidence": self.confidence,
+                "version": self.version,
+                "round": self.round,
+                "unfamiliar": self.unfamiliar,
+                "unused": self.unused,
+                "abstained": self.abstained,
+                "alternatives": [asdict(alternative) for alternative in self.alternatives],
+                "precedents": [vars(precedent) for precedent in self.precedents],
+                "agent": self.agent,
+                "values": values,
+            }
+        )
+        return record
+
+    def _named(self, action: object) -> dict[str, object]:
+        return dict(zip(self.action, action if isinstance(action, tuple) else [action], strict=True))
 
     def __getstate__(self) -> dict[str, object]:
         # Another process gets the lists themselves, not the open store behind them.
         loaded = {"precedents": self.precedents, "alternatives": self.alternatives}
         return vars(self) | loaded | {"_load_precedents": None, "_load_alternatives": None}
+
+
+def json_safe(value: Any) -> Any:
+    """A copy with lists for tuples. JSON has no NaN and no infinity, so they become None and text."""
+    if isinstance(value, dict):
+        return {key: json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_safe(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

@@ -1,17 +1,17 @@
 """Deciding for whole tables."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, encode_table, require_features
-from dpipe.ingest.formulas import FormulaGuard
 from dpipe.ingest.gather import gather
 from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
@@ -19,12 +19,13 @@ from dpipe.query.decider import Outcome
 from dpipe.query.inquiry import depth
 from dpipe.query.served import Demands, Served
 from dpipe.query.values.deciding import typed_actions
-from dpipe.query.values.policy import BY_VALUE, Appraiser, lacks_policy
+from dpipe.query.values.policy import BY_VALUE, Appraiser
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.encoder import Encoder
+from dpipe.space.misspelling import misspellings, unknown_names
 from dpipe.space.points import Floats, Ints, Mask, Points
-from dpipe_storage.store import Store
+from dpipe.space.schema import Schema
 
 NAMED_PRECEDENTS = 3
 
@@ -52,6 +53,7 @@ def read_encoded(
         # Even with no rows, or a lone row that was taken for a header would get no answer.
         require_features(schema, source.columns, source.name)
         for table in source.pieces(note):
+            _refuse_misspelled_columns(schema, table, source.name)
             yield table, encode_table(encoder, table, source=source.name, first_row=row)
             row, is_empty = row + len(table), False
     if is_empty:
@@ -59,9 +61,16 @@ def read_encoded(
         yield nothing, encode_table(encoder, nothing)
 
 
-def encode_sources(served: Served, sources: Sequence[Source], note: Note | None = None) -> Iterator[Encoded]:
-    encoder = served.decider.panel.situations["euclidean"].encoder
-    return (encoded for _, encoded in read_encoded(encoder, sources, note))
+def _refuse_misspelled_columns(schema: Schema, table: pa.RecordBatch, source: str) -> None:
+    """Records that spell a key in two ways give a table two columns, each filled where the other is empty."""
+    features = frozenset(feature.column for feature in schema.features)
+    for name, meant in misspellings(unknown_names(schema, table.column_names), features):
+        stray, given = (table.column(each).is_null(nan_is_null=True) for each in (name, meant))
+        if stray.false_count and not pc.or_(stray, given).false_count:
+            raise InputError(
+                f"{source} has {name!r} only in rows that lack the feature {meant!r}. If that is a "
+                "misspelling, correct it. If it is another column, remove it."
+            )
 
 
 def tables_of(frame: object) -> list[Source]:
@@ -71,7 +80,7 @@ def tables_of(frame: object) -> list[Source]:
 
 
 def encode_frame(served: Served, frame: object) -> Encoded:
-    pieces = list(encode_sources(served, tables_of(frame)))
+    pieces = [encoded for _, encoded in read_encoded(served.decider.situations.encoder, tables_of(frame))]
     return Encoded(
         Points.join([piece.points for piece in pieces]), np.concatenate([p.unused for p in pieces])
     )
@@ -80,28 +89,6 @@ def encode_frame(served: Served, frame: object) -> Encoded:
 def decide_frame(served: Served, frame: object, demands: Demands) -> pd.DataFrame:
     decisions = decide_encoded(served, encode_frame(served, frame), demands)
     return decisions.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else decisions
-
-
-def decide_sources(
-    location: str, sources: Sequence[Source], demands: Demands, note: Note
-) -> Iterator[pd.DataFrame]:
-    served = Served(Store.open(location), None)
-    note_lacking_policy(served, note)
-    return (decide_encoded(served, piece, demands) for piece in encode_sources(served, sources, note))
-
-
-def write_decisions(
-    pieces: Iterable[pd.DataFrame], text: TextIO, note: Note, *, verbatim: bool = False
-) -> int:
-    """As CSV. Gives the number of rows."""
-    rows, guard = 0, FormulaGuard()
-    for index, decisions in enumerate(pieces):
-        if not verbatim:
-            decisions = guard.frame(decisions)
-        decisions.to_csv(text, index=False, header=not index, lineterminator="\n")
-        rows += len(decisions)
-    guard.tell(note, "--verbatim")
-    return rows
 
 
 def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.DataFrame:
@@ -135,11 +122,6 @@ def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.Dat
 def free_name(name: str, taken: Container[str]) -> str:
     """For a further column, whose name a part may have."""
     return free_name(f"{name}_", taken) if name in taken else name
-
-
-def note_lacking_policy(served: Served, note: Note) -> None:
-    if served.version.schema.episodes is not None and served.appraiser is None:
-        note(lacks_policy(served.number))
 
 
 def _by_vote(served: Served, encoded: Encoded) -> _Decided:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.query.backlog import Reach, read_overlay, stands_as_fitted
+from dpipe.query.deadline import RoundCost
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.inquiry import Inquiry
@@ -19,6 +20,7 @@ from dpipe.query.values.policy import POLICY, Appraiser, ValueFunction
 from dpipe.query.version import Version, read_version
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
+from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Ints
 from dpipe_storage.attachments import attached
 from dpipe_storage.batches import Experiences
@@ -26,8 +28,6 @@ from dpipe_storage.log import State, read_state
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
-# Enough that a call on cold files does not move the median.
-REMEMBERED_COSTS = 9
 ALTERNATIVES = 5
 
 Accept = Callable[[dict[str, object]], object]
@@ -97,8 +97,7 @@ class Served:
         self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
         seconds = ladder(self.version)
         self.rounds = list(seconds)
-        # Each round's recent costs, as multiples of the first round's in the same call.
-        self.costs = [(cost / seconds[self.rounds[0]],) * REMEMBERED_COSTS for cost in seconds.values()]
+        self.costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
         self._policy = state.attachment(self.number, POLICY)
         self.appraiser = None
         if function := attached(store, state, self.number, POLICY, ValueFunction):
@@ -112,7 +111,10 @@ class Served:
     def inquire(self, situation: Mapping[str, object]) -> tuple[Inquiry, tuple[str, ...]]:
         """And the features that could not be used."""
         points, unused = self.decider.situations.encoder.encode_one(situation)
-        mask = np.array([[f.name in unused for f in self.version.schema.features]]) if unused else None
+        if not unused:
+            return self.decider.inquire(points), unused
+        refuse_misspelled_keys(self.version.schema, situation.keys())
+        mask = np.array([[feature.name in unused for feature in self.version.schema.features]])
         return self.decider.inquire(points, mask), unused
 
     def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:

@@ -11,6 +11,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, identities
 from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
+from dpipe.query.bookmark import Bookmark
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.panel import Panel
@@ -24,7 +25,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.cluster import Cluster
-from dpipe.stages.deciding import Moment, served_at
+from dpipe.stages.deciding import served_at
 from dpipe.stages.progress import Progress
 from dpipe.stages.run import stream
 from dpipe_storage.log import State, read_state
@@ -57,7 +58,7 @@ def score_table(
     if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
         progress.note(f"{name} has few distinct times, so the intervals hold for those times only.")
         stretches = None
-    task = partial(_score, store, Moment.of(state), stretches)
+    task = partial(_score, store, Bookmark.of(state), stretches)
     for sums, held, count in stream(cluster.client(), task, _pieces(encoder, sources, progress.note)):
         total, overlap, rows = sums if total is None else total + sums, overlap + held, rows + count
         progress.advance(f"scoring {name}", rows, None)
@@ -126,8 +127,8 @@ def score_rows(
     ), unfamiliar
 
 
-def _score(store: Store, moment: Moment, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:
-    (encoded, labels, row), served = piece, served_at(store, moment)
+def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:
+    (encoded, labels, row), served = piece, served_at(store, bookmark)
     unit: Ints = units(row + np.arange(len(encoded.points)), labels.ids, labels.groups)
     if stretches is not None and labels.times is not None:
         unit = assign_folds(labels.times, stretches)

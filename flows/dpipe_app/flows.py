@@ -157,9 +157,17 @@ def decide(
     min_confidence: float = 0.0,
     cluster: ClusterOptions | None = None,
     reading: Reading | None = None,
+    keep: list[str] | None = None,
 ) -> dict[str, int]:
-    """Write a CSV file with a decision for each row of a table."""
+    """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
     with hosted(1) as host:
         return jobs.decide(
-            store, file, output, Demands(min_confidence), cluster or ClusterOptions(), host, reading
+            store,
+            file,
+            output,
+            Demands(min_confidence),
+            cluster or ClusterOptions(),
+            host,
+            reading,
+            keep or (),
         )

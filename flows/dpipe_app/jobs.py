@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from dpipe.ingest.gather import gather
-from dpipe.output import whole_file
-from dpipe.query.frames import write_decisions
+from dpipe.query.answer_files import Output
+from dpipe.query.answers import Request
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import Demands
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading
@@ -137,11 +136,14 @@ def decide(
     options: ClusterOptions,
     host: Host = DIRECT,
     reading: Reading | None = None,
+    keep: Sequence[str] = (),
 ) -> dict[str, int]:
     def write() -> dict[str, int]:
-        pieces = decide_on_cluster(store, gather(file, reading), demands, options, stages.progress.note)
-        with whole_file(Path(output).expanduser()) as draft, draft.open("w", encoding="utf-8") as text:
-            return {"rows": write_decisions(pieces, text, stages.progress.note)}
+        sources = gather(file, reading)
+        target = Output.named(output, sources)
+        request = Request(demands, tuple(keep), as_json=target.format == "json")
+        pieces = decide_on_cluster(store, sources, request, options, stages.progress.note)
+        return {"rows": target.write(pieces, stages.progress.note)}
 
     with staged(store, host) as stages:
         return stages.run("deciding", write)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from dpipe.errors import InputError
+from dpipe.forks import Lock, delays_fork
 from dpipe.query.agents.regions import Regions
 from dpipe.query.agents.roster import agent_store, read_roster
 from dpipe.query.base import Base
@@ -50,6 +50,7 @@ class _Agent(Base):
 class Team:
     """A split base: lazy, read-only and safe to share between threads. `dpipe.open_team` makes one."""
 
+    @delays_fork
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Store.at(folder)
         self._roster = read_roster(self._folder)
@@ -60,10 +61,13 @@ class Team:
         self._numbers = range(1, self._roster.origin.agents + 1)
         self._opened: dict[int, _Agent] = {}
         self._retry_at: dict[int, float] = {}  # for the agents whose stores have failed
-        self._opening = threading.Lock()
+        self._opening = Lock()
 
     def __repr__(self) -> str:
         return f"<dpipe team of {len(self._numbers)} agents at {self._folder.root}>"
+
+    def __reduce__(self) -> tuple[type["Team"], tuple[str]]:
+        return Team, (self._folder.root,)
 
     @property
     def agents(self) -> dict[int, str]:
@@ -75,6 +79,7 @@ class Team:
         with self._opening:
             self._opened, self._retry_at = {}, {}
 
+    @delays_fork
     def decide(
         self,
         situation: Mapping[str, object],
@@ -99,6 +104,7 @@ class Team:
                 return replace(decision, agent=number)
         raise self._nobody()
 
+    @delays_fork
     def decide_many(
         self, frame: object, *, min_confidence: float = 0.0, absent: Iterable[int] = ()
     ) -> "pd.DataFrame":
@@ -106,6 +112,7 @@ class Team:
         demands, away = Demands(min_confidence), self._checked(absent)
         return _joined([self._share_out(*piece, demands, away) for piece in self._read(frame)], frame)
 
+    @delays_fork
     def bids(self, frame: object) -> "pd.DataFrame":
         """A row for each of the table's, and a column for each agent. No agent's store is read."""
         import pandas as pd

@@ -1,11 +1,11 @@
 """Decisions by value, as the caller gets them."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.inquiry import Inquiry
 from dpipe.query.precedents import Precedent, precedents_of
 from dpipe.query.served import ALTERNATIVES, Demands, Served
 from dpipe.query.values.policy import BY_VALUE, Appraisal, Appraiser
@@ -15,9 +15,8 @@ LISTED_PRECEDENTS = 100
 
 
 def decide_by_value(
-    served: Served, appraiser: Appraiser, situation: Mapping[str, object], demands: Demands
+    served: Served, appraiser: Appraiser, inquiry: Inquiry, unused: tuple[str, ...], demands: Demands
 ) -> Decision:
-    inquiry, unused = served.inquire(situation)
     [appraisal] = appraiser.appraise(inquiry.points, inquiry.vague)
     actions, ranked = typed_actions(served, appraiser), appraisal.ranked[0].tolist()
     candidates = [

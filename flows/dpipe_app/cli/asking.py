@@ -48,6 +48,18 @@ def decide(
     store: Store,
     file: Table,
     min_confidence: Annotated[float, Option(help="Leave a part empty below this confidence, 0 to 1.")] = 0.0,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL,...", help="Columns to copy from the input to the output.")
+    ] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Give a line of JSON for each row, in place of CSV.")
+    ] = False,
+    output: Annotated[
+        str | None,
+        Option(
+            metavar="FILE_OR_FOLDER", help="A .csv, .jsonl or .parquet file, or a folder/ of Parquet files."
+        ),
+    ] = None,
     verbatim: Annotated[
         bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")
     ] = False,
@@ -64,18 +76,25 @@ def decide(
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
     from dpipe.ingest.gather import gather
-    from dpipe.query.frames import decide_sources, write_decisions
+    from dpipe.query.answer_files import Output, write_text
+    from dpipe.query.answers import Request, decide_sources
     from dpipe.query.served import Demands
 
     cluster, demands = ClusterOptions(workers, memory_limit, scheduler), Demands(min_confidence)
     sources = gather(file, Reading(encoding, sheet, header, separator, decimal, dates))
+    target = None if output is None else Output.named(output, sources, as_json=as_json)
+    request = Request(demands, options.names(keep), as_json if target is None else target.format == "json")
     if cluster == ClusterOptions():
-        pieces = decide_sources(store, sources, demands, note)
+        pieces = decide_sources(store, sources, request, note)
     else:
         from dpipe.stages.deciding import decide_on_cluster
 
-        pieces = decide_on_cluster(store, sources, demands, cluster, note)
-    write_decisions(pieces, sys.stdout, note, verbatim=verbatim)
+        pieces = decide_on_cluster(store, sources, request, cluster, note)
+    if target is None:
+        write_text(pieces, sys.stdout, note, verbatim=verbatim)
+    else:
+        rows = target.write(pieces, note, verbatim=verbatim)
+        print(f"Wrote {rows:,} decisions to {output}.", file=sys.stderr)
 
 
 @app.command()

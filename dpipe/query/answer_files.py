@@ -1,0 +1,110 @@
+"""Writing the answers of `dpipe decide`: as CSV, JSON Lines, a Parquet file or a folder of them."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal, Self, TextIO
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from dpipe.errors import InputError
+from dpipe.ingest.formulas import FormulaGuard
+from dpipe.ingest.sources import Source
+from dpipe.ingest.table import Note
+from dpipe.output import whole_file
+from dpipe.query.answers import Answers
+
+Format = Literal["csv", "json", "parquet", "folder"]
+
+FORMATS: dict[str, Format] = {
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".parquet": "parquet",
+}
+# Names that promise another format. Any other name gets CSV.
+NOT_WRITTEN = (".arrow", ".feather", ".gz", ".ods", ".tsv", ".xls", ".xlsx", ".zip")
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    format: Format
+
+    @classmethod
+    def named(cls, name: str, sources: Sequence[Source], *, as_json: bool = False) -> Self:
+        path = Path(name).expanduser()
+        suffix = path.suffix.lower()
+        is_folder = name.endswith(("/", os.sep))
+        format: Format = "folder" if is_folder else FORMATS.get(suffix, "json" if as_json else "csv")
+        if "://" in name:
+            raise InputError("The output is a URL. Name a file or a folder on this machine.")
+        if as_json and format != "json":
+            raise InputError(f"--json writes JSON Lines, but the output is {name}. Name a .jsonl file.")
+        if not is_folder and path.is_dir():
+            raise InputError(f"The output {name} is a folder. Name a file, or end the name in / for Parquet.")
+        if not is_folder and suffix in NOT_WRITTEN:
+            raise InputError(f"The output is {name}. Name a .csv, .jsonl or .parquet file.")
+        if path.exists() and any(isinstance(s.data, Path) and path.samefile(s.data) for s in sources):
+            raise InputError(f"The output {name} would replace the input. Name another file.")
+        return cls(path, format)
+
+    def write(self, pieces: Iterable[Answers], note: Note, *, verbatim: bool = False) -> int:
+        """All of them or none. Gives the number of rows."""
+        if self.format == "folder":
+            with _whole_folder(self.path) as folder:
+                return sum(
+                    _write_parquet(iter([piece]), folder / f"part-{index:06d}.parquet")
+                    for index, piece in enumerate(pieces)
+                )
+        with whole_file(self.path) as draft:
+            if self.format == "parquet":
+                return _write_parquet(iter(pieces), draft)
+            with draft.open("w", encoding="utf-8", newline="") as text:
+                return write_text(pieces, text, note, verbatim=verbatim)
+
+
+def write_text(pieces: Iterable[Answers], text: TextIO, note: Note, *, verbatim: bool = False) -> int:
+    """Lines of JSON as they are, and columns as CSV. Gives the number of rows."""
+    rows = 0
+    guard = FormulaGuard()
+    for index, piece in enumerate(pieces):
+        if isinstance(piece, list):
+            text.writelines(f"{line}\n" for line in piece)
+        else:
+            frame = (piece if verbatim else guard.piece(piece)).to_pandas(integer_object_nulls=True)
+            frame.to_csv(text, index=False, header=not index, lineterminator="\n")
+        rows += len(piece)
+    guard.tell(note, "--verbatim")
+    return rows
+
+
+@contextmanager
+def _whole_folder(path: Path) -> Iterator[Path]:
+    """A draft to fill, which becomes the folder if the block ends without an error."""
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent} for the output. Name one on this machine.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"The output {path} is already in use. Name a new or an empty folder.")
+    path = path.resolve()
+    with TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        yield draft
+        draft.replace(path)
+
+
+def _write_parquet(pieces: Iterator[pa.RecordBatch], path: Path) -> int:
+    first = next(pieces)
+    rows = 0
+    with pyarrow.parquet.ParquetWriter(str(path), first.schema) as writer:
+        for piece in chain([first], pieces):
+            writer.write(piece)
+            rows += len(piece)
+    return rows

@@ -1,0 +1,116 @@
+"""What `dpipe decide` gives for a table: each row's decision, with the columns that lead back to the row."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dpipe.ingest.encode import Encoded
+from dpipe.ingest.naming import expand_ranges
+from dpipe.ingest.sources import Source
+from dpipe.ingest.table import Note
+from dpipe.query.decision import Decision, json_safe
+from dpipe.query.frames import decide_encoded, free_name, read_encoded
+from dpipe.query.served import Demands, Served
+from dpipe.query.values.deciding import decide_by_value
+from dpipe.query.values.policy import lacks_policy
+from dpipe.space.schema import Schema
+from dpipe_storage.store import Store
+
+ROW = "row"
+# A line of JSON is long, since it holds the precedents.
+JSON_PIECE_ROWS = 256
+
+# A row of columns, or a line of JSON, for each input row.
+Answers = pa.RecordBatch | list[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    demands: Demands
+    keep: tuple[str, ...] = ()  # the input's columns to copy
+    as_json: bool = False
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows of the input."""
+
+    encoded: Encoded
+    copied: dict[str, pa.Array]  # the row's number, the id and the kept columns
+
+
+def decide_sources(
+    location: str, sources: Sequence[Source], request: Request, note: Note
+) -> Iterator[Answers]:
+    served = Served(Store.open(location), None)
+    return (answer(served, request, piece) for piece in read_pieces(served, sources, request, note))
+
+
+def read_pieces(served: Served, sources: Sequence[Source], request: Request, note: Note) -> Iterator[Piece]:
+    """Rows are numbered from 1, and on through the tables, so that no two have one number."""
+    encoder = served.decider.situations.encoder
+    if served.version.schema.episodes is not None and served.appraiser is None:
+        note(lacks_policy(served.number))
+    names = _copied_names(encoder.schema, sources, request.keep)
+    first_row = 1
+    for table, encoded in read_encoded(encoder, sources, note):
+        copied = {ROW: pa.array(np.arange(first_row, first_row + len(table)))}
+        for name in names:
+            cells = table.column(name) if name in table.column_names else pa.nulls(len(table), pa.string())
+            # Several tables may differ in a column's type, and text holds every type.
+            copied[free_name(name, copied)] = cells.cast(pa.string()) if len(sources) > 1 else cells
+        step = JSON_PIECE_ROWS if request.as_json else max(1, len(table))
+        for start in range(0, max(1, len(table)), step):
+            rows = slice(start, start + step)
+            yield Piece(
+                Encoded(encoded.points[rows], encoded.unused[rows]),
+                {name: cells[rows] for name, cells in copied.items()},
+            )
+        first_row += len(table)
+
+
+def answer(served: Served, request: Request, piece: Piece) -> Answers:
+    return (_as_json_lines if request.as_json else _as_columns)(served, request.demands, piece)
+
+
+def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]) -> list[str]:
+    columns = list(dict.fromkeys(name for source in sources for name in source.for_schema(schema).columns))
+    ids = [schema.id] if schema.id in columns else []
+    return list(dict.fromkeys([*ids, *expand_ranges(columns, keep, "--keep")]))
+
+
+def _as_columns(served: Served, demands: Demands, piece: Piece) -> pa.RecordBatch:
+    decisions = decide_encoded(served, piece.encoded, demands)
+    # A column that is all empty shows no type, yet every piece must have the same.
+    of_parts = [pa.array(values).type for values in served.values.values()]
+    types = [*of_parts, *[pa.float64()] * len(of_parts), *of_parts, pa.bool_(), *[pa.string()] * 3]
+    types += [None] * (decisions.shape[1] - len(types))
+    columns = {
+        name: pa.array(cells.to_numpy(), kind, from_pandas=True)
+        for (name, cells), kind in zip(decisions.items(), types, strict=True)
+    }
+    for name, cells in piece.copied.items():
+        columns[free_name(name, columns)] = cells
+    return pa.record_batch(columns)
+
+
+def _as_json_lines(served: Served, demands: Demands, piece: Piece) -> list[str]:
+    lines = []
+    for row in range(len(piece.encoded.points)):
+        record = _decide_row(served, demands, piece.encoded, row).to_dict()
+        for name, cells in piece.copied.items():
+            record[free_name(name, record)] = json_safe(cells[row].as_py())
+        lines.append(json.dumps(record, allow_nan=False))
+    return lines
+
+
+def _decide_row(served: Served, demands: Demands, encoded: Encoded, row: int) -> Decision:
+    features = served.version.schema.features
+    unused = tuple(features[index].name for index in np.flatnonzero(encoded.unused[row]))
+    inquiry = served.decider.inquire(encoded.points[row : row + 1], encoded.unused[row : row + 1])
+    if served.appraiser is not None:
+        return decide_by_value(served, served.appraiser, inquiry, unused, demands)
+    return served.decision(unused, served.decider.run(served.rounds[-1], inquiry), demands)

@@ -1,0 +1,43 @@
+"""Whether a round fits in the time that is left."""
+
+from statistics import median
+
+# Enough that a call on cold files does not move the median.
+REMEMBERED_COSTS = 9
+# After so many calls that a busy spell has kept it out of, a round is tried again. Each failure doubles that.
+FIRST_RETRY, LATEST_RETRY = 4, 32
+
+
+class RoundCost:
+    """A round's time, as a multiple of the first round's in the same call.
+
+    A round is timed only when it runs. So one that a busy spell has made look slow is tried again now and
+    then, if it would fit at its quickest.
+    """
+
+    def __init__(self, published: float) -> None:
+        self._recent = (published,) * REMEMBERED_COSTS
+        self._quickest = published
+        self._skipped = 0
+        self._retry_after = FIRST_RETRY
+
+    def admits(self, left: float) -> bool:
+        if median(self._recent) <= left:
+            return True
+        if self._quickest > left:
+            return False
+        self._skipped += 1
+        return self._skipped > self._retry_after
+
+    def record(self, cost: float, left: float) -> None:
+        """What the round took, and how much was left when it began."""
+        was_retry = self._skipped > self._retry_after
+        self._skipped = 0
+        if was_retry and cost <= left:
+            self._recent = (cost,) * REMEMBERED_COSTS
+            self._retry_after = FIRST_RETRY
+            return
+        if was_retry:
+            self._retry_after = min(2 * self._retry_after, LATEST_RETRY)
+        self._recent = (*self._recent[1:], cost)
+        self._quickest = min(self._quickest, median(self._recent))

@@ -15,7 +15,7 @@ class Nearest:
 
     nodes: Ints
     squared: Floats
-    firsts: Ints  # each node's first experience, which settles ties
+    firsts: Ints  # the order key of each node's first experience, which settles ties
 
     @classmethod
     def empty(cls, rows: int, count: int) -> Self:

@@ -29,7 +29,7 @@ def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Featu
             new.setdefault(word if feature.exact else word_key(word), word)
         elif code == EMPTY_WORD and codes.empty == UNSEEN:
             new[""] = ""
-    return replace(feature, later_words=feature.later_words + tuple(new.values()))
+    return replace(feature, later_words=feature.later_words + tuple(new[key] for key in sorted(new)))
 
 
 def _with_values(part: Part, cells: list[object]) -> Part:
@@ -37,7 +37,7 @@ def _with_values(part: Part, cells: list[object]) -> Part:
     for text in map(spell if is_text else as_word, cells):
         if codes.find(text) == UNSEEN_ACTION:
             found.setdefault(text if part.exact else action_key(text, is_flag=False), text)
-    new = tuple(found.values())
+    new = tuple(found[key] for key in sorted(found))
     fits = is_text or all(_is_of_type(text, part) for text in new)
     return replace(part, values=part.values + new, value_type=part.value_type if fits else "text")
 

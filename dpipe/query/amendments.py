@@ -32,7 +32,8 @@ class Amendments:
     def __init__(self, stored: Situations, overlay: Overlay, space: Space) -> None:
         self.overlay, self._stored = overlay, stored
         self._shards = len(stored.nodes.shards)
-        self._late = late = overlay.late or _nobody(stored, space)
+        order = overlay.keys.argsort()
+        self._late = late = (overlay.late or _nobody(stored, space))[order]
         _, firsts, self._nodes = np.unique(
             hash_points(late.points[space]), return_index=True, return_inverse=True
         )
@@ -42,6 +43,7 @@ class Amendments:
             "numbers": self.points.numbers,
             "codes": self.points.codes,
             "first": late.members[firsts, Member.EXPERIENCE].astype(np.int64),
+            "node_keys": overlay.keys[order][firsts],
             **list_members(len(firsts), self._nodes, late.members, late.weights),
         }
         self._twins, self._amended = lru_cache(None)(self._find_twins), lru_cache(KEPT_SHARDS)(self._amend)

@@ -140,8 +140,8 @@ class Nystrom:
             psi = self._psi.take(flat[rows].ravel()).reshape(*flat[rows].shape, -1)
             squared[rows] = np.square((psi * self._eigenvalues - stepped[rows, None]) * scale).sum(axis=2)
         squared[candidates == NO_NODE] = np.inf
-        firsts = self.panel.situations["weighted"].firsts.take(flat.ravel()).reshape(flat.shape)
-        return np.take_along_axis(candidates, np.lexsort((firsts, squared)), axis=1)
+        keys = self.panel.situations["weighted"].node_keys.take(flat.ravel()).reshape(flat.shape)
+        return np.take_along_axis(candidates, np.lexsort((keys, squared)), axis=1)
 
     def _step(self, points: Points, count: int) -> Step:
         panel, kernel = self.panel, KERNELS[self.settings.kernel]

@@ -21,7 +21,7 @@ DIMENSIONS = {
 
 
 def list_members(count: int, nodes: Ints, members: Ints, weights: Floats) -> dict[str, NDArray[Any]]:
-    """For `count` nodes, from members at these. Each node's come in the order of their experiences."""
+    """For `count` nodes, from members at these. Each node's stay in the order given."""
     order, edges = nodes.argsort(kind="stable"), np.arange(count + 1)
     nodes, members, weights = nodes[order], members[order], weights[order]
     labelled = np.flatnonzero((members[:, Member.ACTION :] >= 0).any(axis=1))
@@ -44,13 +44,15 @@ def nodes_of_members(starts: Ints) -> Ints:
     return np.arange(len(starts) - 1).repeat(np.diff(starts))
 
 
-def count_actions(values: Values, folds: int, members: Ints, weights: Floats) -> tuple[Floats, Ints]:
-    """Fold × value: the summed outcomes, and the first experience."""
+def count_actions(
+    values: Values, folds: int, members: Ints, weights: Floats, keys: Ints
+) -> tuple[Floats, Ints]:
+    """Fold × value: the summed outcomes, and the lowest order key."""
     shape = (folds, values.count)
     counts, firsts = np.zeros(shape), np.full(shape, np.iinfo(np.int32).max, np.int32)
     for offset, action in zip(values.offsets, members[:, Member.ACTION :].T, strict=True):
         known = action >= 0
         places = (members[known, Member.FOLD], offset + action[known])
         np.add.at(counts, places, weights[known].astype(np.float64))
-        np.minimum.at(firsts, places, members[known, Member.EXPERIENCE])
+        np.minimum.at(firsts, places, keys[known])
     return counts, firsts

@@ -12,6 +12,7 @@ from dpipe.rounds.round import Space
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import FOLDS
 from dpipe.space.hashing import Hashes
+from dpipe.space.order import as_cells, order_keys, parts_by_name, sortable
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe_storage.retired import Retired
@@ -33,7 +34,7 @@ class Late:
     def __len__(self) -> int:
         return len(self.members)
 
-    def __getitem__(self, rows: slice | Mask) -> "Late":
+    def __getitem__(self, rows: slice | Ints | Mask) -> "Late":
         points = {space: placed[rows] for space, placed in self.points.items()}
         return Late(points, self.members[rows], self.weights[rows], self.identities[rows])
 
@@ -68,6 +69,16 @@ class Overlay:
         parts = len(self.schema.parts)
         return np.empty((0, parts), np.int32) if self.late is None else self.late.members[:, Member.ACTION :]
 
+    @cached_property
+    def keys(self) -> Ints:
+        """The late experiences' order keys."""
+        if self.late is None:
+            return np.empty(0, np.int32)
+        points = self.late.points["euclidean"]
+        actions = self.actions[:, parts_by_name(self.schema)]
+        rows = sortable(as_cells([points.numbers, points.codes, actions, self.late.weights]))
+        return order_keys(rows, self.start)
+
     def widen(self, amounts: Floats) -> Floats:
         """Rows over the fit's values, with 0 for each later one."""
         wide = np.zeros((len(amounts), self._values.count), amounts.dtype)
@@ -83,13 +94,16 @@ class Overlay:
         return tuple(map(tuple, split.values()))
 
     def whole_actions(self, taken: Ints) -> Ints:
-        actions = np.concatenate([taken, self.actions[(self.actions >= 0).all(axis=1)]])
+        late = self.actions[self.keys.argsort()]
+        actions = np.concatenate([taken, late[(late >= 0).all(axis=1)]])
         return actions[np.sort(np.unique(actions, axis=0, return_index=True)[1])]
 
     def prior(self, weights: Floats, firsts: Ints) -> Prior:
         if self.late is None:
             return Prior(Values.of(self.fitted), weights, firsts)
-        counts, earliest = count_actions(self._values, LATE_FOLD + 1, self.late.members, self.late.weights)
+        counts, earliest = count_actions(
+            self._values, LATE_FOLD + 1, self.late.members, self.late.weights, self.keys
+        )
         counts[: len(weights), self.columns], earliest[: len(firsts), self.columns] = weights, firsts
         return Prior(self._values, counts, earliest)
 

@@ -82,7 +82,7 @@ class Search:
         self._shard = lru_cache(kept * situations.nodes.count // self._scanned)(load)
 
     def nearest(self, queries: Points, count: int) -> tuple[Ints, Floats]:
-        """Nodes and squared distances, nearest first; ties go to the earlier experience."""
+        """Nodes and squared distances, nearest first; ties go to the lower order key."""
         nodes = np.full((len(queries), count), NO_NODE, np.int32)
         squared = np.full((len(queries), count), np.inf, np.float32)
         rows, probes = np.arange(len(queries)), self._probes
@@ -182,16 +182,16 @@ class LateSearch:
             np.hstack([stored, self._amendments.settled(nodes)]),
             np.hstack([stored_squared, squared]),
         )
-        firsts = situations.firsts.take(nodes.ravel().clip(min=0)).reshape(nodes.shape)
+        keys = situations.node_keys.take(nodes.ravel().clip(min=0)).reshape(nodes.shape)
         rows = np.arange(len(nodes))[:, None]
-        order = np.lexsort((firsts, squared))
+        order = np.lexsort((keys, squared))
         # Both searches may have found a twin.
         again = np.diff(nodes[rows, order], axis=1, prepend=NO_NODE) == 0
         nodes[rows, order], squared[rows, order] = (
             np.where(again, NO_NODE, nodes[rows, order]),
             np.where(again, np.inf, squared[rows, order]),
         )
-        order = np.lexsort((firsts, squared))[:, :count]
+        order = np.lexsort((keys, squared))[:, :count]
         return nodes[rows, order], squared[rows, order]
 
 
@@ -211,7 +211,7 @@ def _settle(
     for start in range(0, len(rows), step):
         pairs = slice(start, start + step)
         squared[pairs] = squared_distances(queries[rows[pairs]], situations.take(shortlist[pairs]))
-    order = np.lexsort((situations.firsts.take(shortlist), rows << 32 | squared.view(np.int32)))
+    order = np.lexsort((situations.node_keys.take(shortlist), rows << 32 | squared.view(np.int32)))
     ranks = np.arange(len(rows)) - rows.searchsorted(rows)
     kept = ranks < count
     return rows[kept], ranks[kept], shortlist[order[kept]], squared[order[kept]]

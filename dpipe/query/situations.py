@@ -49,6 +49,11 @@ class Situations:
         return self.rows("first")
 
     @cached_property
+    def node_keys(self) -> Rows:
+        """Of two nodes that are equally near, the one with the lower key counts as nearer."""
+        return self.rows(self.nodes.keys_name)
+
+    @cached_property
     def cell_starts(self) -> Ints:
         return self.index("cell_starts")
 
@@ -96,6 +101,12 @@ class Situations:
         numbers, codes = self._columns
         words = codes.take(nodes) if self.encoder.word_counts else np.empty((len(nodes), 0), np.int32)
         return Points(numbers.take(nodes), words, self.nodes.word_costs)
+
+    def member_keys(self, shard: int) -> Ints:
+        """The order key of each of a shard's stored members."""
+        if self.nodes.order.keys is None:
+            return self.nodes.shards.rows(self.store, "members").chunk(shard)[:, Member.EXPERIENCE]
+        return self.nodes.shards.rows(self.store, "member_keys").chunk(shard)
 
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has an experience."""

@@ -1,7 +1,7 @@
 """The vote among the k nearest experiences, for many situations and all parts at once.
 
 k counts experiences. Where it ends inside a node of identical situations, they share the votes that are
-left equally. A tie goes to the value that is met first: nearest voter first, then the earliest experience.
+left equally. A tie goes to the value that is met first: nearest voter first, then by order key.
 """
 
 from collections.abc import Sequence
@@ -118,7 +118,7 @@ class Ballots:
 
     `nodes` and `known` (how many experiences may vote there) have a row for each situation, nearest first.
     Ballot b stands for experiences at the flat position slots[b] that all took actions[b]. Their outcomes
-    add up to weights[b], and firsts[b] is the earliest of them.
+    add up to weights[b], and firsts[b] is the first of them.
     """
 
     values: Values

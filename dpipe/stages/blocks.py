@@ -18,14 +18,21 @@ from dpipe.space.schema import Schema
 from dpipe.stages.shuffle import Sent
 from dpipe_storage.arrays import write_array
 from dpipe_storage.contents import Contents
+from dpipe_storage.layout import Order
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store, fresh_name
 from dpipe_storage.tables import Member
 
-# Of all the blocks together, and the fewest of any one.
-SPLIT_SAMPLE_ROWS, LEAST_SPLIT_SAMPLE = 100_000, 20
-BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes", "weights")
+BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes", "weights", "order_keys")
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How much is sampled: of all experiences to place the shards, and of the labelled to place the folds."""
+
+    shards: float
+    folds: float
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Survey:
 
     folder: str
     sample: Floats
-    labelled: int
+    sample_keys: Ints
     split_sample: Floats
     # For each part, a digest of which rows know it.
     known: tuple[int, ...]
@@ -60,13 +67,15 @@ def encode_block(
     contents: Contents,
     schema: Schema,
     seed: int,
-    share: float,
+    order: Order,
+    shares: Shares,
     placement: Placement | None,
     rows: range,
 ) -> Survey:
     encoder = Encoder(schema)
     pieces, actions, hashes, unit, keys, weights = [], [], [], [], [], []
     retired = read_retired(store, contents.retirements)
+    block_keys = order.between(store, rows.start, rows.stop)
     for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
         pieces.append(encode_table(encoder, table).points)
         labels = encode_labels(encoder, table)
@@ -74,7 +83,7 @@ def encode_block(
         actions.append(labels.actions)
         weights.append(labels.weights)
         hashes.append(np.column_stack([situations, identities(situations, labels)]))
-        unit.append(units(numbers, labels.ids, labels.groups))
+        unit.append(units(block_keys[numbers - rows.start], labels.ids, labels.groups))
         keys.append(split_keys(unit[-1], labels.times, seed))
     points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
     hashed = np.concatenate(hashes)
@@ -83,24 +92,33 @@ def encode_block(
         hashed[:, 0] = hash_points(points)
 
     experiences = retired.standing(rows.start, rows.stop)
+    order_keys = block_keys[experiences - rows.start]
     members = np.zeros((len(experiences), Member.ACTION + action.shape[1]), np.int32)
     members[:, Member.EXPERIENCE] = experiences
     members[:, Member.UNIT] = mix(np.concatenate(unit)).astype(np.int32)
     members[:, Member.ACTION :] = action
     folder = fresh_name(f"{scratch}/encoded")
     _write_block(
-        store, folder, [points.numbers, points.codes, members, hashed, np.concatenate(weights)[:, None]]
+        store,
+        folder,
+        [
+            points.numbers,
+            points.codes,
+            members,
+            hashed,
+            np.concatenate(weights)[:, None],
+            order_keys[:, None],
+        ],
     )
     write_array(store, f"{folder}/keys", key, ["experience"])
 
-    draw = uniform(experiences, seed + 1)
-    labelled = np.flatnonzero((action >= 0).any(axis=1))
-    quota = max(LEAST_SPLIT_SAMPLE, SPLIT_SAMPLE_ROWS * len(rows) // contents.numbered)
+    draw = uniform(order_keys, seed + 1)
+    sampled = draw < shares.shards
     return Survey(
         folder,
-        sample=sketch(points[(draw < share) | (retired.place_of(experiences) == 0)], encoder.word_counts),
-        labelled=len(labelled),
-        split_sample=key[labelled[draw[labelled].argsort()[:quota]]],
+        sample=sketch(points[sampled], encoder.word_counts),
+        sample_keys=order_keys[sampled],
+        split_sample=key[(draw < shares.folds) & (action >= 0).any(axis=1)],
         known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
         word_costs=points.costs,
     )
@@ -120,7 +138,7 @@ class Router:
 
     def __call__(self, encoded: str) -> Sent:
         store = self.store
-        numbers, codes, members, hashes, weights = (
+        numbers, codes, members, hashes, weights, order_keys = (
             map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS
         )
         vectors = sketch(Points(numbers, codes, self.costs), self.word_counts)
@@ -133,7 +151,11 @@ class Router:
         if self.stretches is not None:
             members[:, Member.UNIT] = self.first_stretch + assign_folds(keys, self.stretches)
         folder = fresh_name(f"{self.scratch}/routed")
-        _write_block(store, folder, [numbers[order], codes[order], members, hashes[order], weights[order]])
+        _write_block(
+            store,
+            folder,
+            [numbers[order], codes[order], members, hashes[order], weights[order], order_keys[order]],
+        )
         return Sent(folder, shards[order].searchsorted(np.arange(len(self.centres) + 1)))
 
 

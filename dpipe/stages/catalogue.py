@@ -9,7 +9,9 @@ from dpipe.ingest.names import listed
 from dpipe.query.situations import Situations
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.hashing import extend
+from dpipe.space.order import parts_by_name
 from dpipe.space.points import Ints
+from dpipe.space.schema import Schema
 from dpipe.stages.run import Run
 from dpipe_storage.tables import Tally
 
@@ -21,7 +23,7 @@ def find_actions(run: Run, situations: Situations, visible: int) -> tuple[Ints, 
     tallies = run.each(
         "listing actions", partial(_of_shard, situations, visible), range(len(situations.nodes.shards))
     )
-    merged = _merged(np.concatenate(tallies))
+    merged = _merged(situations.schema, np.concatenate(tallies))
     return merged[:, Tally.ACTION :], merged[:, Tally.COUNT]
 
 
@@ -43,14 +45,16 @@ def undecidable(situations: Situations, whole_actions: Ints | None) -> Iterator[
 def _of_shard(situations: Situations, visible: int, shard: int) -> Ints:
     tallies = situations.rows("tallies").chunk(shard)
     return _merged(
-        tallies[(tallies[:, Tally.ACTION :] >= 0).all(axis=1) & (visible >> tallies[:, Tally.FOLD] & 1 != 0)]
+        situations.schema,
+        tallies[(tallies[:, Tally.ACTION :] >= 0).all(axis=1) & (visible >> tallies[:, Tally.FOLD] & 1 != 0)],
     )
 
 
-def _merged(tallies: Ints) -> Ints:
-    tallies = tallies[tallies[:, Tally.FIRST].argsort()]
+def _merged(schema: Schema, tallies: Ints) -> Ints:
     hashes = extend(np.zeros(len(tallies), np.uint64), tallies[:, Tally.ACTION :])
     _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
     merged = tallies[firsts]
     merged[:, Tally.COUNT] = np.bincount(places, tallies[:, Tally.COUNT])
-    return merged[np.lexsort((firsts, -merged[:, Tally.COUNT]))[:MOST_ACTIONS]]
+    # Equally common actions go by their values' codes, which follow the content.
+    codes = merged[:, Tally.ACTION :].T[parts_by_name(schema)]
+    return merged[np.lexsort((*codes, -merged[:, Tally.COUNT]))[:MOST_ACTIONS]]

@@ -1,6 +1,7 @@
 """The cells stage: from experiences in the order they came to nodes in spatial order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,31 +13,47 @@ from dpipe.rounds.votes import Values
 from dpipe.selection.split import FOLDS, STRETCHES, fold_edges
 from dpipe.space.cells import OVERSIZE, find_centres, sketch_width
 from dpipe.space.encoder import Encoder
-from dpipe.space.points import NO_NODE, Floats, Ints
+from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
-from dpipe.stages.blocks import Placement, Router, Survey, encode_block
+from dpipe.stages.blocks import Placement, Router, Shares, Survey, encode_block
+from dpipe.stages.by_experience import ByExperience
+from dpipe.stages.ordering import find_order
 from dpipe.stages.recall import FULL_SCAN_NODES, size_scan
 from dpipe.stages.run import Run
 from dpipe.stages.shards import Shard, ShardWriter
 from dpipe.stages.shuffle import Slice, deliver
-from dpipe_storage.arrays import create_array, write_array, write_chunk
+from dpipe_storage.arrays import write_array
 from dpipe_storage.contents import Contents
-from dpipe_storage.layout import Nodes, Shards
-from dpipe_storage.mapped import map_chunk
+from dpipe_storage.layout import Nodes, Order, Shards
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
+# Part of the stage's key, so that output which an earlier release left is not taken for this one's.
+CELLS_REVISION = 2
 SAMPLE_BYTES = 16 << 20
 MOST_SAMPLE_ROWS = 50_000
 LEAST_SAMPLE_ROWS_PER_SHARD = 64
+SPLIT_SAMPLE_ROWS = 100_000
 # A shard that would grow beyond this many times its target size makes the whole layout start afresh.
 OVERGROWN = 1.25 * OVERSIZE
+
+
+@dataclass(frozen=True)
+class PlainCells:
+    schema: Schema  # with the codes that the layout has for words and values
+    layout: Layout
+
+
+def build_plain_cells(run: Run, contents: Contents, schema: Schema, folder: str) -> PlainCells:
+    schema, order = find_order(run, contents, schema, folder)
+    return PlainCells(schema, build_cells(run, contents, schema, order, folder))
 
 
 def build_cells(
     run: Run,
     contents: Contents,
     schema: Schema,
+    order: Order,
     folder: str,
     placement: Placement | None = None,
     earlier: Sequence[Sequence[int]] = (),
@@ -48,8 +65,10 @@ def build_cells(
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,
     )
-    surveys = _encode(run, contents, schema, folder, placement, 0, share)
+    shares = Shares(shards=share, folds=SPLIT_SAMPLE_ROWS / max(1, order.labelled))
+    surveys = _encode(run, contents, schema, order, folder, placement, 0, shares)
     sample = np.concatenate([survey.sample for survey in surveys])
+    sample = sample[np.concatenate([survey.sample_keys for survey in surveys]).argsort()]
     centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, run.settings.seed)
     edges = _fold_edges(surveys, FOLDS) if placement is None else placement.edges
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
@@ -58,20 +77,29 @@ def build_cells(
         run, Router(run.store, f"{folder}/scratch", word_counts, costs, centres, edges, stretches), surveys
     )
     electorates = _electorates(earlier or [range(len(schema.parts))], surveys)
-    writer = _writer(run, contents, schema, folder, costs, electorates, edges)
+    writer = _writer(run, contents, schema, order, folder, costs, electorates, edges)
     nodes = _join(run, writer, run.each("laying out cells", writer.afresh, slices), centres, edges, placement)
     return Layout(nodes, size_scan(run, Situations(run.store, schema, nodes)))
 
 
 def grow_cells(
-    run: Run, contents: Contents, schema: Schema, folder: str, placement: Placement, layout: Layout
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    order: Order,
+    folder: str,
+    placement: Placement,
+    layout: Layout,
 ) -> Layout:
     """An earlier layout with the experiences that have come and gone, in the same shards, cells and folds."""
     earlier, edges = Situations(run.store, schema, layout.nodes), placement.edges
     start, centres = len(layout.nodes.of_experiences(run.store)), earlier.index("shard_centres")
-    surveys, costs = _encode(run, contents, schema, folder, placement, start, 0), layout.nodes.word_costs
+    labelled = order.labelled - sum(layout.nodes.labelled)
+    shares = Shares(shards=0, folds=SPLIT_SAMPLE_ROWS / max(1, labelled))
+    surveys = _encode(run, contents, schema, order, folder, placement, start, shares)
+    costs = layout.nodes.word_costs
     stretches = None
-    if schema.time is not None and any(survey.labelled for survey in surveys):
+    if schema.time is not None and labelled:
         stretches = _fold_edges(surveys, max(1, FOLDS * STRETCHES * (contents.numbered - start) // start))
     counts = earlier.encoder.word_counts
     router = Router(run.store, f"{folder}/scratch", counts, costs, centres, edges, stretches, start)
@@ -79,8 +107,8 @@ def grow_cells(
     electorates = _electorates(layout.nodes.electorates, surveys)
     added = np.array([sum(stop - first for _, first, stop in own) for own in slices])
     if ((np.diff(earlier.offsets) + added)[added > 0] > OVERGROWN * run.plan.shard_rows).any():
-        return build_cells(run, contents, schema, folder, placement, electorates)
-    writer = _writer(run, contents, schema, folder, costs, electorates, edges)
+        return build_cells(run, contents, schema, order, folder, placement, electorates)
+    writer = _writer(run, contents, schema, order, folder, costs, electorates, edges)
     shards = run.each("growing shards", partial(writer.grown, earlier), enumerate(slices))
     nodes = _join(run, writer, shards, centres, edges, placement)
     if nodes.count <= FULL_SCAN_NODES or layout.scan >= layout.nodes.count:
@@ -92,15 +120,24 @@ def _encode(
     run: Run,
     contents: Contents,
     schema: Schema,
+    order: Order,
     folder: str,
     placement: Placement | None,
     start: int,
-    share: float,
+    shares: Shares,
 ) -> list[Survey]:
-    """The experiences from `start` on. The sample is of this share of them."""
+    """The experiences from `start` on."""
     retired, blocks = read_retired(run.store, contents.retirements), run.plan.blocks(start, contents.numbered)
     task = partial(
-        encode_block, run.store, f"{folder}/scratch", contents, schema, run.settings.seed, share, placement
+        encode_block,
+        run.store,
+        f"{folder}/scratch",
+        contents,
+        schema,
+        run.settings.seed,
+        order,
+        shares,
+        placement,
     )
     return run.each(
         "encoding", task, [rows for rows in blocks if len(retired.standing(rows.start, rows.stop))]
@@ -118,6 +155,7 @@ def _writer(
     run: Run,
     contents: Contents,
     schema: Schema,
+    order: Order,
     folder: str,
     costs: tuple[float, ...] | None,
     electorates: Sequence[Sequence[int]],
@@ -126,9 +164,11 @@ def _writer(
     return ShardWriter(
         store=run.store,
         folder=folder,
-        scratch=f"{folder}/scratch",
+        numbering=ByExperience(
+            run.store, f"{folder}/node", f"{folder}/scratch", contents.numbered, run.plan.block_rows
+        ),
         contents=contents,
-        block_rows=run.plan.block_rows,
+        order=order,
         word_counts=Encoder(schema).word_counts,
         word_costs=costs,
         values=Values.of(schema),
@@ -158,17 +198,8 @@ def _join(
         raise InputError(f"Every experience has the same situation. {mend}")
     _write_index(store, folder, centres[[shard is not None for shard in written]], shards)
     write_array(store, f"{folder}/fold_edges", edges, ["fold_edge"])
-    create_array(
-        store, f"{folder}/node", [contents.numbered], np.int32, ["experience"], chunk_rows=writer.block_rows
-    )
-    firsts = {shard.numbered.folder: offset for shard, offset in zip(shards, offsets, strict=False)}
-    blocks = enumerate(deliver([shard.numbered for shard in shards]))
-    run.each(
-        "numbering nodes",
-        partial(_number_block, store, folder, contents.numbered, writer.block_rows, firsts),
-        blocks,
-    )
-    store.remove(writer.scratch)
+    writer.numbering.write(run, "numbering nodes", [shard.numbered for shard in shards], offsets)
+    store.remove(writer.numbering.scratch)
     return Nodes(
         folder,
         Shards(tuple(shard.folder for shard in shards), tuple(offsets)),
@@ -177,15 +208,13 @@ def _join(
         tuple(map(tuple, writer.electorates)),
         writer.word_costs,
         contents.retirements,
+        order=writer.order,
     )
 
 
 def _fold_edges(surveys: Sequence[Survey], count: int) -> Floats:
-    keys = [survey.split_sample for survey in surveys]
-    weights = [
-        np.full(len(k), survey.labelled / max(1, len(k))) for k, survey in zip(keys, surveys, strict=True)
-    ]
-    return fold_edges(np.concatenate(keys), np.concatenate(weights), count)
+    keys = np.concatenate([survey.split_sample for survey in surveys])
+    return fold_edges(keys, np.ones(len(keys)), count)
 
 
 def _electorates(earlier: Sequence[Sequence[int]], surveys: Sequence[Survey]) -> list[list[int]]:
@@ -207,14 +236,3 @@ def _write_index(store: Store, folder: str, centres: Floats, shards: Sequence[Sh
     write("cell_voters", np.concatenate([shard.cell_voters for shard in shards]), "cell", "electorate")
     write("action_weights", np.sum([shard.action_weights for shard in shards], axis=0), "fold", "value")
     write("action_firsts", np.min([shard.action_firsts for shard in shards], axis=0), "fold", "value")
-
-
-def _number_block(
-    store: Store, folder: str, total: int, rows: int, firsts: Mapping[str, int], job: tuple[int, list[Slice]]
-) -> None:
-    index, slices = job
-    nodes = np.full(min(rows, total - index * rows), NO_NODE, np.int32)
-    for sender, start, stop in slices:
-        experiences, within = map_chunk(store, f"{sender}/nodes")[start:stop].T
-        nodes[experiences - index * rows] = within + firsts[sender]
-    write_chunk(store, f"{folder}/node", index, nodes)

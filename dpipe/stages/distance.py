@@ -31,10 +31,12 @@ from dpipe.space.schema import Schema
 from dpipe.stages.blocks import Placement
 from dpipe.stages.cells import build_cells, grow_cells
 from dpipe.stages.guides import teach
+from dpipe.stages.ordering import extend_order
 from dpipe.stages.run import Run
 from dpipe.stages.sampling import draw
 from dpipe_storage.arrays import write_array
 from dpipe_storage.contents import Contents
+from dpipe_storage.layout import Order
 
 Setting = TypeVar("Setting")
 # Takes the sample's points into the distance with some setting, as it is learned without some third.
@@ -52,9 +54,8 @@ def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, f
     edges = Situations(run.store, schema, plain.nodes).index("fold_edges")
 
     def lay_out(space: Space) -> Layout:
-        return build_cells(
-            run, contents, schema, f"{folder}/{space}", Placement(Placer(run.store, learned), space, edges)
-        )
+        placement = Placement(Placer(run.store, learned), space, edges)
+        return build_cells(run, contents, schema, plain.nodes.order, f"{folder}/{space}", placement)
 
     layouts: dict[Space, Layout] = {
         "euclidean": plain,
@@ -66,12 +67,20 @@ def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, f
 
 
 def grow_layout(
-    run: Run, contents: Contents, schema: Schema, earlier: Geometry, space: Space, folder: str
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    earlier: Geometry,
+    space: Space,
+    folder: str,
+    order: Order | None = None,
 ) -> Layout:
+    """The first layout to grow finds the `order`, and the others are given it."""
     layout = earlier.layouts[space]
+    order = order or extend_order(run, contents, schema, folder, layout.nodes)
     edges = Situations(run.store, schema, layout.nodes).index("fold_edges")
     placement = Placement(Placer(run.store, earlier.learned), space, edges)
-    return grow_cells(run, contents, schema, folder, placement, layout)
+    return grow_cells(run, contents, schema, order, folder, placement, layout)
 
 
 def grow_geometry(
@@ -81,7 +90,7 @@ def grow_geometry(
     layouts = {
         space: plain
         if layout == earlier.layouts["euclidean"]
-        else grow_layout(run, contents, schema, earlier, space, f"{folder}/{space}")
+        else grow_layout(run, contents, schema, earlier, space, f"{folder}/{space}", plain.nodes.order)
         for space, layout in earlier.layouts.items()
     }
     return Geometry(earlier.learned, layouts)

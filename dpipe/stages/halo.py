@@ -124,7 +124,7 @@ def _search(
     if invited:
         closest = gather(store, invited, "ratios").argsort(kind="stable")[:most_guests]
         nodes = np.sort(np.concatenate([nodes, gather(store, invited, "guests")[closest]]))
-    points, firsts = situations.take(nodes), situations.firsts.take(nodes)
+    points, firsts = situations.take(nodes), situations.node_keys.take(nodes)
     if len(nodes) <= count:
         # Too few to fill the lists, so this small shard looks through all the others.
         nearest = search_everywhere(situations, nodes, count)

@@ -71,9 +71,9 @@ class _Insertion:
         # Beyond its radius a row has only the nodes that chose it, and there may be nearer ones.
         own = squared <= graph.rows(store, "radius").take(origins[old]).repeat(lengths)
         rows, squared = old.repeat(lengths)[own], squared[own]
-        nodes, firsts = self.succession.successors(neighbors[own])
+        nodes, keys = self.succession.successors(neighbors[own])
         nearest = Nearest.empty(len(origins), self.count)
-        nearest.absorb(rows, Nearest(nodes[:, None], squared[:, None], firsts.astype(np.int32)[:, None]))
+        nearest.absorb(rows, Nearest(nodes[:, None], squared[:, None], keys.astype(np.int32)[:, None]))
         wanting = nearest.nodes[:, -1] == NO_NODE
         wanting[rows[nodes == NO_NODE]] = True
 
@@ -112,7 +112,7 @@ class _Insertion:
         """Improve these places of `nearest`, which are those rows of the shard."""
         situations, ones = self.situations, np.ones(len(rows), np.int32)
         tree = exact.Candidates(
-            situations.take(offered), offered, situations.firsts.take(offered), np.ones_like(offered)
+            situations.take(offered), offered, situations.node_keys.take(offered), np.ones_like(offered)
         ).tree
         # Starting from a full list, the search rules out most of the tree at once.
         lists = nearest[places]

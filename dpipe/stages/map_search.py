@@ -64,4 +64,4 @@ def _candidates(
     folds = electorate.folds(shard)
     rows = np.flatnonzero((folds != 0) & (components.between(start, stop) == component))
     points = _scaled(psi.between(start, stop)[rows], scale)
-    return exact.Candidates(points, rows + start, situations.firsts.chunk(shard)[rows], folds[rows])
+    return exact.Candidates(points, rows + start, situations.node_keys.chunk(shard)[rows], folds[rows])

@@ -18,7 +18,7 @@ NEAREST_ARRAYS = ("nodes", "squared", "firsts")
 
 def all_candidates(situations: Situations, shard: int) -> Candidates:
     nodes = situations.nodes_of(shard)
-    return Candidates(situations.shard(shard), nodes, situations.firsts.chunk(shard), np.ones_like(nodes))
+    return Candidates(situations.shard(shard), nodes, situations.node_keys.chunk(shard), np.ones_like(nodes))
 
 
 def search_everywhere(situations: Situations, nodes: Ints, count: int) -> Nearest:

@@ -104,7 +104,7 @@ def _write_rows(
     write_array(store, f"{folder}/neighbors", keys.astype(np.int32), ["edge"])
     write_array(store, f"{folder}/squared_distances", np.concatenate(squared)[order], ["edge"])
     write_array(store, f"{folder}/radius", ends[:, 1], ["node"])
-    sampled = uniform(situations.firsts.chunk(shard)) < DISTANCE_SAMPLE_NODES / situations.nodes.count
+    sampled = uniform(situations.node_keys.chunk(shard)) < DISTANCE_SAMPLE_NODES / situations.nodes.count
     return folder, len(keys), ends[sampled]
 
 

@@ -7,12 +7,12 @@ from functools import partial
 from importlib import metadata
 
 from dpipe.ingest.sources import Source
-from dpipe.query.geometry import Geometry, Layout
+from dpipe.query.geometry import Geometry
 from dpipe.query.situations import Situations
 from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Evaluation, Fit, Serving, Version
 from dpipe.settings import Columns, Settings
-from dpipe.stages.cells import build_cells
+from dpipe.stages.cells import CELLS_REVISION, PlainCells, build_plain_cells
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import find_geometry
 from dpipe.stages.evaluate import evaluate_rounds
@@ -70,8 +70,10 @@ def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluste
 
 def fit_afresh(stages: Stages, run: Run, table: Ingested, earlier: Earlier | None = None) -> Version:
     schema, contents, settings = table.schema, table.contents, run.settings
-    inputs: object = (contents, schema, settings.seed, run.plan.shard_rows)
-    plain = stages.keyed("cells", inputs, Layout, build_cells, run, contents, schema)
+    inputs: object = (CELLS_REVISION, contents, schema, settings.seed, run.plan.shard_rows)
+    cells = stages.keyed("cells", inputs, PlainCells, build_plain_cells, run, contents, schema)
+    schema = cells.schema
+    plain = cells.layout
     inputs = (plain, settings.method, settings.guide, settings.distance)
     geometry = stages.keyed("distance", inputs, Geometry, find_geometry, run, contents, schema, plain)
     nodes = geometry.layouts["weighted"].nodes

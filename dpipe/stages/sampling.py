@@ -1,4 +1,4 @@
-"""Random experiences from all the shards. The same ones are drawn however the rows are sharded."""
+"""Random experiences from all the shards. The same ones are drawn however the rows are ordered or sharded."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ def _draw(
     situations: Situations, shares: Floats, salt: int, labelled: bool, start: int, shard: int
 ) -> Sample:
     members = situations.rows("members").chunk(shard)
-    draws = uniform(members[:, Member.EXPERIENCE], salt)
+    draws = uniform(situations.member_keys(shard), salt)
     rows = np.flatnonzero(
         (draws < shares[members[:, Member.FOLD]]) & (members[:, Member.EXPERIENCE] >= start)
     )

@@ -13,9 +13,12 @@ from dpipe.rounds.votes import Values
 from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
 from dpipe.space.hashing import Hashes, hash_points
 from dpipe.space.points import Floats, Ints, Points
+from dpipe.stages.blocks import BLOCK_ARRAYS
+from dpipe.stages.by_experience import ByExperience
 from dpipe.stages.shuffle import Sent, Slice, gather, take
 from dpipe_storage.arrays import write_array
 from dpipe_storage.contents import Contents
+from dpipe_storage.layout import Order
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store, fresh_name
 from dpipe_storage.tables import Member, Tally
@@ -24,7 +27,7 @@ from dpipe_storage.tables import Member, Tally
 @dataclass(frozen=True)
 class Shard:
     folder: str
-    # `nodes` has each experience and its node within the shard, for the block that it is in.
+    # Each experience's node within the shard, for the block that it is in.
     numbered: Sent
     centres: Floats
     cell_sizes: Ints
@@ -36,13 +39,14 @@ class Shard:
 
 @dataclass(frozen=True)
 class _Gathered:
-    """Distinct points, and the experiences at them. Those at one point are in order."""
+    """Distinct points, and the experiences at them. Those at one point are in canonical order."""
 
     points: Points
     firsts: Ints  # for each point, its first row of `members`
     places: Ints  # for each member, its point
     members: Ints
     weights: Floats
+    keys: Ints
     identities: Hashes
 
 
@@ -50,9 +54,9 @@ class _Gathered:
 class ShardWriter:
     store: Store
     folder: str
-    scratch: str
+    numbering: ByExperience
     contents: Contents
-    block_rows: int
+    order: Order
     word_counts: Sequence[int]
     word_costs: tuple[float, ...] | None
     values: Values
@@ -63,14 +67,15 @@ class ShardWriter:
     def afresh(self, slices: Sequence[Slice]) -> Shard | None:
         if not slices:
             return None
-        members, hashes, weights = (
-            gather(self.store, slices, name) for name in ("members", "hashes", "weights")
+        order = self._canonical(slices)
+        members, hashes, weights, keys = (
+            gather(self.store, slices, name)[order] for name in ("members", "hashes", "weights", "order_keys")
         )
-        # Blocks arrive in order, so a situation's first row is its first experience.
         _, firsts, places = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
-        numbers, codes = (take(self.store, slices, name, firsts) for name in ("numbers", "codes"))
+        numbers, codes = (take(self.store, slices, name, order[firsts]) for name in ("numbers", "codes"))
         points = Points(numbers, codes, self.word_costs)
-        return self._write(_Gathered(points, firsts, places, members, weights[:, 0], hashes[:, 1:]), None)
+        gathered = _Gathered(points, firsts, places, members, weights[:, 0], keys[:, 0], hashes[:, 1:])
+        return self._write(gathered, None)
 
     def grown(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard | None:
         """An earlier shard with these rows and without the retired, in its own cells."""
@@ -81,11 +86,14 @@ class ShardWriter:
         stands = ~read_retired(self.store, self.contents.retirements).holds(members[:, Member.EXPERIENCE])
         points, identities = earlier.shard(shard), identities.T
         rows, members, weights = nodes_of_members(starts)[stands], members[stands], weights[stands]
+        keys = earlier.member_keys(shard)[stands]
         if slices:
-            numbers, codes, new, hashes, outcomes = (
-                gather(self.store, slices, name)
-                for name in ("numbers", "codes", "members", "hashes", "weights")
+            # The new follow the earlier, so that a node keeps its first experience and its key.
+            order = self._canonical(slices)
+            numbers, codes, new, hashes, outcomes, new_keys = (
+                gather(self.store, slices, name)[order] for name in BLOCK_ARRAYS
             )
+            keys = np.append(keys, new_keys)
             rows = np.append(rows, len(points) + np.arange(len(new)))
             points = Points.join([points, Points(numbers, codes)])
             members, weights = np.concatenate([members, new]), np.append(weights, outcomes)
@@ -94,8 +102,11 @@ class ShardWriter:
             return None
         _, firsts, places = np.unique(hash_points(points)[rows], return_index=True, return_inverse=True)
         first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
-        gathered = _Gathered(points[rows[firsts]], firsts, places, members, weights, identities)
+        gathered = _Gathered(points[rows[firsts]], firsts, places, members, weights, keys, identities)
         return self._write(gathered, earlier.cell_centres[first:last])
+
+    def _canonical(self, slices: Sequence[Slice]) -> Ints:
+        return gather(self.store, slices, "order_keys")[:, 0].argsort()
 
     def _write(self, gathered: _Gathered, centres: Floats | None) -> Shard:
         points, members = gathered.points, gathered.members
@@ -106,14 +117,18 @@ class ShardWriter:
         )
         del vectors
         firsts = members[gathered.firsts, Member.EXPERIENCE]
-        order = np.lexsort((firsts, cells))
+        node_keys = gathered.keys[gathered.firsts]
+        order = np.lexsort((node_keys, cells))
         nodes = order.argsort()[gathered.places]
         listed = list_members(len(order), nodes, members, gathered.weights)
+        member_keys = gathered.keys[nodes.argsort(kind="stable")]
         arrays: dict[str, tuple[NDArray[Any], list[str]]] = {
             "numbers": (points.numbers[order], ["node", "number"]),
             "codes": (points.codes[order], ["node", "word"]),
             "multiplicity": (np.diff(listed["member_starts"]).astype(np.int32), ["node"]),
             "first": (firsts[order].astype(np.int64), ["node"]),
+            "node_keys": (node_keys[order], ["node"]),
+            "member_keys": (member_keys, ["member"]),
             "identities": (np.sort(gathered.identities.T), ["identity", "hash"]),
             **{name: (values, DIMENSIONS[name]) for name, values in listed.items()},
         }
@@ -125,17 +140,10 @@ class ShardWriter:
         voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates]
         return Shard(
             folder,
-            self._send_nodes(members[:, Member.EXPERIENCE], nodes),
+            self.numbering.send(members[:, Member.EXPERIENCE], nodes),
             centres[used],
             cell_sizes,
             np.column_stack([np.bincount(cells[order][v], minlength=len(used)) for v in voters]),
             np.bincount(tallies[:, Tally.FOLD], tallies[:, Tally.COUNT], self.folds).astype(np.int64),
-            *count_actions(self.values, self.folds, listed["members"], listed["weights"]),
+            *count_actions(self.values, self.folds, listed["members"], listed["weights"], member_keys),
         )
-
-    def _send_nodes(self, experiences: Ints, nodes: Ints) -> Sent:
-        folder, order = fresh_name(f"{self.scratch}/numbered"), experiences.argsort(kind="stable")
-        pairs = np.column_stack([experiences, nodes])[order].astype(np.int32)
-        write_array(self.store, f"{folder}/nodes", pairs, ["experience", "pair"])
-        edges = np.arange(0, self.contents.numbered + self.block_rows, self.block_rows)
-        return Sent(folder, pairs[:, 0].searchsorted(edges))

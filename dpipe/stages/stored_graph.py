@@ -48,7 +48,7 @@ class StoredGraph:
         return self.graph.shards.rows(self.store, "radius").between(start, stop)
 
     def identity(self, start: int, stop: int) -> Array:
-        return self.nodes.shards.rows(self.store, "first").between(start, stop)
+        return self.nodes.shards.rows(self.store, self.nodes.keys_name).between(start, stop)
 
     def _cuts(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
         """Each shard that holds some of these rows, and their part of its `starts`."""

@@ -30,9 +30,12 @@ class Succession:
         return origins
 
     def successors(self, earlier: Ints) -> tuple[Ints, Ints]:
-        """The later nodes, or NO_NODE for one that has gone; and their first experiences."""
+        """The later nodes, or NO_NODE for one that has gone; and their order keys."""
         firsts = self._firsts(self.earlier).take(earlier)
-        return self.later.of_experiences(self.store).take(firsts), firsts
+        keys = self.earlier.shards.rows(self.store, self.earlier.keys_name).take(earlier)
+        nodes = self.later.of_experiences(self.store).take(firsts)
+        is_same = self._firsts(self.later).take(nodes.clip(min=0)) == firsts
+        return np.where(is_same, nodes, NO_NODE), keys
 
     def psi(self, pairs: Eigenpairs, start: int, stop: int) -> Floats:
         """An earlier map at a range of the later nodes, with 0 at the new ones."""

@@ -31,6 +31,20 @@ class Shards:
 
 
 @dataclass(frozen=True)
+class Order:
+    """Each experience's order key, by which folds and samples are drawn and ties are settled."""
+
+    # The array of the keys. Without one, as in format 1, an experience's number is its key.
+    keys: str | None = None
+    labelled: int = 0  # of the experiences that have been given a key, those with a known part
+
+    def between(self, store: Store, start: int, stop: int) -> NDArray[np.int32]:
+        if self.keys is None:
+            return np.arange(start, stop, dtype=np.int32)
+        return Rows.of_array(store, self.keys).between(start, stop)
+
+
+@dataclass(frozen=True)
 class Nodes:
     """The distinct situations, and the experiences at each. docs/store.md lists the arrays."""
 
@@ -44,6 +58,7 @@ class Nodes:
     retirements: tuple[Retirement, ...] = ()
     # For a share of a larger base: the array that stands in for its own `action_weights`.
     prior: str | None = None
+    order: Order = Order()
 
     @property
     def folds(self) -> int:
@@ -52,6 +67,11 @@ class Nodes:
     @property
     def count(self) -> int:
         return self.shards.offsets[-1]
+
+    @property
+    def keys_name(self) -> str:
+        """The array in each shard that has the order key of each node's first experience."""
+        return "first" if self.order.keys is None else "node_keys"
 
     def electorate_of(self, part: int) -> int:
         return next(index for index, parts in enumerate(self.electorates) if part in parts)

@@ -25,9 +25,9 @@ def queries():
 
 
 def brute_force(situations, nodes, queries, count):
-    stored, firsts = situations.take(nodes), situations.firsts.take(nodes)
+    stored, keys = situations.take(nodes), situations.node_keys.take(nodes)
     rows = [squared_distances(queries[np.full(len(nodes), row)], stored) for row in range(len(queries))]
-    return np.array([nodes[np.lexsort((firsts, row))[:count]] for row in rows])
+    return np.array([nodes[np.lexsort((keys, row))[:count]] for row in rows])
 
 
 @pytest.mark.parametrize("voters_only", [False, True])

@@ -28,6 +28,7 @@ from dpipe.stages.guides import write_guide
 from dpipe.stages.ingest import Ingested
 from dpipe.stages.multiscale.agents.shares import Parent, Share
 from dpipe.stages.neighbors import build_graph
+from dpipe.stages.ordering import extend_order
 from dpipe.stages.pipeline import finish, start_run
 from dpipe.stages.progress import Progress
 from dpipe.stages.publish import publish
@@ -37,7 +38,7 @@ from dpipe.stages.staging import Stages, run_directly
 from dpipe_storage.arrays import write_array
 from dpipe_storage.attachments import attach
 from dpipe_storage.contents import Contents
-from dpipe_storage.layout import Graph, Maps, Nodes
+from dpipe_storage.layout import Graph, Maps, Nodes, Order
 from dpipe_storage.log import Add, append
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.retired import NOBODY
@@ -109,12 +110,14 @@ def _lay_out(
     schema: Schema,
     space: Space,
     folder: str,
+    order: Order | None = None,
 ) -> Layout:
     parent = heritage.parent
+    order = order or extend_order(run, contents, schema, folder)
     edges = Situations(parent.store, schema, parent.version.nodes).index("fold_edges")
     placer = Placer(parent.store, parent.version.geometry.learned)
     placement = _AsInParent(placer, space, edges, heritage.team, share.folds)
-    return build_cells(run, contents, schema, folder, placement, parent.version.nodes.electorates)
+    return build_cells(run, contents, schema, order, folder, placement, parent.version.nodes.electorates)
 
 
 def _geometry(
@@ -122,7 +125,9 @@ def _geometry(
 ) -> Geometry:
     theirs = heritage.parent.version.geometry.layouts
     layouts = {
-        space: plain if layout == theirs["euclidean"] else lay_out(space, f"{folder}/{space}")
+        space: plain
+        if layout == theirs["euclidean"]
+        else lay_out(space, f"{folder}/{space}", plain.nodes.order)
         for space, layout in theirs.items()
     }
     # By its own share, an action that fills its region would seem likely anywhere, and a stray one precious.

@@ -19,6 +19,7 @@ from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import uniform
+from dpipe.space.order import as_cells, sortable
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
 from dpipe.stages.cells import MOST_SAMPLE_ROWS, SAMPLE_BYTES
@@ -67,6 +68,7 @@ def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Flo
             run.plan.blocks(0, parent.state.contents.numbered),
         )
     )
+    sample = sample[sortable(as_cells([sample])).argsort()]
     if (distinct := len(np.unique(sample, axis=0))) < 2 * origin.agents:
         raise InputError(
             f"{distinct:,} distinct situations are too few for {origin.agents} agents. Lower --agents."
@@ -99,14 +101,29 @@ def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Int
     for numbers, table in read_standing(parent.store, contents.batches, rows.start, rows.stop, retired):
         points = version.geometry.learned.distance(encode_table(encoder, table).points)
         labels = encode_labels(encoder, table)
-        keys = split_keys(units(numbers, labels.ids, labels.groups), labels.times, version.settings.seed)
+        keys = split_keys(
+            units(_keys(parent, numbers), labels.ids, labels.groups), labels.times, version.settings.seed
+        )
         folds = np.where(numbers < fitted.numbered, assign_folds(keys, edges), LATE)
         yield numbers, sketch(points, encoder.word_counts), folds, labels.actions
 
 
+def _keys(parent: Parent, numbers: Ints) -> Ints:
+    """The order keys of ascending experiences. A late one has none yet, and goes by its number."""
+    keys = numbers.copy()
+    fitted = numbers[numbers < parent.state.fitted(parent.number).numbered]
+    if len(fitted):
+        stored = parent.version.nodes.order.between(parent.store, int(fitted[0]), int(fitted[-1]) + 1)
+        keys[: len(fitted)] = stored[fitted - fitted[0]]
+    return keys
+
+
 def _sample(parent: Parent, share: float, rows: range) -> Floats:
     salt = parent.version.settings.seed + SPLITTING_SALT
-    drawn = [vectors[uniform(numbers, salt) < share] for numbers, vectors, _, _ in _read(parent, rows)]
+    drawn = [
+        vectors[uniform(_keys(parent, numbers), salt) < share]
+        for numbers, vectors, _, _ in _read(parent, rows)
+    ]
     return np.concatenate([np.empty((0, Shape.of(parent.schema, 0).sketch), np.float32), *drawn])
 
 

@@ -20,7 +20,7 @@ def shard_sums(
     store: Store, actions: int, basis: Basis, weights: Floats | None, fold: int | None, shard: str
 ) -> Sums:
     moves = read_moves(store, shard)
-    folds, sums = mix(moves.experiences, FOLD_SALT) % FOLDS, Sums.zero(actions, basis.size)
+    folds, sums = mix(moves.steps, FOLD_SALT) % FOLDS, Sums.zero(actions, basis.size)
     wanted = np.arange(len(folds)) if fold is None else np.flatnonzero(folds == fold)
     for tile in _tiles(len(wanted), basis):
         rows = wanted[tile]

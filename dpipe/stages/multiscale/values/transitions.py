@@ -38,7 +38,8 @@ class Column(IntEnum):
     LINK = 2
     ENDING = 3
     REWARD = 4  # the bits of a float64
-    ACTION = 5  # in a row, the parts' codes from here on; in a stored transition, the whole action's index
+    STEP = 5  # the hash of its own episode and step, by which folds are drawn
+    ACTION = 6  # in a row, the parts' codes from here on; in a stored transition, the whole action's index
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Transitions:
 @dataclass(frozen=True)
 class Moves:
     experiences: Ints
+    steps: Ints
     nodes: Ints
     actions: Ints
     rewards: Floats
@@ -98,6 +100,7 @@ def read_moves(store: Store, shard: str) -> Moves:
     table = map_chunk(store, shard)
     return Moves(
         table[:, Column.EXPERIENCE],
+        table[:, Column.STEP],
         table[:, Column.NODE],
         table[:, Column.ACTION],
         table[:, Column.REWARD].view(np.float64),
@@ -120,8 +123,9 @@ def _send_block(
         steps = encode_steps(columns, piece, source=source, first_row=int(row))
         actions = encode_labels(situations.encoder, piece).actions
         here, following = (mix(steps.episodes + mix(steps.steps + ahead)).view(np.int64) for ahead in (0, 1))
+        rewards = steps.rewards.view(np.int64)
         table = np.column_stack(
-            [start + standing, nodes[standing], here, steps.endings, steps.rewards.view(np.int64), actions]
+            [start + standing, nodes[standing], here, steps.endings, rewards, here, actions]
         )
         has_action = (actions >= 0).all(axis=1)
         arrivals.append(table[:, : Column.ENDING].copy())
@@ -174,7 +178,7 @@ def _write_shard(store: Store, actions: list[tuple[int, ...]], folder: str, slic
     table[:, Column.ACTION] = np.take(
         [actions.index(tuple(codes)) for codes in taken.tolist()], places.ravel()
     )
-    order = np.lexsort((table[:, Column.EXPERIENCE], table[:, Column.NODE]))
+    order = np.lexsort((table[:, Column.STEP], table[:, Column.NODE]))
     write_array(store, key, table[order, : Column.ACTION + 1], ["transition", "column"])
     return key
 

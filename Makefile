@@ -6,9 +6,11 @@ EXTRAS ?= dev
 BENCH_FOLDER ?= bench-data
 # scanpy needs Python 3.12.
 BENCH_PYTHON ?= python3.12
+# A file's tests share fitted stores, so each file goes to one process. Threads would only compete with the other.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m
 
-.PHONY: install demo test lint bench bench-scale bench-living bench-quality bench-install
+.PHONY: install demo test test-slow test-all faults lint bench bench-scale bench-living bench-quality bench-install
 
 install: $(VENV)/installed
 
@@ -22,7 +24,15 @@ demo: install
 	$(BIN)/dpipe demo
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
+
+test-all: test test-slow
+
+faults: install
+	$(BIN)/python -m tests.faults
 
 lint: install
 	$(BIN)/ruff check .

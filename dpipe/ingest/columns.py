@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
+from dpipe.space.durations import DAY_SECONDS, DURATION, ISO, PRINTED
 from dpipe.space.hashing import mix
-from dpipe.space.moments import MOMENT, ZONE, as_moment
+from dpipe.space.moments import DAY, MOMENT, as_moment
 from dpipe.space.numbers import DRESSED, NUMBER, as_number, stands_in
 from dpipe.space.points import Floats, Mask
 from dpipe.space.values import MISSING, SPACES, WHOLE_WITH_POINT, as_word, spell
+from dpipe.space.zones import NO_ZONE, ZONE, ZONED, offset_at, offset_seconds
 from dpipe_storage.contents import PLAIN, ColumnType, Notation
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
@@ -26,17 +28,22 @@ ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "float64": pa.float64(),
 }
 COLUMN_TYPES: dict[pa.DataType, ColumnType] = {arrow: name for name, arrow in ARROW_TYPES.items()}
+_TICKS_IN_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_AMOUNT = f"{NUMBER}|{DRESSED}|-?{PRINTED}|{ISO}"
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column as one array of one of the five types that a batch holds. The rest become text."""
+    """A column as one array of one of the five types. The rest become text, as `spell` makes of one value."""
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        chunks = [plain(chunk) for chunk in column.chunks or [pa.nulls(0, column.type)]]
+        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     kind = column.type
     if kind in COLUMN_TYPES:
         return column
     if pa.types.is_dictionary(kind):
         return plain(column.dictionary).take(column.indices)
+    if pa.types.is_run_end_encoded(kind):
+        return plain(pc.run_end_decode(column))
     if pa.types.is_integer(kind) and kind != pa.uint64():
         return column.cast(pa.int64())
     if pa.types.is_floating(kind):
@@ -45,9 +52,31 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
-    if pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType):
-        return pa.array([spell(value) for value in column.to_pylist()], pa.string())
+    if pa.types.is_duration(kind):
+        return _durations(column)
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name.startswith("pandas."):
+        # Arrow's own values are what is stored: 648 for January 2024.
+        return spelled(kind.to_pandas_dtype().__from_arrow__(column))
+    is_opaque = "binary" in str(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)
+    if is_opaque or pa.types.is_nested(kind):
+        return spelled(column.to_pylist())
     return column.cast(pa.string())
+
+
+def spelled(values: Any) -> pa.Array:
+    return pa.array([spell(value) or None for value in values], pa.string())
+
+
+def _durations(column: pa.Array) -> pa.Array:
+    """`spell_duration` of every cell."""
+    ticks_in_second = _TICKS_IN_SECOND[column.type.unit]
+    ticks = column.cast(pa.int64()).fill_null(0).to_numpy()
+    days, rest = np.divmod(ticks, DAY_SECONDS * ticks_in_second)
+    nanoseconds = rest * (10**9 // ticks_in_second)
+    clocks = pa.array(nanoseconds, pa.time64("ns"), mask=column.is_null().to_numpy(False)).cast(pa.string())
+    clocks = pc.replace_substring_regex(clocks, r"(\.000000)?000$", "")
+    middle = pc.if_else(days < 0, " days +", " days ")
+    return pc.binary_join_element_wise(pa.array(days).cast(pa.string()), middle, clocks, "")
 
 
 def noted(piece: pa.RecordBatch, notations: Mapping[str, Notation]) -> pa.RecordBatch:
@@ -103,6 +132,8 @@ def as_floats(column: pa.Array) -> Floats | None:
 
 def read_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Floats, Mask]:
     """`as_number` of every cell, as float64; and which cells are neither numbers nor missing."""
+    if notation.unit == DURATION:
+        return _read_durations(column, notation)
     quick = None if column.type == pa.bool_() else column
     if column.type == pa.string() and not notation.reads_points:
         has_points = pc.any(pc.match_substring(column, ".")).as_py()
@@ -119,25 +150,62 @@ def read_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Floats, 
         matches(text, "0" if notation.unit == "%" else NUMBER if notation.reads_points else "[0-9]+"),
     )
     numbers[is_read] = text.filter(is_read).cast(pa.float64()).to_numpy()
-    is_text = _read_rest(
-        text, numbers, is_read, rf"{NUMBER}|{DRESSED}", partial(as_number, notation=notation)
-    )
+    is_text = _read_rest(text, numbers, is_read, _AMOUNT, partial(as_number, notation=notation))
     return numbers[cells], is_text[cells]
 
 
-def read_moments(column: pa.Array, notation: Notation = PLAIN, *, zoned: bool = False) -> tuple[Floats, Mask]:
+def _read_durations(column: pa.Array, notation: Notation) -> tuple[Floats, Mask]:
+    text, cells = _distinct_text(column)
+    found = pc.extract_regex(text, f"^{PRINTED}$")
+    is_read = found.is_valid().to_numpy(False)
+    days, hours, minutes, seconds = (
+        pc.replace_substring_regex(field, "^$", "0").cast(pa.float64()).to_numpy()
+        for field in found.filter(is_read).flatten()
+    )
+    numbers = np.full(len(text), np.nan)
+    numbers[is_read] = days * DAY_SECONDS + hours * 3600 + minutes * 60 + seconds
+    is_text = _read_rest(text, numbers, is_read, _AMOUNT, partial(as_number, notation=notation))
+    return numbers[cells], is_text[cells]
+
+
+def read_moments(column: pa.Array, notation: Notation = PLAIN, *, zone: str = "") -> tuple[Floats, Mask]:
     """The same for `as_moment`."""
     text, cells = _distinct_text(column)
-    seconds, iso = np.full(len(text), np.nan), text
-    if not zoned:
-        iso = pc.replace_substring_regex(text, rf"(?i)(:[0-9]{{2}})(?:{ZONE})$", r"\1")
+    seconds = np.full(len(text), np.nan)
+    iso = pc.replace_substring_regex(text, rf"(?i)(:[0-9]{{2}})(?:{ZONE})$", r"\1")
     is_read = matches(iso, r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2})?)?")
     try:
         seconds[is_read] = iso.filter(is_read).cast(pa.timestamp("s")).cast(pa.int64()).to_numpy()
     except pa.ArrowInvalid:  # a day that does not exist, which is then found cell by cell
         is_read = np.zeros(len(text), bool)
-    is_text = _read_rest(text, seconds, is_read, MOMENT, partial(as_moment, notation=notation, zoned=zoned))
+    is_text = _read_rest(text, seconds, is_read, MOMENT, partial(as_moment, notation=notation))
+    if zone:
+        offsets = written_offsets(text)
+        is_zoned = ~np.isnan(offsets + seconds)
+        if zone == NO_ZONE:
+            seconds[is_zoned] = np.nan
+            is_text |= is_zoned
+        else:
+            offsets = offsets[is_zoned]
+            seconds[is_zoned] += _offsets_at(seconds[is_zoned] - offsets, zone) - offsets
     return seconds[cells], is_text[cells]
+
+
+def written_offsets(text: pa.Array) -> Floats:
+    """`written_offset` of every cell, with NaN for none."""
+    (zones,) = pc.extract_regex(text, ZONED).flatten()
+    return each_distinct(zones, lambda zone: zone and offset_seconds(str(zone)), np.float64)
+
+
+def _offsets_at(instants: Floats, zone: str) -> Floats:
+    """`offset_at` of every instant. It is asked for each only on the days when the clocks change."""
+    days, places = np.unique(instants // DAY, return_inverse=True)
+    first = np.array([offset_at(day * DAY, zone) for day in days.tolist()], np.float64)
+    last = np.array([offset_at((day + 1) * DAY, zone) for day in days.tolist()], np.float64)
+    offsets = first[places]
+    changing = (first != last)[places]
+    offsets[changing] = [offset_at(instant, zone) for instant in instants[changing].tolist()]
+    return offsets
 
 
 def blanked(column: pa.Array, missing: tuple[str, ...], notation: Notation = PLAIN) -> pa.Array:

@@ -14,6 +14,7 @@ from dpipe.ingest.names import listed
 from dpipe.ingest.naming import expand_ranges, find_column, named_roles
 from dpipe.space.schema import EVERY_COLUMN, DeclaredKind, Episodes, Roles
 from dpipe.space.values import as_word, fold
+from dpipe.space.zones import is_zone
 
 Declared = TypeVar("Declared")
 EPISODE_KEYS = tuple(field.name for field in fields(Episodes))
@@ -37,6 +38,7 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     costs: dict[str, object] = {}
     missing: dict[str, object] = {}
     bins: dict[str, object] = {}
+    zones: dict[str, object] = {}
 
 
 def _episodes(path: Path, file: _SchemaFile, columns: Sequence[str]) -> Episodes | None:
@@ -60,7 +62,7 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         raise InputError(
             f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group, "
             "time, weight, episode, step, reward and ending first, then the tables [kinds], [ordered], "
-            "[weights], [distance], [costs], [missing] and [bins]."
+            "[weights], [distance], [costs], [missing], [bins] and [zones]."
         ) from error
 
     def section(title: str, entries: dict[str, object], kind: object, mend: str) -> dict[str, Declared]:
@@ -97,6 +99,7 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         ordered={name: tuple(map(as_word, words)) for name, words in orders.items()},
         missing={name: tuple(map(as_word, values)) for name, values in missing.items()},
         bins=section("bins", file.bins, tuple[float, ...], "the edges between its bins, such as [10, 100]"),
+        zones=section("zones", file.zones, str, 'a zone, such as "America/Chicago"'),
         weights=section("weights", file.weights, float, "a number"),
         distance=section("distance", file.distance, float, "a number"),
         costs=section(
@@ -116,6 +119,12 @@ def _check_declarations(path: Path, roles: Roles) -> None:
             raise InputError(f"[ordered] in {path} needs two words or more for {name!r}, each listed once.")
         if name in roles.kinds:
             raise InputError(f"{path} has {name!r} under both [kinds] and [ordered]. Keep one.")
+    for name, zone in roles.zones.items():
+        if not is_zone(zone):
+            raise InputError(
+                f'[zones] in {path} has {name} = {zone!r}. Give a zone such as "America/Chicago", "UTC" or '
+                '"+05:30".'
+            )
     for name, edges in roles.bins.items():
         if not (edges and all(map(math.isfinite, edges)) and list(edges) == sorted(set(edges))):
             raise InputError(f"[bins] in {path} needs one edge or more for {name!r}, each above the last.")

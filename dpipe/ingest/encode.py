@@ -18,7 +18,10 @@ from dpipe.ingest.columns import (
     read_moments,
     read_numbers,
 )
+from dpipe.ingest.faults import Faults
 from dpipe.ingest.names import listed, suggestion, why_no_date
+from dpipe.ingest.typed import require_readable
+from dpipe.space.durations import duration_mismatch
 from dpipe.space.encoder import Encoder, Reader, from_seconds
 from dpipe.space.hashing import Hashes, extend
 from dpipe.space.numbers import as_flag, as_number, readings
@@ -26,6 +29,7 @@ from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Episodes, Feature, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
+from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe_storage.contents import PLAIN, Notation
 
 # Beyond this a float64 cannot tell a step from the next.
@@ -72,14 +76,20 @@ def encode_table(
     cells = _Cells(table, source, first_row)
     require_features(encoder.schema, table.column_names, source)
     raw, seconds = np.empty((len(encoder.scaled), len(table))), cache(cells.seconds)
+    faults = Faults()
+    for feature in encoder.schema.features:
+        with faults.collecting():
+            cells.require_readable(feature.column)
     for index, (feature, read) in enumerate(zip(encoder.scaled, encoder.readers, strict=True)):
-        if feature.kind == "number":
-            cells.check_percent(feature, encoder.schema.notations.get(feature.name, PLAIN))
-            raw[index] = cells.numbers(feature.name, feature.missing)
-        elif feature.kind == "date":
-            raw[index] = from_seconds(feature, seconds(feature.column, feature.missing))
-        else:
-            raw[index] = each_distinct(cells[feature.name], partial(_read_plainly, read), np.float64)
+        with faults.collecting():
+            if feature.kind == "number":
+                cells.check_percent(feature, encoder.schema.notations.get(feature.name, PLAIN))
+                raw[index] = cells.numbers(feature.name, feature.missing)
+            elif feature.kind == "date":
+                raw[index] = from_seconds(feature, seconds(feature.column, feature.missing, feature.zone))
+            else:
+                raw[index] = each_distinct(cells[feature.name], partial(_read_plainly, read), np.float64)
+    faults.raise_any()
     numbers, unusable = encoder.scale(raw.T)
     unused = np.zeros((len(table), len(places)), bool)
     if unusable.any():
@@ -177,6 +187,8 @@ class _Cells:
         numbers, is_text = read_numbers(blanked(self[name], missing, notation), notation)
         if is_text.any():
             place, text = self._first(is_text, name)
+            if why := duration_mismatch(text, notation.unit):
+                raise InputError(f"{place}, but {why}")
             mend = "Write it as in 1234.5, or empty the cell."
             if (found := readings(text)) and found.unit in ("", notation.unit) and notation.unit != "%":
                 mend = "It is a fraction or thousands: say which, with --decimal . or --decimal ,"
@@ -184,6 +196,9 @@ class _Cells:
                 mend = f"The store has it {f'in {notation.unit!r}' if notation.unit else 'without a unit'}."
             raise InputError(f"{place}, but this column holds numbers. {mend}")
         return numbers
+
+    def require_readable(self, name: str) -> None:
+        require_readable(name, self._source, self._notation(name))
 
     def check_percent(self, feature: Feature, stored: Notation) -> None:
         if self._notation(feature.name).unit == "%" != stored.unit and not feature.holds_shares:
@@ -193,18 +208,20 @@ class _Cells:
                 "the sign."
             )
 
-    def seconds(self, name: str, missing: tuple[str, ...] = (), *, zoned: bool = False) -> Floats:
+    def seconds(self, name: str, missing: tuple[str, ...], zone: str) -> Floats:
         notation = self._notation(name)
-        seconds, is_text = read_moments(blanked(self[name], missing, notation), notation, zoned=zoned)
+        seconds, is_text = read_moments(blanked(self[name], missing, notation), notation, zone=zone)
         if is_text.any():
             place, text = self._first(is_text, name)
+            if zone == NO_ZONE and written_offset(text) is not None:
+                raise InputError(f"{place}, but {NO_ZONE_RULE}")
             raise InputError(f"{place}, {why_no_date(text)}")
         return seconds
 
     def times(self, name: str) -> Floats:
         times, is_text = read_numbers(self[name], self._notation(name))
         if is_text.any():
-            times = self.seconds(name, zoned=True)
+            times = self.seconds(name, (), "UTC")
         self.refuse(~np.isfinite(times), name, TIME_RULE)
         return times
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from dpipe.ingest.columns import plain, values_of
 from dpipe.space.points import UNSEEN
 from dpipe.space.schema import Feature, Part, Schema
-from dpipe.space.values import as_word, restore, spell, word_key
+from dpipe.space.values import as_word, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNSEEN_ACTION, ActionCodes, WordCodes, action_key
 
 
@@ -26,7 +26,7 @@ def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Featu
     codes, new = WordCodes(feature), dict[str, str]()
     for word in map(as_word, cells):
         if (code := codes.find(word)) == UNSEEN:
-            new.setdefault(word if feature.exact else word_key(word), word)
+            new.setdefault(codes.key(word), word)
         elif code == EMPTY_WORD and codes.empty == UNSEEN:
             new[""] = ""
     return replace(feature, later_words=feature.later_words + tuple(new[key] for key in sorted(new)))

@@ -1,16 +1,15 @@
-"""The file formats, and the readers of those whose columns have types."""
+"""The file formats, and the reader of Parquet."""
 
-import glob
+import base64
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet
 
-from dpipe.errors import InputError
 from dpipe.ingest.blocks import PIECE_BYTES, piece_rows
 from dpipe.ingest.delimited import open_delimited
-from dpipe.ingest.estimate import count_lines
+from dpipe.ingest.json_lines import open_json_lines
 from dpipe.ingest.table import Arrays, Note, Request, Table
 from dpipe.ingest.workbook import open_workbook
 
@@ -19,9 +18,16 @@ Format = Callable[[Path, Request], Table]
 
 def open_parquet(path: Path, _: Request) -> Table:
     with pyarrow.parquet.ParquetFile(path) as file:
-        # pandas saves a frame's unnamed index under such a name. It is no column of the user's.
-        header = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        schema = file.schema_arrow
+        lost = _lost_types(file)
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    if any(
+        (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.") for field in schema
+    ):
+        _register_pandas_types()
+    # pandas saves a frame's unnamed index under such a name. It is no column of the user's.
+    places = [place for place, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    header = [schema.names[place] for place in places]
     row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
     rows = max(1, min(piece_rows(len(header)), PIECE_BYTES // (row_bytes + 1)))
 
@@ -29,53 +35,31 @@ def open_parquet(path: Path, _: Request) -> Table:
         # Buffered reads, because a row group may be the whole file.
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
             for piece in file.iter_batches(rows, use_threads=False):
-                yield [piece.column(name) for name in header]
+                yield [piece.column(at).cast(lost[at]) if at in lost else piece.column(at) for at in places]
 
     return Table(header, pieces, lambda: sum(group.num_rows for group in groups))
 
 
-def open_json_lines(path: Path, _: Request) -> Table:
-    status = path.stat()
-    return _scan_json_lines(path, (status.st_ino, status.st_size, status.st_ctime_ns))
-
-
-@lru_cache(maxsize=64)
-def _scan_json_lines(path: Path, state: tuple[int, ...]) -> Table:
-    """The whole file settles the columns and their types, since a key may first appear on its last line."""
-    import duckdb
-
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "threads": 1,
-        "temp_directory": "",
+def _lost_types(file: pyarrow.parquet.ParquetFile) -> dict[int, pa.DataType]:
+    """Arrow reads categories of durations as bare counts, and those of times without their zone."""
+    written = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    if written is None:
+        return {}
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    if schema.names != file.schema_arrow.names:
+        return {}
+    return {
+        place: kind.value_type
+        for place, kind in enumerate(schema.types)
+        if pa.types.is_dictionary(kind) and pa.types.is_temporal(kind.value_type)
     }
-    literal = glob.escape(str(path.resolve()))  # DuckDB takes every path for a pattern
-    read = "from read_json($path, format='newline_delimited', records=true, hive_partitioning=false, {})"
 
-    def unreadable(error: Exception) -> InputError:
-        problem = str(error).split("\n")[0].split("Error: ", 1)[-1].rstrip(". ")
-        return InputError(f"{path} cannot be read: {problem}. Put one JSON object on each line, in UTF-8.")
 
-    detect = read.format("sample_size=-1, map_inference_threshold=-1, field_appearance_threshold=0")
-    try:
-        with duckdb.connect(config=config) as connection:
-            found = connection.execute(f"describe {detect}", {"path": literal}).fetchall()
-    except duckdb.Error as error:
-        raise unreadable(error) from error
-    # Dates, mixed columns and nested values stay text, as typed.
-    types = {name: kind if kind in ("BIGINT", "DOUBLE", "BOOLEAN") else "VARCHAR" for name, kind, *_ in found}
+def _register_pandas_types() -> None:
+    """Arrow knows periods and intervals only once pandas has converted one."""
+    import pandas as pd
 
-    def pieces(_: Note) -> Iterator[Arrays]:
-        try:
-            with duckdb.connect(config=config) as connection:
-                rows = connection.sql(read.format("columns=$types"), params={"path": literal, "types": types})
-                for piece in rows.to_arrow_reader(min(2048, piece_rows(len(types)))):
-                    yield piece.columns
-        except duckdb.Error as error:
-            raise unreadable(error) from error
-
-    return Table(list(types), pieces, lambda: count_lines(path))
+    pa.array(pd.array([], "period[D]"))
 
 
 FORMATS: dict[str, Format] = {

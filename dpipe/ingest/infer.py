@@ -2,20 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from dpipe.errors import InputError
+from dpipe.ingest.faults import Faults
 from dpipe.ingest.kinds import check_dates, find_features
 from dpipe.ingest.names import listed, suggestion
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.parts import find_part
 from dpipe.ingest.profile import Profile, merge, standing_profiles
 from dpipe.ingest.sources import UNNAMED
+from dpipe.ingest.typed import TableColumn, require_readable
 from dpipe.space.numbers import as_flag
 from dpipe.space.schema import LARGEST_SHARE, Feature, Roles, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE
-from dpipe_storage.contents import PLAIN, Batch, Notation
+from dpipe_storage.contents import PLAIN, Batch
 from dpipe_storage.retired import NOBODY, Retired
 from dpipe_storage.store import Store
 
@@ -37,22 +39,49 @@ def infer_schema(
         standing_profiles(store, *pair, retired, roles) for pair in zip(batches, starts, strict=False)
     ]
 
-    def whole(name: str) -> Profile:
-        return merge([profile[name] for profile in profiles])
+    tables = [dict(batch.notations) for batch in batches]
 
-    features, warnings, notations = list[Feature](), list[str](), agreed(batches)
+    def by_table(name: str) -> list[TableColumn]:
+        found = [
+            TableColumn(batch.name, profile[name], table.get(name, PLAIN))
+            for batch, profile, table in zip(batches, profiles, tables, strict=True)
+        ]
+        for column in found:
+            require_readable(name, column.table, column.notation)
+        return found
+
+    features: list[Feature] = []
+    warnings: list[str] = []
+    notations = agreed(batches)
+    faults = Faults()
     ignored = {name: "as asked" for name in columns if name in roles.ignore}
     ignored |= {name: "not in every table" for name in columns if name not in needed}
     for name in needed:
-        if name == roles.time and roles.kinds.get(name) == "date":
-            # The latest rows are held out, so only its cycles can help.
-            features += [each for each in find_features(name, whole(name), roles).features if each.aspect]
-        elif name not in named:
-            finding = find_features(name, whole(name), roles)
-            features += finding.features
-            ignored |= {} if finding.features else {name: finding.left_out}
-            warnings.append(finding.warning)
-    warnings += _unit_notes(batches, profiles, features, notations)
+        with faults.collecting():
+            if name == roles.time and roles.kinds.get(name) == "date":
+                # The latest rows are held out, so only its cycles can help.
+                features += [f for f in find_features(name, by_table(name), roles).features if f.aspect]
+            elif name not in named:
+                finding = find_features(name, by_table(name), roles)
+                features += finding.features
+                ignored |= {} if finding.features else {name: finding.left_out}
+                warnings.append(finding.warning)
+                if any(feature.kind == "number" for feature in finding.features):
+                    warnings += _unit_notes(name, by_table(name))
+    parts = []
+    for name in roles.action:
+        with faults.collecting():
+            types = [batch.types[batch.columns.index(name)] for batch in batches]
+            own = [column.profile for column in by_table(name)]
+            part, doubts = find_part(name, own, types, roles, notations.get(name, PLAIN))
+            parts.append(part)
+            warnings += doubts
+    for role, check in ((roles.time, _check_times), (roles.weight, _check_weights)):
+        if role is not None:
+            with faults.collecting():
+                check(role, merge([column.profile for column in by_table(role)]))
+    faults.raise_any()
+
     if twice := [name for name, count in Counter(each.name for each in features).items() if count > 1]:
         raise InputError(
             f"A date gives the feature {twice[0]!r}, and a column has that name too. Rename the column."
@@ -65,19 +94,6 @@ def infer_schema(
         )
     if all(feature.weight == 0 for feature in features):
         raise InputError("Every feature has weight 0 under [distance] in --schema. Give one more.")
-
-    parts = []
-    for name in roles.action:
-        types = [batch.types[batch.columns.index(name)] for batch in batches]
-        part, doubts = find_part(
-            name, [each[name] for each in profiles], types, roles, notations.get(name, PLAIN)
-        )
-        parts.append(part)
-        warnings += doubts
-    if roles.time is not None:
-        _check_times(roles.time, whole(roles.time))
-    if roles.weight is not None:
-        _check_weights(roles.weight, whole(roles.weight))
     special = (roles.id, roles.group, roles.time, ignored, roles.weight)
     schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes)
     return schema, [warning for warning in warnings if warning]
@@ -102,26 +118,18 @@ def require_columns(table: str, columns: Sequence[str], needed: Sequence[str]) -
         )
 
 
-def _unit_notes(
-    batches: Sequence[Batch],
-    profiles: Sequence[Mapping[str, Profile]],
-    features: Sequence[Feature],
-    notations: Mapping[str, Notation],
-) -> Iterator[str]:
-    tables = [dict(batch.notations) for batch in batches]
-    for name in (each.name for each in features if each.kind == "number" and each.name in notations):
-        if len(units := {table.get(name, PLAIN).unit for table in tables} - {""}) > 1:
-            raise InputError(
-                f"The tables give {name!r} in {listed(sorted(units))}. Write them all in one unit."
-            )
-        if units == {"%"}:
-            for batch, table, profile in zip(batches, tables, profiles, strict=True):
-                if not table.get(name, PLAIN).unit and profile[name].high > LARGEST_SHARE:
-                    raise InputError(
-                        f"{name!r} goes up to {profile[name].high:g} in {batch.name}, but another table has "
-                        "it in percent, where 12% is 0.12. Write them all on one scale."
-                    )
-            yield f"{name!r} is in percent, so 12% is the number 0.12."
+def _unit_notes(name: str, columns: Sequence[TableColumn]) -> Iterator[str]:
+    units = {column.notation.unit for column in columns} - {""}
+    if len(units) > 1:
+        raise InputError(f"The tables give {name!r} in {listed(sorted(units))}. Write them all in one unit.")
+    if units == {"%"}:
+        for column in columns:
+            if not column.notation.unit and column.profile.high > LARGEST_SHARE:
+                raise InputError(
+                    f"{name!r} goes up to {column.profile.high:g} in {column.table}, but another table has "
+                    "it in percent, where 12% is 0.12. Write them all on one scale."
+                )
+        yield f"{name!r} is in percent, so 12% is the number 0.12."
 
 
 def _check_times(name: str, profile: Profile) -> None:

@@ -3,31 +3,41 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dpipe.errors import InputError
 from dpipe.ingest.body import is_total
+from dpipe.ingest.codes import are_digit_codes
 from dpipe.ingest.header import FILLER
-from dpipe.ingest.names import declare, merged_note, quoted, why_no_date
-from dpipe.ingest.profile import MOST_WORDS, Cells, Profile
+from dpipe.ingest.names import declare, listed, merged_note, quoted, why_no_date
+from dpipe.ingest.profile import MOST_WORDS, Cells, Profile, merge
 from dpipe.ingest.scales import find_order
 from dpipe.ingest.sources import UNNAMED
+from dpipe.ingest.typed import TableColumn, find_category_order, find_zone
 from dpipe.space import moments
+from dpipe.space.column_zones import fits
 from dpipe.space.moments import DAY, YEAR, Aspect
-from dpipe.space.numbers import as_flag, readings
+from dpipe.space.numbers import CURRENCIES, as_flag, is_plain, readings
 from dpipe.space.schema import Feature, Roles
 from dpipe.space.values import MISSING, as_word, fold, word_key
 from dpipe.space.vocabulary import are_flags
+from dpipe.space.zones import offset_at
 
 # With fewer rows than this, a column of distinct values is no sign of an id.
 LEAST_ROWS_FOR_ID = 20
 NEARLY_ALL = 0.9
 # Up to so many distinct numbers among words are taken for categories, as in 2, 4, more.
 FEW_NUMBERS = 12
+# Up to so many distinct words among many amounts are remarks, such as "Varies with device".
+FEW_PHRASES = 3
 # The years 2000 to 2035, as spreadsheets count days.
 SERIAL_DAYS = (36_526, 49_674)
 
 named_like_id = re.compile(r"(?i:(^|[\W_])(id|nbr|code|zip)$|^(index|row|unnamed: \d+)$)|[a-z]I[Dd]$").search
+
+# A number with a unit, a magnitude or a bound, in whatever form: $1.2M, 10k+, <5.
+_like_amount = re.compile(rf"[<>≤≥~]?=? ?-?[{CURRENCIES}]? ?[0-9][0-9., ]*([A-Za-z]{{1,7}}|%)?\+?").fullmatch
 
 
 @dataclass(frozen=True)
@@ -37,20 +47,21 @@ class Finding:
     warning: str = ""
 
 
-def find_features(name: str, profile: Profile, roles: Roles) -> Finding:
-    finding = _find(name, profile, roles)
+def find_features(name: str, tables: Sequence[TableColumn], roles: Roles) -> Finding:
+    finding = _find(name, tables, roles)
     said = {"weight": roles.distance.get(name), "missing": roles.missing_in(name)}
     return replace(finding, features=tuple(replace(feature, **said) for feature in finding.features))  # type: ignore[arg-type]
 
 
-def _find(name: str, profile: Profile, roles: Roles) -> Finding:
+def _find(name: str, tables: Sequence[TableColumn], roles: Roles) -> Finding:
+    profile = merge([table.profile for table in tables])
     words = _words(profile)
     if words is not None and not any(word.strip(FILLER) for word in words):
         return Finding(left_out="empty")
     if name in roles.ordered:
         return Finding((_ordered(name, profile, roles.ordered[name]),))
-    if roles.kinds.get(name) == "date":
-        return Finding(_dates(name, profile))
+    if roles.kinds.get(name) == "date" or (name in roles.zones and name not in roles.kinds):
+        return Finding(_dates(name, profile, roles.zones.get(name) or find_zone(name, tables)))
     if name in roles.kinds:
         build = {"number": _number, "flag": _flag, "word": _word, "code": _code}[roles.kinds[name]]
         return Finding((build(name, profile),))
@@ -60,6 +71,13 @@ def _find(name: str, profile: Profile, roles: Roles) -> Finding:
         return Finding(left_out="unnamed and mostly empty")
     if words is not None and are_flags(word for word in words if word.lower() not in MISSING):
         return Finding((_flag(name, profile),))
+    if order := find_category_order(name, tables):
+        return Finding((_ordered(name, profile, order),))
+    if _holds_dates(profile):
+        features = _dates(name, profile, find_zone(name, tables))
+        return Finding(features) if features[0].high > features[0].low else Finding(left_out="constant")
+    if are_digit_codes(profile):
+        return _among_codes(name, profile, words)
     if not profile.text and profile.high > profile.low:
         return _among_numbers(name, profile)
     return _among_text(name, profile, words)
@@ -68,8 +86,9 @@ def _find(name: str, profile: Profile, roles: Roles) -> Finding:
 def _spellings(profile: Profile) -> dict[str, str]:
     """For each spelling, the word that it is read as: the commonest of those that look like it."""
     alike: dict[str, Counter[str]] = {}
+    digits = are_digit_codes(profile)
     for spelling, count in (profile.words or {}).items():
-        alike.setdefault(word_key(as_word(spelling)), Counter())[spelling] = count
+        alike.setdefault(word_key(as_word(spelling), digits=digits), Counter())[spelling] = count
     commonest = {key: key and as_word(max(counts, key=counts.__getitem__)) for key, counts in alike.items()}
     return {spelling: commonest[key] for key, counts in alike.items() for spelling in counts}
 
@@ -114,29 +133,69 @@ def _among_numbers(name: str, profile: Profile) -> Finding:
     return Finding(features)
 
 
+def _holds_dates(profile: Profile) -> bool:
+    """Whether most cells do, counting those such as 01/02/2024 whose order is not settled."""
+    dates = profile.text["date"].count if "date" in profile.text else 0
+    if (days := profile.text.get("day")) and moments.readings(days.text):
+        dates += days.count
+    return 2 * dates > profile.numbers + profile.text_count
+
+
+def _among_codes(name: str, profile: Profile, words: Counter[str] | None) -> Finding:
+    if words is None or _hardly_repeat(words):
+        return _too_varied(name, words)
+    assert profile.padded
+    return Finding(
+        (_word(name, profile),),
+        warning=f"{name!r} is read as unordered words, because of leading zeros as in "
+        f"{profile.padded.text!r}. If it holds amounts, {declare(name, 'number')}.",
+    )
+
+
+def _hardly_repeat(words: Counter[str]) -> bool:
+    typed = words.total() - words[""]
+    return typed >= LEAST_ROWS_FOR_ID and len(words.keys() - {""}) >= NEARLY_ALL * typed
+
+
+def _too_varied(name: str, words: Counter[str] | None) -> Finding:
+    if words is None:
+        reason = f"more than {MOST_WORDS:,} distinct values"
+        return Finding(left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids or notes do.")
+    return Finding(
+        left_out="an id or free text",
+        warning=f"{name!r} is left out: nearly all its values differ, as ids or notes do. "
+        f"To use its values as categories, {declare(name, 'word')}.",
+    )
+
+
+def _refuse_amounts(name: str, profile: Profile, words: Counter[str]) -> None:
+    """Many amounts that cannot all be read as numbers would lose their order as words."""
+    amounts = [word for word in words if _like_amount(word)]
+    dressed = [word for word in amounts if not is_plain(word)]
+    phrases = [word for word in words if word and not _like_amount(word)]
+    if len(dressed) <= FEW_NUMBERS or len(phrases) > max(FEW_PHRASES, (1 - NEARLY_ALL) * len(amounts)):
+        return
+    if not profile.text_count > sum(words[phrase] for phrase in phrases):
+        raise not_a_number(name, profile)
+    beside = f", beside {listed(phrases, 3)}" if phrases else ""
+    raise InputError(
+        f"The column {name!r} holds amounts such as {listed(dressed[:3])}{beside}, which cannot all be read "
+        f"as numbers in one unit. Write them as in 1234.5; or, for categories, {declare(name, 'word')}."
+    )
+
+
 def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Finding:
     filled = profile.numbers + profile.text_count
     shares = Counter({shape: cells.count / filled for shape, cells in profile.text.items()})
     if shares["thousands"] and shares["thousands"] + profile.numbers / filled >= NEARLY_ALL:
         raise not_a_number(name, profile)
-    is_unsettled = "day" in profile.text and bool(moments.readings(profile.text["day"].text))
-    if shares["date"] + shares["day"] * is_unsettled > 0.5:
-        features = _dates(name, profile)
-        return Finding(features) if features[0].high > features[0].low else Finding(left_out="constant")
-    keep = f"To use its values as categories, {declare(name, 'word')}."
     warning = _check_mixture(name, profile, words) if profile.numbers and profile.text else ""
     many = words is None or len(words) > FEW_NUMBERS
     if many and shares["unit"] and shares["unit"] + profile.numbers / filled >= NEARLY_ALL:
         raise not_a_number(name, profile)
-    if words is None:
-        reason = f"more than {MOST_WORDS:,} distinct values"
-        return Finding(left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids or notes do.")
-    typed = profile.rows - words[""]
-    if typed >= LEAST_ROWS_FOR_ID and len(words.keys() - {""}) >= NEARLY_ALL * typed:
-        return Finding(
-            left_out="an id or free text",
-            warning=f"{name!r} is left out: nearly all its values differ, as ids or notes do. {keep}",
-        )
+    _refuse_amounts(name, profile, words or Counter())
+    if words is None or _hardly_repeat(words):
+        return _too_varied(name, words)
     if totals := [word for word in words if is_total([word])]:
         warning = f"{name!r} has the word {totals[0]!r}. If such rows sum the others, remove them."
     warning = warning or merged_note(name, _spellings(profile))
@@ -212,11 +271,15 @@ def check_dates(name: str, profile: Profile) -> None:
         )
 
 
-def _dates(name: str, profile: Profile) -> tuple[Feature, ...]:
+def _dates(name: str, profile: Profile, zone: str) -> tuple[Feature, ...]:
     """The date itself, and each cycle that the column has been through."""
     check_dates(name, profile)
     if (span := profile.span) is None:
         return ()
+    if not fits(zone, profile.offsets):
+        # The span is of the clocks as they are written, and some are another zone's.
+        ends = [instant + offset_at(instant, zone) for instant, _ in profile.offsets]
+        span = replace(span, low=min(span.low, *ends), high=max(span.high, *ends))
     empty = profile.rows - profile.text_count
     mean = min(max(span.total / profile.text_count, span.low), span.high)
     cycles: dict[Aspect, bool] = {
@@ -224,8 +287,9 @@ def _dates(name: str, profile: Profile) -> tuple[Feature, ...]:
         **dict.fromkeys(("0h to 12h", "6h to 18h"), span.latest_hour > span.earliest_hour),
         **dict.fromkeys(("January to July", "April to October"), span.high - span.low > YEAR),
     }
-    return Feature(name, "date", span.low, span.high, mean, empty=empty), *(
-        Feature(f"{name} ({aspect})", "date", low, high, (low + high) / 2, empty=empty, aspect=aspect)
+    date = Feature(name, "date", span.low, span.high, mean, empty=empty, zone=zone)
+    return date, *(
+        replace(date, name=f"{name} ({aspect})", low=low, high=high, mean=(low + high) / 2, aspect=aspect)
         for aspect, applies in cycles.items()
         for low, high in [(0.0, 6.0) if aspect == "weekday" else (-1.0, 1.0)]
         if applies
@@ -254,14 +318,16 @@ def _flag(name: str, profile: Profile) -> Feature:
 
 
 def _ordered(name: str, profile: Profile, order: tuple[str, ...]) -> Feature:
-    ranks, counts = {fold(word): rank for rank, word in enumerate(order)}, [0] * len(order)
+    ranks = {key: rank for rank, word in enumerate(order) for key in (fold(word), word)}
+    counts = [0] * len(order)
     for word, count in _as_typed(name, profile).items():
-        if fold(word) in ranks:
-            counts[ranks[fold(word)]] += count
+        if (rank := ranks.get(word, ranks.get(fold(word)))) is not None:
+            counts[rank] += count
         elif word.lower() not in MISSING:
             raise InputError(
                 f"The column {name!r} holds {word!r}, which is not among its ordered words "
-                f"({', '.join(order)}). Add it under [ordered] in the --schema file, or correct the table."
+                f"({listed(order, 20)}). List them all under [ordered] in a --schema file, or correct the "
+                "table."
             )
     cells, top = sum(counts), len(order) - 1.0
     mean = math.fsum(rank * count for rank, count in enumerate(counts)) / cells if cells else top / 2
@@ -270,7 +336,7 @@ def _ordered(name: str, profile: Profile, order: tuple[str, ...]) -> Feature:
 
 def _word(name: str, profile: Profile) -> Feature:
     words = _counted(name, profile)
-    return Feature(name, "word", words=tuple(words), empty=words[""])
+    return Feature(name, "word", words=tuple(words), empty=words[""], digits=are_digit_codes(profile))
 
 
 def _code(name: str, profile: Profile) -> Feature:

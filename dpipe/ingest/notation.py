@@ -18,12 +18,16 @@ from dpipe.ingest.columns import as_floats, each_distinct, matches, trimmed
 from dpipe.ingest.table import Table
 from dpipe.settings import Reading
 from dpipe.space import moments, numbers
+from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
 from dpipe.space.moments import EPOCH
 from dpipe.space.values import spell
+from dpipe.space.zones import fixed_zone, written_offset
 from dpipe_storage.contents import PLAIN, Batch, Notation
 
 # Of each piece's distinct cells, spread over it.
 SAMPLED_CELLS = 512
+# So many cells of a column are remembered, so that one that comes in every piece counts once.
+REMEMBERED_CELLS = 512
 # Up to so many values such as 3G and 4G are names, not amounts.
 FEW_AMOUNTS = 12
 _LIKE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
@@ -38,6 +42,9 @@ class _Evidence:
     orders: Counter[Any] = field(default_factory=Counter)  # cells that this order explains, if not all do
     units: Counter[str] = field(default_factory=Counter)
     is_spaced: bool = False
+    is_large: bool = False
+    clocks: int = 0  # cells such as 0:01:30, which may be durations or times of day
+    seen: set[str] = field(default_factory=set)
 
     def add(self, column: pa.Array) -> None:
         if as_floats(column) is not None:
@@ -46,9 +53,18 @@ class _Evidence:
         distinct = trimmed(column.unique())
         distinct = distinct.filter(pc.match_substring_regex(distinct, r"\p{Nd}"))
         for text in distinct[:: -(-len(distinct) // SAMPLED_CELLS) or 1].to_pylist():
+            if text in self.seen:
+                continue
+            if len(self.seen) < REMEMBERED_CELLS:
+                self.seen.add(text)
             self.cells += 1
             if found := numbers.readings(text):
                 self._add_number(text, found)
+            elif duration_seconds(text) is not None:
+                if moments.readings(text):
+                    self.clocks += 1
+                else:
+                    self.units[DURATION] += 1
             elif "" not in (orders := moments.readings(text)):
                 self.orders.update(orders.keys())
 
@@ -64,11 +80,16 @@ class _Evidence:
         if found.point is None or found.comma is None:
             self.marks["," if found.point is None else "."] += 1
             self.is_grouped |= "," in text
+        elif found.point != found.comma and found.unit == numbers.AT_LEAST:
+            # Nobody means ten by 10,000+.
+            self.marks["." if "," in text else ","] += 1
+            self.is_grouped |= "," in text
         elif found.point != found.comma:
             self.either.add("," if "," in text else ".")
         if found.unit or found.point != 0:
             self.units[found.unit] += 1
             self.is_spaced |= f" {found.unit}" in text or not found.unit.isalpha()
+            self.is_large |= (found.point or 0) >= 1000
 
     @property
     def is_numeric(self) -> bool:
@@ -90,29 +111,42 @@ class _Evidence:
         unit = next((unit for unit, _ in self.units.most_common(2) if unit), "")
         if numbers.is_currency(unit):
             return unit
+        named = self.units.keys() - {""}
+        count = sum(self.units[each] for each in named)
+        if self._holds_durations(named, count):
+            return DURATION
+        if named == {numbers.AT_LEAST}:
+            # A few small ones, as in 1, 2, 3+, are ordered words.
+            return unit if self.is_numeric and (self.is_large or count > FEW_AMOUNTS) else ""
+        is_mixed = len(named) > 1 or (unit == "k" and self.units[""] > 0)
+        is_many = count > FEW_AMOUNTS or named >= {"k", "M"}
+        if is_mixed and is_many and named <= numbers.MAGNITUDES.keys() and self.is_numeric:
+            return numbers.ABBREVIATED
         is_amount = self.is_spaced or self.units[unit] > FEW_AMOUNTS
         return unit if self.is_numeric and is_amount and self.units[unit] >= 0.9 * self.units.total() else ""
+
+    def _holds_durations(self, units: set[str], count: int) -> bool:
+        if not units <= SECONDS_IN.keys() or 2 * (count + self.clocks) <= self.cells:
+            return False
+        is_spelled_out = len(units) > 1 and (count > FEW_AMOUNTS or min(map(len, units)) > 2)
+        return DURATION in units or is_spelled_out
 
 
 def find_notations(
     pieces: Iterable[pa.RecordBatch], table: Table, reading: Reading, known: Mapping[str, Notation]
 ) -> dict[str, Notation]:
-    """Of the columns that are not plain. It reads on only while some column's cells could mean two things."""
+    """Of the columns that are not plain. Every piece counts, since a late cell may settle earlier ones."""
     evidence: dict[str, _Evidence] = {}
-    unsettled: list[str] | None = None
     for piece in pieces:
-        for name in piece.column_names if unsettled is None else unsettled:
-            if (column := piece.column(name)).type == pa.string():
+        for name, column in zip(piece.column_names, piece.columns, strict=True):
+            if column.type == pa.string():
                 evidence.setdefault(name, _Evidence()).add(column)
-        found = _settle(evidence, table, reading, {})
-        if not (unsettled := [name for name, each in evidence.items() if _is_open(each, found[name])]):
+        if not evidence:
             break
-    return {name: each for name, each in _settle(evidence, table, reading, known).items() if each != PLAIN}
-
-
-def _is_open(evidence: _Evidence, notation: Notation) -> bool:
-    marks = evidence.either - set("." * notation.reads_points) if notation.decimal in ("", "?") else set()
-    return (evidence.is_numeric and bool(marks)) or (bool(evidence.orders) and not notation.dates)
+    # Among stored durations a bare number is refused, whatever type it comes in.
+    found = {name: Notation(unit=DURATION) for name, each in known.items() if each.unit == DURATION}
+    found |= _settle(evidence, table, reading, known)
+    return {name: each for name, each in found.items() if each != PLAIN}
 
 
 def _settle(
@@ -161,17 +195,21 @@ def agreed(batches: Sequence[Batch]) -> dict[str, Notation]:
     texts = [{n for n, kind in zip(b.columns, b.types, strict=True) if kind == "text"} for b in batches]
     for name in dict.fromkeys(name for table in tables for name in table):
         each = [table.get(name, PLAIN) for table, text in zip(tables, texts, strict=True) if name in text]
+        if not each:
+            continue
         marks = {notation.decimal for notation in each} - {"?"}
         decimal = _only(marks) if len(marks) == 1 else "" if marks == {"", "."} else "?"
         dates, units = ({getattr(n, part) for n in each} - {""} for part in ("dates", "unit"))
         found[name] = Notation(decimal, _only(dates), _only(units))  # type: ignore[arg-type]
-    return found
+    return {name: notation for name, notation in found.items() if notation != PLAIN}
 
 
 def in_plain_notation(column: pa.Array, notation: Notation) -> pa.Array:
     """Text that reads the same in any table."""
 
     def rewritten(cell: object) -> object:
+        if notation.unit == DURATION:  # as bare numbers they would lose their unit
+            return cell
         if (number := numbers.as_number(cell, notation)) is not None:
             return cell if math.isnan(number) else repr(number).removesuffix(".0")
         if not notation.dates or (seconds := moments.as_moment(cell, notation)) is None:
@@ -179,6 +217,8 @@ def in_plain_notation(column: pa.Array, notation: Notation) -> pa.Array:
         if "" in moments.readings(spell(cell)):
             return cell
         moment = EPOCH + timedelta(seconds=seconds)
+        if (offset := written_offset(spell(cell))) is not None:
+            return f"{moment} {fixed_zone(offset)}"
         return str(moment.time() if notation.dates == "clock" else moment).removesuffix(" 00:00:00")
 
     return pa.array(each_distinct(column, rewritten, object), pa.string())

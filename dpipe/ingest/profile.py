@@ -8,9 +8,19 @@ from dataclasses import astuple, dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.columns import blanked, matches, read_moments, read_numbers, trimmed, values_of
+from dpipe.ingest.columns import (
+    blanked,
+    matches,
+    read_moments,
+    read_numbers,
+    trimmed,
+    values_of,
+    written_offsets,
+)
+from dpipe.space.column_zones import Offsets, join_offsets, sample_offsets
 from dpipe.space.moments import DAY
 from dpipe.space.numbers import CURRENCIES, DRESSED
 from dpipe.space.points import Floats, Mask
@@ -20,6 +30,8 @@ from dpipe_storage.contents import PLAIN, Batch, Notation
 from dpipe_storage.retired import Retired
 from dpipe_storage.store import Store
 
+# It rises whenever a profile gains a field or a cell is read anew, so that stored profiles are made again.
+REVISION = 1
 MOST_WORDS = 50_000
 # Columns of numbers rarely turn out to be words, so they share one allowance of distinct values.
 NUMBER_WORDS_IN_ALL = 1 << 19
@@ -85,6 +97,9 @@ class Profile:
     # The count of each spelling, "" too, by first appearance. None if there are too many.
     words: dict[str, int] | None = None
     span: Span | None = None
+    offsets: Offsets = ()  # a sample of the times that have a zone
+    padded: Cells | None = None  # whole numbers with a leading zero
+    revision: int = 0
 
     @property
     def text_count(self) -> int:
@@ -97,6 +112,7 @@ class Profiler:
     def __init__(self, source: str, columns: int, notation: Notation = PLAIN) -> None:
         self._source, self._notation = source, notation
         self._span: Span | None = None
+        self._offsets: Offsets = ()
         self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
         self._rows = self._numbers = 0
         self._total, self._low, self._high = 0.0, math.inf, -math.inf
@@ -115,6 +131,7 @@ class Profiler:
             numbers = numbers[usable]
         if len(numbers):
             self._note_numbers(numbers)
+            self._note_padded(column)
         if self._counting:
             self._count_words(column)
         self._rows += len(column)
@@ -125,7 +142,7 @@ class Profiler:
             for value, count in zip(values_of(self._distinct), self._counts.tolist(), strict=True):
                 words[spell(value)] += count
         low, high = (self._low, self._high) if self._numbers else (0.0, 0.0)
-        text = {shape: cells for shape, cells in self._cells.items() if shape != "missing"}
+        text = {shape: cells for shape, cells in self._cells.items() if shape not in ("missing", "padded")}
         return Profile(
             rows=self._rows,
             numbers=self._numbers,
@@ -138,6 +155,9 @@ class Profiler:
             text=dict(sorted(text.items(), key=lambda item: item[1].row)),
             words=dict(words) if self._counting else None,
             span=self._span,
+            offsets=self._offsets,
+            padded=self._cells.get("padded"),
+            revision=REVISION,
         )
 
     def _note_numbers(self, numbers: Floats) -> None:
@@ -148,6 +168,12 @@ class Profiler:
         self._low = min(self._low, float(numbers.min()))
         self._high = max(self._high, float(numbers.max()))
 
+    def _note_padded(self, column: pa.Array) -> None:
+        if self._whole and column.type == pa.string():
+            text = trimmed(column)
+            if pc.any(pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0"))).as_py():
+                self._note("padded", column, matches(text, "0[0-9]+"))
+
     def _note_text(self, column: pa.Array, is_text: Mask) -> None:
         if not is_text.any():
             return
@@ -157,6 +183,7 @@ class Profiler:
         is_date = is_text & ~np.isnan(seconds[cells])
         if is_date.any():
             self._note("date", column, is_date)
+            self._note_offsets(seconds, written_offsets(text))
             seconds = seconds[cells[is_date]]
             found = seconds.sum(), seconds.min(), seconds.max(), (seconds % DAY).min(), (seconds % DAY).max()
             self._span = Span.join([self._span, Span(*map(float, found))])
@@ -166,6 +193,11 @@ class Profiler:
                 fits = left & matches(text, pattern)[cells]
                 self._note(shape, column, fits)
                 left = left & ~fits
+
+    def _note_offsets(self, seconds: Floats, offsets: Floats) -> None:
+        if (is_zoned := ~np.isnan(seconds + offsets)).any():
+            sample = sample_offsets((seconds - offsets)[is_zoned], offsets[is_zoned])
+            self._offsets = join_offsets([self._offsets, sample])
 
     def _note(self, sort: str, column: pa.Array, found: Mask) -> None:
         count = int(np.count_nonzero(found))
@@ -191,7 +223,6 @@ class Profiler:
 def merge(profiles: Sequence[Profile]) -> Profile:
     """The profile of a column's batches, end to end. It is `rising` if each of them is."""
     numeric = [profile for profile in profiles if profile.numbers]
-    missing = [profile.missing for profile in profiles if profile.missing]
     text: dict[str, Cells] = {}
     words: Counter[str] = Counter()
     for profile in profiles:
@@ -207,11 +238,19 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         high=max((profile.high for profile in numeric), default=0.0),
         whole=all(profile.whole for profile in profiles),
         rising=all(profile.rising for profile in profiles),
-        missing=missing[0].plus(sum(cells.count for cells in missing[1:])) if missing else None,
+        missing=_joined([profile.missing for profile in profiles]),
         text=text,
         words=dict(words) if counted else None,
         span=Span.join([profile.span for profile in profiles]),
+        offsets=join_offsets([profile.offsets for profile in profiles]),
+        padded=_joined([profile.padded for profile in profiles]),
+        revision=REVISION,
     )
+
+
+def _joined(sorts: Sequence[Cells | None]) -> Cells | None:
+    found = [cells for cells in sorts if cells]
+    return found[0].plus(sum(cells.count for cells in found[1:])) if found else None
 
 
 def write_profiles(store: Store, folder: str, profiles: Sequence[Profile]) -> None:
@@ -229,9 +268,13 @@ def standing_profiles(
     """Of the batch whose first experience is `start`. A corrected slip must not stretch a range for ever."""
     first, last = retired.before(np.array([start, start + batch.rows]))
     missing = [roles.missing_in(name) for name in batch.columns]
-    subject = f"-{hashlib.sha256(repr(missing).encode()).hexdigest()[:16]}" if any(missing) else ""
-    key = f"{batch.folder}/profiles{subject}.json"
-    if first == last and (not subject or store.has(key)):
+    if first == last and not any(missing):
+        written = store.read(f"{batch.folder}/profiles.json", list[Profile])
+        if written[0].revision == REVISION:
+            return dict(zip(batch.columns, written, strict=True))
+    subject = hashlib.sha256(repr((REVISION, missing)).encode()).hexdigest()[:16]
+    key = f"{batch.folder}/profiles-{subject}.json"
+    if first == last and store.has(key):
         return dict(zip(batch.columns, store.read(key, list[Profile]), strict=True))
     profilers, notations = profilers_for(batch), dict(batch.notations)
     for _, piece in read_standing(

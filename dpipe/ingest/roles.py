@@ -43,6 +43,7 @@ def resolve_roles(
             costs=from_file.costs,
             missing=from_file.missing,
             bins=from_file.bins,
+            zones=from_file.zones,
             episodes=from_file.episodes or roles.episodes,
         )
     if missing:

@@ -1,12 +1,19 @@
 """Common words that have an order."""
 
+import math
 import re
 from collections.abc import Collection
+from itertools import pairwise
 
+from dpipe.space.numbers import NUMBER
 from dpipe.space.values import fold
 
 # With two words an order changes no distance.
 LEAST_WORDS = 3
+
+# With two square brackets it is as likely a list.
+_interval = re.compile(rf"(?!\[.*\]$)[(\[](?P<low>{NUMBER}),(?P<high>{NUMBER})[)\]]").fullmatch
+_count = re.compile(r"(?P<low>[0-9]+)(?P<more>\+?)").fullmatch
 
 
 def _graded(low: str, high: str, middle: str = "medium med mid middle moderate normal average") -> str:
@@ -47,8 +54,28 @@ _STEPS = [
 
 
 def find_order(words: Collection[str]) -> tuple[str, ...] | None:
-    """The words from least to most, if each is at a step of its own on one scale."""
-    if not LEAST_WORDS <= len(words) <= max(map(len, _STEPS)):
+    """The words from least to most, if they are ranges or each is at a step of its own on one scale."""
+    if len(words) < LEAST_WORDS:
+        return None
+    return _order_of_ranges(words) or _order_on_scale(words)
+
+
+def _order_of_ranges(words: Collection[str]) -> tuple[str, ...] | None:
+    """Of intervals that do not overlap, as `pandas.cut` gives, or of counts that end in one such as 3+."""
+    bounds = {}
+    for word in words:
+        if found := _interval(fold(word)):
+            bounds[word] = (float(found["low"]), float(found["high"]))
+        elif found := _count(word):
+            bounds[word] = (float(found["low"]), math.inf if found["more"] else float(found["low"]))
+        else:
+            return None
+    order = tuple(sorted(words, key=bounds.__getitem__))
+    return order if all(bounds[a][1] <= bounds[b][0] for a, b in pairwise(order)) else None
+
+
+def _order_on_scale(words: Collection[str]) -> tuple[str, ...] | None:
+    if len(words) > max(map(len, _STEPS)):
         return None
     keys = {word: re.sub(r"[ _-]", "", fold(word)) for word in words}
     for steps in _STEPS:

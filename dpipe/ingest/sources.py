@@ -2,23 +2,25 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.errors import InputError
+from dpipe.ingest.arrow_types import declared_by_type
 from dpipe.ingest.blocks import regroup, to_blocks
 from dpipe.ingest.columns import noted, plain
-from dpipe.ingest.formats import FORMATS, format_of
+from dpipe.ingest.formats import FORMATS, format_of, open_parquet
 from dpipe.ingest.memory import WHERE, open_frame
 from dpipe.ingest.names import listed
 from dpipe.ingest.notation import agreed, find_notations
-from dpipe.ingest.table import MOST_CELL_BYTES, Note, Request, Table, check_width
+from dpipe.ingest.table import MOST_CELL_BYTES, Arrays, Note, Request, Table, check_width
 from dpipe.ingest.workbook import open_workbook
 from dpipe.settings import Reading
 from dpipe.space.schema import Schema
@@ -44,6 +46,7 @@ class Source:
     # Columns that the options name, which tell a workbook's table from its notes.
     wanted: tuple[str, ...] = ()
     scratch: object = None  # a temporary folder, which lasts as long as this does
+    keeps_empty_rows: bool = False
 
     def expecting(self, columns: Sequence[str], notations: Mapping[str, Notation]) -> "Source":
         """The same, with names spelled as these are, and these notations where its own cells settle none."""
@@ -54,7 +57,8 @@ class Source:
         return self.expecting(batches[0].columns, agreed(batches)) if batches else self
 
     def for_schema(self, schema: Schema) -> "Source":
-        return self.expecting(schema.columns, schema.notations)
+        """To be decided, so that every row is kept."""
+        return replace(self.expecting(schema.columns, schema.notations), keeps_empty_rows=True)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -62,8 +66,13 @@ class Source:
 
     @cached_property
     def notations(self) -> dict[str, Notation]:
+        return self._find_notations()
+
+    def first_piece(self) -> pa.RecordBatch | None:
+        """The first rows, in the notations that they alone suggest."""
         with self._explained():
-            return find_notations(self._pieces(_ignore), self._table, self.reading, self.known)
+            piece = next(self._pieces(_ignore), None)
+        return None if piece is None else noted(piece, self._find_notations(most_pieces=1))
 
     def estimate_rows(self) -> int:
         with self._explained():
@@ -74,7 +83,9 @@ class Source:
         digest = hashlib.sha256("".join(map(repr, self.constants.items())).encode())
         with self._explained():
             if isinstance(self.data, Path) and format_of(self.data) is not open_workbook:
-                with pa.input_stream(self.data) as file:
+                # A Parquet file that is named .gz has its compression inside.
+                compression = None if format_of(self.data) is open_parquet else "detect"
+                with pa.input_stream(self.data, compression) as file:
                     while data := file.read(1 << 20):
                         digest.update(data)
                 return digest.hexdigest()
@@ -109,7 +120,8 @@ class Source:
                 )
             if not self.data.stat().st_size:
                 raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
-            return open_table(self.data, Request(self.where, self.reading, (*self.known, *self.wanted)))
+            names = (*self.known, *self.wanted)
+            return open_table(self.data, Request(self.where, self.reading, names, self.keeps_empty_rows))
 
     @cached_property
     def _names(self) -> list[str]:
@@ -120,12 +132,41 @@ class Source:
         names = [name or f"{UNNAMED}{index}" for index, name in enumerate(names)]
         return names + [name for name in self.constants if name not in names]
 
+    def _find_notations(self, most_pieces: int | None = None) -> dict[str, Notation]:
+        """From the cells, and from the types that the columns came in."""
+        declared = {
+            self.columns[at]: Notation(unreadable=what) for at, what in self._table.unreadable.items()
+        }
+
+        def watched() -> Iterator[Arrays]:
+            for arrays in self._table.pieces(_ignore):
+                for name, array in zip(self.columns, arrays, strict=False):
+                    own = declared_by_type(array)
+                    if own != PLAIN and (name not in declared or len(own.order) > len(declared[name].order)):
+                        declared[name] = own
+                yield arrays
+
+        with self._explained():
+            pieces = islice(self._made_plain(watched()), most_pieces)
+            found = find_notations(pieces, self._table, self.reading, self.known)
+        for name, own in declared.items():
+            found[name] = replace(
+                found.get(name, PLAIN), zone=own.zone, order=own.order, unreadable=own.unreadable
+            )
+        return found
+
     def _pieces(self, note: Note) -> Iterator[pa.RecordBatch]:
+        return self._made_plain(self._table.pieces(note))
+
+    def _made_plain(self, typed: Iterable[Arrays]) -> Iterator[pa.RecordBatch]:
         names, row = self.columns, 1
-        constants = [self.constants[name] for name in self._names[len(self._table.header) :]]
+        constants = [
+            pa.scalar(self.constants[name] or None, pa.string())
+            for name in self._names[len(self._table.header) :]
+        ]
         pieces = (
             pa.record_batch([*map(plain, arrays), *(pa.repeat(c, len(arrays[0])) for c in constants)], names)
-            for arrays in self._table.pieces(note)
+            for arrays in typed
         )
         for piece in regroup(pieces):
             self._check_cells(piece, row)

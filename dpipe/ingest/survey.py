@@ -5,6 +5,8 @@ from dataclasses import asdict, replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from dpipe.errors import InputError
+from dpipe.ingest.faults import faults_in
 from dpipe.ingest.infer import infer_schema
 from dpipe.ingest.names import listed
 from dpipe.ingest.parts import ContinuousPartError
@@ -35,9 +37,13 @@ def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: N
             try:
                 schema, doubts = infer_schema(store, batches, roles)
                 break
-            except ContinuousPartError as error:
-                roles = replace(roles, bins=roles.bins | {error.part: error.edges})
-                warn(f"{error.part!r} holds measurements, so [bins] cuts it into ranges.")
+            except InputError as error:
+                measured = [each for each in faults_in(error) if isinstance(each, ContinuousPartError)]
+                if not measured:
+                    raise
+                for fault in measured:
+                    roles = replace(roles, bins=roles.bins | {fault.part: fault.edges})
+                    warn(f"{fault.part!r} holds measurements, so [bins] cuts it into ranges.")
         for doubt in doubts + find_suspects(store, Contents(tuple(batches)), schema):
             warn(doubt)
     rows = sum(batch.rows for batch in batches)

@@ -1,7 +1,7 @@
 """What every format gives: a header at once, and rows on demand."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 import pyarrow as pa
@@ -25,6 +25,8 @@ class Table:
     rows: Callable[[], int]  # about how many
     # What the format says of decimal marks: that semicolons suggest commas, or that no number was typed.
     marks: Literal["unknown", "suspect", "native"] = "unknown"
+    # By a column's place, what it holds if that has no value to read, as in "complex numbers".
+    unreadable: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Request:
     where: str  # the file, for messages
     reading: Reading
     names: tuple[str, ...]  # columns that it probably has
+    # Whether a row of empty cells is a row, as it is where each row gets an answer.
+    keeps_empty_rows: bool = False
 
 
 def check_width(where: str, columns: int) -> None:

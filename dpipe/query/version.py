@@ -1,8 +1,9 @@
 """A version: the record of one fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpipe.query.geometry import Geometry
+from dpipe.query.unrecorded_zones import with_zones
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.round import Round, Space
 from dpipe.selection.choose import Choice
@@ -139,11 +140,12 @@ def read_version(store: Store, state: State, number: int | None = None) -> tuple
     if listing.pruned:
         raise pruned
     try:
-        return number, store.read(listing.published.record, Version)
+        version = store.read(listing.published.record, Version)
     except StoreError:
         if read_state(store).versions[number - 1].pruned:
             raise pruned from None
         raise
+    return number, replace(version, schema=with_zones(version.schema, store, state.fitted(number).batches))
 
 
 def read_attachment(

@@ -14,10 +14,12 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.space import moments, numbers
+from dpipe.space.durations import duration_mismatch
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Feature, Schema
 from dpipe.space.values import as_word, fold, rename, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, ActionCodes, WordCodes
+from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe_storage.contents import PLAIN, Notation
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
@@ -71,11 +73,7 @@ class Encoder:
         ]
         if None in raw:
             feature = self.scaled[raw.index(None)]
-            value = situation[feature.column]
-            raise InputError(
-                f"The feature {feature.column!r} is a {feature.kind}, but the situation has {value!r}. "
-                f"Give it as in {EXAMPLES[feature.kind]}, or None if it is not known."
-            )
+            raise _unreadable(feature, situation[feature.column], notations.get(feature.column, PLAIN))
         scaled, unusable = self.scale(np.array([raw], np.float64))
         unused = {self.scaled[column].name for column in unusable[0].nonzero()[0].tolist()}
         codes = []
@@ -122,6 +120,18 @@ def from_seconds(feature: Feature, seconds: Any) -> Any:
     return np.clip(seconds, feature.low, feature.high)
 
 
+def _unreadable(feature: Feature, value: object, notation: Notation) -> InputError:
+    name = feature.column
+    if feature.zone == NO_ZONE and written_offset(spell(value)) is not None:
+        return InputError(f"The situation has {value!r} as its {name!r}, but {NO_ZONE_RULE}")
+    if feature.kind == "number" and (why := duration_mismatch(spell(value), notation.unit)):
+        return InputError(f"The situation has {value!r} as its {name!r}, but {why}")
+    return InputError(
+        f"The feature {name!r} is a {feature.kind}, but the situation has {value!r}. "
+        f"Give it as in {EXAMPLES[feature.kind]}, or None if it is not known."
+    )
+
+
 def _reader(feature: Feature) -> Reader:
     read = _reader_of_kind(feature)
     if not feature.missing:
@@ -152,7 +162,7 @@ def _read_share(value: object, notation: Notation) -> float | None:
 
 
 def _read_date(feature: Feature, value: object, notation: Notation) -> float | None:
-    seconds = moments.as_moment(value, notation)
+    seconds = moments.as_moment(value, notation, zone=feature.zone)
     # As in a table of one row, a date that can be read only one way settles its own order.
-    seconds = moments.as_moment(value) if seconds is None else seconds
+    seconds = moments.as_moment(value, zone=feature.zone) if seconds is None else seconds
     return None if seconds is None else float(from_seconds(feature, seconds))

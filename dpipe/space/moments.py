@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dpipe.space.values import MISSING, spell
+from dpipe.space.zones import NO_ZONE, ZONE, offset_at, written_offset
 from dpipe_storage.contents import PLAIN, DateOrder, Notation
 
 DAY = 86_400.0
@@ -21,7 +22,6 @@ _MONTH_NUMBERS = {
     name[:letters]: number for number, name in enumerate(_MONTHS.split(), 1) for letters in (3, 4, 9)
 }
 
-ZONE = r"z|utc|gmt|[+-][0-9]{2}(?::?[0-9]{2})?"
 _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/ ]|\. ?)"
@@ -31,8 +31,13 @@ _CLOCK = (
     r"(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})(?:[:.](?P<second>[0-9]{2}(?:[.,][0-9]+)?))?"
     rf" ?(?P<half>[ap]m)? ?(?P<zone>{ZONE})?"
 )
-MOMENT = rf"(?:{_DATE})?(?:(?:^|t|,? +){_CLOCK})?"
-_moment, _clock = re.compile(MOMENT).fullmatch, re.compile(_CLOCK).fullmatch
+_DATE_AND_CLOCK = rf"(?:{_DATE})?(?:(?:^|t|,? +){_CLOCK})?"
+# A quarter or a week, as pandas prints it. It counts as its first day.
+_PERIOD = r"([0-9]{4})-?q([1-4])|([0-9]{4}-[0-9]{2}-[0-9]{2})/[0-9]{4}-[0-9]{2}-[0-9]{2}"
+MOMENT = f"{_DATE_AND_CLOCK}|{_PERIOD}"
+_moment = re.compile(_DATE_AND_CLOCK).fullmatch
+_clock = re.compile(_CLOCK).fullmatch
+_period = re.compile(_PERIOD).fullmatch
 
 Aspect = Literal["", "weekday", "0h to 12h", "6h to 18h", "January to July", "April to October"]
 
@@ -51,30 +56,43 @@ ASPECTS: dict[Aspect, Callable[[Any], Any]] = {
 }
 
 
-def readings(text: str, *, zoned: bool = False) -> dict[DateOrder, float]:
+def readings(text: str) -> dict[DateOrder, float]:
     """Seconds since 1970, for each order that the cell can be read in; under "" if it has no other.
 
-    They are those of the clock on the wall, unless `zoned`. A time alone is on the first day.
+    They are those of the clock as it is written. A time alone is on the first day.
     """
     text, found = text.lower(), dict[DateOrder, float]()
-    if (alone := _clock(text)) and (seconds := _seconds(alone, zoned)) is not None:
+    if period := _period(text):
+        text = period[3] or f"{period[1]}-{3 * int(period[2]) - 2:02}"
+    if (alone := _clock(text)) and (seconds := _seconds(alone)) is not None:
         if ":" in text or alone["half"]:
             return {"": seconds}
         if alone["second"]:
             found["clock"] = seconds
-    if (parts := _moment(text)) and parts["a"] and (seconds := _seconds(parts, zoned)) is not None:
+    if (parts := _moment(text)) and parts["a"] and (seconds := _seconds(parts)) is not None:
         for order, fields in _orders(parts["a"], parts["mark"], parts["b"], parts["c"]).items():
             if (day := _day(*fields)) is not None:
                 found[order] = day * DAY + seconds
     return found
 
 
-def as_moment(value: object, notation: Notation = PLAIN, *, zoned: bool = False) -> float | None:
-    """NaN for a missing value, and None for one that is no date or time, or could be either of two."""
+def as_moment(value: object, notation: Notation = PLAIN, *, zone: str = "") -> float | None:
+    """Seconds since 1970 on the clock of `zone`, or as written if either it or the value has no zone.
+
+    NaN for a missing value, and None for one that is no date or time, could be either of two, or has a
+    zone where the column has `NO_ZONE`.
+    """
     text = spell(value)
+    seconds = _as_written(text, notation)
+    if seconds is None or not zone or (offset := written_offset(text)) is None:
+        return seconds
+    return None if zone == NO_ZONE else seconds + (offset_at(seconds - offset, zone) - offset)
+
+
+def _as_written(text: str, notation: Notation) -> float | None:
     if text.lower() in MISSING:
         return math.nan
-    found = readings(text, zoned=zoned)
+    found = readings(text)
     if notation.dates and "" not in found:
         return found.get(notation.dates)
     distinct = set(found.values())
@@ -113,7 +131,7 @@ def _day(year: str, month: str, day: str) -> int | None:
     return date(full, number, int(day)).toordinal() - _EPOCH_DAY
 
 
-def _seconds(parts: re.Match[str], zoned: bool) -> float | None:
+def _seconds(parts: re.Match[str]) -> float | None:
     if parts["hour"] is None:
         return 0.0
     hour, minute = int(parts["hour"]), int(parts["minute"])
@@ -122,6 +140,4 @@ def _seconds(parts: re.Match[str], zoned: bool) -> float | None:
         return None
     if parts["half"]:
         hour = hour % 12 + 12 * (parts["half"] == "pm")
-    if zoned and (zone := (parts["zone"] or "z").replace(":", ""))[0] in "+-":
-        minute -= int(zone[:3]) * 60 + int(zone[0] + (zone[3:] or "0"))
     return hour * 3600 + minute * 60 + second

@@ -7,16 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
 from dpipe.space.values import FLAGS, MISSING, as_word, fold, spell
 from dpipe_storage.contents import PLAIN, Notation
 
 NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 CURRENCIES = "$€£¥₹"
+# The unit of a column that has 950, 404k and 19M. B is left out, since it is bytes as often as billions.
+ABBREVIATED = "k or M"
+MAGNITUDES = {ABBREVIATED: 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "bn": 1e9}
+# The unit of a column of lower bounds, such as 10,000+.
+AT_LEAST = "+"
 # A number with its sign and unit, in whichever order.
 DRESSED = (
     rf"(?P<open>\(?)(?P<sign>[+-]?)(?:(?P<currency>[{CURRENCIES}]) ?(?P<inner>[-(]?))?"
     r"(?P<digits>[0-9.,' ]*[0-9](?:e[+-]?[0-9]+)?)(?P<trailing>-?)"
-    rf"(?: ?(?P<unit>[%‰℃℉{CURRENCIES}]|[a-zµμ°Ω][a-z/]{{0,6}}[23²³]?))?(?P<close>\)?)"
+    rf"(?: ?(?P<unit>[%‰℃℉+{CURRENCIES}]|[a-zµμ°Ω][a-z/]{{0,6}}[23²³]?))?(?P<close>\)?)"
 )
 # With a decimal point, and digits grouped in threes or, as in India, in twos.
 _WITH_POINT = (
@@ -42,7 +48,8 @@ class Readings(NamedTuple):
 
 def readings(text: str) -> Readings | None:
     found = _dressed(text.translate(_TO_ASCII))
-    if found is None or (found["currency"] and found["unit"]):
+    # 2024Q2 is a quarter.
+    if found is None or (found["currency"] and found["unit"]) or found["unit"] in ("Q2", "Q3", "q2", "q3"):
         return None
     signs = found["open"] + found["sign"] + (found["inner"] or "") + found["trailing"]
     if len(signs) > 1 or (signs == "(") != bool(found["close"]):
@@ -68,7 +75,7 @@ def is_currency(unit: str) -> bool:
 def as_number(value: object, notation: Notation = PLAIN) -> float | None:
     """NaN for a missing value, and None for one that is no number, or could be either of two."""
     if isinstance(value, float | np.floating | Decimal):
-        return float(value)
+        return None if notation.unit == DURATION and not math.isnan(value) else float(value)
     number = _read(text := spell(value), notation)
     # Among percentages, a typed 12 may as well have lost its sign as be 1200%.
     is_bare = notation.unit == "%" and isinstance(value, str) and "%" not in text
@@ -77,18 +84,35 @@ def as_number(value: object, notation: Notation = PLAIN) -> float | None:
 
 def _read(text: str, notation: Notation) -> float | None:
     if _is_number(text) and (notation.reads_points or "." not in text):
-        return float(text)
+        return None if notation.unit == DURATION else float(text)
     if text.lower() in MISSING:
         return math.nan
+    if notation.unit in SECONDS_IN and (seconds := duration_seconds(text)) is not None:
+        return seconds / SECONDS_IN[notation.unit]
     if (found := readings(text)) is None:
-        return float(text) if _is_number(text) else None
-    if found.unit not in ("", notation.unit) and (notation.unit or not is_currency(found.unit)):
-        return None
+        return float(text) if _is_number(text) and notation.unit != DURATION else None
+    number = _with_mark(text, found, notation)
+    return None if number is None else _converted(number, found.unit, notation.unit)
+
+
+def _with_mark(text: str, found: Readings, notation: Notation) -> float | None:
     if found.point is None or found.comma is None or found.point == found.comma:
         return found.comma if found.point is None else found.point
     if notation.decimal == ",":
         return found.comma
     return found.point if notation.decimal == "." or (notation.reads_points and "," not in text) else None
+
+
+def _converted(number: float, unit: str, into: str) -> float | None:
+    """A cell's number in its column's unit, if it can be."""
+    if not unit:
+        return None if into == DURATION else number
+    if unit == into or (not into and is_currency(unit)):
+        return number
+    for sizes in (SECONDS_IN, MAGNITUDES):
+        if unit in sizes and into in sizes:
+            return number * sizes[unit] / sizes[into]
+    return None
 
 
 def as_flag(value: object) -> float:

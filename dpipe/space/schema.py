@@ -6,6 +6,7 @@ from typing import Literal
 
 from dpipe.space.moments import DAY, EPOCH, Aspect
 from dpipe.space.values import ValueType
+from dpipe.space.zones import NO_ZONE
 from dpipe_storage.contents import Notation
 
 Kind = Literal["number", "flag", "ordered", "word", "date"]
@@ -34,6 +35,9 @@ class Feature:
     exact: bool = False  # whether words that differ only in letter case or spacing differ
     aspect: Aspect = ""  # what it takes from a date, if not the date itself
     missing: tuple[str, ...] = ()  # values that the user has said mean missing
+    # Of a date: the zone whose clock it is read on. Format 1 has none, and reads the clock as it is written.
+    zone: str = ""
+    digits: bool = False  # whether its words are codes such as 02134, which a tool may have made 2134
 
     @property
     def column(self) -> str:
@@ -46,7 +50,9 @@ class Feature:
 
     def describe(self) -> str:
         if self.kind == "date":
-            return "from a date or time" if self.aspect else f"{_moment(self.low)} to {_moment(self.high)}"
+            clock = "" if self.zone in ("", NO_ZONE) else f", on the clock of {self.zone}"
+            span = f"{_moment(self.low)} to {_moment(self.high)}{clock}"
+            return "from a date or time" if self.aspect else span
         if self.kind == "number":
             return f"number, {self.low:g} to {self.high:g}"
         if self.kind == "flag":
@@ -125,6 +131,7 @@ class Roles:
     missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by column, or for EVERY_COLUMN
     bins: dict[str, tuple[float, ...]] = field(default_factory=dict)
     episodes: Episodes | None = None
+    zones: dict[str, str] = field(default_factory=dict)  # of dates, where the user has named it
 
     @property
     def of_episodes(self) -> dict[str, str]:

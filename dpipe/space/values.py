@@ -8,9 +8,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Literal
 
 import numpy as np
+
+from dpipe.space.durations import spell_duration
 
 ValueType = Literal["text", "int", "float", "bool"]
 
@@ -33,6 +36,10 @@ TIME_RULE = "--time needs a time in every row: all numbers, or all dates as in 2
 WEIGHT_RULE = "--weight needs numbers of 0 or more, or yes and no. An empty cell weighs 1."
 
 _whole_with_point = re.compile(WHOLE_WITH_POINT).fullmatch
+_bytes = re.compile(r"b(['\"])(.*)\1").fullmatch
+# An interval as JSON and Arrow hold it, once it has no quotes or spaces.
+_interval_record = re.compile(r"\{(?:closed:(\w+),.*,)?left:([^,]+),(?:length:.*,)?right:([^,]+)\}").fullmatch
+_BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
@@ -48,7 +55,27 @@ def spell(value: object) -> str:
     # pandas' nulls go by name, because deciding must not import pandas.
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return ""
+    if isinstance(value, timedelta | np.timedelta64):
+        return spell_duration(value)
+    if isinstance(value, np.datetime64):
+        is_hour = np.datetime_data(value.dtype)[0] == "h"
+        return "" if np.isnat(value) else str(value.astype("M8[m]") if is_hour else value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return str(bytes(value))
+    if isinstance(value, list | dict | np.ndarray):
+        return str(_without_numpy(value))
     return str(value)
+
+
+def _without_numpy(value: object) -> object:
+    """pandas reads Parquet's lists as arrays, which print differently."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_without_numpy(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_numpy(item) for key, item in value.items()}
+    return value
 
 
 def as_word(value: object) -> str:
@@ -62,11 +89,31 @@ def as_word(value: object) -> str:
 def fold(text: str) -> str:
     """One spelling for what a reader takes for one word, whatever its case, spacing or final stop."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if folded.startswith(("(", "[", "{")) and folded.endswith((")", "]", "}")):
+        return _fold_bracketed(folded)
+    if folded.startswith("b") and (found := _bytes(folded)):
+        return found[2]
     return folded[:-1] if folded.endswith(".") and folded[-2:-1].isalnum() else folded
 
 
-def word_key(word: str) -> str:
-    """What an unordered word is compared by. A usual spelling of missing is the empty word."""
+def _fold_bracketed(text: str) -> str:
+    """One spelling for an interval, a list or a record, as Python, JSON and Arrow write it."""
+    text = re.sub(r"""['"]|(?<=[,:]) |(?<=[0-9])\.0+(?![0-9])""", "", text)
+    text = re.sub(r"(?<=[,:\[])(null|nan)(?=[,\]}])", "none", text)
+    if found := _interval_record(text):
+        brackets = _BRACKETS.get(found[1], "(]")
+        text = f"{brackets[0]}{found[2]},{found[3]}{brackets[1]}"
+    is_tuple = text[0] + text[-1] == "()" and "," in text
+    return f"[{text[1:-1].rstrip(',')}]" if is_tuple else text
+
+
+def word_key(word: str, *, digits: bool = False) -> str:
+    """What an unordered word is compared by. A usual spelling of missing is the empty word.
+
+    Among codes of `digits`, 2134 is 02134 from a tool that took it for a number.
+    """
+    if digits and word.isdigit():
+        return word.lstrip("0") or "0"
     lower = word.lower()
     return "" if lower in MISSING and lower not in _WORDS_TOO else fold(word)
 
@@ -76,13 +123,13 @@ def rename(names: Sequence[str], known: Sequence[str]) -> list[str]:
     absent = set(known).difference(names)
     if not absent:
         return list(names)
-    strange = {name: _name_key(name) for name in set(names).difference(known)}
-    theirs, ours = Counter(strange.values()), Counter(map(_name_key, absent))
-    spelled = {key: name for name in absent if ours[key := _name_key(name)] == theirs[key] == 1}
+    strange = {name: name_key(name) for name in set(names).difference(known)}
+    theirs, ours = Counter(strange.values()), Counter(map(name_key, absent))
+    spelled = {key: name for name in absent if ours[key := name_key(name)] == theirs[key] == 1}
     return [spelled.get(strange[name], name) if name in strange else name for name in names]
 
 
-def _name_key(name: str) -> str:
+def name_key(name: str) -> str:
     return re.sub(r"(?<=.)[ _-]", "", fold(name))
 
 

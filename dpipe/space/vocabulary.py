@@ -18,7 +18,7 @@ class WordCodes:
         words = feature.words + feature.later_words
         self._feature = feature
         self._exact = {word: code for code, word in enumerate(words) if word}
-        self._alike = {} if feature.exact else {word_key(w): c for w, c in reversed(self._exact.items())}
+        self._alike = {self.key(word): code for word, code in reversed(self._exact.items())}
         self.empty = words.index("") if "" in words else UNSEEN
 
     def find(self, value: object) -> int:
@@ -28,9 +28,12 @@ class WordCodes:
             return self._exact[word]
         if not word or (feature.missing and stands_in(word, feature.missing)):
             return EMPTY_WORD
-        if feature.exact:
-            return UNSEEN
-        return self._alike.get(word_key(word), UNSEEN if word_key(word) else EMPTY_WORD)
+        key = self.key(word)
+        return self._alike.get(key, UNSEEN if key else EMPTY_WORD)
+
+    def key(self, word: str) -> str:
+        """Words with the same key are one."""
+        return word if self._feature.exact else word_key(word, digits=self._feature.digits)
 
 
 class ActionCodes:

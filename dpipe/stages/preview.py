@@ -31,7 +31,7 @@ class Estimate:
 
 
 def estimate(source: Source, roles: Roles) -> Estimate:
-    first = next(source.pieces(), None)
+    first = source.first_piece()
     if first is None:
         return Estimate(0, 0, {}, set())
     words, dates, notations = {}, set(), notations_of(first)

@@ -17,6 +17,11 @@ class Notation:
     decimal: Literal["", ".", ",", "?"] = ""
     dates: DateOrder = ""
     unit: str = ""
+    # What the column's type said, and its cells do not: the name of its zone, its categories from least to
+    # most, or what it holds if that cannot be compared, as in "complex numbers".
+    zone: str = ""
+    order: tuple[str, ...] = ()
+    unreadable: str = ""
 
     @property
     def reads_points(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpipe.learn.binning import Bins
 from dpipe.space.guide import Guide
 from dpipe.space.points import Floats, Ints, Mask
 
@@ -33,8 +34,11 @@ def of_forest(forest: Any, values: Ints) -> Guide:
     return _guide(trees, np.zeros((forest.n_features_in_ + 1, len(values))), values, logits=False)
 
 
-def of_boosting(boosting: Any, values: Ints, rounds: int) -> Guide:
-    """Its first so many rounds. The trees are private to scikit-learn, so a test compares the results."""
+def of_boosting(boosting: Any, bins: Bins, values: Ints, rounds: int) -> Guide:
+    """The first so many rounds of a model that was fitted on the bins' codes, as a guide for the inputs.
+
+    The trees are private to scikit-learn, so a test compares the results.
+    """
     # With two classes there is one logit, which is the second's.
     first, trees = int(len(values) == 2), []
     for predictors in boosting._predictors[:rounds]:
@@ -42,7 +46,8 @@ def of_boosting(boosting: Any, values: Ints, rounds: int) -> Guide:
             is_leaf = nodes["is_leaf"] != 0
             leaves, children = np.flatnonzero(is_leaf), np.column_stack([nodes["left"], nodes["right"]])
             entries = (leaves, np.full(len(leaves), slot), nodes["value"][leaves])
-            trees.append(_Tree(nodes["feature_idx"], nodes["num_threshold"], children, is_leaf, *entries))
+            thresholds = bins.thresholds(nodes["feature_idx"], nodes["num_threshold"])
+            trees.append(_Tree(nodes["feature_idx"], thresholds, children, is_leaf, *entries))
     linear = np.zeros((boosting.n_features_in_ + 1, len(values)))
     linear[-1, first:] = boosting._baseline_prediction.ravel()
     return _guide(trees, linear, values, logits=True)

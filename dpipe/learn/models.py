@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpipe.learn import export
+from dpipe.learn.binning import Bins
 from dpipe.learn.sample import Sample
 from dpipe.space.guide import Guide, Inputs
 from dpipe.space.points import Floats, Ints
@@ -120,6 +121,7 @@ def _boost(
     lengths = {
         name: n for name, n in {"boosting": rounds, "short boosting": rounds // 4}.items() if name in names
     }
+    bins = Bins.of(inputs)
     boosting = HistGradientBoostingClassifier(
         max_iter=max(lengths.values()),
         learning_rate=min(0.4, 24 / rounds),
@@ -128,8 +130,8 @@ def _boost(
         l2_regularization=1.0,
         early_stopping=False,
         random_state=lesson.seed,
-    ).fit(inputs, classes, weights)
-    return {name: export.of_boosting(boosting, values, length) for name, length in lengths.items()}
+    ).fit(bins.codes(inputs), classes, weights)
+    return {name: export.of_boosting(boosting, bins, values, length) for name, length in lengths.items()}
 
 
 def _regress(lesson: Lesson, inputs: Floats, classes: Ints, weights: Floats | None, values: Ints) -> Guide:

@@ -16,6 +16,8 @@ UNMEASURED_BYTES = 64 << 20
 LOADED_WORKER_BYTES = 300_000_000
 # Where Dask, by default, pauses a worker of a cluster that the user runs.
 PAUSE_FRACTION = 0.8
+# Where it kills any worker.
+TERMINATE_FRACTION = 0.95
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The plan of memory and disk: one pure function of the table's shape and the options."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +13,7 @@ from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width
 from dpipe.space.schema import Schema
 from dpipe.spectral.scales import LEVELS, RATIOS
-from dpipe.stages.memory import PAUSE_FRACTION, Needs, spectrum_needs
+from dpipe.stages.memory import PAUSE_FRACTION, TERMINATE_FRACTION, Needs, spectrum_needs
 from dpipe.stages.run import Plan
 
 LARGEST_SHARD = 65_536
@@ -86,8 +87,7 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
         what = f"A shard of {min(shard_rows, shape.rows):,} experiences"
         mend = "lower --neighbors" + (" or --shard-rows" if settings.shard_rows else "")
         raise _refusal(what, needed, worker_memory, mend)
-    # It is given back when its task ends, so it may pass the share at which a worker pauses.
-    if (needed := _learning_peak(shape, settings)) > worker_memory:
+    if (needed := _limit_for_learning(shape, settings)) > worker_memory:
         raise _refusal("Learning the distance", needed, worker_memory, "use --method paper")
     needed = _spectrum(shape, settings, workers).worker_memory
     if needed > worker_memory:
@@ -115,7 +115,9 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
             _idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver, learning
         ),
         least_worker_memory=max(
-            _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD), shared.worker_memory, learning
+            _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD),
+            shared.worker_memory,
+            _limit_for_learning(shape, settings),
         ),
         # The largest of a served map's lists and a served field.
         store=rows * (layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
@@ -132,6 +134,11 @@ def _learning_peak(shape: Shape, settings: Settings) -> int:
     if settings.method == "paper":
         return 0
     return IDLE_WORKER_BYTES + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)
+
+
+def _limit_for_learning(shape: Shape, settings: Settings) -> int:
+    """Its memory is given back when its task ends, so it may pass the share at which a worker pauses."""
+    return math.ceil(_learning_peak(shape, settings) / TERMINATE_FRACTION)
 
 
 def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:

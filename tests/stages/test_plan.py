@@ -1,6 +1,7 @@
 import gzip
 import sys
 
+import dask
 import numpy as np
 import pytest
 
@@ -36,6 +37,14 @@ def test_too_little_memory_to_learn_the_distance_is_refused_but_serves_the_paper
     assert make_plan(shape, Settings(method="paper"), 2, 600_000_000).workers == 2
     least = project(shape, Settings(), make_plan(shape, Settings(), 2, 10**9)).least_worker_memory
     assert make_plan(shape, Settings(), 2, least).worker_memory == least
+
+
+def test_learning_must_fit_below_the_share_at_which_dask_kills_a_worker():
+    shape, kills_at = Shape(20_000, 17, 16, 16, 1), dask.config.get("distributed.worker.memory.terminate")
+    with pytest.raises(dpipe.InputError, match=r"Learning the distance needs 716 MB .* 700 MB"):
+        make_plan(shape, Settings(), 2, 700_000_000)
+    least = project(shape, Settings(), make_plan(shape, Settings(), 2, 10**9)).least_worker_memory
+    assert project(shape, Settings(), make_plan(shape, Settings(), 2, least)).worker_peak <= kills_at * least
 
 
 def test_too_few_workers_for_the_spectrum_are_refused():

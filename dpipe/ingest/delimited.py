@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dpipe.errors import InputError
-from dpipe.ingest.body import FOOTER_ROWS, body, footer_note, is_remark, is_total
+from dpipe.ingest.body import body
 from dpipe.ingest.columns import text_bytes
 from dpipe.ingest.estimate import count_lines
-from dpipe.ingest.header import MOST_TITLE_ROWS, TOP_ROWS, Row, filled, find_header
+from dpipe.ingest.footer import FOOTER_ROWS, footer_note, is_remark, is_summary
+from dpipe.ingest.header import MOST_TITLE_ROWS, TOP_ROWS, Row, filled, find_header, is_value
 from dpipe.ingest.table import MOST_CELL_BYTES, Arrays, Note, Request, Table
 
 # On a tie, the one that is least likely to be part of a cell.
 SEPARATORS = "\t;|,"
+# Lines of prose may have as many commas as the rows of a narrower table.
+PROSE_COLUMNS = 6
 
 
 def open_delimited(path: Path, request: Request) -> Table:
@@ -50,7 +53,7 @@ def open_delimited(path: Path, request: Request) -> Table:
     is_empty = is_whole and len(rows) == header.start
     return Table(
         header.names,
-        lambda note: body([] if is_empty else grid.pieces(note), header, request.where, note),
+        lambda note: body((lambda _: []) if is_empty else grid.pieces, header, request, note),
         lambda: count_lines(path),
         "suspect" if separator == ";" else "unknown",
     )
@@ -95,7 +98,8 @@ class _Grid:
     spaced: bool  # whether a space comes before a quote, which Arrow then takes for text
 
     def pieces(self, note: Note) -> Iterator[Arrays]:
-        odd, last, swallowed = _OddRows(self), None, ""
+        odd = _OddRows(self)
+        last = None
         names = [str(place) for place in range(self.width)]
         try:
             with pyarrow.csv.open_csv(
@@ -110,7 +114,8 @@ class _Grid:
                 pyarrow.csv.ParseOptions(
                     delimiter=self.separator,
                     newlines_in_values=True,
-                    ignore_empty_lines=False,
+                    # Arrow gives an empty line as a row of empty cells.
+                    ignore_empty_lines=self.request.keeps_empty_rows,
                     invalid_row_handler=odd.take,
                 ),
                 pyarrow.csv.ConvertOptions(
@@ -119,7 +124,7 @@ class _Grid:
             ) as reader:
                 for piece in filter(len, reader):
                     last = piece.column(self.width - 1)[-1].as_py()
-                    swallowed = swallowed or self._swallowed(piece)
+                    self._refuse_swallowed_rows(piece)
                     yield self._columns(odd.put_into(piece))
                 yield self._columns(odd.put_into(pa.RecordBatch.from_pylist([], reader.schema)))
         except pa.ArrowInvalid as error:
@@ -133,21 +138,23 @@ class _Grid:
             raise InputError(
                 f"{self.request.where}, line {odd.line - 1}: a quote is never closed. Close it, or remove it."
             )
-        if swallowed:
-            note(
-                f"{self.request.where}: the cell that starts {swallowed[:30]!r} holds lines that look like "
-                "rows. If it starts with a stray quote, remove that, or those rows are lost."
-            )
-        odd.finish(note)
+        if summaries := odd.finish(note):
+            padded = [{str(place): cell or None for place, cell in enumerate(row)} for row in summaries]
+            yield self._columns(pa.RecordBatch.from_pylist(padded, reader.schema))
 
-    def _swallowed(self, piece: pa.RecordBatch) -> str:
-        mark = rf"\x{ord(self.separator):02x}"
-        whole_row = rf"\n([^\n{mark}]*{mark}){{{min(self.width - 1, 500)}}}"
-        for column in piece.columns:
-            if (text_bytes(column)[0] == ord("\n")).any():
-                for cell in column.filter(pc.match_substring_regex(column, whole_row))[:1]:
-                    return str(cell.as_py())
-        return ""
+    def _refuse_swallowed_rows(self, piece: pa.RecordBatch) -> None:
+        """The text between two stray quotes in one column has a row's separators for each line break."""
+        for column in piece.columns if self.width > 1 else ():
+            if not (text_bytes(column)[0] == ord("\n")).any():
+                continue
+            for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+                separators = cell.count(self.separator)
+                is_prose = cell.count(f"{self.separator} ") > separators / 2 and self.width < PROSE_COLUMNS
+                if separators == (self.width - 1) * cell.count("\n") > 1 and not is_prose:
+                    raise InputError(
+                        f"{self.request.where}: the cell that starts {cell[:30]!r} holds whole rows. Remove "
+                        "the stray quote before it; or, if it is one cell, save the table as Parquet."
+                    )
 
     def _columns(self, piece: pa.RecordBatch) -> Arrays:
         columns = [piece.column(place) for place in self.places]
@@ -171,7 +178,6 @@ class _OddRows:
     waiting: deque[tuple[int, Row]] = field(default_factory=deque)
     wrong: list[tuple[int, Row]] = field(default_factory=list)
     done: int = 0
-    after_gap: bool = False
 
     @property
     def line(self) -> int:
@@ -192,6 +198,8 @@ class _OddRows:
             start, (line, cells) = start + before, self.waiting.popleft()
             self.done += 1
             last = self.grid.places[-1]
+            if len(cells) < 2 and not filled(cells) and self.grid.request.keeps_empty_rows:
+                continue  # a line of spaces
             if not filled(cells) or (len(cells) > last and not filled(cells[last + 1 :])):
                 self._pass_row(cells)
                 places.append(start)
@@ -204,25 +212,26 @@ class _OddRows:
         order = np.insert(np.arange(len(piece)), places, len(piece) + np.arange(len(mended)))
         return pa.concat_batches([piece, pa.RecordBatch.from_pylist(mended, piece.schema)]).take(order)
 
-    def finish(self, note: Note) -> None:
-        if self.wrong:
-            rows = [cells for _, cells in self.wrong]
-            are_notes = all(is_total(row) or 2 * filled(row) <= max(self.grid.width, 4) for row in rows)
-            if not (are_notes and (self.after_gap or is_remark(rows[0]) or is_total(rows[0]))):
+    def finish(self, note: Note) -> list[Row]:
+        """The short rows that may be summaries, which only their arithmetic can prove."""
+        rows = [cells for _, cells in self.wrong]
+        summaries = list(takewhile(lambda row: is_summary(row) and len(row) < self.grid.width, rows))
+        if notes := rows[len(summaries) :]:
+            have_values = any(cell and is_value(cell) for row in notes if not is_remark(row) for cell in row)
+            if have_values or not is_remark(notes[0]):
                 raise self._ragged()
-            note(footer_note(self.grid.request.where, rows))
+            note(footer_note(self.grid.request.where, notes))
+        return summaries
 
     def _pass(self, rows: pa.RecordBatch) -> None:
         self.done += len(rows)
-        for row in (rows if self.wrong else rows[-1:]).to_pylist():
+        for row in rows.to_pylist() if self.wrong else ():
             self._pass_row([cell or "" for cell in row.values()])
         if len(self.wrong) > FOOTER_ROWS:
             raise self._ragged()
 
     def _pass_row(self, cells: Row) -> None:
-        if not self.wrong:
-            self.after_gap = not filled(cells)
-        elif filled(cells):
+        if self.wrong and filled(cells):
             raise self._ragged()
 
     def _ragged(self) -> InputError:

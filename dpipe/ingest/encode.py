@@ -107,6 +107,8 @@ def encode_labels(
 ) -> Labels:
     schema, cells = encoder.schema, _Cells(table, source, first_row)
     _require([part.name for part in schema.parts], "the action's parts", table.column_names, source)
+    for name in schema.columns:
+        cells.require_readable(name)
     actions = np.empty((len(table), len(schema.parts)), np.int32)
     for index, (part, codes) in enumerate(zip(schema.parts, encoder.actions, strict=True)):
         if part.edges:

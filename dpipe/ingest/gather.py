@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 from urllib.parse import unquote
 
@@ -18,10 +17,14 @@ from dpipe.ingest.json_lines import open_json_lines
 from dpipe.ingest.memory import is_lazy, save_lazy
 from dpipe.ingest.sources import Source
 from dpipe.settings import Reading
+from dpipe.shared_folder import SharedFolder
 
 STANDARD_INPUT = "-"
 # Editors' locks, and the markers that Spark and its kin leave.
 NO_TABLE_PREFIXES = (".", "~$", "_")
+# Passing these over would lose their rows without a word.
+UNREAD_TABLES = (".orc", ".avro", ".feather", ".arrow")
+UNREAD_PACKINGS = (".zip", ".bz2", ".xz", ".zst", ".lz4", ".snappy")
 # How Hive, Spark and Arrow name the partition of an empty value.
 EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # A text file that is any longer has more than a header.
@@ -56,8 +59,8 @@ def _sources(item: object, template: Source) -> Iterator[Source]:
     elif isinstance(item, str | os.PathLike):
         yield from _named(os.fspath(item), template)
     elif is_lazy(item):
-        scratch = TemporaryDirectory(prefix="dpipe-")
-        save_lazy(item, path := Path(scratch.name, "frame.parquet"))
+        scratch = SharedFolder()
+        save_lazy(item, path := scratch.path / "frame.parquet")
         yield replace(template, data=path, scratch=scratch)
     else:
         yield replace(template, data=item)
@@ -82,12 +85,21 @@ def _named(name: str, template: Source) -> Iterator[Source]:
 
 
 def _tables(name: str, root: Path, paths: Sequence[Path]) -> list[Path]:
-    tables = [
+    files = [
         path
         for path in paths
-        if format_of(path) and path.is_file()
-        if not any(part.startswith(NO_TABLE_PREFIXES) for part in path.relative_to(root).parts)
+        if path.is_file()
+        and not any(part.startswith(NO_TABLE_PREFIXES) for part in path.relative_to(root).parts)
     ]
+    tables = [path for path in files if format_of(path)]
+    unpacked = set(tables)
+    for path in files:
+        is_packed = path.suffix.lower() in UNREAD_PACKINGS and format_of(inner := path.with_suffix(""))
+        if (is_packed and inner not in unpacked) or path.suffix.lower() in UNREAD_TABLES:
+            raise InputError(
+                f"{name} holds {path.name}, a table in a form that dpipe does not read. Save it as CSV or "
+                "Parquet, or name the other tables with a pattern."
+            )
     if not tables:
         raise InputError(f"{name} holds no tables. Their names end in {', '.join(FORMATS)}.")
     return tables
@@ -155,8 +167,9 @@ def _file(path: Path, name: str, template: Source) -> Source:
 
 def _saved(stream: BinaryIO, template: Source) -> Source:
     """A table is read more than once, and a stream only once. It holds JSON Lines, or else CSV."""
-    scratch, start = TemporaryDirectory(prefix="dpipe-"), stream.read(1)
-    path = Path(scratch.name, template.name).with_suffix(".jsonl" if start == b"{" else ".csv")
+    scratch = SharedFolder()
+    start = stream.read(1)
+    path = (scratch.path / template.name).with_suffix(".jsonl" if start == b"{" else ".csv")
     with path.open("wb") as file:
         file.write(start)
         shutil.copyfileobj(stream, file)

@@ -20,7 +20,8 @@ from dpipe.ingest.formats import FORMATS, format_of, open_parquet
 from dpipe.ingest.memory import WHERE, open_frame
 from dpipe.ingest.names import listed
 from dpipe.ingest.notation import agreed, find_notations
-from dpipe.ingest.table import MOST_CELL_BYTES, Arrays, Note, Request, Table, check_width
+from dpipe.ingest.second_header import refuse_second_header
+from dpipe.ingest.table import MOST_CELL_BYTES, Arrays, Note, Request, Table, check_width, ignore
 from dpipe.ingest.workbook import open_workbook
 from dpipe.settings import Reading
 from dpipe.space.schema import Schema
@@ -71,7 +72,7 @@ class Source:
     def first_piece(self) -> pa.RecordBatch | None:
         """The first rows, in the notations that they alone suggest."""
         with self._explained():
-            piece = next(self._pieces(_ignore), None)
+            piece = next(self._pieces(ignore), None)
         return None if piece is None else noted(piece, self._find_notations(most_pieces=1))
 
     def estimate_rows(self) -> int:
@@ -89,7 +90,7 @@ class Source:
                     while data := file.read(1 << 20):
                         digest.update(data)
                 return digest.hexdigest()
-            for piece in self._pieces(_ignore):
+            for piece in self._pieces(ignore):
                 digest.update(repr([(field.name, str(field.type)) for field in piece.schema]).encode())
                 for block in to_blocks(piece, len(piece)):
                     for array in (block.text, block.lengths, block.floats):
@@ -98,14 +99,16 @@ class Source:
 
     def pieces(self, note: Note | None = None) -> Iterator[pa.RecordBatch]:
         """The rows in order, in pieces of bounded size. Columns are text, int64, bool, float32 or float64."""
-        note, notations = note or _ignore, self.notations
+        note, notations = note or ignore, self.notations
         if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
             note(
                 f"{self.where} repeats the names {listed(repeated)}, so the later ones end in _2, _3 and so "
                 "on."
             )
         with self._explained():
-            for piece in self._pieces(note):
+            for index, piece in enumerate(self._pieces(note)):
+                if not index:
+                    refuse_second_header(piece, self.where, by_words_alone=self.keeps_empty_rows)
                 yield noted(piece, notations)
 
     @cached_property
@@ -139,7 +142,7 @@ class Source:
         }
 
         def watched() -> Iterator[Arrays]:
-            for arrays in self._table.pieces(_ignore):
+            for arrays in self._table.pieces(ignore):
                 for name, array in zip(self.columns, arrays, strict=False):
                     own = declared_by_type(array)
                     if own != PLAIN and (name not in declared or len(own.order) > len(declared[name].order)):
@@ -198,10 +201,6 @@ class Source:
                 f"{self.where} cannot be read: {str(error).rstrip('.')}. Check that it is whole and "
                 "readable, and that its name ends as its format does."
             ) from error
-
-
-def _ignore(_: str) -> None:
-    pass
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

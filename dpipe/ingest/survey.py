@@ -1,8 +1,8 @@
 """What a fit would make of some tables, without fitting them."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dpipe.errors import InputError
@@ -17,6 +17,7 @@ from dpipe.ingest.suspects import find_suspects
 from dpipe.ingest.table import Note
 from dpipe.ingest.write import write_batch
 from dpipe.settings import Columns
+from dpipe.shared_folder import SharedFolder
 from dpipe_storage.contents import Batch, Contents
 from dpipe_storage.store import Store
 
@@ -24,8 +25,8 @@ from dpipe_storage.store import Store
 def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: None) -> dict[str, Any]:
     """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
     roles = resolve_roles(sources[0].columns, **asdict(columns), needs_action=False)
-    with TemporaryDirectory(prefix="dpipe-") as folder:
-        store, batches, warnings = Store.create(folder), list[Batch](), list[str]()
+    with closing(SharedFolder()) as folder:
+        store, batches, warnings = Store.create(folder.path), list[Batch](), list[str]()
 
         def warn(message: str) -> None:
             warnings.append(message)

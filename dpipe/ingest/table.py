@@ -12,9 +12,12 @@ from dpipe.settings import Reading
 
 Arrays = Sequence[pa.Array]
 Note = Callable[[str], None]
+# What the format says of decimal marks: that semicolons suggest commas, or that no number was typed.
+Marks = Literal["unknown", "suspect", "native"]
 
 MOST_COLUMNS = 10_000
 MOST_CELL_BYTES = 1 << 20
+UNSAVED_FORMULAS = "formulas with no saved value"
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,7 @@ class Table:
     # It tells `Note` of the rows that it leaves out.
     pieces: Callable[[Note], Iterator[Arrays]]
     rows: Callable[[], int]  # about how many
-    # What the format says of decimal marks: that semicolons suggest commas, or that no number was typed.
-    marks: Literal["unknown", "suspect", "native"] = "unknown"
+    marks: Marks = "unknown"
     # By a column's place, what it holds if that has no value to read, as in "complex numbers".
     unreadable: Mapping[int, str] = field(default_factory=dict)
 
@@ -38,6 +40,10 @@ class Request:
     names: tuple[str, ...]  # columns that it probably has
     # Whether a row of empty cells is a row, as it is where each row gets an answer.
     keeps_empty_rows: bool = False
+
+
+def ignore(_: str) -> None:
+    """A `Note` for a pass whose notes another pass gives."""
 
 
 def check_width(where: str, columns: int) -> None:

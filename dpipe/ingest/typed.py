@@ -8,6 +8,7 @@ from itertools import pairwise
 from dpipe.errors import InputError
 from dpipe.ingest.names import declare, listed, quoted
 from dpipe.ingest.profile import Profile
+from dpipe.ingest.table import UNSAVED_FORMULAS
 from dpipe.space.column_zones import fits, zone_with
 from dpipe.space.values import fold
 from dpipe.space.zones import NO_ZONE
@@ -24,11 +25,15 @@ class TableColumn:
 
 
 def require_readable(name: str, table: str, notation: Notation) -> None:
-    if notation.unreadable:
-        raise InputError(
-            f"The column {name!r} of {table or 'the table'} holds {notation.unreadable}, which cannot be "
-            "compared. Put numbers, dates or text there, or leave the column out with --ignore."
-        )
+    if not notation.unreadable:
+        return
+    mend = "Put numbers, dates or text there"
+    if notation.unreadable == UNSAVED_FORMULAS:
+        mend = "Open the workbook in a spreadsheet program and save it"
+    raise InputError(
+        f"The column {name!r} of {table or 'the table'} holds {notation.unreadable}, which cannot be "
+        f"compared. {mend}, or leave the column out with --ignore."
+    )
 
 
 def find_zone(name: str, columns: Sequence[TableColumn]) -> str:

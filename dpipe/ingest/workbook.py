@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import pyarrow as pa
 import python_calamine as calamine
@@ -17,12 +17,16 @@ from dpipe.ingest.blocks import piece_rows
 from dpipe.ingest.body import body
 from dpipe.ingest.header import MOST_TITLE_ROWS, TOP_ROWS, Header, Row, find_header
 from dpipe.ingest.names import listed
-from dpipe.ingest.table import Arrays, Note, Request, Table
+from dpipe.ingest.table import UNSAVED_FORMULAS, Arrays, Marks, Note, Request, Table
+from dpipe.ingest.xlsx import Outline, cell_name, is_xlsx, outline_of
 from dpipe.space.values import fold, rename, spell
 
 MOST_WORKBOOK_BYTES = 200_000_000
 # A sheet with less than this share of the largest one's cells is taken for notes.
 NOTES_SHARE = 0.1
+# A sheet may span so many cells, or as many as a file of its size could fill.
+FREE_CELLS = 2_000_000
+MOST_CELLS_PER_BYTE = 20
 
 _typed_number = re.compile(r"[0-9],[0-9]|[0-9]\.[0-9]{3}(?![0-9])").search
 _like_thousands = re.compile(r"-?[0-9]{1,3}\.[0-9]{3}").fullmatch
@@ -34,8 +38,9 @@ class _Sheet:
     top: Sequence[Row]
     rows: int
     cells: int
-    is_visible: bool
+    left: int  # the first column that holds anything
     has_typed_numbers: bool
+    outline: Outline
 
 
 def open_workbook(path: Path, request: Request) -> Table:
@@ -46,8 +51,10 @@ def open_workbook(path: Path, request: Request) -> Table:
             "Parquet."
         )
     try:
-        sheets = _survey(path, (status.st_ino, status.st_size, status.st_ctime_ns))
-    except calamine.CalamineError as error:
+        sheets = _survey(path, request.reading.sheet, (status.st_ino, status.st_size, status.st_ctime_ns))
+    except (calamine.CalamineError, BadZipFile) as error:
+        if "Cell limit" in str(error):
+            raise _too_sparse(path, "a sheet reaches far beyond its table") from error
         raise InputError(
             f"{request.where} cannot be read as a workbook: {str(error).rstrip('.')}. Check that it is "
             "whole, has no password, and is not a text file under another name."
@@ -58,48 +65,77 @@ def open_workbook(path: Path, request: Request) -> Table:
     def pieces(note: Note) -> Iterator[Arrays]:
         if request.reading.sheet is None and len(sheets) > 1:
             note(f"{request.where}: the sheet {sheet.name!r} is read. --sheet names another.")
-        return body(_pieces(path, sheet, header), header, request.where, note)
+        if sheet.outline.summaries:
+            note(f"{request.where}: rows whose formulas sum up the column above them are skipped.")
+        return body(lambda _: _pieces(path, sheet, header), header, request, note)
 
-    return Table(header.names, pieces, lambda: sheet.rows, "unknown" if sheet.has_typed_numbers else "native")
+    unreadable = {
+        index: UNSAVED_FORMULAS
+        for index, place in enumerate(header.places)
+        if sheet.outline.unsaved.get(sheet.left + place, -1) >= header.start
+    }
+    marks: Marks = "unknown" if sheet.has_typed_numbers else "native"
+    return Table(header.names, pieces, lambda: sheet.rows, marks, unreadable)
 
 
 @lru_cache(maxsize=4)
-def _survey(path: Path, state: tuple[int, ...]) -> list[_Sheet]:
-    sheets = []
+def _survey(path: Path, named: str | None, state: tuple[int, ...]) -> list[_Sheet]:
+    """The sheet that is named; or else the visible ones that hold anything; or else the hidden ones."""
     with calamine.CalamineWorkbook.from_path(path) as book:
-        for about in book.sheets_metadata:
-            if (
-                about.typ == calamine.SheetTypeEnum.WorkSheet
-                and (sheet := book.get_sheet_by_name(about.name)).height
-            ):
-                top = [list(map(_spelled, row)) for row in islice(_rows(sheet), TOP_ROWS)]
-                typed = any(isinstance(c, str) and _typed_number(c) for row in sheet.iter_rows() for c in row)
-                visible = about.visible == calamine.SheetVisibleEnum.Visible
-                sheets.append(
-                    _Sheet(about.name, top, sheet.height, sheet.height * sheet.width, visible, typed)
-                )
+        found = [about for about in book.sheets_metadata if about.typ == calamine.SheetTypeEnum.WorkSheet]
+        names = [about.name for about in found]
+        if named is not None:
+            if (name := rename([named], names)[0]) not in names:
+                raise InputError(f"{path} has no sheet {name!r}. Give --sheet one of {listed(names, 20)}.")
+            return _read_tops(path, book, [name])
+        visible = [about.name for about in found if about.visible == calamine.SheetVisibleEnum.Visible]
+        return _read_tops(path, book, visible) or _read_tops(path, book, names)
+
+
+def _read_tops(path: Path, book: calamine.CalamineWorkbook, names: Sequence[str]) -> list[_Sheet]:
+    sheets = []
+    for name in names:
+        outline = outline_of(path, name) if is_xlsx(path) else Outline()
+        _check_reach(path, name, outline.last_row, outline.last_column)
+        sheet = book.get_sheet_by_name(name)
+        if sheet.start is None or sheet.end is None:
+            continue
+        _check_reach(path, name, *sheet.end)
+        top = [list(map(_spelled, row)) for row in islice(_rows(sheet), TOP_ROWS)]
+        typed = any(
+            isinstance(cell, str) and _typed_number(cell) for row in sheet.iter_rows() for cell in row
+        )
+        sheets.append(
+            _Sheet(name, top, sheet.height, sheet.height * sheet.width, sheet.start[1], typed, outline)
+        )
     return sheets
 
 
+def _check_reach(path: Path, sheet: str, last_row: int, last_column: int) -> None:
+    """calamine holds every cell up to the last, whether or not it is filled."""
+    if (last_row + 1) * (last_column + 1) > max(FREE_CELLS, MOST_CELLS_PER_BYTE * path.stat().st_size):
+        raise _too_sparse(
+            path, f"the sheet {sheet!r} is nearly empty up to {cell_name(last_row, last_column)}"
+        )
+
+
+def _too_sparse(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"{path} would take too much memory: {cause}. Delete the rows and columns beyond the table, where a "
+        "stray space may be; or name another sheet with --sheet."
+    )
+
+
 def _choose(sheets: list[_Sheet], request: Request) -> _Sheet:
-    names = [sheet.name for sheet in sheets]
     if not sheets:
         raise InputError(f"{request.where} is empty. Give a table with a header and rows.")
-    if request.reading.sheet is not None:
-        (name,) = rename([request.reading.sheet], names)
-        if name not in names:
-            raise InputError(
-                f"{request.where} has no sheet {name!r}. Give --sheet one of {listed(names, 20)}."
-            )
-        return sheets[names.index(name)]
     wanted = set(map(fold, request.names))
 
     def most_wanted(sheet: _Sheet) -> int:
         return max(len(wanted.intersection(map(fold, row))) for row in sheet.top[:MOST_TITLE_ROWS])
 
-    visible = [sheet for sheet in sheets if sheet.is_visible] or sheets
-    best = max(map(most_wanted, visible))
-    likely = [sheet for sheet in visible if most_wanted(sheet) == best]
+    best = max(map(most_wanted, sheets))
+    likely = [sheet for sheet in sheets if most_wanted(sheet) == best]
     likely = [sheet for sheet in likely if sheet.cells >= NOTES_SHARE * max(each.cells for each in likely)]
     if len(likely) > 1:
         raise InputError(
@@ -133,7 +169,8 @@ def _pieces(path: Path, sheet: _Sheet, header: Header) -> Iterator[Arrays]:
         return pa.array(texts, pa.string(), size=len(column))
 
     with calamine.CalamineWorkbook.from_path(path) as book:
-        rows = islice(_rows(book.get_sheet_by_name(sheet.name)), header.start, None)
+        numbered = islice(enumerate(_rows(book.get_sheet_by_name(sheet.name))), header.start, None)
+        rows = (row for number, row in numbered if number not in sheet.outline.summaries)
         while piece := list(islice(rows, piece_rows(len(header.places)))):
             columns = list(zip(*piece, strict=True))
             yield [cells(columns[place]) for place in header.places]
@@ -142,8 +179,6 @@ def _pieces(path: Path, sheet: _Sheet, header: Header) -> Iterator[Arrays]:
 def _spelled(cell: object, beside_typed_numbers: bool = False) -> str:
     if isinstance(cell, str):
         return cell
-    if isinstance(cell, timedelta):
-        cell = cell / timedelta(days=1)
     if not isinstance(cell, float):
         return spell(cell)
     text = repr(cell).removesuffix(".0")

@@ -1,15 +1,20 @@
 """Titles, headers, blank rows and footers, in text files and workbooks."""
 
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
+from zipfile import ZipFile
 
 import openpyxl
+import pandas as pd
 import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
+from dpipe.ingest.encode import encode_table
 from dpipe.ingest.gather import gather
 from dpipe.ingest.survey import survey
 from dpipe.settings import Columns, Reading
+from dpipe.space.schema import Schema
 from tests.conftest import TABLES
 from tests.tables import source_of
 
@@ -52,7 +57,11 @@ SAME = {
     "an average": (CLEAN + "Average,5,,\n", "left out as totals"),
     "repeated groups": ("Who,What,What,Then\n" + CLEAN, "read from row 2"),
     "remarks": (CLEAN + "\nSource: a survey, 2024\nPage 1\n", "last 2 rows"),
-    "padded remark": (CLEAN + "Figures are not final,,,\n", "left out as totals"),
+    "padded remark": (CLEAN + ",,,\nFigures are not final,,,\n", "left out as totals"),
+    "a source": (CLEAN + "Source: finance,,,\n", "left out as totals"),
+    "a remark among numbers": (CLEAN + ",Figures are not final,,\n", "left out as totals"),
+    "statistics": (CLEAN + "\nMean,5.0,,\nMin,0.5,,\nMax,9.5,,\nCount,30,20,\n", "last 4 rows"),
+    "a short total": (CLEAN + "Total,150\n(30 rows)\n", "left out as totals"),
     "joined files": (HEADER + "".join(ROWS[:9]) + HEADER + "".join(ROWS[9:]), "repeat the header"),
 }
 
@@ -70,7 +79,7 @@ def test_odd_rows_keep_their_places_across_pieces(read, monkeypatch):
     lines = [
         f"{row},{'x' * 90}" + ",," * (row % 997 == 0) + "\n \n" * (row % 1499 == 0) for row in range(30_000)
     ]
-    rows, _ = read("a,b\n" + "\n".join(lines) + "\nTotal,5\n")
+    rows, _ = read("a,b\n" + "\n".join(lines) + "\nSource: a survey\n")
     assert [row["a"] for row in rows] == list(map(str, range(30_000)))
 
 
@@ -102,14 +111,73 @@ def test_sparse_and_total_rows_that_are_data_stay(read):
     assert len(read("loss,size\n" + "total,1\npartial,2\n" * 9 + "total,3\n")[0]) == 19
 
 
+@pytest.mark.parametrize(
+    "last",
+    [
+        "mean,3.5,,\n",
+        "mean,5,,a\n",
+        "total,7.5,,\n",
+        "count,,,\n",
+        "median,9.5,,\nsum,2,,\n",
+        ",7.5,,\n",
+        ",,rain,\n,,,b\n",
+        "\nn30,,,\n",
+        "\n,9.5,,\n",
+        "Jean de la Fontaine,,,\n",
+    ],
+)
+@pytest.mark.parametrize("footer", ["", "Source: finance,,,\n"])
+def test_last_rows_that_only_look_like_a_footer_are_kept(read, tmp_path, last, footer):
+    expected = [line.split(",") for line in (CLEAN + last).splitlines()[1:] if line]
+    assert [list(row.values()) for row in read(CLEAN + last + footer)[0]] == expected
+    assert to_decide(tmp_path / "t.csv") == expected
+
+
+def to_decide(path):
+    pieces = source_of(path).for_schema(Schema((), ())).pieces()
+    return [[cell or "" for cell in row.values()] for piece in pieces for row in piece.to_pylist()]
+
+
+def test_a_total_is_proven_in_the_tables_notation_and_across_pieces(read):
+    lines = "".join(f"{'x' * 60};{row},25 €\n" for row in range(20_000))
+    assert len(read(f"a;b\n{lines}Summe;199.995.000,00 €\n")[0]) == 20_000
+    assert len(read(f"a;b\n{lines}Summe;199.995.900,00 €\n")[0]) == 20_001
+
+
+def test_a_row_of_empty_cells_is_decided_and_a_blank_line_is_not(tmp_path):
+    (tmp_path / "t.csv").write_text("Sales\n\na,b\n1,2\n,\n\n  \n3,4,\n---,---\n-,-\n,\n")
+    assert to_decide(tmp_path / "t.csv") == [["1", "2"], ["", ""], ["3", "4"], ["-", "-"], ["", ""]]
+    (tmp_path / "t.csv").write_text(CLEAN + ",,,\nTotal,150,,\n")
+    assert len(to_decide(tmp_path / "t.csv")) == 30
+
+
+@pytest.mark.parametrize(
+    "second",
+    [",Response,Response,Response", "Your number,Do you smoke?,Do you drink?,What did we advise?"],
+)
+def test_a_second_header_is_refused_in_a_file_and_in_a_frame(read, tmp_path, second):
+    rows = [
+        f"{row},{'Yes' if row % 2 else 'No'},{'Yes' if row % 3 else 'No'},{'ab'[row % 2]}"
+        for row in range(20)
+    ]
+    with pytest.raises(InputError, match="row 1 looks like a second header"):
+        read("\n".join(["id,Q1,Q2,act", second, *rows]))
+    with pytest.raises(InputError, match="row 1 looks like a second header"):
+        list(source_of(pd.read_csv(tmp_path / "t.csv")).pieces())
+    assert len(read("\n".join(["id,Q1,Q2,act", "20,Maybe,Maybe,c", *rows]))[0]) == 21
+    assert len(read("a,b\n" + "Response,Response\nNone,Response\nResponse,None\n" * 9)[0]) == 27
+
+
 def test_the_named_action_finds_the_header_below_rows_as_wide(tmp_path):
     (tmp_path / "t.csv").write_text("Report,Sales,Site,Leeds\n" + CLEAN)
     assert gather(tmp_path / "t.csv", wanted=["ACT"])[0].columns == HEADER.strip().split(",")
 
 
-def test_rows_between_stray_quotes_are_warned_of(read):
-    rows, notes = read(CLEAN.replace("n3,", '"n3,').replace("n7,", 'n7",'))
-    assert len(rows) == 26 and "stray quote" in notes
+@pytest.mark.parametrize("closing", ["n4", "n7"])
+def test_rows_between_stray_quotes_are_refused_and_lines_of_prose_are_not(read, closing):
+    with pytest.raises(InputError, match=r"'n3,.*stray quote"):
+        read(CLEAN.replace("n3,", '"n3,').replace(f"{closing},", f'{closing}",'))
+    assert len(read(CLEAN.replace("n3,", '"Well, then, Sir,\nyes",'))[0]) == 30
 
 
 def test_options_settle_what_is_misjudged(read):
@@ -167,6 +235,37 @@ def test_a_workbooks_cells_read_as_they_show(book, read, ingest):
     ]
     mixed = ingest(book(Data=[["x", "act"], [1.125, "a"], ["2,5", "b"], ["1.000,5", "a"]]))
     assert (mixed.schema.features[0].low, mixed.schema.features[0].high) == (1.125, 1000.5)
+
+
+def test_a_workbooks_durations_are_seconds(book, ingest):
+    found = ingest(book(Data=[["x", "act"], [timedelta(seconds=90), "a"], [timedelta(hours=30), "b"]]))
+    assert (found.schema.features[0].low, found.schema.features[0].high) == (90, 30 * 3600)
+
+
+@pytest.mark.parametrize("saved", [b"", b"0"])
+def test_formulas_with_no_saved_value_are_refused_where_they_are_used(book, ingest, tmp_path, saved):
+    rows = [[None, row % 5, f"=B{row}*2", "ab"[row % 2]] for row in range(2, 12)]
+    written = book(Data=[[None, "x", "twice", "act"], *rows, [None, "=SUM(B2:B11)", None, "Total"]])
+    with ZipFile(written) as source, ZipFile(path := tmp_path / "saved.xlsx", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>%s</v>" % saved, source.read(name)))
+    with pytest.raises(InputError, match=r"'twice'.*formulas with no saved value.*spreadsheet program"):
+        ingest(path)
+    assert ingest(path, ignore=["twice"]).schema.parts[0].values == ("a", "b")
+    fitted = ingest("x,twice,act\n1,2,a\n2,4,b\n")
+    with pytest.raises(InputError, match="formulas with no saved value"):
+        encode_table(fitted.encoder, next(source_of(path).for_schema(fitted.schema).pieces()))
+
+
+@pytest.mark.parametrize("cell", ["J1048576", "XFD1048576"])
+def test_a_stray_cell_far_from_the_table_is_named(book, read, cell):
+    path = book(Data=[["a", "b"], [1, 2]], Other=[["c", "d"], [3, 4]])
+    stray = openpyxl.load_workbook(path)
+    stray["Data"][cell] = " "
+    stray.save(path)
+    with pytest.raises(InputError, match=f"'Data' is nearly empty up to {cell}"):
+        read(None, "t.xlsx")
+    assert read(None, "t.xlsx", sheet="Other")[0] == [{"c": "3", "d": "4"}]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The experiences that may vote on a group of parts: those where the parts are known and not hidden."""
 
+import math
+
 import numpy as np
 
 from dpipe.query.situations import Situations
@@ -19,6 +21,7 @@ class Electorate:
         self.values = Values.of(situations.schema, self.parts)
         self.columns = Values.of(situations.schema).columns(self.parts)
         self._fields = np.array(self.parts) + Tally.ACTION
+        self._kept_fields = np.append(np.arange(Tally.ACTION), self._fields)
         self._tallies = situations.lists("tally_starts", "tallies")
         self._members = situations.lists("member_starts", "members")
         self._tally_weights = situations.lists("tally_starts", "tally_weights")
@@ -27,6 +30,13 @@ class Electorate:
     @classmethod
     def all_of(cls, situations: Situations) -> list["Electorate"]:
         return [cls(situations, index) for index in range(len(situations.electorates))]
+
+    @property
+    def ballots_per_node(self) -> float:
+        """At most, on average. Copies of a situation share a ballot if their fold and action are the same."""
+        nodes = self.situations.nodes
+        kinds = nodes.folds * math.prod(len(part.values) + 1 for part in self.situations.schema.parts)
+        return max(1, min(sum(nodes.labelled) / nodes.count, kinds))
 
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has a voter."""
@@ -42,15 +52,16 @@ class Electorate:
         slots = listed.repeat(lengths)
         masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
         voting = (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
-        slots, tallies = slots[voting], tallies[voting]
+        slots = slots[voting]
+        # A copy of only these columns: a view would keep those of every other part in memory too.
+        tallies = tallies.take(self._kept_fields, axis=1)[voting]
         counts = tallies[:, Tally.COUNT]
         weights = counts
         if self.situations.schema.weight is not None:
             weights = self._tally_weights.take(nodes.ravel()[listed])[1][voting]
         known = np.bincount(slots, counts, nodes.size).astype(np.int64).reshape(nodes.shape)
-        return Ballots(
-            self.values, nodes, known, slots, weights, tallies[:, self._fields], tallies[:, Tally.FIRST]
-        )
+        actions = tallies[:, Tally.ACTION :]
+        return Ballots(self.values, nodes, known, slots, weights, actions, tallies[:, Tally.FIRST])
 
     def members(self, nodes: Ints) -> tuple[Ints, Ints, Floats]:
         """The voters at these nodes: each one's place in `nodes`, its row of `members`, and its weight."""

@@ -1,6 +1,5 @@
 """Racing the maps: every one on a few held-out rows, and the best on more."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import product
@@ -27,7 +26,13 @@ HEATS = ((500, None), (2000, 12), (8000, 3))
 # With `auto` the race only picks a challenger, which then meets the other rounds on all the rows.
 QUALIFYING_HEATS = (HEATS[0], (2000, 4))
 TASK_ROWS = 3000
-VOTE_ELEMENTS = 1 << 21
+# These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
+VOTE_BYTES = 48 << 20
+MARKED_ELEMENTS = 1 << 19
+# While a ballot is counted: for itself, for each part of the action, and for each part that it votes on.
+BALLOT_BYTES, TALLIED_PART_BYTES, VOTED_PART_BYTES = 80, 4, 36
+# For each value in a binder's vote.
+VALUE_BYTES = 48
 
 
 @dataclass(frozen=True)
@@ -87,8 +92,12 @@ def _mark(
     situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, Bound, Ints | None]
 ) -> Floats:
     asked = job[2]
-    return objective.marks(
-        predict_in_map(situations, objective, *job), asked.truth[:, None, None], asked.stakes[:, None, None]
+    predicted = predict_in_map(situations, objective, *job)
+    return np.concatenate(
+        [
+            objective.marks(predicted[rows], asked.truth[rows, None, None], asked.stakes[rows, None, None])
+            for rows in _slices(len(predicted), MARKED_ELEMENTS / predicted[0].size)
+        ]
     )
 
 
@@ -104,55 +113,51 @@ def predict_in_map(
 
     With the questions' `own` nodes, one more column after the λ has the vote of each one's own nearest.
     """
-    values, electorates = objective.values, Electorate.all_of(situations)
+    schema = objective.schema
     ways = len(BINDER_COUNTS) + (own is not None)
-    predicted = np.empty((len(asked.folds), len(VOTE_SIZES), ways, len(values.sizes)), np.int32)
-    if own is not None:
-        # As a last binder, beyond every λ, a node shares the search and has no say in the others' votes.
-        last = np.broadcast_to(own[:, None, None], (*asked.binders.shape[:2], 1))
-        asked = replace(asked, binders=np.concatenate([asked.binders, last], axis=2))
-    listed = [_listed(electorate, spectrum, level, asked) for electorate in electorates]
-    priors = np.concatenate(
-        [
-            situations.prior.votes(int(mask)).totals
-            for mask in visible_folds(np.arange(situations.nodes.folds))
-        ]
-    )
-    columns = [electorate.columns for electorate in electorates]
-    step = max(
-        1, VOTE_ELEMENTS // (max(BINDER_COUNTS) * (values.count + max(VOTE_SIZES) * len(values.sizes)))
-    )
-    for rows in (slice(start, start + step) for start in range(0, len(predicted), step)):
-        polls = [
-            _poll(e, asked[rows], places[rows], *lists)
-            for e, (places, *lists) in zip(electorates, listed, strict=True)
-        ]
-        policy = Policy(
-            objective,
-            Votes(values, priors[asked.folds[rows]], np.empty(0, int)),
-            np.empty(0, int),
-            whole=False,
-        )
-        pools = [(polls, count) for count in BINDER_COUNTS] + [([_of_last(poll) for poll in polls], 1)]
-        mapped = [_by_part(electorates, pooled) for pooled, _ in pools]
-        for i, k in enumerate(VOTE_SIZES):
-            counted = [poll.ballots.count(k) for poll in polls]
-            for j, (pooled, count) in enumerate(pools[:ways]):
-                votes = Votes.join(
-                    values,
-                    columns,
-                    [poll.pool(each, count) for poll, each in zip(pooled, counted, strict=True)],
-                )
-                predicted[rows, i, j] = np.where(mapped[j], policy.choose(votes), asked.fallback[rows])
+    predicted = np.empty((len(asked.folds), len(VOTE_SIZES), ways, len(schema.parts)), np.int32)
+    masks = visible_folds(np.arange(situations.nodes.folds))
+    priors = np.concatenate([situations.prior.votes(int(mask)).totals for mask in masks])
+    # One electorate at a time, so that memory does not grow with their number.
+    for electorate in Electorate.all_of(situations):
+        parts = electorate.parts
+        narrowed = replace(objective, schema=replace(schema, parts=tuple(schema.parts[p] for p in parts)))
+        binders = asked.binders[:, electorate.index]
+        if own is not None:
+            # As a last binder, beyond every λ, a node shares the search and has no say in the others' votes.
+            binders = np.column_stack([binders, own])
+        pairs, visible, lists = _listed(electorate, spectrum, level, binders, asked.folds)
+        for rows in _slices(len(binders), VOTE_BYTES / _question_bytes(electorate)):
+            folds = asked.folds[rows]
+            used, places = np.unique(pairs[rows], return_inverse=True)
+            poll = Poll(
+                electorate.ballots(lists[used], visible[used]),
+                places.reshape(len(folds), -1),
+                electorate.ballots(binders[rows], visible_folds(folds)).known,
+            )
+            prior = Votes(electorate.values, priors[:, electorate.columns][folds], np.empty(0, int))
+            policy = Policy(narrowed, prior, np.empty(0, int), whole=False)
+            predicted[rows, :, :, parts] = _decide(poll, policy, asked.fallback[rows, parts], ways)
     return predicted
 
 
+def _slices(count: int, most: float) -> list[slice]:
+    step = max(1, int(most))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def _question_bytes(electorate: Electorate) -> float:
+    parts = len(electorate.situations.schema.parts)
+    ballot = BALLOT_BYTES + TALLIED_PART_BYTES * parts + VOTED_PART_BYTES * len(electorate.parts)
+    ballots = max(VOTE_SIZES) * electorate.ballots_per_node
+    return max(BINDER_COUNTS) * (ballots * ballot + VALUE_BYTES * electorate.values.count)
+
+
 def _listed(
-    electorate: Electorate, spectrum: Eigenpairs, level: int, asked: Bound
+    electorate: Electorate, spectrum: Eigenpairs, level: int, binders: Ints, folds: Ints
 ) -> tuple[Ints, Ints, Ints]:
     """Voters depend on the binder and the hidden fold. Each binder's pair; each pair's folds and voters."""
-    binders = asked.binders[:, electorate.index]
-    pairs, places = np.unique(binders.astype(np.int64) << 8 | asked.folds[:, None], return_inverse=True)
+    pairs, places = np.unique(binders.astype(np.int64) << 8 | folds[:, None], return_inverse=True)
     visible = visible_folds(pairs & 0xFF)
     return (
         places.reshape(binders.shape),
@@ -161,19 +166,15 @@ def _listed(
     )
 
 
-def _poll(electorate: Electorate, asked: Bound, pairs: Ints, visible: Ints, lists: Ints) -> Poll:
-    used, places = np.unique(pairs, return_inverse=True)
-    known = electorate.ballots(asked.binders[:, electorate.index], visible_folds(asked.folds)).known
-    return Poll(electorate.ballots(lists[used], visible[used]), places.reshape(pairs.shape), known)
-
-
-def _of_last(poll: Poll) -> Poll:
-    """The last binder alone, whether or not it is a voter."""
-    return Poll(poll.ballots, poll.binders[:, -1:], np.ones_like(poll.known[:, -1:]))
-
-
-def _by_part(electorates: Sequence[Electorate], polls: Sequence[Poll]) -> Ints:
-    owners = {
-        part: poll for electorate, poll in zip(electorates, polls, strict=True) for part in electorate.parts
-    }
-    return np.column_stack([owners[part].mapped for part in sorted(owners)])
+def _decide(poll: Poll, policy: Policy, fallback: Ints, ways: int) -> Ints:
+    """Question × k × λ × part."""
+    # After the λ comes the last binder alone, whether or not it is a voter.
+    last = Poll(poll.ballots, poll.binders[:, -1:], np.ones_like(poll.known[:, -1:]))
+    pools = [*((poll, count) for count in BINDER_COUNTS), (last, 1)][:ways]
+    decided = np.empty((len(fallback), len(VOTE_SIZES), ways, fallback.shape[1]), np.int32)
+    for i, k in enumerate(VOTE_SIZES):
+        counted = poll.ballots.count(k)
+        for j, (pooled, count) in enumerate(pools):
+            chosen = policy.choose(pooled.pool(counted, count))
+            decided[:, i, j] = np.where(pooled.mapped[:, None], chosen, fallback)
+    return decided

@@ -30,7 +30,10 @@ def is_sound(pieces: Iterable[bytes]) -> bool:
 
 def find_damage(store: Store, folder: str) -> Iterator[Damage]:
     """Reads every array below a folder. One that has gone whole leaves no trace here."""
-    present = store.files.walk(folder)
+    return damage_among(store, store.files.walk(folder))
+
+
+def damage_among(store: Store, present: dict[str, Stat]) -> Iterator[Damage]:
     for array in sorted({key.rpartition("/")[0] for key in present if is_of_array(key)}):
         yield from _of_array(store, array, present)
 

@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -60,16 +61,7 @@ class Folder:
             return []
 
     def walk(self, folder: str) -> dict[str, Stat]:
-        top = self._root / folder
-        listed = os.walk(top, onerror=_raise_unless_absent)
-        paths = [Path(parent, name) for parent, _, names in listed for name in names if name[0] != "."]
-        found = {}
-        for path in [top] if top.is_file() else paths:
-            # A running fit deletes its scratch files.
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                found[path.relative_to(self._root).as_posix()] = Stat(status.st_size, status.st_mtime)
-        return found
+        return {key: Stat(status.st_size, status.st_mtime) for key, status in self._statuses(folder)}
 
     def make_durable(self, folder: str) -> None:
         top = self._root / folder
@@ -99,6 +91,21 @@ class Folder:
                 "this again: it skips the stages that had finished."
             ) from error
 
+    def _statuses(self, key: str) -> Iterator[tuple[str, os.stat_result]]:
+        # A running fit deletes its scratch files.
+        with suppress(*ABSENT):
+            path = self._root / key
+            status = path.stat()
+            if not stat.S_ISDIR(status.st_mode):
+                yield key, status
+                return
+            with os.scandir(path) as entries:
+                listed = [entry for entry in entries if entry.name[0] != "."]
+            for entry in listed:
+                # A link to a folder may lead out of the store, or round in a circle.
+                if not (entry.is_symlink() and entry.is_dir()):
+                    yield from self._statuses(f"{key}/{entry.name}" if key else entry.name)
+
     def _flush_parents(self, path: Path) -> None:
         for parent in path.relative_to(self._root).parents:
             _flush(self._root / parent)
@@ -114,11 +121,6 @@ def _draft(target: Path, data: bytes) -> Iterator[Path]:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _raise_unless_absent(error: OSError) -> None:
-    if not isinstance(error, ABSENT):
-        raise error
 
 
 def _flush(path: Path) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from dpipe_storage.chunks import Damage, find_damage
+from dpipe_storage.chunks import Damage, damage_among
 from dpipe_storage.files import DamagedError, Stat
 from dpipe_storage.log import read_state
 from dpipe_storage.names import is_of_array, owner_of
@@ -50,9 +50,9 @@ def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:
 
 
 def damage_of(store: Store, output: Output) -> Iterator[Damage]:
-    found = list(find_damage(store, output.folder))
-    yield from found
     files = store.files.walk(output.folder)
+    found = list(damage_among(store, files))
+    yield from found
     # Format 1 also counted what a killed worker had half written.
     if not found and output.size not in (_size_of_arrays(files), sum(each.size for each in files.values())):
         yield Damage(output.folder, "has lost or changed some of its files")

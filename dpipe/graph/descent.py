@@ -1,15 +1,21 @@
 """Approximate neighbours within one shard and its halo, by pynndescent."""
 
+import hashlib
 import importlib.util
+import json
 import os
 import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+from llvmlite import binding as llvm
+from platformdirs import user_cache_path
 
 from dpipe.graph.lists import Nearest, measure
 from dpipe.space.cells import WORD_WIDTH, sketch
@@ -46,10 +52,33 @@ def _propose(vectors: Floats, count: int, seed: int) -> Ints:
 
 
 def is_compiled() -> bool:
+    """Whether the files that `compile_apart` left are as they were, and serve this Python and processor."""
+    try:
+        stamps = json.loads(_receipt().read_bytes())
+        return bool(stamps) and stamps == _stamps(map(Path, stamps))
+    except (OSError, ValueError):
+        return False
+
+
+def _receipt() -> Path:
+    """A list of Numba's cached files, named after all that Numba checks before it uses them."""
     package = importlib.util.find_spec("pynndescent")
     assert package is not None and package.origin is not None
-    cache = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(package.origin).parent)
-    return any(cache.rglob("pynndescent_.*.nbi"))
+    conditions = [
+        sys.version,
+        metadata.version("numba"),
+        metadata.version("llvmlite"),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        [os.environ.get(f"NUMBA_{name}") for name in ("CACHE_DIR", "CPU_NAME", "CPU_FEATURES")],
+        _stamps(sorted(Path(package.origin).parent.glob("*.py"))),
+    ]
+    name = hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:16]
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("dpipe"), f"pynndescent-{name}.json")
+
+
+def _stamps(files: Iterable[Path]) -> dict[str, list[int]]:
+    return {str(file): [file.stat().st_size, file.stat().st_mtime_ns] for file in files}
 
 
 def import_if_compiled() -> None:
@@ -59,8 +88,22 @@ def import_if_compiled() -> None:
 
 def compile_apart() -> None:
     """Fill Numba's cache in a process of its own: compiling takes a gigabyte that is never given back."""
-    subprocess.run([sys.executable, "-m", __name__], check=True)
+    subprocess.run([sys.executable, "-P", "-m", __name__], check=True)
+
+
+def _compile() -> None:
+    from pynndescent.pynndescent_ import nn_descent_squared_euclidean as cached
+
+    _propose(np.random.default_rng(0).random((2000, 8), np.float32), SHORTEST_LIST, 0)
+    _write_receipt(Path(cached.stats.cache_path))
+
+
+def _write_receipt(cache: Path) -> None:
+    # Without a receipt the next fit only checks the cache again.
+    with suppress(OSError):
+        _receipt().parent.mkdir(parents=True, exist_ok=True)
+        _receipt().write_text(json.dumps(_stamps(cache.glob("*.nb[ic]"))))
 
 
 if __name__ == "__main__":
-    _propose(np.random.default_rng(0).random((2000, 8), np.float32), SHORTEST_LIST, 0)
+    _compile()

@@ -17,6 +17,8 @@ from dpipe.stages.plan import MOST_GUESTS
 from dpipe.stages.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
 from dpipe.stages.run import Run
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.stages.tasks import tasks_on
+from dpipe.stages.workers import ask_workers, list_workers
 from dpipe_storage.arrays import write_array
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
@@ -51,7 +53,7 @@ def import_meanwhile(cluster: Cluster) -> None:
         # Whatever goes wrong here goes wrong again in a stage, which reports it.
         with suppress(Exception):
             if client := cluster.client():
-                client.run(descent.import_if_compiled)
+                ask_workers(client, lambda _: descent.import_if_compiled())
 
     Thread(target=ask, daemon=True).start()
 
@@ -59,20 +61,15 @@ def import_meanwhile(cluster: Cluster) -> None:
 def _compile(run: Run) -> None:
     if run.client is None:
         return
-    workers = run.client.scheduler_info(n_workers=-1)["workers"]
-    one_per_host = list({worker["host"]: address for address, worker in workers.items()}.values())
-    cold = [
-        address
-        for address, ready in run.client.run(descent.is_compiled, workers=one_per_host).items()
-        if not ready
-    ]
-    if cold:
+    one_per_host = {worker["host"]: address for address, worker in list_workers(run.client).items()}
+    is_compiled = ask_workers(run.client, lambda _: descent.is_compiled(), one_per_host.values())
+    if cold := [address for address, ready in is_compiled.items() if not ready]:
         run.progress.note("Compiling pynndescent, once for this installation. It takes about a minute.")
-        jobs = [
-            run.client.submit(descent.compile_apart, workers=[address], allow_other_workers=True, pure=False)
-            for address in cold
-        ]
-        run.client.gather(jobs)
+        with tasks_on(run.client, "compiling pynndescent", run.progress.note) as tasks:
+            for number, address in enumerate(cold):
+                tasks.submit(number, descent.compile_apart, prefer=address)
+            for _ in cold:
+                tasks.wait_for_one()
 
 
 def _hosts(situations: Situations, points: Points, count: int = HOSTS) -> tuple[Ints, Floats]:

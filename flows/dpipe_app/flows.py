@@ -1,63 +1,23 @@
 """The Prefect flows. Each stage is a task in the flow's process, and fans out over one Dask client."""
 
-import os
-
-# Prefect reads these as it is imported. The first two switch off its reports to its maker.
-os.environ.setdefault("DO_NOT_TRACK", "1")
-os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
-os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
-os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
-
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from prefect import State, flow, get_client, task
-from prefect.cache_policies import NO_CACHE
+from prefect import State
 from prefect.states import Completed, Failed
 
-from dpipe.errors import InputError, RejectedError
+from dpipe.errors import RejectedError
 from dpipe.query.info import describe
 from dpipe.query.served import Demands
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
-from dpipe.stages.cluster import sheltered_thread
 from dpipe_app import jobs
-from dpipe_app.artifacts import RunProgress, link_report, show_gate, show_scores
+from dpipe_app.artifacts import link_report, show_gate, show_scores
 from dpipe_app.cli.changes import summarise_gate
+from dpipe_app.hosting import flow, hosted
+from dpipe_app.run_progress import best_effort
 
 FIT_STAGES, REFIT_STAGES = 7, 11
-
-
-def reach_server() -> None:
-    """Start the temporary server, or fail at once and in plain words if a configured one does not answer."""
-
-    def answers() -> bool:
-        with get_client(sync_client=True) as client:
-            return client.api_healthcheck() is None
-
-    with sheltered_thread() as thread:
-        if not thread.submit(answers).result():
-            raise InputError(
-                "The Prefect server that PREFECT_API_URL or your Prefect profile names does not answer. "
-                "Start it, unset that address to use a temporary one, or pass --no-prefect."
-            )
-
-
-def _as_task(name: str, stage: Callable[[], Any]) -> Any:
-    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
-    def run() -> Any:
-        return stage()
-
-    return run()
-
-
-@contextmanager
-def hosted(stages: int) -> Iterator[jobs.Host]:
-    progress = RunProgress(stages)
-    yield jobs.Host(_as_task, progress)
-    progress.end()
 
 
 @flow(name="dpipe-ingest")
@@ -98,7 +58,8 @@ def fit(
             host,
             reading,
         )
-    show_scores(info["held_out"], f"Version {info['version']}, held out")
+    with best_effort("its table of scores"):
+        show_scores(info["held_out"], f"Version {info['version']}, held out")
     link_report(store, info["version"])
     return info
 
@@ -123,8 +84,9 @@ def refit(
     if done["outcome"] == "unchanged":
         state = Completed(name="Unchanged", message="Nothing is new.", data=info)
     else:
-        show_scores(describe(store, done["version"])["held_out"], f"Version {done['version']}, held out")
-        show_gate(done["gate"], done["version"])
+        with best_effort("its tables of scores"):
+            show_scores(describe(store, done["version"])["held_out"], f"Version {done['version']}, held out")
+            show_gate(done["gate"], done["version"])
         link_report(store, done["version"])
         message = f"Version {done['version']}: {done['outcome']}. {summarise_gate(done)}"
         print(message, file=sys.stderr)
@@ -145,7 +107,8 @@ def evaluate(
     """Score the served version on a separate table."""
     with hosted(1) as host:
         scores = jobs.evaluate(store, file, cluster or ClusterOptions(), host, reading)
-    show_scores(scores, f"Version {scores['version']}")
+    with best_effort("its table of scores"):
+        show_scores(scores, f"Version {scores['version']}")
     return scores
 
 

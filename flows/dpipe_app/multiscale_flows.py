@@ -1,17 +1,13 @@
 """The Prefect flows that build on the served version: wavelets, groups, a split and a policy."""
 
-# First, because it switches Prefect's telemetry off.
-from dpipe_app.flows import hosted
-
-# isort: split
 from typing import Any
-
-from prefect import flow
 
 from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
 from dpipe.settings import ClusterOptions
 from dpipe_app import multiscale_jobs as jobs
 from dpipe_app.artifacts import link_report, show_groups
+from dpipe_app.hosting import flow, hosted
+from dpipe_app.run_progress import best_effort
 
 # A split has a further stage for each agent.
 SPLIT_STAGES, POLICY_STAGES = 2, 3
@@ -33,7 +29,8 @@ def groups(
     """Cut the served version's experiences into nested groups, and describe each."""
     with hosted(1) as host:
         found = jobs.groups(store, options or GroupOptions(), cluster or ClusterOptions(), host)
-    show_groups(found["groups"], found["version"])
+    with best_effort("its table of groups"):
+        show_groups(found["groups"], found["version"])
     link_report(store, found["version"], renew=True)
     return found
 

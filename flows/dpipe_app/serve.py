@@ -1,24 +1,15 @@
 """The scheduled deployment of `dpipe serve`, on the configured Prefect server or on one of its own."""
 
 import hashlib
-import os
 import re
 import socket
-import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-# It sets Prefect's environment, so it comes before Prefect.
-from dpipe_app import flows
-
-# isort: split
-
-import httpx
 import prefect
 import psutil
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
@@ -30,12 +21,12 @@ from prefect.types.entrypoint import EntrypointType
 
 from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions
-from dpipe.stages.cluster import sheltered_thread
+from dpipe_app import flows
+from dpipe_app.environment import LOOPBACK
+from dpipe_app.hosting import reach_server
 from dpipe_app.jobs import Routine
+from dpipe_app.own_server import STOP_SECONDS, start_server, stop_server
 from dpipe_storage.store import Store
-
-LOOPBACK = "127.0.0.1"
-START_SECONDS, STOP_SECONDS = 180, 20
 
 
 def serve(store: Store, routine: Routine, cron: str, port: int, cluster: ClusterOptions) -> None:
@@ -45,12 +36,12 @@ def serve(store: Store, routine: Routine, cron: str, port: int, cluster: Cluster
     except ValueError:
         raise InputError(f'--cron is {cron!r}. Give five fields in quotes, such as "*/15 * * * *".') from None
     with ExitStack() as stack:
-        stack.callback(_end_descendants)
         if not (api := get_current_settings().api.url):
             api = stack.enter_context(_own_server(port))
             print(f"Prefect's UI is at http://{LOOPBACK}:{port}", file=sys.stderr)
         stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
-        flows.reach_server()
+        stack.callback(_end_runs, spared=psutil.Process().children())
+        reach_server()
         deployment: Any = flows.refit.to_deployment(
             name=_name_of(store),
             cron=cron,
@@ -86,53 +77,27 @@ def _name_of(store: Store) -> str:
 def _own_server(port: int) -> Iterator[str]:
     """Schedules never fire on Prefect's temporary server."""
     try:
-        socket.create_server((LOOPBACK, port)).close()
+        listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise InputError(
             f"Port {port} is not free ({error.strerror}). Give another --port or, if Prefect is there, "
             f"set PREFECT_API_URL=http://{LOOPBACK}:{port}/api."
         ) from None
-    api, log = f"http://{LOOPBACK}:{port}/api", Path(get_current_settings().home, "dpipe-server.log")
-    command = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "--no-prompt",
-        "server",
-        "start",
-        "--host",
-        LOOPBACK,
-        "--port",
-        str(port),
-    ]
+    log = Path(get_current_settings().home, "dpipe-server.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     print("Starting a Prefect server.", file=sys.stderr)
-    # It outlives a Ctrl-C, so that the schedule can still be paused.
-    with log.open("w") as output, sheltered_thread() as thread:
-        environment = os.environ | {"PREFECT_API_URL": api}
-        server = thread.submit(
-            lambda: subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
-        ).result()
-    deadline = time.monotonic() + START_SECONDS
-    while not _answers(api):
-        if server.poll() is not None or time.monotonic() > deadline:
-            raise OSError(f"The Prefect server did not start. See {log}.")
-        time.sleep(0.5)
-    yield api
+    with log.open("w") as output:
+        server = start_server(listener, log=output)
+    try:
+        yield f"http://{LOOPBACK}:{port}/api"
+    finally:
+        stop_server(server)
 
 
-def _answers(api: str) -> bool:
-    with suppress(httpx.HTTPError):
-        return httpx.get(f"{api}/health", trust_env=False).is_success
-    return False
-
-
-def _end_descendants() -> None:
-    """The server, and any run that was under way with its workers."""
+def _end_runs(spared: list[psutil.Process]) -> None:
+    """End any run that is under way, with its workers, while the server can still record that."""
     processes = psutil.Process().children(recursive=True)
-    processes = [process for process in processes if not _is_tracker(process)]
+    processes = [process for process in processes if process not in spared and not _is_tracker(process)]
     for end in (psutil.Process.terminate, psutil.Process.kill):
         for process in processes:
             with suppress(psutil.NoSuchProcess):

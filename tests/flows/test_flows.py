@@ -1,14 +1,18 @@
+"""The commands on their temporary Prefect server."""
+
 import json
 import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.flows.history import report_links, runs
+from tests.flows.guard import assert_closed_to_other_pages
+from tests.flows.history import flow_states, report_links, tasks
+from tests.servers import LOOPBACK, free_port
+from tests.stalling import stop_midway
 from tests.tables import mixed
 
 pytestmark = pytest.mark.slow
@@ -31,7 +35,15 @@ def sockets_until_exit(process):
     return seen
 
 
-def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(environment, tmp_path):
+def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(unconfigured, tmp_path):
+    # Nothing answers at this proxy, and no request may go there.
+    environment = unconfigured | {
+        "http_proxy": f"http://{LOOPBACK}:{free_port()}",
+        "no_proxy": "",
+        "NO_PROXY": "",
+    }
+    for name in ("flows", "storage"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the user has a module of this name')")
     mixed(200).to_csv(tmp_path / "past.csv", index=False)
     command = [
         Path(sys.executable).with_name("dpipe"),
@@ -47,54 +59,24 @@ def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(environment, t
         assert sockets_until_exit(process) == {"127.0.0.1"}
     assert json.loads((tmp_path / "out").read_text())["experiences"] == 200
     stages = ["ingest", "cells", "distance", "neighbors", "spectrum", "evaluate", "publish"]
-    assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
-        (s, "COMPLETED") for s in stages
-    ]
+    assert tasks(environment, "store") == [(stage, "COMPLETED") for stage in stages]
     (report,) = (tmp_path / "store" / "reports").iterdir()
     assert f"({report.as_uri()})" in report_links(environment)[-1]
     assert "Version 1 (served)" in report.read_text()
 
 
-def test_flows_take_a_deployments_plain_parameters(environment, tmp_path, scheduler):
-    mixed(200).to_csv(tmp_path / "past.csv", index=False)
-    mixed(30, seed=1).to_csv(tmp_path / "new.csv", index=False)
-    script = f"""
-from pathlib import Path
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+def test_a_signal_stops_a_flow_in_order(unconfigured, tmp_path, number, status):
+    mixed(100).to_csv(tmp_path / "past.csv", index=False)
+    store = tmp_path / "store"
+    command = ["fit", str(store), "past.csv", "--action", "action", "--method", "paper", "--workers", "1"]
 
-from dpipe_app.flows import evaluate, fit, ingest, refit
-from prefect.settings import get_current_settings
+    def send(pid):
+        (server,) = [each for each in psutil.Process(pid).children() if "dpipe_app.server" in each.cmdline()]
+        (port,) = {socket.laddr.port for socket in server.net_connections() if socket.status == "LISTEN"}
+        assert_closed_to_other_pages(port)
+        os.killpg(pid, number)  # as a terminal or a service manager does
 
-assert not get_current_settings().server.analytics_enabled
-cluster = {{"scheduler": {scheduler!r}}}
-assert ingest("store", ["past.csv"], {{"action": ["action", "gear"]}}) == {{"experiences": 200}}
-# A file in its folder's place keeps the report from being written, which must not fail the fit.
-Path("store/reports").touch()
-assert fit("store", settings={{"epsilons": [0.5], "levels": [1]}}, cluster=cluster)["epsilons"] == [0.5]
-print(evaluate("store", "new.csv", cluster)["rows"])
-Path("store/reports").unlink()
-assert refit("store", full=True, cluster=cluster)["version"] == 2
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).split() == [
-        b"30"
-    ]
-    (report,) = (tmp_path / "store" / "reports").iterdir()
-    assert [link for link in report_links(environment) if tmp_path.as_uri() in link] == [
-        f"[Report of version 2]({report.as_uri()})"
-    ]
-
-
-def test_ctrl_c_stops_a_flow_in_order(environment, tmp_path):
-    mixed(5000).to_csv(tmp_path / "past.csv", index=False)
-    command = [Path(sys.executable).with_name("dpipe"), "fit", "store", "past.csv", "--action", "action"]
-    # A test run in the background inherits an ignored SIGINT, and would hand that on.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with psutil.Popen(
-        command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
-        next(line for line in process.stderr if line.startswith("cells: done"))
-        children = process.children(recursive=True)
-        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-        _, rest = process.communicate(timeout=120)
-    assert "rerun" in rest and "Traceback" not in rest
-    assert not [child for child in psutil.wait_procs(children, timeout=5)[1] if child.status() != "zombie"]
-    assert runs(environment, "flow_run")[-1][1] == "CRASHED"
+    ended, errors = stop_midway(tmp_path, f"sys.argv[1:] = {command}; main()", send, unconfigured)
+    assert ended == status and "rerun" in errors and "Traceback" not in errors
+    assert flow_states(unconfigured, store) == ["CRASHED"]

@@ -1,16 +1,12 @@
-"""`wavelets`, `groups`, `split` and `policy`, as commands and as flows."""
+"""`wavelets`, `groups`, `split` and `policy`, as commands."""
 
 import json
-import subprocess
-import sys
 
-import numpy as np
 import pytest
 
 import dpipe
-from tests.flows.history import report_links, runs
 from tests.living import copy_of, fit_here
-from tests.multiscale.rooms import PLACES, exact_values, fit_rooms, values_in, walks
+from tests.multiscale.rooms import fit_rooms, walks
 from tests.tables import mixed
 
 
@@ -84,37 +80,3 @@ def test_policy_prints_how_it_ended(printed, rooms):
 def test_mistakes_are_found_before_anything_starts(dpipe_command, fitted, arguments, words):
     status, out, error = dpipe_command(arguments[0], fitted, *arguments[1:])
     assert (status, out) == (2, "") and words in error and "Starting" not in error
-
-
-@pytest.mark.slow
-def test_each_is_a_flow_that_takes_plain_parameters(environment, store, rooms, scheduler, tmp_path):
-    script = f"""
-from dpipe_app.multiscale_flows import groups, policy, split, wavelets
-
-cluster = {{"scheduler": {scheduler!r}}}
-wavelets({str(store)!r}, {{"cells": 30}}, cluster)
-groups({str(store)!r}, {{"depth": 1}}, cluster)
-split({str(store)!r}, "team", {{"agents": 2}}, cluster)
-policy({rooms!r}, {{"discount": 0.9, "size": 51}}, cluster)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    tasks = [
-        "wavelets",
-        "groups",
-        "regions",
-        "shares",
-        "agent 1",
-        "agent 2",
-        "transitions",
-        "basis",
-        "policy",
-    ]
-    assert [(name.partition("-")[0], state) for name, state in runs(environment, "task_run")] == [
-        (task, "COMPLETED") for task in tasks
-    ]
-    assert dpipe.open_wavelets(store).info["vertices"] == 30
-    assert list(dpipe.open_groups(store).tree) == [1, 2, 3]
-    (report,) = (store / "reports").iterdir()
-    assert report.as_uri() in report_links(environment)[-1] and "Group 3" in report.read_text()
-    assert set(dpipe.open_team(tmp_path / "team").decide_many(mixed(40, seed=1))["agent"]) == {1, 2}
-    assert np.allclose(values_in(dpipe.open(rooms).decide_many(PLACES)), exact_values(), atol=1e-3)

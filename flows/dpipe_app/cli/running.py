@@ -4,9 +4,10 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from dpipe.errors import FitError
 from dpipe.settings import ClusterOptions
 
 if TYPE_CHECKING:
@@ -22,10 +23,9 @@ def jobs_on(
 
     with shared_cluster(cluster):
         try:
-            if not no_prefect:
-                _reach_prefect()
-            yield importlib.import_module(f"dpipe_app.{family}{'jobs' if no_prefect else 'flows'}")
-        except KeyboardInterrupt:
+            with nullcontext() if no_prefect else _on_prefect():
+                yield importlib.import_module(f"dpipe_app.{family}{'jobs' if no_prefect else 'flows'}")
+        except (KeyboardInterrupt, SystemExit):
             rerun = ", and a rerun skips finished stages" if resumes else ""
             print(f"Stopping. The served version stands{rerun}.", file=sys.stderr)
             raise
@@ -48,9 +48,21 @@ def quieten_prefect() -> None:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
 
-def _reach_prefect() -> None:
+@contextmanager
+def _on_prefect() -> Iterator[None]:
     print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
     quieten_prefect()
-    from dpipe_app import flows
+    import httpx
 
-    flows.reach_server()
+    from dpipe_app.hosting import reach_server
+
+    reach_server()
+    try:
+        yield
+    except httpx.HTTPError as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise FitError(
+            f"The Prefect server did not record the run ({cause}). "
+            "The stages listed above are done, and `dpipe info` shows which version is served. Mend the "
+            "server, or pass --no-prefect."
+        ) from error

@@ -1,0 +1,96 @@
+"""What all flows have in common: their server, their tasks, and the watch for runs that die."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Flow, get_client, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import StateType
+from prefect.events.actions import ChangeFlowRunState
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
+from prefect.runtime import deployment
+from prefect.settings import get_current_settings
+
+from dpipe.errors import InputError
+from dpipe_app.jobs import Host
+from dpipe_app.run_progress import RunProgress, best_effort
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+RECORDED_FILES = 50
+CRASH_AUTOMATION = "dpipe: a run without heartbeats has crashed"
+MISSED_HEARTBEATS = 3
+
+# Importing the server's code takes seconds, which a run on a configured server need not pay.
+if not get_current_settings().api.url:
+    from dpipe_app.own_server import TemporaryServer
+
+    TemporaryServer()
+
+
+class _Flow(Flow[Parameters, Result]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """The server's copy is only a record, and it refuses a long one. The run gets all the files."""
+        files = parameters.get("files")
+        if isinstance(files, list) and len(files) > RECORDED_FILES:
+            shortened = [*files[:RECORDED_FILES], f"and {len(files) - RECORDED_FILES:,} more"]
+            parameters = parameters | {"files": shortened}
+        return super().serialize_parameters(parameters)
+
+
+def flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
+    return lambda function: _Flow(function, name=name)
+
+
+def reach_server() -> None:
+    """Start the temporary server, or fail at once and in plain words if a configured one does not answer."""
+    with get_client(sync_client=True) as client:
+        if client.api_healthcheck() is not None:
+            raise InputError(
+                "The Prefect server that PREFECT_API_URL or your Prefect profile names does not answer. "
+                "Start it, unset that address to use a temporary one, or pass --no-prefect."
+            )
+
+
+@contextmanager
+def hosted(stages: int) -> Iterator[Host]:
+    heartbeat_seconds = get_current_settings().flows.heartbeat_frequency
+    if deployment.id and heartbeat_seconds:
+        with best_effort("the automation that detects crashes"):
+            detect_crashes(timedelta(seconds=MISSED_HEARTBEATS * heartbeat_seconds))
+    progress = RunProgress(stages)
+    yield Host(_as_task, progress)
+    progress.end()
+
+
+def _as_task(name: str, stage: Callable[[], Any]) -> Any:
+    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
+    def run() -> Any:
+        return stage()
+
+    return run()
+
+
+def detect_crashes(silence: timedelta) -> None:
+    """When its machine dies, nobody reports a run's end, and Prefect would show it as running for ever."""
+    trigger = EventTrigger.model_validate(
+        {
+            "match": {"prefect.resource.id": "prefect.flow-run.*"},
+            "match_related": {"prefect.resource.role": "flow", "prefect.resource.name": "dpipe-*"},
+            "after": {"prefect.flow-run.heartbeat"},
+            # Any state counts, since the flows give some of theirs names of their own.
+            "expect": {"prefect.flow-run.*"},
+            "for_each": {"prefect.resource.id"},
+            "posture": Posture.Proactive,
+            "within": silence,
+        }
+    )
+    message = f"The run sent no heartbeat for {silence.total_seconds():.0f} s."
+    crash = ChangeFlowRunState(name=None, state=StateType.CRASHED, message=message)
+    with get_client(sync_client=True) as client:
+        # One that is there stays as it is, since the user may have changed or paused it.
+        if not client.read_automations_by_name(CRASH_AUTOMATION):
+            client.create_automation(AutomationCore(name=CRASH_AUTOMATION, trigger=trigger, actions=[crash]))

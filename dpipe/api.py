@@ -29,7 +29,11 @@ class ReadingOptions(TypedDict, total=False):
     dates: str
 
 
-class FitOptions(ReadingOptions, total=False):
+class AddOptions(ReadingOptions, total=False):
+    repeats: str
+
+
+class FitOptions(AddOptions, total=False):
     """None stands for the automatic choice."""
 
     epsilons: Iterable[float] | None
@@ -77,7 +81,7 @@ def fit(
     """
     check_keywords(fit, options, FitOptions)
     given: dict[str, Any] = dict(options)
-    reading = {name: given.pop(name) for name in options if name in ReadingOptions.__annotations__}
+    reading = {name: given.pop(name) for name in options if name in AddOptions.__annotations__}
     schema_file = None if schema is None else os.fspath(schema)
     columns = Columns(_names(action), _names(ignore), id, group, time, schema_file, weight, _names(missing))
     sources = [] if source is None else gather(source, Reading(**reading), columns.action)
@@ -89,11 +93,20 @@ def fit(
 
 @cleanup_on_signal()
 def add(
-    store: str | os.PathLike[str], source: object, *, id: str | None = None, **reading: Unpack[ReadingOptions]
+    store: str | os.PathLike[str],
+    source: object,
+    *,
+    id: str | None = None,
+    restore: bool = False,
+    **reading: Unpack[AddOptions],
 ) -> dict[str, int]:
-    """Add paths or frames, all of them or none, without fitting. A row with a known id replaces it."""
-    check_keywords(add, reading, ReadingOptions)
-    return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged())
+    """Add paths or frames, all of them or none, without fitting. A row with a known id replaces it.
+
+    A withdrawn row stays out, and an export does not undo a correction, unless `restore` is true. Where it is
+    unclear whether equal rows are the stored experiences again, say `repeats="skip"` or `repeats="keep"`.
+    """
+    check_keywords(add, reading, AddOptions)
+    return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged(), restore=restore)
 
 
 @cleanup_on_signal()

@@ -44,6 +44,8 @@ class Reading:
     separator: str | None = None
     decimal: str | None = None
     dates: str | None = None
+    # Whether rows that equal stored ones are those experiences again ("skip") or new ones ("keep").
+    repeats: str | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -59,7 +61,11 @@ class Reading:
             raise InputError(f"--separator is {self.separator!r}. Give one character, such as ';', or tab.")
         if self.header is not None:
             keep_whole(self, "header", 0)
-        for name, allowed in {"decimal": (".", ","), "dates": DATE_ORDERS}.items():
+        for name, allowed in {
+            "decimal": (".", ","),
+            "dates": DATE_ORDERS,
+            "repeats": ("skip", "keep"),
+        }.items():
             if getattr(self, name) not in (None, *allowed):
                 raise InputError(
                     f"--{name} is {getattr(self, name)!r}. Use {' or '.join(map(repr, allowed))}."

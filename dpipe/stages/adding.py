@@ -1,90 +1,127 @@
 """Adding to a store: new tables become batches, all of them or none."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
 
-from dpipe.ingest.editions import given_name
-from dpipe.ingest.fingerprints import Fingerprints
-from dpipe.ingest.reconcile import reconcile, require_distinct_ids
-from dpipe.ingest.sources import Source
+from dpipe.errors import InputError, counted
+from dpipe.ingest.by_id import require_distinct_ids
+from dpipe.ingest.change import Arrival, Change
+from dpipe.ingest.history import History
+from dpipe.ingest.reconcile import reconcile
+from dpipe.ingest.sources import FRAME, UNNAMED, Source
 from dpipe.ingest.write import copy_rows, write_batch
 from dpipe.settings import Reading
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
 from dpipe.stages.progress import Progress
 from dpipe_storage.arrays import write_array
-from dpipe_storage.contents import Batch, Contents, Retirement
+from dpipe_storage.contents import Batch, Contents, Edition, Retirement
+from dpipe_storage.editions import write_edition
 from dpipe_storage.log import Add, State, append, read_state
-from dpipe_storage.retired import Retired, read_retired, withdrawn_batches
 from dpipe_storage.store import Store
 
 # Given what the store would hold, and the new tables whole, it raises if they must not be added.
 Check = Callable[[Contents, Sequence[Batch]], None]
 
+# Unrelated tables share these names.
+NAMELESS = (FRAME, "stdin.csv", "stdin.jsonl")
+
 
 @dataclass
 class Proposal:
-    """New tables, as they would follow some contents."""
+    """New tables, as they would follow some contents and editions."""
 
     after: Contents
+    after_editions: int
     batches: tuple[Batch, ...] = ()
+    editions: tuple[Edition, ...] = ()
     replaced: Retirement | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def folders(self) -> list[str]:
-        return [each.folder for each in (*self.batches, self.replaced) if each]
+        records = (*self.batches, *self.editions, self.replaced)
+        return [each.folder for each in records if each and each.folder]
+
+
+@dataclass(frozen=True)
+class _Intent:
+    """What the user has said of all the tables of one add."""
+
+    id_column: str | None
+    unused: Collection[str]
+    repeats: str | None
+    restore: bool
+    is_alone: bool
 
 
 def add_tables(
-    location: str, sources: Sequence[Source], roles: Roles, check: Check, progress: Progress
+    location: str,
+    sources: Sequence[Source],
+    roles: Roles,
+    check: Check,
+    progress: Progress,
+    *,
+    unused: Collection[str] = (),
+    restore: bool = False,
 ) -> tuple[State, Proposal]:
+    """`unused` are the columns that the last fit left out. With `restore`, withdrawn rows come back."""
     store, tables, drafts = Store.at(location), list[Batch](), list[str]()
+    repeats = sources[0].reading.repeats if sources else None
+    intent = _Intent(roles.id, {*unused, *roles.ignore}, repeats, restore, len(sources) == 1)
 
-    def plan(contents: Contents) -> Proposal:
-        proposal = _propose(store, contents, tables, roles.id, drafts)
-        check(contents.plus(proposal.batches, proposal.replaced), tables)
+    def plan(state: State) -> Proposal:
+        proposal = _propose(store, state, tables, intent, drafts)
+        check(state.contents.plus(proposal.batches, proposal.replaced), tables)
         return proposal
 
-    def discard(logged: Contents) -> None:
+    def discard(logged: State) -> None:
         for folder in set(drafts) - logged.folders:
             store.remove(folder)
 
     with Store.creating(location):
         before = read_state(store)
-        held = set(before.contents.batches) - withdrawn_batches(store, before.contents)
-        if roles.id not in (None, roles_of(before).id):
-            require_distinct_ids(store, before.contents, str(roles.id))
         try:
-            for source in sources:
-                source = source.following([*before.contents.batches, *tables])
-                if table := _write_if_new(store, source, [*held, *tables], roles.id, progress):
-                    tables.append(table)
-                    drafts.append(table.folder)
-            proposal = plan(before.contents)
+            with History(store, before) as history:
+                if roles.id not in (None, roles_of(before).id):
+                    require_distinct_ids(history, str(roles.id))
+                last = _last_editions(history)
+                for source in sources:
+                    source = source.following([*before.contents.batches, *tables])
+                    digest = source.digest()
+                    if _is_no_news(history, last.get(source.name), digest, intent):
+                        progress.note(_resent_note(history, last[source.name], source))
+                        continue
+                    # A later table of that name is compared with this one.
+                    last.pop(source.name, None)
+                    tables.append(_write(store, source, digest, progress))
+                    drafts.append(tables[-1].folder)
+            proposal = plan(before)
         except BaseException:
-            discard(before.contents)
+            discard(before)
             raise
 
     def add(state: State) -> Add | None:
         nonlocal proposal
         try:
-            if state.contents != proposal.after:  # another writer came between
-                proposal = plan(state.contents)
+            if (state.contents, len(state.editions)) != (proposal.after, proposal.after_editions):
+                proposal = plan(state)  # another writer came between
             state.require_kept(proposal.folders)
         except BaseException:
-            discard(state.contents)
+            discard(state)
             raise
+        if not proposal.folders:
+            return None
         said = msgspec.to_builtins(roles) if roles != roles_of(before) else state.roles
-        return Add(proposal.batches, said, proposal.replaced) if proposal.folders else None
+        return Add(proposal.batches, said, proposal.replaced, editions=proposal.editions)
 
     # If this fails the entry may yet have been written, so the drafts are left for a prune to judge.
     state = append(store, add)
-    discard(state.contents)
+    discard(state)
     for note in proposal.notes:
         progress.note(note)
     return state, proposal
@@ -95,56 +132,125 @@ def roles_of(state: State) -> Roles:
 
 
 def _propose(
-    store: Store, contents: Contents, tables: Sequence[Batch], id_column: str | None, drafts: list[str]
+    store: Store, state: State, tables: Sequence[Batch], intent: _Intent, drafts: list[str]
 ) -> Proposal:
-    proposal, prints = Proposal(contents), Fingerprints(store, set(contents.batches))
-    retired, replaced = read_retired(store, contents.retirements), np.empty(0, np.int64)
-    withdrawn = withdrawn_batches(store, contents)
-    for table in tables:
-        earlier = contents.batches + proposal.batches
-        if _is_repeat(table.name, table.digest, set(earlier) - withdrawn, id_column):
-            continue
-        change = reconcile(
-            prints, table, earlier, Retired(np.union1d(retired.numbers, replaced)), id_column, withdrawn
+    proposal = Proposal(state.contents, len(state.editions))
+    replaced, withdrawn = list[Ints](), 0
+    names = {batch.name for batch in state.contents.batches}
+    with History(store, state) as history:
+        last = _last_editions(history)
+        for table in tables:
+            if _is_no_news(history, last.get(table.name), table.digest, intent):
+                continue
+            arrival = _arrival(history, table, last.get(table.name), intent)
+            change = reconcile(history, arrival, intent.id_column)
+            proposal.notes += change.notes + _left_out_notes(history, table, change)
+            withdrawn += np.count_nonzero(change.is_withdrawn)
+            added = int(np.count_nonzero(change.kept))
+            if not added and (arrival.is_resent or history.editions[-1].digest == table.digest):
+                continue
+
+            edition = Edition(table.name, table.digest, table.rows, history.numbered, added)
+            if added < table.rows:
+                experiences = np.where(
+                    change.kept, edition.start + change.kept.cumsum() - 1, change.experiences
+                )
+                edition = write_edition(store, edition, experiences)
+                drafts.append(str(edition.folder))
+                proposal.editions += (edition,)
+            batch = None
+            if added:
+                batch = table if added == table.rows else copy_rows(store, table, change.kept)
+                batch = replace(batch, name=_free_name(table.name, names), edition_of=change.edition_of)
+                drafts.append(batch.folder)
+                names.add(batch.name)
+                proposal.batches += (batch,)
+            replaced.append(change.replaced[change.replaced >= 0])
+            history.extend(edition, batch, replaced[-1])
+            last[table.name] = edition
+
+    if tables and withdrawn == sum(table.rows for table in tables) and intent.repeats != "skip":
+        raise InputError(
+            f"Every row of {tables[0].name} has been withdrawn from the store. To bring them back, run "
+            "`dpipe add` with --restore."
         )
-        proposal.notes += change.notes
-        replaced = np.append(replaced, change.replaced)
-        if change.kept.any():
-            batch = table if change.kept.all() else copy_rows(store, table, change.kept)
-            drafts.append(batch.folder)
-            name = _free_name(table.name, {batch.name for batch in earlier})
-            proposal.batches += (replace(batch, name=name, edition_of=change.edition_of),)
-    if len(replaced):
-        proposal.replaced = write_retirement(store, replaced)
+    if any(map(len, replaced)):
+        proposal.replaced = write_retirement(store, np.concatenate(replaced))
         drafts.append(proposal.replaced.folder)
     return proposal
 
 
-def _is_repeat(name: str, digest: str, earlier: Iterable[Batch], id_column: str | None) -> bool:
-    """With ids nothing can double, so under another name the same rows may undo a correction."""
-    return any(each.digest == digest and (id_column is None or given_name(each) == name) for each in earlier)
+def _arrival(history: History, table: Batch, last: Edition | None, intent: _Intent) -> Arrival:
+    first = history.batches[0] if history.batches else table
+    # A column without a name is most often a frame's index, which any sorting renumbers.
+    columns = tuple(name for name in first.columns if not name.startswith(UNNAMED)) or first.columns
+    return Arrival(
+        table,
+        columns,
+        used=tuple(name for name in columns if name not in intent.unused) or columns,
+        is_named=table.name not in NAMELESS,
+        is_alone=intent.is_alone,
+        is_resent=_is_resent(last, table.digest),
+        repeats=intent.repeats,
+        restore=intent.restore,
+    )
 
 
-def _write_if_new(
-    store: Store, source: Source, earlier: Sequence[Batch], id_column: str | None, progress: Progress
-) -> Batch | None:
-    name, digest = source.name, source.digest()
-    if _is_repeat(name, digest, earlier, id_column):
-        mend = f" To read it in another way, first run `dpipe withdraw --table` on {name}."
-        progress.note(
-            f"The store has already taken in the rows of {name}, so they are not added again."
-            + mend * (replace(source.reading, sheet=None) != Reading())
+def _last_editions(history: History) -> dict[str, Edition]:
+    return {edition.name: edition for edition in history.editions}
+
+
+def _is_resent(last: Edition | None, digest: str) -> bool:
+    return last is not None and last.digest == digest and last.name not in NAMELESS
+
+
+def _is_no_news(history: History, last: Edition | None, digest: str, intent: _Intent) -> bool:
+    """Whether a file is the same as the last of its name, and no withdrawal gives cause to read it again."""
+    if last is None or not _is_resent(last, digest) or intent.restore:
+        return False
+    if not (intent.is_alone and history.withdrawn_tables):
+        return True
+    # With ids, it may hold rows that a withdrawn table had replaced.
+    return intent.id_column is None and not _is_withdrawn(history, last)
+
+
+def _is_withdrawn(history: History, edition: Edition) -> bool:
+    return bool(edition.added) and history.batch_at(edition.start).folder in history.withdrawn_tables
+
+
+def _resent_note(history: History, last: Edition, source: Source) -> str:
+    if _is_withdrawn(history, last):
+        return f"{source.name} was withdrawn, and stays out. To bring it back, add it with --restore."
+    note = f"The store has already taken in the rows of {source.name}, so they are not added again."
+    if replace(source.reading, sheet=None, repeats=None) != Reading():
+        note += f" To read it in another way, first run `dpipe withdraw --table` on {source.name}."
+    return note
+
+
+def _left_out_notes(history: History, table: Batch, change: Change) -> list[str]:
+    notes = []
+    if withdrawn := np.count_nonzero(change.is_withdrawn):
+        notes.append(
+            f"The store leaves out {counted(withdrawn, 'withdrawn row')} of {table.name}, the first of which "
+            f"is row {change.is_withdrawn.argmax() + 1:,}. To bring a row back, add it with --restore."
         )
-        return None
+    if held := np.count_nonzero(~change.kept & ~change.is_withdrawn & history.held.holds(change.experiences)):
+        notes.append(
+            f"The store leaves out {counted(held, 'row')} of {table.name} that it has held back before."
+        )
+    return notes
+
+
+def _write(store: Store, source: Source, digest: str, progress: Progress) -> Batch:
     rows = 0
 
     def count(more: int) -> None:
         nonlocal rows
         rows += more
-        progress.advance(f"reading {name}", rows, None)
+        progress.advance(f"reading {source.name}", rows, None)
 
     batch = write_batch(store, source, count, progress.note, digest=digest)
-    progress.advance(f"reading {name}", rows, rows)
+    progress.advance(f"reading {source.name}", rows, rows)
     return batch
 
 

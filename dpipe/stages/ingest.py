@@ -72,7 +72,9 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
         )
         _check_steps(store, roles, tables)
 
-    state, _ = add_tables(location, request.sources, roles, check, progress)
+    served = _served_schema(store, request.state) if sources else None
+    unused = served.ignored if served else ()
+    state, _ = add_tables(location, request.sources, roles, check, progress, unused=unused)
     schema, warnings = found[state.contents]
     warnings += find_suspects(store, state.contents, schema)
     if schema.time is not None and schema.group is not None:
@@ -94,15 +96,16 @@ def add(
     id_column: str | None,
     progress: Progress,
     confirm: Callable[[], None] = lambda: None,
+    *,
+    restore: bool = False,
 ) -> dict[str, int]:
     """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
     store = Store.open(location)
-    request, served = check_request(location, sources, Columns(id=id_column)), None
+    request = check_request(location, sources, Columns(id=id_column))
     state, roles = request.state, request.roles
     if (stored_id := roles_of(state).id) not in (None, roles.id):
         raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
-    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
-        served = Encoder(read_version(store, state)[1].schema)
+    served = _served_schema(store, state)
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
         try:
@@ -112,10 +115,13 @@ def add(
         _check_steps(store, roles, tables)
         if served is not None:
             for table in tables:
-                _encode(store, served, table)
+                _encode(store, Encoder(served), table)
         confirm()
 
-    state, proposal = add_tables(location, request.sources, roles, check, progress)
+    unused = served.ignored if served else ()
+    state, proposal = add_tables(
+        location, request.sources, roles, check, progress, unused=unused, restore=restore
+    )
     known = {*state.contents.batches[0].columns, *roles.ignore}
     for batch in proposal.batches:
         if extra := [name for name in batch.columns if name not in known]:
@@ -125,6 +131,12 @@ def add(
     replaced = proposal.replaced.count if proposal.replaced else 0
     rows = sum(batch.rows for batch in proposal.batches)
     return {"added": max(0, rows - replaced), "replaced": replaced, "experiences": state.contents.count}
+
+
+def _served_schema(store: Store, state: State) -> Schema | None:
+    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
+        return read_version(store, state)[1].schema
+    return None
 
 
 def _check_steps(store: Store, roles: Roles, tables: Sequence[Batch]) -> None:

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from dpipe.errors import InputError
+from dpipe.ingest.by_id import find_standing
 from dpipe.ingest.columns import hash_words, values_of
-from dpipe.ingest.editions import given_name
-from dpipe.ingest.fingerprints import Fingerprints
+from dpipe.ingest.history import History, given_name
 from dpipe.ingest.names import listed
-from dpipe.ingest.reconcile import find_ids
 from dpipe.ingest.sources import Source
 from dpipe.space.points import Ints
 from dpipe.space.values import spell
@@ -40,15 +39,16 @@ def withdraw(
         names[:] = [t if any(batch.name == t for batch in batches) else PurePath(t).name for t in tables]
         lists, found[:] = [rows for name in names for rows in _of_table(batches, retired, name)], False
         if len(wanted):
-            prints, column = Fingerprints(store, set(batches)), _id_column(location, state)
-            for *_, theirs, places in find_ids(prints, batches, retired, column, wanted):
-                lists.append(theirs)
-                found[places] = True
+            with History(store, state) as history:
+                for theirs, places in find_standing(history, _id_column(location, state), wanted):
+                    lists.append(theirs)
+                    found[places] = True
         if not len(numbers := np.unique(np.concatenate([NOBODY.numbers, *lists]))):
             return None
         if len(numbers) > state.contents.count - 2:
             raise InputError("That would leave fewer than two experiences. Add others first.")
-        return Withdraw(replace(write_retirement(store, numbers), withdrawn=True))
+        folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
+        return Withdraw(replace(write_retirement(store, numbers), withdrawn=True, tables=folders))
 
     contents = append(store, propose).contents
     if not found.all():
@@ -94,4 +94,4 @@ def _table_notes(contents: Contents, names: Sequence[str]) -> Iterator[str]:
     if others := [each.name for each in contents.batches if each not in gone and given_name(each) in names]:
         yield f"Later tables came under the same name, and are not withdrawn with it: {listed(others[::-1])}."
     if names and not all(retirement.withdrawn for retirement in contents.retirements):
-        yield "Rows that a withdrawn table had replaced do not come back. Add them again under another name."
+        yield "Rows that a withdrawn table had replaced do not come back. To have them, add them again."

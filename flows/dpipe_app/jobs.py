@@ -74,10 +74,18 @@ def ingest(
 
 
 def add(
-    store: str, files: Sequence[str], id: str | None, host: Host = DIRECT, reading: Reading | None = None
+    store: str,
+    files: Sequence[str],
+    id: str | None,
+    host: Host = DIRECT,
+    reading: Reading | None = None,
+    *,
+    restore: bool = False,
 ) -> dict[str, int]:
     with staged(store, host) as stages:
-        return stages.run("add", lambda: add_tables(store, gather(files, reading), id, stages.progress))
+        return stages.run(
+            "add", lambda: add_tables(store, gather(files, reading), id, stages.progress, restore=restore)
+        )
 
 
 def fit(

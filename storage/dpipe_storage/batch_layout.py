@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dpipe_storage.batch_writer import TEXT_CHUNK_BYTES
 from dpipe_storage.batches import text_starts
-from dpipe_storage.contents import FLOAT_TYPES, Batch, Edition
+from dpipe_storage.contents import FLOAT_TYPES, Batch
 from dpipe_storage.descriptions import CHECKSUM_BYTES, Description
 from dpipe_storage.editions import CHUNK_ROWS
 from dpipe_storage.files import DamagedError
@@ -37,16 +37,8 @@ def implied_arrays(store: Store, state: State) -> Iterator[ImpliedArray]:
     for batch in state.contents.batches:
         yield from _of_batch(store, batch)
     for edition in state.editions:
-        yield from _of_edition(edition)
-
-
-def _of_edition(edition: Edition) -> Iterator[ImpliedArray]:
-    folder = edition.folder
-    if edition.repeats:
-        yield ImpliedArray(f"{folder}/repeats", (edition.repeats,), "int64", ("row",), CHUNK_ROWS, True)
-    if edition.edits:
-        shape = (edition.edits, 2)
-        yield ImpliedArray(f"{folder}/edits", shape, "int64", ("row", "old_new"), CHUNK_ROWS, True)
+        if edition.folder is not None:
+            yield ImpliedArray(edition.folder, (edition.rows,), "int64", ("row",), CHUNK_ROWS, True)
 
 
 def _of_batch(store: Store, batch: Batch) -> Iterator[ImpliedArray]:

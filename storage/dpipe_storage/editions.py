@@ -1,8 +1,6 @@
-"""The arrays of an edition.
+"""An edition's array: for each row of the table, the experience that it was, or −1 for none.
 
-`repeats` lists the earlier experiences that its rows with ids repeated. It holds the steps between their
-ascending numbers, which compress to almost nothing for a cumulative export.
-`edits` pairs each experience without an id that it replaced or restored with the one that took its place.
+The array holds the steps between those numbers, which compress to almost nothing for a cumulative export.
 """
 
 from dataclasses import replace
@@ -17,25 +15,15 @@ from dpipe_storage.store import Store
 CHUNK_ROWS = 1 << 20
 
 
-def write_edition(store: Store, edition: Edition, repeats: Ids, edits: Ids) -> Edition:
-    if not len(repeats) and not len(edits):
-        return edition
+def write_edition(store: Store, edition: Edition, experiences: Ids) -> Edition:
     folder = store.new_draft("edition")
-    if len(repeats):
-        steps = np.diff(np.sort(repeats), prepend=0).astype(np.int64)
-        write_array(store, f"{folder}/repeats", steps, ["row"], chunk_rows=CHUNK_ROWS, compress=True)
-    if len(edits):
-        pairs = edits.astype(np.int64)
-        write_array(store, f"{folder}/edits", pairs, ["row", "old_new"], chunk_rows=CHUNK_ROWS, compress=True)
+    steps = np.diff(experiences, prepend=0).astype(np.int64)
+    write_array(store, folder, steps, ["row"], chunk_rows=CHUNK_ROWS, compress=True)
     store.files.make_durable(folder)
-    return replace(edition, folder=folder, repeats=len(repeats), edits=len(edits))
+    return replace(edition, folder=folder)
 
 
-def read_repeats(store: Store, edition: Edition) -> Ids:
-    if not edition.repeats:
-        return np.empty(0, np.int64)
-    return read_array(store, f"{edition.folder}/repeats").cumsum()
-
-
-def read_edits(store: Store, edition: Edition) -> Ids:
-    return read_array(store, f"{edition.folder}/edits") if edition.edits else np.empty((0, 2), np.int64)
+def read_edition(store: Store, edition: Edition) -> Ids:
+    if edition.folder is None:
+        return np.arange(edition.start, edition.start + edition.rows)
+    return read_array(store, edition.folder).cumsum()

@@ -52,12 +52,15 @@ def read_retired(store: Store, retirements: tuple[Retirement, ...]) -> Retired:
 
 
 def withdrawn_batches(store: Store, contents: Contents) -> set[Batch]:
-    """Those that a withdrawal has helped to empty. Their tables may be added again."""
+    """Those that were withdrawn whole. Format 1 does not say, so there it is those that it helped to empty."""
+    named = {folder for each in contents.retirements for folder in each.tables or ()}
     edges = np.cumsum([0, *(batch.rows for batch in contents.batches)])
-    withdrawals = tuple(each for each in contents.retirements if each.withdrawn)
-    retired, withdrawn = (
-        np.diff(read_retired(store, each).before(edges)) for each in (contents.retirements, withdrawals)
-    )
+    unnamed = tuple(each for each in contents.retirements if each.withdrawn and each.tables is None)
+    retired = np.diff(read_retired(store, contents.retirements).before(edges))
+    withdrawn = np.diff(read_retired(store, unnamed).before(edges))
+    is_emptied = (retired == np.diff(edges)) & (withdrawn > 0)
     return {
-        contents.batches[index] for index in np.flatnonzero((retired == np.diff(edges)) & (withdrawn > 0))
+        batch
+        for batch, emptied in zip(contents.batches, is_emptied, strict=True)
+        if emptied or batch.folder in named
     }

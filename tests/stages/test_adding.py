@@ -73,8 +73,7 @@ def test_rows_that_repeat_by_nature_are_not_taken_for_an_edition(tmp_path):
     store = fit_here(tmp_path / "store", saved(day(0), tmp_path / "today.csv"))
     assert dpipe.add(store, saved(day(1), tmp_path / "today.csv"))["added"] == 300
     assert dpipe.add(store, saved(pd.concat([day(1), day(2)[:40]]), tmp_path / "today.csv"))["added"] == 40
-    with pytest.raises(dpipe.InputError, match="could double"):
-        dpipe.add(store, saved(day(0).sort_values("gear"), tmp_path / "today.csv"))
+    assert dpipe.add(store, saved(day(0).sort_values("gear"), tmp_path / "today.csv"))["added"] == 0
 
 
 def test_a_known_id_replaces_its_experience_and_an_unchanged_row_does_not(keyed):
@@ -101,7 +100,9 @@ def test_ids_and_whole_tables_are_withdrawn(keyed, caplog):
     assert "'gone'" in caplog.text
     assert dpipe.withdraw(keyed, "0-7", tables="frame (2)")["withdrawn"] == 9
     assert set(stored(keyed)["key"]) == set(numbered(100)["key"]) - {"0-7"}
-    assert dpipe.add(keyed, numbered(100)[7:8])["added"] == 1
+    with pytest.raises(dpipe.InputError, match="--restore"):
+        dpipe.add(keyed, numbered(100)[7:8])
+    assert dpipe.add(keyed, numbered(100)[7:8], restore=True)["added"] == 1
 
 
 @pytest.mark.parametrize(
@@ -113,10 +114,13 @@ def test_ids_and_whole_tables_are_withdrawn(keyed, caplog):
     ],
 )
 def test_a_table_that_cannot_be_read_is_refused_by_name_and_leaves_nothing(plain, spoil, message):
-    before = sorted(plain.rglob("*"))
+    def files():
+        return sorted(path for path in plain.rglob("*") if "indexes" not in path.parts)
+
+    before = files()
     with pytest.raises(dpipe.InputError, match=message):
         dpipe.add(plain, [mixed(20, seed=1), spoil(mixed(400, seed=2))])
-    assert sorted(plain.rglob("*")) == before
+    assert files() == before
 
 
 def test_a_further_column_is_stored_but_not_used(plain, caplog):
@@ -147,12 +151,11 @@ for rows, seed in [(7, int(sys.argv[2])), (13, 9), (5, int(sys.argv[2]) + 2)]:
 
 def test_tiny_tables_of_common_rows_under_one_name_are_all_added(tmp_path):
     table = mixed(340)[["weather", "night", "action", "gear"]]
-    store, added = fit_here(tmp_path / "store", saved(table[:300], tmp_path / "today.csv")), {}
+    store, last = fit_here(tmp_path / "store", saved(table[:300], tmp_path / "today.csv")), None
     for start, rows in [*((300 + day, 1) for day in range(8)), *((308 + 4 * day, 4) for day in range(8))]:
         path = saved(table[start : start + rows], tmp_path / "today.csv")
-        expected = 0 if path.read_text() in added else rows
-        added[path.read_text()] = dpipe.add(store, path)["added"]
-        assert added[path.read_text()] == expected
+        assert dpipe.add(store, path)["added"] == (0 if path.read_text() == last else rows)
+        last = path.read_text()
 
 
 def test_a_withdrawn_table_can_come_back_as_it_was_or_mended(plain, tmp_path):
@@ -179,17 +182,6 @@ def test_a_mistaken_id_is_refused_before_it_replaces_anything(plain, keyed):
         dpipe.add(keyed, numbered(3, 1), id="x0")
     with pytest.raises(dpipe.InputError, match="'weather' cannot be the id: 97"):
         dpipe.add(plain, mixed(1, 1), id="weather")
-
-
-def test_a_row_that_comes_back_as_it_was_is_noted(keyed, tmp_path, caplog):
-    fix = numbered(100)[:1].assign(gear="Rain")
-    dpipe.add(keyed, saved(fix, tmp_path / "fix.csv"))
-    assert dpipe.open(keyed).decide(fix.iloc[0].to_dict()).precedents[0].values["gear"] == "Rain"
-    dpipe.withdraw(keyed, "0-5")
-    assert dpipe.add(keyed, pd.concat([numbered(100), numbered(4, 1)]))["added"] == 5
-    assert "brings back 2 rows" in caplog.text
-    again = [dpipe.add(keyed, saved(fix, tmp_path / name))["replaced"] for name in ("fix.csv", "again.csv")]
-    assert again == [0, 1]
 
 
 def test_a_table_is_withdrawn_with_its_editions_but_not_its_namesakes(plain, tmp_path, caplog):

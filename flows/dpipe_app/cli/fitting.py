@@ -69,6 +69,7 @@ def fit(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    repeats: options.Repeats = None,
     method: Annotated[
         str | None,
         _setting(
@@ -143,7 +144,7 @@ def fit(
     columns = Columns(
         options.names(action), options.names(ignore), id, group, time, schema, weight, options.names(missing)
     )
-    reading = Reading(encoding, sheet, header, separator, decimal, dates)
+    reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
     plain = {
         "neighbors": neighbors,
         "components": components,

@@ -60,6 +60,9 @@ Header = Annotated[int | None, _file("The header's row, from 1; 0 if there is no
 Separator = Annotated[str | None, _file("Between cells: one character, or tab.", "CHAR")]
 Decimal = Annotated[str | None, _file("The decimal mark.", ".|,")]
 Dates = Annotated[str | None, _file("How 01/02/2024 is read.", "day-first|month-first")]
+Repeats = Annotated[
+    str | None, _file("Whether rows that equal stored ones are those again, or new experiences.", "skip|keep")
+]
 
 
 def names(lists: list[str] | None) -> tuple[str, ...]:

@@ -1,0 +1,299 @@
+"""What rows without ids change: each is a stored experience again, an edit of one, or new."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.errors import InputError, counted
+from dpipe.ingest.change import Arrival, Change
+from dpipe.ingest.fingerprints import Fingerprint, of_values
+from dpipe.ingest.history import SAMPLE_ROWS, TILE_ROWS, History
+from dpipe.ingest.names import listed
+from dpipe.ingest.overlap import NO_ROW, PROOF_IF_DISTINCT, collision_chances, pair_equal, pair_rows
+from dpipe.space.hashing import Hashes
+from dpipe.space.points import Floats, Ints, Mask
+from dpipe_storage.contents import Edition
+from dpipe_storage.editions import read_edition
+
+# So many of the latest tables are compared closely. An earlier one must share a telling number of rows.
+RECENT_TABLES = 20
+# Tables shorter than this prove little alone, so consecutive ones are also compared as one.
+SHORT_ROWS = 100
+# How often a table of new rows may be refused because it looks like a stored one by chance.
+DOUBT = 0.01
+# The evidence that two rows which differ are one experience, if their neighbours do not show it.
+EDIT_BITS = 16
+LEAST_PREFIX = 3
+FIRST_ROWS, LEAST_FIRST_ROWS = 200, 10
+
+SETTLE = "If they are the stored experiences again, use --repeats skip. If they are new, use --repeats keep."
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Stored experiences in the order in which they were given."""
+
+    numbers: Ints
+    name: str
+    table: str | None  # the folder of its table's first edition; None for several tables
+
+
+class _Matcher:
+    def __init__(self, history: History, arrival: Arrival, *, edits: bool) -> None:
+        self.history = history
+        self.arrival = arrival
+        self.finds_edits = edits
+        self.experiences = np.full(arrival.table.rows, NO_ROW)
+        self.is_edited = np.zeros(arrival.table.rows, bool)
+        self.sources: list[_Stretch] = []
+        self._taken = np.empty(0, np.int64)
+
+    @cached_property
+    def chances(self) -> tuple[float, Floats]:
+        longer = max(self.history.batches[0], self.arrival.table, key=lambda b: min(b.rows, SAMPLE_ROWS))
+        return collision_chances(self.history.sample(longer, self.arrival.used))
+
+    def match(self, fingerprint: Fingerprint) -> None:
+        """Pair as many of the remaining rows as are proven to be stored. It raises if that is unclear."""
+        history, arrival = self.history, self.arrival
+        own = history.hash_table(arrival.table, fingerprint)
+        distinct, copies = np.unique(own[self.experiences < 0], return_counts=True)
+        hits = np.zeros(len(history.batches), np.int64)
+        for numbers, _ in history.find(fingerprint, distinct):
+            hits += np.bincount(history.owners(numbers), minlength=len(hits))
+        if not hits.any():
+            return
+        suspects = _suspects(history, fingerprint, own, hits, copies[copies > 1].sum() / copies.sum())
+        unclear = [
+            stretch
+            for stretch in _stretches(history, suspects, arrival.table.rows)
+            if not self._pair(stretch, own, fingerprint, DOUBT / suspects.sum())
+        ]
+        # Rows that other stretches have taken since may have been the cause.
+        unclear = [each for each in unclear if not self._pair(each, own, fingerprint, DOUBT / suspects.sum())]
+        if arrival.repeats == "skip":
+            for stretch in unclear if unclear or self.sources else _stretches(history, hits > 0, len(own)):
+                self._pair(stretch, own, fingerprint, None)
+        elif unclear:
+            raise InputError(
+                f"Many rows of {arrival.table.name} equal rows of the stored {unclear[0].name}, so adding it "
+                f"could double them. {SETTLE} A column of ids, named with --id, settles this for good."
+            )
+
+    def match_short(self, fingerprint: Fingerprint) -> None:
+        """A short table proves little by its rows, but its name or its bytes may tell."""
+        history, arrival, table = self.history, self.arrival, self.arrival.table
+        namesake = next((each for each in reversed(history.editions) if each.name == table.name), None)
+        twins = [each for each in history.editions if each.digest == table.digest and each.rows == table.rows]
+        has_grown = arrival.is_named and namesake is not None and namesake.rows < table.rows
+        if not (twins or has_grown):
+            return
+        own = history.hash_table(table, fingerprint)
+        if twins and self._recurrence_chance(own, fingerprint, len(twins)) < PROOF_IF_DISTINCT:
+            edition, is_clear = twins[-1], True
+        elif namesake is not None and (has_grown or twins[-1] is history.editions[-1] is namesake):
+            edition, is_clear = namesake, has_grown and namesake.rows >= LEAST_PREFIX
+        else:
+            return
+        numbers = read_edition(history.store, edition)
+        if (numbers < 0).any() or not np.array_equal(history.take(fingerprint, numbers), own[: edition.rows]):
+            return
+        if not is_clear and arrival.repeats != "skip":
+            raise InputError(
+                f"{table.name} begins with the {counted(edition.rows, 'row')} of the last table of that name, "
+                f"but such rows are common. {SETTLE}"
+            )
+        self.experiences[: edition.rows] = numbers
+        self.sources.append(_stretch_of(history, edition, numbers))
+
+    def _recurrence_chance(self, own: Hashes, fingerprint: Fingerprint, copies: int) -> float:
+        """That these very rows would come again as new ones, given how common they are in other tables."""
+        distinct, kinds, counts = np.unique(own, return_inverse=True, return_counts=True)
+        stored = np.zeros(len(distinct))
+        for _, places in self.history.find(fingerprint, distinct):
+            stored += np.bincount(places, minlength=len(distinct))
+        others = np.maximum(stored - counts, 0) / self.history.numbered
+        tables = sum(edition.rows == len(own) for edition in self.history.editions) - copies + 1
+        return float(others[kinds].prod() * max(tables, 1))
+
+    def _pair(self, stretch: _Stretch, own: Hashes, fingerprint: Fingerprint, doubt: float | None) -> bool:
+        """False if it is unclear. Without a `doubt`, all equal rows are paired."""
+        is_free = (stretch.numbers >= 0) & ~np.isin(stretch.numbers, self._taken)
+        numbers = stretch.numbers[is_free]
+        rows = np.flatnonzero(self.experiences < 0)
+        theirs = self.history.take(fingerprint, numbers)
+        places = np.full(len(rows), NO_ROW)
+        is_clear = True
+        # A table that was rotated, or put together from pieces, is paired a piece at a time.
+        while len(left := np.flatnonzero(places < 0)) and len(rest := _unpaired(places, len(theirs))):
+            found = (
+                pair_equal(own[rows[left]], theirs[rest])
+                if doubt is None
+                else pair_rows(own[rows[left]], theirs[rest], self.chances[0], doubt)
+            )
+            is_clear = found is not None
+            if found is None or not (found >= 0).any():
+                break
+            places[left[found >= 0]] = rest[found[found >= 0]]
+        if (places >= 0).any():
+            if self.finds_edits:
+                self._pair_edits(rows, numbers, places)
+            self.experiences[rows[places >= 0]] = numbers[places[places >= 0]]
+            self._taken = self.experiences[self.experiences >= 0]
+            self.sources.append(stretch)
+        return is_clear
+
+    def _pair_edits(self, rows: Ints, numbers: Ints, places: Ints) -> None:
+        """A new row is an edit if it has a missing row's place in the table, and most of its values."""
+        history, columns = self.history, self.arrival.used
+        candidates, wanted, is_enclosed = _same_places(places, len(numbers))
+        bits = -np.log2(self.chances[1])
+        for start in range(0, len(candidates), SAMPLE_ROWS):
+            part = slice(start, start + SAMPLE_ROWS)
+            new = history.values([self.arrival.table], rows[candidates[part]], columns)
+            old = history.values(history.batches, numbers[wanted[part]], columns)
+            kept_bits = (new == old) @ bits
+            lost_bits = ((new != old) & (old != 0)) @ bits
+            is_filled_in = (new != old).any(axis=1) & (lost_bits == 0)
+            is_told = is_enclosed[part] | (kept_bits >= EDIT_BITS) | is_filled_in
+            is_edit = is_told & (kept_bits >= lost_bits) & (kept_bits > 0)
+            is_edit |= is_enclosed[part] & ((new != old).sum(axis=1) <= 1)
+            places[candidates[part][is_edit]] = wanted[part][is_edit]
+            self.is_edited[rows[candidates[part][is_edit]]] = True
+
+
+def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Change:
+    table, change = arrival.table, Change.all_new(arrival.table.rows)
+    if not history.batches or arrival.repeats == "keep":
+        return change
+    matcher = _Matcher(history, arrival, edits=bool(has_no_id.all()))
+    matcher.match(of_values(arrival.columns))
+    if not matcher.sources:
+        matcher.match_short(of_values(arrival.columns))
+    if arrival.used != arrival.columns and has_no_id.all():
+        _match_used_columns(matcher)
+    if not matcher.sources:
+        _refuse_changed_column(history, arrival)
+        return change
+
+    numbers = matcher.experiences
+    is_stored = numbers >= 0
+    stands = is_stored & ~history.retired.holds(numbers)
+    is_aside = is_stored & history.is_set_aside(numbers)
+    # To name a withdrawn table by itself, as it was or mended, is to ask for it back.
+    comes_back = arrival.is_alone and is_stored.all() and history.went_with_table(numbers).all()
+    is_mend = matcher.is_edited & ~history.withdrawn.holds(numbers)
+    change.kept = ~is_stored | is_mend | is_aside & (arrival.restore or comes_back)
+    change.experiences = numbers
+    change.is_withdrawn = ~change.kept & history.withdrawn.holds(numbers)
+    change.replaced[is_mend & stands] = numbers[is_mend & stands]
+
+    tables = {source.table for source in matcher.sources}
+    if len(tables) == 1 and not tables & history.withdrawn_tables:
+        (change.edition_of,) = tables
+    if known := np.count_nonzero(has_no_id & ~change.kept & ~is_aside):
+        names = list(dict.fromkeys(source.name for source in reversed(matcher.sources)))
+        change.notes.append(
+            f"The store already has {counted(known, 'row')} of {table.name}, from {listed(names, 3)}, and "
+            "does not add them again. If they are new experiences, use --repeats keep."
+        )
+    return change
+
+
+def _match_used_columns(matcher: _Matcher) -> None:
+    """An unused column may tell equal rows apart, as a date of visit does, or not, as a date of export."""
+    arrival, earlier = matcher.arrival, len(matcher.sources)
+    matcher.match(of_values(arrival.used))
+    if len(matcher.sources) > earlier and arrival.repeats != "skip":
+        unused = [name for name in arrival.columns if name not in arrival.used]
+        raise InputError(
+            f"Rows of {arrival.table.name} differ from those of the stored {matcher.sources[-1].name} only in "
+            f"{listed(unused)}, which the fit does not use, so adding it could double them. {SETTLE}"
+        )
+
+
+def _refuse_changed_column(history: History, arrival: Arrival) -> None:
+    """If the table begins as a stored one does in most of the columns that vary from row to row."""
+    if arrival.table.rows < LEAST_FIRST_ROWS:
+        return
+    own = history.sample(arrival.table, arrival.used, FIRST_ROWS)
+    for batch, start in list(zip(history.batches, history.starts, strict=False))[-RECENT_TABLES:]:
+        if batch.rows < LEAST_FIRST_ROWS or history.is_set_aside(np.array([start]))[0]:
+            continue
+        theirs = history.sample(batch, arrival.used, FIRST_ROWS)[: len(own)]
+        ours = own[: len(theirs)]
+        varies = (ours[1:] == theirs[:-1]).mean(axis=0) < 0.7
+        is_same = (ours == theirs).mean(axis=0) >= 0.9
+        if 2 * (is_same & varies).sum() > varies.sum() and not is_same.all():
+            changed = [name for name, same in zip(arrival.used, is_same, strict=True) if not same]
+            raise InputError(
+                f"{arrival.table.name} looks like the stored {batch.name} with other values in "
+                f"{listed(changed)}, so adding it could double those rows. If they are new experiences, use "
+                "--repeats keep. To replace that table, withdraw it first with `dpipe withdraw --table`, or "
+                "fit a new store."
+            )
+
+
+def _suspects(history: History, fingerprint: Fingerprint, own: Hashes, hits: Ints, repeated: float) -> Mask:
+    """The batches worth a close comparison. `repeated` is the share of rows that chance would find."""
+    sizes = np.diff(history.starts)
+    is_recent = np.arange(len(sizes)) >= len(sizes) - RECENT_TABLES
+    is_within = hits == sizes
+    suspects: Mask = (hits > 0) & (is_recent | (hits > 2 * repeated * sizes))
+    suspects |= is_within & (sizes < len(own) * 0.9)
+    for owner in np.flatnonzero(is_within & ~suspects & (sizes == len(own))):
+        numbers = np.arange(history.starts[owner], history.starts[owner + 1])
+        suspects[owner] = history.take(fingerprint, numbers).sum() == own.sum()
+    return suspects
+
+
+def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch]:
+    """Latest first: each table's last edition, each batch, and then runs of short batches."""
+    longest, starts = max(rows, TILE_ROWS), history.starts
+    owners = np.flatnonzero(suspects)[::-1].tolist()
+    tables = {history.batches[owner].edition_of or history.batches[owner].folder for owner in owners}
+    editions = {each.start: each for each in history.editions if each.added and each.folder}
+    for owner in sorted({*owners, *history.owners(np.array(list(editions), int)).tolist()}, reverse=True):
+        batch = history.batches[owner]
+        table = batch.edition_of or batch.folder
+        if table in tables and (edition := editions.get(int(starts[owner]))):
+            tables.remove(table)
+            numbers = read_edition(history.store, edition)
+            for start in range(0, len(numbers), longest):
+                yield _Stretch(numbers[start : start + longest], batch.name, table)
+        for start in range(starts[owner], starts[owner + 1], longest) if suspects[owner] else ():
+            yield _Stretch(np.arange(start, min(start + longest, starts[owner + 1])), batch.name, table)
+
+    is_short = np.diff(starts) < SHORT_ROWS
+    runs = np.cumsum(~is_short) + starts[:-1] // max(rows, SAMPLE_ROWS)
+    for run in np.unique(runs[is_short & suspects])[::-1]:
+        first, last = np.flatnonzero(is_short & (runs == run))[[0, -1]]
+        if first < last:
+            yield _Stretch(np.arange(starts[first], starts[last + 1]), history.batches[first].name, None)
+
+
+def _stretch_of(history: History, edition: Edition, numbers: Ints) -> _Stretch:
+    batch = history.batch_at(edition.start if edition.added else numbers[0])
+    return _Stretch(numbers, batch.name, batch.edition_of or batch.folder)
+
+
+def _unpaired(places: Ints, stored: int) -> Ints:
+    is_paired = np.zeros(stored, bool)
+    is_paired[places[places >= 0]] = True
+    return np.flatnonzero(~is_paired)
+
+
+def _same_places(places: Ints, stored: int) -> tuple[Ints, Ints, Mask]:
+    """Unpaired rows, the unpaired stored row that each stands in for, and whether both sides say so."""
+    paired = np.flatnonzero(places >= 0)
+    rows = np.flatnonzero(places < 0)
+    # The tables' ends count as paired rows.
+    offsets = np.concatenate([[0], places[paired] - paired, [stored - len(places)]])
+    following = paired.searchsorted(rows)
+    before, after = offsets[following], offsets[following + 1]
+    wanted = rows + np.where(following > 0, before, after)
+    is_missing = np.isin(wanted, _unpaired(places, stored))
+    wanted, firsts = np.unique(wanted[is_missing], return_index=True)
+    return rows[is_missing][firsts], wanted, (before == after)[is_missing][firsts]

@@ -71,7 +71,7 @@ def test_fields_at_held_out_rows_are_the_dense_ones(opened, table, client, monke
         monkeypatch.setattr("dpipe.stages.fields.team_size", lambda *_: 2)
         run = replace(run, client=client)
     distance = plain.distances(table, table, ["x0", "x1"])
-    psi = dpipe.open(run.store.root).map(0.3, 1)[:] / opened.version.maps.spectra[0].eigenvalues
+    psi = dpipe.open(run.store.root).map(0.3, 1, raw=True)[:] / opened.version.maps.spectra[0].eigenvalues
     labels = np.column_stack(
         [table[part] == value for part, values in opened.values.items() for value in values]
     )
@@ -120,7 +120,9 @@ def test_nystrom_voters_are_the_nearest_to_the_embedded_situation(opened, table)
         visible = (folds != 0) & (folds != folds[experience])
         near = plain.nearest(distance[experience], np.flatnonzero(visible), NEIGHBORS)
         step = np.exp(-((distance[experience, near] / 0.3) ** 2))
-        apart = np.linalg.norm(base.map(0.3, 8)[:] - step @ base.map(0.3, 7)[near] / step.sum(), axis=1)
+        apart = np.linalg.norm(
+            base.map(0.3, 8, raw=True)[:] - step @ base.map(0.3, 7, raw=True)[near] / step.sum(), axis=1
+        )
         voters = plain.nearest(apart, np.flatnonzero(visible & table.action.notna()), 5)
         assert opened.values["action"][codes[0]] == plain.winner(actions[voters])
 

@@ -37,7 +37,7 @@ def test_every_held_out_vote_is_the_papers(fit_paper):
     table.loc[::4, "gear"] = None
     table.loc[::7, "action"] = None
     store = fit_paper(table, ["action", "gear"], epsilons=[0.5], shard_rows=80)
-    opened, coordinates = served(store), dpipe.open(store).map(0.5, 8)[:]
+    opened, coordinates = served(store), dpipe.open(store).map(0.5, 8, raw=True)[:]
     trial, folds, component = trial_of(opened, 25), folds_of(opened), components_of(opened, 0.5)
     predicted, round = raced(opened, trial, 8), Round(kind="diffusion", epsilon=0.5, level=8, k=10, binders=4)
     trial.mark([round])
@@ -80,7 +80,7 @@ def test_every_served_round_is_the_papers(spirals_store):
             chosen = plain.nearest(distance, voters, round.k)
             if round.kind == "diffusion":
                 coordinates, component = (
-                    base.map(round.epsilon, round.level)[:],
+                    base.map(round.epsilon, round.level, raw=True)[:],
                     components_of(opened, round.epsilon),
                 )
                 chosen = plain.voters_through_binders(
@@ -133,7 +133,7 @@ def test_level_128_of_a_fast_walk_ranks_as_exact_arithmetic(fit_paper):
         np.full(120, -1),
         10,
     )
-    exact = base.map(0.6, 1)[:].astype(np.longdouble) * gamma.astype(np.longdouble) ** 127
+    exact = base.map(0.6, 1, raw=True)[:].astype(np.longdouble) * gamma.astype(np.longdouble) ** 127
     np.testing.assert_array_equal(found, nodes[plain.pairwise(exact).argsort(axis=1)[:, :10]])
 
 

@@ -15,6 +15,7 @@ from dpipe.ingest.profile import MOST_WORDS, Cells, Profile, merge
 from dpipe.ingest.scales import find_order
 from dpipe.ingest.sources import UNNAMED
 from dpipe.ingest.typed import TableColumn, find_category_order, find_zone
+from dpipe.ingest.value_sample import ValueSample
 from dpipe.space import moments
 from dpipe.space.column_zones import fits
 from dpipe.space.moments import DAY, YEAR, Aspect
@@ -282,14 +283,15 @@ def _dates(name: str, profile: Profile, zone: str) -> tuple[Feature, ...]:
         span = replace(span, low=min(span.low, *ends), high=max(span.high, *ends))
     empty = profile.rows - profile.text_count
     mean = min(max(span.total / profile.text_count, span.low), span.high)
+    whole = Feature(name, "date", span.low, span.high, mean, empty=empty, zone=zone)
+    date = _without_far(whole, profile.sample, profile.text_count)
     cycles: dict[Aspect, bool] = {
-        "weekday": span.high - span.low >= 14 * DAY,
+        "weekday": date.high - date.low >= 14 * DAY,
         **dict.fromkeys(("0h to 12h", "6h to 18h"), span.latest_hour > span.earliest_hour),
-        **dict.fromkeys(("January to July", "April to October"), span.high - span.low > YEAR),
+        **dict.fromkeys(("January to July", "April to October"), date.high - date.low > YEAR),
     }
-    date = Feature(name, "date", span.low, span.high, mean, empty=empty, zone=zone)
     return date, *(
-        replace(date, name=f"{name} ({aspect})", low=low, high=high, mean=(low + high) / 2, aspect=aspect)
+        replace(whole, name=f"{name} ({aspect})", low=low, high=high, mean=(low + high) / 2, aspect=aspect)
         for aspect, applies in cycles.items()
         for low, high in [(0.0, 6.0) if aspect == "weekday" else (-1.0, 1.0)]
         if applies
@@ -301,7 +303,16 @@ def _number(name: str, profile: Profile) -> Feature:
         raise not_a_number(name, profile)
     mean = min(max(profile.total / max(1, profile.numbers), profile.low), profile.high)
     empty = profile.missing.count if profile.missing else 0
-    return Feature(name, "number", profile.low, profile.high, mean, empty=empty)
+    return _without_far(
+        Feature(name, "number", profile.low, profile.high, mean, empty=empty), profile.sample, profile.numbers
+    )
+
+
+def _without_far(feature: Feature, sample: ValueSample, cells: int) -> Feature:
+    """A few far values, such as a code for unknown, must not squeeze all the others together."""
+    if (bulk := sample.bulk(cells)) is None:
+        return feature
+    return replace(feature, low=bulk.low, high=bulk.high, mean=bulk.mean, extremes=feature.bounds)
 
 
 def _flag(name: str, profile: Profile) -> Feature:

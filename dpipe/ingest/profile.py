@@ -20,6 +20,7 @@ from dpipe.ingest.columns import (
     values_of,
     written_offsets,
 )
+from dpipe.ingest.value_sample import ValueSample
 from dpipe.space.column_zones import Offsets, join_offsets, sample_offsets
 from dpipe.space.moments import DAY
 from dpipe.space.numbers import CURRENCIES, DRESSED
@@ -31,7 +32,7 @@ from dpipe_storage.retired import Retired
 from dpipe_storage.store import Store
 
 # It rises whenever a profile gains a field or a cell is read anew, so that stored profiles are made again.
-REVISION = 1
+REVISION = 2
 MOST_WORDS = 50_000
 # Columns of numbers rarely turn out to be words, so they share one allowance of distinct values.
 NUMBER_WORDS_IN_ALL = 1 << 19
@@ -99,6 +100,7 @@ class Profile:
     span: Span | None = None
     offsets: Offsets = ()  # a sample of the times that have a zone
     padded: Cells | None = None  # whole numbers with a leading zero
+    sample: ValueSample = field(default_factory=ValueSample)  # of the numbers, and of the dates' seconds
     revision: int = 0
 
     @property
@@ -113,6 +115,7 @@ class Profiler:
         self._source, self._notation = source, notation
         self._span: Span | None = None
         self._offsets: Offsets = ()
+        self._sample = ValueSample()
         self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
         self._rows = self._numbers = 0
         self._total, self._low, self._high = 0.0, math.inf, -math.inf
@@ -156,6 +159,7 @@ class Profiler:
             words=dict(words) if self._counting else None,
             span=self._span,
             offsets=self._offsets,
+            sample=self._sample,
             padded=self._cells.get("padded"),
             revision=REVISION,
         )
@@ -164,6 +168,7 @@ class Profiler:
         self._rising = self._rising and bool(numbers[0] > self._high and (np.diff(numbers) > 0).all())
         self._whole = self._whole and bool((numbers == np.rint(numbers)).all())
         self._numbers += len(numbers)
+        self._sample = self._sample.plus(numbers)
         self._total += float(numbers.sum())
         self._low = min(self._low, float(numbers.min()))
         self._high = max(self._high, float(numbers.max()))
@@ -185,6 +190,7 @@ class Profiler:
             self._note("date", column, is_date)
             self._note_offsets(seconds, written_offsets(text))
             seconds = seconds[cells[is_date]]
+            self._sample = self._sample.plus(seconds)
             found = seconds.sum(), seconds.min(), seconds.max(), (seconds % DAY).min(), (seconds % DAY).max()
             self._span = Span.join([self._span, Span(*map(float, found))])
         left = is_text & ~is_date
@@ -243,6 +249,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         words=dict(words) if counted else None,
         span=Span.join([profile.span for profile in profiles]),
         offsets=join_offsets([profile.offsets for profile in profiles]),
+        sample=ValueSample.join([profile.sample for profile in profiles]),
         padded=_joined([profile.padded for profile in profiles]),
         revision=REVISION,
     )

@@ -34,7 +34,20 @@ def find_suspects(store: Store, contents: Contents, schema: Schema) -> list[str]
     if (sample := _sample(store, contents, encoder)) is None:
         return []
     points, actions = sample
-    return _giveaways(encoder, points, actions) + _stand_ins(encoder, points)
+    return _giveaways(encoder, points, actions) + _stand_ins(encoder, points) + _far_values(schema)
+
+
+def _far_values(schema: Schema) -> list[str]:
+    found: dict[float, list[str]] = {}
+    for feature in schema.features:
+        for extreme, end in zip(feature.extremes, (feature.low, feature.high), strict=False):
+            if feature.kind == "number" and extreme != end:
+                found.setdefault(extreme, []).append(feature.name)
+    return [
+        f"{listed(names)} {'has' if len(names) == 1 else 'have'} {value:.15g}, far from the other values, "
+        f"which alone set the scale. If it means unknown, give --missing={value:.15g}."
+        for value, names in found.items()
+    ]
 
 
 def _stand_ins(encoder: Encoder, points: Points) -> list[str]:
@@ -42,7 +55,7 @@ def _stand_ins(encoder: Encoder, points: Points) -> list[str]:
     found: dict[float, list[str]] = {}
     for feature, scaled in zip(encoder.scaled, points.numbers.T, strict=True):
         for end, value in enumerate((feature.low, feature.high)):
-            if feature.kind != "number" or not _like_stand_in(f"{value:.15g}"):
+            if feature.kind != "number" or feature.extremes or not _like_stand_in(f"{value:.15g}"):
                 continue
             gaps = np.abs(scaled[scaled != end] - end)
             least = STAND_IN_GAP if end else min(STAND_IN_GAP, -value / (feature.high - feature.low) * 0.999)

@@ -157,24 +157,31 @@ class Base:
         return np.array(spectrum_at(self._served.version.maps, epsilon).eigenvalues)
 
     @delays_fork
-    def map(self, epsilon: float, level: int) -> LazyMap:
+    def map(self, epsilon: float | None = None, level: int = 1, *, raw: bool = False) -> LazyMap:
+        """The fitted experiences' coordinates, by default at the widest ε.
+
+        Pieces of the graph that lie apart are laid out side by side. `raw` gives γᵗψ as it is instead.
+        """
         served = self._served
         spectrum = spectrum_at(served.version.maps, epsilon)
         psi = Rows.of_array(self._store, f"{spectrum.folder}/psi")
         scale = np.array(spectrum.eigenvalues) ** _level(level)
         retired = read_retired(self._store, served.fitted.retirements)
-        return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale)
+        layout = None if raw else served.layout(spectrum)
+        return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale, layout)
 
     @delays_fork
-    def embed(self, frame: object, epsilon: float, level: int) -> Floats:
+    def embed(
+        self, frame: object, epsilon: float | None = None, level: int = 1, *, raw: bool = False
+    ) -> Floats:
         """Nyström coordinates of new situations, comparable with `map(epsilon, level)`."""
         from dpipe.query.frames import encode_frame
 
         served = self._served
-        nystrom = Nystrom(
-            served.decider.panel, served.version.settings, spectrum_at(served.version.maps, epsilon)
-        )
-        return nystrom.embed(_level(level), encode_frame(served, frame).points)
+        spectrum = spectrum_at(served.version.maps, epsilon)
+        nystrom = Nystrom(served.decider.panel, served.version.settings, spectrum)
+        layout = None if raw else served.layout(spectrum)
+        return nystrom.embed(_level(level), encode_frame(served, frame).points, layout)
 
 
 def _refinements(served: Served, situation: Mapping[str, object], demands: Demands) -> Iterator[Decision]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpipe.errors import InputError
+from dpipe.query.map_layout import MapLayout
 from dpipe.query.panel import Panel
 from dpipe.rounds.footing import Footing, mean_over
 from dpipe.settings import Settings
@@ -31,8 +32,11 @@ class LazyMap:
     ndim = 2
     dtype = np.dtype(np.float64)
 
-    def __init__(self, nodes: Rows, retired: Retired, psi: Rows, scale: Floats) -> None:
+    def __init__(
+        self, nodes: Rows, retired: Retired, psi: Rows, scale: Floats, layout: MapLayout | None
+    ) -> None:
         self._nodes, self._retired, self._psi, self._scale = nodes, retired, psi, scale
+        self._layout = layout
         self.shape = (len(nodes) - len(retired), len(scale))
 
     def __len__(self) -> int:
@@ -60,8 +64,9 @@ class LazyMap:
         return values[np.arange(wanted.size).reshape(wanted.shape), *columns]
 
     def _read(self, places: Any) -> Floats:
-        rows: Floats = self._psi.take(self._nodes.take(self._retired.at_place(places))) * self._scale
-        return rows
+        nodes = self._nodes.take(self._retired.at_place(places))
+        rows: Floats = self._psi.take(nodes) * self._scale
+        return rows if self._layout is None else self._layout.place(rows, nodes)
 
 
 def spectrum_at(maps: Maps, epsilon: float | None) -> Eigenpairs:
@@ -111,11 +116,13 @@ class Nystrom:
     settings: Settings
     spectrum: Eigenpairs
 
-    def embed(self, level: int, points: Points) -> Floats:
-        """Of plain points."""
-        tiles = [self._stepped(step) for step in self.steps(points, len(self._eigenvalues))]
-        coordinates: Floats = np.concatenate(tiles) * self._eigenvalues ** (level - 1)
-        return coordinates
+    def embed(self, level: int, points: Points, layout: MapLayout | None) -> Floats:
+        """Of plain points. In a layout, each joins the piece of its nearest node."""
+        tiles = []
+        for step in self.steps(points, len(self._eigenvalues)):
+            coordinates = self._stepped(step) * self._eigenvalues ** (level - 1)
+            tiles.append(coordinates if layout is None else layout.place(coordinates, step.nearest))
+        return np.concatenate(tiles)
 
     def steps(self, points: Points, columns: int) -> Iterator[Step]:
         """From plain points, as many at a time as suits a function of so many columns."""

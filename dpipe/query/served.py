@@ -14,6 +14,7 @@ from dpipe.query.deadline import RoundCost
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.inquiry import Inquiry
+from dpipe.query.map_layout import MapLayout, layout_of
 from dpipe.query.overlay import Overlay
 from dpipe.query.precedents import load_precedents
 from dpipe.query.values.policy import POLICY, Appraiser, ValueFunction
@@ -24,6 +25,7 @@ from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Ints
 from dpipe_storage.attachments import attached
 from dpipe_storage.batches import Experiences
+from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
@@ -99,10 +101,16 @@ class Served:
         self.rounds = list(seconds)
         self.costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
         self._policy = state.attachment(self.number, POLICY)
+        self._layouts: dict[float, MapLayout | None] = {}
         self.appraiser = None
         if function := attached(store, state, self.number, POLICY, ValueFunction):
             retired = read_retired(store, self.contents.retirements)
             self.appraiser = Appraiser(store, self.version, function, retired, keep=keep)
+
+    def layout(self, pairs: Eigenpairs) -> MapLayout | None:
+        if pairs.epsilon not in self._layouts:
+            self._layouts[pairs.epsilon] = layout_of(self.decider.situations.store, self.version, pairs)
+        return self._layouts[pairs.epsilon]
 
     def is_current(self, state: State) -> bool:
         policy = state.attachment(self.number, POLICY)

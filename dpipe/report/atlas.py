@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.query.coordinates import level_scale
+from dpipe.query.islands import find_islands
 from dpipe.report import limits
 from dpipe.report.census import Drawn
 from dpipe.report.wording import counted
-from dpipe.space.points import Floats, Ints
+from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.mapped import Rows
@@ -41,6 +42,7 @@ class Atlas:
     drawn: Drawn
     psi: Floats
     colourings: list[Colouring]  # for the first parts
+    isolating: Mask  # component × coordinate: whether it only singles out a few rows
 
     def scale(self, component: int, level: int) -> Floats:
         return level_scale(np.array(self.pairs.eigenvalues), self.pairs.leading[component], level)
@@ -51,14 +53,15 @@ class Atlas:
         return int(counts.sum() - counts.max())
 
     def coordinates_of(self, component: int) -> Ints:
-        """An eigenvector of another component is 0 on this one."""
-        return np.flatnonzero(self.psi[self.drawn.components == component].any(axis=0))
+        """An eigenvector of another component is 0 on this one. Those that show its shape come first."""
+        own = np.flatnonzero(self.psi[self.drawn.components == component].any(axis=0))
+        return own[self.isolating[component, own].argsort(kind="stable")]
 
 
 def make_atlas(store: Store, schema: Schema, pairs: Eigenpairs, drawn: Drawn) -> Atlas:
     psi = Rows.of_array(store, f"{pairs.folder}/psi").take(drawn.nodes)
     colourings = [_colour(part, drawn.actions[:, i]) for i, part in enumerate(schema.parts[: limits.PARTS])]
-    return Atlas(pairs, drawn, psi, colourings)
+    return Atlas(pairs, drawn, psi, colourings, find_islands(store, pairs).isolating)
 
 
 def _colour(part: Part, codes: Ints) -> Colouring:

@@ -17,6 +17,7 @@ from dpipe.space import moments, numbers
 from dpipe.space.durations import duration_mismatch
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Feature, Schema
+from dpipe.space.tails import Tails
 from dpipe.space.values import as_word, fold, rename, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, ActionCodes, WordCodes
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
@@ -49,6 +50,7 @@ class Encoder:
         self._names = frozenset(feature.column for feature in schema.features)
         self._low = np.array([feature.low for feature in self.scaled], np.float64)
         self._span = np.array([(feature.high - feature.low) or 1.0 for feature in self.scaled], np.float64)
+        self._tails = Tails([feature.bounds for feature in self.scaled])
         self._fill = (np.array([feature.mean for feature in self.scaled]) - self._low) / self._span
         self._typed = tuple(tuple(restore(v, part.value_type) for v in part.values) for part in schema.parts)
 
@@ -90,6 +92,7 @@ class Encoder:
         with np.errstate(over="ignore", under="ignore"):
             raw -= self._low
             raw /= self._span
+            self._tails.compress(raw)
             scaled = raw.astype(np.float32, order="C")
             unusable = ~(np.abs(scaled) <= REACH)
             if unusable.any():
@@ -117,7 +120,7 @@ def from_seconds(feature: Feature, seconds: Any) -> Any:
     """A date beyond the stored ones counts as the nearest, or every new situation would be unfamiliar."""
     if feature.aspect:
         return moments.ASPECTS[feature.aspect](seconds)
-    return np.clip(seconds, feature.low, feature.high)
+    return np.clip(seconds, *(feature.extremes or feature.bounds))
 
 
 def _unreadable(feature: Feature, value: object, notation: Notation) -> InputError:

@@ -38,6 +38,13 @@ class Feature:
     # Of a date: the zone whose clock it is read on. Format 1 has none, and reads the clock as it is written.
     zone: str = ""
     digits: bool = False  # whether its words are codes such as 02134, which a tool may have made 2134
+    # The least and the greatest stored value, if some lie far outside `low` to `high`.
+    extremes: tuple[float, ...] = ()
+
+    @property
+    def bounds(self) -> tuple[float, ...]:
+        """As `Tails` takes them."""
+        return (self.low, self.high, *self.extremes)
 
     @property
     def column(self) -> str:
@@ -54,7 +61,8 @@ class Feature:
             span = f"{_moment(self.low)} to {_moment(self.high)}{clock}"
             return "from a date or time" if self.aspect else span
         if self.kind == "number":
-            return f"number, {self.low:g} to {self.high:g}"
+            far = ", and a few far values" if self.extremes else ""
+            return f"number, {self.low:g} to {self.high:g}{far}"
         if self.kind == "flag":
             return "yes or no"
         if self.kind == "ordered":

@@ -116,7 +116,7 @@ def test_new_situations_get_the_nystrom_extension(store):
     base, between = dpipe.open(store), PLACES + 0.3
 
     def functions(frame):
-        return np.column_stack([np.ones(len(frame)), base.embed(frame, 0.3, 1)[:, :11]])
+        return np.column_stack([np.ones(len(frame)), base.embed(frame, 0.3, 1, raw=True)[:, :11]])
 
     weights = np.linalg.lstsq(functions(PLACES), values_in(base.decide_many(PLACES)))[0]
     np.testing.assert_allclose(values_in(base.decide_many(between)), functions(between) @ weights, atol=1e-5)

@@ -72,7 +72,7 @@ def test_the_slider_moves_the_marks_and_hovering_lists_the_true_precedents(brows
         slider.send_keys(key)
         assert texts(browser, "#level-shown") == [str(level)] and places(browser) not in seen
         seen.append(places(browser))
-        coordinates = dpipe.open(store).map(contents.pairs.epsilon, level)[:]
+        coordinates = dpipe.open(store).map(contents.pairs.epsilon, level, raw=True)[:]
         for index in (3, 40):
             hover(browser, index).perform()
             row, *precedents = listed_rows(browser)

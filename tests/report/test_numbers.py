@@ -40,7 +40,7 @@ def dot(figure, panel, name, place):
 
 
 def test_the_curves_are_the_papers_votes(store, table):
-    folds, coordinates = folds_of(served(store)), dpipe.open(store).map(0.3, 8)[:]
+    folds, coordinates = folds_of(served(store)), dpipe.open(store).map(0.3, 8, raw=True)[:]
     distances, apart = (
         plain.distances(table, table, ["x0", "x1", "x2", "weather"]),
         plain.pairwise(coordinates),
@@ -129,7 +129,7 @@ def test_the_ringed_neighbours_are_the_nearest_in_the_map(store):
     experiences = drawing.atlas.drawn.experiences[near.rows]
     assert list(near.nearest) == [1, 8, 64] and near.nearest[1] != near.nearest[64]
     for level, nearest in near.nearest.items():
-        coordinates = dpipe.open(store).map(epsilon, level)[experiences]
+        coordinates = dpipe.open(store).map(epsilon, level, raw=True)[experiences]
         apart = np.linalg.norm(coordinates - coordinates[0], axis=1)
         assert nearest == apart.argsort()[1 : len(nearest) + 1].tolist()
 
@@ -146,7 +146,7 @@ def test_the_census_counts_components_and_duplicates(tmp_path):
         shard_rows=60,
     )
     contents = contents_of(store)
-    census, rows = contents.census, dpipe.open(store).map(0.2, 1)[:]
+    census, rows = contents.census, dpipe.open(store).map(0.2, 1, raw=True)[:]
     assert contents.pairs.components == 3
     assert (census.largest_component, census.most_copies, census.disputed) == (154, 3, 1)
     assert census.unmapped == (~rows.any(axis=1)).sum() > 0

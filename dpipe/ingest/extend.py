@@ -27,7 +27,7 @@ def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Featu
     for word in map(as_word, cells):
         if (code := codes.find(word)) == UNSEEN:
             new.setdefault(codes.key(word), word)
-        elif code == EMPTY_WORD and codes.empty == UNSEEN:
+        elif code == EMPTY_WORD and codes.empty == EMPTY_WORD:
             new[""] = ""
     return replace(feature, later_words=feature.later_words + tuple(new[key] for key in sorted(new)))
 

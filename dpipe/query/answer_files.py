@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, Self, TextIO
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from dpipe.ingest.sources import Source
 from dpipe.ingest.table import Note
 from dpipe.output import whole_file
 from dpipe.query.answers import Answers
+from dpipe.shared_folder import SharedFolder
 
 Format = Literal["csv", "json", "parquet", "folder"]
 
@@ -93,8 +93,8 @@ def _whole_folder(path: Path) -> Iterator[Path]:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"The output {path} is already in use. Name a new or an empty folder.")
     path = path.resolve()
-    with TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        draft = Path(scratch, "draft")
+    with closing(SharedFolder(str(path.parent))) as scratch:
+        draft = scratch.path / "draft"
         draft.mkdir()
         yield draft
         draft.replace(path)

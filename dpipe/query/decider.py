@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpipe.query.confidence import probabilities_of
 from dpipe.query.coordinates import Nystrom
 from dpipe.query.electorate import Electorate
+from dpipe.query.empties import without_unused
 from dpipe.query.inquiry import Inquiry, Verdict
 from dpipe.query.overlay import Overlay
 from dpipe.query.panel import Panel
@@ -13,14 +15,14 @@ from dpipe.query.version import Evaluation, Fit, Serving
 from dpipe.rounds.footing import Footing, mean_over
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
-from dpipe.rounds.round import Round
-from dpipe.space.encoder import Encoder
+from dpipe.rounds.round import MATCH, Round
+from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe_storage.mapped import Rows, map_chunk
 from dpipe_storage.store import Store
 
 # A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty,
-# or lacks every feature.
+# or lacks every feature, or has a number that is out of all range.
 MOST_LACKING, SELDOM_EMPTY = 0.5, 0.01
 
 
@@ -41,6 +43,8 @@ class Outcome:
         return confidence
 
     def deciding(self, row: int, part: int) -> Round:
+        if self.verdict.matches is not None and self.verdict.matches[row, part]:
+            return MATCH
         return self.inquiry.fallback if self.verdict.fell_back[row, part] else self.round
 
 
@@ -103,20 +107,25 @@ class Decider:
         self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in electorates]
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
         self._needs = _needs(fit)
+        self.empty_as_value = evaluation.empty_as_value_in(fit)
         fitted = [electorate.fitted for electorate in electorates]
         self._familiar = {space: np.take(limits, fitted) for space, limits in evaluation.familiar.items()}
 
     def inquire(self, points: Points, unused: Mask | None = None) -> Inquiry:
         """`unused` is situation × feature, in the table's order."""
-        vague = None if unused is None else (unused @ self._needs > MOST_LACKING) | unused.all(axis=1)
+        vague = None
+        if unused is not None:
+            vague = (unused @ self._needs > MOST_LACKING) | unused.all(axis=1)
+            vague |= (np.abs(points.numbers) >= REACH).any(axis=1)
+            points = without_unused(self.situations.encoder, points, unused, self.empty_as_value)
         return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, inquiry: Inquiry) -> Outcome:
-        verdict, prior = inquiry.verdict(round), self.panel.prior.totals
+        verdict, prior = inquiry.answer(round), self.panel.prior.totals
         votes, far = verdict.votes, self._far(round, inquiry)
-        probabilities = self._calibrations[round].probabilities(
-            votes.values, votes.totals, votes.winners(), prior
-        )
+        probabilities = probabilities_of(inquiry, round, verdict, self._calibrations[round])
+        if verdict.matches is not None:
+            far &= verdict.matches[:, [e.parts[0] for e in self.panel.electorates["weighted"]]] == 0
         # Far-off precedents may agree with each other and still say nothing about this situation.
         for index in np.flatnonzero(far.any(axis=0)):
             rows, columns = (

@@ -20,7 +20,7 @@ from dpipe.query.inquiry import depth
 from dpipe.query.served import Demands, Served
 from dpipe.query.values.deciding import typed_actions
 from dpipe.query.values.policy import BY_VALUE, Appraiser
-from dpipe.rounds.round import Round
+from dpipe.rounds.round import MATCH
 from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.encoder import Encoder
 from dpipe.space.misspelling import misspellings, unknown_names
@@ -127,7 +127,8 @@ def free_name(name: str, taken: Container[str]) -> str:
 def _by_vote(served: Served, encoded: Encoded) -> _Decided:
     decider, shape, last = served.decider, (len(encoded.points), len(served.values)), served.rounds[-1]
     (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
-    unfamiliar, fell_back = np.empty((2, shape[0]), bool)
+    unfamiliar = np.empty(shape[0], bool)
+    deciding = np.empty(shape[0], np.int8)
     voters = np.empty((shape[0], NAMED_PRECEDENTS), np.int64)
     inquiry = decider.inquire(encoded.points, encoded.unused)
     for batch in inquiry.in_batches([last]):
@@ -137,15 +138,17 @@ def _by_vote(served: Served, encoded: Encoded) -> _Decided:
             _runners_up(outcome),
             outcome.confidence(outcome.codes),
         )
-        unfamiliar[rows], fell_back[rows] = outcome.unfamiliar, outcome.verdict.fell_back[:, 0]
+        unfamiliar[rows] = outcome.unfamiliar
+        deciding[rows] = _deciding(outcome)
         voters[rows] = _leading_voters(outcome)
-    rounds = np.array([str(last), str(inquiry.fallback)], object)[fell_back.astype(np.int8)]
+    rounds = np.array([str(last), str(inquiry.fallback), str(MATCH)], object)[deciding]
     return _Decided(codes, seconds, confidence, unfamiliar, rounds, voters)
 
 
 def _by_value(served: Served, appraiser: Appraiser, encoded: Encoded) -> _Decided:
-    tiles, vague = [], served.decider.inquire(encoded.points, encoded.unused).vague
-    for each in appraiser.appraise(encoded.points, vague):
+    tiles = []
+    inquiry = served.decider.inquire(encoded.points, encoded.unused)
+    for each in appraiser.appraise(inquiry.points, inquiry.vague):
         best, second = each.ranked[:, :2].T
         examples, _ = appraiser.examples(each.step, best, NAMED_PRECEDENTS)
         firmness = each.confidence[np.arange(len(best)), best]
@@ -176,16 +179,23 @@ def _runners_up(outcome: Outcome) -> Ints:
     return Votes(votes.values, others, votes.turns).winners()
 
 
-def _leading_voters(outcome: Outcome) -> Ints:
-    def voters(round: Round) -> Ints:
-        return outcome.inquiry.polls(round)[0].leading_voters(round.k or depth(round), NAMED_PRECEDENTS)
+def _deciding(outcome: Outcome) -> Ints:
+    """What decided each first part: 0 for the round, 1 for its fallback, and 2 for a match."""
+    verdict = outcome.verdict
+    deciding = verdict.fell_back[:, 0].astype(np.int8)
+    if verdict.matches is not None:
+        deciding[verdict.matches[:, 0] > 0] = 2
+    return deciding
 
-    fell_back = outcome.verdict.fell_back[:, :1]
-    return (
-        np.where(fell_back, voters(outcome.inquiry.fallback), voters(outcome.round))
-        if fell_back.any()
-        else voters(outcome.round)
-    )
+
+def _leading_voters(outcome: Outcome) -> Ints:
+    inquiry, deciding = outcome.inquiry, _deciding(outcome)
+    voters = np.empty((len(inquiry), NAMED_PRECEDENTS), np.int64)
+    for index, round in enumerate([outcome.round, inquiry.fallback, MATCH]):
+        if (rows := deciding == index).any():
+            poll = inquiry.polls(round)[0]
+            voters[rows] = poll.leading_voters(round.k or depth(round), NAMED_PRECEDENTS)[rows]
+    return voters
 
 
 def _names(unused: Mask, features: list[str]) -> list[str]:

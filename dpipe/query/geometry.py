@@ -73,7 +73,10 @@ class Placer:
         return guide.chances(guides.inputs(points), self.values)
 
     def guided(self, points: Points, chances: Floats) -> Points:
-        return with_chances(self.learned.distance(points), chances, self._projection)
+        return self.with_chances(self.learned.distance(points), chances)
+
+    def with_chances(self, weighted: Points, chances: Floats) -> Points:
+        return with_chances(weighted, chances, self._projection)
 
     def stored(self, space: Space, points: Points, folds: Ints | None) -> Points:
         """Without `folds`, as late experiences, which the served guide has not seen."""

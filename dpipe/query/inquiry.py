@@ -8,10 +8,12 @@ from typing import Protocol
 import numpy as np
 
 from dpipe.query.electorate import Electorate
+from dpipe.query.empties import guide_chances, with_likely_numbers
+from dpipe.query.matches import match_polls, worth_a_search
 from dpipe.query.panel import Panel
 from dpipe.rounds.footing import Footing
 from dpipe.rounds.poll import Poll, through_binders
-from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, NEAREST, Round, Space
+from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, MATCH, NEAREST, Round, Space
 from dpipe.rounds.votes import TINY, Ballots, Votes
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 
@@ -39,6 +41,7 @@ class Lookup(Protocol):
 class Verdict:
     votes: Votes  # as shares
     fell_back: Mask  # situation × part: where the round had nothing to say
+    matches: Ints | None = None  # situation × part: how many matching experiences decided in its place
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Inquiry:
     vague: Mask | None = None  # the situations that lack most of what matters
     _verdicts: dict[Round, Verdict] = field(default_factory=dict)
     _polls: dict[Round, list[Poll]] = field(default_factory=dict)
+    _placements: dict[Space, Points] = field(default_factory=dict)
     _with_late: dict[tuple[Space, int], Found] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -93,6 +97,29 @@ class Inquiry:
         if round not in self._verdicts:
             self._verdicts[round] = self._trust(round) if round.trust else self._vote(round)
         return self._verdicts[round]
+
+    def answer(self, round: Round) -> Verdict:
+        """What is served: the round's verdict, except where matching experiences overrule it."""
+        verdict, panel = self.verdict(round), self.panel
+        found = [self.voters(round.space, e.index, depth(round)) for e in panel.electorates[round.space]]
+        sought = worth_a_search(panel, self.points, round.space, found, verdict.votes)
+        if self.vague is not None:
+            sought &= ~self.vague
+        if not sought.any():
+            return verdict
+        polls = self._polls[MATCH] = match_polls(panel, self.points, sought)
+        matches = np.empty(verdict.fell_back.shape, np.int64)
+        for poll, electorate in zip(polls, panel.electorates["euclidean"], strict=True):
+            matches[:, electorate.parts] = poll.ballots.known.sum(axis=1, keepdims=True)
+        columns = [electorate.columns for electorate in panel.electorates["euclidean"]]
+        theirs = Votes.join(panel.values, columns, [poll.votes(MATCH.k, 0) for poll in polls]).as_shares()
+        overruled = (matches > 0)[:, panel.values.parts]
+        votes = Votes(
+            panel.values,
+            np.where(overruled, theirs.totals, verdict.votes.totals),
+            np.where(overruled, theirs.turns, verdict.votes.turns),
+        )
+        return Verdict(votes, verdict.fell_back & (matches == 0), matches)
 
     def polls(self, round: Round) -> list[Poll]:
         """Who votes, in each electorate. For a field or the most common action, these are the nearest."""
@@ -156,13 +183,22 @@ class Inquiry:
         return np.where(nodes != NO_NODE, squared.reshape(nodes.shape), np.inf)
 
     def _placed(self, space: Space) -> Points:
-        if space == "guided":
-            return self.panel.placer.guided(self.points, self._guess())
-        return self.points if space == "euclidean" else self.panel.geometry.learned.distance(self.points)
+        if space == "euclidean":
+            return self.points
+        if space not in self._placements:
+            distance = self.panel.geometry.learned.distance
+            if space == "guided":
+                placed = self.panel.placer.with_chances(self._placed("weighted"), self._guess())
+            else:
+                placed = distance(
+                    with_likely_numbers(self.panel, self.points) if distance.cosine else self.points
+                )
+            self._placements[space] = placed
+        return self._placements[space]
 
     def _guess(self) -> Floats:
         if self.chances is None:
-            self.chances = self.panel.placer.chances(self.points, self.panel.fold)
+            self.chances = guide_chances(self.panel, self.points)
         return self.chances
 
     def _trust(self, round: Round) -> Verdict:

@@ -11,18 +11,22 @@ from dpipe.query.geometry import Geometry, Placer
 from dpipe.query.overlay import Overlay
 from dpipe.query.search import LateSearch, Search
 from dpipe.query.situations import Situations
+from dpipe.query.twins import Twins
 from dpipe.rounds.footing import Footing
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Space
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
-from dpipe.space.points import NO_NODE, Floats, Ints, Points
+from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe_storage.layout import Graph
+from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store
 
 # With a full kernel too, a new situation joins no more nodes than this.
 MOST_FOOTHOLDS = 64
+# A value that at most so many experiences have is too rare to win a vote.
+RARE_COUNT = 3
 
 
 class Panel:
@@ -77,6 +81,23 @@ class Panel:
         if (space, electorate) not in self._late_searches:
             self._late_searches[space, electorate] = LateSearch(self.electorates[space][electorate])
         return self._late_searches[space, electorate].merge(points, *found)
+
+    @cached_property
+    def twins(self) -> Twins:
+        return Twins(self.situations["euclidean"])
+
+    @cached_property
+    def plain_nodes(self) -> Rows:
+        """Each fitted experience's node in the plain distance."""
+        return self.situations["euclidean"].nodes.of_experiences(self.store, keep=self.keep)
+
+    @cached_property
+    def rare_values(self) -> Mask:
+        late = len(self.overlay.actions) if self.overlay else 0
+        experiences = self.situations["euclidean"].nodes.experiences + late
+        known = np.array([experiences - part.unknown for part in self.schema.parts])
+        rare: Mask = (self.prior.totals[0] * known[self.values.parts]).round() <= RARE_COUNT
+        return rare
 
     @cached_property
     def footholds(self) -> int:

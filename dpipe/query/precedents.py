@@ -157,4 +157,6 @@ def _gaps(encoder: Encoder, situation: Points, others: Points) -> list[dict[str,
     gaps = np.hstack(
         [np.square(others.numbers - situation.numbers), (others.codes != situation.codes) * others.word_costs]
     )
+    if situation.left_out is not None:
+        gaps *= ~situation.left_out
     return [{names[i]: float(row[i]) for i in (-row).argsort(kind="stable") if row[i]} for row in gaps]

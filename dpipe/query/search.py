@@ -16,7 +16,7 @@ import numpy as np
 from dpipe.query.electorate import Electorate
 from dpipe.query.situations import Situations
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.space.cells import CELL_NODES, Centres
+from dpipe.space.cells import CELL_NODES, Centres, given_in_sketch
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 
 TILE_ELEMENTS = 1 << 20
@@ -44,9 +44,19 @@ class _Stretch:
     def __getitem__(self, rows: slice | Mask) -> "_Stretch":
         return _Stretch(self.numbers[rows], self.codes[rows], self.norms[rows], self.nodes[rows])
 
-    def score(self, doubled: Floats, codes: Ints, costs: tuple[float, ...] | None) -> Floats:
-        """d² − ‖query‖², for queries given as −2 × their numbers, and their codes."""
-        scores: Floats = doubled @ self.numbers.T
+    def score(self, queries: Points) -> Floats:
+        """d² − ‖query‖², for queries as `_doubled` gives them."""
+        scores: Floats = queries.numbers @ self.numbers.T
+        codes, costs = queries.codes, queries.costs
+        if queries.left_out is not None:
+            numbers, words = queries.left_out_of_each
+            scores += ~numbers @ np.square(self.numbers).T
+            scores[:, np.isinf(self.norms)] = np.inf
+            for asked, stored, cost in zip(
+                codes.T, self.codes.T, (~words * queries.word_costs).T, strict=True
+            ):
+                scores += (asked[:, None] != stored) * cost[:, None]
+            return scores
         scores += self.norms
         if costs:
             for asked, stored, cost in zip(codes.T, np.ascontiguousarray(self.codes.T), costs, strict=True):
@@ -105,7 +115,8 @@ class Search:
                 tile = rows[start : start + step]
                 yield tile, *self._score_all(queries[tile])
             return
-        probed = self._cells[self._centres.nearest(self._situations.sketch(queries[rows]), probes)[0]]
+        given = given_in_sketch(queries[rows], self._situations.encoder.word_counts)
+        probed = self._cells[self._centres.nearest(self._situations.sketch(queries[rows]), probes, given)[0]]
         # Queries with the same nearest cell probe much the same others.
         order, step = probed[:, 0].argsort(kind="stable"), max(1, TILE_ELEMENTS // (probes * CELL_NODES))
         for start in range(0, len(rows), step):
@@ -113,10 +124,10 @@ class Search:
             yield rows[places], *self._score_cells(queries[rows[places]], probed[places])
 
     def _score_all(self, queries: Points) -> tuple[Floats, NodesAt]:
-        doubled, scores, nodes = -2 * queries.numbers, [], []
+        doubled, scores, nodes = _doubled(queries), [], []
         for shard in range(len(self._first_cells) - 1):
             stretch, _ = self._shard(shard)
-            scores.append(stretch.score(doubled, queries.codes, queries.costs))
+            scores.append(stretch.score(doubled))
             nodes.append(stretch.nodes)
         return np.hstack(scores), lambda rows, columns: np.concatenate(nodes)[columns]
 
@@ -132,12 +143,10 @@ class Search:
             np.full((probed.size, width), np.inf, np.float32),
             np.empty((len(cells), width), np.int32),
         )
-        doubled, codes = -2 * queries.numbers[askers], queries.codes[askers]
+        doubled = _doubled(queries[askers])
         for index, (cell, (start, stop)) in enumerate(zip(cells.tolist(), pairwise(edges), strict=True)):
             stretch = self._cell(cell)
-            scores[slots[start:stop], : len(stretch.nodes)] = stretch.score(
-                doubled[start:stop], codes[start:stop], queries.costs
-            )
+            scores[slots[start:stop], : len(stretch.nodes)] = stretch.score(doubled[start:stop])
             nodes[index, : len(stretch.nodes)] = stretch.nodes
 
         def nodes_at(rows: Ints, columns: Ints) -> Ints:
@@ -175,7 +184,7 @@ class LateSearch:
         step = max(1, TILE_ELEMENTS // len(stretch.nodes))
         for start in range(0, len(queries), step):
             tile = queries[start : start + step]
-            scores = stretch.score(-2 * tile.numbers, tile.codes, tile.costs)
+            scores = stretch.score(_doubled(tile))
             rows, ranks, *found = _settle(situations, tile, scores, lambda _, at: stretch.nodes[at], count)
             nodes[start + rows, ranks], squared[start + rows, ranks] = found
         nodes, squared = (
@@ -195,13 +204,23 @@ class LateSearch:
         return nodes[rows, order], squared[rows, order]
 
 
+def _given_numbers(queries: Points) -> Floats:
+    return queries.numbers if queries.left_out is None else queries.numbers * ~queries.left_out_of_each[0]
+
+
+def _doubled(queries: Points) -> Points:
+    """With −2 × their numbers, and 0 for those that are left out."""
+    return Points(-2 * _given_numbers(queries), queries.codes, queries.costs, queries.left_out)
+
+
 def _settle(
     situations: Situations, queries: Points, scores: Floats, nodes_at: NodesAt, count: int
 ) -> tuple[Ints, Ints, Ints, Floats]:
     """The nearest nodes, each with its query's row, its rank and its exact squared distance."""
     limit = np.full(len(queries), LARGEST_FLOAT)
     if scores.shape[1] > count:
-        own = np.einsum("ij,ij->i", queries.numbers, queries.numbers)
+        given = _given_numbers(queries)
+        own = np.einsum("ij,ij->i", given, given)
         last = np.partition(scores, count - 1, axis=1)[:, count - 1]
         # A node within the limit is no further from the origin than the query is, plus their distance.
         np.minimum(limit, last + ROUNDING * (3 * own + 2 * np.abs(last + own) + 1), out=limit)

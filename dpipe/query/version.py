@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from dpipe.query.empties import often_empty
 from dpipe.query.geometry import Geometry
 from dpipe.query.unrecorded_zones import with_zones
 from dpipe.rounds.confidence import Calibration
@@ -32,6 +33,14 @@ class Evaluation:
     # Whether the folder has the `Heat` and the `Answers` of dpipe/selection/evidence.py.
     has_heat: bool = False
     has_answers: bool = False
+    # The features in which empty matches empty. Any other is left out of the match where it is empty.
+    empty_as_value: tuple[str, ...] | None = None
+
+    def empty_as_value_in(self, fit: "Fit") -> tuple[str, ...]:
+        """A version that did not choose them was scored with empty as a value wherever that was common."""
+        if self.empty_as_value is None:
+            return often_empty(fit.schema, fit.nodes.experiences)
+        return self.empty_as_value
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,12 @@ class Fit:
     def plain_nodes(self) -> Nodes:
         """Those of the Euclidean distance, which hold the features as they were encoded."""
         return self.geometry.layouts["euclidean"].nodes
+
+    @property
+    def has_given_distance(self) -> bool:
+        """Whether the user has asked for the cosine, or fixed a weight. The plain vote is then never served."""
+        is_fixed = any(feature.weight is not None for feature in self.schema.features)
+        return is_fixed or bool(self.geometry.learned.distance.cosine)
 
     def supports(self, round: Round) -> bool:
         """Whether it has the map that a round reads."""

@@ -12,7 +12,7 @@ WAVELET_COUNTS = (256, 16, 64, 1024)
 # A vote of the nearest is named for the distance in which they are found.
 Space = Literal["euclidean", "weighted", "guided"]
 Kind = Literal[
-    Space, "majority", "diffusion", "nystrom", "walk", "poisson", "regression", "adapted", "wavelet"
+    Space, "majority", "diffusion", "nystrom", "walk", "poisson", "regression", "adapted", "wavelet", "match"
 ]
 MAP_KINDS = ("diffusion", "nystrom")
 # These spread the known actions over the graph beforehand, into a field with a row for each node.
@@ -36,7 +36,9 @@ class Round:
     @property
     def space(self) -> Space:
         """Where its search begins."""
-        return "euclidean" if self.kind == "euclidean" else "guided" if self.kind == "guided" else "weighted"
+        if self.kind in ("euclidean", "match"):
+            return "euclidean"
+        return "guided" if self.kind == "guided" else "weighted"
 
     @property
     def diffuses(self) -> bool:
@@ -49,6 +51,8 @@ class Round:
     def __str__(self) -> str:
         if self.kind == "majority":
             return "most common action"
+        if self.kind == "match":
+            return "matching experience"
         settings = [(field.name, getattr(self, field.name)) for field in fields(self)[1:]]
         return " ".join(
             [
@@ -59,5 +63,7 @@ class Round:
 
 
 MAJORITY = Round(kind="majority")
+# The experiences that match a situation, all of which vote. It overrules any round, and is never stored.
+MATCH = Round(kind="match", k=1 << 30)
 # With `auto`, this decides where a map or a field has nothing to say.
 NEAREST = Round(kind="weighted", k=10, graded=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dpipe.space.hashing import mix
-from dpipe.space.points import UNSEEN, Floats, Ints, Points
+from dpipe.space.points import UNSEEN, Floats, Ints, Mask, Points
 
 CELL_NODES = 256
 # A piece above this many times its target size is split.
@@ -40,28 +40,40 @@ def sketch(points: Points, word_counts: Sequence[int]) -> Floats:
     return np.hstack(columns, dtype=np.float32)
 
 
+def given_in_sketch(points: Points, word_counts: Sequence[int]) -> Mask | None:
+    """The columns of each point's sketch that it does not leave out, or None for all."""
+    if points.left_out is None:
+        return None
+    widths = [1] * points.numbers.shape[1] + [min(count, WORD_WIDTH) for count in word_counts]
+    return ~points.left_out.repeat(widths, axis=1)
+
+
 class Centres:
     """Ranks centres by their distance from vectors. Equal vectors get equal ranks, in any batch."""
 
     def __init__(self, centres: Floats) -> None:
         self._doubled = np.ascontiguousarray(-2 * centres.T, np.float64)
         # The tilt settles exact ties, which a matrix product's rounding would settle differently by row.
-        tilt = np.linspace(0, 1e-7, len(centres))
-        self._norms = np.square(centres, dtype=np.float64).sum(axis=1) + tilt
+        self._tilt = np.linspace(0, 1e-7, len(centres))
+        self._norms = np.square(centres, dtype=np.float64).sum(axis=1) + self._tilt
 
     def __len__(self) -> int:
         return len(self._norms)
 
-    def nearest(self, vectors: Floats, count: int = 1) -> tuple[Ints, Floats]:
-        """Each vector's `count` nearest centres, nearest first, and their squared distances."""
+    def nearest(self, vectors: Floats, count: int = 1, given: Mask | None = None) -> tuple[Ints, Floats]:
+        """Each vector's `count` nearest centres in its `given` columns, and their squared distances."""
         count = min(count, len(self))
         indices = np.empty((len(vectors), count), np.int32)
         squared = np.empty((len(vectors), count))
         step = max(1, TILE_ELEMENTS // max(self._doubled.shape))
         for start in range(0, len(vectors), step):
             tile = vectors[start : start + step].astype(np.float64)
+            norms = self._norms
+            if given is not None:
+                tile *= given[start : start + step]
+                norms = given[start : start + step] @ np.square(self._doubled / 2) + self._tilt
             scores = tile @ self._doubled
-            scores += self._norms
+            scores += norms
             best = scores.argmin(axis=1)[:, None] if count == 1 else scores.argpartition(count - 1)[:, :count]
             rows = np.arange(len(tile))[:, None]
             best = best[rows, scores[rows, best].argsort(axis=1)]

@@ -41,7 +41,7 @@ class Distance:
         numbers += 0  # −0 becomes 0
         # Situations that differ only in a word of no weight must be equal points.
         codes = np.where(self._weights[width:] > 0, points.codes, 0)
-        return Points(numbers, codes, tuple(weight**2 for weight in self.weights[width:]))
+        return Points(numbers, codes, tuple(weight**2 for weight in self.weights[width:]), points.left_out)
 
     @cached_property
     def _weights(self) -> Floats:

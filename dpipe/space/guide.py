@@ -140,4 +140,10 @@ class Guide:
 def with_chances(points: Points, chances: Floats, projection: Floats) -> Points:
     """The guided distance: a point, with the guide's chances as further numbers."""
     further = (chances.astype(np.float64) @ projection).round(DECIMALS - 1) + 0.0
-    return Points(np.hstack([points.numbers, further], dtype=np.float32), points.codes, points.costs)
+    left_out = None
+    if points.left_out is not None:
+        numbers, words = points.left_out_of_each
+        left_out = np.hstack([numbers, np.zeros(further.shape, bool), words])
+    return Points(
+        np.hstack([points.numbers, further], dtype=np.float32), points.codes, points.costs, left_out
+    )

@@ -28,12 +28,22 @@ class Points:
     numbers: Floats
     codes: Ints
     costs: tuple[float, ...] | None = None
+    # For situations that are asked: the numbers, and then the words, that add nothing to a distance.
+    left_out: Mask | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: slice | Ints | Mask) -> "Points":
-        return Points(self.numbers[rows], self.codes[rows], self.costs)
+        left_out = None if self.left_out is None else self.left_out[rows]
+        return Points(self.numbers[rows], self.codes[rows], self.costs, left_out)
+
+    @property
+    def left_out_of_each(self) -> tuple[Mask, Mask]:
+        """Of the numbers, and of the codes."""
+        assert self.left_out is not None
+        width = self.numbers.shape[1]
+        return self.left_out[:, :width], self.left_out[:, width:]
 
     @property
     def width(self) -> int:
@@ -55,7 +65,12 @@ class Points:
 def squared_distances(left: Points, right: Points) -> Floats:
     """Row against row. A pair's result doesn't depend on the rows around it, as a matrix product's would."""
     gaps = left.numbers - right.numbers
+    differs = left.codes != right.codes
+    if left.left_out is not None:
+        numbers, words = left.left_out_of_each
+        gaps[numbers] = 0
+        differs[words] = False
     total: Floats = np.square(gaps, out=gaps).sum(axis=1, dtype=np.float64)
     if left.codes.shape[1]:
-        total += ((left.codes != right.codes) * left.word_costs).sum(axis=1, dtype=np.float64)
+        total += (differs * left.word_costs).sum(axis=1, dtype=np.float64)
     return total.astype(np.float32)

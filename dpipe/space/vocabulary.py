@@ -19,7 +19,7 @@ class WordCodes:
         self._feature = feature
         self._exact = {word: code for code, word in enumerate(words) if word}
         self._alike = {self.key(word): code for word, code in reversed(self._exact.items())}
-        self.empty = words.index("") if "" in words else UNSEEN
+        self.empty = words.index("") if "" in words else EMPTY_WORD
 
     def find(self, value: object) -> int:
         """A code, UNSEEN or EMPTY_WORD."""

@@ -8,6 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from dpipe.ingest.kinds import named_like_id
+from dpipe.query.confidence import probabilities_of
 from dpipe.query.situations import Situations
 from dpipe.query.version import Evaluation, Fit, Version
 from dpipe.rounds.confidence import Calibration
@@ -23,6 +24,7 @@ from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.catalogue import find_actions, undecidable
+from dpipe.stages.overruling import for_a_library, telling_empties, with_best_empties
 from dpipe.stages.questions import Chunk, Examiner, chunks_of
 from dpipe.stages.race import HEATS
 from dpipe.stages.run import Run
@@ -32,6 +34,7 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.batches import Experiences
 from dpipe_storage.contents import Batch
 
+EVALUATE_REVISION = 2
 CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
 # From the other folds, to tell how much groups or stretches of time vary.
 SPREAD_ROWS = 2500
@@ -56,9 +59,13 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     examiner, chunks, warning = Examiner(run.store, fit, taken, whole), [], None
     choice = without_evidence(examiner)
     if len(choosing := asked.unreported[:CHOOSING_ROWS]):
-        trial = Trial(run, examiner, choosing)
+        trial = Trial(
+            run, replace(examiner, empty_as_value=telling_empties(plain.encoder, choosing)), choosing
+        )
         choice = (as_the_paper if settings.method == "paper" else as_decides_best)(trial, folder)
-        chunks = trial.chunks
+        choice = for_a_library(trial, choice)
+        trial = with_best_empties(trial, choice)
+        examiner, chunks = trial.examiner, trial.chunks
         if fit.schema.group is None and fit.schema.time is None:
             (warning,) = run.each("looking for groups", partial(_group_warning, plain, batches), [chunks])
     examiner = replace(examiner, fallback=choice.fallback)
@@ -84,6 +91,7 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         warnings,
         has_heat=bool(chunks),
         has_answers=bool(reported),
+        empty_as_value=examiner.empty_as_value,
     )
 
 
@@ -95,8 +103,9 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
     choice, taken = earlier.choice, find_actions(run, plain, UNREPORTED)[0]
     choice = replace(choice, steps=choice.served_steps)
+    empty_as_value = earlier.empty_as_value_in(fit)
     examiner, chunks = (
-        Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback),
+        Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value),
         chunks_of(asked),
     )
     scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
@@ -215,20 +224,19 @@ def _sums(
 ) -> tuple[Sums, Ints, Floats]:
     asked, rounds = chunk.questions, list(dict.fromkeys(choice.steps.values()))
     inquiry = examiner.inquire(chunk, rounds)
-    predicted, confidence = (
-        {round: np.empty_like(asked.actions) for round in rounds},
-        np.empty(asked.actions.shape),
-    )
-    for round, rows, votes, codes in examiner.decide(inquiry, rounds):
-        predicted[round][rows] = codes
-        if round == choice.rounds[-1]:
-            chances = calibration.probabilities(
-                votes.values, votes.totals, votes.winners(), inquiry.panel.prior.totals
-            )
-            confidence[rows] = np.take_along_axis(chances, codes + votes.values.offsets, axis=1)
-    decided = {name: predicted[round] for name, round in choice.steps.items()}
-    objective = Objective(examiner.fit.schema, examiner.fit.settings.metric)
-    sums = Sums.of(objective, decided, confidence, asked.actions, asked.weights, asked.units)
+    policy = examiner.policy(inquiry)
+    decided = {name: np.empty_like(asked.actions) for name in choice.steps}
+    confidence = np.empty(asked.actions.shape)
+    for batch in inquiry.in_batches(rounds):
+        for name, round in choice.steps.items():
+            verdict = batch.answer(round) if name == "served" else batch.verdict(round)
+            decided[name][batch.rows] = codes = policy.choose(verdict.votes)
+            if name == "served":
+                chances = probabilities_of(batch, round, verdict, calibration)
+                confidence[batch.rows] = np.take_along_axis(
+                    chances, codes + batch.panel.values.offsets, axis=1
+                )
+    sums = Sums.of(policy.objective, decided, confidence, asked.actions, asked.weights, asked.units)
     return sums, decided["served"], confidence
 
 

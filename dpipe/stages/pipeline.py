@@ -15,7 +15,7 @@ from dpipe.settings import Columns, Settings
 from dpipe.stages.cells import CELLS_REVISION, PlainCells, build_plain_cells
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import find_geometry
-from dpipe.stages.evaluate import evaluate_rounds
+from dpipe.stages.evaluate import EVALUATE_REVISION, evaluate_rounds
 from dpipe.stages.halo import import_meanwhile
 from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.multiscale.values.stage import renew_policy
@@ -88,7 +88,9 @@ def fit_afresh(stages: Stages, run: Run, table: Ingested, earlier: Earlier | Non
     maps = stages.keyed("spectrum", inputs, Maps, partial(find_spectrum, earlier=earlier), run, nodes, graph)
     fitted = Fit(schema, settings, geometry, graph, maps)
     inputs = (maps, geometry.learned.folder, settings.metric, settings.whole_actions, settings.wavelets)
-    scored = stages.keyed("evaluate", inputs, Evaluation, evaluate_rounds, run, contents.batches, fitted)
+    scored = stages.keyed(
+        "evaluate", (EVALUATE_REVISION, inputs), Evaluation, evaluate_rounds, run, contents.batches, fitted
+    )
     return finish(stages, run, table, fitted, scored)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dpipe.learn.sample import Sample
 from dpipe.query.coordinates import Nystrom
 from dpipe.query.electorate import Electorate
+from dpipe.query.empties import stored_empties, without_unused
 from dpipe.query.inquiry import Found, Inquiry
 from dpipe.query.panel import Panel
 from dpipe.query.version import Fit
@@ -55,26 +56,24 @@ class Examiner:
     taken: Ints
     whole: bool
     fallback: Round = NEAREST
+    empty_as_value: tuple[str, ...] = ()
 
     def panel(self, fold: int) -> Panel:
         return Panel(self.store, self.fit.schema, self.fit.geometry, self.fit.graph, fold)
 
     def inquire(self, chunk: Chunk, rounds: Sequence[Round]) -> Inquiry:
         lookup = _Hidden(self.panel(chunk.fold), self.fit, chunk, rounds)
-        return Inquiry(
-            lookup.panel,
-            lookup,
-            self.fallback,
-            chunk.questions.points,
-            chances=chunk.chances,
-            found=lookup.found,
-        )
+        encoder, points = lookup.panel.situations["euclidean"].encoder, chunk.questions.points
+        points = without_unused(encoder, points, stored_empties(encoder, points), self.empty_as_value)
+        return Inquiry(lookup.panel, lookup, self.fallback, points, chances=chunk.chances, found=lookup.found)
+
+    def policy(self, inquiry: Inquiry) -> Policy:
+        objective = Objective(self.fit.schema, self.fit.settings.metric)
+        return Policy(objective, inquiry.panel.prior, self.taken, self.whole)
 
     def decide(self, inquiry: Inquiry, rounds: Sequence[Round]) -> Iterator[tuple[Round, slice, Votes, Ints]]:
         """Each round's votes and decisions, some rows at a time."""
-        policy = Policy(
-            Objective(self.fit.schema, self.fit.settings.metric), inquiry.panel.prior, self.taken, self.whole
-        )
+        policy = self.policy(inquiry)
         for batch in inquiry.in_batches(rounds):
             for round in rounds:
                 votes = batch.verdict(round).votes

@@ -120,6 +120,7 @@ def score_rows(
         for name, round in steps.items():
             decided[name][batch.rows] = decider.policy.choose(batch.verdict(round).votes)
         outcome = decider.run(steps["served"], batch)
+        decided["served"][batch.rows] = outcome.codes
         confidence[batch.rows] = outcome.confidence(decided["served"][batch.rows])
         unfamiliar += int(outcome.unfamiliar.sum())
     return Sums.of(

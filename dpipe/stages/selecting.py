@@ -192,7 +192,7 @@ def as_decides_best(trial: Trial, folder: str) -> Choice:
     diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
     trial.mark(diffusing[-1].rounds)
     # What the user has said of the distance holds, even if the plain one scores better.
-    is_free = not learned.distance.cosine and all(f.weight is None for f in fit.schema.features)
+    is_free = not fit.has_given_distance
     scarce = base.scarce and len(diffusing) > 1
     rounds, steps = choose(direct, diffusing, marks, units, scarce=scarce, plain_allowed=is_free)
     return Choice(rounds, NEAREST, steps, len(marks) - 1 + _size(raced), peak, tau, len(units))

@@ -1,0 +1,39 @@
+"""Each value's chance of being right, as it is served and as held-out rows score it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dpipe.query.inquiry import Inquiry, Verdict
+from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.round import Round
+from dpipe.space.points import Floats
+
+# With features left out, a few voters may agree by luck, so the share among this many bounds the confidence.
+WIDE_VOTE = 20
+# A value that none of them has keeps a chance.
+LEAST_BOUND = 0.02
+
+
+def probabilities_of(inquiry: Inquiry, round: Round, verdict: Verdict, calibration: Calibration) -> Floats:
+    """Situation × value, from the round's answer."""
+    votes, prior = verdict.votes, inquiry.panel.prior.totals
+    probabilities = calibration.probabilities(votes.values, votes.totals, votes.winners(), prior)
+    if inquiry.points.left_out is not None and (wide := _widened(round)) != round:
+        is_partial = inquiry.points.left_out.any(axis=1)
+        if is_partial.any():
+            bounds = inquiry.verdict(wide).votes.totals[is_partial] + LEAST_BOUND
+            probabilities[is_partial] = np.minimum(probabilities[is_partial], bounds)
+    if verdict.matches is not None:
+        # Held-out rows say nothing of matches, so this is Laplace's rule of succession.
+        counts = verdict.matches[:, votes.values.parts]
+        probabilities = np.where(
+            counts > 0, ((counts + 1) * votes.totals + prior) / (counts + 2), probabilities
+        )
+    return probabilities
+
+
+def _widened(round: Round) -> Round:
+    if round.diffuses:
+        return Round(kind="weighted", k=WIDE_VOTE, graded=True, trust=round.trust)
+    return replace(round, k=WIDE_VOTE, graded=True) if 0 < round.k < WIDE_VOTE else round

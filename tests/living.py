@@ -12,7 +12,7 @@ from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.export import experiences_of
 from dpipe.stages.progress import Progress
-from tests.tables import mixed
+from tests.tables import frame_of, mixed
 
 QUICK = {"method": "paper", "epsilons": (0.5,), "levels": (1,), "components": 8}
 
@@ -20,6 +20,13 @@ QUICK = {"method": "paper", "epsilons": (0.5,), "levels": (1,), "components": 8}
 def numbered(rows, seed=0):
     """`mixed`, with ids that differ from those of every other seed."""
     return mixed(rows, seed).assign(key=[f"{seed}-{row}" for row in range(rows)])
+
+
+def halves(rows, seed=0):
+    """Two numbers, the first of which settles the action; with ids."""
+    points = np.random.default_rng(seed).random((rows, 2))
+    keys = [f"{seed}-{row}" for row in range(rows)]
+    return frame_of(points, action=np.where(points[:, 0] > 0.5, "go", "wait"), key=keys)
 
 
 def fit_here(store, source=None, action=("action", "gear"), *, progress=None, **options):

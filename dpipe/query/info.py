@@ -14,6 +14,7 @@ from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
 from dpipe_storage.attachments import attached
 from dpipe_storage.log import State, read_state
+from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 
@@ -29,12 +30,15 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
     )
     learned, rounds = version.geometry.learned, ladder(version)
     fitted, policy = state.fitted(number), attached(store, state, number, POLICY, ValueFunction)
+    since = state.contents.retirements[len(fitted.retirements) :]
+    held = read_retired(store, tuple(each for each in since if each.held)).numbers
+    held_since = int((held >= fitted.numbered).sum())
     described = {
         "store": store.root,
         "version": number,
         "experiences": state.contents.count,
-        "added_since": state.contents.numbered - fitted.numbered,
-        "retired_since": state.contents.retired - fitted.retired,
+        "added_since": state.contents.numbered - fitted.numbered - held_since,
+        "retired_since": state.contents.retired - fitted.retired - held_since,
         "fitted_experiences": version.nodes.experiences,
         "labelled_experiences": sum(version.nodes.labelled),
         "situations": version.nodes.count,
@@ -92,8 +96,16 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "waiting": count_waiting(
             store, state.contents, reach_of(store, state, version.schema, fitted.numbered)
         ),
+        "held_back": list_held(state),
     }
     return as_json(described)
+
+
+def list_held(state: State) -> list[dict[str, Any]]:
+    names = {batch.folder: batch.name for batch in state.contents.batches}
+    return [
+        {"table": names[hold.table], "rows": hold.rows.count, "reason": hold.reason} for hold in state.held
+    ]
 
 
 def list_versions(state: State) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The verdict in plain words, from the objects that `--json` prints. The terminal and the page share it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpipe.query.agents.roster import NO_SCORE
@@ -103,7 +103,29 @@ def version_notes(info: Json) -> list[str]:
     if info["added_since"] or info["retired_since"]:
         lines.append(
             f"Since this fit, {info['added_since']:,} rows have been added and {info['retired_since']:,} "
-            "replaced or withdrawn. Decisions count that already, and `dpipe refit` fits it."
+            "replaced or withdrawn. `dpipe refit` fits these changes."
+        )
+    if info["waiting"]:
+        lines.append(waiting_note(info["waiting"]))
+    return lines + held_notes(info["held_back"])
+
+
+def waiting_note(rows: int) -> str:
+    return (
+        f"The latest {counted(rows, 'row')} will vote only after `dpipe refit`, since a helper cannot hold "
+        "so many unfitted rows."
+    )
+
+
+def held_notes(held: Sequence[Json]) -> list[str]:
+    lines = [
+        f"{each['table']} is held back with {counted(each['rows'], 'new row')}. {each['reason']}"
+        for each in held
+    ]
+    if held:
+        lines.append(
+            "Held rows do not vote. If they are right, run `dpipe accept STORE`, and withdraw any older "
+            "tables that no longer apply. If they are wrong, run `dpipe withdraw STORE --table NAME`."
         )
     return lines
 

@@ -18,7 +18,7 @@ LEAST_FALL = 0.02
 def growth_reasons(experiences: int, changed: int, labelled: int, labelled_now: int) -> Iterator[str]:
     """`experiences` and `labelled` are those of the last full fit."""
     if changed > MOST_GROWTH * experiences:
-        yield f"growth: {changed:,} experiences have come or gone since the last full fit, of {experiences:,}"
+        yield f"growth: {changed:,} experiences have come since the last full fit, of {experiences:,}"
     elif abs(labelled_now - labelled) > MOST_GROWTH * labelled:
         yield f"growth: {labelled_now:,} actions are known, against {labelled:,} at the last full fit"
 
@@ -31,6 +31,10 @@ def schema_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
         old.name for old, new in zip(fitted.features, found.features, strict=True) if _moved(old, new)
     ]:
         yield f"drift: the range of {listed(stretched)} has changed"
+    yield from new_actions(fitted, found)
+
+
+def new_actions(fitted: Schema, found: Schema) -> Iterator[str]:
     for old, new in zip(fitted.parts, found.parts, strict=True):
         known = ActionCodes(old)
         if values := [value for value in new.values if known.find(value) < 0]:

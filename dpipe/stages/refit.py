@@ -6,9 +6,11 @@ from typing import Any, Literal
 
 from dpipe.ingest.extend import with_words
 from dpipe.query.agents.roster import ORIGIN
+from dpipe.query.backlog import stands_as_fitted
 from dpipe.query.geometry import Geometry, Layout
 from dpipe.query.info import as_json, describe
 from dpipe.query.situations import Situations
+from dpipe.query.values.policy import POLICY
 from dpipe.query.version import Evaluation, Fit, Lineage, Version, read_version
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
@@ -16,9 +18,10 @@ from dpipe.settings import Columns
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.distance import grow_geometry, grow_layout
 from dpipe.stages.evaluate import score_again
+from dpipe.stages.holding import hold_rejected, late_tables
 from dpipe.stages.ingest import Ingested, ingest
 from dpipe.stages.insertion import grow_graph
-from dpipe.stages.newcomers import compare, find_drift
+from dpipe.stages.newcomers import compare, count_to_forget, find_drift
 from dpipe.stages.options import kept_settings
 from dpipe.stages.pipeline import finish, fit_afresh, renewed_policy, start_run
 from dpipe.stages.progress import Progress
@@ -30,6 +33,7 @@ from dpipe.stages.stored_graph import Earlier
 from dpipe_storage.files import DamagedError
 from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.log import State, read_state
+from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 
@@ -49,10 +53,15 @@ def report(location: str, done: Refit) -> dict[str, Any]:
 
 
 def is_due(location: str, full: bool) -> bool:
-    """Not if a version has all that the store holds. So a rollback or rejection stands till more comes."""
-    state = read_state(Store.open(location))
-    now = len(state.contents.batches), len(state.contents.retirements)
-    return full or all((each.published.batches, each.published.retirements) != now for each in state.versions)
+    """Not if the served version or a later one has all that stands. So a rollback lasts till more comes."""
+    store = Store.open(location)
+    state = read_state(store)
+    fits = [
+        state.fitted(number)
+        for number, listing in enumerate(state.versions, 1)
+        if number >= (state.served or 0) and (listing.was_served or not listing.published.rejected)
+    ]
+    return full or not any(stands_as_fitted(store, state.contents, fitted) for fitted in fits)
 
 
 def refit(
@@ -64,30 +73,72 @@ def refit(
     table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress))
     state, served = table.state, _served(store, table.state)
     run = start_run(store, table, kept_settings(store, state), cluster, progress)
-    start = state.fitted(state.served).numbered if state.served else 0
 
-    reasons, version = ["it was asked for" if full else "there is no sound version to add to"], None
+    reasons = ["it was asked for" if full else "there is no sound version to add to"]
+    version = None
     if served is not None and not full:
         try:
-            reasons = _reasons(table, served) or stages.run(
-                "drift", partial(find_drift, run, served, table.contents, start)
+            reasons = _reasons(store, table, served) or stages.run(
+                "drift", partial(_changes, run, table, served)
             )
-            version = None if reasons else _insert(stages, run, table, served)
+            version = (
+                None if reasons else _gated(stages, run, table, served, _insert(stages, run, table, served))
+            )
         except NoMapError:
             reasons = ["the served ε no longer gives a usable map"]
         except DamagedError:
             reasons = ["a file that inserting needs is damaged"]
-    version = version or _afresh(stages, run, table, served, reasons)
+    # The fault may lie with the old distance and rounds, and not with the new rows.
+    if version is not None and _is_rejected(store, state, version):
+        reasons = ["inserting the new rows gave a clearly worse version"]
+        version = None
+    version = version or _gated(stages, run, table, served, _afresh(stages, run, table, served, reasons))
 
-    # The gate scores how well logged actions are repeated, which says nothing of a policy.
+    rejected = _is_rejected(store, state, version)
+    if rejected and version.gate is not None:
+        # First, so that no crash leaves the rows of a rejected version voting.
+        hold_rejected(store, state, _rejection(version.gate))
     policy = renewed_policy(stages, run, table, version)
-    if served is not None and state.served is not None and policy is None:
-        gate = stages.run("gate", partial(compare, run, state.served, served, version, table.contents, start))
-        version = replace(version, gate=gate)
-    rejected = version.gate is not None and version.gate.rejects
     number, is_served = publish(store, version, table, rejected=rejected, policy=policy)
     outcome: Any = "rejected" if rejected else "served" if is_served else "overtaken"
     return Refit(outcome, number, version.lineage is None, version.reasons, version.gate)
+
+
+def _gated(stages: Stages, run: Run, table: Ingested, served: Version | None, version: Version) -> Version:
+    state = table.state
+    # The gate scores how well logged actions are repeated, which says nothing of a policy.
+    if served is None or state.served is None or state.attachment(state.served, POLICY):
+        return version
+    fitted = state.fitted(state.served)
+    gate = stages.run("gate", partial(compare, run, state.served, served, version, table.contents, fitted))
+    return replace(version, gate=gate)
+
+
+def _is_rejected(store: Store, state: State, version: Version) -> bool:
+    """Only new tables can be blamed: a withdrawal and an accepted table are the user's own word."""
+    if version.gate is None or not version.gate.rejects:
+        return False
+    tables = late_tables(store, state.contents, state.fitted(version.gate.served))
+    return bool(tables) and not any(batch.accepted for batch in tables)
+
+
+def _rejection(gate: Gate) -> str:
+    return (
+        f"A re-fit with it scored {gate.candidate_score:.1%} on {gate.rows:,} {gate.asked} rows, where "
+        f"version {gate.served} scored {gate.served_score:.1%}."
+    )
+
+
+def _changes(run: Run, table: Ingested, served: Version) -> list[str]:
+    """Reasons for a full fit that take a look at the rows that have gone or come."""
+    contents = table.contents
+    fitted = table.state.fitted(table.state.served or 0)
+    (gone,) = run.each(
+        "reading retired rows", partial(count_to_forget, run.store, served, contents), [fitted]
+    )
+    if gone:
+        return [f"the served version has learned from {gone:,} rows that are withdrawn or corrected"]
+    return find_drift(run, served, contents, fitted.numbered)
 
 
 def _served(store: Store, state: State) -> Version | None:
@@ -103,17 +154,16 @@ def _lineage(table: Ingested, served: Version) -> Lineage:
     return served.lineage or Lineage(fitted.numbered, fitted.retired, known)
 
 
-def _reasons(table: Ingested, served: Version) -> list[str]:
+def _reasons(store: Store, table: Ingested, served: Version) -> list[str]:
     """For a full fit, as far as they show without deciding anything."""
-    contents, since, last = table.contents, _lineage(table, served), table.state.versions[-1]
-    changed = max(contents.numbered - since.numbered, contents.retired - since.retired)
+    contents = table.contents
+    since = _lineage(table, served)
+    changed = len(read_retired(store, contents.retirements).standing(since.numbered, contents.numbered))
     known = max(contents.count - part.unknown for part in table.schema.parts)
     reasons = [
         *schema_reasons(served.schema, table.schema),
         *growth_reasons(since.numbered - since.retired, changed, since.labelled, known),
     ]
-    if last.published.rejected and not last.was_served:
-        reasons.append("the last re-fit was rejected")
     if not served.evaluation.choice.rows:
         reasons.append("the served version had too few rows to choose on")
     if table.state.attachment(table.state.served, ORIGIN):

@@ -7,6 +7,7 @@ from dpipe.errors import InputError
 from dpipe.query.info import as_json
 from dpipe.query.version import Version, read_version, report_key
 from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
+from dpipe.stages.holding import accept_fitted
 from dpipe_storage.log import Listing, Serve, State, append, read_state
 from dpipe_storage.prune import prune as prune_store
 from dpipe_storage.store import Store
@@ -28,7 +29,10 @@ def rollback(location: str, number: int | None) -> dict[str, Any]:
         wanted, _ = read_version(store, state, earlier[-1] if number is None else number)
         return None if wanted == replaced else Serve(wanted, replaced)
 
-    return {"version": append(store, serve).served, "replaced": replaced}
+    served = append(store, serve).served
+    assert served is not None
+    accept_fitted(location, served)
+    return {"version": served, "replaced": replaced}
 
 
 def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE_MINUTES) -> dict[str, Any]:

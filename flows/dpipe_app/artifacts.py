@@ -102,5 +102,5 @@ def show_gate(gate: Mapping[str, Any] | None, candidate: int) -> None:
         scores = {gate["served"]: gate["served_score"], candidate: gate["candidate_score"]}
         rows = [{"version": number, "score": round(score, 4)} for number, score in scores.items()]
         create_table_artifact(
-            rows, key="dpipe-gate", description=f"Both versions on {gate['rows']:,} new rows"
+            rows, key="dpipe-gate", description=f"Both versions on {gate['rows']:,} {gate['asked']} rows"
         )

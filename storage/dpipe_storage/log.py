@@ -14,7 +14,7 @@ import msgspec
 
 from dpipe_storage.contents import Batch, Contents, Edition, Retirement
 from dpipe_storage.files import PrunedError, StoreError
-from dpipe_storage.holds import Agreement, Hold, Review
+from dpipe_storage.holds import Hold, Review
 from dpipe_storage.log_files import (
     CHECKPOINTS,
     complete_pairs,
@@ -120,7 +120,6 @@ class State:
     # What a fit was last given. Empty means the defaults.
     settings: dict[str, Any] = field(default_factory=dict)
     held: tuple[Hold, ...] = ()
-    doubts: tuple[Agreement, ...] = ()
     # These are apart from the contents, since an edition that brings nothing new changes no experience.
     editions: tuple[Edition, ...] = ()
 
@@ -185,7 +184,6 @@ class State:
             self,
             contents=replace(self.contents, retirements=retirements),
             held=review.applied_to(self.held),
-            doubts=self.doubts if review.doubts is None else review.doubts,
         )
 
     def _serving(self, version: int, time: datetime) -> "State":

@@ -1,6 +1,5 @@
 import json
 
-import pandas as pd
 import pytest
 
 from dpipe.query.served import Demands
@@ -31,18 +30,17 @@ def test_a_store_through_its_life(dpipe_command, store, scheduler, tmp_path):
         tmp_path / "wild.csv",
     )
     numbered(40, 1).to_csv(new, index=False)
-    pd.concat([numbered(150, 2), numbered(1, 3).assign(x0=1e6, action=None, gear=None)]).to_csv(
-        wild, index=False
-    )
+    numbered(1500, 2).assign(action="go").to_csv(wild, index=False)
     assert "Nothing is new" in says("refit")
     assert "Added 40 experiences" in says("add", new)
     assert "40 rows have been added" in says("info")
     assert "Version 2 has the changes inserted" in says("refit", *cluster)
     says("add", wild)
     rejected = says("refit", *cluster, status=3)
-    assert "the range of 'x0' has changed" in rejected and "kept but not served" in rejected
+    assert "kept but not served" in rejected and "wild.csv is held back" in rejected
     assert [line.split()[-1] for line in says("info").splitlines()[-3:]] == ["kept", "served", "rejected"]
-    assert "Withdrew 152 experiences" in says("withdraw", "0-0", "--ids-from", wild)
+    assert "Accepted 1,500 experiences" in says("accept", wild)
+    assert "Withdrew 1,501 experiences" in says("withdraw", "0-0", "--ids-from", wild)
     assert "Version 1 is served, in place of 2" in says("rollback")
     assert "stay for readers" in says("prune", "--keep", "0")
     assert "sound" in says("verify")

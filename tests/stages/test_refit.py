@@ -1,15 +1,18 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import dpipe
 from dpipe.ingest.gather import gather
 from dpipe.query.info import describe
+from dpipe.query.served import Served
 from dpipe.stages import neighbors, upkeep
 from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 from dpipe.stages.verify import verify
-from tests.living import copy_of, fit_here, numbered, placed, refit_here, stored
+from dpipe_storage.store import Store
+from tests.living import copy_of, fit_here, halves, numbered, placed, refit_here, stored
 from tests.tables import frame_of, mixed, served
 
 EPSILON = 0.5
@@ -24,6 +27,19 @@ def fitted(tmp_path_factory):
 @pytest.fixture
 def store(fitted, tmp_path):
     return copy_of(fitted, tmp_path)
+
+
+def corner(rows, seed):
+    return frame_of(0.8 + 0.2 * np.random.default_rng(seed).random((rows, 2)))
+
+
+WRONG = corner(95, 1).assign(action="wait", key=[f"wrong-{row}" for row in range(95)])
+
+
+@pytest.fixture(scope="module")
+def taught_wrongly(tmp_path_factory):
+    store = tmp_path_factory.mktemp("wrong") / "store"
+    return fit_here(store, pd.concat([halves(500), WRONG]), ("action",), id="key", method="auto")
 
 
 def dense_pairs(vectors, epsilon, k=15):
@@ -43,12 +59,14 @@ def test_nothing_new_does_nothing(store):
     assert sorted(store.rglob("*")) == before
 
 
-def test_inserting_and_retiring_gives_the_map_of_the_rows_that_stand(store):
+def test_inserting_rows_and_late_actions_gives_the_map_of_the_rows_that_stand(store):
+    dpipe.add(store, numbered(40, 3).assign(action=None, gear=None))
+    assert not refit_here(store).full
     for seed, word in [(1, "fog"), (2, "sun")]:
         new = numbered(40, seed)
         new.loc[:1, "weather"] = word
-        dpipe.add(store, [new, numbered(900)[seed::90].assign(x1=0.5)])
-        dpipe.withdraw(store, [f"0-{row}" for row in range(seed + 10, 900, 50)])
+        dpipe.add(store, [new, numbered(40, 3)[seed::4]])
+        dpipe.withdraw(store, new["key"][10:15])
         done = refit_here(store)
         assert (done.outcome, done.full) == ("served", False)
     base, table, info = dpipe.open(store), stored(store), describe(store)
@@ -56,7 +74,7 @@ def test_inserting_and_retiring_gives_the_map_of_the_rows_that_stand(store):
     np.testing.assert_allclose(base.eigenvalues(EPSILON), values[:8], atol=1e-5)
     ours = base.map(EPSILON, 1)[:]
     np.testing.assert_allclose(np.abs(ours), np.abs(psi[:, :8] * values[:8]), atol=2e-3 * np.abs(ours).max())
-    assert (info["experiences"], info["fitted_experiences"], info["graph"]["recall"]) == (944, 944, 1)
+    assert (info["experiences"], info["fitted_experiences"], info["graph"]["recall"]) == (1010, 1010, 1)
     precedent = base.decide(table.iloc[-1].to_dict()).precedents[0]
     assert table["key"][precedent.experience] == precedent.values["key"]
 
@@ -147,16 +165,37 @@ def test_a_corrected_slip_no_longer_stretches_its_range(store):
     assert not refit_here(store).full
 
 
-def test_a_worse_candidate_is_kept_but_not_served(store):
-    # One wild number, on a row with no action, squeezes the feature that matters to nothing.
-    dpipe.add(store, [numbered(200, 1), numbered(1, 2).assign(x0=1e6, action=None, gear=None)])
+@pytest.mark.parametrize("mend", ["withdraw", "correct"])
+def test_a_refit_forgets_wrong_rows_as_if_they_had_never_come(taught_wrongly, tmp_path, mend):
+    store = copy_of(taught_wrongly, tmp_path)
+    if mend == "withdraw":
+        dpipe.withdraw(store, WRONG["key"])
+    else:
+        assert dpipe.add(store, WRONG.assign(action="go"))["replaced"] == len(WRONG)
     done = refit_here(store)
-    assert (done.outcome, done.version, dpipe.open(store).version) == ("rejected", 2, 1)
-    assert done.gate.rows == 200 and done.gate.candidate_score < done.gate.served_score - 0.1
-    assert [each["state"] for each in describe(store)["versions"]] == ["served", "rejected"]
+    assert (done.outcome, done.full) == ("served", True) and "withdrawn or corrected" in done.reasons[0]
+    asked = corner(200, 2)
+    assert (dpipe.open(store).decide_many(asked)["action"] == "go").mean() > 0.95
+
+
+@pytest.mark.parametrize("changes", [{"x1": 0.5}, {"x1": 0.5, "action": None, "gear": None}])
+def test_one_corrected_row_is_forgotten_even_if_it_had_no_action(store, changes):
+    row = numbered(1, 1).assign(**changes)
+    dpipe.add(store, row)
+    assert not refit_here(store).full
+    dpipe.add(store, row.assign(x1=0.6))
+    assert refit_here(store).full
+
+
+def test_rows_that_come_and_go_between_refits_need_none_but_fitted_ones_do(store):
+    dpipe.add(store, numbered(5, 1))
+    dpipe.withdraw(store, numbered(5, 1)["key"])
     assert refit_here(store).outcome == "unchanged"
+    dpipe.add(store, numbered(1, 2).assign(weather="fog"))
+    refit_here(store)
     dpipe.withdraw(store, "2-0")
-    assert (refit_here(store).outcome, dpipe.open(store).version) == ("served", 3)
+    assert refit_here(store).outcome == "served"
+    assert served(store).version.schema == Served(Store.open(store), 1).version.schema
 
 
 def test_the_gate_hides_the_new_actions_from_the_candidate(store):

@@ -1,6 +1,6 @@
 """Changes to a store in plain words, from the objects that `--json` prints."""
 
-from dpipe.report.wording import Json, counted, signed
+from dpipe.report.wording import Json, counted, held_notes, signed, waiting_note
 from dpipe.selection.scores import Gain
 from dpipe_app.cli.summary import summarise_version
 
@@ -8,14 +8,26 @@ SHOWN_VERSIONS, SHOWN_PROBLEMS = 10, 20
 
 
 def summarise_added(added: Json, *, by_value: bool) -> str:
+    if added.get("held_back"):
+        return "\n".join(
+            [*held_notes(added["held_back"]), f"The store holds {added['experiences']:,} others."]
+        )
     if not (added["added"] or added["replaced"]):
         return f"Nothing is new. The store holds {counted(added['experiences'], 'experience')}."
     replaced = f" and replaced {added['replaced']:,}" if added["replaced"] else ""
+    effect = (
+        f"The new rows {'change no value yet' if by_value else 'vote from now on'}. `dpipe refit` fits them."
+    )
     return (
         f"Added {counted(added['added'], 'experience')}{replaced}. "
         f"The store holds {added['experiences']:,}.\n"
-        f"The new rows {'change no value yet' if by_value else 'vote from now on'}. `dpipe refit` fits them."
+        f"{waiting_note(added['waiting']) if added.get('waiting') else effect}"
     )
+
+
+def summarise_accepted(done: Json) -> str:
+    rows = counted(done["added"] + done["replaced"], "experience")
+    return f"Accepted {rows}. The store holds {done['experiences']:,}. `dpipe refit` fits what is new."
 
 
 def summarise_withdrawn(done: Json) -> str:
@@ -25,7 +37,8 @@ def summarise_withdrawn(done: Json) -> str:
 def summarise_refit(info: Json) -> str:
     done = info["refit"]
     if done["outcome"] == "unchanged":
-        return f"Nothing is new since the last fit. Version {info['version']} is served."
+        unchanged = f"Nothing is new since the last fit. Version {info['version']} is served."
+        return "\n".join([unchanged, *held_notes(info["held_back"])])
     lines = [
         f"Version {done['version']} is a full fit, because {'; '.join(done['reasons'])}."
         if done["full"]
@@ -41,17 +54,16 @@ def summarise_refit(info: Json) -> str:
         f"It is kept but not served, because {why}. Version {info['version']} is served. "
         f"To serve it anyway, run `dpipe rollback {info['store']} {done['version']}`."
     )
-    if done["outcome"] == "rejected":
-        lines.append("The new rows still vote. If they are at fault, correct them or run `dpipe withdraw`.")
-    return "\n".join(lines)
+    return "\n".join(lines + held_notes(info["held_back"]))
 
 
 def summarise_gate(done: Json) -> str:
     if (gate := done["gate"]) is None:
-        return "It was not compared with an earlier version, for lack of new rows to ask both."
+        return "It was not compared with an earlier version, for lack of rows to ask both."
     return (
-        f"On {counted(gate['rows'], 'new row')} it scores {gate['candidate_score']:.1%} against version "
-        f"{gate['served']}'s {gate['served_score']:.1%} ({signed(Gain(**gate['gain']))} points)."
+        f"On {counted(gate['rows'], gate['asked'] + ' row')} it scores {gate['candidate_score']:.1%} "
+        f"against version {gate['served']}'s {gate['served_score']:.1%} "
+        f"({signed(Gain(**gate['gain']))} points)."
     )
 
 

@@ -1,4 +1,4 @@
-"""The commands that keep a base up to date: add, withdraw, refit and serve."""
+"""The commands that keep a base up to date: add, accept, withdraw, refit and serve."""
 
 import json
 import os
@@ -48,6 +48,24 @@ def add(
     state = read_state(dpipe_storage.store.Store.open(store))
     by_value = state.attachment(state.served, POLICY) is not None
     print(json.dumps(added) if as_json else summarise_added(added, by_value=by_value))
+    if added.get("held_back"):
+        raise Exit(REJECTED)
+
+
+@app.command()
+def accept(
+    store: Store,
+    tables: Annotated[
+        list[str] | None, Argument(metavar="[TABLE...]", help="As `info` names them. Default: all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let tables that were held back vote: their actions are right, and the world has changed."""
+    from dpipe.stages import holding
+    from dpipe_app.cli.changes import summarise_accepted
+
+    accepted = holding.accept(store, tables or [])
+    print(json.dumps(accepted) if as_json else summarise_accepted(accepted))
 
 
 @app.command()

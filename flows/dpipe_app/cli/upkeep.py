@@ -19,7 +19,7 @@ def rollback(
     version: Annotated[int | None, Argument(help="Default: the last one served before this one.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve another version. It stands until new rows are fitted."""
+    """Serve another version until new rows are fitted. Later rows still vote: `withdraw` stops them."""
     from dpipe.stages import upkeep
 
     done = upkeep.rollback(store, version)

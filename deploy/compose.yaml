@@ -25,10 +25,8 @@ services:
   prefect-server:
     <<: *service
     build: { context: .., dockerfile: deploy/Dockerfile }
-    command: prefect --no-prompt server start --host 0.0.0.0
+    command: python -m dpipe_app.server --host 0.0.0.0 --allow-host prefect-server
     environment:
-      # In memory, a lease is lost with the server, and the re-fit's one slot then stays taken.
-      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_UI_API_URL: http://127.0.0.1:4200/api
     volumes: ["prefect:/home/dpipe/.prefect"]
     ports: ["127.0.0.1:4200:4200"]

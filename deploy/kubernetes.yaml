@@ -65,6 +65,8 @@ spec:
     spec:
       # A second try would find nothing new, and so hide a rejection.
       backoffLimit: 0
+      # No later re-fit starts while this one runs. One that is cut short resumes at its last finished stage.
+      activeDeadlineSeconds: 43200
       template:
         metadata:
           labels: { app: dpipe, role: driver }

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 from dask_jobqueue import SLURMCluster
 from distributed import Security
 
@@ -26,9 +27,13 @@ def main() -> int:
     parser.add_argument("--memory", default="4GB", help="of each job")
     parser.add_argument("--walltime", default="02:00:00")
     parser.add_argument("--queue", help="the partition")
-    parser.add_argument("--interface", help="the cluster's private network; without it, this node's loopback")
+    parser.add_argument(
+        "--interface", help="the cluster's private network; default: Dask's setting, or else loopback"
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="fit, refit, evaluate or decide, and so on")
     arguments, security = parser.parse_args(), Security()
+    # dask-jobqueue would apply this setting anyway, and a worker refuses it beside --host.
+    interface = arguments.interface or dask.config.get("jobqueue.slurm.interface", None)
     quiet = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
     with SLURMCluster(
         cores=arguments.cores,
@@ -36,14 +41,14 @@ def main() -> int:
         memory=arguments.memory,
         walltime=arguments.walltime,
         queue=arguments.queue,
-        interface=arguments.interface,
+        interface=interface,
         security=security if security.require_encryption else None,
-        scheduler_options=quiet if arguments.interface else quiet | {"host": LOOPBACK},
-        worker_extra_args=["--dashboard-address", f"{LOOPBACK}:0"]
-        + ["--host", LOOPBACK] * (not arguments.interface),
+        scheduler_options=quiet if interface else quiet | {"host": LOOPBACK},
+        worker_extra_args=["--dashboard-address", f"{LOOPBACK}:0"] + ["--host", LOOPBACK] * (not interface),
         job_script_prologue=PROLOGUE,
     ) as cluster:
-        cluster.scale(jobs=arguments.jobs)
+        # Unlike scale(), this replaces a job that has reached its walltime.
+        cluster.adapt(minimum_jobs=arguments.jobs, maximum_jobs=arguments.jobs)
         joined = [
             "--scheduler",
             cluster.scheduler_address,

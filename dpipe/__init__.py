@@ -8,7 +8,7 @@ from dpipe.errors import FitError, InputError
 from dpipe.forks import delays_fork
 
 if TYPE_CHECKING:
-    from dpipe.api import add, evaluate, fit, refit, withdraw
+    from dpipe.api import accept, add, evaluate, fit, refit, withdraw
     from dpipe.extensions import groups, policy, split, wavelets
     from dpipe.multiscale.wavelets.attached import Wavelets, open_wavelets
     from dpipe.multiscale.wavelets.tree import wavelet_tree
@@ -32,6 +32,7 @@ __all__ = [
     "StoreError",
     "Team",
     "Wavelets",
+    "accept",
     "add",
     "evaluate",
     "fit",
@@ -58,7 +59,7 @@ _HOMES = {
     "wavelet_tree": "dpipe.multiscale.wavelets.tree",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.files"),
-    **dict.fromkeys(["add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
+    **dict.fromkeys(["accept", "add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
     **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.extensions"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.query.groups.attached"),
     **dict.fromkeys(["Team", "open_team"], "dpipe.query.agents.team"),

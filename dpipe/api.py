@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from dpipe.ingest.gather import gather
 from dpipe.keywords import check_keywords
 from dpipe.query.base import Base
 from dpipe.settings import ClusterOptions, Columns, Reading
 from dpipe.signals import cleanup_on_signal
-from dpipe.stages import ingest, pipeline, withdrawing
+from dpipe.stages import holding, ingest, pipeline, withdrawing
 from dpipe.stages import refit as refitting
 from dpipe.stages.cluster import start_cluster
 from dpipe.stages.options import settings_for
@@ -62,7 +62,7 @@ def fit(
     *,
     ignore: str | Sequence[str] = (),
     id: str | None = None,
-    group: str | None = None,
+    group: str | Literal[False] | None = None,
     time: str | None = None,
     weight: str | None = None,
     schema: str | os.PathLike[str] | None = None,
@@ -83,7 +83,17 @@ def fit(
     given: dict[str, Any] = dict(options)
     reading = {name: given.pop(name) for name in options if name in AddOptions.__annotations__}
     schema_file = None if schema is None else os.fspath(schema)
-    columns = Columns(_names(action), _names(ignore), id, group, time, schema_file, weight, _names(missing))
+    columns = Columns(
+        _names(action),
+        _names(ignore),
+        id,
+        group or None,
+        time,
+        schema_file,
+        weight,
+        _names(missing),
+        no_group=group is False,
+    )
     sources = [] if source is None else gather(source, Reading(**reading), columns.action)
     ingest.check_request(os.fspath(store), sources, columns)
     settings = settings_for(os.fspath(store), given, Logged().note)
@@ -99,14 +109,21 @@ def add(
     id: str | None = None,
     restore: bool = False,
     **reading: Unpack[AddOptions],
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Add paths or frames, all of them or none, without fitting. A row with a known id replaces it.
 
     A withdrawn row stays out, and an export does not undo a correction, unless `restore` is true. Where it is
     unclear whether equal rows are the stored experiences again, say `repeats="skip"` or `repeats="keep"`.
+    Tables that contradict the served version are listed under `held_back`, and vote only after `accept`.
     """
     check_keywords(add, reading, AddOptions)
     return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged(), restore=restore)
+
+
+@cleanup_on_signal()
+def accept(store: str | os.PathLike[str], tables: str | Sequence[str] = ()) -> dict[str, int]:
+    """Let tables that were held back vote: those that are named, or else all of them."""
+    return holding.accept(os.fspath(store), _names(tables))
 
 
 @cleanup_on_signal()

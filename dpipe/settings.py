@@ -32,6 +32,7 @@ class Columns:
     schema_file: str | None = None
     weight: str | None = None
     missing: tuple[str, ...] = ()
+    no_group: bool = False
 
 
 @dataclass(frozen=True)

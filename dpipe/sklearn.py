@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dpipe.ingest.gather import gather
 from dpipe.query.base import Base
+from dpipe.query.coordinates import spectrum_at
 from dpipe.query.frames import encode_frame
 from dpipe.query.served import Served
 from dpipe.settings import Columns, Settings
@@ -51,12 +52,18 @@ class _TemporaryStore:
         # The caller has chosen these columns, so none may be left out as a row counter.
         kinds = Path(self.folder, "schema.toml")
         kinds.write_text("\n".join(["[kinds]", *(f'{name} = "number"' for name in frame)]))
-        columns = Columns(action=(ACTION,), schema_file=str(kinds))
+        columns = Columns(action=(ACTION,), schema_file=str(kinds), no_group=True)
         pipeline.fit(
             location, gather(frame.assign(**{ACTION: actions})), columns, settings, IN_PROCESS, Progress()
         )
         self._open()
         return self
+
+    def eigenvalues(self) -> Floats:
+        """Of the widest map, in the order of its coordinates."""
+        pairs = spectrum_at(self.served.version.maps, None)
+        layout = self.served.layout(pairs)
+        return np.array(pairs.eigenvalues if layout is None else layout.eigenvalues)
 
     def _open(self) -> None:
         location = Path(self.folder, "store")
@@ -111,7 +118,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         # A store needs an action. With a single one, nothing is held out and nothing chosen.
         self._store = _TemporaryStore().fit(points, ["none"] + [None] * (len(points) - 1), settings)
         self.epsilon_ = self._store.base.epsilons[0]
-        self.eigenvalues_ = self._store.base.eigenvalues(self.epsilon_)
+        self.eigenvalues_ = self._store.eigenvalues()
         self._n_features_out = len(self.eigenvalues_)
         return self
 

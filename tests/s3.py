@@ -110,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
         sent = b"" if self.command == "HEAD" else data[: len(data) // 2] if fault == "cut" else data
         self.wfile.write(f"HTTP/1.1 {status} Mock\r\n{''.join(lines)}\r\n".encode() + sent)
 
-    do_HEAD = do_PUT = do_DELETE = do_GET  # noqa: N815
+    do_HEAD = do_PUT = do_DELETE = do_GET
 
 
 def _refusal(status):

@@ -8,8 +8,8 @@ import pyarrow as pa
 from dpipe.ingest.columns import ARROW_TYPES, noted, text_bytes
 from dpipe.space.points import Ints
 from dpipe_storage.batches import Block, read_blocks, text_starts
-from dpipe_storage.contents import FLOAT_TYPES, Batch
-from dpipe_storage.retired import Retired
+from dpipe_storage.contents import FLOAT_TYPES, Batch, Contents
+from dpipe_storage.retired import Retired, read_retired
 from dpipe_storage.store import Store
 
 # A piece is what a process holds of a table at one time.
@@ -74,6 +74,15 @@ def read_standing(
         if len(numbers):
             yield numbers, piece if len(numbers) == len(piece) else piece.take(numbers - start)
         start += len(piece)
+
+
+def read_runs(store: Store, contents: Contents, runs: int, run_rows: int) -> Iterator[pa.RecordBatch]:
+    """A sample of the standing rows: at most so many runs of consecutive ones, from all over the store."""
+    retired = read_retired(store, contents.retirements)
+    stride = max(run_rows, -(-contents.numbered // runs))
+    for start in range(0, contents.numbered, stride):
+        for _, piece in read_standing(store, contents.batches, start, start + run_rows, retired):
+            yield piece
 
 
 def read_numbered(store: Store, batches: Sequence[Batch], numbers: Ints) -> Iterator[pa.RecordBatch]:

@@ -102,8 +102,8 @@ class _Matcher:
             return
         if not is_clear and arrival.repeats != "skip":
             raise InputError(
-                f"{table.name} begins with the {counted(edition.rows, 'row')} of the last table of that name, "
-                f"but such rows are common. {SETTLE}"
+                f"{table.name} begins with the {counted(edition.rows, 'row')} of the last table of that "
+                f"name, but such rows are common. {SETTLE}"
             )
         self.experiences[: edition.rows] = numbers
         self.sources.append(_stretch_of(history, edition, numbers))
@@ -182,10 +182,12 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
     is_stored = numbers >= 0
     stands = is_stored & ~history.retired.holds(numbers)
     is_aside = is_stored & history.is_set_aside(numbers)
+    # A row that is still held back would count twice once it was accepted.
+    may_return = is_aside & ~history.pending.holds(numbers)
     # To name a withdrawn table by itself, as it was or mended, is to ask for it back.
     comes_back = arrival.is_alone and is_stored.all() and history.went_with_table(numbers).all()
     is_mend = matcher.is_edited & ~history.withdrawn.holds(numbers)
-    change.kept = ~is_stored | is_mend | is_aside & (arrival.restore or comes_back)
+    change.kept = ~is_stored | is_mend | may_return & (arrival.restore or comes_back)
     change.experiences = numbers
     change.is_withdrawn = ~change.kept & history.withdrawn.holds(numbers)
     change.replaced[is_mend & stands] = numbers[is_mend & stands]
@@ -193,7 +195,7 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
     tables = {source.table for source in matcher.sources}
     if len(tables) == 1 and not tables & history.withdrawn_tables:
         (change.edition_of,) = tables
-    if known := np.count_nonzero(has_no_id & ~change.kept & ~is_aside):
+    if known := int((has_no_id & ~change.kept & ~is_aside).sum()):
         names = list(dict.fromkeys(source.name for source in reversed(matcher.sources)))
         change.notes.append(
             f"The store already has {counted(known, 'row')} of {table.name}, from {listed(names, 3)}, and "
@@ -209,8 +211,8 @@ def _match_used_columns(matcher: _Matcher) -> None:
     if len(matcher.sources) > earlier and arrival.repeats != "skip":
         unused = [name for name in arrival.columns if name not in arrival.used]
         raise InputError(
-            f"Rows of {arrival.table.name} differ from those of the stored {matcher.sources[-1].name} only in "
-            f"{listed(unused)}, which the fit does not use, so adding it could double them. {SETTLE}"
+            f"Rows of {arrival.table.name} differ from those of the stored {matcher.sources[-1].name} only "
+            f"in {listed(unused)}, which the fit does not use, so adding it could double them. {SETTLE}"
         )
 
 

@@ -104,7 +104,8 @@ def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, ch
             if outdated.any():
                 change.notes.append(
                     f"{name} repeats {counted(int(outdated.sum()), 'row')} from before a correction, such as "
-                    f"{own.describe(outdated)}. The corrections stand. To undo one, add its row with --restore."
+                    f"{own.describe(outdated)}. The corrections stand. To undo one, add its row with "
+                    "--restore."
                 )
 
     change.kept[ids != 0] = False
@@ -131,11 +132,11 @@ def require_distinct_ids(history: History, column: str) -> None:
         numbers = history.retired.standing(start, min(start + step, history.numbered))
         ids = history.take(of_ids(column), numbers)
         distinct, firsts = np.unique(ids, return_index=True)
-        repeats += np.count_nonzero(ids) - np.count_nonzero(distinct)
+        repeats += int(np.count_nonzero(ids) - np.count_nonzero(distinct))
         came_before = np.zeros(len(distinct), bool)
         for others, places in find_standing(history, column, distinct) if start else ():
             came_before[places[others < numbers[firsts[places]]]] = True
-        repeats += np.count_nonzero(came_before & (distinct != 0))
+        repeats += int((came_before & (distinct != 0)).sum())
     if repeats:
         raise InputError(
             f"{column!r} cannot be the id: {repeats:,} stored experiences share theirs with another, and one "
@@ -204,9 +205,9 @@ def _find_outdated(own: _Rows, undoing: Mask, unchanged: Mask, repeated: Ints, *
             break
     if is_unclear.any() and arrival.repeats != "skip":
         raise InputError(
-            f"{arrival.table.name} has {counted(int(is_unclear.sum()), 'row')} from before a correction, such "
-            f"as {own.describe(is_unclear)}. To undo the correction, run `dpipe add` with --restore. To let "
-            "it stand, use --repeats skip."
+            f"{arrival.table.name} has {counted(int(is_unclear.sum()), 'row')} from before a correction, "
+            f"such as {own.describe(is_unclear)}. To undo the correction, run `dpipe add` with --restore. To "
+            "let it stand, use --repeats skip."
         )
     return is_outdated | is_unclear
 

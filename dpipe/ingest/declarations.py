@@ -24,7 +24,7 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     action: str | list[str] = []
     ignore: str | list[str] = []
     id: str | None = None
-    group: str | None = None
+    group: str | bool | None = None
     time: str | None = None
     weight: str | None = None
     episode: str | None = None
@@ -85,10 +85,12 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     missing: dict[str, list[str | int | float]] = section(
         "missing", file.missing, list[str | int | float], 'a list, such as [-999, "unknown"]'
     )
+    if file.group is True:
+        raise InputError(f"{path} has group = true. Name the column in quotes, or give false for none.")
+    group = file.group or None
     roles = replace(
-        named_roles(
-            columns, f"{path}'s ", file.action, file.ignore, file.id, file.group, file.time, file.weight
-        ),
+        named_roles(columns, f"{path}'s ", file.action, file.ignore, file.id, group, file.time, file.weight),
+        no_group=file.group is False,
         episodes=_episodes(path, file, columns),
         kinds=section(
             "kinds",

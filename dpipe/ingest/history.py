@@ -37,6 +37,7 @@ class History:
         self.retired = read_retired(store, retirements)
         self.withdrawn = self._read([each for each in retirements if each.withdrawn])
         self.held = self._read([each for each in retirements if each.held])
+        self.pending = self._read([hold.rows for hold in state.held])  # neither accepted nor withdrawn yet
         self._withdrawn_by_id = self._read([each for each in retirements if each.tables == ()])
 
         self._logged = len(self.batches)

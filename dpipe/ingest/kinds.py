@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dpipe.errors import InputError
-from dpipe.ingest.body import is_total
 from dpipe.ingest.codes import are_digit_codes
+from dpipe.ingest.footer import is_total
 from dpipe.ingest.header import FILLER
 from dpipe.ingest.names import declare, listed, merged_note, quoted, why_no_date
 from dpipe.ingest.profile import MOST_WORDS, Cells, Profile, merge

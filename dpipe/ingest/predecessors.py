@@ -15,7 +15,7 @@ def find_predecessors(store: Store, state: State, successors: Ints, candidates: 
     if not (len(successors) and len(candidates)):
         return candidates[:0]
     ids = read_ids(store, state, candidates)
-    return candidates[(ids != 0) & np.isin(ids, read_ids(store, state, successors))]
+    return candidates[np.flatnonzero((ids != 0) & np.isin(ids, read_ids(store, state, successors)))]
 
 
 def read_ids(store: Store, state: State, numbers: Ints) -> Hashes:

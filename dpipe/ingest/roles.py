@@ -27,6 +27,7 @@ def resolve_roles(
     weight: str | None = None,
     schema_file: str | os.PathLike[str] | None = None,
     missing: Sequence[str] = (),
+    no_group: bool = False,
     previous: Roles | None = None,
     needs_action: bool = True,
 ) -> Roles:
@@ -48,7 +49,10 @@ def resolve_roles(
         )
     if missing:
         roles = replace(roles, missing=roles.missing | {EVERY_COLUMN: tuple(map(as_word, missing))})
-    roles = _override(roles, named_roles(columns, "--", action or (), ignore or (), id, group, time, weight))
+    if no_group and group is not None:
+        raise InputError("--group and --no-group contradict each other. Give one of them.")
+    named = named_roles(columns, "--", action or (), ignore or (), id, group, time, weight)
+    roles = _override(roles, replace(named, no_group=no_group))
     _check_episodes(roles)
     if needs_action and not roles.action:
         raise InputError(
@@ -106,7 +110,8 @@ def _override(old: Roles, new: Roles) -> Roles:
         action=new.action or tuple(name for name in old.action if name not in named),
         ignore=new.ignore or tuple(name for name in old.ignore if name not in named),
         id=new.id or kept(old.id),
-        group=new.group or kept(old.group),
+        group=None if new.no_group else new.group or kept(old.group),
+        no_group=new.no_group or (old.no_group and new.group is None),
         time=new.time or kept(old.time),
         weight=new.weight or kept(old.weight),
     )

@@ -29,7 +29,8 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         "reward": (of_episodes.get("reward"), "what the row's action earned"),
         "ending": (of_episodes.get("ending"), "whether the row's action ended its episode"),
     }.items():
-        lines.append(_entry(f'# {role} = ""' if name is None else f"{role} = {quoted(name)}", meaning))
+        unnamed = "group = false" if role == "group" and roles.no_group else f'# {role} = ""'
+        lines.append(_entry(unnamed if name is None else f"{role} = {quoted(name)}", meaning))
 
     columns: dict[str, list[Feature]] = {}
     for feature in schema.features:

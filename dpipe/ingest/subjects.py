@@ -19,6 +19,7 @@ from dpipe_storage.contents import Contents
 from dpipe_storage.store import Store
 
 SAMPLE_CELLS, MOST_ROWS, LEAST_ROWS = 4 << 20, 1 << 16, 1 << 12
+SAMPLE_RUNS = 16
 COMPARED_SUBJECTS, COMPARED_ROWS = 150, 10
 # Agreement within subjects must be so many standard errors above chance.
 CERTAINTY = 4.0
@@ -46,7 +47,7 @@ def require_group(store: Store, contents: Contents, schema: Schema, roles: Roles
     encoder = Encoder(schema)
     rows = min(MOST_ROWS, max(LEAST_ROWS, SAMPLE_CELLS // len(contents.batches[0].columns)))
     pieces, codes, hashes = [], [], []
-    for piece in read_runs(store, contents, rows):
+    for piece in read_runs(store, contents, SAMPLE_RUNS, rows // SAMPLE_RUNS):
         pieces.append(encode_table(encoder, piece).points)
         codes.append(encode_labels(encoder, piece).actions)
         hashes.append([hash_words(plain(piece.column(name))) for name in needed])
@@ -89,7 +90,7 @@ def _is_category(name: str) -> bool:
 
 
 def _subjects_by_name(name: str) -> int:
-    """How many values it takes for a column of this name to be one of subjects; 0 if the name says nothing."""
+    """How many values a column of this name needs to be one of subjects; 0 if the name says nothing."""
     words = _words_of(name)
     if re.fullmatch(rf"({PEOPLE}) ?(id|nbr|nr|no|num|number|code|key|name)|id ({PEOPLE})", words):
         return 6

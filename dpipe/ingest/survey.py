@@ -13,6 +13,7 @@ from dpipe.ingest.parts import ContinuousPartError
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.schema_file import write_schema
 from dpipe.ingest.sources import Source
+from dpipe.ingest.subjects import require_group
 from dpipe.ingest.suspects import find_suspects
 from dpipe.ingest.table import Note
 from dpipe.ingest.write import write_batch
@@ -45,6 +46,10 @@ def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: N
                 for fault in measured:
                     roles = replace(roles, bins=roles.bins | {fault.part: fault.edges})
                     warn(f"{fault.part!r} holds measurements, so [bins] cuts it into ranges.")
+        try:
+            require_group(store, Contents(tuple(batches)), schema, roles)
+        except InputError as refusal:
+            doubts.append(str(refusal))
         for doubt in doubts + find_suspects(store, Contents(tuple(batches)), schema):
             warn(doubt)
     rows = sum(batch.rows for batch in batches)

@@ -6,14 +6,13 @@ from itertools import combinations
 
 import numpy as np
 
-from dpipe.ingest.blocks import read_standing
+from dpipe.ingest.blocks import read_runs
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.ingest.names import listed
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
 from dpipe_storage.contents import Contents
-from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 SAMPLE_RUNS = 16
@@ -88,13 +87,10 @@ def _giveaways(encoder: Encoder, points: Points, actions: Ints) -> list[str]:
 
 def _sample(store: Store, contents: Contents, encoder: Encoder) -> tuple[Points, Ints] | None:
     """Runs of rows from all over the store, shuffled, since neighbouring rows tend to share their action."""
-    rows, retired = contents.numbered, read_retired(store, contents.retirements)
-    stride = max(RUN_ROWS, -(-rows // SAMPLE_RUNS))
     points, actions = [], []
-    for start in range(0, rows, stride):
-        for _, piece in read_standing(store, contents.batches, start, start + RUN_ROWS, retired):
-            points.append(encode_table(encoder, piece).points)
-            actions.append(encode_labels(encoder, piece).actions)
+    for piece in read_runs(store, contents, SAMPLE_RUNS, RUN_ROWS):
+        points.append(encode_table(encoder, piece).points)
+        actions.append(encode_labels(encoder, piece).actions)
     if not points:
         return None
     order = np.random.default_rng(0).permutation(sum(map(len, points)))

@@ -24,11 +24,11 @@ class Scaling:
     knots: tuple[Floats, ...]
     ranks: tuple[Floats, ...]
     fixed: tuple[float | None, ...]
-    cosine: tuple[tuple[float, float], ...]
+    cosine: tuple[tuple[float, ...], ...]
 
     @classmethod
     def of(
-        cls, points: Points, fixed: Sequence[float | None], cosine: tuple[tuple[float, float], ...]
+        cls, points: Points, fixed: Sequence[float | None], cosine: tuple[tuple[float, ...], ...]
     ) -> "Scaling":
         knots, ranks = [], []
         for column in np.sort(points.numbers.T).astype(np.float64):

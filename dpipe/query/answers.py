@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,7 @@ ROW = "row"
 JSON_PIECE_ROWS = 256
 
 # A row of columns, or a line of JSON, for each input row.
-Answers = pa.RecordBatch | list[str]
+Answers: TypeAlias = pa.RecordBatch | list[str]
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,9 @@ def completions(panel: Panel, points: Points) -> Points:
 
 def guide_chances(panel: Panel, points: Points) -> Floats:
     """The guide needs every feature, so for a point that leaves some out it averages over completions."""
-    if points.left_out is None or not (is_partial := points.left_out.any(axis=1)).any():
+    if points.left_out is None or not points.left_out.any():
         return panel.placer.chances(points, panel.fold)
+    is_partial = np.asarray(points.left_out.any(axis=1))
     chances = np.empty((len(points), len(panel.guided)), np.float32)
     chances[~is_partial] = panel.placer.chances(points[~is_partial], panel.fold)
     partial = np.flatnonzero(is_partial)

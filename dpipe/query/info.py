@@ -1,6 +1,7 @@
 """What a store holds, as the one JSON object that `dpipe info --json` prints."""
 
 import os
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +14,8 @@ from dpipe.query.values.policy import POLICY, ValueFunction
 from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
 from dpipe_storage.attachments import attached
+from dpipe_storage.contents import Contents
+from dpipe_storage.holds import Hold
 from dpipe_storage.log import State, read_state
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
@@ -96,16 +99,14 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "waiting": count_waiting(
             store, state.contents, reach_of(store, state, version.schema, fitted.numbered)
         ),
-        "held_back": list_held(state),
+        "held_back": list_held(state.contents, state.held),
     }
     return as_json(described)
 
 
-def list_held(state: State) -> list[dict[str, Any]]:
-    names = {batch.folder: batch.name for batch in state.contents.batches}
-    return [
-        {"table": names[hold.table], "rows": hold.rows.count, "reason": hold.reason} for hold in state.held
-    ]
+def list_held(contents: Contents, holds: Sequence[Hold]) -> list[dict[str, Any]]:
+    names = {batch.folder: batch.name for batch in contents.batches}
+    return [{"table": names[hold.table], "rows": hold.rows.count, "reason": hold.reason} for hold in holds]
 
 
 def list_versions(state: State) -> list[dict[str, Any]]:

@@ -1,8 +1,8 @@
 """One map of a graph that falls into pieces.
 
-An eigenvector lives on one component and is 0 on the others, so in the first few coordinates most pieces would
-lie at the origin. Here each piece has its own eigenvectors from the first coordinate on, and is moved to where
-the principal components of the features put it. Within a piece, distances only change by a common factor.
+An eigenvector lives on one component and is 0 on the others, so in the first few coordinates most pieces
+would lie at the origin. Here each piece has its own eigenvectors from the first coordinate on, and is moved
+to where the features' principal components put it. Within a piece, distances change only by a common factor.
 """
 
 from dataclasses import dataclass
@@ -114,7 +114,7 @@ def _measure(situations: Situations, pairs: Eigenpairs, islands: Islands) -> _Mo
     sums = np.zeros((islands.pieces, width))
     peaks = np.zeros((islands.pieces, len(pairs.eigenvalues)))
     columns = {piece: np.flatnonzero(islands.peaks[piece]) for piece in pairs.leading}
-    products = {piece: np.zeros((len(own), len(own))) for piece, own in columns.items()}
+    products: dict[int, Floats] = {piece: np.zeros((len(own), len(own))) for piece, own in columns.items()}
     for nodes, psi, components in tiles_of(situations.store, pairs):
         pieces = islands.piece_of(psi, components)
         vectors = situations.sketch(situations.take(nodes)).astype(float)

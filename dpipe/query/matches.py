@@ -1,7 +1,7 @@
 """Experiences that match a situation, and that a vote of k would wrongly overrule.
 
 They are several times nearer to it than any other, and either they lie far from the rest or their action is
-too rare to win a vote. Held-out rows cannot show this, since hiding such an experience leaves nothing like it.
+too rare to win a vote. Held-out rows cannot show this, since hiding one leaves nothing like it.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_dist
 # The next situation is over this many times as far as those that match.
 GAP = 4.0
 MOST_MATCHES = 4
-# Matches lie far from the rest if the next situations are this many times as far from them as from each other.
+# Matches lie far from the rest if the next situations are so many times as far from them as from each other.
 ISOLATION = 2.0
 SURROUNDING = 12
 # So many copies of a situation have their say in a vote, and held-out rows have measured it.

@@ -86,7 +86,7 @@ class Fit:
 
     @property
     def has_given_distance(self) -> bool:
-        """Whether the user has asked for the cosine, or fixed a weight. The plain vote is then never served."""
+        """Whether the user has asked for the cosine, or fixed a weight, which rules out the plain vote."""
         is_fixed = any(feature.weight is not None for feature in self.schema.features)
         return is_fixed or bool(self.geometry.learned.distance.cosine)
 

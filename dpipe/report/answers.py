@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpipe.errors import counted
 from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Series, number_axis
 from dpipe.report.estimates import Asked, Estimate
-from dpipe.report.wording import counted, signed
+from dpipe.report.wording import signed
 from dpipe.selection.evidence import Answers
 from dpipe.selection.scores import RANGES, Gain
 from dpipe.space.points import Floats, Ints, Mask

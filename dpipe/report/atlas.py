@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpipe.errors import counted
 from dpipe.query.coordinates import level_scale
 from dpipe.query.islands import find_islands
 from dpipe.report import limits
 from dpipe.report.census import Drawn
-from dpipe.report.wording import counted
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
 from dpipe_storage.layout import Eigenpairs
@@ -55,7 +55,8 @@ class Atlas:
     def coordinates_of(self, component: int) -> Ints:
         """An eigenvector of another component is 0 on this one. Those that show its shape come first."""
         own = np.flatnonzero(self.psi[self.drawn.components == component].any(axis=0))
-        return own[self.isolating[component, own].argsort(kind="stable")]
+        order: Ints = self.isolating[component, own].argsort(kind="stable")
+        return own[order]
 
 
 def make_atlas(store: Store, schema: Schema, pairs: Eigenpairs, drawn: Drawn) -> Atlas:

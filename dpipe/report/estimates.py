@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from dpipe.errors import counted
 from dpipe.report.limits import clipped
-from dpipe.report.wording import counted
 from dpipe.selection.scores import Gain, effective_rows, wilson
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Schema

@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dpipe.errors import InputError
+from dpipe.errors import InputError, counted
 from dpipe.output import whole_file
 from dpipe.query.version import report_key
 from dpipe.report import charts, findings, limits, wording
@@ -75,7 +75,7 @@ def _environment() -> Environment:
     environment.globals.update(words=wording, limits=limits, frame=charts, rules=findings)
     environment.filters.update(
         clipped=limits.clipped,
-        counted=wording.counted,
+        counted=counted,
         script=as_script,
         number="{:,}".format,
         percent="{:.1%}".format,

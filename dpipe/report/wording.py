@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dpipe.errors import counted
 from dpipe.query.agents.roster import NO_SCORE
 from dpipe.selection.scores import Gain
 
@@ -167,7 +168,3 @@ def _diffusion_verdict(info: Json) -> str:
 
 def signed(gain: Gain) -> str:
     return f"{100 * gain.mean:+z.1f}" + ("" if gain.margin is None else f" ± {100 * min(gain.margin, 1):.1f}")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

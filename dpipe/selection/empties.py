@@ -12,7 +12,7 @@ LEAST_EXPECTED = 2.0
 
 
 def tells_of_actions(is_empty: Mask, actions: Ints) -> bool:
-    """Pearson's χ² test, of whether the rows in which one feature is empty have other actions, in any part."""
+    """Pearson's χ² test of whether the rows in which a feature is empty have other actions, in any part."""
     return any(_p_value(is_empty[part >= 0], part[part >= 0]) < LUCK / actions.shape[1] for part in actions.T)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dpipe.space.points import Floats, Points
+from dpipe.space.tails import Tails
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,8 @@ class Distance:
     # For each number: rising values from 0 to 1, and the share of the base below each. Empty for min-max.
     knots: tuple[tuple[float, ...], ...] = ()
     ranks: tuple[tuple[float, ...], ...] = ()
-    # For the cosine distance, each number's low and high: angles are those of the unscaled numbers.
-    cosine: tuple[tuple[float, float], ...] = ()
+    # For the cosine distance, each number's `Feature.bounds`: angles are those of the unscaled numbers.
+    cosine: tuple[tuple[float, ...], ...] = ()
 
     @property
     def is_plain(self) -> bool:
@@ -33,7 +34,7 @@ class Distance:
             numbers = np.interp(inside + 2.0 * np.arange(width), *self._curves) + (numbers - inside)
         if self.cosine:
             low, high = self._ranges
-            numbers = (low + numbers * (high - low)) * self._weights[:width]
+            numbers = (low + self._tails.expanded(numbers) * (high - low)) * self._weights[:width]
             numbers /= np.sqrt(np.square(numbers).sum(axis=1, keepdims=True)).clip(min=1e-300)
         else:
             numbers = numbers * self._weights[:width]
@@ -49,7 +50,11 @@ class Distance:
 
     @cached_property
     def _ranges(self) -> Floats:
-        return np.array(self.cosine).T
+        return np.array([bounds[:2] for bounds in self.cosine]).T
+
+    @cached_property
+    def _tails(self) -> Tails:
+        return Tails(self.cosine)
 
     @cached_property
     def _curves(self) -> tuple[Floats, Floats]:

@@ -120,7 +120,8 @@ def from_seconds(feature: Feature, seconds: Any) -> Any:
     """A date beyond the stored ones counts as the nearest, or every new situation would be unfamiliar."""
     if feature.aspect:
         return moments.ASPECTS[feature.aspect](seconds)
-    return np.clip(seconds, *(feature.extremes or feature.bounds))
+    first, last = feature.extremes or feature.bounds
+    return np.clip(seconds, first, last)
 
 
 def _unreadable(feature: Feature, value: object, notation: Notation) -> InputError:

@@ -26,7 +26,7 @@ class Feature:
     high: float = 1.0
     # What stands in for an empty cell, before scaling. Unordered words need none.
     mean: float = 0.5
-    # Ordered words from least to most; unordered ones by first appearance, with "" for the empty cell.
+    # Ordered words from least to most; unordered ones commonest first, with "" for the empty cell.
     words: tuple[str, ...] = ()
     empty: int = 0  # how many stored cells are
     weight: float | None = None  # in the distance, if the user has fixed it
@@ -72,7 +72,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Part:
-    """One part of the action. Its values are as typed, in order of first appearance."""
+    """One part of the action. Its values are as typed, commonest first."""
 
     name: str
     values: tuple[str, ...]
@@ -140,6 +140,7 @@ class Roles:
     bins: dict[str, tuple[float, ...]] = field(default_factory=dict)
     episodes: Episodes | None = None
     zones: dict[str, str] = field(default_factory=dict)  # of dates, where the user has named it
+    no_group: bool = False  # whether the user has said that single rows may be held out
 
     @property
     def of_episodes(self) -> dict[str, str]:

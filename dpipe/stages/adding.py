@@ -17,11 +17,14 @@ from dpipe.ingest.write import copy_rows, write_batch
 from dpipe.settings import Reading
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
+from dpipe.stages.holding import hold_new
 from dpipe.stages.progress import Progress
-from dpipe_storage.arrays import write_array
+from dpipe.stages.screening import find_contradictions
 from dpipe_storage.contents import Batch, Contents, Edition, Retirement
 from dpipe_storage.editions import write_edition
+from dpipe_storage.holds import Review
 from dpipe_storage.log import Add, State, append, read_state
+from dpipe_storage.retired import write_retirement
 from dpipe_storage.store import Store
 
 # Given what the store would hold, and the new tables whole, it raises if they must not be added.
@@ -40,12 +43,23 @@ class Proposal:
     batches: tuple[Batch, ...] = ()
     editions: tuple[Edition, ...] = ()
     replaced: Retirement | None = None
+    review: Review | None = None  # if the tables are held back
     notes: list[str] = field(default_factory=list)
 
     @property
     def folders(self) -> list[str]:
-        records = (*self.batches, *self.editions, self.replaced)
+        records = (*self.batches, *self.editions, self.replaced, *self._held)
         return [each.folder for each in records if each and each.folder]
+
+    @property
+    def contents(self) -> Contents:
+        """What the store would hold."""
+        added = self.after.plus(self.batches, self.replaced)
+        return replace(added, retirements=added.retirements + self._held)
+
+    @property
+    def _held(self) -> tuple[Retirement, ...]:
+        return tuple(hold.rows for hold in self.review.held) if self.review else ()
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,11 @@ def add_tables(
 
     def plan(state: State) -> Proposal:
         proposal = _propose(store, state, tables, intent, drafts)
-        check(state.contents.plus(proposal.batches, proposal.replaced), tables)
+        batches, replaced = proposal.batches, proposal.replaced
+        if reasons := find_contradictions(store, state, batches, replaced, roles):
+            proposal.replaced, proposal.review = hold_new(store, state.contents, batches, replaced, reasons)
+            drafts.extend(proposal.folders)
+        check(proposal.contents, tables)
         return proposal
 
     def discard(logged: State) -> None:
@@ -117,7 +135,7 @@ def add_tables(
         if not proposal.folders:
             return None
         said = msgspec.to_builtins(roles) if roles != roles_of(before) else state.roles
-        return Add(proposal.batches, said, proposal.replaced, editions=proposal.editions)
+        return Add(proposal.batches, said, proposal.replaced, proposal.review, proposal.editions)
 
     # If this fails the entry may yet have been written, so the drafts are left for a prune to judge.
     state = append(store, add)
@@ -145,7 +163,7 @@ def _propose(
             arrival = _arrival(history, table, last.get(table.name), intent)
             change = reconcile(history, arrival, intent.id_column)
             proposal.notes += change.notes + _left_out_notes(history, table, change)
-            withdrawn += np.count_nonzero(change.is_withdrawn)
+            withdrawn += int(change.is_withdrawn.sum())
             added = int(np.count_nonzero(change.kept))
             if not added and (arrival.is_resent or history.editions[-1].digest == table.digest):
                 continue
@@ -221,6 +239,8 @@ def _is_withdrawn(history: History, edition: Edition) -> bool:
 def _resent_note(history: History, last: Edition, source: Source) -> str:
     if _is_withdrawn(history, last):
         return f"{source.name} was withdrawn, and stays out. To bring it back, add it with --restore."
+    if last.added and history.pending.holds(np.arange(last.start, last.start + last.added)).any():
+        return f"{source.name} is held back. If its actions are right, run `dpipe accept`."
     note = f"The store has already taken in the rows of {source.name}, so they are not added again."
     if replace(source.reading, sheet=None, repeats=None) != Reading():
         note += f" To read it in another way, first run `dpipe withdraw --table` on {source.name}."
@@ -229,12 +249,12 @@ def _resent_note(history: History, last: Edition, source: Source) -> str:
 
 def _left_out_notes(history: History, table: Batch, change: Change) -> list[str]:
     notes = []
-    if withdrawn := np.count_nonzero(change.is_withdrawn):
+    if withdrawn := int(change.is_withdrawn.sum()):
         notes.append(
             f"The store leaves out {counted(withdrawn, 'withdrawn row')} of {table.name}, the first of which "
             f"is row {change.is_withdrawn.argmax() + 1:,}. To bring a row back, add it with --restore."
         )
-    if held := np.count_nonzero(~change.kept & ~change.is_withdrawn & history.held.holds(change.experiences)):
+    if held := int((~change.kept & ~change.is_withdrawn & history.held.holds(change.experiences)).sum()):
         notes.append(
             f"The store leaves out {counted(held, 'row')} of {table.name} that it has held back before."
         )
@@ -252,13 +272,6 @@ def _write(store: Store, source: Source, digest: str, progress: Progress) -> Bat
     batch = write_batch(store, source, count, progress.note, digest=digest)
     progress.advance(f"reading {source.name}", rows, rows)
     return batch
-
-
-def write_retirement(store: Store, numbers: Ints) -> Retirement:
-    folder = store.new_draft("retired")
-    write_array(store, folder, np.sort(numbers).astype(np.int64), ["experience"])
-    store.files.make_durable(folder)
-    return Retirement(folder, len(numbers))
 
 
 def _free_name(name: str, taken: set[str]) -> str:

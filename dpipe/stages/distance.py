@@ -98,7 +98,7 @@ def grow_geometry(
 
 def _learn(run: Run, plain: Situations, folder: str) -> Learned:
     schema, nodes = plain.schema, plain.nodes
-    cosine = tuple((f.low, f.high) for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
+    cosine = tuple(f.bounds for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
     fixed = [feature.weight for feature in plain.encoder.features]
     as_given = Learned(
         folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)

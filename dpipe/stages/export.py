@@ -47,15 +47,21 @@ def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch
 
 
 def map_of(location: str, number: int | None, epsilon: float | None, level: int) -> Iterator[pa.RecordBatch]:
-    """Each experience's id if it has one, its source and row, and its coordinates."""
+    """Each experience's id if it has one, its source and row, and its coordinates.
+
+    The served version's map lacks all that no longer stands, and a numbered one's what has been withdrawn.
+    """
     store = Store.open(location)
     state = read_state(store)
+    gone = tuple(each for each in state.contents.retirements if number is None or each.withdrawn)
     number, version = read_version(store, state, number)
-    base, contents, id_column = Base(location, number), state.fitted(number), version.schema.id
-    coordinates = base.map(base.epsilons[0] if epsilon is None else epsilon, level)
-    experiences, start = Experiences(store, contents.batches), 0
-    for numbers, piece in _rows(store, contents):
-        values, start = coordinates[start : start + len(piece)], start + len(piece)
+    contents, id_column = state.fitted(number), version.schema.id
+    coordinates = Base(location, number).map(epsilon, level)
+    unmapped = read_retired(store, contents.retirements)
+    experiences = Experiences(store, contents.batches)
+    shown = Contents(contents.batches, tuple(dict.fromkeys(contents.retirements + gone)))
+    for numbers, piece in _rows(store, shown):
+        values = coordinates[unmapped.place_of(numbers)]
         columns = dict(zip(("source", "row"), experiences.source(numbers), strict=True))
         columns |= {f"psi_{index}": column for index, column in enumerate(values.T, 1)}
         if id_column is not None:
@@ -69,7 +75,9 @@ def write_table(pieces: Iterator[pa.RecordBatch], output: str, progress: Progres
     if (suffix := path.suffix.lower()) not in WRITERS:
         raise InputError(f"The output is {output}. Name a .parquet or .csv file.")
     pieces = _as_text(pieces, progress) if suffix == ".csv" else pieces
-    first, rows = next(pieces), 0
+    if (first := next(pieces, None)) is None:
+        raise InputError("Every experience of that version has been withdrawn. Run `dpipe refit` first.")
+    rows = 0
     with whole_file(path) as draft, WRITERS[suffix](str(draft), first.schema) as writer:
         for piece in chain([first], pieces):
             writer.write(piece)

@@ -12,16 +12,16 @@ from pathlib import PurePath
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.ingest.fingerprints import Fingerprints, matches
+from dpipe.ingest.by_id import find_standing
+from dpipe.ingest.history import History
 from dpipe.ingest.names import listed
 from dpipe.ingest.predecessors import find_predecessors, read_ids
 from dpipe.ingest.write import copy_rows
 from dpipe.space.points import Ints
-from dpipe.stages.adding import write_retirement
 from dpipe_storage.contents import Batch, Contents, Retirement
 from dpipe_storage.holds import Hold, Review
 from dpipe_storage.log import Add, State, append, read_state
-from dpipe_storage.retired import NOBODY, read_retired
+from dpipe_storage.retired import NOBODY, read_retired, write_retirement
 from dpipe_storage.store import Store
 
 
@@ -128,28 +128,25 @@ def _latest_rows(store: Store, state: State, holds: Sequence[Hold]) -> Ints:
     ids = read_ids(store, state, numbers)
     is_last = np.zeros(len(numbers), bool)
     is_last[len(ids) - 1 - np.unique(ids[::-1], return_index=True)[1]] = True
-    return numbers[is_last | (ids == 0)]
+    return numbers[np.flatnonzero(is_last | (ids == 0))]
 
 
 def _against_standing(store: Store, state: State, numbers: Ints) -> tuple[Ints, Ints]:
     """The held rows that no later table has overtaken, and the standing experiences that they replace."""
     if (column := state.roles.get("id")) is None:
         return numbers, NOBODY.numbers
-    contents = state.contents
-    retired = read_retired(store, contents.retirements)
-    prints = Fingerprints(store, set(contents.batches))
     ids = read_ids(store, state, numbers)
     order = ids.argsort()
     order = order[ids[order] != 0]
+    is_copy = np.array([batch.reinstated or batch.accepted for batch in state.contents.batches])
     is_kept = np.ones(len(numbers), bool)
     replaced = [NOBODY.numbers]
-    for batch, start in _starts(contents.batches, 0):
-        rows, places = matches(prints.ids(batch, column), ids[order])
-        stands = ~retired.holds(start + rows)
-        theirs, ours = start + rows[stands], order[places[stands]]
-        is_later = (theirs > numbers[ours]) & (not (batch.reinstated or batch.accepted))
-        is_kept[ours[is_later]] = False
-        replaced.append(theirs[~is_later])
+    with History(store, state) as history:
+        for theirs, places in find_standing(history, column, ids[order]):
+            ours = order[places]
+            is_later = (theirs > numbers[ours]) & ~is_copy[history.owners(theirs)]
+            is_kept[ours[is_later]] = False
+            replaced.append(theirs[~is_later])
     return numbers[is_kept], np.concatenate(replaced)
 
 

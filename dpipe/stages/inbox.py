@@ -24,6 +24,7 @@ class Intake:
     taken: list[str] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)  # with the reason
+    held_back: dict[str, str] = field(default_factory=dict)  # the same, of those that were taken
 
 
 class _StillWrittenError(Exception):
@@ -50,7 +51,8 @@ def take_in(
         try:
             if path in written or time.time() - found[path].changed < settle:
                 raise _StillWrittenError
-            _add(location, path, found[path], reading, progress)
+            if reason := _add(location, path, found[path], reading, progress):
+                intake.held_back[path.name] = reason
             moved, seen = _move(path, folder / "taken"), found[path]
             if (moved.stat().st_size, moved.stat().st_mtime) != (seen.size, seen.modified):
                 _move(moved, folder)  # it was replaced at the last moment
@@ -74,7 +76,9 @@ class _Seen:
     changed: float
 
 
-def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progress: Progress) -> None:
+def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progress: Progress) -> str | None:
+    """Gives the reason, if the table is held back."""
+
     def confirm() -> None:
         if _look(path) != seen:
             raise _StillWrittenError
@@ -83,7 +87,11 @@ def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progre
         done = add(location, gather(path, reading), None, progress, confirm)
     finally:
         confirm()
+    if held := done.get("held_back"):
+        progress.note(f"{path.name} is held back until `dpipe accept`. {held[0]['reason']}")
+        return str(held[0]["reason"])
     progress.note(f"Took in {path.name}: {done['added']:,} added, {done['replaced']:,} replaced.")
+    return None
 
 
 def _may_be_table(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -14,7 +15,10 @@ from dpipe.ingest.names import listed
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.roles import resolve_roles
 from dpipe.ingest.sources import UNNAMED, Source
+from dpipe.ingest.subjects import require_group
 from dpipe.ingest.suspects import find_suspects
+from dpipe.query.backlog import count_waiting, reach_of
+from dpipe.query.info import list_held
 from dpipe.query.version import read_version
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
@@ -61,7 +65,9 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     return Request(state, roles, sources)
 
 
-def ingest(location: str, sources: Sequence[Source], columns: Columns, progress: Progress) -> Ingested:
+def ingest(
+    location: str, sources: Sequence[Source], columns: Columns, progress: Progress, *, is_refit: bool = False
+) -> Ingested:
     store, request = Store.at(location), check_request(location, sources, columns)
     roles = request.roles
     found: dict[Contents, tuple[Schema, list[str]]] = {}
@@ -71,6 +77,9 @@ def ingest(location: str, sources: Sequence[Source], columns: Columns, progress:
             store, contents.batches, roles, read_retired(store, contents.retirements)
         )
         _check_steps(store, roles, tables)
+        # A re-fit is not asked again: its store has been fitted, and its schedule must go on.
+        if not is_refit:
+            require_group(store, contents, found[contents][0], roles)
 
     served = _served_schema(store, request.state) if sources else None
     unused = served.ignored if served else ()
@@ -98,7 +107,7 @@ def add(
     confirm: Callable[[], None] = lambda: None,
     *,
     restore: bool = False,
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
     store = Store.open(location)
     request = check_request(location, sources, Columns(id=id_column))
@@ -128,9 +137,16 @@ def add(
             progress.note(
                 f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
             )
-    replaced = proposal.replaced.count if proposal.replaced else 0
-    rows = sum(batch.rows for batch in proposal.batches)
-    return {"added": max(0, rows - replaced), "replaced": replaced, "experiences": state.contents.count}
+    done: dict[str, Any] = {"added": 0, "replaced": 0, "experiences": state.contents.count}
+    if proposal.review is not None:
+        return done | {"held_back": list_held(state.contents, proposal.review.held)}
+    done["replaced"] = proposal.replaced.count if proposal.replaced else 0
+    done["added"] = max(0, sum(batch.rows for batch in proposal.batches) - done["replaced"])
+    if served is not None and state.served is not None:
+        reach = reach_of(store, state, served, state.fitted(state.served).numbered)
+        if waiting := count_waiting(store, state.contents, reach):
+            done["waiting"] = waiting
+    return done
 
 
 def _served_schema(store: Store, state: State) -> Schema | None:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dpipe.learn.sample import Sample
 from dpipe.query.empties import stored_empties
 from dpipe.query.panel import RARE_COUNT
@@ -23,7 +25,7 @@ def with_best_empties(trial: Trial, choice: Choice) -> Trial:
     """The trial's way with empty cells stands, unless it is better to take none of them as values, or all."""
     examiner, served = trial.examiner, choice.rounds[-1]
     schema = examiner.fit.schema
-    has_empties = stored_empties(Encoder(schema), trial.questions.points).any(axis=0)
+    has_empties = np.asarray(stored_empties(Encoder(schema), trial.questions.points).any(axis=0))
     every = tuple(feature.name for feature, has in zip(schema.features, has_empties, strict=True) if has)
     trials = {examiner.empty_as_value: trial}
     for names in ((), every):
@@ -41,7 +43,7 @@ def with_best_empties(trial: Trial, choice: Choice) -> Trial:
 def for_a_library(trial: Trial, choice: Choice) -> Choice:
     """Where most values are too rare to win a vote, the nearest experience decides, unless a round beats it.
 
-    Hiding such an experience hides its action too, so all rounds score next to nothing, and luck would choose.
+    Hiding such an experience hides its action too, so all rounds score about 0, and luck would choose.
     """
     fit, winner = trial.examiner.fit, choice.rounds[-1]
     if all(RARE_COUNT * len(part.values) < fit.nodes.experiences for part in fit.schema.parts):

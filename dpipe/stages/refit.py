@@ -70,7 +70,7 @@ def refit(
     stages, store = Stages(location, runner, progress), Store.open(location)
     if not is_due(location, full):
         return Refit("unchanged")
-    table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress))
+    table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress, is_refit=True))
     state, served = table.state, _served(store, table.state)
     run = start_run(store, table, kept_settings(store, state), cluster, progress)
 

@@ -47,8 +47,9 @@ class Tasks:
             future = self._client.submit(call, key=key, workers=prefer, allow_other_workers=bool(prefer))
         self._unfinished[key] = _Task(number, call, future)
         # Fetching a result can wait for ever too, if its worker goes, so it is done in the background.
+        loop: Any = self._client.loop
         fetch = asyncio.run_coroutine_threadsafe(
-            self._client.gather(future, asynchronous=True), self._client.loop.asyncio_loop
+            self._client.gather(future, asynchronous=True), loop.asyncio_loop
         )
         fetch.add_done_callback(lambda done: self._ended.put((key, done)))
 

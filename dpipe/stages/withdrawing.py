@@ -11,16 +11,19 @@ import pyarrow as pa
 from dpipe.errors import InputError
 from dpipe.ingest.by_id import find_standing
 from dpipe.ingest.columns import hash_words, values_of
+from dpipe.ingest.fingerprints import of_ids
 from dpipe.ingest.history import History, given_name
 from dpipe.ingest.names import listed
 from dpipe.ingest.sources import Source
+from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints
 from dpipe.space.values import spell
-from dpipe.stages.adding import roles_of, write_retirement
+from dpipe.stages.adding import roles_of
 from dpipe.stages.progress import Progress
 from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.holds import Review
 from dpipe_storage.log import State, Withdraw, append, read_state
-from dpipe_storage.retired import NOBODY, Retired, read_retired
+from dpipe_storage.retired import NOBODY, Retired, read_retired, write_retirement
 from dpipe_storage.store import Store
 
 
@@ -30,32 +33,54 @@ def withdraw(
     """The experiences with these ids, and all those of the stored tables with these names."""
     store, texts = Store.open(location), np.array([text for value in ids if (text := spell(value))], object)
     wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
-    found, numbers, names = np.zeros(len(wanted), bool), NOBODY.numbers, list[str]()
+    found = np.zeros(len(wanted), bool)
+    names = list[str]()
+    count = 0
 
     def propose(state: State) -> Withdraw | None:
-        nonlocal numbers
+        nonlocal count
         batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
         # A folder's tables are stored under their paths in it, and a lone file under its name.
         names[:] = [t if any(batch.name == t for batch in batches) else PurePath(t).name for t in tables]
-        lists, found[:] = [rows for name in names for rows in _of_table(batches, retired, name)], False
+        folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
+        lists = [rows for name in names for rows in _of_table(batches, retired, name)]
+        found[:] = False
         if len(wanted):
+            column = _id_column(location, state)
             with History(store, state) as history:
-                for theirs, places in find_standing(history, _id_column(location, state), wanted):
+                for theirs, places in find_standing(history, column, wanted):
                     lists.append(theirs)
                     found[places] = True
-        if not len(numbers := np.unique(np.concatenate([NOBODY.numbers, *lists]))):
+                _refuse_held(history, column, wanted[~found], list(texts[firsts[~found]]), folders)
+        numbers = np.unique(np.concatenate([NOBODY.numbers, *lists]))
+        holds = [hold for hold in state.held if hold.table in folders]
+        if not (count := len(numbers) + sum(hold.rows.count for hold in holds)):
             return None
         if len(numbers) > state.contents.count - 2:
             raise InputError("That would leave fewer than two experiences. Add others first.")
-        folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
-        return Withdraw(replace(write_retirement(store, numbers), withdrawn=True, tables=folders))
+        retirement = replace(write_retirement(store, numbers), withdrawn=True, tables=folders)
+        return Withdraw(retirement, Review(released=tuple(hold.table for hold in holds)) if holds else None)
 
     contents = append(store, propose).contents
     if not found.all():
         progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
     for note in _table_notes(contents, names):
         progress.note(note)
-    return {"withdrawn": len(numbers), "unknown": int((~found).sum()), "experiences": contents.count}
+    return {"withdrawn": count, "unknown": int((~found).sum()), "experiences": contents.count}
+
+
+def _refuse_held(
+    history: History, column: str, ids: Hashes, texts: Sequence[str], going: Sequence[str]
+) -> None:
+    """A held row is retired already, so nothing would keep it out once its table was accepted."""
+    for numbers, places in history.find(of_ids(column), ids) if len(history.pending) else ():
+        is_held = history.pending.holds(numbers)
+        for number, place in zip(numbers[is_held], places[is_held], strict=True):
+            if (table := history.batch_at(number)).folder not in going:
+                raise InputError(
+                    f"The id {texts[place]!r} is in {table.name}, which is held back and does not vote. "
+                    "Withdraw all of that table with --table, or accept it and then withdraw the id."
+                )
 
 
 def ids_in(location: str, source: Source) -> Iterator[object]:
@@ -77,11 +102,11 @@ def _id_column(location: str, state: State) -> str:
 
 
 def _editions(batches: Sequence[Batch], name: str) -> list[Batch]:
-    """A table and, if it is a first edition, its later ones."""
-    if (table := next((batch for batch in batches if batch.name == name), None)) is None:
+    """A table, with the copies that accepting it has made and, if it is a first edition, its later ones."""
+    if not (folders := {batch.folder for batch in batches if batch.name == name}):
         latest = listed([batch.name for batch in reversed(batches)])
         raise InputError(f"The store has no table called {name!r}. Its tables, latest first, are {latest}.")
-    return [table, *(batch for batch in batches if batch.edition_of == table.folder)]
+    return [batch for batch in batches if {batch.folder, batch.edition_of} & folders]
 
 
 def _of_table(batches: Sequence[Batch], retired: Retired, name: str) -> list[Ints]:

@@ -10,7 +10,7 @@ from weakref import WeakSet
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, LocalCluster, Worker, get_worker
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
 from dpipe.errors import FitError, InputError
@@ -167,7 +167,7 @@ def supervised(client: Client, step: str, stop_tasks: Callable[[], None]) -> Ite
     except BaseException as error:
         # Dask cannot interrupt a task, and whoever sent a signal will not wait for a long one.
         if not isinstance(error, Exception | GeneratorExit) and client in own_clients:
-            cluster = client.cluster
+            cluster: Any = client.cluster
             client.close()
             cluster.close()
         raise

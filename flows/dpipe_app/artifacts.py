@@ -1,57 +1,15 @@
-"""What a run shows in Prefect's UI: its progress, its notes, its scores and its report."""
+"""What a run shows in Prefect's UI: its scores, its groups and its report."""
 
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-import httpx
 from prefect import get_run_logger
 from prefect.artifacts import (
     create_link_artifact,
-    create_progress_artifact,
     create_table_artifact,
-    update_progress_artifact,
 )
 
 from dpipe.report.page import keep_report
-from dpipe.stages.progress import Progress
-
-UPDATE_SECONDS = 5
-
-
-class RunProgress(Progress):
-    """One bar for the run, by its finished stages, with the step in hand as its description."""
-
-    def __init__(self, stages: int) -> None:
-        self._stages, self._finished, self._updated = stages, 0, time.monotonic()
-        self._bar: Any = create_progress_artifact(0.0, description="Starting")
-        self._logger = get_run_logger()
-
-    def advance(self, step: str, done: int, total: int | None) -> None:
-        if time.monotonic() - self._updated >= UPDATE_SECONDS:
-            # The description is Markdown, and a step may name a user's file.
-            self._show(
-                "`{}`: {:,}".format(" ".join(step.replace("`", "'").split()), done)
-                + (f" of {total:,}" if total else "")
-            )
-
-    def note(self, message: str) -> None:
-        self._logger.warning(message)
-
-    def finished(self, stage: str, seconds: float) -> None:
-        self._finished = min(self._finished + 1, self._stages - 1)
-        self._show(f"{stage}: done in {seconds:.1f} s")
-
-    def end(self) -> None:
-        self._finished = self._stages
-        self._show("Done")
-
-    def _show(self, description: str) -> None:
-        self._updated = time.monotonic()
-        # A fit is worth more than its progress bar.
-        with suppress(httpx.HTTPError):
-            update_progress_artifact(self._bar, 100 * self._finished / self._stages, description)
 
 
 def show_scores(scores: Mapping[str, Any] | None, description: str) -> None:

@@ -10,6 +10,7 @@ from prefect.states import Completed, Failed
 from dpipe.errors import RejectedError
 from dpipe.query.info import describe
 from dpipe.query.served import Demands
+from dpipe.report.wording import held_notes
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe_app import jobs
 from dpipe_app.artifacts import link_report, show_gate, show_scores
@@ -31,11 +32,14 @@ def ingest(
 
 @flow(name="dpipe-add")
 def add(
-    store: str, files: list[str], id: str | None = None, reading: Reading | None = None
-) -> dict[str, int]:
-    """Add tables that the served version can read. Their rows vote at once."""
+    store: str, files: list[str], id: str | None = None, reading: Reading | None = None, restore: bool = False
+) -> Any:
+    """Add tables that the served version can read. Their rows vote at once, unless they contradict it."""
     with hosted(1) as host:
-        return jobs.add(store, files, id, host, reading)
+        done = jobs.add(store, files, id, host, reading, restore=restore)
+    if held := done.get("held_back"):
+        return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)
+    return done
 
 
 @flow(name="dpipe-fit")
@@ -93,6 +97,8 @@ def refit(
         if done["outcome"] == "rejected":
             return Failed(name="Rejected", message=message, data=RejectedError(message, info))
         state = Completed(message=message, data=info)
+    if held := info.get("inbox", {}).get("held_back"):
+        return Completed(name="HeldBack", message=f"Files held back: {len(held)}. {state.message}", data=info)
     if aside := info.get("inbox", {}).get("rejected"):
         return Completed(
             name="SetAside", message=f"Files set aside: {len(aside)}. {state.message}", data=info

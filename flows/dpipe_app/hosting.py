@@ -89,7 +89,7 @@ def detect_crashes(silence: timedelta) -> None:
         }
     )
     message = f"The run sent no heartbeat for {silence.total_seconds():.0f} s."
-    crash = ChangeFlowRunState(name=None, state=StateType.CRASHED, message=message)
+    crash = ChangeFlowRunState(name=None, state=StateType.CRASHED, message=message, force=False)
     with get_client(sync_client=True) as client:
         # One that is there stays as it is, since the user may have changed or paused it.
         if not client.read_automations_by_name(CRASH_AUTOMATION):

@@ -81,7 +81,7 @@ def add(
     reading: Reading | None = None,
     *,
     restore: bool = False,
-) -> dict[str, int]:
+) -> dict[str, Any]:
     with staged(store, host) as stages:
         return stages.run(
             "add", lambda: add_tables(store, gather(files, reading), id, stages.progress, restore=restore)

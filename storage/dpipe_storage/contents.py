@@ -72,16 +72,7 @@ class Edition:
     rows: int
     start: int  # the number of the first experience that it added, or would have added
     added: int
-    position: int = 0  # among the tables of one add
-    # The lengths of the two arrays in `folder`, which `editions.py` describes.
-    repeats: int = 0
-    edits: int = 0
-    folder: str | None = None
-
-    @property
-    def arrays(self) -> list[str]:
-        lengths = {"repeats": self.repeats, "edits": self.edits}
-        return [f"{self.folder}/{name}" for name, length in lengths.items() if length]
+    folder: str | None = None  # of the array that `editions.py` describes, unless every row was added
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Add(msgspec.Struct, frozen=True, tag="add"):
 
 
 class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
-    withdrawn: Retirement | None
+    withdrawn: Retirement
     review: Review | None = None
 
 

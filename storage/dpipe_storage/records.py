@@ -1,6 +1,6 @@
 """Decoding a record strictly: what this release does not know is refused, never skipped."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
@@ -29,11 +29,10 @@ def _too_new(name: str, unknown: str) -> StoreError:
 def _unknown_fields(written: Any, decoded: Any) -> Iterator[str]:
     """msgspec drops them without a word, and has no option against that for dataclasses."""
     if isinstance(written, dict) and (is_dataclass(decoded) or isinstance(decoded, msgspec.Struct)):
-        is_struct = isinstance(decoded, msgspec.Struct)
-        known = decoded.__struct_fields__ if is_struct else decoded.__dataclass_fields__
+        tag = decoded.__struct_config__.tag_field if isinstance(decoded, msgspec.Struct) else None
         for name, value in written.items():
-            if name not in known:
-                if not (is_struct and name == decoded.__struct_config__.tag_field):
+            if name not in _field_names(decoded):
+                if name != tag:
                     yield name
             elif isinstance(value, dict | list):
                 yield from _unknown_fields(value, getattr(decoded, name))
@@ -43,3 +42,8 @@ def _unknown_fields(written: Any, decoded: Any) -> Iterator[str]:
         for value, item in zip(written, decoded, strict=False):
             if isinstance(value, dict | list):
                 yield from _unknown_fields(value, item)
+
+
+def _field_names(record: Any) -> Container[str]:
+    names: Container[str] = record.__dataclass_fields__ if is_dataclass(record) else record.__struct_fields__
+    return names

@@ -52,7 +52,7 @@ def read_retired(store: Store, retirements: tuple[Retirement, ...]) -> Retired:
 
 
 def withdrawn_batches(store: Store, contents: Contents) -> set[Batch]:
-    """Those that were withdrawn whole. Format 1 does not say, so there it is those that it helped to empty."""
+    """Those that were withdrawn whole. Format 1 does not say, so there: those that a withdrawal emptied."""
     named = {folder for each in contents.retirements for folder in each.tables or ()}
     edges = np.cumsum([0, *(batch.rows for batch in contents.batches)])
     unnamed = tuple(each for each in contents.retirements if each.withdrawn and each.tables is None)
@@ -64,3 +64,13 @@ def withdrawn_batches(store: Store, contents: Contents) -> set[Batch]:
         for batch, emptied in zip(contents.batches, is_emptied, strict=True)
         if emptied or batch.folder in named
     }
+
+
+def write_retirement(store: Store, numbers: Ids) -> Retirement:
+    # Zarr is slow to import, and a helper that only reads does without it.
+    from dpipe_storage.arrays import write_array
+
+    folder = store.new_draft("retired")
+    write_array(store, folder, np.sort(numbers).astype(np.int64), ["experience"])
+    store.files.make_durable(folder)
+    return Retirement(folder, len(numbers))

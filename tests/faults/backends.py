@@ -46,7 +46,7 @@ class InFolder:
         def wrapped(name, real):
             def call(first=".", *arguments, **options):
                 # A descriptor, or a name relative to one, belongs to the path that the thread used last.
-                if not isinstance(first, int) and os.path.isabs(first):
+                if not isinstance(first, int) and Path(os.fsdecode(first)).is_absolute():
                     latest.path = str(first)
                 key = getattr(latest, "path", "").partition(f"{self.location}/")[2]
                 is_read = name in READS
@@ -75,7 +75,7 @@ def _meet(fate, name, call, path):
         call()
         return call()
     if fate == "full disk":
-        if name == "mkdir" and os.path.isdir(path):
+        if name == "mkdir" and Path(path).is_dir():
             return call()
         if name == "write_bytes":
             path.touch()

@@ -111,7 +111,8 @@ def failing(transport, request):
     return httpx.Response(503)
 
 httpx.HTTPTransport.handle_request = failing
-print(fit({store!r}, {files}, {{"action": ["action"]}}, {settings}, {{"scheduler": {scheduler!r}}})["version"], *failed)
+info = fit({store!r}, {files}, {{"action": ["action"]}}, {settings}, {{"scheduler": {scheduler!r}}})
+print(info["version"], *failed)
 """
 
 
@@ -156,7 +157,8 @@ with get_client(sync_client=True) as client:
     def beat(name, run):
         flow = {"id": f"prefect.flow.{run.flow_id}", "role": "flow", "name": name}
         related = [{f"prefect.resource.{key}": value for key, value in flow.items()}]
-        emit_event("prefect.flow-run.heartbeat", {"prefect.resource.id": f"prefect.flow-run.{run.id}"}, related=related)
+        resource = {"prefect.resource.id": f"prefect.flow-run.{run.id}"}
+        emit_event("prefect.flow-run.heartbeat", resource, related=related)
 
     def state(name, run):
         return client.read_flow_run(run.id).state_name

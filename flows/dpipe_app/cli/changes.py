@@ -1,6 +1,7 @@
 """Changes to a store in plain words, from the objects that `--json` prints."""
 
-from dpipe.report.wording import Json, counted, held_notes, signed, waiting_note
+from dpipe.errors import counted
+from dpipe.report.wording import Json, held_notes, signed, waiting_note
 from dpipe.selection.scores import Gain
 from dpipe_app.cli.summary import summarise_version
 

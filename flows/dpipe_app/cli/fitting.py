@@ -59,6 +59,7 @@ def fit(
     ignore: options.Ignore = None,
     id: options.Id = None,
     group: options.Group = None,
+    no_group: options.NoGroup = False,
     time: options.Time = None,
     weight: options.Weight = None,
     missing: options.Missing = None,
@@ -142,7 +143,15 @@ def fit(
     The store keeps each option for columns, decisions and maps that is not given again.
     """
     columns = Columns(
-        options.names(action), options.names(ignore), id, group, time, schema, weight, options.names(missing)
+        options.names(action),
+        options.names(ignore),
+        id,
+        group,
+        time,
+        schema,
+        weight,
+        options.names(missing),
+        no_group,
     )
     reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
     plain = {

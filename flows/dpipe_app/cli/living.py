@@ -30,6 +30,10 @@ def add(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    repeats: options.Repeats = None,
+    restore: Annotated[
+        bool, Option("--restore", help="Bring back withdrawn rows, and undo corrections of these rows.")
+    ] = False,
     as_json: AsJson = False,
     # Adding needs neither, but a script may give every command the same options.
     workers: Annotated[int | None, Option(hidden=True)] = None,
@@ -44,7 +48,8 @@ def add(
     from dpipe_app.cli.changes import summarise_added
     from dpipe_storage.log import read_state
 
-    added = jobs.add(store, files, id, reading=Reading(encoding, sheet, header, separator, decimal, dates))
+    reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
+    added = jobs.add(store, files, id, reading=reading, restore=restore)
     state = read_state(dpipe_storage.store.Store.open(store))
     by_value = state.attachment(state.served, POLICY) is not None
     print(json.dumps(added) if as_json else summarise_added(added, by_value=by_value))
@@ -142,6 +147,7 @@ def serve(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    repeats: options.Repeats = None,
     workers: Workers = None,
     memory_limit: MemoryLimit = None,
     scheduler: Scheduler = None,
@@ -153,7 +159,7 @@ def serve(
 
     opened, cluster = Address.open(store), ClusterOptions(workers, memory_limit, scheduler)
     folder = check_inbox(store, inbox)
-    reading = Reading(encoding, sheet, header, separator, decimal, dates)
+    reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
     cluster_size(cluster)
     quieten_prefect()
     from dpipe_app import serve as scheduling

@@ -49,6 +49,14 @@ Action = Annotated[list[str] | None, _column("The columns to decide. FIRST..LAST
 Ignore = Annotated[list[str] | None, _column("Columns to leave out.", "COL,...")]
 Id = Annotated[str | None, _column("The column that identifies an experience.")]
 Group = Annotated[str | None, _column("Rows that share this column are held out together.")]
+NoGroup = Annotated[
+    bool,
+    Option(
+        "--no-group",
+        help="Hold out single rows, even if several are about one subject.",
+        rich_help_panel=COLUMNS,
+    ),
+]
 Time = Annotated[str | None, _column("Hold out the latest rows by this column.")]
 Weight = Annotated[str | None, _column("Weigh each experience's vote by this outcome.")]
 Missing = Annotated[list[str] | None, _column("Further values that mean unknown, such as -999.", "VALUE,...")]

@@ -4,12 +4,12 @@ import math
 import shlex
 from collections.abc import Mapping
 
+from dpipe.errors import counted
 from dpipe.ingest.names import listed
 from dpipe.query.decision import Decision
 from dpipe.report.wording import (
     STEPS,
     Json,
-    counted,
     metric_of,
     score_notes,
     served_step,

@@ -19,6 +19,7 @@ def show_schema(
     ignore: options.Ignore = None,
     id: options.Id = None,
     group: options.Group = None,
+    no_group: options.NoGroup = False,
     time: options.Time = None,
     weight: options.Weight = None,
     missing: options.Missing = None,
@@ -36,7 +37,15 @@ def show_schema(
     from dpipe.ingest.survey import survey
 
     columns = Columns(
-        options.names(action), options.names(ignore), id, group, time, schema, weight, options.names(missing)
+        options.names(action),
+        options.names(ignore),
+        id,
+        group,
+        time,
+        schema,
+        weight,
+        options.names(missing),
+        no_group,
     )
     found = survey(
         gather(files, Reading(encoding, sheet, header, separator, decimal, dates), columns.action),

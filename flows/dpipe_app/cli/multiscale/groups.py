@@ -43,8 +43,8 @@ def groups(
 
 
 def _lines(found: Mapping[str, Any]) -> Iterator[str]:
+    from dpipe.errors import counted
     from dpipe.report.limits import PARTS, clipped
-    from dpipe.report.wording import counted
 
     def plain(text: str) -> str:
         return "".join(character if character.isprintable() else " " for character in clipped(text))

@@ -34,7 +34,7 @@ from dpipe_storage.files import DamagedError
 from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.store import Store
 
-LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed", "duckdb")
+LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed")
 
 
 def fit(

@@ -44,7 +44,8 @@ class Trial:
         self._order = np.concatenate([chunk.places for chunk in self.chunks]).argsort()
 
     def mark(self, rounds: Iterable[Round]) -> None:
-        new = [round for round in dict.fromkeys(rounds) if round not in self.marks]
+        if not (new := [round for round in dict.fromkeys(rounds) if round not in self.marks]):
+            return
         chunks = with_fields(self.run, self.examiner, self.chunks, new)
         results = self.run.each(f"scoring {len(new)} rounds", partial(self.examiner.predict, new), chunks)
         self.chunks = [chunk for _, chunk in results]

@@ -54,7 +54,7 @@ def test_a_new_process_decides_without_heavy_imports(spirals_store):
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, spirals_store], text=True).split()
     assert "numpy" in loaded
-    assert not {"prefect", "dask", "distributed", "numba", "pynndescent", "sklearn", "duckdb"} & set(loaded)
+    assert not {"prefect", "dask", "distributed", "numba", "pynndescent", "sklearn"} & set(loaded)
 
 
 def test_a_decision_names_the_features_it_could_not_use(base):

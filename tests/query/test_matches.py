@@ -70,4 +70,3 @@ def test_a_library_gives_the_matching_cases_action(tmp_path, method, actions):
     assert list(base.decide_many(similar).action) == list(library.action)
     assert "most common action won" not in summarise_version(describe(store))
     dpipe.write_report(store, tmp_path / "report.html")
-    print(summarise_version(describe(store)))

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import dpipe
@@ -157,3 +158,15 @@ def test_exported_text_stays_text_in_a_spreadsheet(store, tmp_path):
     write_table(experiences_of(str(store), None), str(tmp_path / "out.csv"), Progress())
     assert pd.read_csv(tmp_path / "out.csv")["weather"][-3:].tolist() == ["'=1+1", "-2.5", "'@home"]
     assert stored(store)["weather"].iloc[-3] == "=1+1"
+
+
+@pytest.mark.parametrize("version", [None, 3])
+def test_a_withdrawn_row_is_absent_from_an_exported_map(store, version):
+    def exported():
+        return pa.Table.from_batches(map_of(str(store), version, None, 1)).to_pandas()
+
+    before = exported()
+    dpipe.withdraw(store, ["0-7", "2-0"])
+    expected = before[~before["key"].isin(["0-7", "2-0"])].reset_index(drop=True)
+    assert len(expected) == len(before) - 2
+    pd.testing.assert_frame_equal(exported(), expected)

@@ -2,18 +2,23 @@ import json
 import os
 import subprocess
 from contextlib import ExitStack
+from datetime import timedelta
 
 import httpx
 import pandas as pd
+import pyarrow.fs
 import pytest
 
 import dpipe
+from dpipe.stages import upkeep
 from dpipe_storage.arrays import write_array
 from dpipe_storage.cache import Cache
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, _files
-from tests.living import numbered
+from tests.living import fit_here, numbered, stored
 from tests.servers import LOOPBACK, free_port, program, running
+
+pytestmark = pytest.mark.slow
 
 KEY, SECRET = "a-key-for-tests", "a-secret-for-tests"
 
@@ -88,6 +93,21 @@ def test_every_command_on_separate_workers_that_share_only_the_bucket(tmp_path):
     assert all(secret not in text for secret in (KEY, SECRET) for text in [written, *said])
     files.remove(chunk := next(key for key in keys if key.endswith("psi/c.0.0")))
     assert chunk in command("verify", status=1)
+
+
+def test_a_prune_of_a_store_that_was_copied_to_the_bucket_loses_nothing(endpoint, tmp_path, monkeypatch):
+    folder, url = fit_here(tmp_path / "store", numbered(60), id="key"), "s3://bucket/copied"
+    bucket = pyarrow.fs.S3FileSystem(
+        access_key=KEY, secret_key=SECRET, region="us-east-1", endpoint_override=endpoint
+    )
+    pyarrow.fs.copy_files(str(folder), "bucket/copied", destination_filesystem=bucket)
+    listing = httpx.get(f"{endpoint}/bucket?list-type=2&prefix=copied/", trust_env=False).text
+    assert "<Key>copied/batches/</Key>" in listing
+    files = Store.open(url).files.walk("")
+    monkeypatch.setattr("dpipe_storage.prune.UNFINISHED", timedelta(0))
+    upkeep.prune(url, grace_minutes=0)
+    assert Store.open(url).files.walk("") == files
+    pd.testing.assert_frame_equal(stored(url), stored(folder))
 
 
 def test_of_two_writers_of_a_key_one_wins():

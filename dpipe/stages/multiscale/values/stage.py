@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from dpipe.errors import InputError
+from dpipe.errors import FitError, InputError
 from dpipe.multiscale.options import PolicyOptions
 from dpipe.multiscale.values.lspi import FOLDS, Sums, iterate, solve_halves
 from dpipe.multiscale.wavelets.stored import KIND as WAVELETS
@@ -152,6 +152,11 @@ def _solve(
         larger, basis = basis.size, basis.first(basis.size * 3 // 4)
         run.progress.note(f"The values diverge with {larger} functions, so {basis.size} are tried.")
         solution = iterate(gather, options.discount, options.iterations)
+    if solution.outcome == "diverged":
+        raise FitError(
+            f"The values diverge with {basis.size} functions, so they are no sums of rewards. Give a smaller "
+            "--size or --discount, or leave --size out."
+        )
     if not solution.weights.any():
         raise InputError(
             "Every transition's reward is 0, so all actions are alike. Add episodes that earn one."
@@ -162,11 +167,6 @@ def _solve(
         run.progress.note(
             f"The policy was still changing after {options.iterations} iterations. Try it before you trust "
             "it, or give more --iterations, more transitions or another --size."
-        )
-    if solution.outcome == "diverged":
-        run.progress.note(
-            f"The values diverge with {basis.size} functions, so they are no sums of rewards, and the policy "
-            "is likely to fail. Give a smaller --size, or leave the option out."
         )
     write_array(run.store, f"{folder}/weights", solution.weights, ["action", "function"])
     write = partial(write_values, run.store, basis, solution.weights, halves, folder)

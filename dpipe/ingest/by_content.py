@@ -19,7 +19,7 @@ from dpipe_storage.editions import read_edition
 
 # So many of the latest tables are compared closely. An earlier one must share a telling number of rows.
 RECENT_TABLES = 20
-# Tables shorter than this prove little alone, so consecutive ones are also compared as one.
+# Consecutive tables that are shorter than this, or than the new one, are also compared as one.
 SHORT_ROWS = 100
 # How often a table of new rows may be refused because it looks like a stored one by chance.
 DOUBT = 0.01
@@ -268,7 +268,7 @@ def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch
         for start in range(starts[owner], starts[owner + 1], longest) if suspects[owner] else ():
             yield _Stretch(np.arange(start, min(start + longest, starts[owner + 1])), batch.name, table)
 
-    is_short = np.diff(starts) < SHORT_ROWS
+    is_short = np.diff(starts) < max(SHORT_ROWS, rows)
     runs = np.cumsum(~is_short) + starts[:-1] // max(rows, SAMPLE_ROWS)
     for run in np.unique(runs[is_short & suspects])[::-1]:
         first, last = np.flatnonzero(is_short & (runs == run))[[0, -1]]

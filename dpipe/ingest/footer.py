@@ -117,7 +117,8 @@ def _is_footer(rows: Sequence[Row], follows_gap: bool, columns: dict[int, "_Colu
     proofs = [_proof(row, follows_gap, columns) for row in rows]
     if not rows or _Proof.NONE in proofs or _Proof.PROVEN not in proofs:
         return False
-    return proofs[0] == _Proof.PROVEN or is_summary(rows[0])
+    is_set_apart = follows_gap and not _words(rows[0]) and filled(rows[0]) >= LEAST_UNLABELLED
+    return proofs[0] == _Proof.PROVEN or is_summary(rows[0]) or is_set_apart
 
 
 def _proof(row: Row, follows_gap: bool, columns: dict[int, "_Column"]) -> _Proof:

@@ -46,7 +46,9 @@ def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch
     return (piece for _, piece in _rows(store, contents, values))
 
 
-def map_of(location: str, number: int | None, epsilon: float | None, level: int) -> Iterator[pa.RecordBatch]:
+def map_of(
+    location: str, number: int | None, epsilon: float | None, level: int, *, raw: bool = False
+) -> Iterator[pa.RecordBatch]:
     """Each experience's id if it has one, its source and row, and its coordinates.
 
     The served version's map lacks all that no longer stands, and a numbered one's what has been withdrawn.
@@ -56,7 +58,7 @@ def map_of(location: str, number: int | None, epsilon: float | None, level: int)
     gone = tuple(each for each in state.contents.retirements if number is None or each.withdrawn)
     number, version = read_version(store, state, number)
     contents, id_column = state.fitted(number), version.schema.id
-    coordinates = Base(location, number).map(epsilon, level)
+    coordinates = Base(location, number).map(epsilon, level, raw=raw)
     unmapped = read_retired(store, contents.retirements)
     experiences = Experiences(store, contents.batches)
     shown = Contents(contents.batches, tuple(dict.fromkeys(contents.retirements + gone)))

@@ -94,7 +94,9 @@ def _of_experiences(store: Store, state: State) -> Iterator[Problem]:
     groups = {batch.folder for batch in state.contents.batches}
     for damage in {each.key: each for each in found}.values():
         parent, _, name = damage.key.rpartition("/")
-        is_unknown = name == DESCRIPTION and parent not in implied and parent not in groups
+        # A batch's `text` can be described again once its `starts` has been.
+        is_known = parent in implied or parent.removesuffix("/text") in groups
+        is_unknown = name == DESCRIPTION and not is_known
         yield replace(_problem(damage), mend=RESTORE) if is_unknown else _problem(damage)
 
 

@@ -26,7 +26,7 @@ class ImpliedArray:
 
     @property
     def description(self) -> Description:
-        chunk_shape = (min(self.chunk_rows, self.shape[0]), *self.shape[1:])
+        chunk_shape = (max(1, min(self.chunk_rows, self.shape[0])), *self.shape[1:])
         return Description(self.shape, chunk_shape, self.data_type, self.compressed)
 
 

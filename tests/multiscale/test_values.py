@@ -132,7 +132,7 @@ def test_a_decision_has_values_alternatives_and_examples_of_its_action(solved):
     assert [each.action["action"] for each in decision.alternatives] == list(decision.values)[1:]
     assert {each.values["action"] for each in decision.precedents} == {"east"}
     assert sum(each.share for each in decision.precedents) == pytest.approx(1)
-    assert decision.precedents[0].distance == 0
+    assert min(each.distance for each in decision.precedents) == 0
     assert list(base.refine(cell)) == [decision]
     vetoed = base.decide(cell, accept=lambda action: action["action"] == "west")
     assert vetoed.action["action"] == vetoed.precedents[0].values["action"] == "west"
@@ -151,7 +151,7 @@ def test_the_command_the_frame_and_one_decision_agree(solved, tmp_path):
     for table in (printed, base.decide_many(between)):
         assert list(table["action"]) == [each.action["action"] for each in singles]
         np.testing.assert_allclose(values_in(table), [[each.values[a] for a in MOVES] for each in singles])
-    assert list(base.decide_many(between[:0])) == list(printed)
+    assert [*base.decide_many(between[:0]), "row"] == list(printed)
 
 
 def test_info_add_and_the_report_say_that_the_vote_is_not_served(solved, tmp_path):
@@ -323,9 +323,7 @@ def test_iteration_says_when_the_values_diverge():
 
 def test_only_a_size_that_was_not_given_shrinks_until_the_values_are_sound(store, monkeypatch):
     monkeypatch.setattr("dpipe.multiscale.values.lspi.diverges", lambda sums, _: len(sums.totals) > 30)
-    found = [policy_here(store, **options) for options in ({}, {"basis": "wavelets"}, {"size": 40})]
-    assert [(each["size"], each["outcome"] == "diverged") for each in found] == [
-        (28, False),
-        (28, False),
-        (40, True),
-    ]
+    found = [policy_here(store, **options) for options in ({}, {"basis": "wavelets"})]
+    assert [(each["size"], each["outcome"] == "diverged") for each in found] == [(28, False), (28, False)]
+    with pytest.raises(dpipe.FitError, match="diverge with 40 functions"):
+        policy_here(store, size=40)

@@ -202,11 +202,17 @@ def test_late_actions_at_the_end_of_a_growing_table_fill_in_their_rows(begin):
     assert counts(dpipe.add(store, table)) == (10, 5)
 
 
+def test_a_copy_with_most_of_a_column_changed_replaces_those_rows(begin):
+    table = mixed(60)
+    store, changed = begin(table), table.assign(gear=np.roll(table.gear, 1))
+    assert counts(dpipe.add(store, changed)) == (0, (changed.gear != table.gear).sum())
+
+
 def test_a_copy_with_one_column_changed_throughout_is_refused(begin):
     table = mixed(60).assign(exported="Monday")
     store = begin(table, ignore=("exported",))
     with pytest.raises(dpipe.InputError, match="other values in 'gear'"):
-        dpipe.add(store, table.assign(gear=np.roll(table.gear, 1)))
+        dpipe.add(store, table.assign(gear=table.gear + "s"))
     again = joined(table, mixed(5, 1)).sort_values("x1").assign(exported="Tuesday")
     with pytest.raises(dpipe.InputError, match="only in 'exported'"):
         dpipe.add(store, again)

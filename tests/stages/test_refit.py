@@ -72,7 +72,7 @@ def test_inserting_rows_and_late_actions_gives_the_map_of_the_rows_that_stand(st
     base, table, info = dpipe.open(store), stored(store), describe(store)
     values, psi = dense_pairs(placed(served(store), table), EPSILON)
     np.testing.assert_allclose(base.eigenvalues(EPSILON), values[:8], atol=1e-5)
-    ours = base.map(EPSILON, 1)[:]
+    ours = base.map(EPSILON, 1, raw=True)[:]
     np.testing.assert_allclose(np.abs(ours), np.abs(psi[:, :8] * values[:8]), atol=2e-3 * np.abs(ours).max())
     assert (info["experiences"], info["fitted_experiences"], info["graph"]["recall"]) == (1010, 1010, 1)
     precedent = base.decide(table.iloc[-1].to_dict()).precedents[0]
@@ -127,7 +127,10 @@ def test_the_new_coordinates_do_not_flip(tmp_path, full):
 
 
 @pytest.mark.parametrize("roles", [{"id": "key"}, {"time": "when"}])
-def test_a_learned_distance_grows_too_and_decides_as_well_as_before(tmp_path, roles):
+def test_a_learned_distance_grows_too_and_decides_as_well_as_before(tmp_path, roles, monkeypatch):
+    # So that there is a guided distance to grow, whichever the rows would choose.
+    monkeypatch.setattr("dpipe.stages.distance.BETAS", (1.0,))
+
     def score():
         return score_table(str(store), gather(mixed(2000, seed=1)), IN_PROCESS, Progress())["score"]
 
@@ -155,6 +158,7 @@ def test_a_learned_distance_grows_too_and_decides_as_well_as_before(tmp_path, ro
 )
 def test_drift_and_growth_bring_a_full_fit_that_says_why(store, change, reason):
     dpipe.add(store, change(numbered(90, 1)))
+    dpipe.accept(store)
     done = refit_here(store)
     assert done.full and reason in "; ".join(done.reasons)
 

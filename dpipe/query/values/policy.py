@@ -117,12 +117,16 @@ class Appraiser:
         lengths, tallies = lists.take(step.nodes)
         rows = np.arange(len(actions)).repeat(np.diff(step.starts, append=len(step.nodes)))
         copies = self.panel.situations["weighted"].rows("multiplicity").take(step.nodes)
-        rows, experiences = rows.repeat(lengths), tallies[:, Tally.FIRST]
-        weights = (step.weights / copies).repeat(lengths) * tallies[:, Tally.COUNT]
-        took = (tallies[:, Tally.ACTION :] == self.actions[actions[rows]]).all(axis=1)
-        kept = np.flatnonzero(took & (weights > 0) & ~self._retired.holds(experiences))
-        kept = kept[np.lexsort((experiences[kept], -weights[kept], rows[kept]))]
-        rows, experiences, weights = rows[kept], experiences[kept], weights[kept]
+        slots = np.arange(len(step.nodes)).repeat(lengths)
+        took = (tallies[:, Tally.ACTION :] == self.actions[actions[rows[slots]]]).all(axis=1)
+        took &= ~self._retired.holds(tallies[:, Tally.FIRST])
+        # A node has a tally for each fold, and one experience stands for them all.
+        slots, firsts, owners = np.unique(slots[took], return_index=True, return_inverse=True)
+        experiences = tallies[took, Tally.FIRST][firsts]
+        weights = (step.weights / copies)[slots] * np.bincount(owners, tallies[took, Tally.COUNT])
+        kept = np.flatnonzero(weights > 0)
+        kept = kept[np.lexsort((experiences[kept], -weights[kept], rows[slots[kept]]))]
+        rows, experiences, weights = rows[slots[kept]], experiences[kept], weights[kept]
         ranks, shares = (
             np.arange(len(rows)) - rows.searchsorted(rows),
             weights / np.bincount(rows, weights)[rows],

@@ -70,6 +70,7 @@ def export(
     map: Annotated[bool, Option("--map", help="A map's coordinates, in place of the experiences.")] = False,
     epsilon: Annotated[float | None, Option(help="Of the map. Default: the widest.")] = None,
     level: Annotated[int | None, Option(help="Of the map. Default: 1.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Do not lay the map's pieces side by side.")] = False,
     version: Annotated[int | None, Option(help="Default: the served map, or all the experiences.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -77,8 +78,8 @@ def export(
     from dpipe.stages.export import experiences_of, map_of, write_table
     from dpipe_app.progress import show_progress
 
-    if map or epsilon is not None or level is not None:
-        pieces = map_of(store, version, epsilon, 1 if level is None else level)
+    if map or raw or epsilon is not None or level is not None:
+        pieces = map_of(store, version, epsilon, 1 if level is None else level, raw=raw)
     else:
         pieces = experiences_of(store, version)
     with show_progress() as progress:

@@ -113,11 +113,13 @@ class Base:
         `accept` is given actions, best first, until it returns true, whatever the deadline. Below
         `min_confidence` a part is None. A version with a policy has one round, which decides by value.
         """
+        return self._decide(situation, deadline, Demands(min_confidence, accept))
+
+    def _decide(self, situation: Mapping[str, object], deadline: float | None, demands: Demands) -> Decision:
         if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
-        demands = Demands(min_confidence, accept)
-        inquiry, unused = served.inquire(situation)
+        inquiry, unused = served.inquire(situation, demands)
         if served.appraiser is not None:
             return decide_by_value(served, served.appraiser, inquiry, unused, demands)
         decider, rounds = served.decider, served.rounds
@@ -185,7 +187,7 @@ class Base:
 
 
 def _refinements(served: Served, situation: Mapping[str, object], demands: Demands) -> Iterator[Decision]:
-    inquiry, unused = served.inquire(situation)
+    inquiry, unused = served.inquire(situation, demands)
     if served.appraiser is not None:
         yield decide_by_value(served, served.appraiser, inquiry, unused, demands)
         return

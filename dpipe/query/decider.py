@@ -111,11 +111,11 @@ class Decider:
         fitted = [electorate.fitted for electorate in electorates]
         self._familiar = {space: np.take(limits, fitted) for space, limits in evaluation.familiar.items()}
 
-    def inquire(self, points: Points, unused: Mask | None = None) -> Inquiry:
-        """`unused` is situation × feature, in the table's order."""
-        vague = None
+    def inquire(self, points: Points, unused: Mask | None = None, *, outside: bool = False) -> Inquiry:
+        """`unused` is situation × feature, in the table's order. `outside` is as in `Demands`."""
+        vague = np.ones(len(points), bool) if outside else None
         if unused is not None:
-            vague = (unused @ self._needs > MOST_LACKING) | unused.all(axis=1)
+            vague = (unused @ self._needs > MOST_LACKING) | unused.all(axis=1) | outside
             vague |= (np.abs(points.numbers) >= REACH).any(axis=1)
             points = without_unused(self.situations.encoder, points, unused, self.empty_as_value)
         return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points, vague=vague)

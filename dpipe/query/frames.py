@@ -93,7 +93,7 @@ def decide_frame(served: Served, frame: object, demands: Demands) -> pd.DataFram
 
 def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.DataFrame:
     appraiser = served.appraiser
-    found = _by_vote(served, encoded) if appraiser is None else _by_value(served, appraiser, encoded)
+    found = _by_vote(served, encoded, demands) if appraiser is None else _by_value(served, appraiser, encoded)
     codes = np.where(found.confidence < demands.min_confidence, UNDECIDED, found.codes)
     columns: dict[str, Any] = {
         name: _typed(values, codes[:, part]) for part, (name, values) in enumerate(served.values.items())
@@ -124,13 +124,13 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free_name(f"{name}_", taken) if name in taken else name
 
 
-def _by_vote(served: Served, encoded: Encoded) -> _Decided:
+def _by_vote(served: Served, encoded: Encoded, demands: Demands) -> _Decided:
     decider, shape, last = served.decider, (len(encoded.points), len(served.values)), served.rounds[-1]
     (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
     unfamiliar = np.empty(shape[0], bool)
     deciding = np.empty(shape[0], np.int8)
     voters = np.empty((shape[0], NAMED_PRECEDENTS), np.int64)
-    inquiry = decider.inquire(encoded.points, encoded.unused)
+    inquiry = decider.inquire(encoded.points, encoded.unused, outside=demands.outside)
     for batch in inquiry.in_batches([last]):
         outcome, rows = decider.run(last, batch), batch.rows
         codes[rows], seconds[rows], confidence[rows] = (

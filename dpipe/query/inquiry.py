@@ -19,6 +19,8 @@ from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_dist
 
 # Bounds the arrays of votes, which have a column for each value of each part.
 VOTE_ELEMENTS = 1 << 22
+# What each further electorate's ballot weighs beside its parts.
+BALLOT_ELEMENTS = 3
 # A guided voter may be alike in its chances only, so familiarity goes by the nearest of a few.
 FAMILIAR_VOTERS = 3
 Found = tuple[Ints, Floats]  # nodes, and their squared distances
@@ -73,16 +75,14 @@ class Inquiry:
             self.nearest("weighted", None, self.panel.footholds)
         if any(round.trust for round in rounds):
             self._guess()
-        parts = len(self.panel.schema.parts)
         size = sum(max(1, round.binders) * self.panel.values.count for round in rounds)
-        size += (
-            sum(
-                max(1, round.binders) * max(round.k, depth(round))
-                for round in rounds
-                if not round.trust or len(rounds) == 1
-            )
-            * parts
+        voters = sum(
+            max(1, round.binders) * max(round.k, depth(round))
+            for round in rounds
+            if not round.trust or len(rounds) == 1
         )
+        electorates = len(self.panel.electorates["euclidean"])
+        size += voters * (len(self.panel.schema.parts) + BALLOT_ELEMENTS * (electorates - 1))
         step = max(1, VOTE_ELEMENTS // size)
         for start in range(0, len(self), step):
             rows = slice(start, start + step)

@@ -41,6 +41,8 @@ class Demands:
 
     min_confidence: float = 0.0
     accept: Accept | None = None
+    # Whether the situation's nearest experiences are known to be in another store, which makes it unfamiliar.
+    outside: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.min_confidence, Real) and 0 <= self.min_confidence <= 1):
@@ -116,14 +118,14 @@ class Served:
         policy = state.attachment(self.number, POLICY)
         return (state.served, state.contents, policy) == (self.number, self.contents, self._policy)
 
-    def inquire(self, situation: Mapping[str, object]) -> tuple[Inquiry, tuple[str, ...]]:
+    def inquire(self, situation: Mapping[str, object], demands: Demands) -> tuple[Inquiry, tuple[str, ...]]:
         """And the features that could not be used."""
         points, unused = self.decider.situations.encoder.encode_one(situation)
         if not unused:
-            return self.decider.inquire(points), unused
+            return self.decider.inquire(points, outside=demands.outside), unused
         refuse_misspelled_keys(self.version.schema, situation.keys())
         mask = np.array([[feature.name in unused for feature in self.version.schema.features]])
-        return self.decider.inquire(points, mask), unused
+        return self.decider.inquire(points, mask, outside=demands.outside), unused
 
     def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:
         rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept)

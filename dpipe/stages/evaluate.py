@@ -72,7 +72,7 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     calibrations = _calibrate(run, examiner, choice, chunks)
 
     # With one fold, hiding it leaves nobody to vote.
-    reported = chunks_of(asked[asked.folds == REPORT_FOLD]) if fit.nodes.folds > 1 else []
+    reported = chunks_of(asked[asked.folds == REPORT_FOLD], fit) if fit.nodes.folds > 1 else []
     scores = _report(run, examiner, choice, calibrations[-1], reported, folder) if reported else None
     familiar = {
         space: _familiar(run, examiner, space, [*chunks, *reported[:1]])
@@ -106,7 +106,7 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     empty_as_value = earlier.empty_as_value_in(fit)
     examiner, chunks = (
         Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value),
-        chunks_of(asked),
+        chunks_of(asked, fit),
     )
     scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
     familiar = version.familiar_for(fit.nodes)
@@ -211,7 +211,7 @@ def _other_units(
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
     is_other = np.arange(fit.nodes.folds) != REPORT_FOLD
     shares = is_other * SPREAD_ROWS / max(1, sum(plain.nodes.labelled[1:]))
-    if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT))):
+    if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT), examiner.fit)):
         return None
     chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
     results = run.each("measuring how scores vary", partial(_sums, examiner, choice, calibration), chunks)

@@ -22,7 +22,8 @@ from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
 from dpipe_storage.store import Store
 
-CHUNK_ROWS = 2500
+# A chunk keeps a search for each row and electorate, so with many electorates it has fewer rows.
+CHUNK_ROWS, CHUNK_SEARCHES = 2500, 5000
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,13 @@ class Chunk:
         return int(self.questions.folds[0])
 
 
-def chunks_of(questions: Sample) -> list[Chunk]:
+def chunks_of(questions: Sample, fit: Fit) -> list[Chunk]:
+    most = min(CHUNK_ROWS, -(-CHUNK_SEARCHES // len(fit.nodes.electorates)))
     by_fold = [np.flatnonzero(questions.folds == fold) for fold in np.unique(questions.folds)]
     return [
         Chunk(questions[places], places)
         for rows in by_fold
-        for places in np.array_split(rows, -(-len(rows) // CHUNK_ROWS))
+        for places in np.array_split(rows, -(-len(rows) // most))
     ]
 
 

@@ -36,7 +36,7 @@ class Trial:
 
     def __init__(self, run: Run, examiner: Examiner, questions: Sample) -> None:
         self.run, self.examiner, self.questions = run, examiner, questions
-        self.chunks = chunks_of(questions)
+        self.chunks = chunks_of(questions, examiner.fit)
         self.predicted: dict[Round, Ints] = {}
         self.marks: dict[Round, Floats] = {}
         self._objective = Objective(examiner.fit.schema, run.settings.metric)

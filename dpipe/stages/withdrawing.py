@@ -1,12 +1,13 @@
 """Retiring experiences: by their ids, or a stored table at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.by_id import find_standing
@@ -15,8 +16,9 @@ from dpipe.ingest.fingerprints import of_ids
 from dpipe.ingest.history import History, given_name
 from dpipe.ingest.names import listed
 from dpipe.ingest.sources import Source
+from dpipe.query.agents.roster import agent_store, read_roster
 from dpipe.space.hashing import Hashes
-from dpipe.space.points import Ints
+from dpipe.space.points import Ints, Mask
 from dpipe.space.values import spell
 from dpipe.stages.adding import roles_of
 from dpipe.stages.progress import Progress
@@ -24,34 +26,74 @@ from dpipe_storage.contents import Batch, Contents
 from dpipe_storage.holds import Review
 from dpipe_storage.log import State, Withdraw, append, read_state
 from dpipe_storage.retired import NOBODY, Retired, read_retired, write_retirement
-from dpipe_storage.store import Store
+from dpipe_storage.store import ROSTER, Store
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    count: int
+    found: Mask  # for each id
+    contents: Contents
 
 
 def withdraw(
     location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress
 ) -> dict[str, int]:
-    """The experiences with these ids, and all those of the stored tables with these names."""
-    store, texts = Store.open(location), np.array([text for value in ids if (text := spell(value))], object)
+    """The experiences with these ids, and all those of the stored tables with these names.
+
+    From a team's folder, each agent loses its copies, and the counts are sums over the agents.
+    """
+    stores = _stores_at(location)
+    texts = np.array([text for value in ids if (text := spell(value))], object)
     wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
+    stored = [batch.name for store in stores for batch in read_state(store).contents.batches]
+    # A folder's tables are stored under their paths in it, and a lone file under its name.
+    names = [table if table in stored else PurePath(table).name for table in tables]
+    if unknown := [name for name in names if name not in stored]:
+        latest = listed(list(dict.fromkeys(reversed(stored))))
+        raise InputError(
+            f"The store has no table called {unknown[0]!r}. Its tables, latest first, are {latest}."
+        )
+
+    outcomes = [_withdraw_from(store, wanted, texts[firsts], names) for store in stores]
+    found = np.any([outcome.found for outcome in outcomes], axis=0)
+    if not found.all():
+        progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
+    for note in dict.fromkeys(note for each in outcomes for note in _table_notes(each.contents, names)):
+        progress.note(note)
+    return {
+        "withdrawn": sum(outcome.count for outcome in outcomes),
+        "unknown": int((~found).sum()),
+        "experiences": sum(outcome.contents.count for outcome in outcomes),
+    }
+
+
+def _stores_at(location: str) -> list[Store]:
+    if not (folder := Store.at(location)).has(ROSTER):
+        return [Store.open(location)]
+    numbers = range(1, read_roster(folder).origin.agents + 1)
+    return [Store.open(agent_store(folder, number).root) for number in numbers]
+
+
+def _withdraw_from(
+    store: Store, wanted: Hashes, texts: NDArray[np.object_], names: Sequence[str]
+) -> _Outcome:
     found = np.zeros(len(wanted), bool)
-    names = list[str]()
     count = 0
 
     def propose(state: State) -> Withdraw | None:
         nonlocal count
         batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
-        # A folder's tables are stored under their paths in it, and a lone file under its name.
-        names[:] = [t if any(batch.name == t for batch in batches) else PurePath(t).name for t in tables]
         folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
         lists = [rows for name in names for rows in _of_table(batches, retired, name)]
         found[:] = False
         if len(wanted):
-            column = _id_column(location, state)
+            column = _id_column(store.root, state)
             with History(store, state) as history:
                 for theirs, places in find_standing(history, column, wanted):
                     lists.append(theirs)
                     found[places] = True
-                _refuse_held(history, column, wanted[~found], list(texts[firsts[~found]]), folders)
+                _refuse_held(history, column, wanted[~found], list(texts[~found]), folders)
         numbers = np.unique(np.concatenate([NOBODY.numbers, *lists]))
         holds = [hold for hold in state.held if hold.table in folders]
         if not (count := len(numbers) + sum(hold.rows.count for hold in holds)):
@@ -62,11 +104,7 @@ def withdraw(
         return Withdraw(retirement, Review(released=tuple(hold.table for hold in holds)) if holds else None)
 
     contents = append(store, propose).contents
-    if not found.all():
-        progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
-    for note in _table_notes(contents, names):
-        progress.note(note)
-    return {"withdrawn": count, "unknown": int((~found).sum()), "experiences": contents.count}
+    return _Outcome(count, found, contents)
 
 
 def _refuse_held(
@@ -84,7 +122,7 @@ def _refuse_held(
 
 
 def ids_in(location: str, source: Source) -> Iterator[object]:
-    column = _id_column(location, read_state(Store.open(location)))
+    column = _id_column(location, read_state(_stores_at(location)[0]))
     source = source.expecting([column], {})
     if column not in source.columns:
         raise InputError(f"{source.name} lacks {column!r}. Put the ids under that header.")
@@ -103,9 +141,7 @@ def _id_column(location: str, state: State) -> str:
 
 def _editions(batches: Sequence[Batch], name: str) -> list[Batch]:
     """A table, with the copies that accepting it has made and, if it is a first edition, its later ones."""
-    if not (folders := {batch.folder for batch in batches if batch.name == name}):
-        latest = listed([batch.name for batch in reversed(batches)])
-        raise InputError(f"The store has no table called {name!r}. Its tables, latest first, are {latest}.")
+    folders = {batch.folder for batch in batches if batch.name == name}
     return [batch for batch in batches if {batch.folder, batch.edition_of} & folders]
 
 

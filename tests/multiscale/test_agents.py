@@ -11,7 +11,7 @@ from dpipe.query.agents.regions import Regions
 from dpipe.query.info import describe
 from dpipe.stages.upkeep import prune
 from dpipe.stages.verify import verify
-from tests.living import fit_here, numbered, refit_here, stored
+from tests.living import fit_here, halves, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
 
@@ -137,11 +137,38 @@ def test_the_best_bidder_that_is_present_decides(team, absent):
     assert decided.agent.equals(team.bids(ASKED).drop(columns=absent).idxmax(axis=1).rename("agent"))
     for agent, rows in ASKED.groupby(decided.agent):
         alone = dpipe.open(team.agents[agent]).decide_many(rows)
-        pd.testing.assert_frame_equal(decided.loc[rows.index].drop(columns="agent"), alone)
+        own = decided.loc[rows.index].drop(columns="agent")
+        is_held = ~own.unfamiliar if absent else slice(None)
+        pd.testing.assert_frame_equal(own[is_held], alone[is_held])
     singles = [team.decide(situation, 10, absent=absent) for situation in ASKED.to_dict("records")]
     assert [(d.agent, d.action["action"]) for d in singles] == list(
         zip(decided.agent, decided.action, strict=True)
     )
+
+
+def test_a_stand_in_is_unsure_beyond_its_margin(tmp_path):
+    frame = halves(400).assign(x1=0.5 * halves(400)["x0"] + 0.01 * halves(400)["x1"])
+    split_here(
+        fit_here(tmp_path / "store", frame, ("action",), id="key"), tmp_path / "team", agents=2, overlap=0
+    )
+    team, asked = dpipe.open_team(tmp_path / "team"), frame.sort_values("x0")[::10]
+    decided = team.decide_many(asked, absent=[1])
+    assert decided.unfamiliar.equals((team.decide_many(asked).agent == 1).rename("unfamiliar"))
+    assert decided.action_confidence[decided.unfamiliar].max() < 0.6
+    assert [team.decide(row, absent=[1]).unfamiliar for row in asked.to_dict("records")] == list(
+        decided.unfamiliar
+    )
+
+
+def test_a_withdrawal_from_a_team_reaches_every_agent(home, tmp_path):
+    copy = shutil.copytree(home / "team", tmp_path / "team")
+    holders = pd.concat(map(stored, dpipe.open_team(copy).agents.values()))["key"].value_counts()
+    assert holders.iloc[0] > 1
+    done = dpipe.withdraw(copy, [holders.index[0], "nobody"])
+    assert (done["withdrawn"], done["unknown"]) == (holders.iloc[0], 1)
+    dpipe.withdraw(copy, tables="late.csv")
+    left = set(pd.concat(map(stored, dpipe.open_team(copy).agents.values()))["key"])
+    assert left == {key for key in holders.index[1:] if key.startswith("0-")}
 
 
 def test_a_lost_store_is_absent_until_it_is_back(home, team, tmp_path, caplog):

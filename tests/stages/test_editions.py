@@ -217,3 +217,37 @@ def test_a_copy_with_one_column_changed_throughout_is_refused(begin):
     with pytest.raises(dpipe.InputError, match="only in 'exported'"):
         dpipe.add(store, again)
     assert dpipe.add(store, again, repeats="skip")["added"] == 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_mix_of_exports_corrections_and_withdrawals_leaves_what_a_dictionary_holds(begin, saved, seed):
+    random = np.random.default_rng(seed)
+    upstream = numbered(40).set_index("key", drop=False)
+    store = begin(saved(upstream, "export.csv"), id="key")
+    exported = upstream["gear"].to_dict()
+    model, withdrawn = dict(exported), set()
+
+    def export(step):
+        nonlocal upstream, exported
+        upstream.loc[random.choice(upstream.index, 2), "gear"] = f"upstream {step}"
+        upstream = pd.concat([upstream, numbered(3, step).set_index("key", drop=False)])
+        name = random.choice(["export.csv", f"{step}.parquet", None])
+        dpipe.add(store, saved(upstream.sample(frac=1, random_state=step), name))
+        earlier, exported = exported, upstream["gear"].to_dict()
+        model.update(
+            {key: exported[key] for key, _ in exported.items() - earlier.items() if key not in withdrawn}
+        )
+
+    def correct(step):
+        key = random.choice(list(model)[:4])
+        model[key] = random.choice(["skis", "sledge", exported[key]])
+        dpipe.add(store, upstream.loc[[key]].assign(gear=model[key]))
+
+    def withdraw(step):
+        withdrawn.add(key := random.choice(list(model)[:8]))
+        del model[key]
+        dpipe.withdraw(store, key)
+
+    for step in range(1, 16):
+        random.choice([export, correct, withdraw], p=[0.35, 0.5, 0.15])(step)
+        assert gears(store) == model, step

@@ -1,5 +1,6 @@
 import gzip
 import sys
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -8,10 +9,13 @@ import pytest
 import dpipe
 from benchmarks.measure import DPIPE, measure
 from dpipe.ingest.gather import gather
-from dpipe.settings import Columns, Settings
+from dpipe.settings import ClusterOptions, Columns, Settings
 from dpipe.space.schema import Roles
+from dpipe.stages import pipeline
+from dpipe.stages.cluster import start_cluster
 from dpipe.stages.plan import Shape, make_plan, project
 from dpipe.stages.preview import estimate, preview
+from dpipe.stages.progress import Progress
 from tests.tables import frame_of, mixed
 
 
@@ -91,3 +95,25 @@ def test_the_measured_peak_and_store_stay_under_the_projection(tmp_path, rows, f
     assert (run.result["graph"]["shards"] > 1) == sharded
     assert planned["bytes"]["worker_peak"] / 2 < run.worker < planned["bytes"]["worker_peak"]
     assert sum(path.stat().st_size for path in (tmp_path / "store").rglob("*")) < planned["bytes"]["store"]
+
+
+@pytest.mark.slow
+def test_thirty_parts_that_are_missing_in_their_own_rows_fit_within_the_plan(tmp_path):
+    random = np.random.default_rng(0)
+    points = random.random((6000, 6))
+    parts = {
+        f"part{index}": np.where(
+            random.random(6000) < 0.3, None, np.array([*"abc"])[(3 * points[:, index % 6]).astype(int)]
+        )
+        for index in range(30)
+    }
+    sources, columns = gather(frame_of(points, **parts)), Columns(tuple(parts))
+    settings, store = Settings(method="paper", epsilons=(0.5,), levels=(1, 8)), str(tmp_path / "store")
+    with start_cluster(ClusterOptions(1, "800MB")) as cluster:
+        planned = preview(store, sources, columns, settings, cluster.size)["bytes"]["worker_peak"]
+        workers = set(cluster.client().nthreads())
+        pipeline.fit(store, sources, columns, settings, cluster, Progress())
+        peaks = cluster.client().run(
+            lambda: Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+        )
+    assert set(peaks) == workers and 1024 * int(*peaks.values()) <= planned

@@ -30,6 +30,8 @@ class Roster:
     schema: Schema
     distance: Distance
     regions: str  # the folder of their centres and handicaps
+    # How far beyond its region each agent holds experiences. Format 1 does not say.
+    reaches: tuple[float, ...] = ()
 
 
 def agent_key(agent: int) -> str:

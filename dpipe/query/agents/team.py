@@ -20,7 +20,7 @@ from dpipe.query.decision import Decision
 from dpipe.query.served import Accept, Demands
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
-from dpipe.space.points import Floats, Ints, Points
+from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe_storage.files import PrunedError
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, StoreError
@@ -37,6 +37,11 @@ logger = logging.getLogger("dpipe")
 
 
 class _Agent(Base):
+    def decide_one(
+        self, situation: Mapping[str, object], deadline: float | None, demands: Demands
+    ) -> Decision:
+        return self._decide(situation, deadline, demands)
+
     def decide_rows(self, table: "pa.RecordBatch", rows: Ints, demands: Demands) -> "pd.DataFrame":
         from dpipe.ingest.encode import encode_table
         from dpipe.query.frames import decide_encoded
@@ -92,15 +97,16 @@ class Team:
         """As `Base.decide`, by the best bidder that is not `absent` and whose store can be read."""
         started, away = time.perf_counter(), self._checked(absent)
 
-        def ask(agent: _Agent) -> Decision:
+        def ask(agent: _Agent, outside: bool) -> Decision:
             left = deadline
             if deadline is not None and isinstance(deadline, Real) and deadline > 0:
                 left = max(0.0, started + deadline - time.perf_counter())
-            return agent.decide(situation, left, min_confidence=min_confidence, accept=accept)
+            return agent.decide_one(situation, left, Demands(min_confidence, accept, outside))
 
-        bids = self._bids(self._encoder.encode_one(situation)[0])[0]
-        for number in ((-bids).argsort(kind="stable") + 1).tolist():
-            if number not in away and (decision := self._ask(number, ask)) is not None:
+        bids = self._bids(self._encoder.encode_one(situation)[0])
+        for number in ((-bids[0]).argsort(kind="stable") + 1).tolist():
+            question = partial(ask, outside=bool(self._is_outside(bids, number)[0]))
+            if number not in away and (decision := self._ask(number, question)) is not None:
                 return replace(decision, agent=number)
         raise self._nobody()
 
@@ -122,6 +128,13 @@ class Team:
     def _bids(self, points: Points) -> Floats:
         return self._regions.bids(sketch(self._roster.distance(points), self._encoder.word_counts))
 
+    def _is_outside(self, bids: Floats, number: int) -> Mask:
+        """Whether each situation lies beyond an agent's region and its margin."""
+        reach = self._roster.reaches[number - 1] if self._roster.reaches else 0.0
+        own = bids[:, number - 1]
+        outside: Mask = (own < bids.max(axis=1)) & (own <= -reach)
+        return outside
+
     def _read(self, frame: object) -> Iterator[tuple["pa.RecordBatch", Floats]]:
         from dpipe.query.frames import read_encoded, tables_of
 
@@ -142,8 +155,11 @@ class Team:
                 raise self._nobody()
             best = np.take(present, bids[:, np.subtract(present, 1)].argmax(axis=1))
             number = int(best[waiting][0]) if waiting.any() else present[0]
-            rows = np.flatnonzero(waiting & (best == number))
-            answer = self._ask(number, partial(_Agent.decide_rows, table=table, rows=rows, demands=demands))
+            own, outside = waiting & (best == number), self._is_outside(bids, number)
+            is_outside = bool(outside[own].any())
+            rows = np.flatnonzero(own & (outside == is_outside))
+            asked = replace(demands, outside=is_outside)
+            answer = self._ask(number, partial(_Agent.decide_rows, table=table, rows=rows, demands=asked))
             if answer is None:
                 present.remove(number)
                 continue

@@ -73,7 +73,8 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
         write_array(team, f"{summary}/centres", regions.centres, ["agent", "sketch"])
         write_array(team, f"{summary}/handicaps", regions.handicaps, ["agent"])
         team.files.make_durable(REGIONS)
-        team.write(ROSTER, Roster(origin, parent.schema, parent.version.geometry.learned.distance, summary))
+        distance = parent.version.geometry.learned.distance
+        team.write(ROSTER, Roster(origin, parent.schema, distance, summary, tuple(reaches.tolist())))
 
     served = parent.version.evaluation.choice.rounds[-1]
     for agent, version in enumerate(versions, 1):

@@ -19,8 +19,9 @@ from dpipe.ingest.gather import gather
 from dpipe.query.base import Base
 from dpipe.query.coordinates import spectrum_at
 from dpipe.query.frames import encode_frame
+from dpipe.query.map_layout import MapLayout
 from dpipe.query.served import Served
-from dpipe.settings import Columns, Settings
+from dpipe.settings import MAX_COMPONENTS, Columns, Settings
 from dpipe.shared_folder import SharedFolder
 from dpipe.signals import cleanup_on_signal
 from dpipe.space.points import Floats
@@ -32,6 +33,7 @@ from dpipe_storage.store import Store
 __all__ = ["DiffusionMap", "ExperienceClassifier"]
 
 ACTION = "action"
+SPARE_COMPONENTS = 4
 # The label of a row whose action is unknown, as in `sklearn.semi_supervised`. Among words it becomes text.
 UNLABELLED = ("-1", "-1.0")
 
@@ -59,11 +61,8 @@ class _TemporaryStore:
         self._open()
         return self
 
-    def eigenvalues(self) -> Floats:
-        """Of the widest map, in the order of its coordinates."""
-        pairs = spectrum_at(self.served.version.maps, None)
-        layout = self.served.layout(pairs)
-        return np.array(pairs.eigenvalues if layout is None else layout.eigenvalues)
+    def layout(self) -> MapLayout | None:
+        return self.served.layout(spectrum_at(self.served.version.maps, None))
 
     def _open(self) -> None:
         location = Path(self.folder, "store")
@@ -86,7 +85,8 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     """The diffusion map Ψ_t of features that are scaled to [0, 1], with Nyström's extension to new rows.
 
     `epsilon` is by default the widest of `dpipe fit`'s grid. There are fewer than `n_components` coordinates
-    if the graph has fewer, or if that number would cut a set of equal eigenvalues.
+    if the graph has fewer, or if that number would cut a set of equal eigenvalues. Pieces of the graph
+    that lie apart are laid out side by side.
     """
 
     def __init__(
@@ -116,16 +116,24 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             _settings(self, None if self.epsilon is None else [self.epsilon], [self.level]), method="paper"
         )
         # A store needs an action. With a single one, nothing is held out and nothing chosen.
-        self._store = _TemporaryStore().fit(points, ["none"] + [None] * (len(points) - 1), settings)
+        actions = ["none"] + [None] * (len(points) - 1)
+        self._store = _TemporaryStore().fit(points, actions, settings)
         self.epsilon_ = self._store.base.epsilons[0]
-        self.eigenvalues_ = self._store.eigenvalues()
+        if (layout := self._store.layout()) is not None:
+            # Each piece needs coordinates of its own, and outliers take some more.
+            wanted = (settings.components + SPARE_COMPONENTS) * len(layout.centres) + Settings.components
+            settings = replace(settings, epsilons=(self.epsilon_,), components=min(wanted, MAX_COMPONENTS))
+            self._store = _TemporaryStore().fit(points, actions, settings)
+            layout = self._store.layout()
+        values = self._store.base.eigenvalues(self.epsilon_) if layout is None else layout.eigenvalues
+        self.eigenvalues_ = values[: self.n_components]
         self._n_features_out = len(self.eigenvalues_)
         return self
 
     def transform(self, X: Any) -> Floats:
         check_is_fitted(self)
         frame = _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan"))
-        return self._store.base.embed(frame, self.epsilon_, self.level)
+        return self._store.base.embed(frame, self.epsilon_, self.level)[:, : len(self.eigenvalues_)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

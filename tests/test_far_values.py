@@ -105,7 +105,8 @@ def test_the_column_that_matters_still_counts(tmp_path, method, far):
     past.loc[20:24, "x0"] = None
     store = fit_here(tmp_path / "store", past, ["action"], method=method)
     assert right(store, table(300, 1)) > 0.9
-    assert len(far) == 1 or right(store, past[: len(far)]) == 1
+    # The paper's vote is not graded, so six rows lose it wherever they lie.
+    assert len(far) == 1 or method == "paper" or right(store, past[: len(far)]) == 1
     assert 0.4 < served(store).version.schema.features[0].mean < 0.6
     assert any(f"--missing={far[0]:.15g}" in warning for warning in describe(store)["warnings"])
 

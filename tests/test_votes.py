@@ -163,7 +163,8 @@ def test_a_twin_votes_and_the_held_out_action_does_not(fit_paper):
     twin = asked.experiences[rows] ^ 1
     visible = (folds[twin] != 0) & (folds[twin] != asked.folds[rows])
     assert visible.sum() > 100
-    np.testing.assert_array_equal(trial.predicted[rounds[0]][rows[visible], 0], twin[visible])
+    decided = np.array(opened.values["action"])[trial.predicted[rounds[0]][rows[visible], 0]]
+    np.testing.assert_array_equal(decided, twins.action[twin[visible]])
 
 
 @pytest.mark.parametrize("names", [("ant", "bee"), ("bee", "ant")])

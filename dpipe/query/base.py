@@ -183,7 +183,10 @@ class Base:
         spectrum = spectrum_at(served.version.maps, epsilon)
         nystrom = Nystrom(served.decider.panel, served.version.settings, spectrum)
         layout = None if raw else served.layout(spectrum)
-        return nystrom.embed(_level(level), encode_frame(served, frame).points, layout)
+        encoded = encode_frame(served, frame)
+        return nystrom.embed(
+            _level(level), served.decider.inquire(encoded.points, encoded.unused).points, layout
+        )
 
 
 def _refinements(served: Served, situation: Mapping[str, object], demands: Demands) -> Iterator[Decision]:

@@ -19,11 +19,9 @@ def probabilities_of(inquiry: Inquiry, round: Round, verdict: Verdict, calibrati
     """Situation × value, from the round's answer."""
     votes, prior = verdict.votes, inquiry.panel.prior.totals
     probabilities = calibration.probabilities(votes.values, votes.totals, votes.winners(), prior)
-    if inquiry.points.left_out is not None and (wide := _widened(round)) != round:
-        is_partial = inquiry.points.left_out.any(axis=1)
-        if is_partial.any():
-            bounds = inquiry.verdict(wide).votes.totals[is_partial] + LEAST_BOUND
-            probabilities[is_partial] = np.minimum(probabilities[is_partial], bounds)
+    if inquiry.points.left_out is not None and (is_partial := inquiry.points.left_out.any(axis=1)).any():
+        bounds = inquiry.verdict(_widened(round)).votes.totals[is_partial] + LEAST_BOUND
+        probabilities[is_partial] = np.minimum(probabilities[is_partial], bounds)
     if verdict.matches is not None:
         # Held-out rows say nothing of matches, so this is Laplace's rule of succession.
         counts = verdict.matches[:, votes.values.parts]

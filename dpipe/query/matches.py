@@ -20,6 +20,7 @@ ISOLATION = 2.0
 SURROUNDING = 12
 # So many copies of a situation have their say in a vote, and held-out rows have measured it.
 ENOUGH_COPIES = 10
+RARE_CHANCE = 0.05
 
 
 def worth_a_search(
@@ -36,6 +37,11 @@ def worth_a_search(
         if twins.max(initial=NO_NODE) != NO_NODE:
             worth |= _is_telling(panel, "euclidean", index, twins, votes)
     return worth
+
+
+def expects_rare_value(panel: Panel, chances: Floats) -> Mask:
+    """The guide has seen a rare experience, which its own place in the guided distance has not."""
+    return np.asarray((chances[:, panel.rare_values[panel.guided]] > RARE_CHANCE).any(axis=1))
 
 
 def match_polls(panel: Panel, points: Points, sought: Mask) -> list[Poll]:

@@ -1,5 +1,7 @@
 """What a decision carries, and what a caller may ask of it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,10 +79,12 @@ def test_nested_parts_never_make_an_action_that_cannot_exist(fit):
         assert (decided.species.str[0] == decided.genus).all() == possible
 
 
-def test_the_frog_calls_are_nested_and_warn_of_a_forgotten_group(fit, shared_table):
+def test_the_frog_calls_are_nested_and_ask_for_their_group(fit, shared_table):
     table = pd.read_csv(shared_table("anuran_calls"))[::4]
     parts = ["Family", "Genus", "Species"]
-    store = fit(table, parts, ignore="RecordID", **QUICK)
+    with pytest.raises(dpipe.InputError, match="--group RecordID"):
+        fit(table, parts, ignore="RecordID", **QUICK)
+    store = fit(table, parts, ignore="RecordID", group=False, **QUICK)
     decided = dpipe.open(store).decide_many(
         table.assign(**{name: table[name].to_numpy()[::-1] for name in table.columns[:11]})
     )
@@ -152,14 +156,14 @@ def test_a_mostly_empty_situation_is_unfamiliar(store):
     )
 
 
-def test_values_that_cannot_be_decided_and_options_left_out_are_told_of(fit_paper, client, caplog):
+def test_values_that_cannot_be_decided_and_options_that_are_kept_are_told_of(fit_paper, client, caplog):
     table = mixed(60).assign(
         worked=lambda t: t.gear != "hail", action=lambda t: t.action.where(t.gear != "rain")
     )
     store = fit_paper(table, ["action", "gear"], weight="worked", whole_actions=True, **QUICK)
     assert "as 'hail': --weight is 0" in caplog.text and "as 'rain', 'hail': no whole action" in caplog.text
     dpipe.fit(store, method="paper", client=client, **QUICK)
-    assert "Version 1 had whole_actions=True" in caplog.text
+    assert re.search("keeps the store's options: .*whole_actions=True", caplog.text)
 
 
 def test_an_empty_situation_is_unfamiliar_even_where_cells_are_often_empty(tmp_path):

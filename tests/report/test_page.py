@@ -70,8 +70,8 @@ def test_a_living_store(tmp_path):
     dpipe.add(store, numbered(20, seed=1))
     shown = {point["cells"][0] for point in points_in(page_of(store))}
     gone = min(shown)
-    dpipe.withdraw(store, [gone])
-    page = page_of(store)
+    dpipe.withdraw(lesser := copy_of(store, tmp_path / "lesser"), [gone])
+    page = page_of(lesser)
     assert {point["cells"][0] for point in points_in(page)} == shown - {gone}
     assert "20 rows have been added and 1 replaced or withdrawn" in text_of(page)
 

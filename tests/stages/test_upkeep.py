@@ -22,10 +22,10 @@ SITUATION = {"x0": 0.9, "x1": 0.5, "x2": 0.5, "weather": "rain", "night": "no"}
 
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
-    """A full fit, and two versions that have grown from it."""
+    """A full fit, and two versions that have grown from it, each by rows of which some were corrected."""
     store = fit_here(tmp_path_factory.mktemp("upkeep") / "store", numbered(200), id="key", shard_rows=120)
     for seed in (1, 2):
-        dpipe.add(store, pd.concat([numbered(10, seed), numbered(200)[:5].assign(x1=seed / 10)]))
+        dpipe.add(store, [numbered(10, seed).assign(x1=0.5)[:5], numbered(10, seed)])
         assert not refit_here(store).full
     return store
 
@@ -144,9 +144,7 @@ def test_checkpoints_change_no_state_and_a_damaged_one_is_passed_over(store, mon
 def test_exports_hold_the_experiences_that_stand_and_their_map(store, tmp_path, read):
     path = tmp_path / f"out.{read.__name__.removeprefix('read_')}"
     assert write_table(experiences_of(str(store), None), str(path), Progress()) == 220
-    expected = pd.concat(
-        [numbered(200)[5:], numbered(10, 1), numbered(10, 2), numbered(200)[:5].assign(x1=0.2)]
-    )
+    expected = pd.concat([numbered(200), numbered(10, 1), numbered(10, 2)])
     pd.testing.assert_frame_equal(read(path), expected.reset_index(drop=True), check_dtype=False)
     write_table(map_of(str(store), None, None, 3), str(path), Progress())
     assert read(path)["key"].tolist() == expected["key"].tolist()

@@ -9,7 +9,7 @@ import numpy as np
 
 from dpipe.query.electorate import Electorate
 from dpipe.query.empties import guide_chances, with_likely_numbers
-from dpipe.query.matches import expects_rare_value, match_polls, worth_a_search
+from dpipe.query.matches import match_polls, worth_a_search
 from dpipe.query.panel import Panel
 from dpipe.rounds.footing import Footing
 from dpipe.rounds.poll import Poll, through_binders
@@ -103,8 +103,6 @@ class Inquiry:
         verdict, panel = self.verdict(round), self.panel
         found = [self.voters(round.space, e.index, depth(round)) for e in panel.electorates[round.space]]
         sought = worth_a_search(panel, self.points, round.space, found, verdict.votes)
-        if self.chances is not None:
-            sought |= expects_rare_value(panel, self.chances)
         if self.vague is not None:
             sought &= ~self.vague
         if not sought.any():

@@ -20,14 +20,14 @@ ISOLATION = 2.0
 SURROUNDING = 12
 # So many copies of a situation have their say in a vote, and held-out rows have measured it.
 ENOUGH_COPIES = 10
-RARE_CHANCE = 0.05
 
 
 def worth_a_search(
     panel: Panel, points: Points, space: Space, found: list[tuple[Ints, Floats]], votes: Votes
 ) -> Mask:
     """From what a round has `found` already: whether a match is likely, and would change its answer."""
-    worth = np.zeros(len(points), bool)
+    # In a learned distance a match need not be the nearest voter, but it is likely to be among them.
+    worth = np.asarray(votes.totals[:, panel.rare_values].any(axis=1))
     twins = panel.twins.find(points)
     for index, (nodes, squared) in enumerate(found):
         squared = squared[:, : MOST_MATCHES + 1]
@@ -37,11 +37,6 @@ def worth_a_search(
         if twins.max(initial=NO_NODE) != NO_NODE:
             worth |= _is_telling(panel, "euclidean", index, twins, votes)
     return worth
-
-
-def expects_rare_value(panel: Panel, chances: Floats) -> Mask:
-    """The guide has seen a rare experience, which its own place in the guided distance has not."""
-    return np.asarray((chances[:, panel.rare_values[panel.guided]] > RARE_CHANCE).any(axis=1))
 
 
 def match_polls(panel: Panel, points: Points, sought: Mask) -> list[Poll]:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prefect import get_run_logger
 from prefect.artifacts import (
     create_link_artifact,
     create_table_artifact,
 )
 
 from dpipe.report.page import keep_report
+from dpipe_app.run_progress import best_effort
 
 
 def show_scores(scores: Mapping[str, Any] | None, description: str) -> None:
@@ -28,17 +28,13 @@ def show_scores(scores: Mapping[str, Any] | None, description: str) -> None:
 
 
 def link_report(store: str, version: int, *, renew: bool = False) -> None:
-    try:
-        address = keep_report(store, version, renew=renew)
+    with best_effort(f"the report of version {version}"):
         create_link_artifact(
-            address,
+            keep_report(store, version, renew=renew),
             link_text=f"Report of version {version}",
             key="dpipe-report",
             description="If your browser does not follow this link, copy its address, or run `dpipe report`.",
         )
-    except Exception as error:
-        # The version is published by now, and whatever went wrong here must not make that look failed.
-        get_run_logger().warning("The report of version %d is not linked: %r", version, error)
 
 
 def show_groups(groups: Sequence[Mapping[str, Any]], version: int) -> None:

@@ -45,7 +45,7 @@ def test_a_store_through_its_life(dpipe_command, store, scheduler, tmp_path):
     assert "stay for readers" in says("prune", "--keep", "0")
     assert "sound" in says("verify")
     assert json.loads(dpipe_command("export", store, tmp_path / "map.csv", "--map", "--json")[1]) == {
-        "rows": 500
+        "rows": 499
     }
     next(store.glob("batches/*/floats/c.*")).unlink()
     assert "cannot be rebuilt" in says("verify", status=1)

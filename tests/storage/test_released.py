@@ -3,6 +3,7 @@
 Each archive holds a `store` fitted on synthetic rows, those rows as `past.csv`, and `decisions.csv`.
 """
 
+import pickle
 import tarfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 import dpipe
 from dpipe.query.info import describe
+from dpipe.stages import upkeep
 from dpipe.stages.verify import verify
 from tests.living import refit_here, stored
 
@@ -57,3 +59,46 @@ def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(numb
     assert dpipe.open(store).decide_many(past)[columns].to_dict() == expected[columns].to_dict()
     assert dpipe.add(store, past[:3].assign(x2=0.5))["replaced"] == 3
     assert refit_here(store).outcome == "served"
+
+
+@pytest.fixture
+def attached(tmp_path):
+    """Times with a zone, groups, wavelets, a team, and a pickle of both estimators."""
+    with tarfile.open(ARCHIVES / "format-1-attached.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_what_was_built_on_a_released_store_opens_too(attached):
+    store, past, expected = (
+        attached / "store",
+        *(pd.read_csv(attached / f"{n}.csv") for n in ("past", "decisions")),
+    )
+    columns = ["action", "action_confidence", "round", "precedents"]
+    pd.testing.assert_frame_equal(dpipe.open(store).decide_many(past)[columns], expected[columns])
+    in_utc = past.assign(at=pd.to_datetime(past["at"], utc=True))
+    assert dpipe.open(store).decide_many(in_utc)["precedents"].tolist() == expected["precedents"].tolist()
+    assert dpipe.open_groups(store).labels().tolist() == expected["group"].tolist()
+    assert (
+        dpipe.open_team(attached / "team").decide_many(past)["action"].tolist() == expected["team"].tolist()
+    )
+    wavelets = dpipe.open_wavelets(store)
+    np.testing.assert_allclose(wavelets.inverse(wavelets.forward(past["x"])), past["x"], atol=1e-4)
+
+
+def test_a_released_store_takes_every_change(attached):
+    store, past = attached / "store", pd.read_csv(attached / "past.csv")
+    dpipe.withdraw(store, "k0")
+    assert dpipe.add(store, pd.concat([past, past[:5].assign(key=list("abcde"))]))["added"] == 5
+    assert refit_here(store).outcome == "served" and describe(store)["metric"] == "balanced"
+    upkeep.prune(str(store), keep=1, grace_minutes=0)
+    assert verify(str(store))["sound"] and list(stored(store)["key"]) == [*past["key"][1:], *"abcde"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_released_estimators_load_from_their_pickles(attached):
+    points, classifier, labels, mapper, coordinates = pickle.loads(
+        (attached / "estimators.pickle").read_bytes()
+    )
+    np.testing.assert_array_equal(classifier.predict(points), labels)
+    np.testing.assert_allclose(mapper.transform(points), coordinates)

@@ -57,6 +57,7 @@ def desk(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page) and page.name not in NOT_RUN], ids=lambda page: page.name
 )

@@ -8,8 +8,9 @@ import numpy as np
 
 from dpipe.errors import InputError, counted
 from dpipe.ingest.change import Arrival, Change
+from dpipe.ingest.edits import pair_edits, unpaired
 from dpipe.ingest.fingerprints import Fingerprint, of_values
-from dpipe.ingest.history import SAMPLE_ROWS, TILE_ROWS, History
+from dpipe.ingest.history import SAMPLE_ROWS, TILE_ROWS, History, given_name
 from dpipe.ingest.names import listed
 from dpipe.ingest.overlap import NO_ROW, PROOF_IF_DISTINCT, collision_chances, pair_equal, pair_rows
 from dpipe.space.hashing import Hashes
@@ -23,8 +24,6 @@ RECENT_TABLES = 20
 SHORT_ROWS = 100
 # How often a table of new rows may be refused because it looks like a stored one by chance.
 DOUBT = 0.01
-# The evidence that two rows which differ are one experience, if their neighbours do not show it.
-EDIT_BITS = 16
 LEAST_PREFIX = 3
 FIRST_ROWS, LEAST_FIRST_ROWS = 200, 10
 
@@ -127,7 +126,7 @@ class _Matcher:
         places = np.full(len(rows), NO_ROW)
         is_clear = True
         # A table that was rotated, or put together from pieces, is paired a piece at a time.
-        while len(left := np.flatnonzero(places < 0)) and len(rest := _unpaired(places, len(theirs))):
+        while len(left := np.flatnonzero(places < 0)) and len(rest := unpaired(places, len(theirs))):
             found = (
                 pair_equal(own[rows[left]], theirs[rest])
                 if doubt is None
@@ -139,29 +138,13 @@ class _Matcher:
             places[left[found >= 0]] = rest[found[found >= 0]]
         if (places >= 0).any():
             if self.finds_edits:
-                self._pair_edits(rows, numbers, places)
+                is_equal = places >= 0
+                pair_edits(self.history, self.arrival, rows, numbers, places, self.chances[1])
+                self.is_edited[rows[(places >= 0) & ~is_equal]] = True
             self.experiences[rows[places >= 0]] = numbers[places[places >= 0]]
             self._taken = self.experiences[self.experiences >= 0]
             self.sources.append(stretch)
         return is_clear
-
-    def _pair_edits(self, rows: Ints, numbers: Ints, places: Ints) -> None:
-        """A new row is an edit if it has a missing row's place in the table, and most of its values."""
-        history, columns = self.history, self.arrival.used
-        candidates, wanted, is_enclosed = _same_places(places, len(numbers))
-        bits = -np.log2(self.chances[1])
-        for start in range(0, len(candidates), SAMPLE_ROWS):
-            part = slice(start, start + SAMPLE_ROWS)
-            new = history.values([self.arrival.table], rows[candidates[part]], columns)
-            old = history.values(history.batches, numbers[wanted[part]], columns)
-            kept_bits = (new == old) @ bits
-            lost_bits = ((new != old) & (old != 0)) @ bits
-            is_filled_in = (new != old).any(axis=1) & (lost_bits == 0)
-            is_told = is_enclosed[part] | (kept_bits >= EDIT_BITS) | is_filled_in
-            is_edit = is_told & (kept_bits >= lost_bits) & (kept_bits > 0)
-            is_edit |= is_enclosed[part] & ((new != old).sum(axis=1) <= 1)
-            places[candidates[part][is_edit]] = wanted[part][is_edit]
-            self.is_edited[rows[candidates[part][is_edit]]] = True
 
 
 def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Change:
@@ -180,20 +163,22 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
 
     numbers = matcher.experiences
     is_stored = numbers >= 0
-    stands = is_stored & ~history.retired.holds(numbers)
     is_aside = is_stored & history.is_set_aside(numbers)
-    # A row that is still held back would count twice once it was accepted.
-    may_return = is_aside & ~history.pending.holds(numbers)
-    # To name a withdrawn table by itself, as it was or mended, is to ask for it back.
-    comes_back = arrival.is_alone and is_stored.all() and history.went_with_table(numbers).all()
-    is_mend = matcher.is_edited & ~history.withdrawn.holds(numbers)
-    change.kept = ~is_stored | is_mend | may_return & (arrival.restore or comes_back)
+    is_edit = matcher.is_edited & ~history.withdrawn.holds(numbers)
+    if not arrival.restore:
+        _keep_corrections(history, arrival, numbers, is_edit)
+    # A table that was withdrawn or held comes back whole once it is mended, but not as it was.
+    is_mended = arrival.is_alone and matcher.is_edited.any() and is_stored.all()
+    comes_back = is_mended and history.awaits_mend(numbers).all()
+    is_restored = is_aside & ~history.pending.holds(numbers) & arrival.restore
+    change.kept = ~is_stored | is_edit | is_restored | comes_back
     change.experiences = numbers
     change.is_withdrawn = ~change.kept & history.withdrawn.holds(numbers)
-    change.replaced[is_mend & stands] = numbers[is_mend & stands]
+    succeeds = change.kept & is_stored
+    change.replaced[succeeds] = history.forms.standing(numbers[succeeds], history.retired)
 
     tables = {source.table for source in matcher.sources}
-    if len(tables) == 1 and not tables & history.withdrawn_tables:
+    if len(tables) == 1 and not tables & (history.withdrawn_tables | history.held_tables):
         (change.edition_of,) = tables
     if known := int((has_no_id & ~change.kept & ~is_aside).sum()):
         names = list(dict.fromkeys(source.name for source in reversed(matcher.sources)))
@@ -202,6 +187,28 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
             "does not add them again. If they are new experiences, use --repeats keep."
         )
     return change
+
+
+def _keep_corrections(history: History, arrival: Arrival, numbers: Ints, is_edit: Mask) -> None:
+    """Only the table that made a correction may undo it unasked. The others' edits are taken out."""
+    rows = np.flatnonzero(is_edit & ~history.retired.holds(numbers))
+    corrections = history.originals(numbers[rows])
+    earlier = history.forms.previous(corrections)
+    is_other = np.array([given_name(batch) != arrival.table.name for batch in history.batches])
+    suspects = np.flatnonzero((earlier >= 0) & is_other[history.owners(corrections)])
+    if not len(suspects):
+        return
+    rows, earlier = rows[suspects], earlier[suspects]
+    fingerprint = of_values(arrival.used)
+    undoes = history.hash_table(arrival.table, fingerprint)[rows] == history.take(fingerprint, earlier)
+    if undoes.any() and arrival.repeats != "skip":
+        raise InputError(
+            f"{arrival.table.name} has {counted(int(undoes.sum()), 'row')} from before a correction, such as "
+            f"row {rows[undoes][0] + 1}. To undo the correction, run `dpipe add` with --restore. To let it "
+            "stand, use --repeats skip."
+        )
+    is_edit[rows[undoes]] = False
+    numbers[rows[undoes]] = earlier[undoes]
 
 
 def _match_used_columns(matcher: _Matcher) -> None:
@@ -279,23 +286,3 @@ def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch
 def _stretch_of(history: History, edition: Edition, numbers: Ints) -> _Stretch:
     batch = history.batch_at(edition.start if edition.added else numbers[0])
     return _Stretch(numbers, batch.name, batch.edition_of or batch.folder)
-
-
-def _unpaired(places: Ints, stored: int) -> Ints:
-    is_paired = np.zeros(stored, bool)
-    is_paired[places[places >= 0]] = True
-    return np.flatnonzero(~is_paired)
-
-
-def _same_places(places: Ints, stored: int) -> tuple[Ints, Ints, Mask]:
-    """Unpaired rows, the unpaired stored row that each stands in for, and whether both sides say so."""
-    paired = np.flatnonzero(places >= 0)
-    rows = np.flatnonzero(places < 0)
-    # The tables' ends count as paired rows.
-    offsets = np.concatenate([[0], places[paired] - paired, [stored - len(places)]])
-    following = paired.searchsorted(rows)
-    before, after = offsets[following], offsets[following + 1]
-    wanted = rows + np.where(following > 0, before, after)
-    is_missing = np.isin(wanted, _unpaired(places, stored))
-    wanted, firsts = np.unique(wanted[is_missing], return_index=True)
-    return rows[is_missing][firsts], wanted, (before == after)[is_missing][firsts]

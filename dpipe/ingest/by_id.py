@@ -147,18 +147,18 @@ def require_distinct_ids(history: History, column: str) -> None:
 def _stays_out(history: History, arrival: Arrival, past: _Past, repeated: Ints) -> Mask:
     """The rows whose id is withdrawn, and those that repeat a row that is held back."""
     is_withdrawn = (past.standing < 0) & (past.withdrawn >= 0)
-    is_held = (repeated > past.standing) & history.held.holds(repeated)
+    is_held = history.pending.holds(repeated) | (repeated > past.standing) & history.held.holds(repeated)
     if not (is_withdrawn | is_held).any():
         return is_withdrawn
-    went_with_table = history.went_with_table(np.where(is_held, repeated, past.withdrawn))
-    went_with_table &= is_withdrawn | is_held
-    if arrival.is_alone and (is_withdrawn | (past.standing < 0) & (past.latest >= 0)).all():
-        # To name a withdrawn table by itself, as it was or mended, is to ask for it back.
-        returns = went_with_table
+    set_aside = np.where(is_held, repeated, past.withdrawn)
+    if arrival.is_alone and ((past.standing < 0) & (past.latest >= 0)).all() and (repeated < 0).any():
+        # A table that was withdrawn or held comes back whole once it is mended, but not as it was.
+        returns = history.awaits_mend(set_aside)
     else:
         # To withdraw a table of corrections is not to withdraw the ids that it corrected.
         was_corrected = (past.outside_withdrawn_tables >= 0) & ~history.is_set_aside(repeated)
-        returns = went_with_table & was_corrected & ~history.withdrawn.holds(past.outside_withdrawn_tables)
+        was_corrected &= ~history.withdrawn.holds(past.outside_withdrawn_tables)
+        returns = history.went_with_table(set_aside) & was_corrected
     stays_out: Mask = (is_withdrawn | is_held) & ~returns
     return stays_out
 

@@ -31,7 +31,7 @@ class Change:
     """The first four have an entry for each row of the table."""
 
     kept: Mask  # whether it is to be stored
-    experiences: Ints  # the stored experience that it repeats, if it is not kept
+    experiences: Ints  # the stored experience that it repeats or, if it is kept, succeeds
     replaced: Ints  # the standing experience that it replaces, if it is kept
     is_withdrawn: Mask  # whether it is left out because it was withdrawn
     edition_of: str | None = None

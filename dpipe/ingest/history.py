@@ -11,6 +11,7 @@ import numpy as np
 
 from dpipe.ingest.blocks import read_numbered, read_stored
 from dpipe.ingest.fingerprints import Fingerprint, HashSet, hash_values
+from dpipe.ingest.forms import Forms
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe_storage.contents import Batch, Edition, Retirement
@@ -37,8 +38,10 @@ class History:
         self.retired = read_retired(store, retirements)
         self.withdrawn = self._read([each for each in retirements if each.withdrawn])
         self.held = self._read([each for each in retirements if each.held])
+        self.held_tables = {hold.table for hold in state.held}
         self.pending = self._read([hold.rows for hold in state.held])  # neither accepted nor withdrawn yet
         self._withdrawn_by_id = self._read([each for each in retirements if each.tables == ()])
+        self.forms = Forms.read(store, state)
 
         self._logged = len(self.batches)
         self._files: dict[Fingerprint, IO[bytes]] = {}
@@ -56,8 +59,9 @@ class History:
     def numbered(self) -> int:
         return int(self.starts[-1])
 
-    def extend(self, edition: Edition, batch: Batch | None, replaced: Ints) -> None:
+    def extend(self, edition: Edition, batch: Batch | None, replaced: Ints, successions: Ints) -> None:
         self.editions.append(edition)
+        self.forms = Forms(np.concatenate([self.forms.pairs, successions]))
         if batch is not None:
             self.batches.append(batch)
             self.starts = np.append(self.starts, self.numbered + batch.rows)
@@ -82,6 +86,15 @@ class History:
         is_withdrawn = np.array([batch.folder in self.withdrawn_tables for batch in self.batches])
         went: Mask = is_withdrawn[self.owners(numbers)] & ~self._withdrawn_by_id.holds(numbers)
         return went
+
+    def awaits_mend(self, numbers: Ints) -> Mask:
+        """Whether each was set aside with all of its table, so that a mended table may bring it back."""
+        return self.went_with_table(numbers) | self.pending.holds(numbers)
+
+    def originals(self, numbers: Ints) -> Ints:
+        """Each experience or, if it is an accepted or reinstated copy, the one that was added."""
+        is_copy = np.array([batch.reinstated or batch.accepted for batch in self.batches])
+        return self.forms.among(is_copy[self.owners(self.forms.pairs[:, 0])]).first(numbers)
 
     def hash_table(self, table: Batch, fingerprint: Fingerprint) -> Hashes:
         pieces = read_stored(self.store, [table], 0, table.rows)

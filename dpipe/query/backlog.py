@@ -117,7 +117,7 @@ def _read(
 
 def _reach_before(store: Store, state: State, experience: int) -> Reach:
     """The store just before the add that brought this experience, less what has been withdrawn since."""
-    from dpipe.ingest.predecessors import find_predecessors
+    from dpipe.ingest.forms import find_predecessors
 
     entries = bisect_right(
         range(state.entries + 1), experience, key=lambda count: read_state(store, count).contents.numbered
@@ -126,7 +126,7 @@ def _reach_before(store: Store, state: State, experience: int) -> Reach:
     later = state.contents.retirements[len(then.retirements) :]
     withdrawn = read_retired(store, tuple(each for each in later if each.withdrawn)).numbers
     held = read_retired(store, tuple(each for each in later if each.held)).numbers
-    replaced = read_retired(store, tuple(each for each in later if not (each.withdrawn or each.held))).numbers
+    replaced = read_retired(store, tuple(each for each in later if each.replaced)).numbers
     # To withdraw a waiting correction is to withdraw the experience that still votes in its place.
     superseded = find_predecessors(
         store, state, withdrawn[withdrawn >= then.numbered], replaced[replaced < then.numbered]

@@ -74,11 +74,7 @@ class Published:
         footing = inquiry.footing()
         step = footing.walk_step(round.bandwidth)
         means = np.hstack([mean_over(step, columns.take(footing.nodes.ravel())) for columns in self._field])
-        if amendments := inquiry.panel.situations["weighted"].amendments:
-            # The field still carries the retired actions, so beside one it says nothing.
-            lost = amendments.lost_voters(footing.nodes.ravel()).reshape(step.shape) & (footing.copies > 0)
-            return amendments.overlay.widen(means * ~lost.any(axis=1, keepdims=True))
-        return means
+        return inquiry.panel.overlay.widen(means) if inquiry.panel.overlay else means
 
 
 class Decider:

@@ -166,6 +166,14 @@ class Inquiry:
     def footing(self) -> Footing:
         return self.panel.footing(*self.nearest("weighted", None, self.panel.footholds))
 
+    def beside_retired(self) -> Mask:
+        """Situation × 1: whether a neighbour is retired, whose action the guide and a field still carry."""
+        amendments = self.panel.situations["weighted"].amendments
+        assert amendments is not None
+        nodes = self.nearest("weighted", None, self.panel.footholds)[0]
+        lost = amendments.lost_voters(nodes.ravel().clip(min=0)).reshape(nodes.shape) & (nodes != NO_NODE)
+        return np.asarray(lost.any(axis=1, keepdims=True))
+
     def distances(self, space: Space) -> Floats:
         """Situation × electorate: how far the features are from those of the nearest voter."""
         found = [self.voters(space, e.index, FAMILIAR_VOTERS) for e in self.panel.electorates[space]]
@@ -207,6 +215,8 @@ class Inquiry:
         if self.panel.has_late:
             # The guide has not seen the late experiences, so it has no say in their share.
             trust = trust * (1 - self.panel.values.sums(self.late_shares(round)))
+        if self.panel.has_retired:
+            trust = trust * ~self.beside_retired().repeat(self.panel.values.count, axis=1)
         return Verdict(verdict.votes.trusting(trust, self.panel.guided, self._guess()), verdict.fell_back)
 
     def _vote(self, round: Round) -> Verdict:
@@ -224,22 +234,23 @@ class Inquiry:
             binders = round.binders if round.kind == "diffusion" else 0
             columns = [electorate.columns for electorate in self.panel.electorates[round.space]]
             votes = Votes.join(values, columns, [poll.votes(round.k, binders) for poll in self.polls(round)])
+        if self.panel.has_retired and round.kind in (*FIELD_KINDS, "guided"):
+            votes = replace(votes, totals=votes.totals * ~self.beside_retired())
         votes = votes.as_shares()
         silent = np.add.reduceat(votes.totals, values.offsets, axis=1) == 0
         if round.diffuses and self.panel.has_late:
             late = self.late_shares(round)
             votes = replace(votes, totals=(1 - values.sums(late)).clip(min=0) * votes.totals + late)
+        falls_back = round.diffuses or round.kind == "guided"
         if silent.any():
-            other, columns_ = (
-                self.verdict(self.fallback).votes if round.diffuses else prior,
-                silent[:, values.parts],
-            )
+            other = self.verdict(self.fallback).votes if falls_back else prior
+            columns_ = silent[:, values.parts]
             votes = Votes(
                 values,
                 np.where(columns_, other.totals, votes.totals),
                 np.where(columns_, other.turns, votes.turns),
             )
-        return Verdict(votes, silent & round.diffuses)
+        return Verdict(votes, silent & falls_back)
 
     def _poll(self, round: Round, electorate: Electorate) -> Poll:
         ballots_of: Callable[[Ints], Ballots] = partial(electorate.ballots, visible=self.panel.visible)

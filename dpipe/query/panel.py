@@ -83,6 +83,14 @@ class Panel:
         return self._late_searches[space, electorate].merge(points, *found)
 
     @cached_property
+    def has_retired(self) -> bool:
+        """Whether any of the fitted experiences is retired."""
+        if self.overlay is None:
+            return False
+        standing = self.overlay.retired.place_of(np.array([self.overlay.start]))[0]
+        return bool(standing < self.situations["weighted"].nodes.experiences)
+
+    @cached_property
     def twins(self) -> Twins:
         return Twins(self.situations["euclidean"])
 

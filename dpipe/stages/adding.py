@@ -20,12 +20,13 @@ from dpipe.space.schema import Roles
 from dpipe.stages.holding import hold_new
 from dpipe.stages.progress import Progress
 from dpipe.stages.screening import find_contradictions
-from dpipe_storage.contents import Batch, Contents, Edition, Retirement
+from dpipe_storage.contents import Batch, Contents, Edition, Retirement, Successions
 from dpipe_storage.editions import write_edition
 from dpipe_storage.holds import Review
 from dpipe_storage.log import Add, State, append, read_state
 from dpipe_storage.retired import write_retirement
 from dpipe_storage.store import Store
+from dpipe_storage.successions import write_successions
 
 # Given what the store would hold, and the new tables whole, it raises if they must not be added.
 Check = Callable[[Contents, Sequence[Batch]], None]
@@ -43,12 +44,13 @@ class Proposal:
     batches: tuple[Batch, ...] = ()
     editions: tuple[Edition, ...] = ()
     replaced: Retirement | None = None
+    successions: Successions | None = None
     review: Review | None = None  # if the tables are held back
     notes: list[str] = field(default_factory=list)
 
     @property
     def folders(self) -> list[str]:
-        records = (*self.batches, *self.editions, self.replaced, *self._held)
+        records = (*self.batches, *self.editions, self.replaced, self.successions, *self._held)
         return [each.folder for each in records if each and each.folder]
 
     @property
@@ -135,7 +137,14 @@ def add_tables(
         if not proposal.folders:
             return None
         said = msgspec.to_builtins(roles) if roles != roles_of(before) else state.roles
-        return Add(proposal.batches, said, proposal.replaced, proposal.review, proposal.editions)
+        return Add(
+            proposal.batches,
+            said,
+            proposal.replaced,
+            proposal.review,
+            proposal.editions,
+            proposal.successions,
+        )
 
     # If this fails the entry may yet have been written, so the drafts are left for a prune to judge.
     state = append(store, add)
@@ -157,6 +166,7 @@ def _propose(
     names = {batch.name for batch in state.contents.batches}
     with History(store, state) as history:
         last = _last_editions(history)
+        logged_pairs = len(history.forms.pairs)
         for table in tables:
             if _is_no_news(history, last.get(table.name), table.digest, intent):
                 continue
@@ -169,10 +179,8 @@ def _propose(
                 continue
 
             edition = Edition(table.name, table.digest, table.rows, history.numbered, added)
+            experiences = np.where(change.kept, edition.start + change.kept.cumsum() - 1, change.experiences)
             if added < table.rows:
-                experiences = np.where(
-                    change.kept, edition.start + change.kept.cumsum() - 1, change.experiences
-                )
                 edition = write_edition(store, edition, experiences)
                 drafts.append(str(edition.folder))
                 proposal.editions += (edition,)
@@ -184,7 +192,9 @@ def _propose(
                 names.add(batch.name)
                 proposal.batches += (batch,)
             replaced.append(change.replaced[change.replaced >= 0])
-            history.extend(edition, batch, replaced[-1])
+            succeeds = change.kept & (change.experiences >= 0)
+            successions = np.column_stack([experiences[succeeds], change.experiences[succeeds]])
+            history.extend(edition, batch, replaced[-1], successions)
             last[table.name] = edition
 
     if tables and withdrawn == sum(table.rows for table in tables) and intent.repeats != "skip":
@@ -194,7 +204,8 @@ def _propose(
         )
     if any(map(len, replaced)):
         proposal.replaced = write_retirement(store, np.concatenate(replaced))
-        drafts.append(proposal.replaced.folder)
+    proposal.successions = write_successions(store, history.forms.pairs[logged_pairs:])
+    drafts.extend(proposal.folders)
     return proposal
 
 
@@ -226,10 +237,9 @@ def _is_no_news(history: History, last: Edition | None, digest: str, intent: _In
     """Whether a file is the same as the last of its name, and no withdrawal gives cause to read it again."""
     if last is None or not _is_resent(last, digest) or intent.restore:
         return False
-    if not (intent.is_alone and history.withdrawn_tables):
-        return True
     # With ids, it may hold rows that a withdrawn table had replaced.
-    return intent.id_column is None and not _is_withdrawn(history, last)
+    may_mend = intent.is_alone and history.withdrawn_tables and intent.id_column is not None
+    return not may_mend or _is_withdrawn(history, last)
 
 
 def _is_withdrawn(history: History, edition: Edition) -> bool:

@@ -13,16 +13,17 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.ingest.by_id import find_standing
+from dpipe.ingest.forms import find_predecessors, read_identities, read_ids
 from dpipe.ingest.history import History
 from dpipe.ingest.names import listed
-from dpipe.ingest.predecessors import find_predecessors, read_ids
 from dpipe.ingest.write import copy_rows
 from dpipe.space.points import Ints
 from dpipe_storage.contents import Batch, Contents, Retirement
 from dpipe_storage.holds import Hold, Review
 from dpipe_storage.log import Add, State, append, read_state
-from dpipe_storage.retired import NOBODY, read_retired, write_retirement
+from dpipe_storage.retired import read_retired, write_retirement
 from dpipe_storage.store import Store
+from dpipe_storage.successions import write_successions
 
 
 def hold_new(
@@ -65,12 +66,11 @@ def hold_rejected(store: Store, began: State, reason: str) -> None:
         if state.served != began.served or not tables:
             return None
         since = contents.retirements[len(fitted.retirements) :]
-        replaced = read_retired(store, tuple(each for each in since if not (each.withdrawn or each.held)))
+        replaced = read_retired(store, tuple(each for each in since if each.replaced))
         late = np.concatenate(list(tables.values()))
         earlier = find_predecessors(store, state, late, replaced.numbers[replaced.numbers < fitted.numbered])
-        copies = [replace(copy, reinstated=True) for copy in _copies(store, contents, earlier)]
         holds = [_hold(store, batch, numbers, reason) for batch, numbers in tables.items()]
-        return Add(tuple(copies), state.roles, review=Review(held=tuple(holds)))
+        return _add_copies(store, state, earlier, None, Review(held=tuple(holds)))
 
     append(store, propose)
 
@@ -84,13 +84,12 @@ def accept(location: str, tables: Sequence[str] = ()) -> dict[str, int]:
         if not (holds := _named(state, tables)):
             done.update(added=0, replaced=0)
             return None
-        numbers = _latest_rows(store, state, holds)
-        numbers, replaced = _against_standing(store, state, numbers)
-        copies = [replace(copy, accepted=True) for copy in _copies(store, state.contents, numbers)]
+        with History(store, state) as history:
+            numbers, replaced = _against_standing(history, state, _latest_rows(history, state, holds))
         done.update(added=len(numbers) - len(replaced), replaced=len(replaced))
         retirement = write_retirement(store, replaced) if len(replaced) else None
         review = Review(released=tuple(hold.table for hold in holds))
-        return Add(tuple(copies), state.roles, retirement, review)
+        return _add_copies(store, state, numbers, retirement, review)
 
     experiences = append(store, propose).contents.count
     return done | {"experiences": experiences}
@@ -116,48 +115,48 @@ def _named(state: State, tables: Sequence[str]) -> list[Hold]:
     return [hold for hold in state.held if not tables or names[hold.table] in wanted]
 
 
-def _latest_rows(store: Store, state: State, holds: Sequence[Hold]) -> Ints:
-    """The held rows, less those whose id has been withdrawn since, or comes again in a later one."""
-    retirements, lists = state.contents.retirements, []
+def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
+    """The held rows, less those whose id has been withdrawn since, or that come again in a later one."""
+    store, retirements, lists = history.store, state.contents.retirements, []
     for hold in holds:
         numbers = read_retired(store, (hold.rows,)).numbers
         since = retirements[retirements.index(hold.rows) :]
         withdrawn = read_retired(store, tuple(each for each in since if each.withdrawn)).numbers
-        lists.append(np.setdiff1d(numbers, find_predecessors(store, state, withdrawn, numbers)))
+        by_id = withdrawn[~history.went_with_table(withdrawn)]
+        lists.append(np.setdiff1d(numbers, find_predecessors(store, state, by_id, numbers)))
     numbers = np.sort(np.concatenate(lists))
-    ids = read_ids(store, state, numbers)
-    is_last = np.zeros(len(numbers), bool)
-    is_last[len(ids) - 1 - np.unique(ids[::-1], return_index=True)[1]] = True
-    return numbers[np.flatnonzero(is_last | (ids == 0))]
+    from_end = np.unique(read_identities(store, state, numbers)[::-1], return_index=True)[1]
+    return np.sort(numbers[::-1][from_end])
 
 
-def _against_standing(store: Store, state: State, numbers: Ints) -> tuple[Ints, Ints]:
+def _against_standing(history: History, state: State, numbers: Ints) -> tuple[Ints, Ints]:
     """The held rows that no later table has overtaken, and the standing experiences that they replace."""
-    if (column := state.roles.get("id")) is None:
-        return numbers, NOBODY.numbers
-    ids = read_ids(store, state, numbers)
-    order = ids.argsort()
-    order = order[ids[order] != 0]
-    is_copy = np.array([batch.reinstated or batch.accepted for batch in state.contents.batches])
-    is_kept = np.ones(len(numbers), bool)
-    replaced = [NOBODY.numbers]
-    with History(store, state) as history:
+    standing = history.forms.standing(numbers, history.retired)
+    if (column := state.roles.get("id")) is not None:
+        ids = read_ids(history.store, state, numbers)
+        order = ids.argsort()
+        order = order[ids[order] != 0]
         for theirs, places in find_standing(history, column, ids[order]):
-            ours = order[places]
-            is_later = (theirs > numbers[ours]) & ~is_copy[history.owners(theirs)]
-            is_kept[ours[is_later]] = False
-            replaced.append(theirs[~is_later])
-    return numbers[is_kept], np.concatenate(replaced)
+            standing[order[places]] = theirs
+    is_kept = history.originals(standing) < numbers
+    return numbers[is_kept], standing[is_kept & (standing >= 0)]
 
 
-def _copies(store: Store, contents: Contents, numbers: Ints) -> Iterator[Batch]:
-    """They keep the names and the rows of their tables."""
-    for batch, start in _starts(contents.batches, 0):
+def _add_copies(
+    store: Store, state: State, numbers: Ints, replaced: Retirement | None, review: Review
+) -> Add:
+    """They keep the names and the rows of their tables. A review that holds tables reinstates them."""
+    copies, reinstated = [], bool(review.held)
+    for batch, start in _starts(state.contents.batches, 0):
         first, last = numbers.searchsorted([start, start + batch.rows])
         if first < last:
             kept = np.zeros(batch.rows, bool)
             kept[numbers[first:last] - start] = True
-            yield replace(copy_rows(store, batch, kept), accepted=False, reinstated=False)
+            copies.append(
+                replace(copy_rows(store, batch, kept), accepted=not reinstated, reinstated=reinstated)
+            )
+    pairs = np.column_stack([state.contents.numbered + np.arange(len(numbers)), numbers])
+    return Add(tuple(copies), state.roles, replaced, review, successions=write_successions(store, pairs))
 
 
 def _hold(store: Store, batch: Batch, numbers: Ints, reason: str) -> Hold:

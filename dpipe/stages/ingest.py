@@ -83,7 +83,9 @@ def ingest(
 
     served = _served_schema(store, request.state) if sources else None
     unused = served.ignored if served else ()
-    state, _ = add_tables(location, request.sources, roles, check, progress, unused=unused)
+    state, proposal = add_tables(location, request.sources, roles, check, progress, unused=unused)
+    for held in list_held(state.contents, proposal.review.held) if proposal.review else ():
+        progress.note(f"{held['table']} is held back from the fit until `dpipe accept`. {held['reason']}")
     schema, warnings = found[state.contents]
     warnings += find_suspects(store, state.contents, schema)
     if schema.time is not None and schema.group is not None:

@@ -22,7 +22,7 @@ from dpipe.space.points import Ints, Mask
 from dpipe.space.values import spell
 from dpipe.stages.adding import roles_of
 from dpipe.stages.progress import Progress
-from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.contents import Batch
 from dpipe_storage.holds import Review
 from dpipe_storage.log import State, Withdraw, append, read_state
 from dpipe_storage.retired import NOBODY, Retired, read_retired, write_retirement
@@ -33,7 +33,7 @@ from dpipe_storage.store import ROSTER, Store
 class _Outcome:
     count: int
     found: Mask  # for each id
-    contents: Contents
+    state: State
 
 
 def withdraw(
@@ -59,12 +59,12 @@ def withdraw(
     found = np.any([outcome.found for outcome in outcomes], axis=0)
     if not found.all():
         progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
-    for note in dict.fromkeys(note for each in outcomes for note in _table_notes(each.contents, names)):
+    for note in dict.fromkeys(note for each in outcomes for note in _table_notes(each.state, names)):
         progress.note(note)
     return {
         "withdrawn": sum(outcome.count for outcome in outcomes),
         "unknown": int((~found).sum()),
-        "experiences": sum(outcome.contents.count for outcome in outcomes),
+        "experiences": sum(outcome.state.contents.count for outcome in outcomes),
     }
 
 
@@ -103,8 +103,8 @@ def _withdraw_from(
         retirement = replace(write_retirement(store, numbers), withdrawn=True, tables=folders)
         return Withdraw(retirement, Review(released=tuple(hold.table for hold in holds)) if holds else None)
 
-    contents = append(store, propose).contents
-    return _Outcome(count, found, contents)
+    state = append(store, propose)
+    return _Outcome(count, found, state)
 
 
 def _refuse_held(
@@ -140,9 +140,13 @@ def _id_column(location: str, state: State) -> str:
 
 
 def _editions(batches: Sequence[Batch], name: str) -> list[Batch]:
-    """A table, with the copies that accepting it has made and, if it is a first edition, its later ones."""
+    """A table, with the copies that accepting it has made and its later editions under the same name."""
     folders = {batch.folder for batch in batches if batch.name == name}
-    return [batch for batch in batches if {batch.folder, batch.edition_of} & folders]
+    return [
+        batch
+        for batch in batches
+        if batch.name == name or (batch.edition_of in folders and given_name(batch) == name)
+    ]
 
 
 def _of_table(batches: Sequence[Batch], retired: Retired, name: str) -> list[Ints]:
@@ -150,9 +154,11 @@ def _of_table(batches: Sequence[Batch], retired: Retired, name: str) -> list[Int
     return [retired.standing(starts[batch], starts[batch] + batch.rows) for batch in _editions(batches, name)]
 
 
-def _table_notes(contents: Contents, names: Sequence[str]) -> Iterator[str]:
+def _table_notes(state: State, names: Sequence[str]) -> Iterator[str]:
+    contents = state.contents
     gone = {batch for name in names for batch in _editions(contents.batches, name)}
     if others := [each.name for each in contents.batches if each not in gone and given_name(each) in names]:
         yield f"Later tables came under the same name, and are not withdrawn with it: {listed(others[::-1])}."
-    if names and not all(retirement.withdrawn for retirement in contents.retirements):
-        yield "Rows that a withdrawn table had replaced do not come back. To have them, add them again."
+    if names and any(retirement.replaced for retirement in contents.retirements):
+        how = "again" if roles_of(state).id else "again with --restore"
+        yield f"Rows that a withdrawn table had replaced do not come back. To have them, add them {how}."

@@ -13,6 +13,7 @@ from dpipe_storage.editions import CHUNK_ROWS
 from dpipe_storage.files import DamagedError
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
+from dpipe_storage.successions import DIMENSIONS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def implied_arrays(store: Store, state: State) -> Iterator[ImpliedArray]:
     """A batch's `text` follows its `starts`, and is left out if that cannot be read by then."""
     for each in state.contents.retirements:
         yield ImpliedArray(each.folder, (each.count,), "int64", ("experience",), each.count)
+    for pairs in state.successions:
+        yield ImpliedArray(pairs.folder, (pairs.count, 2), "int64", DIMENSIONS, pairs.count)
     for batch in state.contents.batches:
         yield from _of_batch(store, batch)
     for edition in state.editions:

@@ -62,6 +62,18 @@ class Retirement:
     # The folders of the batches that were withdrawn whole. Format 1 does not say.
     tables: tuple[str, ...] | None = None
 
+    @property
+    def replaced(self) -> bool:
+        return not (self.withdrawn or self.held)
+
+
+@dataclass(frozen=True)
+class Successions:
+    """The array at `folder` pairs new experiences with their earlier forms."""
+
+    folder: str
+    count: int
+
 
 @dataclass(frozen=True)
 class Edition:

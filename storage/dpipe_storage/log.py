@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from dpipe_storage.contents import Batch, Contents, Edition, Retirement
+from dpipe_storage.contents import Batch, Contents, Edition, Retirement, Successions
 from dpipe_storage.files import PrunedError, StoreError
 from dpipe_storage.holds import Hold, Review
 from dpipe_storage.log_files import (
@@ -38,6 +38,7 @@ class Add(msgspec.Struct, frozen=True, tag="add"):
     replaced: Retirement | None = None
     review: Review | None = None
     editions: tuple[Edition, ...] = ()
+    successions: Successions | None = None
 
 
 class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
@@ -122,11 +123,13 @@ class State:
     held: tuple[Hold, ...] = ()
     # These are apart from the contents, since an edition that brings nothing new changes no experience.
     editions: tuple[Edition, ...] = ()
+    successions: tuple[Successions, ...] = ()
 
     @property
     def folders(self) -> set[str]:
         """All that the log names under `batches/`."""
-        return self.contents.folders | {edition.folder for edition in self.editions if edition.folder}
+        editions = {edition.folder for edition in self.editions if edition.folder}
+        return self.contents.folders | editions | {each.folder for each in self.successions}
 
     def fitted(self, version: int) -> Contents:
         published, contents = self.versions[version - 1].published, self.contents
@@ -142,6 +145,8 @@ class State:
                 contents = self.contents.plus(event.batches, event.replaced)
                 editions = self.editions + event.editions
                 state = replace(state, contents=contents, roles=event.roles, editions=editions)
+                if event.successions:
+                    state = replace(state, successions=(*self.successions, event.successions))
                 return state._reviewed(event.review)
             case Withdraw():
                 return replace(state, contents=self.contents.plus((), event.withdrawn))._reviewed(

@@ -8,7 +8,7 @@ PENDING = ".pending"
 
 _FRESH = "[0-9a-f]{8}"
 _STAGE = f"stages/[a-z_]+-[0-9a-f]{{16}}-{_FRESH}"
-_DRAFT = f"batches/(?:batch|retired|edition)-{_FRESH}"
+_DRAFT = f"batches/(?:batch|retired|edition|successions)-{_FRESH}"
 _OF_ARRAY = r"(?:[^/]+/)*(?:zarr\.json|c(?:\.\d+)+)"
 _OWNED = [
     re.compile(rf"({_DRAFT})/(?:{_OF_ARRAY}|profiles(?:-[0-9a-f]{{16}})?\.json)"),

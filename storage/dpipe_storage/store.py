@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import google_crc32c
 import msgspec
@@ -19,6 +19,8 @@ from dpipe_storage.names import PENDING, is_draft_name
 from dpipe_storage.records import Record, decode_record
 
 __all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"]
+
+Draft = Literal["batch", "retired", "edition", "successions"]
 
 FORMAT = 2
 MARKER = "dpipe.json"
@@ -139,9 +141,7 @@ class Store:
         return (
             not self._is_file
             and set(self.files.names("")) <= {"batches"}
-            and all(
-                name.startswith(("batch-", "retired-", "edition-")) for name in self.files.names("batches")
-            )
+            and all(name.partition("-")[0] in get_args(Draft) for name in self.files.names("batches"))
         )
 
     def path(self, key: str) -> Path:
@@ -180,7 +180,7 @@ class Store:
         """Create a durable record. False if the key is taken: of racing writers, exactly one wins."""
         return self.files.create(key, self.seal(record))
 
-    def new_draft(self, kind: Literal["batch", "retired", "edition"]) -> str:
+    def new_draft(self, kind: Draft) -> str:
         """A folder for a later entry to name. Until then a mark tells a prune that it was never logged."""
         folder = fresh_name(f"batches/{kind}")
         self.files.put(folder + PENDING, b"")

@@ -9,6 +9,7 @@ import dpipe
 from dpipe.multiscale.agents.partition import balanced_centres, find_reaches, holders
 from dpipe.query.agents.regions import Regions
 from dpipe.query.info import describe
+from dpipe.query.served import Demands
 from dpipe.stages.upkeep import prune
 from dpipe.stages.verify import verify
 from tests.living import fit_here, halves, numbered, refit_here, stored
@@ -238,10 +239,10 @@ def test_a_column_that_is_constant_in_a_share_is_still_read(tmp_path):
     store = fit_here(tmp_path / "store", tmp_path / "past.csv", ("action",))
     split_here(store, tmp_path / "team", agents=2, overlap=0)
     situation = {"x0": 1, "x1": 0, "site": "south", "load": "1,250"}
-    expected = served(store).inquire(situation)[0].points
+    expected = served(store).inquire(situation, Demands())[0].points
     for agent in dpipe.open_team(tmp_path / "team").agents.values():
         assert stored(agent).site.nunique() == 1
-        points = served(agent).inquire(situation)[0].points
+        points = served(agent).inquire(situation, Demands())[0].points
         assert (points.numbers == expected.numbers).all() and (points.codes == expected.codes).all()
 
 

@@ -54,7 +54,11 @@ def test_a_mistake_leaves_no_file(store, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("archive", sorted(RELEASED.glob("format-1-*.tar.gz")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "archive",
+    [RELEASED / f"format-1-{name}.tar.gz" for name in ("auto", "lived", "paper")],
+    ids=lambda path: path.name,
+)
 def test_a_store_without_row_by_row_results_says_so(archive, tmp_path):
     with tarfile.open(archive) as opened:
         opened.extractall(tmp_path, filter="data")

@@ -158,14 +158,20 @@ def test_tiny_tables_of_common_rows_under_one_name_are_all_added(tmp_path):
         last = path.read_text()
 
 
-def test_a_withdrawn_table_can_come_back_as_it_was_or_mended(plain, tmp_path):
-    for table, name in [
-        (mixed(50, 1), "d.csv"),
-        (mixed(50, 1), "d.csv (2)"),
-        (mixed(50, 1).assign(gear="rain"), "d.csv (3)"),
+@pytest.mark.parametrize("kind", ["plain", "keyed"])
+def test_a_withdrawn_table_comes_back_mended_or_restored_but_not_resent(request, kind, tmp_path):
+    store = request.getfixturevalue(kind)
+    first = (mixed if kind == "plain" else numbered)(50, 1)
+    for table, name, restore in [
+        (first, "d.csv", False),
+        (first, "d.csv (2)", True),
+        (first.assign(gear="rain"), "d.csv (3)", False),
     ]:
-        assert dpipe.add(plain, saved(table, tmp_path / "d.csv"))["added"] == 50
-        assert dpipe.withdraw(plain, tables=name)["withdrawn"] == 50
+        assert dpipe.add(store, saved(table, tmp_path / "d.csv"), restore=restore)["added"] == 50
+        assert dpipe.withdraw(store, tables=name)["withdrawn"] == 50
+        assert dpipe.add(store, tmp_path / "d.csv")["added"] == 0
+        with pytest.raises(dpipe.InputError, match="--restore"):
+            dpipe.add(store, saved(table, tmp_path / "renamed.csv"))
 
 
 def test_a_link_that_is_made_but_reported_as_taken_loses_nothing(keyed, monkeypatch):

@@ -251,3 +251,40 @@ def test_any_mix_of_exports_corrections_and_withdrawals_leaves_what_a_dictionary
     for step in range(1, 16):
         random.choice([export, correct, withdraw], p=[0.35, 0.5, 0.15])(step)
         assert gears(store) == model, step
+
+
+def test_edits_are_found_in_a_sorted_export(begin, saved):
+    table = mixed(500)
+    store = begin(saved(table, "a.csv"))
+    table.loc[[10, 50, 90], "gear"] = "skis"
+    assert counts(dpipe.add(store, saved(joined(table, mixed(20, 1)).sort_values("x1"), "b.csv"))) == (20, 3)
+
+
+def test_an_old_export_without_ids_undoes_no_correction_unasked(begin, saved):
+    table = mixed(80)
+    store = begin(saved(table, "export.csv"))
+    dpipe.add(store, saved(table.assign(gear=table.gear.mask(table.index == 30, "skis")), "mended.csv"))
+    grown = saved(joined(table, mixed(5, 1)), "export.csv")
+    with pytest.raises(dpipe.InputError, match=r"before a correction, such as row 31.*--restore"):
+        dpipe.add(store, grown)
+    assert counts(dpipe.add(store, grown, repeats="skip")) == (5, 0)
+    assert counts(dpipe.add(store, saved(joined(table, mixed(5, 1), mixed(4, 2)), "export.csv"))) == (4, 0)
+    assert (stored(store)["gear"] == "skis").sum() == 1
+
+
+def test_the_rows_that_a_withdrawn_edit_replaced_can_be_restored(begin, saved, caplog):
+    table = mixed(80)
+    store = begin(saved(table, "a.csv"))
+    dpipe.add(store, saved(table.assign(gear=table.gear.mask(table.index == 30, "skis")), "b.csv"))
+    assert dpipe.withdraw(store, tables="b.csv")["experiences"] == 79 and "--restore" in caplog.text
+    assert counts(dpipe.add(store, saved(table, "a.csv"), restore=True)) == (1, 0)
+    assert sorted(stored(store)["gear"]) == sorted(table["gear"])
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_a_month_is_withdrawn_without_what_the_year_to_date_added(begin, saved, ids):
+    make = numbered if ids else mixed
+    store = begin(make(100), id="key" if ids else None)
+    dpipe.add(store, saved(make(50, 1), "january.csv"))
+    dpipe.add(store, saved(joined(make(50, 1), make(70, 2)), "year.csv"))
+    assert dpipe.withdraw(store, tables="january.csv")["withdrawn"] == 50

@@ -1,6 +1,7 @@
 """Tables that are held back have no say until they are accepted."""
 
 import re
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -10,10 +11,12 @@ from dpipe.query.info import describe
 from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Gain
 from dpipe.stages import upkeep
-from dpipe.stages.holding import accept
+from dpipe.stages.holding import accept, hold_rejected
 from dpipe.stages.inbox import take_in
 from dpipe.stages.progress import Progress
 from dpipe.stages.verify import verify
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, refit_here, stored
 
 BASE = halves(400)
@@ -67,8 +70,9 @@ def test_swapped_corrections_replace_nothing_while_they_are_held(store):
     assert dpipe.accept(store) == {"added": 0, "replaced": 100, "experiences": 400}
 
 
-def test_a_fit_holds_a_swapped_table_back_too(store):
+def test_a_fit_holds_a_swapped_table_back_too(store, caplog):
     info = describe(fit_here(store, SWAPPED, ("action",)))
+    assert "frame (2) is held back" in caplog.text
     assert (info["fitted_experiences"], len(info["held_back"])) == (400, 1)
 
 
@@ -111,6 +115,84 @@ def test_the_inbox_says_what_it_has_held_back(store, tmp_path):
     SWAPPED.to_csv(inbox / "wrong.csv", index=False)
     intake = take_in(str(store), str(inbox), 0, Progress())
     assert intake.taken == list(intake.held_back) == ["wrong.csv"]
+
+
+def test_swapped_rows_are_held_back_when_they_come_a_few_at_a_time(store):
+    for start in range(0, 50, 5):
+        dpipe.add(store, SWAPPED[start : start + 5])
+    assert len(stored(store)) <= 415
+    assert dpipe.add(store, halves(5, 2))["added"] == 5
+
+
+def test_held_corrections_outlast_the_table_that_they_correct(store):
+    dpipe.add(store, halves(50, 3))
+    dpipe.add(store, swapped(BASE))
+    dpipe.withdraw(store, tables="frame")
+    assert dpipe.accept(store) == {"added": 400, "replaced": 0, "experiences": 450}
+
+
+def test_the_later_of_two_held_corrections_stands_in_whatever_order_they_are_accepted(store):
+    monday = swapped(BASE[:40])
+    tuesday = monday.assign(x1=0.125)
+    for table in (monday, tuesday):
+        assert dpipe.add(store, table)["held_back"]
+    for name in ("frame (3)", "frame (2)"):
+        dpipe.accept(store, name)
+    assert (stored(store)["x1"] == 0.125).sum() == 40
+
+
+@pytest.fixture(scope="module")
+def fitted_without_ids(tmp_path_factory):
+    return fit_here(tmp_path_factory.mktemp("no ids") / "store", BASE.drop(columns="key"), ("action",))
+
+
+@pytest.fixture(params=["ids", "no ids"])
+def either(request, fitted, fitted_without_ids, tmp_path):
+    """A store, and a function that adds a table to it as a file."""
+    store = copy_of(fitted if request.param == "ids" else fitted_without_ids, tmp_path)
+
+    def add(table, name):
+        table.drop(columns=[] if request.param == "ids" else "key").to_parquet(tmp_path / name, index=False)
+        return dpipe.add(store, tmp_path / name)
+
+    return store, add
+
+
+def edited(table, step):
+    return table.assign(action=table["action"].mask(table.index % step == 1, swapped(table)["action"]))
+
+
+def actions(table):
+    return sorted(zip(table["x0"], table["action"], strict=True))
+
+
+def test_accepted_edits_replace_their_old_forms(either):
+    store, add = either
+    assert add(edited(BASE, 10), "edited.parquet")["held_back"] and actions(stored(store)) == actions(BASE)
+    assert dpipe.accept(store) == {"added": 0, "replaced": 40, "experiences": 400}
+    assert actions(stored(store)) == actions(edited(BASE, 10)) and verify(str(store))["sound"]
+
+
+def test_rejected_edits_give_way_to_their_old_forms_even_if_they_are_sent_again(either):
+    store, add = either
+    assert add(edited(BASE, 80), "edited.parquet")["replaced"] == 5
+    hold_rejected(Store.open(store), read_state(Store.open(store)), "It scored worse.")
+    add(edited(BASE, 80), "again.parquet")
+    assert actions(stored(store)) == actions(BASE)
+    dpipe.accept(store)
+    assert actions(stored(store)) == actions(edited(BASE, 80))
+
+
+@pytest.mark.parametrize(
+    "end", [partial(dpipe.withdraw, tables="wrong.parquet"), dpipe.accept], ids=["withdraw", "accept"]
+)
+def test_a_mended_table_stands_whole_whatever_becomes_of_the_held_one(either, end):
+    store, add = either
+    mended = halves(100, 2)
+    assert add(pd.concat([swapped(mended[:80]), mended[80:]]), "wrong.parquet")["held_back"]
+    assert add(mended, "mended.parquet")["added"] == 100
+    end(store)
+    assert actions(stored(store)) == actions(pd.concat([BASE, mended]))
 
 
 # Half of these are right, which is not enough to hold them back when they are added.

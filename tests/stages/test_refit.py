@@ -170,16 +170,22 @@ def test_a_corrected_slip_no_longer_stretches_its_range(store):
 
 
 @pytest.mark.parametrize("mend", ["withdraw", "correct"])
-def test_a_refit_forgets_wrong_rows_as_if_they_had_never_come(taught_wrongly, tmp_path, mend):
+def test_wrong_rows_are_forgotten_at_once_by_a_refit_and_after_a_rollback(taught_wrongly, tmp_path, mend):
     store = copy_of(taught_wrongly, tmp_path)
     if mend == "withdraw":
         dpipe.withdraw(store, WRONG["key"])
     else:
         assert dpipe.add(store, WRONG.assign(action="go"))["replaced"] == len(WRONG)
+
+    def share_right():
+        return (dpipe.open(store).decide_many(corner(200, 2))["action"] == "go").mean()
+
+    assert share_right() > 0.95
     done = refit_here(store)
     assert (done.outcome, done.full) == ("served", True) and "withdrawn or corrected" in done.reasons[0]
-    asked = corner(200, 2)
-    assert (dpipe.open(store).decide_many(asked)["action"] == "go").mean() > 0.95
+    assert share_right() > 0.95
+    upkeep.rollback(str(store), None)
+    assert share_right() > 0.95
 
 
 @pytest.mark.parametrize("changes", [{"x1": 0.5}, {"x1": 0.5, "action": None, "gear": None}])

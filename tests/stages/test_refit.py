@@ -73,7 +73,10 @@ def test_inserting_rows_and_late_actions_gives_the_map_of_the_rows_that_stand(st
     values, psi = dense_pairs(placed(served(store), table), EPSILON)
     np.testing.assert_allclose(base.eigenvalues(EPSILON), values[:8], atol=1e-5)
     ours = base.map(EPSILON, 1, raw=True)[:]
-    np.testing.assert_allclose(np.abs(ours), np.abs(psi[:, :8] * values[:8]), atol=2e-3 * np.abs(ours).max())
+    # Coordinates of one eigenvalue are defined only up to a rotation.
+    spaces = np.flatnonzero(np.diff(values[:8], prepend=2) < -1e-7)
+    lengths = [np.add.reduceat(each**2, spaces, axis=1) ** 0.5 for each in (ours, psi[:, :8] * values[:8])]
+    np.testing.assert_allclose(*lengths, atol=2e-3 * np.abs(ours).max())
     assert (info["experiences"], info["fitted_experiences"], info["graph"]["recall"]) == (1010, 1010, 1)
     precedent = base.decide(table.iloc[-1].to_dict()).precedents[0]
     assert table["key"][precedent.experience] == precedent.values["key"]

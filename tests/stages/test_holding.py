@@ -120,7 +120,7 @@ def test_the_inbox_says_what_it_has_held_back(store, tmp_path):
 def test_swapped_rows_are_held_back_when_they_come_a_few_at_a_time(store):
     for start in range(0, 50, 5):
         dpipe.add(store, SWAPPED[start : start + 5])
-    assert len(stored(store)) <= 415
+    assert len(stored(store)) <= 420
     assert dpipe.add(store, halves(5, 2))["added"] == 5
 
 

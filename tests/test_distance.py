@@ -10,6 +10,8 @@ from dpipe_app.cli.summary import summarise_version
 from tests import plain
 from tests.tables import frame_of, mixed, served
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"epsilons": [1.0], "levels": [1], "components": 4}
 
 

@@ -10,6 +10,8 @@ from dpipe_app.cli.summary import summarise_version
 from dpipe_storage.mapped import map_chunk
 from tests.tables import frame_of, mixed, served, spirals
 
+pytestmark = pytest.mark.slow
+
 
 def reported(store):
     opened = served(store)

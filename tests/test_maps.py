@@ -12,6 +12,8 @@ from dpipe.query.info import describe
 from tests import plain
 from tests.tables import blobs, frame_of, mixed
 
+pytestmark = pytest.mark.slow
+
 FEATURES = ["x0", "x1", "x2", "weather", "night"]
 
 

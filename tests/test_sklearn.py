@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dpipe.sklearn import DiffusionMap, ExperienceClassifier
 from tests import plain
 from tests.tables import spirals
+
+pytestmark = pytest.mark.slow
 
 
 @parametrize_with_checks(

@@ -16,6 +16,8 @@ from tests.living import fit_here, halves, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
 
+pytestmark = pytest.mark.slow
+
 WITHDRAWN = [f"0-{row}" for row in range(0, 60, 2)]
 ASKED = numbered(60, seed=9).drop(columns=["action", "gear", "key"]).set_axis(range(500, 380, -2))
 

@@ -15,6 +15,8 @@ from tests.living import copy_of, fit_here, refit_here
 from tests.multiscale.running import groups_here
 from tests.tables import blobs, frame_of
 
+pytestmark = pytest.mark.slow
+
 EPSILON = 0.3
 
 

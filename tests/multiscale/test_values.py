@@ -35,6 +35,8 @@ from tests.multiscale.rooms import (
 from tests.multiscale.running import policy_here, wavelets_here
 from tests.tables import served
 
+pytestmark = pytest.mark.slow
+
 WALKS, EXACT = walks(), exact_values()
 
 

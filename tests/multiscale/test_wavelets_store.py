@@ -13,6 +13,8 @@ from dpipe.stages.multiscale.wavelets import growing
 from tests.living import fit_here, refit_here
 from tests.multiscale.running import wavelets_here
 
+pytestmark = pytest.mark.slow
+
 
 def square(rows, seed=0):
     x, y = np.random.default_rng(seed).random((2, rows))

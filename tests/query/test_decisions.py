@@ -12,6 +12,8 @@ from dpipe.query.info import describe
 from tests.living import fit_here
 from tests.tables import frame_of, mixed
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"epsilons": [1.0], "levels": [1], "components": 4}
 
 

@@ -12,6 +12,8 @@ from tests.report.browser import chromium, requests, visit
 from tests.report.pages import contents_of, points_in
 from tests.tables import frame_of
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = [
     "</script><script>window.ran=1</script>",
     "<img src=x onerror=window.ran=1>",

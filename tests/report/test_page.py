@@ -23,6 +23,8 @@ from tests.report.pages import contents_of, page_of, points_in, text_of
 from tests.servers import LOOPBACK, free_port, program, running
 from tests.tables import frame_of, mixed
 
+pytestmark = pytest.mark.slow
+
 RELEASED = Path(__file__).parents[1] / "storage" / "released"
 
 

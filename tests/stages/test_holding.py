@@ -13,7 +13,7 @@ from dpipe.selection.scores import Gain
 from dpipe.stages import upkeep
 from dpipe.stages.holding import accept, hold_rejected
 from dpipe.stages.inbox import take_in
-from dpipe.stages.progress import Progress
+from dpipe.stages.progress import Logged, Progress
 from dpipe.stages.verify import verify
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
@@ -71,7 +71,7 @@ def test_swapped_corrections_replace_nothing_while_they_are_held(store):
 
 
 def test_a_fit_holds_a_swapped_table_back_too(store, caplog):
-    info = describe(fit_here(store, SWAPPED, ("action",)))
+    info = describe(fit_here(store, SWAPPED, ("action",), progress=Logged()))
     assert "frame (2) is held back" in caplog.text
     assert (info["fitted_experiences"], len(info["held_back"])) == (400, 1)
 

@@ -15,6 +15,8 @@ from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, numbered, placed, refit_here, stored
 from tests.tables import frame_of, mixed, served
 
+pytestmark = pytest.mark.slow
+
 EPSILON = 0.5
 
 

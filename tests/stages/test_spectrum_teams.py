@@ -19,6 +19,8 @@ from dpipe_storage.store import Store
 from tests.spectral import graphs
 from tests.spectral.stored import write_graph
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class Notes(Progress):

@@ -59,6 +59,7 @@ class KillsItsWorker(WorkerPlugin):
         Operator.multiply = deadly(Operator.multiply, "solver", lambda operator: operator.products == 20)
 
 
+@pytest.mark.slow
 def test_a_fit_that_loses_workers_ends_with_the_same_result(tmp_path):
     (deaths := tmp_path / "deaths").mkdir()
     with connect(workers=2) as client:
@@ -91,6 +92,7 @@ refit_here(sys.argv[1], sys.argv[3] == "True")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("full", [False, True])
 def test_a_driver_killed_in_each_stage_resumes_there(fitted, tmp_path, full):
     store, expected = copy_of(fitted, tmp_path), decisions(fitted)

@@ -131,6 +131,7 @@ def test_no_order_of_changes_and_crashes_loses_a_row_or_breaks_what_is_served(fi
     assert seen >= set(itertools.product(["add", "refit", "rollback", "prune"], [False, True]))
 
 
+@pytest.mark.slow
 def test_a_reader_decides_throughout_two_writers_refits_and_prunes(fitted, tmp_path):
     store, done = copy_of(fitted, tmp_path), threading.Event()
     base, situation = dpipe.open(store), numbered(1, 99).iloc[0].to_dict()

@@ -18,6 +18,7 @@ def tables(tmp_path, monkeypatch):
     mixed(40, seed=1).rename(columns={"gear": "[bold]gear, :smile:"}).to_parquet("new.parquet")
 
 
+@pytest.mark.slow
 def test_fit_info_evaluate_and_decide(dpipe_command, scheduler):
     cluster = ["--scheduler", scheduler, "--no-prefect"]
     action = ["--action", 'action,"[bold]gear, :smile:"', "--epsilons", "0.7,0.5", "--levels", "1,2"]

@@ -18,6 +18,7 @@ def store(fitted, tmp_path):
     return copy_of(fitted, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_store_through_its_life(dpipe_command, store, scheduler, tmp_path):
     def says(*arguments, status=0):
         code, out, error = dpipe_command(arguments[0], store, *arguments[1:])

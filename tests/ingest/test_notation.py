@@ -52,6 +52,7 @@ DATES = [
 CASES = [str, str.upper, str.title, " {}  ".format]
 
 
+@pytest.mark.slow
 @seeded
 @given(
     seed=st.integers(0, 99),
@@ -90,6 +91,7 @@ def test_spellings_change_no_point(ingest, seed, number, date, case, flags, empt
     assert encode_table(found.encoder, piece).points.numbers == pytest.approx(points.numbers, abs=1e-6)
 
 
+@pytest.mark.slow
 @seeded
 @given(
     names=st.lists(

@@ -111,6 +111,7 @@ def test_an_empty_frame_gets_an_empty_answer(base):
     assert base.embed(empty, 0.5, 1).shape == (0, len(base.eigenvalues(0.5)))
 
 
+@pytest.mark.slow
 def test_a_helper_stays_on_its_version_until_refreshed(fit, client):
     store = fit(mixed(100), ignore="gear", epsilons=[0.5])
     base = dpipe.open(store)

@@ -8,6 +8,7 @@ from tests.living import QUICK
 from tests.tables import mixed
 
 
+@pytest.mark.slow
 def test_dasks_tls_settings_hold_for_local_workers_their_teams_and_a_scheduler(tmp_path):
     made = Security.temporary()
     (tmp_path / "certificate").write_text(made.tls_ca_file)

@@ -40,6 +40,7 @@ def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit_paper, 
     np.testing.assert_allclose(matrix.toarray(), truth.maximum(truth.T).toarray(), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper, monkeypatch):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
     monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
@@ -61,6 +62,7 @@ def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper
     assert (matrix != matrix.T).nnz == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("affordable", [False, True])
 def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit_paper, monkeypatch, affordable):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)

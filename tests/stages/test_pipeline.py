@@ -10,6 +10,7 @@ from tests.tables import mixed, served
 QUICK = {"ignore": "gear", "epsilons": [0.5], "levels": [1]}
 
 
+@pytest.mark.slow
 def test_a_rerun_keeps_finished_stages_and_adds_no_rows_twice(fit, client):
     store = fit(mixed(100), **QUICK)
     first = served(store).version
@@ -28,6 +29,7 @@ def test_one_bad_table_among_several_leaves_the_store_as_it_was(fit, client):
     assert sorted(store.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_script_without_the_main_guard_is_told_so(tmp_path):
     mixed(50).to_csv(tmp_path / "past.csv", index=False)
     (tmp_path / "script.py").write_text("import dpipe\ndpipe.fit('store', 'past.csv', 'action', workers=1)\n")
@@ -46,6 +48,7 @@ def test_an_edited_frame_is_refused_and_a_new_one_gets_its_own_name(fit_paper, c
     assert (precedent.source, precedent.row, precedent.experience) == ("frame (2)", 8, 107)
 
 
+@pytest.mark.slow
 def test_a_stage_that_has_lost_a_chunk_is_built_again(fit, client):
     store = fit(mixed(100), **QUICK)
     for chunk in store.rglob("numbers/c.0.0"):

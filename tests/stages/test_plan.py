@@ -76,6 +76,7 @@ def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name
     assert found.words == {"weather": 3, "night": 2, "action": 2, "gear": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 @pytest.mark.parametrize(
     ("rows", "features", "actions", "sharded"),

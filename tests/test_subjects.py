@@ -38,6 +38,7 @@ def read(store, table, **columns):
         ("patient_id", {}, {"ignore": ("patient_id",)}),
         ("SubjectID", {"patients": 12}, {}),
         ("device_id", {}, {}),
+        ("PatNo", {}, {}),
         ("Tier", {"spell": "cow {} b".format}, {}),
     ],
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpipe.errors import InputError, counted
 from dpipe.ingest.change import Arrival, Change
+from dpipe.ingest.changed_columns import refuse_changed_column
 from dpipe.ingest.edits import pair_edits, unpaired
 from dpipe.ingest.fingerprints import Fingerprint, of_values
 from dpipe.ingest.history import SAMPLE_ROWS, TILE_ROWS, History, given_name
@@ -25,7 +26,6 @@ SHORT_ROWS = 100
 # How often a table of new rows may be refused because it looks like a stored one by chance.
 DOUBT = 0.01
 LEAST_PREFIX = 3
-FIRST_ROWS, LEAST_FIRST_ROWS = 200, 10
 
 SETTLE = "If they are the stored experiences again, use --repeats skip. If they are new, use --repeats keep."
 
@@ -157,8 +157,10 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
         matcher.match_short(of_values(arrival.columns))
     if arrival.used != arrival.columns and has_no_id.all():
         _match_used_columns(matcher)
+    refuse_changed_column(
+        history, arrival, history.batches[-RECENT_TABLES:], shares_rows=bool(matcher.sources)
+    )
     if not matcher.sources:
-        _refuse_changed_column(history, arrival)
         return change
 
     numbers = matcher.experiences
@@ -221,28 +223,6 @@ def _match_used_columns(matcher: _Matcher) -> None:
             f"Rows of {arrival.table.name} differ from those of the stored {matcher.sources[-1].name} only "
             f"in {listed(unused)}, which the fit does not use, so adding it could double them. {SETTLE}"
         )
-
-
-def _refuse_changed_column(history: History, arrival: Arrival) -> None:
-    """If the table begins as a stored one does in most of the columns that vary from row to row."""
-    if arrival.table.rows < LEAST_FIRST_ROWS:
-        return
-    own = history.sample(arrival.table, arrival.used, FIRST_ROWS)
-    for batch, start in list(zip(history.batches, history.starts, strict=False))[-RECENT_TABLES:]:
-        if batch.rows < LEAST_FIRST_ROWS or history.is_set_aside(np.array([start]))[0]:
-            continue
-        theirs = history.sample(batch, arrival.used, FIRST_ROWS)[: len(own)]
-        ours = own[: len(theirs)]
-        varies = (ours[1:] == theirs[:-1]).mean(axis=0) < 0.7
-        is_same = (ours == theirs).mean(axis=0) >= 0.9
-        if 2 * (is_same & varies).sum() > varies.sum() and not is_same.all():
-            changed = [name for name, same in zip(arrival.used, is_same, strict=True) if not same]
-            raise InputError(
-                f"{arrival.table.name} looks like the stored {batch.name} with other values in "
-                f"{listed(changed)}, so adding it could double those rows. If they are new experiences, use "
-                "--repeats keep. To replace that table, withdraw it first with `dpipe withdraw --table`, or "
-                "fit a new store."
-            )
 
 
 def _suspects(history: History, fingerprint: Fingerprint, own: Hashes, hits: Ints, repeated: float) -> Mask:

@@ -8,7 +8,8 @@ import numpy as np
 from dpipe.errors import InputError, counted
 from dpipe.ingest.change import NO_EXPERIENCE, Arrival, Change
 from dpipe.ingest.fingerprints import HashSet, of_cells, of_ids, of_unpadded_ids, of_values
-from dpipe.ingest.history import TILE_ROWS, History
+from dpipe.ingest.history import SAMPLE_ROWS, TILE_ROWS, History
+from dpipe.ingest.names import listed
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe_storage.batches import Experiences
@@ -16,6 +17,8 @@ from dpipe_storage.editions import read_edition
 
 # A table that repeats so many rows of another to no purpose is an export, not a list of corrections.
 EXPORT_ROWS = 8
+# Fewer replacements are taken as they come, whatever they change.
+LEAST_WIPED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,7 @@ def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, ch
                     f"{own.describe(outdated)}. The corrections stand. To undo one, add its row with "
                     "--restore."
                 )
+        _refuse_wiping(own, kept & stands & (repeated < 0), past.standing)
 
     change.kept[ids != 0] = False
     change.kept[own.rows] = kept
@@ -219,6 +223,32 @@ def _refuse_groups(own: _Rows, repeated: Ints) -> None:
             f"{own.arrival.table.name}, row {repeated[0] + 1}: the id {own.id_in(repeated[0])!r} in "
             f"{own.column!r} comes again, and only an id's last row would count. If such rows are separate "
             f"experiences, use --group {own.column}."
+        )
+
+
+def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
+    """An export that has lost a column, or whose ids have started again, is no correction."""
+    history, table = own.history, own.arrival.table
+    columns = [name for name in own.arrival.used if name != own.column]
+    if len(sample := np.flatnonzero(replaces)[:SAMPLE_ROWS]) < LEAST_WIPED_ROWS or not columns:
+        return
+    new = history.values([table], own.rows[sample], columns)
+    old = history.values(history.batches, standing[sample], columns)
+    lost = ((new == 0) & (old != 0)).sum(axis=0)
+    is_emptied = (lost >= LEAST_WIPED_ROWS) & (lost > 0.9 * (old != 0).sum(axis=0))
+    if is_emptied.any():
+        emptied = [name for name, is_so in zip(columns, is_emptied, strict=True) if is_so]
+        raise InputError(
+            f"{table.name} would empty {listed(emptied)} in the stored rows that it replaces, such as "
+            f"{own.describe(replaces)}. Send the whole rows or, if that is meant, add it with --restore."
+        )
+    # The rows are in the order of their ids' hashes, so a row's neighbour is a random one.
+    same, by_chance = (new == old).mean(axis=0), (new == np.roll(old, 1, axis=0)).mean(axis=0)
+    if (by_chance < 0.5).any() and not (2 * same > 1 + by_chance).any():
+        raise InputError(
+            f"{table.name} has the ids of {int(replaces.sum()):,} stored rows, such as "
+            f"{own.describe(replaces)}, but they have nothing else in common. If they are other experiences, "
+            "give them ids of their own. To replace the stored rows, add it with --restore."
         )
 
 

@@ -72,6 +72,8 @@ def _candidates(schema: Schema, contents: Contents) -> dict[str, Evidence]:
     for feature in schema.features:
         if feature.kind in ("number", "word") and (least := _subjects_by_name(feature.name)):
             found[feature.name] = Evidence(least, agreement=0.1)
+        elif feature.kind in ("number", "word") and _is_serial_number(feature.name):
+            found[feature.name] = Evidence(30, agreement=0.5, most_rows=30)
         elif len(feature.words) >= 30 and len(schema.features) > 3 and not _is_category(feature.name):
             found[feature.name] = Evidence(30, agreement=0.5, likeness=0.8, most_rows=30)
     for name in schema.ignored:
@@ -87,6 +89,10 @@ def _words_of(name: str) -> str:
 
 def _is_category(name: str) -> bool:
     return re.search(rf"\b({CATEGORIES})\b", _words_of(name)) is not None
+
+
+def _is_serial_number(name: str) -> bool:
+    return re.search(r" (no|nr|num|number)$", _words_of(name)) is not None and not _is_category(name)
 
 
 def _subjects_by_name(name: str) -> int:

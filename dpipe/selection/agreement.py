@@ -2,7 +2,8 @@
 
 A row's expected accuracy is the lesser of the decision's confidence and the held-out recall of the row's
 action. The first allows for a table of hard situations, and the second for one of hard actions. A table
-contradicts the version if its accuracy is significantly below half of the expected one.
+contradicts the version if its accuracy is significantly below half of the expected one, in all its rows or
+in those of one action.
 """
 
 import math
@@ -24,6 +25,7 @@ LEAST_ROWS = math.ceil(math.log(SIGNIFICANCE) / math.log(1 - TOLERATED_SHARE))
 class Agreement:
     """One part of the action, in the rows that know it."""
 
+    truth: Ints
     right: Mask
     expected: Floats
     familiar: Mask
@@ -37,13 +39,20 @@ class Agreement:
         rows = np.flatnonzero(truth >= 0)
         recall = recalls[truth[rows]]
         expected = np.where(familiar[rows], np.minimum(confidence[rows], recall), recall)
-        return Agreement(decided[rows] == truth[rows], expected, familiar[rows], units[rows])
+        return Agreement(truth[rows], decided[rows] == truth[rows], expected, familiar[rows], units[rows])
 
     @staticmethod
     def join(pieces: Sequence["Agreement"]) -> "Agreement":
         return Agreement(
             *(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(Agreement))
         )
+
+    def by_action(self) -> dict[int, "Agreement"]:
+        """For each true action that has enough rows to tell."""
+        return {
+            code: Agreement(*(getattr(self, field.name)[self.truth == code] for field in fields(Agreement)))
+            for code in np.flatnonzero(np.bincount(self.truth) >= LEAST_ROWS).tolist()
+        }
 
     def p_value(self) -> float:
         """Hoeffding's bound on the chance of so low an accuracy, if the true one is the tolerated one."""

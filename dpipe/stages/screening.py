@@ -1,6 +1,6 @@
 """Asking the served version about new tables before they vote."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -83,7 +83,25 @@ def _judge(
         agreement = joined(sample, part)
         if agreement.p_value() < SIGNIFICANCE / len(tests) and (len(sample) == 1 or not reasons):
             reasons = dict.fromkeys(sample, _reason(served.number, parts[part], agreement)) | reasons
+    for batch in batches if not reasons else ():
+        if reason := _judge_each_action(served, agreements[batch], parts, SIGNIFICANCE / len(batches)):
+            reasons[batch] = reason
     return {batch: reasons[batch] for batch in batches if batch in reasons}
+
+
+def _judge_each_action(
+    served: Served, agreements: Sequence[Agreement], parts: Mapping[int, str], significance: float
+) -> str | None:
+    """Two actions that are swapped among many leave most of a table right."""
+    tests = [
+        (name, served.values[name][code], agreement)
+        for part, name in parts.items()
+        for code, agreement in agreements[part].by_action().items()
+    ]
+    for name, value, agreement in tests:
+        if agreement.p_value() < significance / len(tests):
+            return _reason(served.number, name, agreement, f" whose {name!r} is {value!r}")
+    return None
 
 
 def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Batch, list[Agreement]]:
@@ -125,10 +143,10 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
     return [Agreement.join(pieces) for pieces in by_part]
 
 
-def _reason(version: int, part: str, agreement: Agreement) -> str:
+def _reason(version: int, part: str, agreement: Agreement, among: str = "") -> str:
     familiar = agreement.familiar
     expected = agreement.expected[familiar].mean()
     return (
         f"Version {version} agrees with {part!r} in {agreement.right[familiar].mean():.0%} of "
-        f"{familiar.sum():,} familiar situations, where about {expected:.0%} is usual."
+        f"{familiar.sum():,} familiar situations{among}, where about {expected:.0%} is usual."
     )

@@ -85,6 +85,7 @@ def _withdraw_from(
         nonlocal count
         batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
         folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
+        _refuse_held_namesake(state, names, folders)
         lists = [rows for name in names for rows in _of_table(batches, retired, name)]
         found[:] = False
         if len(wanted):
@@ -105,6 +106,17 @@ def _withdraw_from(
 
     state = append(store, propose)
     return _Outcome(count, found, state)
+
+
+def _refuse_held_namesake(state: State, names: Sequence[str], going: Sequence[str]) -> None:
+    """Whoever names the file that was held back does not mean the sound table that came under its name."""
+    staying = {hold.table for hold in state.held} - set(going)
+    for batch in state.contents.batches:
+        if batch.folder in staying and (name := given_name(batch)) in names:
+            raise InputError(
+                f"{name!r} is an earlier table, and the one that is held back is {batch.name!r}. Give that "
+                "name instead. To withdraw the earlier one, give both names, or accept the held one first."
+            )
 
 
 def _refuse_held(

@@ -38,8 +38,11 @@ def home(tmp_path_factory):
     # Its first rows are stored already, so this batch is partial in the parent too.
     pd.concat([past[100:110], late]).to_csv(home / "late.csv", index=False)
     fit_here(home / "store", home / "past.csv", id="key", method="auto", epsilons=None)
-    dpipe.add(home / "store", home / "late.csv")
     dpipe.withdraw(home / "store", WITHDRAWN)
+    with pytest.raises(dpipe.InputError, match=r"guide .* withdrawn .* `dpipe refit"):
+        split_here(home / "store", home / "team")
+    refit_here(home / "store")
+    dpipe.add(home / "store", home / "late.csv")
     split_here(home / "store", home / "team")
     (home / "store").rename(home / "moved")
     return home

@@ -288,3 +288,21 @@ def test_a_month_is_withdrawn_without_what_the_year_to_date_added(begin, saved, 
     dpipe.add(store, saved(make(50, 1), "january.csv"))
     dpipe.add(store, saved(joined(make(50, 1), make(70, 2)), "year.csv"))
     assert dpipe.withdraw(store, tables="january.csv")["withdrawn"] == 50
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda table: table.round({"x0": 2}),
+        lambda table: table.round(2),
+        lambda table: table.assign(x0=table["x0"] * 1.8 + 32, x1=table["x1"] * 1000),
+    ],
+    ids=["one column rounded", "all rounded", "other units"],
+)
+def test_an_export_with_rewritten_numbers_is_refused(tmp_path, rewrite):
+    table = halves(430).drop(columns="key").round(3)
+    store = fit_here(tmp_path / "store", table[:200], ("action",))
+    dpipe.add(store, table[200:400])
+    with pytest.raises(dpipe.InputError, match="with other values in 'x0'"):
+        dpipe.add(store, rewrite(table))
+    assert dpipe.add(store, table)["added"] == 30

@@ -254,3 +254,38 @@ def test_only_a_held_table_can_be_accepted(rejected):
 )
 def test_the_gate_asks_more_of_older_rows_and_allows_for_withdrawals(loss, asked, withdrawn, rejects):
     assert Gate(1, 100, 0.9, 0.9 - loss, Gain(-loss, 0.05), asked, withdrawn).rejects == rejects
+
+
+def test_the_name_of_a_held_file_does_not_withdraw_the_sound_table_of_that_name(store, tmp_path):
+    for table in (halves(50, 2), pd.concat([halves(50, 2), SWAPPED])):
+        table.to_csv(tmp_path / "export.csv", index=False)
+        dpipe.add(store, tmp_path / "export.csv")
+    with pytest.raises(dpipe.InputError, match=r"held back is 'export.csv \(2\)'"):
+        dpipe.withdraw(store, tables="export.csv")
+    assert dpipe.withdraw(store, tables="export.csv (2)")["experiences"] == 450
+
+
+def test_a_table_in_which_only_some_actions_are_swapped_is_held_back(tmp_path):
+    def quarters(rows, seed, names):
+        table = halves(rows, seed)
+        return table.assign(action=[names[int(4 * x)] for x in table["x0"]])
+
+    store = fit_here(tmp_path / "store", quarters(600, 0, "abcd"), ("action",))
+    assert dpipe.add(store, quarters(300, 1, "abcd"))["added"] == 300
+    (held,) = dpipe.add(store, quarters(300, 2, "abdc"))["held_back"]
+    assert re.search("whose 'action' is '[cd]'", held["reason"])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (BASE.assign(action=None), "would empty 'action'"),
+        (BASE.assign(x0=None), "would empty 'x0'"),
+        (halves(300, 1).assign(key=BASE["key"][:300]), "have nothing else in common"),
+    ],
+)
+def test_a_table_that_would_wipe_out_stored_rows_takes_a_deliberate_step(store, table, message):
+    with pytest.raises(dpipe.InputError, match=f"{message}.*--restore"):
+        dpipe.add(store, table)
+    assert rows_of(stored(store)) == rows_of(BASE)
+    assert dpipe.add(store, table[:100], restore=True)["replaced"] == 100

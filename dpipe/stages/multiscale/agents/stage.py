@@ -13,6 +13,7 @@ from dpipe.query.version import Version, read_version
 from dpipe.stages.cluster import Cluster
 from dpipe.stages.multiscale.agents.fit import Inheritance, fit_agent
 from dpipe.stages.multiscale.agents.shares import SCRATCH, Parent, Share, deal, find_regions
+from dpipe.stages.newcomers import count_to_forget
 from dpipe.stages.plan import Shape, make_plan
 from dpipe.stages.run import Run, require_shared
 from dpipe.stages.staging import Stages
@@ -109,6 +110,13 @@ def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inhe
         raise InputError(
             f"Version {served.number} cannot take in all that was added since its fit. "
             f"Run `dpipe refit {store.root}` first."
+        )
+    if served.version.geometry.learned.beta and count_to_forget(
+        store, served.version, state.contents, served.fitted
+    ):
+        raise InputError(
+            f"The guide of version {served.number} has learned from rows that are withdrawn or corrected, "
+            f"and the agents would keep it. Run `dpipe refit {store.root}` first."
         )
     parent = Parent(store, state, served.number, served.version, panel.schema)
     origin, prior = Origin(served.number, agents, overlap), served.decider.situations.prior.weights

@@ -157,9 +157,7 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
         matcher.match_short(of_values(arrival.columns))
     if arrival.used != arrival.columns and has_no_id.all():
         _match_used_columns(matcher)
-    refuse_changed_column(
-        history, arrival, history.batches[-RECENT_TABLES:], shares_rows=bool(matcher.sources)
-    )
+    refuse_changed_column(history, arrival, history.batches[-RECENT_TABLES:], matcher.experiences >= 0)
     if not matcher.sources:
         return change
 

@@ -19,11 +19,11 @@ SAME_MEASURE = 0.98
 
 
 def refuse_changed_column(
-    history: History, arrival: Arrival, recent: Sequence[Batch], *, shares_rows: bool
+    history: History, arrival: Arrival, recent: Sequence[Batch], is_paired: Mask
 ) -> None:
     """If the table begins as a recent one does in most of the columns that vary from row to row.
 
-    Where it `shares_rows` with the store, cells that are filled in and edits of under half a column pass.
+    If some of its rows are paired with stored ones, filled-in cells and edits of under half a column pass.
     """
     if arrival.table.rows < LEAST_FIRST_ROWS:
         return
@@ -32,11 +32,13 @@ def refuse_changed_column(
     for batch, start in zip(recent, history.starts[-len(recent) - 1 : -1], strict=True):
         if batch.rows < LEAST_FIRST_ROWS or history.is_set_aside(np.array([start]))[0]:
             continue
+        if is_paired[: batch.rows].all():
+            continue
         theirs = history.sample(batch, arrival.used, FIRST_ROWS)[: len(own)]
         ours = own[: len(theirs)]
         varies = (ours[1:] == theirs[:-1]).mean(axis=0) < 0.7
         is_same = (ours == theirs).mean(axis=0) >= 0.9
-        is_changed = ((ours != theirs) & (theirs != 0)).mean(axis=0) > 0.5 if shares_rows else ~is_same
+        is_changed = ((ours != theirs) & (theirs != 0)).mean(axis=0) > 0.5 if is_paired.any() else ~is_same
         if not is_changed.any():
             continue
         is_alike = is_same | _move_together(own_steps, _steps(history, batch, arrival.used))

@@ -20,7 +20,7 @@ from dpipe.query.agents.roster import agent_store, read_roster
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe.space.values import spell
-from dpipe.stages.adding import roles_of
+from dpipe.stages.adding import NAMELESS, roles_of
 from dpipe.stages.progress import Progress
 from dpipe_storage.contents import Batch
 from dpipe_storage.holds import Review
@@ -112,7 +112,7 @@ def _refuse_held_namesake(state: State, names: Sequence[str], going: Sequence[st
     """Whoever names the file that was held back does not mean the sound table that came under its name."""
     staying = {hold.table for hold in state.held} - set(going)
     for batch in state.contents.batches:
-        if batch.folder in staying and (name := given_name(batch)) in names:
+        if batch.folder in staying and (name := given_name(batch)) in names and name not in NAMELESS:
             raise InputError(
                 f"{name!r} is an earlier table, and the one that is held back is {batch.name!r}. Give that "
                 "name instead. To withdraw the earlier one, give both names, or accept the held one first."

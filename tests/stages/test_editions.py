@@ -9,7 +9,7 @@ from dpipe.ingest.gather import gather
 from dpipe.settings import Columns
 from dpipe.stages.ingest import ingest
 from dpipe.stages.progress import Progress
-from tests.living import numbered, stored
+from tests.living import fit_here, halves, numbered, stored
 from tests.tables import mixed
 
 COMMON = ["weather", "night", "action", "gear"]

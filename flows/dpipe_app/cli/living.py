@@ -32,7 +32,7 @@ def add(
     dates: options.Dates = None,
     repeats: options.Repeats = None,
     restore: Annotated[
-        bool, Option("--restore", help="Bring back withdrawn rows, and undo corrections of these rows.")
+        bool, Option("--restore", help="Store these rows as they are, even over withdrawals and corrections.")
     ] = False,
     as_json: AsJson = False,
     # Adding needs neither, but a script may give every command the same options.

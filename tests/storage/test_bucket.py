@@ -63,8 +63,10 @@ def test_every_command_on_separate_workers_that_share_only_the_bucket(tmp_path):
         said.append(run.stdout + run.stderr)
         return json.loads(run.stdout) if "--json" in arguments else run.stdout
 
-    numbered(500).to_csv(tmp_path / "past.csv", index=False)
-    pd.concat([numbered(30, 1), numbered(1).assign(x1=0.5)]).to_csv(tmp_path / "new.csv", index=False)
+    past = numbered(500)
+    # The first row's action comes late, which leaves the re-fit incremental.
+    past.assign(action=past["action"].where(past.index > 0)).to_csv(tmp_path / "past.csv", index=False)
+    pd.concat([numbered(30, 1), past[:1]]).to_csv(tmp_path / "new.csv", index=False)
     with ExitStack() as stack:
         stack.enter_context(running(program("dask"), "scheduler", "--port", port, *loopback, port=port))
         for name in ("one", "other"):

@@ -7,14 +7,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
-import pandas as pd
 import pytest
 import yaml
 
 import dpipe
 from tests.flows.guard import assert_closed_to_other_pages
 from tests.flows.history import OFTEN, ended, flow_states, listed, report_links, tasks
-from tests.living import QUICK, fit_here, numbered
+from tests.living import QUICK, fit_here, halves
 from tests.multiscale.rooms import PLACES, exact_values, fit_rooms, values_in, walks
 from tests.servers import program, running, wait_for
 from tests.tables import mixed
@@ -188,7 +187,7 @@ def test_only_a_run_of_ours_that_falls_silent_is_marked_as_crashed(on_server, tm
 
 
 def test_a_worker_runs_the_deployments_and_a_rejected_refit_is_a_failed_run(on_server, tmp_path):
-    store = fit_here(tmp_path / "store", numbered(600), id="key")
+    store = fit_here(tmp_path / "store", halves(400), ("action",), id="key")
     (inbox := tmp_path / "inbox").mkdir()
     api = on_server["PREFECT_API_URL"]
     environment = on_server | {"DO_NOT_TRACK": "1", "DPIPE_STORE": str(store), "DPIPE_INBOX": str(inbox)}
@@ -215,8 +214,8 @@ def test_a_worker_runs_the_deployments_and_a_rejected_refit_is_a_failed_run(on_s
         {"prefect.deployments.steps.set_working_directory": {"directory": str(tmp_path)}}
     ]
     (tmp_path / "prefect.yaml").write_text(yaml.safe_dump(project))
-    wild = numbered(1, 2).assign(x0=1e6, action=None, gear=None)
-    pd.concat([numbered(150, 1), wild]).to_csv(inbox / "new.csv", index=False)
+    # Half of these are right, so they are not held back when they are added.
+    halves(800, 1).assign(action="go").to_csv(inbox / "new.csv", index=False)
     prefect = [program("prefect"), "--no-prompt"]
     options = {"cwd": tmp_path, "env": environment}
 

@@ -36,7 +36,8 @@ def stop_midway(folder, call, send, environment=os.environ, stdin=subprocess.DEV
     (folder / "script.py").write_text(SCRIPT.format(call=call))
     (scratch := folder / "scratch").mkdir()
     options = {"cwd": folder, "env": environment | {"TMPDIR": str(scratch)}, "start_new_session": True}
-    # A test run in the background inherits an ignored SIGINT, and would hand that on.
+    # A test run in the background inherits an ignored SIGINT or SIGHUP, and would hand that on.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         (folder / "log").open("w") as log,

@@ -67,7 +67,7 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         trial = with_best_empties(trial, choice)
         examiner, chunks = trial.examiner, trial.chunks
         if fit.schema.group is None and fit.schema.time is None:
-            (warning,) = run.each("looking for groups", partial(_group_warning, plain, batches), [chunks])
+            warning = _look_for_groups(run, examiner, plain, batches, chunks)
     examiner = replace(examiner, fallback=choice.fallback)
     calibrations = _calibrate(run, examiner, choice, chunks)
 
@@ -240,19 +240,29 @@ def _sums(
     return sums, decided["served"], confidence
 
 
-def _group_warning(plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]) -> str | None:
-    """From rows whose nearest neighbour is one experience: a situation with many has no one neighbour."""
+def _look_for_groups(
+    run: Run, examiner: Examiner, plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]
+) -> str | None:
+    nodes = np.concatenate(run.each("finding neighbours", partial(_nearest_nodes, examiner), chunks))
     own = np.concatenate([chunk.questions.experiences for chunk in chunks])
-    nodes = np.concatenate([chunk.found["euclidean", 0][0][:, 0] for chunk in chunks])
     order = np.concatenate([chunk.places for chunk in chunks]).argsort()
-    order = order[(nodes[order] >= 0) & (plain.rows("multiplicity").take(nodes[order].clip(min=0)) == 1)][
-        :GROUP_PAIRS
-    ]
-    own, theirs, stored = own[order], plain.firsts.take(nodes[order]), Experiences(plain.store, batches)
+    task = partial(_group_warning, plain, batches, own[order])
+    return run.each("looking for groups", task, [nodes[order]])[0]
+
+
+def _nearest_nodes(examiner: Examiner, chunk: Chunk) -> Ints:
+    return examiner.inquire(chunk, []).nearest("euclidean", 0, 1)[0][:, 0]
+
+
+def _group_warning(plain: Situations, batches: Sequence[Batch], own: Ints, nodes: Ints) -> str | None:
+    """From rows whose nearest neighbour is one experience: a situation with many has no one neighbour."""
+    is_single = (nodes >= 0) & (plain.rows("multiplicity").take(nodes.clip(min=0)) == 1)
+    rows = np.flatnonzero(is_single)[:GROUP_PAIRS]
+    own, theirs, stored = own[rows], plain.firsts.take(nodes[rows]), Experiences(plain.store, batches)
     columns = [
         *plain.schema.ignored,
         *(feature.name for feature in plain.schema.features if named_like_id(feature.name)),
     ]
     pairs = np.append(own, theirs)
-    rows = stored.take(pairs) if columns else [dict[str, object]()] * len(pairs)
-    return group_warning(columns, rows[: len(own)], rows[len(own) :], np.abs(own - theirs), len(stored))
+    cells = stored.take(pairs) if columns else [dict[str, object]()] * len(pairs)
+    return group_warning(columns, cells[: len(own)], cells[len(own) :], np.abs(own - theirs), len(stored))

@@ -27,8 +27,8 @@ HEATS = ((500, None), (2000, 12), (8000, 3))
 QUALIFYING_HEATS = (HEATS[0], (2000, 4))
 TASK_ROWS = 3000
 # These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
-VOTE_BYTES = 48 << 20
-MARKED_ELEMENTS = 1 << 19
+VOTE_BYTES = 16 << 20
+MARKED_ELEMENTS = 1 << 17
 # While a ballot is counted: for itself, for each part of the action, and for each part that it votes on.
 BALLOT_BYTES, TALLIED_PART_BYTES, VOTED_PART_BYTES = 80, 4, 36
 # For each value in a binder's vote.

@@ -79,6 +79,14 @@ def test_held_out_rows_with_empty_cells_score_what_is_served(tmp_path):
     assert served(store).version.evaluation.scores.score == pytest.approx(right, abs=0.04)
 
 
+def test_a_fit_goes_on_when_the_other_way_with_empty_cells_wins(tmp_path, monkeypatch):
+    monkeypatch.setattr("dpipe.stages.overruling.champion_of", lambda ways, *_: ways[-1])
+    table = sizes(300, 0)
+    table.loc[::7, "width"] = np.nan
+    store = fit_here(tmp_path / "store", table, ("action",), method="auto", guide=False)
+    assert served(store).version.evaluation.empty_as_value == ("width",)
+
+
 def test_an_empty_cell_that_tells_of_the_action_matches_empty_cells(tmp_path):
     def unmeasured(rows, seed):
         table = sizes(rows, seed)

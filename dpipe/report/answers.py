@@ -1,7 +1,8 @@
 """Calibration and confusions, part by part, on the rows that no choice saw."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,20 +10,20 @@ from dpipe.errors import counted
 from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Series, number_axis
 from dpipe.report.estimates import Asked, Estimate
+from dpipe.report.palette import Symbol, reading_order, symbol_of
 from dpipe.report.wording import signed
 from dpipe.selection.evidence import Answers
-from dpipe.selection.scores import RANGES, Gain
+from dpipe.selection.scores import RANGES, Gain, Scores
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
 
-SHOWN_MISTAKES = 3
 FEWEST_ROWS = 30
 
 
 @dataclass(frozen=True)
 class Mistake:
-    truth: str
-    decided: str
+    truth: Symbol
+    decided: Symbol
     rows: int
     among: int  # the rows with that truth
     share: Estimate
@@ -35,39 +36,52 @@ class PartAnswers:
     right: Estimate
     calibration: Chart
     confidence: str
-    # The commonest values and, if there are more, one label for all the others.
+    # Both are empty if there are too many values for a matrix.
     labels: list[str]
     confusions: list[list[int]]  # truth × decided
-    mistakes: list[Mistake]
+    mistakes: list[Mistake]  # the commonest first
+    wrong: int  # rows, with those of the mistakes that are not listed
 
 
-def review(answers: Answers, schema: Schema) -> list[PartAnswers]:
+def review(answers: Answers, schema: Schema, scores: Scores) -> list[PartAnswers]:
     """Of the parts that these rows know; if they are many, of those with the most mistakes."""
     known = answers.truth >= 0
     mistakes = (known & (answers.predictions != answers.truth)).sum(axis=0)
     ranked = [index for index in (-mistakes).argsort(kind="stable").tolist() if known[:, index].any()]
-    return [_review_part(answers, index, schema.parts[index]) for index in sorted(ranked[: limits.PARTS])]
+    return [_review_part(answers, index, schema, scores) for index in sorted(ranked[: limits.PARTS])]
 
 
-def _review_part(answers: Answers, index: int, part: Part) -> PartAnswers:
+def _review_part(answers: Answers, index: int, schema: Schema, scores: Scores) -> PartAnswers:
+    part = schema.parts[index]
+    name = limits.clipped(part.name)
     rows = answers.truth[:, index] >= 0
-    units, truth, decided = answers.units[rows], answers.truth[rows, index], answers.predictions[rows, index]
-    confidence, right, name = answers.confidence[rows, index], truth == decided, limits.clipped(part.name)
+    units = answers.units[rows]
+    truth = answers.truth[rows, index]
+    decided = answers.predictions[rows, index]
+    confidence = answers.confidence[rows, index]
+    right = truth == decided
+    overall = Asked.equally(units).score(right)
+    if len(schema.parts) == 1 and math.isclose(overall.mean, scores.score):
+        # This is the verdict's score, whose interval may also draw on other folds.
+        overall = Estimate(scores.score, scores.interval)
     return PartAnswers(
         name,
         len(units),
-        Asked.equally(units).score(right),
-        _calibration(name, units, confidence, right),
+        overall,
+        _calibration(name, units, confidence, right, overall),
         _judge_confidence(units, confidence, right),
         *_confusions(part, truth, decided),
         _mistakes(part, units, truth, decided),
+        int((~right).sum()),
     )
 
 
-def _calibration(name: str, units: Ints, confidence: Floats, right: Mask) -> Chart:
-    ranges, dots = (confidence * RANGES).astype(int).clip(max=RANGES - 1), []
+def _calibration(name: str, units: Ints, confidence: Floats, right: Mask, overall: Estimate) -> Chart:
+    ranges = (confidence * RANGES).astype(int).clip(max=RANGES - 1)
+    dots = []
     for rows in (ranges == each for each in np.unique(ranges)):
-        said, score = float(confidence[rows].mean()), Asked.equally(units[rows]).score(right[rows])
+        said = float(confidence[rows].mean())
+        score = overall if rows.all() else Asked.equally(units[rows]).score(right[rows])
         dots.append(Dot(said, score, f"{counted(int(rows.sum()), 'row')} at {said:.0%}: right in {score}"))
     x, y = (number_axis(title, [0, 1], percent=True) for title in ("confidence", "right"))
     ideal = Series("ideal", [Dot(0, Estimate(0)), Dot(1, Estimate(1))])
@@ -76,41 +90,47 @@ def _calibration(name: str, units: Ints, confidence: Floats, right: Mask) -> Cha
 
 def _judge_confidence(units: Ints, confidence: Floats, right: Mask) -> str:
     excess = Asked.equally(units).gain(confidence - right)
-    reading = "within noise"
+    reading = "The two agree, allowing for chance"
     if len(units) < FEWEST_ROWS:
-        reading = "too few to judge"
+        reading = "The rows are too few to judge it"
     elif excess.is_clear:
-        reading = "too sure"
+        reading = "It is too sure"
     elif Gain(-excess.mean, excess.margin).is_clear:
-        reading = "too modest"
+        reading = "It is too modest"
     return (
-        f"{confidence.mean():.1%} confident on average, and right in {right.mean():.1%} of "
-        f"{counted(len(units), 'row')}: {reading} ({signed(excess)} points)."
+        f"dpipe is {confidence.mean():.1%} confident on average, and right in {right.mean():.1%} of "
+        f"{counted(len(units), 'row')}. {reading} ({signed(excess)} points)."
     )
 
 
 def _confusions(part: Part, truth: Ints, decided: Ints) -> tuple[list[str], list[list[int]]]:
-    counts = Counter(truth.tolist())
-    counts.update(dict.fromkeys(decided.tolist(), 0))
-    shown = sorted((code for code, _ in counts.most_common(limits.VALUES)), key=lambda c: _label(part, c))
-    labels = [_label(part, code) for code in shown]
-    if len(counts) > len(shown):
-        labels.append(f"({counted(len(counts) - len(shown), 'other')})")
-    places = {code: place for place, code in enumerate(shown)}
-    matrix = np.zeros((len(labels), len(labels)), int)
-    for pair in zip(truth.tolist(), decided.tolist(), strict=True):
-        matrix[tuple(places.get(code, len(shown)) for code in pair)] += 1
-    return labels, matrix.tolist()
+    codes = sorted(np.union1d(truth, decided).tolist(), key=lambda code: reading_order(_label(part, code)))
+    if len(codes) > limits.MATRIX_VALUES:
+        return [], []
+    counts = Counter(zip(truth.tolist(), decided.tolist(), strict=True))
+    matrix = [[counts[right, given] for given in codes] for right in codes]
+    return [_label(part, code) for code in codes], matrix
 
 
 def _mistakes(part: Part, units: Ints, truth: Ints, decided: Ints) -> list[Mistake]:
-    wrong, mistakes = truth != decided, []
+    wrong = truth != decided
     pairs = Counter(zip(truth[wrong].tolist(), decided[wrong].tolist(), strict=True))
-    for (right, given), count in pairs.most_common(SHOWN_MISTAKES):
+    totals = Counter(truth.tolist())
+    # Of two equally common mistakes, the one that spoils more of its value's rows comes first.
+    ranked = sorted(pairs, key=lambda pair: (-pairs[pair], totals[pair[0]], pair))
+    mistakes = []
+    for right, given in ranked[: limits.MISTAKES]:
         rows = truth == right
         share = Asked.equally(units[rows]).score(decided[rows] == given)
-        mistakes.append(Mistake(_label(part, right), _label(part, given), count, int(rows.sum()), share))
+        mistakes.append(
+            Mistake(_named(part, right), _named(part, given), pairs[right, given], totals[right], share)
+        )
     return mistakes
+
+
+def _named(part: Part, code: int) -> Symbol:
+    """A value keeps its name here, even if it is too rare to have a colour of its own."""
+    return replace(symbol_of(part, code), name=_label(part, code))
 
 
 def _label(part: Part, code: int) -> str:

@@ -12,20 +12,20 @@ from dpipe.query.version import Version, read_version
 from dpipe.report import curves, explorer, limits
 from dpipe.report.answers import PartAnswers, review
 from dpipe.report.atlas import Atlas, make_atlas
+from dpipe.report.baseline import baseline_action
 from dpipe.report.census import Census, draw_sample, take_census
 from dpipe.report.estimates import Asked
 from dpipe.report.findings import Contest, Finding, judge
+from dpipe.report.headline import Headline, write_headline
 from dpipe.report.icicle import Icicle, draw_icicle
 from dpipe.report.mixing import Mixing
 from dpipe.report.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.spectra import Spectra, draw_spectra
 from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, Heat
-from dpipe_storage.arrays import read_array
 from dpipe_storage.batches import Experiences
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
-from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
@@ -61,6 +61,8 @@ class Contents:
     name: str
     info: Json
     version: Version
+    baseline: dict[str, str]  # empty if no rows were held out
+    headline: Headline
     race: Race
     review: Review
     spectra: Spectra
@@ -75,15 +77,21 @@ class Contents:
 def gather(store: Store, number: int | None) -> Contents:
     state = read_state(store)
     number, version = read_version(store, state, number)
-    info, maps, peak = describe(store.root, number), version.maps, version.evaluation.choice.peak
+    info = describe(store.root, number)
+    maps = version.maps
+    peak = version.evaluation.choice.peak
     # A re-fit solves the best map's ε only if it is served.
     pairs = next((each for each in maps.spectra if peak and each.epsilon == peak.epsilon), maps.spectra[0])
     situations = Situations(store, version.schema, version.nodes)
-    census, hierarchy = take_census(situations, pairs), read_hierarchy(store, state, number)
+    census = take_census(situations, pairs)
+    hierarchy = read_hierarchy(store, state, number)
+    baseline = baseline_action(situations, version) if version.evaluation.scores else {}
     return Contents(
         name=store.root.rpartition("/")[2],
         info=info,
         version=version,
+        baseline=baseline,
+        headline=write_headline(info, baseline),
         race=_race(store, version),
         review=_review(store, version),
         spectra=draw_spectra(maps),
@@ -91,7 +99,7 @@ def gather(store: Store, number: int | None) -> Contents:
         census=census,
         drawing=_drawing(situations, state, version, info, pairs, census),
         hierarchy=hierarchy,
-        icicle=draw_icicle(hierarchy, version.schema.parts[0].name) if hierarchy else None,
+        icicle=draw_icicle(hierarchy, version.schema.parts) if hierarchy else None,
     )
 
 
@@ -101,12 +109,9 @@ def _race(store: Store, version: Version) -> Race:
         heat = Heat.read(store, evaluation.folder)
         contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
         rows = contest.asked.describe(version.schema)
-        return Race(judge(contest), curves.with_intervals(heat, is_plain), rows)
-    lacking, figures = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED, None
-    if evaluation.choice.rows and store.has(f"{evaluation.folder}/map_scores/{DESCRIPTION}"):
-        means = (read_array(store, f"{evaluation.folder}/{name}_scores") for name in ("map", "euclidean"))
-        figures = curves.without_intervals(version.maps, *means)
-    return Race(judge(None, lacking), figures, lacking=lacking)
+        return Race(judge(contest), curves.draw_curves(heat, is_plain), rows)
+    lacking = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED
+    return Race(judge(None, lacking), lacking=lacking)
 
 
 def _review(store: Store, version: Version) -> Review:
@@ -115,7 +120,8 @@ def _review(store: Store, version: Version) -> Review:
     if not version.evaluation.has_answers:
         return Review([], lacking=NOT_KEPT)
     answers = Answers.read(store, version.evaluation.folder)
-    return Review(review(answers, version.schema), Asked.equally(answers.units).describe(version.schema))
+    parts = review(answers, version.schema, version.evaluation.scores)
+    return Review(parts, Asked.equally(answers.units).describe(version.schema))
 
 
 def _drawing(

@@ -13,7 +13,6 @@ from dpipe.report.estimates import Asked, Estimate
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
 from dpipe.selection.evidence import Heat
 from dpipe.space.points import Floats
-from dpipe_storage.layout import Maps
 
 Scorer = Callable[[Floats], Estimate]
 
@@ -37,7 +36,7 @@ class _Grid:
     rules: list[Rule]
 
 
-def with_intervals(heat: Heat, is_plain: bool) -> tuple[Curves, Curves]:
+def draw_curves(heat: Heat, is_plain: bool) -> tuple[Curves, Curves]:
     score = Asked(heat.units, heat.stakes).score
     rules = [_euclidean(heat.euclidean, score)]
     if not is_plain:
@@ -45,20 +44,9 @@ def with_intervals(heat: Heat, is_plain: bool) -> tuple[Curves, Curves]:
     return _figures(_Grid(heat.epsilons.tolist(), heat.levels.tolist(), score, rules), heat.stored, heat.new)
 
 
-def without_intervals(maps: Maps, scores: Floats, euclidean: Floats) -> tuple[Curves, Curves]:
-    """From a version that kept only mean scores, and none of stored rows: one binder stands in for those."""
-
-    def score(means: Floats) -> Estimate:
-        return Estimate(float(means[0]))
-
-    epsilons = [pairs.epsilon for pairs in maps.spectra]
-    grid = _Grid(epsilons, maps.levels, score, [_euclidean(euclidean[None], score)])
-    return _figures(grid, scores[None, ..., 0], scores[None])
-
-
 def _euclidean(marks: Floats, score: Scorer) -> Rule:
     (best,) = _best(marks)
-    return Rule(f"Euclidean vote at its best k ({VOTE_SIZES[best]})", "euclidean", score(marks[:, best]))
+    return Rule(f"Plain vote at its best k ({VOTE_SIZES[best]})", "euclidean", score(marks[:, best]))
 
 
 def _best(marks: Floats) -> list[int]:
@@ -88,7 +76,8 @@ def _curves(grid: _Grid, marks: Floats, names: Sequence[str], fixed: str) -> Cur
         for line, (name, style) in enumerate(zip(names, styles, strict=True)):
             scores = {grid.levels[t]: grid.score(marks[:, e, t, line]) for t in shown}
             dots = [Dot(math.log2(t), score, f"{name}, level {t:,}: {score}") for t, score in scores.items()]
-            series.append(Series(style, dots, ("band" if len(dots) > 1 else "bars") * (line == best)))
+            intervals = "band" if len(dots) > 1 else "bars"
+            series.append(Series(style, dots, intervals if line == best else ""))
         series.append(series.pop(best))
         panels[f"ε = {grid.epsilons[e]:g}{fixed}"] = series
     x = level_axis([grid.levels[t] for t in shown])
@@ -98,7 +87,7 @@ def _curves(grid: _Grid, marks: Floats, names: Sequence[str], fixed: str) -> Cur
     peak = (
         f"The highest point is {grid.score(marks[:, e, t, line])}, at ε = {grid.epsilons[e]:g}, "
         f"level {grid.levels[t]:,}{fixed} and {names[line]}. "
-        f"The Euclidean vote scores {grid.rules[0].score}"
+        f"On the same rows, the plain vote scores {grid.rules[0].score}"
         + "".join(f", and the weighted one {rule.score}" for rule in grid.rules[1:])
         + "."
     )

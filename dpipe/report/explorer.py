@@ -17,7 +17,8 @@ from dpipe.space.schema import Schema
 from dpipe_storage.batches import Experiences
 from dpipe_storage.contents import Batch
 
-MOST_POINTS, FEWEST_POINTS = 3000, 300
+MOST_POINTS = 3000
+FEWEST_POINTS = 300
 # A row is read with all its cells, so a wide table gets fewer points.
 READ_CELLS = 3_000_000
 READ_ROWS = 100
@@ -54,7 +55,8 @@ def describe_map(
 def points_of(atlas: Atlas, schema: Schema, stored: Experiences, columns: Sequence[str]) -> list[Markup]:
     """Each drawn experience as JSON that is safe inside a script element."""
     drawn = atlas.drawn
-    (sources, numbers), cells = stored.source(drawn.experiences), dict(_cells(atlas, stored, columns))
+    sources, numbers = stored.source(drawn.experiences)
+    cells = dict(_cells(atlas, stored, columns))
     parts = schema.parts[: len(atlas.colourings)]
     return [
         as_script(
@@ -63,6 +65,8 @@ def points_of(atlas: Atlas, schema: Schema, stored: Experiences, columns: Sequen
                 "row": int(numbers[row]),
                 "component": int(drawn.components[row]),
                 "symbols": [int(colouring.symbols[row]) for colouring in atlas.colourings],
+                # Two values may read alike once they are clipped.
+                "codes": drawn.actions[row, : len(parts)].tolist(),
                 "action": [
                     limits.clipped(part.values[code]) if code >= 0 else None
                     for part, code in zip(parts, drawn.actions[row].tolist(), strict=False)

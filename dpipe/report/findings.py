@@ -52,7 +52,7 @@ class Contest:
 
     @property
     def rival(self) -> str:
-        return "the Euclidean vote" if self.is_plain else "the weighted vote"
+        return "the plain vote" if self.is_plain else "the weighted vote"
 
 
 def judge(contest: Contest | None, lacking: str = "") -> list[Finding]:

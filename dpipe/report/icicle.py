@@ -1,39 +1,47 @@
-"""The groups as a picture: each below its parent, coloured by the usual value of the action's first part."""
+"""The groups as a picture: each below its parent, coloured by the usual value of one part of the action."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpipe.query.groups.hierarchy import Group, Hierarchy
 from dpipe.report import limits
+from dpipe.report.palette import Symbol, legend_of, symbol_of
+from dpipe.space.schema import Part
+from dpipe.space.vocabulary import UNKNOWN_ACTION
 
 
 @dataclass(frozen=True)
 class Block:
     group: Group
     start: int  # the experiences to its left
-    style: str
+    styles: list[str]  # one for each part
 
 
 @dataclass(frozen=True)
 class Icicle:
-    part: str
     blocks: list[Block]
-    legend: list[tuple[str, str]]  # a style, and what it stands for
+    legends: list[tuple[str, list[Symbol]]]  # each part's name and legend
 
 
-def draw_icicle(hierarchy: Hierarchy, part: str) -> Icicle:
-    usual = {
-        group.number: each.value for group in hierarchy.groups for each in group.actions if each.part == part
-    }
-    shown = sorted(value for value, _ in Counter(usual.values()).most_common(limits.VALUES))
-    styles = {value: f"value{place}" for place, value in enumerate(shown)}
+def draw_icicle(hierarchy: Hierarchy, parts: Sequence[Part]) -> Icicle:
+    usual = [(part, _usual_codes(hierarchy, part)) for part in parts[: limits.PARTS]]
     blocks: dict[int, Block] = {}
     for group in hierarchy.groups:
-        number, start = group.number, 0
+        number = group.number
+        start = 0
         if number > 1:
             start = blocks[number // 2].start + (blocks[number - 1].group.size if number % 2 else 0)
-        style = styles.get(usual[number], "other") if number in usual else "unknown"
-        blocks[number] = Block(group, start, style)
-    used = {block.style for block in blocks.values()}
-    further = [each for each in [("other", "another value"), ("unknown", "not known")] if each[0] in used]
-    return Icicle(part, list(blocks.values()), [(style, value) for value, style in styles.items()] + further)
+        blocks[number] = Block(group, start, [symbol_of(part, codes[number]).style for part, codes in usual])
+    legends = [(limits.clipped(part.name), legend_of(part, codes.values())) for part, codes in usual]
+    return Icicle(list(blocks.values()), legends)
+
+
+def _usual_codes(hierarchy: Hierarchy, part: Part) -> dict[int, int]:
+    """The code of each group's most common value, by the group's number."""
+    codes = {value: code for code, value in enumerate(part.values)}
+    return {
+        group.number: next(
+            (codes[usual.value] for usual in group.actions if usual.part == part.name), UNKNOWN_ACTION
+        )
+        for group in hierarchy.groups
+    }

@@ -3,13 +3,23 @@
 import numpy as np
 
 PAGE_BYTES = 9_500_000
-EPSILONS, LEVELS = 8, 16
-PARTS, VALUES = 12, 10
+EPSILONS = 8
+LEVELS = 16
+PARTS = 12
+# assets/page.css has a class for each.
+COLOURS = 30
+# A part with more values has no confusion matrix, which would be too wide to read.
+MATRIX_VALUES = 10
+MISTAKES = 100
+OPEN_MISTAKES = 8
+UNDRAWN_VALUES = 10
 COMPONENTS = 8
-GROUP_PARTS = 4
-WEIGHTS, CELLS = 20, 12
-VERSIONS, WARNINGS = 50, 20
-NAME_LENGTH, SENTENCE_LENGTH = 60, 600
+WEIGHTS = 20
+CELLS = 12
+VERSIONS = 50
+WARNINGS = 20
+NAME_LENGTH = 60
+SENTENCE_LENGTH = 600
 
 
 def clipped(text: object, length: int = NAME_LENGTH) -> str:

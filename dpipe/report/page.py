@@ -12,7 +12,7 @@ from markupsafe import Markup
 from dpipe.errors import InputError, counted
 from dpipe.output import whole_file
 from dpipe.query.version import report_key
-from dpipe.report import charts, findings, limits, wording
+from dpipe.report import charts, findings, headline, limits, wording
 from dpipe.report.contents import Contents, gather
 from dpipe.report.explorer import as_script, fitting
 from dpipe.selection.scores import Gain
@@ -46,7 +46,8 @@ def keep_report(location: str, version: int, *, renew: bool = False) -> str:
 
 def render(contents: Contents) -> bytes:
     """The map's points get the bytes that the rest of the page leaves."""
-    style, script = (_asset(name) for name in ("page.css", "map.js"))
+    style = _asset("page.css")
+    script = _script(contents)
     policy = (
         f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; img-src data:; "
         "base-uri 'none'; form-action 'none'"
@@ -72,7 +73,9 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=wording, limits=limits, frame=charts, rules=findings)
+    environment.globals.update(
+        words=wording, limits=limits, frame=charts, rules=findings, beats_baseline=headline.beats_baseline
+    )
     environment.filters.update(
         clipped=limits.clipped,
         counted=counted,
@@ -82,6 +85,16 @@ def _environment() -> Environment:
         points=lambda gain: wording.signed(Gain(**gain)),
     )
     return environment
+
+
+def _script(contents: Contents) -> Markup:
+    """One module, since scripts inside a page cannot import each other."""
+    names = ["controls.js"]
+    if contents.icicle:
+        names.append("groups.js")
+    if contents.drawing:
+        names += ["positions.js", "precedents.js", "map.js"]
+    return Markup("\n").join(map(_asset, names))
 
 
 def _asset(name: str) -> Markup:

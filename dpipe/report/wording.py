@@ -48,13 +48,20 @@ BY_POLICY = (
 )
 
 
-def verdicts(info: Json) -> list[str]:
+def unscored_reason(info: Json) -> str | None:
+    """Why no score says how good this version's decisions are, if none does."""
     if info["policy"]:
-        return [BY_POLICY]
+        return BY_POLICY
     if NO_SCORE in info["warnings"]:
-        return [NO_SCORE]
+        return NO_SCORE
     if info["held_out"] is None:
-        return ["There are too few rows or groups to hold any out, so the score is unknown."]
+        return "There are too few rows or groups to hold any out, so the score is unknown."
+    return None
+
+
+def verdicts(info: Json) -> list[str]:
+    if reason := unscored_reason(info):
+        return [reason]
     return [_verdict(info), *([_diffusion_verdict(info)] if "diffusion" in info["held_out"]["steps"] else [])]
 
 
@@ -70,13 +77,19 @@ def served_step(rounds: Mapping[str, str]) -> str | None:
 
 def score_notes(scores: Json) -> list[str]:
     lines = []
-    if scores["with_costs"]:
-        lines.append("With costs, the most common action stands for the cheapest one to give every time.")
     if len(scores["part_scores"]) > 1:
         lines.append(f"Every part is right in {scores['exact_match']:.1%} of the rows.")
-    gain = Gain(**scores["gain_over_majority"])
     if scores["rows"] < FEW_ROWS:
         lines.append("So few rows give only a rough score.")
+    return lines + baseline_notes(scores)
+
+
+def baseline_notes(scores: Json) -> list[str]:
+    """What to know of the comparison with always giving the most common action."""
+    lines = []
+    if scores["with_costs"]:
+        lines.append("With costs, the most common action stands for the cheapest one to give every time.")
+    gain = Gain(**scores["gain_over_majority"])
     if gain.is_clear and gain.mean >= USEFUL_GAIN:
         return lines
     if gain.mean >= USEFUL_GAIN:
@@ -143,11 +156,13 @@ def _verdict(info: Json) -> str:
         noise = "more than noise"
     elif Gain(-gain.mean, gain.margin).is_clear:
         noise = "a loss beyond noise"
-    when = " at the last full fit" * info["incremental"]
-    winner = WINNERS[kind] + ", with the guide's help," * ("trust=" in info["rounds"][-1])
+    when = " at the last full fit" if info["incremental"] else ""
+    winner = WINNERS[kind]
+    if "trust=" in info["rounds"][-1]:
+        winner += ", helped by a model that predicts the action"
     return (
-        f"Of {selection['candidates']:,} candidates {winner} won{when}, and on these rows it scores "
-        f"{signed(gain)} points against {STEPS[rival]}, which is {noise}."
+        f"dpipe compared {selection['candidates']:,} ways to decide{when}, and chose {winner}. "
+        f"On the held-out rows that scores {signed(gain)} points against {STEPS[rival]}, which is {noise}."
     )
 
 

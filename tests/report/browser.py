@@ -1,4 +1,4 @@
-"""Headless Chromium from PATH, kept from fetching or reporting anything of its own."""
+"""Driving the page in headless Chromium, which is kept from fetching or reporting anything of its own."""
 
 import json
 import os
@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 from selenium import webdriver
+from selenium.webdriver import ActionChains
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 QUIET = [
     "--headless",
@@ -51,3 +54,41 @@ def requests(browser):
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
     urls = [e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"]
     return [url for url in urls if not url.startswith("data:")]
+
+
+def texts(browser, selector):
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map((each) => each.textContent)", selector
+    )
+
+
+def listed_rows(browser):
+    """The chosen row and its precedents, counted from 0."""
+    return [int(text.split()[-1].replace(",", "")) - 1 for text in texts(browser, "#precedents .source")]
+
+
+def ring(browser):
+    """Where the chosen row is in the map."""
+    circle = browser.find_element(By.CSS_SELECTOR, "#links .chosen")
+    return [float(circle.get_attribute(name)) for name in ("cx", "cy")]
+
+
+def choose(browser, menu, index):
+    Select(browser.find_element(By.ID, menu)).select_by_index(index)
+
+
+def places(browser):
+    return browser.execute_script(
+        "return [...document.getElementById('marks').children].map((mark) => mark.getAttribute('transform'))"
+    )
+
+
+def hover(browser, index):
+    mark = browser.find_element(By.CSS_SELECTOR, f"#marks path:nth-child({index + 1})")
+    browser.execute_script("document.getElementById('plot').scrollIntoView()")
+    return ActionChains(browser, duration=0).move_to_element(mark)
+
+
+def assert_quiet(browser, path):
+    assert requests(browser) == [path.as_uri()]
+    assert browser.get_log("browser") == []

@@ -1,7 +1,13 @@
+import string
+
+import numpy as np
 import pytest
 
+from dpipe.synthetic import write_demo_tables
 from tests.living import fit_here
-from tests.tables import mixed
+from tests.multiscale.running import groups_here
+from tests.report.browser import chromium
+from tests.tables import frame_of, mixed
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +22,31 @@ def table():
 def store(table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report") / "store"
     return fit_here(folder, table, epsilons=(0.5, 0.3), levels=(1, 8, 64), shard_rows=80)
+
+
+@pytest.fixture(scope="session")
+def grouped(tmp_path_factory):
+    """A small copy of the demo, whose action has eight parts, with its groups."""
+    folder = tmp_path_factory.mktemp("grouped")
+    tables = write_demo_tables(folder, rows=(600, 1))
+    store = fit_here(folder / "store", str(tables.base), tables.action, levels=(1, 8))
+    groups_here(store, depth=2)
+    return store
+
+
+@pytest.fixture(scope="session")
+def lettered(tmp_path_factory):
+    """An action of 36 values, each of which overlaps the next. Half lie in another component."""
+    random = np.random.default_rng(0)
+    codes = np.arange(36).repeat(30)
+    places = codes + 0.4 * random.normal(size=len(codes))
+    values = np.array([*string.ascii_uppercase, *(f"rare {digit}" for digit in range(10))])
+    table = frame_of(places, side=np.where(codes < 18, "left", "right"), action=values[codes])
+    store = tmp_path_factory.mktemp("lettered") / "store"
+    return fit_here(store, table, ("action",), neighbors=40)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+        yield browser

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 import dpipe
 from tests.living import fit_here
-from tests.report.browser import chromium, requests, visit
+from tests.report.browser import assert_quiet, hover, listed_rows, places, texts, visit
 from tests.report.pages import contents_of, points_in
 from tests.tables import frame_of
 
@@ -23,43 +23,8 @@ HOSTILE = [
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
 def report(store, tmp_path_factory):
     return dpipe.write_report(store, tmp_path_factory.mktemp("page") / "report.html")
-
-
-def texts(browser, selector):
-    return browser.execute_script(
-        "return [...document.querySelectorAll(arguments[0])].map((each) => each.textContent)", selector
-    )
-
-
-def listed_rows(browser):
-    """The chosen row and its precedents, counted from 0."""
-    column = texts(browser, "#precedents thead th").index("Row") + 1
-    return [int(text) - 1 for text in texts(browser, f"#precedents tbody td:nth-child({column})")]
-
-
-def places(browser):
-    return browser.execute_script(
-        "return [...document.getElementById('marks').children].map((mark) => mark.getAttribute('transform'))"
-    )
-
-
-def hover(browser, index):
-    mark = browser.find_element(By.CSS_SELECTOR, f"#marks path:nth-child({index + 1})")
-    browser.execute_script("document.getElementById('plot').scrollIntoView()")
-    return ActionChains(browser, duration=0).move_to_element(mark)
-
-
-def assert_quiet(browser, path):
-    assert requests(browser) == [path.as_uri()]
-    assert browser.get_log("browser") == []
 
 
 def test_the_slider_moves_the_marks_and_hovering_lists_the_true_precedents(browser, report, store, table):
@@ -82,7 +47,7 @@ def test_the_slider_moves_the_marks_and_hovering_lists_the_true_precedents(brows
             apart = np.linalg.norm(coordinates - coordinates[row], axis=1)
             voters = [other for other in drawn if other != row and table.action.notna()[other]]
             np.testing.assert_allclose(apart[precedents], np.sort(apart[voters])[:5], atol=1e-5 * apart.max())
-            assert str(table.x0[row]) in texts(browser, "#precedents tbody tr:first-child td")
+            assert str(table.x0[row]) in texts(browser, "#precedents details:first-child td")
     assert len(hovered) > 1
     assert_quiet(browser, report)
 
@@ -93,10 +58,9 @@ def test_a_click_holds_a_row_and_the_menus_redraw(browser, report, table):
     held = listed_rows(browser)[0]
     hover(browser, 40).perform()
     assert listed_rows(browser)[0] == held
-    browser.find_element(By.ID, "plot").send_keys(Keys.RIGHT)
-    assert listed_rows(browser)[0] != held
 
     Select(browser.find_element(By.ID, "part")).select_by_visible_text("gear")
+    assert listed_rows(browser)[0] == held
     assert "none" in texts(browser, "#map-legend li") and table.gear[listed_rows(browser)[1:]].notna().all()
     before = places(browser)
     Select(browser.find_element(By.ID, "view")).select_by_index(1)
@@ -115,7 +79,7 @@ def test_the_page_refuses_a_script_that_is_not_its_own(browser, report, tmp_path
     assert "Content Security Policy" in browser.get_log("browser")[0]["message"]
 
 
-@pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.parametrize("width", [360, 700, 1280])
 def test_nothing_is_wider_than_the_window(browser, report, width):
     visit(browser, report, width)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= width
@@ -140,10 +104,12 @@ def test_users_text_stays_text(browser, tmp_path):
     assert len(texts(browser, "script")) == 3 and not texts(browser, "img, [onload], [onerror]")
     assert texts(browser, "h1") == [HOSTILE[3]] and browser.title.startswith(HOSTILE[3])
     assert sorted(texts(browser, "#map-legend li")) == sorted(HOSTILE)
+    assert sorted(texts(browser, "#value option")[1:]) == sorted(HOSTILE)
     assert sorted(texts(browser, ".matrix tbody th bdi")) == sorted(HOSTILE)
-    assert {feature, action, word} <= set(texts(browser, "#precedents thead th"))
-    assert feature in texts(browser, ".weights th") and group in texts(browser, "#verdict .basis")[0]
-    cells = texts(browser, "#precedents tbody tr:first-child td")
-    assert source.name in cells and sum(cell in HOSTILE for cell in cells) == 2
+    assert {feature, action, word} <= set(texts(browser, "#precedents tbody th"))
+    assert feature in texts(browser, ".weights bdi") and group in texts(browser, "#method .basis")[0]
+    cells = texts(browser, "#precedents details:first-child td")
+    assert source.name in texts(browser, "#precedents .source bdi")
+    assert sum(cell in HOSTILE for cell in cells) == 2
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
     assert_quiet(browser, path)

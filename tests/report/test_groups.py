@@ -8,6 +8,7 @@ from dpipe.query.groups.hierarchy import Group, Trait, Usual, depth_of
 from dpipe.report import limits
 from dpipe.report.icicle import draw_icicle
 from dpipe.report.page import keep_report, render
+from dpipe.space.schema import Part
 from tests.living import copy_of
 from tests.multiscale.running import groups_here
 from tests.report.pages import contents_of, page_of, text_of
@@ -36,6 +37,7 @@ def test_the_largest_tree_of_long_markup_stays_text_and_within_the_bound(store, 
     traits, actions = (Trait(word, word, word, 1.0),) * 3, (Usual(word, word, 1.0, 1),) * 50
     groups = [Group(n, depth_of(n), 1, 1.0, traits, actions, None) for n in range(1, 2 << MOST_DEPTH)]
     hierarchy = replace(contents.hierarchy, groups=tuple(groups))
-    page = render(replace(contents, hierarchy=hierarchy, icicle=draw_icicle(hierarchy, word)))
+    parts = [Part(word, (word,), 1.0)] * 50
+    page = render(replace(contents, hierarchy=hierarchy, icicle=draw_icicle(hierarchy, parts)))
     assert b"<img" not in page
     assert len(page) < limits.PAGE_BYTES / 2

@@ -1,5 +1,8 @@
 """The report's numbers against plain computations."""
 
+import re
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +17,8 @@ from dpipe.selection.evidence import Answers
 from dpipe_storage.store import Store
 from tests import plain
 from tests.living import fit_here
-from tests.report.pages import contents_of
-from tests.tables import blobs, folds_of, frame_of, served
+from tests.report.pages import contents_of, page_of, points_in, text_of
+from tests.tables import blobs, folds_of, frame_of, mixed, served
 
 PARTS = ["action", "gear"]
 
@@ -163,3 +166,31 @@ def test_a_sample_favours_known_actions_however_the_rows_are_sharded(tmp_path, m
     )
     assert whole.experiences.tolist() == sharded.experiences.tolist()
     assert len(set(whole.experiences)) == 60 and table.action[whole.experiences].notna().sum() == 30
+
+
+@pytest.mark.slow
+def test_mistakes_among_many_values_are_ranked_and_all_named(lettered):
+    contents = contents_of(lettered)
+    answers = Answers.read(Store.open(lettered), contents.version.evaluation.folder)
+    values = np.array(contents.version.schema.parts[0].values)
+    pairs = zip(values[answers.truth[:, 0]], values[answers.predictions[:, 0]], strict=True)
+    expected = Counter((truth, decided) for truth, decided in pairs if truth != decided)
+    (shown,) = contents.review.parts
+    assert {(each.truth.name, each.decided.name): each.rows for each in shown.mistakes} == expected
+    assert [each.rows for each in shown.mistakes] == sorted(expected.values(), reverse=True)
+    assert len(expected) > 10 and not shown.confusions
+
+
+@pytest.mark.slow
+def test_a_score_has_one_interval_where_few_groups_were_held_out(tmp_path):
+    table = mixed(600).drop(columns="gear").assign(site=np.arange(20).repeat(30))
+    contents = contents_of(fit_here(tmp_path / "store", table, ("action",), group="site"))
+    assert list(contents.review.parts[0].right.interval) == contents.info["held_out"]["interval"]
+
+
+def test_values_that_no_drawn_row_has_are_named(store, monkeypatch):
+    monkeypatch.setattr(explorer, "MOST_POINTS", 2)
+    page = page_of(store)
+    undrawn = {"rain", "hail", "snow", "none"} - {point["action"][1] for point in points_in(page)}
+    named = re.search(r"No drawn row has these values of gear: (.*?)\.", text_of(page))[1]
+    assert set(named.split(", ")) == undrawn

@@ -66,7 +66,7 @@ def test_a_store_without_row_by_row_results_says_so(archive, tmp_path):
         opened.extractall(tmp_path, filter="data")
     page, info = page_of(tmp_path / "store"), describe(tmp_path / "store")
     assert "did not keep its results row by row" in text_of(page) and points_in(page)
-    assert ("There are no intervals" in text_of(page)) != info["incremental"]
+    assert f"{info['score']:.1%}" in text_of(page) and "The highest point" not in text_of(page)
 
 
 def test_a_living_store(tmp_path):
@@ -144,7 +144,7 @@ def test_the_page_stays_within_its_bytes_whatever_the_cells(tmp_path):
     assert limits.PAGE_BYTES - 20_000 < len(page) <= limits.PAGE_BYTES < 10_000_000
     assert 500 < len(points_in(page.decode())) < rows
     text = text_of(page.decode())
-    assert "Of 14 parts, it shows the 12" in text and "others)" in text
+    assert "Of 14 parts, it shows the 12" in text and "more pairs" in text
 
 
 def test_a_wide_table_shows_its_heaviest_features(tmp_path):

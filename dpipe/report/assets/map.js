@@ -1,14 +1,13 @@
-// The interactive map. Users' text only ever goes into the page as textContent.
+// The interactive map. Its controls and its drawing are both set from `choices`, so they cannot disagree.
 
 const PRECEDENTS = 5;
 // How many rows' nearest precedents are looked up for the sentence above the map.
 const CHECKED_ROWS = 200;
-const OUTLYING = 0.005;
-const MARGIN = 16;
-const GOLDEN_ANGLE = Math.PI * (3 - Math.sqrt(5));
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+// The least that an arrow key moves, in pixels, alone and with Shift.
+const STEP = 0.5;
+const LONG_STEP = 40;
 
-const byId = (id) => document.getElementById(id);
-const number = (value) => value.toLocaleString("en");
 const map = JSON.parse(byId("map-description").textContent);
 const everyPoint = JSON.parse(byId("map-points").textContent);
 const components = map.components.filter(({ label }) => everyPoint.some((point) => point.component === label));
@@ -18,88 +17,81 @@ const plot = byId("plot");
 let points = [];
 let marks = [];
 let places = [];
+// The points that the pointer and the keys can reach: those with the value to find, or else all.
+let reachable = [];
 let chosen = 0;
 let isHeld = false;
 
 const component = () => components[byId("component").value];
 const part = () => Number(byId("part").value);
 const scale = () => component().scales[byId("level").value];
-const hasAction = (point) => point.action[part()] !== null;
+const hasValue = (point, value) => String(point.codes[part()]) === value;
+const precedentsOf = (index, count) => nearestKnowing(points, index, part(), scale(), count);
 
-function element(name, text, ...children) {
-  const made = document.createElement(name);
-  made.textContent = text;
-  made.append(...children);
-  return made;
+function fill(id, options) {
+  byId(id).replaceChildren(...options.map(([value, name]) => new Option(name, value)));
+  select(byId(id), choices[id]);
 }
 
-function shape(name, attributes, ...children) {
-  const made = document.createElementNS(plot.namespaceURI, name);
-  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-  made.append(...children);
-  return made;
+// The code and name of every value that a drawn row has, in any component.
+function drawnValues() {
+  const known = everyPoint.filter(({ codes }) => codes[part()] >= 0);
+  const names = new Map(known.map(({ codes, action }) => [codes[part()], action[part()]]));
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  return [...names].sort((a, b) => compare(a[1], b[1]));
 }
 
-function fill(select, names) {
-  select.replaceChildren(...names.map((name, index) => new Option(name, index)));
-  select.parentElement.hidden = names.length < 2;
+function showControls() {
+  const numbered = (names) => [...names.entries()];
+  byId("level").value = choices.level ?? map.start;
+  fill("part", numbered(map.parts.map(({ name }) => name)));
+  fill("value", [["", "every value"], ...drawnValues()]);
+  fill("component", numbered(components.map((each, index) => `${index + 1}: ${number(each.experiences)} rows`)));
+  fill("view", numbered(viewsOf(component().coordinates).map(({ name }) => name)));
 }
 
-// A view gives some coordinates a direction each. The first fans them all out, so that each one's fading shows;
-// later ones are shorter there, or their ripples would tangle the broad shape.
-function views() {
-  const own = component().coordinates;
-  const fan = own.map((k, turn) => [k, ...[Math.cos, Math.sin].map((of) => of(turn * GOLDEN_ANGLE) / (turn + 2))]);
-  const found = [{ name: "all coordinates", directions: fan }];
-  for (let first = 0; first + 1 < Math.min(own.length, 8); first += 2) {
-    const [x, y] = own.slice(first);
-    found.push({ name: `coordinates ${x + 1} and ${y + 1}`, directions: [[x, 1, 0], [y, 0, 1]], pair: [x, y] });
-  }
-  return found;
+function showLegend() {
+  const entries = map.parts[part()].legend.map((symbol, place) => {
+    const label = [legendKey(symbol), element("bdi", {}, symbol.name)];
+    const example = everyPoint.find(({ symbols }) => symbols[part()] === place);
+    if (!example || !symbol.style.startsWith("value")) return element("li", {}, ...label);
+    const value = String(example.codes[part()]);
+    const isFound = value === byId("value").value;
+    // The Find menu does the same for the keyboard, in one stop of the Tab key.
+    const button = element("button", { tabIndex: -1, ariaPressed: String(isFound) }, ...label);
+    button.addEventListener("click", () => find(isFound ? "" : value));
+    return element("li", {}, button);
+  });
+  byId("map-legend").replaceChildren(...entries);
 }
 
-function extent(values) {
-  const sorted = Float64Array.from(values).sort();
-  const cut = Math.floor(sorted.length * OUTLYING);
-  const [low, high] = [sorted[cut], sorted[sorted.length - 1 - cut]];
-  return { middle: (low + high) / 2, span: high - low };
+function showMarks() {
+  const { legend } = map.parts[part()];
+  const value = byId("value").value;
+  const found = [...points.keys()].filter((index) => hasValue(points[index], value));
+  reachable = found.length ? found : [...points.keys()];
+  marks = points.map((point) => {
+    const mark = drawSymbol(legend[point.symbols[part()]]);
+    mark.classList.toggle("dimmed", value !== "" && !hasValue(point, value));
+    return mark;
+  });
+  // Grey and dimmed marks go underneath.
+  const depth = (mark) => [".dimmed", ".unknown", ".other", "*"].findIndex((layer) => mark.matches(layer));
+  byId("marks").replaceChildren(...[...marks].sort((a, b) => depth(a) - depth(b)));
+
+  const all = everyPoint.filter((point) => hasValue(point, value)).length;
+  byId("found").hidden = value === "";
+  byId("found").textContent =
+    `This value is in ${number(all)} of the drawn rows` +
+    (found.length < all ? `, and this component has ${number(found.length)} of those.` : ".");
 }
 
 function placeMarks() {
-  const width = plot.clientWidth;
-  const size = [width, Math.min(440, width)];
-  const { directions, pair } = views()[byId("view").value];
-  const factors = scale();
-  // Each axis is stretched to fit, which would hide that a pair's second coordinate fades faster.
-  const squeeze = pair ? Math.min(1, factors[pair[1]] / factors[pair[0]] || 0) : 1;
-  const along = (axis) =>
-    points.map(({ psi }) => directions.reduce((sum, [k, ...way]) => sum + psi[k] * factors[k] * way[axis], 0));
-  const [xs, ys] = [0, 1].map((axis) => {
-    const values = along(axis);
-    const { middle, span } = extent(values);
-    const zoom = span ? ((size[axis] - 4 * MARGIN) / span) * (axis ? -squeeze : 1) : 0;
-    const place = (value) => size[axis] / 2 + (value - middle) * zoom;
-    return values.map((value) => Math.max(MARGIN / 2, Math.min(size[axis] - MARGIN / 2, place(value))));
-  });
-  places = xs.map((x, index) => [x, ys[index]]);
+  const size = [plot.clientWidth, plot.clientHeight];
+  places = placesOf(points, viewsOf(component().coordinates)[byId("view").value], scale(), size);
   plot.setAttribute("viewBox", `0 0 ${size.join(" ")}`);
   const magnified = points.length < 300 ? 1.5 : 1;
   marks.forEach((mark, index) => mark.setAttribute("transform", `translate(${places[index]}) scale(${magnified})`));
-}
-
-function precedentsOf(index, count) {
-  const factors = scale();
-  const own = points[index].psi;
-  const nearest = [];
-  points.forEach((point, other) => {
-    if (other === index || !hasAction(point)) return;
-    let squared = 0;
-    for (let k = 0; k < own.length; k++) squared += ((point.psi[k] - own[k]) * factors[k]) ** 2;
-    if (nearest.length === count && squared >= nearest[count - 1].squared) return;
-    nearest.push({ other, squared });
-    nearest.sort((a, b) => a.squared - b.squared).splice(count);
-  });
-  return nearest.map(({ other }) => other);
 }
 
 function showChosen() {
@@ -112,26 +104,24 @@ function showChosen() {
     }),
     shape("circle", { class: "ring chosen", cx: x1, cy: y1, r: 9 }),
   );
-  const rows = [chosen, ...precedents].map((index, rank) => {
-    const { source, row, action, cells } = points[index];
-    const role = rank ? `Precedent ${rank}` : isHeld ? "This row (held)" : "This row";
-    const texts = [...action.map((value) => value ?? "–"), source, number(row), ...cells];
-    return element("tr", "", element("th", role), ...texts.map((text) => element("td", text)));
-  });
-  rows[0].className = "served";
-  byId("precedents").tBodies[0].replaceChildren(...rows);
+  listPrecedents(map, part(), [chosen, ...precedents].map((index) => points[index]), isHeld);
 }
 
 function showReading() {
-  const pairs = [...points.keys()]
-    .filter((index) => hasAction(points[index]))
-    .slice(0, CHECKED_ROWS)
-    .flatMap((index) => precedentsOf(index, 1).map((other) => [index, other]));
-  const alike = pairs.filter(([a, b]) => points[a].action[part()] === points[b].action[part()]).length;
-  byId("map-reading").textContent = pairs.length
-    ? `At this level, ${alike} of ${pairs.length} drawn rows have the same action as their nearest precedent. ` +
-      "That describes the picture, and is no held-out score."
-    : "Too few of these rows have a known action to compare them.";
+  const codeOf = (index) => points[index].codes[part()];
+  const known = [...points.keys()].filter((index) => codeOf(index) >= 0);
+  if (known.length < 2) {
+    byId("map-reading").textContent = "Too few of these rows have a known action to compare them.";
+    return;
+  }
+  const checked = known.slice(0, CHECKED_ROWS);
+  const alike = checked.filter((index) => codeOf(index) === codeOf(precedentsOf(index, 1)[0])).length;
+  // Where one value is in most rows, most neighbours agree whatever the map.
+  const sharing = (index) => known.filter((other) => other !== index && codeOf(other) === codeOf(index)).length;
+  const byChance = checked.reduce((sum, index) => sum + sharing(index), 0) / (known.length - 1);
+  byId("map-reading").textContent =
+    `At this level, ${alike} of ${checked.length} drawn rows have the same value as their nearest precedent, ` +
+    `and about ${Math.round(byChance)} would by chance. That describes the picture, and is no held-out score.`;
 }
 
 function showLevel() {
@@ -143,49 +133,77 @@ function showLevel() {
   showReading();
 }
 
-function showPart() {
-  const { legend } = map.parts[part()];
-  const draw = (symbol) => shape("path", { class: symbol.style, d: symbol.shape });
-  const key = (symbol) => shape("svg", { class: "symbol", viewBox: "-5 -5 10 10" }, draw(symbol));
-  byId("map-legend").replaceChildren(...legend.map((s) => element("li", "", key(s), element("bdi", s.name))));
-  marks = points.map((point) => draw(legend[point.symbols[part()]]));
-  const layers = [".unknown", ".other", ":not(.unknown, .other)"];
-  byId("marks").replaceChildren(...layers.flatMap((layer) => marks.filter((mark) => mark.matches(layer))));
+function showMap() {
+  showControls();
+  const before = points[chosen];
+  points = everyPoint.filter((point) => point.component === component().label);
+  byId("drawn").textContent = number(points.length);
+  showLegend();
+  showMarks();
+  const held = reachable.find((index) => points[index] === everyPoint[choices.held]);
+  isHeld = held !== undefined;
+  chosen = held ?? reachable.find((index) => points[index] === before) ?? reachable[0];
   showLevel();
 }
 
-function showComponent() {
-  points = everyPoint.filter((point) => point.component === component().label);
-  [chosen, isHeld] = [0, false];
-  byId("drawn").textContent = number(points.length);
-  fill(byId("view"), views().map(({ name }) => name));
-  showPart();
+function change(changes) {
+  remember(changes);
+  showMap();
 }
 
-function pointAt(event) {
-  const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse());
-  const distances = places.map((place) => Math.hypot(place[0] - x, place[1] - y));
-  return distances.indexOf(Math.min(...distances));
+// If no row of this component has the value, the component with the most such rows is shown.
+function find(value) {
+  const counts = components.map(
+    ({ label }) => everyPoint.filter((point) => point.component === label && hasValue(point, value)).length,
+  );
+  const current = byId("component").selectedIndex;
+  change({ value, component: value === "" || counts[current] ? current : counts.indexOf(Math.max(...counts)) });
 }
 
 function choose(index, held) {
   if (index === chosen && held === isHeld) return;
-  [chosen, isHeld] = [index, held];
+  if (held || isHeld) remember({ held: held ? everyPoint.indexOf(points[index]) : null });
+  chosen = index;
+  isHeld = held;
   showChosen();
 }
 
-function start() {
-  byId("explorer").hidden = false;
-  Object.assign(byId("level"), { max: map.levels.length - 1, value: map.start, disabled: map.levels.length < 2 });
-  fill(byId("part"), map.parts.map(({ name }) => name));
-  fill(byId("component"), components.map((each, index) => `${index + 1}: ${number(each.experiences)} rows`));
-  const headings = ["", ...map.parts.map(({ name }) => name), "Table", "Row", ...map.columns];
-  byId("precedents").tHead.append(element("tr", "", ...headings.map((text) => element("th", text))));
+function pointAt(event) {
+  const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse());
+  return nearestTo(places, reachable, [x, y]);
+}
 
-  byId("level").addEventListener("input", showLevel);
-  byId("view").addEventListener("change", showLevel);
-  byId("part").addEventListener("change", showPart);
-  byId("component").addEventListener("change", showComponent);
+function revealPrecedents() {
+  byId("map-and-precedents").scrollIntoView({ block: "nearest" });
+}
+
+function onKey(event) {
+  // Alt and an arrow is the browser's Back or Forward.
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.key in DIRECTIONS) {
+    const least = event.shiftKey ? LONG_STEP : STEP;
+    choose(nearestTowards(places, reachable, places[chosen], DIRECTIONS[event.key], least) ?? chosen, isHeld);
+  } else if (event.key === "Enter" || event.key === "Escape") {
+    choose(chosen, event.key === "Enter");
+  } else {
+    return;
+  }
+  event.preventDefault();
+  revealPrecedents();
+}
+
+function startMap() {
+  byId("explorer").hidden = false;
+  Object.assign(byId("level"), { max: map.levels.length - 1, disabled: map.levels.length < 2 });
+  byId("level").addEventListener("input", (event) => {
+    remember({ level: event.target.value });
+    showLevel();
+  });
+  byId("part").addEventListener("change", (event) => change({ part: event.target.value, value: "" }));
+  byId("value").addEventListener("change", (event) => find(event.target.value));
+  for (const id of ["view", "component"]) {
+    byId(id).addEventListener("change", (event) => change({ [id]: event.target.value }));
+  }
   window.addEventListener("resize", () => {
     placeMarks();
     showChosen();
@@ -194,12 +212,10 @@ function start() {
   plot.addEventListener("click", (event) => {
     const index = pointAt(event);
     choose(index, !(isHeld && index === chosen));
+    revealPrecedents();
   });
-  plot.addEventListener("keydown", (event) => {
-    const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
-    if (step) choose((chosen + step + points.length) % points.length, isHeld);
-  });
-  showComponent();
+  plot.addEventListener("keydown", onKey);
+  showNowAndOnReturn(showMap);
 }
 
-if (components.length) start();
+if (components.length) startMap();

@@ -1,0 +1,59 @@
+// A row's nearest drawn rows, and the list of them beside the map.
+
+const PREVIEWED_CELLS = 3;
+
+const drawSymbol = (symbol) => shape("path", { class: symbol.style, d: symbol.shape });
+const legendKey = (symbol) =>
+  shape("svg", { class: "symbol", viewBox: "-5 -5 10 10", "aria-hidden": true }, drawSymbol(symbol));
+
+// The places in `points` of the nearest that know this part of the action, nearest first.
+function nearestKnowing(points, index, part, factors, count) {
+  const own = points[index].psi;
+  const nearest = [];
+  points.forEach((point, other) => {
+    if (other === index || point.codes[part] < 0) return;
+    let squared = 0;
+    for (let k = 0; k < own.length; k++) squared += ((point.psi[k] - own[k]) * factors[k]) ** 2;
+    if (nearest.length === count && squared >= nearest[count - 1].squared) return;
+    nearest.push({ other, squared });
+    nearest.sort((a, b) => a.squared - b.squared).splice(count);
+  });
+  return nearest.map(({ other }) => other);
+}
+
+// One line for each column, so that the table is as narrow as a phone however many columns there are.
+function cellTable({ parts, columns }, rows, headings) {
+  const names = [...parts.map(({ name }) => name), ...columns];
+  const texts = rows.map(({ action, cells }) => [...action.map((value) => value ?? "–"), ...cells]);
+  const lines = names.map((name, at) => {
+    const className = texts[0][at] === texts.at(-1)[at] ? "" : "differs";
+    const cells = texts.map((own) => element("td", { className }, own[at]));
+    return element("tr", {}, element("th", { scope: "row" }, name), ...cells);
+  });
+  const head = element("tr", {}, ...["Column", ...headings].map((text) => element("th", { scope: "col" }, text)));
+  return element("table", {}, element("thead", {}, head), element("tbody", {}, ...lines));
+}
+
+// `rows` are the chosen row and then its precedents. The entries that were open stay open.
+function listPrecedents(map, part, rows, isHeld) {
+  const before = byId("precedents").children;
+  const entries = rows.map((point, rank) => {
+    const role = rank ? `Precedent ${rank}` : isHeld ? "This row (held)" : "This row";
+    const preview = point.cells
+      .slice(0, PREVIEWED_CELLS)
+      .flatMap((cell, at) => [at ? ", " : "", element("bdi", {}, `${map.columns[at]}: ${cell || "–"}`)]);
+    const summary = element(
+      "summary",
+      {},
+      element("b", {}, role),
+      " ",
+      legendKey(map.parts[part].legend[point.symbols[part]]),
+      element("bdi", { className: "value" }, point.action[part] ?? "not known"),
+      element("small", { className: "source" }, element("bdi", {}, point.source), `, row ${number(point.row)}`),
+      element("small", { className: "cells" }, ...preview),
+    );
+    const table = rank ? cellTable(map, [rows[0], point], ["This row", role]) : cellTable(map, [point], ["This row"]);
+    return element("details", { open: before[rank]?.open ?? false }, summary, table);
+  });
+  byId("precedents").replaceChildren(...entries);
+}

@@ -1,0 +1,20 @@
+"""The one action that the verdict's baseline gives for every row."""
+
+from dpipe.query.situations import Situations
+from dpipe.query.version import Version
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.policy import Policy
+from dpipe.selection.split import UNREPORTED
+from dpipe_storage.arrays import read_array
+
+
+def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
+    """Each part's value. With costs, or among whole actions, it need not be the part's most common one."""
+    evaluation = version.evaluation
+    prior = situations.prior.votes(UNREPORTED)
+    taken = read_array(situations.store, f"{evaluation.folder}/actions")
+    policy = Policy(
+        Objective(version.schema, version.settings.metric), prior, taken, evaluation.whole_actions
+    )
+    codes = policy.choose(prior)[0].tolist()
+    return {part.name: part.values[code] for part, code in zip(version.schema.parts, codes, strict=True)}

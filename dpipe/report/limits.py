@@ -14,6 +14,8 @@ MISTAKES = 100
 OPEN_MISTAKES = 8
 UNDRAWN_VALUES = 10
 COMPONENTS = 8
+# Usual values in the whole table of groups. The largest tree still gets eight parts a group.
+USUAL_VALUES = 4096
 WEIGHTS = 20
 CELLS = 12
 VERSIONS = 50

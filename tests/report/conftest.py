@@ -29,7 +29,7 @@ def grouped(tmp_path_factory):
     """A small copy of the demo, whose action has eight parts, with its groups."""
     folder = tmp_path_factory.mktemp("grouped")
     tables = write_demo_tables(folder, rows=(600, 1))
-    store = fit_here(folder / "store", str(tables.base), tables.action, levels=(1, 8))
+    store = fit_here(folder / "store", str(tables.base), tables.action, epsilons=(2.0,), levels=(1, 8))
     groups_here(store, depth=2)
     return store
 

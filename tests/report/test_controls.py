@@ -30,7 +30,8 @@ def report(store, tmp_path_factory):
 
 def controls(browser):
     return browser.execute_script(
-        "return Object.fromEntries([...document.querySelectorAll('select, input')].map((c) => [c.id, c.value]))"
+        "return Object.fromEntries([...document.querySelectorAll('select, input')]"
+        ".map((control) => [control.id, control.value]))"
     )
 
 

@@ -22,6 +22,11 @@ class Icicle:
     blocks: list[Block]
     legends: list[tuple[str, list[Symbol]]]  # each part's name and legend
 
+    @property
+    def first_shown(self) -> int:
+        """The part whose usual value differs most between the groups."""
+        return max(range(len(self.legends)), key=lambda index: len(self.legends[index][1]))
+
 
 def draw_icicle(hierarchy: Hierarchy, parts: Sequence[Part]) -> Icicle:
     usual = [(part, _usual_codes(hierarchy, part)) for part in parts[: limits.PARTS]]

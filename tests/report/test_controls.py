@@ -70,8 +70,9 @@ def follow_a_link_and_reload(browser):
 def test_the_controls_and_the_drawing_are_as_they_were_left(browser, report, interrupt):
     visit(browser, report)
     defaults = controls(browser)
-    for menu in ("part", "value", "view", "component", "group-part"):
+    for menu in ("part", "value", "view", "component"):
         choose(browser, menu, 1)
+    choose(browser, "group-part", 1 - int(defaults["group-part"]))
     browser.find_element(By.ID, "level").send_keys(Keys.END if defaults["level"] == "0" else Keys.HOME)
     browser.find_element(By.ID, "plot").send_keys(Keys.RIGHT, Keys.ENTER)
     left = (controls(browser), drawing(browser))

@@ -3,6 +3,7 @@
 import pytest
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 import dpipe
 from dpipe.report import limits
@@ -72,6 +73,9 @@ def test_the_first_screen_says_how_good_the_decisions_are(browser, report, group
 @pytest.mark.parametrize("width", [390, 700, 1280])
 def test_no_word_is_broken_or_cut_off(browser, report, width):
     visit(browser, report, width)
+    # The demo's longest value, so that the precedents have it.
+    choose(browser, "part", 7)
+    Select(browser.find_element(By.ID, "value")).select_by_visible_text("CaptureInsurgent")
     assert browser.execute_script(UNREADABLE) == []
 
 

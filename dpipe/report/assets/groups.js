@@ -1,7 +1,7 @@
 // Colours the picture of the groups by the part that the reader chooses.
 
 function showGroups() {
-  select(byId("group-part"), choices.groupPart);
+  select(byId("group-part"), choices.groupPart ?? byId("group-part").dataset.first);
   const shown = byId("group-part").selectedIndex;
   for (const block of byId("icicle").querySelectorAll("rect")) {
     block.setAttribute("class", block.dataset.styles.split(" ")[shown]);

@@ -1,6 +1,9 @@
 // A row's nearest drawn rows, and the list of them beside the map.
 
 const PREVIEWED_CELLS = 3;
+// A longer word would be broken in its cell, so the name and the values then get a line each.
+const LONG_NAME = /[^\s-]{17}/;
+const LONG_VALUE = /[^\s-]{11}/;
 
 const drawSymbol = (symbol) => shape("path", { class: symbol.style, d: symbol.shape });
 const legendKey = (symbol) =>
@@ -28,7 +31,8 @@ function cellTable({ parts, columns }, rows, headings) {
   const lines = names.map((name, at) => {
     const className = texts[0][at] === texts.at(-1)[at] ? "" : "differs";
     const cells = texts.map((own) => element("td", { className }, own[at]));
-    return element("tr", {}, element("th", { scope: "row" }, name), ...cells);
+    const isLong = LONG_NAME.test(name) || texts.some((own) => LONG_VALUE.test(own[at]));
+    return element("tr", { className: isLong ? "long" : "" }, element("th", { scope: "row" }, name), ...cells);
   });
   const head = element("tr", {}, ...["Column", ...headings].map((text) => element("th", { scope: "col" }, text)));
   return element("table", {}, element("thead", {}, head), element("tbody", {}, ...lines));

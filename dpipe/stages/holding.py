@@ -20,7 +20,7 @@ from dpipe.ingest.write import copy_rows
 from dpipe.space.points import Ints
 from dpipe_storage.contents import Batch, Contents, Retirement
 from dpipe_storage.holds import Hold, Review
-from dpipe_storage.log import Add, State, append, read_state
+from dpipe_storage.log import Add, State, append
 from dpipe_storage.retired import read_retired, write_retirement
 from dpipe_storage.store import Store
 from dpipe_storage.successions import write_successions
@@ -95,10 +95,10 @@ def accept(location: str, tables: Sequence[str] = ()) -> dict[str, int]:
     return done | {"experiences": experiences}
 
 
-def accept_fitted(location: str, version: int) -> None:
-    """Accept the held tables that a version was fitted on, which a rejected one was."""
-    state = read_state(Store.open(location))
-    fitted = state.fitted(version)
+def accept_fitted(location: str, state: State) -> None:
+    """Accept the held tables that the served version was fitted on, which a rejected one was."""
+    assert state.served is not None
+    fitted = state.fitted(state.served)
     names = {batch.folder: batch.name for batch in fitted.batches}
     holds = [hold for hold in state.held if hold.table in names and hold.rows not in fitted.retirements]
     if holds:

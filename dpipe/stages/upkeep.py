@@ -29,10 +29,9 @@ def rollback(location: str, number: int | None) -> dict[str, Any]:
         wanted, _ = read_version(store, state, earlier[-1] if number is None else number)
         return None if wanted == replaced else Serve(wanted, replaced)
 
-    served = append(store, serve).served
-    assert served is not None
-    accept_fitted(location, served)
-    return {"version": served, "replaced": replaced}
+    state = append(store, serve)
+    accept_fitted(location, state)
+    return {"version": state.served, "replaced": replaced}
 
 
 def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE_MINUTES) -> dict[str, Any]:

@@ -89,6 +89,8 @@ def _of_experiences(store: Store, state: State) -> Iterator[Problem]:
     found += [damage for array in implied.values() for damage in _against_log(store, array)]
     for batch in state.contents.batches:
         names = {"profiles.json", *store.files.names(batch.folder)}
+        if DESCRIPTION not in names:
+            found.append(Damage(f"{batch.folder}/{DESCRIPTION}", "is missing"))
         for key in (f"{batch.folder}/{name}" for name in sorted(names) if name.startswith("profiles")):
             found += damaged_record(store, key) if owner_of(key) else ()
     groups = {batch.folder for batch in state.contents.batches}

@@ -53,6 +53,16 @@ def test_rollback_goes_back_step_by_step_or_to_any_kept_version(store):
     assert upkeep.rollback(str(store), 3) == {"version": 3, "replaced": 1}
 
 
+def test_a_rollback_that_is_logged_succeeds_though_the_store_then_goes_away(store, monkeypatch):
+    def append_and_go(*arguments):
+        state = log.append(*arguments)
+        store.rename(store.with_name("gone"))
+        return state
+
+    monkeypatch.setattr(upkeep, "append", append_and_go)
+    assert upkeep.rollback(str(store), 1) == {"version": 1, "replaced": 3}
+
+
 def test_prune_waits_for_readers_and_then_gives_them_a_named_error(store):
     lingering, late, expected = (
         dpipe.open(store, 1),

@@ -59,6 +59,13 @@ def test_without_its_copy_too_the_loss_is_found_and_a_prune_keeps_the_trace(stor
     assert [key.rpartition("-")[0] for key in problems(store)] == ["batches/retired"]
 
 
+def test_the_loss_of_a_batchs_own_description_is_found_and_mended(store):
+    (path,) = store.glob("batches/batch-*/zarr.json")
+    path.unlink()
+    assert problems(store) == [path.relative_to(store).as_posix()]
+    assert mend(str(store))["sound"] and path.exists()
+
+
 @pytest.mark.parametrize("folder", ["batches", "stages"])
 def test_a_flipped_bit_in_any_description_is_found_and_mended(store, fitted, folder):
     expected, random = decisions(fitted), np.random.default_rng(0)

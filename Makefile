@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS ?= dev
+EXTRAS ?= dev,docs
 # The benchmarks' inputs and stores take tens of gigabytes.
 BENCH_FOLDER ?= bench-data
 # scanpy needs Python 3.12.
@@ -10,7 +10,7 @@ BENCH_PYTHON ?= python3.12
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m
 
-.PHONY: install demo test test-slow test-all faults lint bench bench-scale bench-living bench-quality bench-install
+.PHONY: install demo docs test test-slow test-all faults lint bench bench-scale bench-living bench-quality bench-install
 
 install: $(VENV)/installed
 
@@ -22,6 +22,9 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/dpipe demo
+
+docs: install
+	$(BIN)/mkdocs build
 
 test: install
 	$(PYTEST) -m 'not slow'

@@ -1,4 +1,4 @@
-"""The tables of docs/quality.md, from the results that benchmarks.quality keeps."""
+"""The tables of docs/explanation/quality.md, from the results that benchmarks.quality keeps."""
 
 import json
 from collections import Counter

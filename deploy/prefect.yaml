@@ -1,4 +1,4 @@
-# Deployments of the installed flows. docs/deployment.md has the commands.
+# Deployments of the installed flows. docs/how-to/schedule.md has the commands.
 name: dpipe
 pull:
   - prefect.deployments.steps.set_working_directory:

@@ -69,7 +69,20 @@ _HOMES = {
 
 @delays_fork
 def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
-    """The query helper for a store's served version, or for the one named."""
+    """Open a fitted store, to decide new situations.
+
+    This imports none of Prefect, Dask, Numba and pynndescent, and reads data only when it is needed.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        version: A version's number. The default is the served version, together with the rows that have been
+            added and withdrawn since it was fitted. A numbered version ignores those changes.
+
+    Examples:
+        >>> base = dpipe.open("store")
+        >>> base.decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}).action
+        {'Approach': 'RushTo', 'Handling': 'Disperse'}
+    """
     from dpipe.query.base import Base
 
     return Base(store, version)

@@ -4,11 +4,27 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A file, column, value or option is wrong."""
+    """A file, column, value or option is wrong. The message says how to correct it.
+
+    Examples:
+        >>> try:
+        ...     dpipe.open("store").decide({"Level": "High"}, deadline=-1)
+        ... except dpipe.InputError as error:
+        ...     print(error)
+        deadline is -1. Give seconds, 0 or more, or None for no limit.
+    """
 
 
 class FitError(RuntimeError):
-    """A fit cannot finish with these settings. The served version is untouched."""
+    """A fit cannot finish with these settings. The served version is untouched.
+
+    Examples:
+        >>> try:
+        ...     dpipe.fit("store", epsilons=[1e9], workers=1)
+        ... except dpipe.FitError:
+        ...     print("Still serving version", dpipe.open("store").version)
+        Still serving version 1
+    """
 
 
 class RejectedError(FitError):

@@ -82,11 +82,30 @@ class _TemporaryStore:
 
 
 class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """The diffusion map Ψ_t of features that are scaled to [0, 1], with Nyström's extension to new rows.
+    """A transformer that gives diffusion-map coordinates, and extends them to new rows by Nyström's method.
 
-    `epsilon` is by default the widest of `dpipe fit`'s grid. There are fewer than `n_components` coordinates
-    if the graph has fewer, or if that number would cut a set of equal eigenvalues. Pieces of the graph
-    that lie apart are laid out side by side.
+    Features are scaled to [0, 1]. Disconnected pieces of the graph are laid out side by side.
+
+    Args:
+        n_components: How many coordinates to give. There are fewer if the graph has fewer, or if this number
+            would split a set of equal eigenvalues.
+        epsilon: The kernel width. The default is the widest that `dpipe.fit` would choose.
+        level: The number of diffusion steps.
+        n_neighbors: How many neighbours each distinct row has in the graph.
+        kernel: `"gaussian"`, `"local"` or `"laplacian"`.
+        alpha: The density normalisation, from 0 to 1.
+        distance: `"euclidean"` or `"cosine"`.
+        random_state: The seed, or a generator to draw it from.
+
+    Attributes:
+        epsilon_: The kernel width that was used.
+        eigenvalues_: The eigenvalue of each coordinate.
+
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> from dpipe.sklearn import DiffusionMap
+        >>> DiffusionMap(n_components=2).fit_transform(load_wine().data).shape
+        (178, 2)
     """
 
     def __init__(
@@ -111,6 +130,12 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Build the graph of the rows and find its eigenvectors.
+
+        Args:
+            X: A numeric array, samples × features, in which NaN means missing.
+            y: Ignored.
+        """
         points = validate_data(self, X, ensure_min_samples=2, ensure_all_finite="allow-nan")
         settings = replace(
             _settings(self, None if self.epsilon is None else [self.epsilon], [self.level]), method="paper"
@@ -131,6 +156,11 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self
 
     def transform(self, X: Any) -> Floats:
+        """Return the coordinates of each row.
+
+        Args:
+            X: A numeric array, samples × features, in which NaN means missing.
+        """
         check_is_fitted(self)
         frame = _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan"))
         return self._store.base.embed(frame, self.epsilon_, self.level)[:, : len(self.eigenvalues_)]
@@ -142,9 +172,31 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
 
 class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Decisions by precedent, with the options of `dpipe fit`.
+    """A classifier that decides by precedent, as `dpipe.fit` does. It can also learn from unlabelled rows.
 
-    With `partly_labelled`, a label of −1 means that the row's action is unknown.
+    Args:
+        method: `"auto"` learns a distance and tries more ways to decide. `"paper"` uses only the published
+            method.
+        guide: Whether an ensemble of classifiers helps to find and weigh precedents.
+        partly_labelled: Whether a label of −1 means that the row's class is unknown.
+        epsilons: The kernel widths of the maps. By default six are chosen from the data.
+        levels: The numbers of diffusion steps. By default they double from 1.
+        n_components: How many coordinates each map has.
+        n_neighbors: How many neighbours each distinct row has in the graph.
+        kernel: `"gaussian"`, `"local"` or `"laplacian"`.
+        alpha: The density normalisation, from 0 to 1.
+        distance: `"euclidean"` or `"cosine"`.
+        random_state: The seed, or a generator to draw it from.
+
+    Attributes:
+        classes_: The class labels, in the order of the columns of `predict_proba`.
+
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> from dpipe.sklearn import ExperienceClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> ExperienceClassifier().fit(X[::2], y[::2]).predict(X[[1, 99, 177]]).tolist()
+        [0, 1, 2]
     """
 
     def __init__(
@@ -175,6 +227,12 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Store the rows, and choose how to decide by cross-validation.
+
+        Args:
+            X: A numeric array, samples × features, in which NaN means missing.
+            y: The label of each row.
+        """
         points, labels = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite="allow-nan")
         known = (
             ~np.isin(labels.astype(str), UNLABELLED) if self.partly_labelled else np.ones(len(labels), bool)
@@ -188,7 +246,13 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """The decided class has its calibrated confidence, or just enough to lead."""
+        """Return the probability of each class for each row.
+
+        The decided class gets its calibrated confidence, raised if necessary so that it is the largest.
+
+        Args:
+            X: A numeric array, samples × features, in which NaN means missing.
+        """
         check_is_fitted(self)
         frame, served = (
             _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan")),
@@ -204,6 +268,11 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         return chances
 
     def predict(self, X: Any) -> Any:
+        """Return the decided class of each row.
+
+        Args:
+            X: A numeric array, samples × features, in which NaN means missing.
+        """
         decided = self.predict_proba(X).argmax(axis=1)
         return self.classes_[decided]
 

@@ -1,4 +1,4 @@
-"""Which kind of feature a column is, from its profile. docs/tables.md states these rules for users."""
+"""Which kind of feature a column is, from its profile. docs/reference/schema.md states the rules."""
 
 import math
 import re

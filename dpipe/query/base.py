@@ -32,9 +32,15 @@ SHORTEST_SECONDS = 1e-6
 
 
 class Base:
-    """A fitted store: lazy, read-only, and safe to share between threads, to fork and to pickle.
+    """A fitted store that is open for deciding. `dpipe.open` makes one.
 
-    `dpipe.open` makes one.
+    It is read-only, and keeps deciding from the same data until you call `refresh`. It is safe to share
+    between threads, to fork and to pickle.
+
+    Examples:
+        >>> base = dpipe.open("store")
+        >>> base.version, base.epsilons
+        (1, [0.5])
     """
 
     @delays_fork
@@ -70,14 +76,17 @@ class Base:
 
     @property
     def version(self) -> int:
+        """The number of the version that decides."""
         return self._served.number
 
     @property
     def epsilons(self) -> list[float]:
+        """The kernel widths ε for which the version has maps."""
         return [spectrum.epsilon for spectrum in self._served.version.maps.spectra]
 
     @property
     def levels(self) -> list[int]:
+        """The levels, or numbers of diffusion steps, that the fit tried."""
         return list(self._served.version.maps.levels)
 
     @property
@@ -87,7 +96,13 @@ class Base:
 
     @delays_fork
     def refresh(self) -> None:
-        """Move to the version that the store serves now, with what has been added and withdrawn since."""
+        """Move to the version that the store serves now, with the rows added and withdrawn since its fit.
+
+        Examples:
+            >>> base = dpipe.open("store")
+            >>> _ = dpipe.add("store", "today.csv")
+            >>> base.refresh()  # the rows of today.csv vote from here on
+        """
         with self._opening:
             state = read_state(self._store)
             earlier = self._opened
@@ -107,11 +122,24 @@ class Base:
         min_confidence: float = 0.0,
         accept: Accept | None = None,
     ) -> Decision:
-        """The best action within `deadline` seconds.
+        """Decide the best action for one situation.
 
-        The first round always runs. A later one begins only if its recent cost fits in the time left.
-        `accept` is given actions, best first, until it returns true, whatever the deadline. Below
-        `min_confidence` a part is None. A version with a policy has one round, which decides by value.
+        The first round always runs, so there is always an answer. After it comes the best round whose recent
+        running time fits in the time left. A version with a policy has one round, which decides by value.
+
+        Args:
+            situation: The features' values by name. An absent feature counts as missing, but at least one
+                must be present. Other keys are ignored, unless one looks like a misspelling of an absent
+                feature, which is an error.
+            deadline: The time allowed, in seconds. The default is no limit.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            accept: A function that is called with one action after another, best first, until it returns
+                true, whatever the deadline. If it accepts none, every part is `None`.
+
+        Examples:
+            >>> base = dpipe.open("store")
+            >>> base.decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}).action
+            {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
         return self._decide(situation, deadline, Demands(min_confidence, accept))
 
@@ -140,7 +168,22 @@ class Base:
     def refine(
         self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
     ) -> Iterator[Decision]:
-        """A decision from each round, the best last."""
+        """Yield a decision from each round in turn. Each round beat the one before it on held-out rows.
+
+        Args:
+            situation: The features' values by name. An absent feature counts as missing, but at least one
+                must be present. Other keys are ignored, unless one looks like a misspelling of an absent
+                feature, which is an error.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            accept: A function that is called with one action after another, best first, until it returns
+                true, whatever the deadline. If it accepts none, every part is `None`.
+
+        Examples:
+            >>> base = dpipe.open("store")
+            >>> *earlier, best = base.refine({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
+            >>> best.action
+            {'Approach': 'RushTo', 'Handling': 'Disperse'}
+        """
         served, demands = self._served, Demands(min_confidence, accept)
         decisions = _refinements(served, situation, demands)
         advance = delays_fork(lambda: next(decisions, None))
@@ -149,20 +192,55 @@ class Base:
 
     @delays_fork
     def decide_many(self, frame: object, *, min_confidence: float = 0.0) -> "pd.DataFrame":
-        """A row for each of the table's, with any index: the action's parts, then confidence and evidence."""
+        """Decide every row of a table.
+
+        Args:
+            frame: A table of situations: a data frame, an array or a path.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+
+        Returns:
+            A pandas DataFrame with the columns of `dpipe decide` up to `precedents`. It keeps the table's
+                index, if the table has one.
+
+        Examples:
+            >>> decided = dpipe.open("store").decide_many("new.csv")
+            >>> len(decided), list(decided.columns[:2])
+            (3, ['Approach', 'Handling'])
+        """
         from dpipe.query.frames import decide_frame
 
         return decide_frame(self._served, frame, Demands(min_confidence))
 
     def eigenvalues(self, epsilon: float) -> Floats:
-        """The non-trivial eigenvalues, largest first."""
+        """Return a map's non-trivial eigenvalues, largest first.
+
+        Args:
+            epsilon: The map's kernel width, which is one of `epsilons`.
+
+        Examples:
+            >>> values = dpipe.open("store").eigenvalues(0.5)
+            >>> bool(1 > values[0] > values[-1])
+            True
+        """
         return np.array(spectrum_at(self._served.version.maps, epsilon).eigenvalues)
 
     @delays_fork
     def map(self, epsilon: float | None = None, level: int = 1, *, raw: bool = False) -> LazyMap:
-        """The fitted experiences' coordinates, by default at the widest ε.
+        """Return the diffusion coordinates of the fitted experiences.
 
-        Pieces of the graph that lie apart are laid out side by side. `raw` gives γᵗψ as it is instead.
+        Args:
+            epsilon: The kernel width, which is one of `epsilons`. The default is the widest.
+            level: The number of diffusion steps, 1 or more.
+            raw: Whether to give the coordinates γᵗψ as they were computed. By default, disconnected pieces of
+                the graph are laid out side by side.
+
+        Returns:
+            A lazy array with a row for each fitted experience, in the order added. Index it, or pass it to
+                `numpy.asarray`.
+
+        Examples:
+            >>> dpipe.open("store").map(level=4)[:10].shape
+            (10, 32)
         """
         served = self._served
         spectrum = spectrum_at(served.version.maps, epsilon)
@@ -176,7 +254,19 @@ class Base:
     def embed(
         self, frame: object, epsilon: float | None = None, level: int = 1, *, raw: bool = False
     ) -> Floats:
-        """Nyström coordinates of new situations, comparable with `map(epsilon, level)`."""
+        """Place new situations in a map by Nyström's extension, in the same coordinates as `map`.
+
+        Args:
+            frame: A table of situations: a data frame, an array or a path.
+            epsilon: The kernel width, which is one of `epsilons`. The default is the widest.
+            level: The number of diffusion steps, 1 or more.
+            raw: Whether to give the coordinates γᵗψ as they were computed. By default, disconnected pieces of
+                the graph are laid out side by side.
+
+        Examples:
+            >>> dpipe.open("store").embed("new.csv", level=4).shape
+            (3, 32)
+        """
         from dpipe.query.frames import encode_frame
 
         served = self._served

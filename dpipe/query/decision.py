@@ -12,12 +12,48 @@ from dpipe.query.precedents import Precedent
 
 @dataclass(frozen=True)
 class Alternative:
+    """An action that ranked below the decided one.
+
+    Attributes:
+        action: The value of each part.
+        confidence: For each part, the estimated probability that its value is right.
+
+    Examples:
+        >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
+        >>> decision.alternatives[0].action
+        {'Approach': 'RushTo', 'Handling': 'Monitor'}
+    """
+
     action: dict[str, object]
     confidence: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The action for one situation, with its confidence and the evidence for it.
+
+    Attributes:
+        action: The value of each part, or `None` for a part that is left undecided.
+        confidence: For each part, the calibrated probability that its value is right.
+        version: The number of the version that decided.
+        round: How it was decided. The wording is meant for people, and may change.
+        unfamiliar: Whether the situation is far from every experience with a known action, or lacks most of
+            its important features.
+        unused: The features that were missing, were far out of range, or had an unseen category.
+        abstained: The parts that fell short of `min_confidence`, or all of them if `accept` accepted no
+            action.
+        agent: The number of the agent that decided, or `None` outside a team.
+        values: Each action's expected discounted reward, highest first, or `None` without a policy. An action
+            with several parts is a tuple.
+
+    Examples:
+        >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
+        >>> decision.action
+        {'Approach': 'RushTo', 'Handling': 'Disperse'}
+        >>> decision.confidence["Approach"] > 0.9, decision.unfamiliar
+        (True, False)
+    """
+
     action: dict[str, object]  # None for a part that is abstained on
     confidence: dict[str, float]
     version: int
@@ -37,17 +73,27 @@ class Decision:
     @cached_property
     @delays_fork
     def precedents(self) -> list[Precedent]:
-        """The experiences that voted, largest share first. They are read when first asked for."""
+        """The experiences that voted, largest share first. They are read from the store when first asked for.
+
+        All copies of a situation vote, but only the first 100 are listed. If the version always answers the
+        most common action, these are the nearest experiences.
+        """
         return self._load_precedents()
 
     @cached_property
     @delays_fork
     def alternatives(self) -> list[Alternative]:
-        """The next best actions, best first."""
+        """The next five actions, best first. After an abstention, the first of them is the best action."""
         return self._load_alternatives()
 
     def to_dict(self) -> dict[str, Any]:
-        """Every attribute, in the types of JSON. `values` becomes a list of actions, each with its value."""
+        """Return every attribute in JSON's types. `values` becomes a list of actions, each with its value.
+
+        Examples:
+            >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
+            >>> decision.to_dict()["precedents"][0]["source"]
+            'past.csv'
+        """
         values = None
         if self.values is not None:
             values = [{"action": self._named(key), "value": value} for key, value in self.values.items()]

@@ -26,7 +26,25 @@ TRACED_NODES, TRACED_STEPS, LISTED_NODES = 4096, 32, 100
 
 @dataclass(frozen=True)
 class Precedent:
-    """A stored experience that voted."""
+    """A stored experience that voted in a decision.
+
+    Attributes:
+        values: Every column of its row, as it was typed.
+        experience: Its row in a map, counted from 0. For a row added since the fit, this lies beyond the
+            map's end.
+        source: The name of the table that it came from.
+        row: Its row in that table, counted from 1 without the header.
+        share: Its share of the vote.
+        distance: Its distance from the situation, with the features weighted as in the graph.
+        differences: The features in which it differs from the situation, each with its share of the squared
+            distance, largest first.
+
+    Examples:
+        >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
+        >>> precedent = decision.precedents[0]
+        >>> precedent.source, precedent.values["Level"], list(precedent.differences)
+        ('past.csv', 'High', ['DistanceKm'])
+    """
 
     values: dict[str, object]  # every column, as it was typed
     experience: int  # its place in the order added, from 0: its row in a map

@@ -54,7 +54,7 @@ class MapNeighbors:
 
 @dataclass(frozen=True)
 class Serving:
-    """What the chosen rounds read. docs/store.md lists the folder's arrays."""
+    """What the chosen rounds read. docs/reference/store.md lists the folder's arrays."""
 
     folder: str
     maps: tuple[MapNeighbors, ...]

@@ -1,4 +1,4 @@
-"""Batches: tables as they came, every column, in compressed Zarr arrays. docs/store.md has the layout.
+"""Batches: tables as they came, every column, in compressed Zarr arrays. See docs/reference/store.md.
 
 Rows are kept in blocks. Within a block the text runs column after column, so that a whole column is one
 slice of bytes and a single row costs one block.

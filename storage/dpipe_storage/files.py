@@ -8,7 +8,15 @@ PIECE_BYTES = 1 << 20
 
 
 class StoreError(OSError):
-    """A store is missing, damaged, full, out of reach or too new."""
+    """A store is missing, damaged, full, out of reach or too new.
+
+    Examples:
+        >>> try:
+        ...     dpipe.open("nowhere")
+        ... except dpipe.StoreError:
+        ...     print("No store")
+        No store
+    """
 
 
 class DamagedError(StoreError):
@@ -16,7 +24,16 @@ class DamagedError(StoreError):
 
 
 class PrunedError(StoreError):
-    """The version that is being read has been pruned."""
+    """The version that is being read has been pruned. Call `refresh()` to move to the served version.
+
+    Examples:
+        >>> base, situation = dpipe.open("store"), {"Level": "High"}
+        >>> try:
+        ...     decision = base.decide(situation)
+        ... except dpipe.PrunedError:
+        ...     base.refresh()
+        ...     decision = base.decide(situation)
+    """
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Nodes:
-    """The distinct situations, and the experiences at each. docs/store.md lists the arrays."""
+    """The distinct situations, and the experiences at each. docs/reference/store.md lists the arrays."""
 
     folder: str
     shards: Shards

@@ -44,7 +44,7 @@ def credential_source(environment: Mapping[str, str]) -> str:
             )
     raise StoreError(
         "A store on S3 needs credentials in the environment, here and on every worker. Set "
-        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or see docs/deployment.md for roles."
+        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or see docs/how-to/s3.md for roles."
     )
 
 

@@ -19,7 +19,21 @@ from dpipe_storage.store import Store
 
 
 class Wavelets:
-    """A version's tree, read on first use. A signal has a row for each experience, as a map does."""
+    """A version's basis of diffusion wavelets. `dpipe.wavelets` and `dpipe.open_wavelets` make one.
+
+    A signal has a row for each fitted experience, in the order added.
+
+    Attributes:
+        info: The object that `dpipe wavelets --json` prints, without `timings`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> wavelets = dpipe.open_wavelets("store")
+        >>> coefficients = wavelets.forward(pd.read_csv("past.csv")["DistanceKm"])
+        >>> coefficients[20:] = 0  # keep only the coarse structure
+        >>> wavelets.inverse(coefficients).shape
+        (300,)
+    """
 
     def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
         self._store = Store.open(store)
@@ -29,23 +43,33 @@ class Wavelets:
 
     @cached_property
     def tree(self) -> Tree:
-        """Of T = D^(-1/2) W D^(-1/2) on the vertices."""
+        """The tree of T = D^(-1/2) W D^(-1/2) on the vertices, as `dpipe.wavelet_tree` describes it."""
         return read_tree(self._store, self._stored)
 
     @cached_property
     def vertices(self) -> Ints:
-        """Each experience's vertex: its situation or, in a coarsened graph, its cell."""
+        """Each experience's vertex, which is its distinct situation or, in a coarsened graph, its cell."""
         return self._stored.vertices.of_nodes(self._store).take(self._nodes.of_standing(self._store))
 
     def forward(self, signal: ArrayLike) -> Dense:
-        """The coefficients of √degree times the signal's mean at each vertex, from coarse to fine."""
+        """Return a signal's coefficients, from coarse to fine.
+
+        The signal is averaged at each vertex and multiplied by √degree before it is transformed.
+
+        Args:
+            signal: A number for each experience. A matrix is transformed column by column.
+        """
         rows = len(self.vertices)
         weights = (self._roots / np.bincount(self.vertices))[self.vertices]
         means = sparse.csr_array((weights, (self.vertices, np.arange(rows))))
         return self.tree.forward(means @ _numbers(signal, rows, "experience"))
 
     def inverse(self, coefficients: ArrayLike) -> Dense:
-        """The signal with these coefficients. Experiences at one vertex get one value."""
+        """Return the signal that has these coefficients. All the experiences at one vertex get one value.
+
+        Args:
+            coefficients: A number for each vertex, or a matrix of such columns, as `forward` gives them.
+        """
         values = self.tree.inverse(_numbers(coefficients, len(self._roots), "vertex"))
         return np.asarray((values.T / self._roots).T[self.vertices])
 
@@ -55,7 +79,16 @@ class Wavelets:
 
 
 def open_wavelets(store: str | os.PathLike[str], version: int | None = None) -> Wavelets:
-    """The tree that is attached to the served version, or to the one named."""
+    """Open the wavelets that `dpipe.wavelets` stored. This starts no workers.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        version: A version's number. The default is the served version.
+
+    Examples:
+        >>> len(dpipe.open_wavelets("store").vertices)
+        300
+    """
     return Wavelets(store, version)
 
 

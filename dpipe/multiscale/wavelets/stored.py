@@ -1,4 +1,4 @@
-"""A tree in the store: its record, and its levels as CSR arrays. docs/wavelets.md lists them."""
+"""A tree in the store: its record, and its levels as CSR arrays. docs/reference/store.md lists them."""
 
 from dataclasses import dataclass
 from functools import partial

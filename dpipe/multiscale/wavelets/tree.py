@@ -137,7 +137,32 @@ def _with_rows(given: ArrayLike, rows: int) -> Dense:
 
 
 def wavelet_tree(operator: ArrayLike, precision: float = WaveletOptions.precision) -> Tree:
-    """The tree of a symmetric matrix, dense or sparse, whose eigenvalues lie in [-1, 1]."""
+    """Build the tree of diffusion wavelets for any symmetric matrix T.
+
+    Level j of the tree has the scaling functions Φⱼ. Below, f is a signal and c holds coefficients.
+
+    | On the tree | Gives |
+    |---|---|
+    | `forward(f)`, `inverse(c)` | The orthonormal transform, and its inverse |
+    | `diffuse(j, f)` | T^(2^j) f, computed through the compressed power |
+    | `scaling_functions(j)`, `wavelet_functions(j)` | Dense arrays, vertex × function |
+    | `restrict(j, f)`, `extend(j, c)` | Φⱼᵀ f and Φⱼ c |
+    | `levels[j].size`, `.power` | The number of scaling functions, and the compressed power |
+    | `levels[j].scaling`, `.wavelets` | Sparse matrices, written in the basis of the level before |
+    | `levels[j].centers`, `.wavelet_centers` | The vertex that each function is centred on |
+
+    Args:
+        operator: The matrix T, dense or sparse. Its eigenvalues must lie in [-1, 1].
+        precision: The largest error of a compressed power, in the spectral norm, from 1e-9 to 0.1.
+
+    Examples:
+        >>> import numpy as np
+        >>> step = np.roll(np.eye(16), 1, axis=0)
+        >>> tree = dpipe.wavelet_tree((2 * np.eye(16) + step + step.T) / 4)  # a lazy walk on a ring
+        >>> signal = np.arange(16.0)
+        >>> np.allclose(tree.inverse(tree.forward(signal)), signal)
+        True
+    """
     return build_tree(operator, precision)
 
 

@@ -53,7 +53,15 @@ class _Agent(Base):
 
 
 class Team:
-    """A split base: lazy, read-only and safe to share between threads. `dpipe.open_team` makes one."""
+    """The agents of a split store, open for deciding. `dpipe.open_team` makes one.
+
+    It is read-only and safe to share between threads. It opens each agent's store when that is first needed.
+
+    Examples:
+        >>> team = dpipe.open_team("team")
+        >>> team.decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}).action
+        {'Approach': 'RushTo', 'Handling': 'Disperse'}
+    """
 
     @delays_fork
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -80,7 +88,7 @@ class Team:
         return {number: agent_store(self._folder, number).root for number in self._numbers}
 
     def refresh(self) -> None:
-        """Take up what has changed in the agents' stores, and try again those that failed."""
+        """Take up changes in the agents' stores, and try again the agents whose stores had failed."""
         with self._opening:
             self._opened, self._retry_at = {}, {}
 
@@ -94,7 +102,20 @@ class Team:
         accept: Accept | None = None,
         absent: Iterable[int] = (),
     ) -> Decision:
-        """As `Base.decide`, by the best bidder that is not `absent` and whose store can be read."""
+        """Decide one situation by the highest bidder that is present and whose store can be read.
+
+        Args:
+            situation: The features' values by name, as for `dpipe.Base.decide`.
+            deadline: The time allowed, in seconds. The default is no limit.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            accept: A function that is called with one action after another, best first, until it returns
+                true, whatever the deadline. If it accepts none, every part is `None`.
+            absent: The numbers of agents that may not decide.
+
+        Examples:
+            >>> dpipe.open_team("team").decide({"Level": "High", "Crowd": "yes"}, absent=[1]).agent
+            2
+        """
         started, away = time.perf_counter(), self._checked(absent)
 
         def ask(agent: _Agent, outside: bool) -> Decision:
@@ -114,13 +135,31 @@ class Team:
     def decide_many(
         self, frame: object, *, min_confidence: float = 0.0, absent: Iterable[int] = ()
     ) -> "pd.DataFrame":
-        """As `Base.decide_many`, with the further column `agent`."""
+        """Decide every row of a table, as `dpipe.Base.decide_many` does, with the further column `agent`.
+
+        Args:
+            frame: A table of situations: a data frame, an array or a path.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            absent: The numbers of agents that may not decide.
+
+        Examples:
+            >>> dpipe.open_team("team").decide_many("new.csv", absent=[1])["agent"].tolist()
+            [2, 2, 2]
+        """
         demands, away = Demands(min_confidence), self._checked(absent)
         return _joined([self._share_out(*piece, demands, away) for piece in self._read(frame)], frame)
 
     @delays_fork
     def bids(self, frame: object) -> "pd.DataFrame":
-        """A row for each of the table's, and a column for each agent. No agent's store is read."""
+        """Return each agent's bid for each row, without reading any agent's store. The highest bid wins.
+
+        Args:
+            frame: A table of situations: a data frame, an array or a path.
+
+        Examples:
+            >>> dpipe.open_team("team").bids("new.csv").shape
+            (3, 2)
+        """
         import pandas as pd
 
         return _joined([pd.DataFrame(bids, columns=self._numbers) for _, bids in self._read(frame)], frame)
@@ -203,7 +242,15 @@ class Team:
 
 
 def open_team(folder: str | os.PathLike[str]) -> Team:
-    """The query helper for a folder that `dpipe split` has written."""
+    """Open the agents that `dpipe.split` made.
+
+    Args:
+        folder: The folder or `s3://` prefix that was the split's `output`.
+
+    Examples:
+        >>> list(dpipe.open_team("team").agents)
+        [1, 2]
+    """
     return Team(folder)
 
 

@@ -35,7 +35,7 @@ class Direct:
 
 @dataclass(frozen=True)
 class Summary:
-    """How a policy was found. docs/values.md explains each field."""
+    """How a policy was found. docs/reference/output.md explains each field."""
 
     basis: str
     size: int
@@ -53,7 +53,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class ValueFunction:
-    """In each shard, node × action: `values`, `sources` and `support`. See docs/values.md."""
+    """In each shard, node × action: `values`, `sources` and `support`. See docs/reference/store.md."""
 
     shards: Shards
     actions: tuple[tuple[int, ...], ...]  # each as its parts' codes

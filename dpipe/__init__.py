@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
     from dpipe.query.groups.attached import Groups, open_groups
+    from dpipe.query.map_scores import map_scores
     from dpipe.query.precedents import Precedent
     from dpipe.report.page import write_report
     from dpipe_storage.files import PrunedError, StoreError
@@ -37,6 +38,7 @@ __all__ = [
     "evaluate",
     "fit",
     "groups",
+    "map_scores",
     "open",
     "open_groups",
     "open_team",
@@ -56,6 +58,7 @@ _HOMES = {
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
     "Precedent": "dpipe.query.precedents",
+    "map_scores": "dpipe.query.map_scores",
     "wavelet_tree": "dpipe.multiscale.wavelets.tree",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.files"),

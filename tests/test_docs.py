@@ -41,7 +41,6 @@ RUNNERS = {
 }
 # The examples of other docstrings open what these make.
 BUILDERS = ("dpipe.groups", "dpipe.wavelets", "dpipe.split")
-DOCUMENTED_BY_A_PAGE = {"dpipe.write_report"}
 
 
 class Example(NamedTuple):
@@ -166,7 +165,7 @@ def parameters_of(function):
             yield name
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name not in DOCUMENTED_BY_A_PAGE])
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_object_documents_its_parameters_and_is_in_the_reference(name):
     documented = PUBLIC[name]
     assert documented.__doc__

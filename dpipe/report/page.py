@@ -23,7 +23,17 @@ from dpipe_storage.store import Store
 def write_report(
     store: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, *, version: int | None = None
 ) -> Path:
-    """Write the report of the served version, or of the one named, and give its path."""
+    """Write a version's report as one HTML file that works offline, and return its path.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        output: The path of a `.html` file. The default is `NAME-report-vN.html` in the current folder.
+        version: A version's number. The default is the served version.
+
+    Examples:
+        >>> dpipe.write_report("store", "report.html").name
+        'report.html'
+    """
     if output is not None and Path(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The output is {output}. Name a .html file.")
     contents = gather(Store.open(store), version)

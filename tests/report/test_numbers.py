@@ -70,6 +70,15 @@ def test_the_curves_are_the_papers_votes(store, table):
     assert by_k.rules[0].score.mean == pytest.approx(max(euclidean))
     assert len(by_binders.legend) == len(BINDER_COUNTS)
 
+    scores = dpipe.map_scores(store)
+    assert scores.query("method == 'euclidean'")["score"].tolist() == pytest.approx(euclidean)
+    in_map = scores.query("epsilon == 0.3 and level == 8")
+    own = in_map.query("method == 'stored' and k == 10")["score"].item()
+    bound = in_map.query(f"binders == 4 and k == {k}")["score"].item()
+    assert (own, bound) == pytest.approx(
+        [plain_score(table, folds, way) for way in (own_nearest, through_binders)]
+    )
+
 
 def test_an_interval_over_rows_is_wilsons():
     right = np.arange(400) < 300

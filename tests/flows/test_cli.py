@@ -51,9 +51,9 @@ def test_fit_info_evaluate_and_decide(dpipe_command, scheduler):
     header, *rows = csv.reader(decided.splitlines())
     assert header[:2] == ["action", "[bold]gear, :smile:"] and len(rows) == 40
     assert dpipe_command("decide", "store", "new.parquet", *cluster)[1] == decided
-    assert dpipe_command("fit", "store", "--epsilons", "0.5", "--levels", "1", *cluster)[1].startswith(
-        "Version 2"
-    )
+    summary = dpipe_command("fit", "store", "--epsilons", "0.5", "--levels", "1", *cluster)[1].splitlines()
+    starts = ["dpipe gets all 2 parts", "By comparison", "The score", "", "Version 2"]
+    assert all(map(str.startswith, summary, starts))
 
 
 @pytest.mark.parametrize(

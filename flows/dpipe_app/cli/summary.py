@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dpipe.errors import counted
 from dpipe.ingest.names import listed
 from dpipe.query.decision import Decision
+from dpipe.report.headline import write_headline
 from dpipe.report.wording import (
     STEPS,
     Json,
@@ -14,6 +15,7 @@ from dpipe.report.wording import (
     score_notes,
     served_step,
     signed,
+    unscored_reason,
     verdicts,
     version_notes,
 )
@@ -27,6 +29,7 @@ def summarise_version(info: Json) -> str:
     search = "exact" if graph["exact"] else f"recall {graph['recall']:.3f} on a sample"
     coordinates = _span([spectrum["coordinates"] for spectrum in spectra])
     lines = [
+        *([*write_headline(info, {}).sentences, ""] if not unscored_reason(info) else []),
         f"Version {info['version']} of {info['store']}",
         f"  {info['fitted_experiences']:,} experiences, {info['situations']:,} distinct situations, "
         f"{counted(len(info['features']), 'feature')}, {counted(len(info['action']), 'action part')}",

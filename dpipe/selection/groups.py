@@ -9,15 +9,15 @@ from dpipe.space.points import Ints
 LEAST_PAIRS = 30
 # Neighbours share a column's value at least this often, and this many times as often as any two rows do.
 SHARED, ENRICHED = 0.3, 8
-# Or at least half are within this share of the table of each other.
+# Or at least half are within this share of the table of each other, beyond chance.
 NEARBY = 0.01
 Row = Mapping[str, object]
 
 
 def group_warning(
-    columns: Sequence[str], rows: Sequence[Row], neighbors: Sequence[Row], gaps: Ints, experiences: int
+    columns: Sequence[str], rows: Sequence[Row], neighbors: Sequence[Row], places: Ints, experiences: int
 ) -> str | None:
-    """From some rows, the nearest neighbour of each, and how many rows apart the two are in the table."""
+    """From some rows, the nearest neighbour of each, and the places of both in the table (2 × row)."""
     if len(rows) < LEAST_PAIRS:
         return None
     shares = {}
@@ -33,7 +33,9 @@ def group_warning(
             f"{shares[name]:.0%} of held-out rows have the same {name!r} as their nearest neighbour. If new "
             f"situations will have a new {name!r}, the score is too high: fit with --group {name}."
         )
-    if (nearby := (gaps <= NEARBY * experiences).mean()) >= 0.5:
+    is_nearby = np.abs(places[0][:, None] - places[1]) <= NEARBY * experiences
+    # The labelled rows may all lie together, and then any two of them are close.
+    if 2 * (nearby := is_nearby.diagonal().mean()) >= 1 + is_nearby.mean():
         return (
             f"{nearby:.0%} of held-out rows have their nearest neighbour close by in the table. If the rows "
             "come in groups or as a series, the score is too high: fit with --group or --time."

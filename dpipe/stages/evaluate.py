@@ -265,4 +265,4 @@ def _group_warning(plain: Situations, batches: Sequence[Batch], own: Ints, nodes
     ]
     pairs = np.append(own, theirs)
     cells = stored.take(pairs) if columns else [dict[str, object]()] * len(pairs)
-    return group_warning(columns, cells[: len(own)], cells[len(own) :], np.abs(own - theirs), len(stored))
+    return group_warning(columns, cells[: len(own)], cells[len(own) :], pairs.reshape(2, -1), len(stored))

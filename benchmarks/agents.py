@@ -16,8 +16,8 @@ from distributed import Client
 import dpipe
 from benchmarks.inputs import public, read
 from benchmarks.measure import print_header, print_row
+from dpipe.cluster.connection import connect
 from dpipe.query.info import describe
-from dpipe.stages.cluster import connect
 
 NAMES = ("letter", "covertype_sample")
 AGENTS = 8

@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
+from dpipe.cluster.connection import connect
+from dpipe.cluster.run import Plan, Run
+from dpipe.cluster.teams import Member, run_in_teams
 from dpipe.query.served import Served
 from dpipe.spectral.kernels import new_block
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
-from dpipe.spectral.shelf import Shelf
-from dpipe.stages.cluster import connect
-from dpipe.stages.run import Plan, Run
+from dpipe.spectral.spill_buffer import Shelf
 from dpipe.stages.stored_graph import Problem, StoredGraph
-from dpipe.stages.teams import Member, run_in_teams
 from dpipe_storage.store import Store
 
 PRODUCTS = 30

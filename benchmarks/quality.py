@@ -19,14 +19,14 @@ from benchmarks.classifiers import peer_scores
 from benchmarks.inputs import PUBLIC
 from benchmarks.quality_report import print_report
 from benchmarks.trials import CONDITIONS, TIMED, Split, Trial, score, split
-from dpipe.ingest.gather import gather
-from dpipe.ingest.scales import find_order
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.schema.scales import find_order
+from dpipe.ingest.sources.gather import gather
+from dpipe.progress import Progress
 from dpipe.query.base import Base
 from dpipe.query.info import describe
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 
 BALANCED = Trial("diabetes130", "balanced", 0)

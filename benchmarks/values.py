@@ -12,17 +12,17 @@ import pandas as pd
 
 import dpipe
 from benchmarks.values_tasks import TASKS, Act, Task
-from dpipe.ingest.gather import gather
-from dpipe.multiscale.options import BASES, PolicyOptions
-from dpipe.multiscale.values.lspi import Samples, iterate, sums_of
-from dpipe.query.situations import Situations
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.extensions.options import BASES, PolicyOptions
+from dpipe.extensions.values.lspi import Samples, iterate, sums_of
+from dpipe.extensions.values.stage import check_policy, find_policy, linked
+from dpipe.extensions.values.transitions import read_moves
+from dpipe.ingest.sources.gather import gather
+from dpipe.progress import Progress
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.multiscale.values.stage import check_policy, find_policy, linked
-from dpipe.stages.multiscale.values.transitions import read_moves
-from dpipe.stages.progress import Progress
 from dpipe.stages.staging import Stages, run_directly
+from dpipe.version.situations import Situations
 
 SCHEMA = "".join(f'{key} = "{key}"\n' for key in ("action", "episode", "step", "reward", "ending"))
 SEEDS = [0, 1, 2, 3, 4]

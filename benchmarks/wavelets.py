@@ -12,7 +12,7 @@ from scipy import fft, sparse
 
 from benchmarks.inputs import PUBLIC, manifold, synthetic
 from benchmarks.measure import DPIPE, measure, megabytes, print_header, print_row
-from dpipe.multiscale.wavelets.tree import Tree, build_tree
+from dpipe.extensions.wavelets.tree import Tree, build_tree
 
 SIDE, PRECISION, STEP_CHANCE, POWER_STEPS = 140, 1e-5, 0.2, 6
 ROWS, SHARES = 1500, (1.0, 0.02)
@@ -97,22 +97,22 @@ def rounds(folder: Path, names: list[str]) -> None:
 def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> tuple[str, ...]:
     """The wavelet round's best size is picked on the unseen rows, which flatters it."""
     # Here, so that the grid's peak memory is the tree's alone.
-    from dpipe.ingest.gather import gather
+    from dpipe.cluster.connection import IN_PROCESS
+    from dpipe.cluster.plan import LARGEST_SHARD
+    from dpipe.cluster.run import Plan, Run
+    from dpipe.extensions.wavelets.round import write_wavelet_field
+    from dpipe.ingest.sources.gather import gather
+    from dpipe.progress import Progress
     from dpipe.query.decider import Decider
     from dpipe.query.frames import encode_frame
     from dpipe.query.served import Served
-    from dpipe.query.version import Serving
     from dpipe.report.wording import signed
     from dpipe.rounds.round import WAVELET_COUNTS, Round
     from dpipe.selection.candidates import BANDWIDTHS
     from dpipe.selection.scores import Gain
     from dpipe.settings import Columns, Settings
     from dpipe.stages import pipeline
-    from dpipe.stages.cluster import IN_PROCESS
-    from dpipe.stages.multiscale.wavelets.round import write_wavelet_field
-    from dpipe.stages.plan import LARGEST_SHARD
-    from dpipe.stages.progress import Progress
-    from dpipe.stages.run import Plan, Run
+    from dpipe.version.record import Serving
     from dpipe_storage.store import Store
 
     settings = Settings(wavelets=True, levels=(1, 8, 64))

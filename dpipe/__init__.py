@@ -9,17 +9,17 @@ from dpipe.forks import delays_fork
 
 if TYPE_CHECKING:
     from dpipe.api import accept, add, evaluate, fit, refit, withdraw
-    from dpipe.extensions import groups, policy, split, wavelets
-    from dpipe.multiscale.wavelets.attached import Wavelets, open_wavelets
-    from dpipe.multiscale.wavelets.tree import wavelet_tree
-    from dpipe.query.agents.team import Team, open_team
+    from dpipe.extensions.agents.team import Team, open_team
+    from dpipe.extensions.api import groups, policy, split, wavelets
+    from dpipe.extensions.groups.attached import Groups, open_groups
+    from dpipe.extensions.wavelets.attached import Wavelets, open_wavelets
+    from dpipe.extensions.wavelets.tree import wavelet_tree
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
-    from dpipe.query.groups.attached import Groups, open_groups
     from dpipe.query.map_scores import map_scores
     from dpipe.query.precedents import Precedent
     from dpipe.report.page import write_report
-    from dpipe_storage.files import PrunedError, StoreError
+    from dpipe_storage.backends.files import PrunedError, StoreError
 
 __all__ = [
     "Alternative",
@@ -59,14 +59,14 @@ _HOMES = {
     "Decision": "dpipe.query.decision",
     "Precedent": "dpipe.query.precedents",
     "map_scores": "dpipe.query.map_scores",
-    "wavelet_tree": "dpipe.multiscale.wavelets.tree",
+    "wavelet_tree": "dpipe.extensions.wavelets.tree",
     "write_report": "dpipe.report.page",
-    **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.files"),
+    **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.backends.files"),
     **dict.fromkeys(["accept", "add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
-    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.extensions"),
-    **dict.fromkeys(["Groups", "open_groups"], "dpipe.query.groups.attached"),
-    **dict.fromkeys(["Team", "open_team"], "dpipe.query.agents.team"),
-    **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.multiscale.wavelets.attached"),
+    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.extensions.api"),
+    **dict.fromkeys(["Groups", "open_groups"], "dpipe.extensions.groups.attached"),
+    **dict.fromkeys(["Team", "open_team"], "dpipe.extensions.agents.team"),
+    **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.extensions.wavelets.attached"),
 }
 
 

@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import start_cluster
+from dpipe.ingest.sources.gather import gather
 from dpipe.keywords import check_keywords
+from dpipe.living import holding, ingest, withdrawing
+from dpipe.progress import Logged
 from dpipe.query.base import Base
 from dpipe.settings import ClusterOptions, Columns, Reading
 from dpipe.signals import cleanup_on_signal
-from dpipe.stages import holding, ingest, pipeline, withdrawing
+from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
-from dpipe.stages.cluster import start_cluster
 from dpipe.stages.options import settings_for
-from dpipe.stages.progress import Logged
 from dpipe.stages.scoring import check_table, score_table
 
 if TYPE_CHECKING:

@@ -15,19 +15,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.sources.gather import gather
+from dpipe.progress import Progress
 from dpipe.query.base import Base
-from dpipe.query.coordinates import spectrum_at
 from dpipe.query.frames import encode_frame
-from dpipe.query.map_layout import MapLayout
 from dpipe.query.served import Served
 from dpipe.settings import MAX_COMPONENTS, Columns, Settings
 from dpipe.shared_folder import SharedFolder
 from dpipe.signals import cleanup_on_signal
 from dpipe.space.points import Floats
 from dpipe.stages import pipeline
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.progress import Progress
+from dpipe.version.coordinates import spectrum_at
+from dpipe.version.map_layout import MapLayout
 from dpipe_storage.store import Store
 
 __all__ = ["DiffusionMap", "ExperienceClassifier"]

@@ -5,13 +5,13 @@ import shutil
 import numpy as np
 import pandas as pd
 
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.sources.gather import gather
+from dpipe.living.export import experiences_of
+from dpipe.progress import Progress
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.export import experiences_of
-from dpipe.stages.progress import Progress
 from tests.tables import frame_of, mixed
 
 QUICK = {"method": "paper", "epsilons": (0.5,), "levels": (1,), "components": 8}

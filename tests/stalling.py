@@ -13,7 +13,7 @@ import itertools, sys, time
 from pathlib import Path
 
 import dpipe
-from dpipe.stages import neighbors
+from dpipe.stages.neighbors import stage as neighbors
 from dpipe_app.cli.main import main
 
 write_array = neighbors.write_array

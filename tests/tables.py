@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from dpipe.ingest.gather import gather
+from dpipe.cluster.run import Plan, Run
+from dpipe.ingest.sources.gather import gather
 from dpipe.query.served import Served
 from dpipe.settings import Reading
-from dpipe.stages.questions import Examiner
-from dpipe.stages.run import Plan, Run
+from dpipe.stages.evaluate.questions import Examiner
+from dpipe.stages.evaluate.selecting import Trial
 from dpipe.stages.sampling import draw
-from dpipe.stages.selecting import Trial
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Member
 

@@ -12,10 +12,10 @@ import pytest
 from distributed import WorkerPlugin
 
 import dpipe
+from dpipe.cluster.connection import connect
+from dpipe.living.verify import verify
+from dpipe.progress import Progress
 from dpipe.query.info import describe
-from dpipe.stages.cluster import connect
-from dpipe.stages.progress import Progress
-from dpipe.stages.verify import verify
 from tests.living import QUICK, copy_of, fit_here, numbered, refit_here
 from tests.tables import mixed
 
@@ -77,7 +77,7 @@ def test_a_fit_that_loses_workers_ends_with_the_same_result(tmp_path):
 # Each run lets one more stage finish first.
 DYING_DRIVER = """
 import os, signal, sys
-from dpipe_storage.folder import Folder
+from dpipe_storage.backends.folder import Folder
 from tests.living import refit_here
 
 flush = Folder.make_durable
@@ -110,8 +110,8 @@ def test_a_driver_killed_while_it_reads_a_table_adds_none_of_it(fitted, tmp_path
     store = copy_of(fitted, tmp_path)
     numbered(40, 2).to_csv(table := tmp_path / "new.csv", index=False)
     script = """
-import os, signal, sys, dpipe, dpipe_storage.folder
-dpipe_storage.folder.Folder.make_durable = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+import os, signal, sys, dpipe, dpipe_storage.backends.folder
+dpipe_storage.backends.folder.Folder.make_durable = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 dpipe.add(*sys.argv[1:])
 """
     assert subprocess.run([sys.executable, "-c", script, store, table]).returncode == -signal.SIGKILL

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.ingest.gather import gather
-from dpipe.ingest.value_sample import ValueSample
+from dpipe.ingest.schema.value_sample import ValueSample
+from dpipe.ingest.sources.gather import gather
+from dpipe.living.ingest import add
+from dpipe.progress import Progress
 from dpipe.query.info import describe
 from dpipe.space.distance import Distance
 from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Feature, Schema
-from dpipe.stages.ingest import add
-from dpipe.stages.progress import Progress
 from tests.living import fit_here, refit_here
 from tests.tables import frame_of, served
 

@@ -9,7 +9,7 @@ import pytest
 import dpipe
 from dpipe.query.info import describe
 from dpipe.rounds.round import Round
-from dpipe.stages.selecting import with_fields
+from dpipe.stages.evaluate.selecting import with_fields
 from tests import plain
 from tests.tables import folds_of, frame_of, served, spirals, trial_of
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import dpipe
+from dpipe.living import upkeep
+from dpipe.living.verify import verify
 from dpipe.query.info import describe
-from dpipe.stages import upkeep
-from dpipe.stages.verify import verify
-from dpipe_storage.folder import Folder
+from dpipe_storage.backends.folder import Folder
 from tests.living import copy_of, fit_here, numbered, refit_here, stored
 
 # None is no crash. Otherwise it comes just before, or just after, so many records have been created.

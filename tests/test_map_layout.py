@@ -6,8 +6,8 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 import dpipe
+from dpipe.living.export import map_of
 from dpipe.sklearn import DiffusionMap
-from dpipe.stages.export import map_of
 from tests.living import fit_here
 from tests.report.pages import contents_of
 from tests.tables import frame_of

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import dpipe
+from dpipe.cluster import plan
 from dpipe.space.order import as_cells, order_keys, sortable
-from dpipe.stages import plan
 from tests.living import fit_here, refit_here
 from tests.tables import folds_of, frame_of, mixed, served, spirals
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import dpipe
-from dpipe.ingest.gather import gather
+from dpipe.ingest.sources.gather import gather
+from dpipe.living.ingest import ingest
+from dpipe.progress import Progress
 from dpipe.query.info import describe
 from dpipe.settings import Columns
-from dpipe.stages.ingest import ingest
-from dpipe.stages.progress import Progress
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.living import fit_here

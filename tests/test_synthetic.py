@@ -1,7 +1,7 @@
 from collections import Counter
 
-from dpipe.ingest.infer import infer_schema
-from dpipe.ingest.roles import resolve_roles
+from dpipe.ingest.schema.infer import infer_schema
+from dpipe.ingest.schema.roles import resolve_roles
 from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.synthetic import write_demo_tables

@@ -10,7 +10,7 @@ import dpipe
 from dpipe.query.info import describe
 from dpipe.rounds.round import BINDER_COUNTS, NEAREST, VOTE_SIZES, Round
 from dpipe.selection.candidates import uniform_votes
-from dpipe.stages.race import predict_in_map
+from dpipe.stages.evaluate.race import predict_in_map
 from dpipe_storage.mapped import Rows
 from tests import plain
 from tests.tables import blobs, folds_of, frame_of, mixed, served, spirals, trial_of

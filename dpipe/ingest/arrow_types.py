@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from dpipe.ingest.columns import plain
 from dpipe.space.values import as_word
-from dpipe_storage.contents import PLAIN, Notation
+from dpipe_storage.experiences.contents import PLAIN, Notation
 
 
 def declared_by_type(column: pa.Array | pa.ChunkedArray) -> Notation:

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from dpipe.ingest.columns import ARROW_TYPES, noted, text_bytes
 from dpipe.space.points import Ints
-from dpipe_storage.batches import Block, read_blocks, text_starts
-from dpipe_storage.contents import FLOAT_TYPES, Batch, Contents
-from dpipe_storage.retired import Retired, read_retired
+from dpipe_storage.experiences.batches import Block, read_blocks, text_starts
+from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch, Contents
+from dpipe_storage.experiences.retired import Retired, read_retired
 from dpipe_storage.store import Store
 
 # A piece is what a process holds of a table at one time.

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
+from dpipe.space.dates import DAY, MOMENT, as_moment
 from dpipe.space.durations import DAY_SECONDS, DURATION, ISO, PRINTED
 from dpipe.space.hashing import mix
-from dpipe.space.moments import DAY, MOMENT, as_moment
 from dpipe.space.numbers import DRESSED, NUMBER, as_number, stands_in
 from dpipe.space.points import Floats, Mask
 from dpipe.space.values import MISSING, SPACES, WHOLE_WITH_POINT, as_word, spell
 from dpipe.space.zones import NO_ZONE, ZONE, ZONED, offset_at, offset_seconds
-from dpipe_storage.contents import PLAIN, ColumnType, Notation
+from dpipe_storage.experiences.contents import PLAIN, ColumnType, Notation
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),

@@ -19,8 +19,8 @@ from dpipe.ingest.columns import (
     read_numbers,
 )
 from dpipe.ingest.faults import Faults
-from dpipe.ingest.names import listed, suggestion, why_no_date
-from dpipe.ingest.typed import require_readable
+from dpipe.ingest.schema.typed import require_readable
+from dpipe.messages import listed, suggestion, why_no_date
 from dpipe.space.durations import duration_mismatch
 from dpipe.space.encoder import Encoder, Reader, from_seconds
 from dpipe.space.hashing import Hashes, extend
@@ -30,7 +30,7 @@ from dpipe.space.schema import Episodes, Feature, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
-from dpipe_storage.contents import PLAIN, Notation
+from dpipe_storage.experiences.contents import PLAIN, Notation
 
 # Beyond this a float64 cannot tell a step from the next.
 LAST_STEP = 2**53

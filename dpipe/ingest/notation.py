@@ -15,14 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.ingest.columns import as_floats, each_distinct, matches, trimmed
-from dpipe.ingest.table import Table
+from dpipe.ingest.formats.table import Table
 from dpipe.settings import Reading
-from dpipe.space import moments, numbers
+from dpipe.space import dates as moments
+from dpipe.space import numbers
+from dpipe.space.dates import EPOCH
 from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
-from dpipe.space.moments import EPOCH
 from dpipe.space.values import spell
 from dpipe.space.zones import fixed_zone, written_offset
-from dpipe_storage.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 
 # Of each piece's distinct cells, spread over it.
 SAMPLED_CELLS = 512

@@ -10,16 +10,16 @@ import pyarrow as pa
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import MOST_PIECE_ROWS, read_standing, regroup, to_blocks
 from dpipe.ingest.columns import COLUMN_TYPES
-from dpipe.ingest.profile import profilers_for, write_profiles
-from dpipe.ingest.sources import Source
-from dpipe.ingest.table import Note
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.schema.profile import profilers_for, write_profiles
+from dpipe.ingest.sources.source import Source
 from dpipe.space.points import Mask
 from dpipe_storage.arrays import write_array
-from dpipe_storage.batch_writer import BatchWriter
-from dpipe_storage.batches import block_rows_for
-from dpipe_storage.contents import Batch
+from dpipe_storage.experiences.batch_writer import BatchWriter
+from dpipe_storage.experiences.batches import block_rows_for
+from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.mapped import Rows
-from dpipe_storage.retired import Retired
 from dpipe_storage.store import Store
 
 

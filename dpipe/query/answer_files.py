@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from dpipe.errors import InputError
-from dpipe.ingest.formulas import FormulaGuard
-from dpipe.ingest.sources import Source
-from dpipe.ingest.table import Note
+from dpipe.ingest.formats.formulas import FormulaGuard
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.sources.source import Source
 from dpipe.output import whole_file
 from dpipe.query.answers import Answers
 from dpipe.shared_folder import SharedFolder

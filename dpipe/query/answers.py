@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from dpipe.ingest.encode import Encoded
-from dpipe.ingest.naming import expand_ranges
-from dpipe.ingest.sources import Source
-from dpipe.ingest.table import Note
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.schema.naming import expand_ranges
+from dpipe.ingest.sources.source import Source
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.frames import decide_encoded, free_name, read_encoded
 from dpipe.query.served import Demands, Served

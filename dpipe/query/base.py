@@ -12,16 +12,16 @@ import numpy as np
 from dpipe.errors import InputError
 from dpipe.forks import Lock, delays_fork
 from dpipe.query.bookmark import Bookmark
-from dpipe.query.coordinates import LazyMap, Nystrom, spectrum_at
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
 from dpipe.query.served import Accept, Demands, Served
 from dpipe.query.values.deciding import decide_by_value
 from dpipe.query.values.policy import lacks_policy
 from dpipe.space.points import Floats
+from dpipe.version.coordinates import LazyMap, Nystrom, spectrum_at
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import read_state
 from dpipe_storage.mapped import Rows
-from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 if TYPE_CHECKING:

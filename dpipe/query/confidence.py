@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpipe.query.inquiry import Inquiry, Verdict
+from dpipe.query.voting import Inquiry, Verdict
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.round import Round
 from dpipe.space.points import Floats

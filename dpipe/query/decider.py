@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.query.confidence import probabilities_of
-from dpipe.query.coordinates import Nystrom
-from dpipe.query.electorate import Electorate
-from dpipe.query.empties import without_unused
-from dpipe.query.inquiry import Inquiry, Verdict
-from dpipe.query.overlay import Overlay
-from dpipe.query.panel import Panel
-from dpipe.query.version import Evaluation, Fit, Serving
-from dpipe.rounds.footing import Footing, mean_over
+from dpipe.query.voting import Inquiry, Verdict
+from dpipe.rounds.new_edges import Footing, mean_over
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import MATCH, Round
 from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
+from dpipe.version.coordinates import Nystrom
+from dpipe.version.empties import without_unused
+from dpipe.version.node_index import Panel
+from dpipe.version.overlay import Overlay
+from dpipe.version.part_group import Electorate
+from dpipe.version.record import Evaluation, Fit, Serving
 from dpipe_storage.mapped import Rows, map_chunk
 from dpipe_storage.store import Store
 

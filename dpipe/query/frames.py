@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, encode_table, require_features
-from dpipe.ingest.gather import gather
-from dpipe.ingest.sources import Source
-from dpipe.ingest.table import Note
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.sources.gather import gather
+from dpipe.ingest.sources.source import Source
 from dpipe.query.decider import Outcome
-from dpipe.query.inquiry import depth
 from dpipe.query.served import Demands, Served
 from dpipe.query.values.deciding import typed_actions
 from dpipe.query.values.policy import BY_VALUE, Appraiser
+from dpipe.query.voting import depth
 from dpipe.rounds.round import MATCH
 from dpipe.rounds.votes import UNDECIDED, Votes
 from dpipe.space.encoder import Encoder

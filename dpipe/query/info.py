@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
-from dpipe.query.agents.roster import ORIGIN
-from dpipe.query.backlog import count_waiting, reach_of
+from dpipe.query.roster import ORIGIN
 from dpipe.query.served import ladder
 from dpipe.query.values.policy import POLICY, ValueFunction
-from dpipe.query.version import Version, read_version
 from dpipe.space.encoder import Encoder
+from dpipe.version.backlog import count_waiting, reach_of
+from dpipe.version.record import Version, read_version
 from dpipe_storage.attachments import attached
-from dpipe_storage.contents import Contents
-from dpipe_storage.holds import Hold
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.holds import Hold
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import State, read_state
-from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.query.version import read_version
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
 from dpipe.selection.evidence import Heat
+from dpipe.version.record import read_version
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.query.decider import Outcome
-from dpipe.query.electorate import Electorate
-from dpipe.query.inquiry import Inquiry, depth
-from dpipe.query.overlay import LATE_FOLD
-from dpipe.query.panel import Panel
+from dpipe.query.voting import Inquiry, depth
 from dpipe.rounds.round import FIELD_KINDS, Round
 from dpipe.rounds.votes import TINY
 from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
 from dpipe.space.points import Floats, Ints, Points
-from dpipe_storage.batches import Experiences
-from dpipe_storage.retired import read_retired
+from dpipe.version.node_index import Panel
+from dpipe.version.overlay import LATE_FOLD
+from dpipe.version.part_group import Electorate
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.tables import Member
 
 # One situation may have been stored a million times. All its copies vote, but only the first are listed.

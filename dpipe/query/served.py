@@ -9,25 +9,25 @@ from numbers import Real
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.query.backlog import Reach, read_overlay, stands_as_fitted
 from dpipe.query.deadline import RoundCost
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
-from dpipe.query.inquiry import Inquiry
-from dpipe.query.map_layout import MapLayout, layout_of
-from dpipe.query.overlay import Overlay
 from dpipe.query.precedents import load_precedents
 from dpipe.query.values.policy import POLICY, Appraiser, ValueFunction
-from dpipe.query.version import Version, read_version
+from dpipe.query.voting import Inquiry
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Ints
+from dpipe.version.backlog import Reach, read_overlay, stands_as_fitted
+from dpipe.version.map_layout import MapLayout, layout_of
+from dpipe.version.overlay import Overlay
+from dpipe.version.record import Version, read_version
 from dpipe_storage.attachments import attached
-from dpipe_storage.batches import Experiences
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
-from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 ALTERNATIVES = 5

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.coordinates import level_scale
-from dpipe.query.islands import find_islands
 from dpipe.report import limits
 from dpipe.report.census import Drawn
 from dpipe.report.palette import Symbol, legend_of, symbol_of
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
+from dpipe.version.coordinates import level_scale
+from dpipe.version.islands import find_islands
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store

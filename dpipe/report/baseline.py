@@ -1,10 +1,10 @@
 """The one action that the verdict's baseline gives for every row."""
 
-from dpipe.query.situations import Situations
-from dpipe.query.version import Version
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.selection.split import UNREPORTED
+from dpipe.version.record import Version
+from dpipe.version.situations import Situations
 from dpipe_storage.arrays import read_array
 
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.membership import nodes_of_members
-from dpipe.query.situations import Situations
 from dpipe.report import limits
 from dpipe.space.hashing import uniform
 from dpipe.space.points import Ints
+from dpipe.version.membership import nodes_of_members
+from dpipe.version.situations import Situations
+from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.mapped import Rows
-from dpipe_storage.retired import Retired
 from dpipe_storage.tables import Member
 
 SAMPLE_SALT = 7

@@ -5,10 +5,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from dpipe.query.groups.hierarchy import Hierarchy, read_hierarchy
+from dpipe.extensions.groups.hierarchy import Hierarchy, read_hierarchy
 from dpipe.query.info import describe
-from dpipe.query.situations import Situations
-from dpipe.query.version import Version, read_version
 from dpipe.report import curves, explorer, limits
 from dpipe.report.answers import PartAnswers, review
 from dpipe.report.atlas import Atlas, make_atlas
@@ -23,10 +21,12 @@ from dpipe.report.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.spectra import Spectra, draw_spectra
 from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, Heat
-from dpipe_storage.batches import Experiences
+from dpipe.version.record import Version, read_version
+from dpipe.version.situations import Situations
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
-from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 NOTHING_ASKED = "There were too few rows or groups to hold any out for scoring the maps."

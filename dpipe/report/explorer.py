@@ -14,8 +14,8 @@ from dpipe.report import limits
 from dpipe.report.atlas import Atlas
 from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
-from dpipe_storage.batches import Experiences
-from dpipe_storage.contents import Batch
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.contents import Batch
 
 MOST_POINTS = 3000
 FEWEST_POINTS = 300

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpipe.query.groups.hierarchy import Group, Hierarchy
+from dpipe.extensions.groups.hierarchy import Group, Hierarchy
 from dpipe.report import limits
 from dpipe.report.palette import Symbol, legend_of, symbol_of
 from dpipe.space.schema import Part

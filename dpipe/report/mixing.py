@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from dpipe.query.coordinates import level_scale
+from dpipe.version.coordinates import level_scale
 from dpipe_storage.layout import Eigenpairs
 
 # Levels are alike while a map's last coordinate keeps this much of its size beside the first.

@@ -11,11 +11,11 @@ from markupsafe import Markup
 
 from dpipe.errors import InputError, counted
 from dpipe.output import whole_file
-from dpipe.query.version import report_key
 from dpipe.report import charts, findings, headline, limits, wording
 from dpipe.report.contents import Contents, gather
 from dpipe.report.explorer import as_script, fitting
 from dpipe.selection.scores import Gain
+from dpipe.version.record import report_key
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 

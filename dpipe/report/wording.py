@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpipe.errors import counted
-from dpipe.query.agents.roster import NO_SCORE
+from dpipe.query.roster import NO_SCORE
 from dpipe.selection.scores import Gain
 
 Json = Mapping[str, Any]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dpipe.ingest.names import listed
+from dpipe.messages import listed
 from dpipe.selection.scores import Scores
 from dpipe.space.schema import Feature, Schema
 from dpipe.space.values import fold

@@ -7,7 +7,7 @@ from zoneinfo import available_timezones
 
 import numpy as np
 
-from dpipe.space.moments import DAY, YEAR
+from dpipe.space.dates import DAY, YEAR
 from dpipe.space.points import Floats
 from dpipe.space.zones import fixed_zone, offset_at
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.space import moments, numbers
+from dpipe.space import dates as moments
+from dpipe.space import numbers
 from dpipe.space.durations import duration_mismatch
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Feature, Schema
@@ -21,7 +22,7 @@ from dpipe.space.tails import Tails
 from dpipe.space.values import as_word, fold, rename, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, ActionCodes, WordCodes
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
-from dpipe_storage.contents import PLAIN, Notation
+from dpipe_storage.experiences.contents import PLAIN, Notation
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
 REACH = 1000.0

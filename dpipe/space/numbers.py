@@ -9,7 +9,7 @@ import numpy as np
 
 from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
 from dpipe.space.values import FLAGS, MISSING, as_word, fold, spell
-from dpipe_storage.contents import PLAIN, Notation
+from dpipe_storage.experiences.contents import PLAIN, Notation
 
 NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 CURRENCIES = "$€£¥₹"

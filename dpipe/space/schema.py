@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Literal
 
-from dpipe.space.moments import DAY, EPOCH, Aspect
+from dpipe.space.dates import DAY, EPOCH, Aspect
 from dpipe.space.values import ValueType
 from dpipe.space.zones import NO_ZONE
-from dpipe_storage.contents import Notation
+from dpipe_storage.experiences.contents import Notation
 
 Kind = Literal["number", "flag", "ordered", "word", "date"]
 # A code is a word that is compared exactly as typed.

@@ -12,7 +12,7 @@ from dpipe.spectral.affinity import find_components, weigh
 from dpipe.spectral.kernels import Array, Block, compiled
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.share import Share
-from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.spill_buffer import Shelf
 from dpipe.spectral.team import total
 
 

@@ -12,7 +12,7 @@ from dpipe.space.kernels import walk_affinity
 from dpipe.spectral import kernels
 from dpipe.spectral.kernels import Array, Block, new_block
 from dpipe.spectral.share import Share
-from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.spill_buffer import Shelf
 
 
 class Walk:

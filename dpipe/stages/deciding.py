@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
-from dpipe.ingest.sources import Source
-from dpipe.ingest.table import Note
+from dpipe.cluster.connection import start_cluster
+from dpipe.cluster.run import stream
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.sources.source import Source
 from dpipe.query.answers import Answers, Piece, Request, answer, read_pieces
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.served import Served
 from dpipe.settings import ClusterOptions
-from dpipe.stages.cluster import start_cluster
-from dpipe.stages.run import stream
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 

@@ -8,9 +8,10 @@ from functools import lru_cache, partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dpipe.query.situations import Situations
-from dpipe.query.version import Fit
-from dpipe.rounds.footing import Footing, mean_over
+from dpipe.cluster.memory import free_memory, team_size
+from dpipe.cluster.run import Run
+from dpipe.cluster.teams import Member, run_in_teams
+from dpipe.rounds.new_edges import Footing, mean_over
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import Values
@@ -20,13 +21,12 @@ from dpipe.spectral.fields import Labels, Pieces, adapted, regressed, walked
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.memory import footprint
 from dpipe.spectral.share import Share
-from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.spill_buffer import Shelf
 from dpipe.spectral.team import gather, total
 from dpipe.spectral.walk import Walk
-from dpipe.stages.memory import free_memory, team_size
-from dpipe.stages.run import Run
 from dpipe.stages.stored_graph import Problem, StoredGraph
-from dpipe.stages.teams import Member, run_in_teams
+from dpipe.version.record import Fit
+from dpipe.version.situations import Situations
 from dpipe_storage.arrays import create_array, write_chunk
 from dpipe_storage.mapped import Rows
 from dpipe_storage.tables import Tally

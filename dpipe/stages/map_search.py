@@ -5,9 +5,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from dpipe.graph import exact
-from dpipe.query.coordinates import level_scale
-from dpipe.query.electorate import Electorate
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
+from dpipe.version.coordinates import level_scale
+from dpipe.version.part_group import Electorate
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store

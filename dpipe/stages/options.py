@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from dpipe.errors import InputError
-from dpipe.query.version import read_version
 from dpipe.settings import Settings
-from dpipe_storage.files import DamagedError, PrunedError
+from dpipe.version.record import read_version
+from dpipe_storage.backends.files import DamagedError, PrunedError
 from dpipe_storage.log import Configure, State, append, read_state
 from dpipe_storage.store import Store
 

@@ -6,31 +6,31 @@ from dataclasses import replace
 from functools import partial
 from importlib import metadata
 
-from dpipe.ingest.sources import Source
-from dpipe.query.geometry import Geometry
-from dpipe.query.situations import Situations
+from dpipe.cluster.connection import Cluster
+from dpipe.cluster.plan import Shape, make_plan, searches_exactly
+from dpipe.cluster.run import Run, require_shared
+from dpipe.extensions.values.stage import renew_policy
+from dpipe.ingest.sources.source import Source
+from dpipe.living.ingest import Ingested, ingest
+from dpipe.progress import Progress
 from dpipe.query.values.policy import POLICY, ValueFunction
-from dpipe.query.version import Evaluation, Fit, Serving, Version
 from dpipe.settings import Columns, Settings
-from dpipe.stages.cells import CELLS_REVISION, PlainCells, build_plain_cells
-from dpipe.stages.cluster import Cluster
-from dpipe.stages.distance import find_geometry
-from dpipe.stages.evaluate import EVALUATE_REVISION, evaluate_rounds
-from dpipe.stages.halo import import_meanwhile
-from dpipe.stages.ingest import Ingested, ingest
-from dpipe.stages.multiscale.values.stage import renew_policy
-from dpipe.stages.neighbors import build_graph
+from dpipe.stages.cells.stage import CELLS_REVISION, PlainCells, build_plain_cells
+from dpipe.stages.distance.stage import find_geometry
+from dpipe.stages.evaluate.stage import EVALUATE_REVISION, evaluate_rounds
+from dpipe.stages.neighbors.halo import import_meanwhile
+from dpipe.stages.neighbors.stage import build_graph
 from dpipe.stages.options import keep_settings
-from dpipe.stages.plan import Shape, make_plan, searches_exactly
 from dpipe.stages.preview import preview
-from dpipe.stages.progress import Progress
 from dpipe.stages.publish import prepare_serving, publish
-from dpipe.stages.run import Run, require_shared
-from dpipe.stages.spectrum import find_spectrum
+from dpipe.stages.spectrum.stage import find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
+from dpipe.version.geometry import Geometry
+from dpipe.version.record import Evaluation, Fit, Serving, Version
+from dpipe.version.situations import Situations
 from dpipe_storage.attachments import attached
-from dpipe_storage.files import DamagedError
+from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.store import Store
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from dpipe.cluster.plan import Shape, make_plan, project
 from dpipe.errors import InputError
 from dpipe.ingest.columns import notations_of, read_moments, read_numbers
-from dpipe.ingest.infer import infer_schema
-from dpipe.ingest.parts import check_count
-from dpipe.ingest.sources import FRAME, Source
+from dpipe.ingest.schema.infer import infer_schema
+from dpipe.ingest.schema.parts import check_count
+from dpipe.ingest.sources.source import FRAME, Source
+from dpipe.living.ingest import check_request
 from dpipe.settings import Columns, Settings
-from dpipe.space.moments import ASPECTS
+from dpipe.space.dates import ASPECTS
 from dpipe.space.schema import Roles
-from dpipe.stages.ingest import check_request
-from dpipe.stages.plan import Shape, make_plan, project
-from dpipe_storage.contents import PLAIN
-from dpipe_storage.retired import read_retired
+from dpipe_storage.experiences.contents import PLAIN
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.store import Store
 
 

@@ -7,19 +7,19 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from dpipe.cluster.run import Run
+from dpipe.extensions.wavelets.round import write_wavelet_field
+from dpipe.living.ingest import Ingested
 from dpipe.query.decider import Decider
-from dpipe.query.electorate import Electorate
-from dpipe.query.situations import Situations
 from dpipe.query.values.policy import POLICY
-from dpipe.query.version import Evaluation, Fit, MapNeighbors, Serving, Version
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round
 from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.fields import write_field
-from dpipe.stages.ingest import Ingested
 from dpipe.stages.map_search import nearest_in_map
-from dpipe.stages.multiscale.wavelets.round import write_wavelet_field
-from dpipe.stages.run import Run
+from dpipe.version.part_group import Electorate
+from dpipe.version.record import Evaluation, Fit, MapNeighbors, Serving, Version
+from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.layout import Eigenpairs, Shards
 from dpipe_storage.log import Publish, State, append

@@ -4,36 +4,36 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from dpipe.ingest.extend import with_words
-from dpipe.query.agents.roster import ORIGIN
-from dpipe.query.backlog import stands_as_fitted
-from dpipe.query.geometry import Geometry, Layout
+from dpipe.cluster.connection import Cluster
+from dpipe.cluster.run import Run
+from dpipe.ingest.schema.extend import with_words
+from dpipe.living.holding import hold_rejected, late_tables
+from dpipe.living.ingest import Ingested, ingest
+from dpipe.progress import Progress
 from dpipe.query.info import as_json, describe
-from dpipe.query.situations import Situations
+from dpipe.query.roster import ORIGIN
 from dpipe.query.values.policy import POLICY
-from dpipe.query.version import Evaluation, Fit, Lineage, Version, read_version
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
 from dpipe.settings import Columns
-from dpipe.stages.cluster import Cluster
-from dpipe.stages.distance import grow_geometry, grow_layout
-from dpipe.stages.evaluate import score_again
-from dpipe.stages.holding import hold_rejected, late_tables
-from dpipe.stages.ingest import Ingested, ingest
-from dpipe.stages.insertion import grow_graph
-from dpipe.stages.newcomers import compare, count_to_forget, find_drift
+from dpipe.stages.distance.stage import grow_geometry, grow_layout
+from dpipe.stages.evaluate.stage import score_again
+from dpipe.stages.gate import compare, count_to_forget, find_drift
+from dpipe.stages.neighbors.insertion import grow_graph
 from dpipe.stages.options import kept_settings
 from dpipe.stages.pipeline import finish, fit_afresh, renewed_policy, start_run
-from dpipe.stages.progress import Progress
 from dpipe.stages.publish import publish
-from dpipe.stages.run import Run
-from dpipe.stages.spectrum import NoMapError, find_spectrum
+from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
-from dpipe_storage.files import DamagedError
+from dpipe.version.backlog import stands_as_fitted
+from dpipe.version.geometry import Geometry, Layout
+from dpipe.version.record import Evaluation, Fit, Lineage, Version, read_version
+from dpipe.version.situations import Situations
+from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.log import State, read_state
-from dpipe_storage.retired import read_retired
 from dpipe_storage.store import Store
 
 

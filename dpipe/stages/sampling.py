@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from dpipe.cluster.run import Run
 from dpipe.learn.sample import Sample
-from dpipe.query.situations import Situations
 from dpipe.space.hashing import uniform
 from dpipe.space.points import Floats
-from dpipe.stages.run import Run
+from dpipe.version.situations import Situations
 from dpipe_storage.tables import Member
 
 

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from dpipe.cluster.connection import Cluster
+from dpipe.cluster.run import stream
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, identities
-from dpipe.ingest.sources import Source
-from dpipe.ingest.table import Note
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.sources.source import Source
+from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
-from dpipe.query.panel import Panel
 from dpipe.query.served import Served
 from dpipe.query.values.policy import POLICY
-from dpipe.query.version import read_version
 from dpipe.rounds.round import Round
 from dpipe.selection.scores import ENOUGH_UNITS, Sums
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints
-from dpipe.stages.cluster import Cluster
 from dpipe.stages.deciding import served_at
-from dpipe.stages.progress import Progress
-from dpipe.stages.run import stream
+from dpipe.version.node_index import Panel
+from dpipe.version.record import read_version
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 

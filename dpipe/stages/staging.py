@@ -7,7 +7,7 @@ from functools import partial
 from importlib import metadata
 from typing import Any, TypeVar
 
-from dpipe.stages.progress import Progress
+from dpipe.progress import Progress
 from dpipe_storage.outputs import output_of
 from dpipe_storage.store import Store
 

@@ -8,14 +8,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from dpipe.cluster.teams import Member
 from dpipe.settings import Settings
 from dpipe.space.kernels import KERNELS
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.memory import CHUNK_ENTRIES
 from dpipe.spectral.share import Edges, Share
 from dpipe.spectral.solver import Guess
-from dpipe.stages.succession import Succession
-from dpipe.stages.teams import Member
+from dpipe.stages.node_mapping import Succession
 from dpipe_storage.layout import Graph, Maps, Nodes
 from dpipe_storage.store import Store
 

@@ -6,25 +6,26 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import Cluster, start_cluster
+from dpipe.ingest.sources.gather import gather
+from dpipe.living import upkeep
+from dpipe.living.inbox import take_in
+from dpipe.living.ingest import add as add_tables
+from dpipe.living.ingest import ingest as ingest_tables
+from dpipe.progress import Progress
 from dpipe.query.answer_files import Output
 from dpipe.query.answers import Request
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import Demands
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading
-from dpipe.stages import pipeline, upkeep
+from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
-from dpipe.stages.cluster import Cluster, start_cluster
 from dpipe.stages.deciding import decide_on_cluster
-from dpipe.stages.inbox import take_in
-from dpipe.stages.ingest import add as add_tables
-from dpipe.stages.ingest import ingest as ingest_tables
 from dpipe.stages.options import settings_for
-from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe_app.progress import show_progress
-from dpipe_storage.files import DamagedError
+from dpipe_storage.backends.files import DamagedError
 
 _started: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 

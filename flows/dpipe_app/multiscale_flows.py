@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
+from dpipe.extensions.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
 from dpipe.settings import ClusterOptions
 from dpipe_app import multiscale_jobs as jobs
 from dpipe_app.artifacts import link_report, show_groups

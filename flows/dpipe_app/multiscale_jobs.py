@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
+from dpipe.extensions.agents.stage import split_base
+from dpipe.extensions.groups.stage import find_groups
+from dpipe.extensions.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
+from dpipe.extensions.values.stage import find_policy
+from dpipe.extensions.wavelets.stage import attach_wavelets
 from dpipe.settings import ClusterOptions
-from dpipe.stages.multiscale.agents.stage import split_base
-from dpipe.stages.multiscale.groups.stage import find_groups
-from dpipe.stages.multiscale.values.stage import find_policy
-from dpipe.stages.multiscale.wavelets.stage import attach_wavelets
 from dpipe_app.jobs import DIRECT, Host, shared_cluster, staged
 
 Json = dict[str, Any]

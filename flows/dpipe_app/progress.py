@@ -8,8 +8,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
+from dpipe.progress import Progress
 from dpipe.space.schema import Schema
-from dpipe.stages.progress import Progress
 
 LOG_SECONDS = 10
 LISTED_FEATURES = 60

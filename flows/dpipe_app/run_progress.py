@@ -12,7 +12,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from dpipe.stages.progress import Progress
+from dpipe.progress import Progress
 
 UPDATE_SECONDS = 5
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dpipe_storage.files import PrunedError
+from dpipe_storage.backends.files import PrunedError
 from dpipe_storage.log import Attach, State, append
 from dpipe_storage.outputs import Output, find_or_build
 from dpipe_storage.store import Record, Store

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import google_crc32c
 import msgspec
 
+from dpipe_storage.backends.files import DamagedError, Stat
 from dpipe_storage.descriptions import describe
-from dpipe_storage.files import DamagedError, Stat
 from dpipe_storage.names import DESCRIPTION, is_of_array
 from dpipe_storage.store import Store
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe_storage.contents import Retirement
+from dpipe_storage.experiences.contents import Retirement
 from dpipe_storage.mapped import Lists, Rows
 from dpipe_storage.store import Store
 

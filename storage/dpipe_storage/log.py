@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from dpipe_storage.contents import Batch, Contents, Edition, Retirement, Successions
-from dpipe_storage.files import PrunedError, StoreError
-from dpipe_storage.holds import Hold, Review
+from dpipe_storage.backends.files import PrunedError, StoreError
+from dpipe_storage.experiences.contents import Batch, Contents, Edition, Retirement, Successions
+from dpipe_storage.experiences.holds import Hold, Review
 from dpipe_storage.log_files import (
     CHECKPOINTS,
     complete_pairs,

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
+from dpipe_storage.backends.files import DamagedError, StoreError
 from dpipe_storage.chunks import Damage, damaged_record
-from dpipe_storage.files import DamagedError, StoreError
 from dpipe_storage.names import PENDING
 from dpipe_storage.store import MEND, Record, Store
 

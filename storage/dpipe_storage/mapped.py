@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dpipe_storage.backends.files import PIECE_BYTES, DamagedError
 from dpipe_storage.chunks import is_sound
 from dpipe_storage.descriptions import Description, describe
-from dpipe_storage.files import PIECE_BYTES, DamagedError
 from dpipe_storage.log import unreadable
 from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store

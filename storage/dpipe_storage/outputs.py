@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from dpipe_storage.backends.files import DamagedError, Stat
 from dpipe_storage.chunks import Damage, damage_among
-from dpipe_storage.files import DamagedError, Stat
 from dpipe_storage.log import read_state
 from dpipe_storage.names import is_of_array, owner_of
 from dpipe_storage.records import decode_record

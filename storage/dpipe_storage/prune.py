@@ -9,12 +9,12 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from dpipe_storage.files import DamagedError, Stat
+from dpipe_storage.backends.files import DamagedError, Stat
+from dpipe_storage.experiences.unlogged import traces_of_lost_entries
 from dpipe_storage.log import Listing, Prune, State, append
 from dpipe_storage.log_files import CHECKPOINTS, key_in, numbers_in
 from dpipe_storage.names import PENDING, owner_of
 from dpipe_storage.store import Store
-from dpipe_storage.unlogged import traces_of_lost_entries
 
 # What no entry names and is younger than this may belong to a run that is under way, or will resume.
 UNFINISHED = timedelta(days=1)

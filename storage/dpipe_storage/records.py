@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from dpipe_storage.files import StoreError
+from dpipe_storage.backends.files import StoreError
 
 Record = TypeVar("Record")
 

@@ -13,8 +13,8 @@ from typing import Literal, Self, get_args
 import google_crc32c
 import msgspec
 
-from dpipe_storage.files import DamagedError, Files, StoreError
-from dpipe_storage.folder import Folder
+from dpipe_storage.backends.files import DamagedError, Files, StoreError
+from dpipe_storage.backends.folder import Folder
 from dpipe_storage.names import PENDING, is_draft_name
 from dpipe_storage.records import Record, decode_record
 
@@ -241,7 +241,7 @@ def mend_of(key: str) -> str:
 def _files(root: str) -> Files:
     if not root.startswith(S3):
         return Folder(root)
-    from dpipe_storage.bucket import Bucket
+    from dpipe_storage.backends.bucket import Bucket
 
     return Bucket(root)
 

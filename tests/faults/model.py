@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import dpipe
-from dpipe.stages import upkeep
+from dpipe.living import upkeep
 from tests.living import refit_here
 
 COLUMNS = ["key", "x", "y", "action"]

@@ -3,7 +3,7 @@
 import pytest
 
 from dpipe_storage import log
-from dpipe_storage.retired import NOBODY
+from dpipe_storage.experiences.retired import NOBODY
 from tests.faults.injection import FAULTS
 from tests.faults.trials import BACKENDS, OPERATIONS, harness
 
@@ -38,6 +38,6 @@ def test_a_change_that_is_acknowledged_but_not_logged_is_found(faults, monkeypat
 
 
 def test_a_withdrawn_row_that_votes_is_found(faults, monkeypatch):
-    monkeypatch.setattr("dpipe.query.backlog.read_retired", lambda *_: NOBODY)
+    monkeypatch.setattr("dpipe.version.backlog.read_retired", lambda *_: NOBODY)
     trials = (faults.trial(number, "withdraw", "repeated request", "folder") for number in range(200, 220))
     assert any("must not vote" in (trial.failure or "") for trial in trials)

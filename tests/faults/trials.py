@@ -12,8 +12,8 @@ from traceback import format_exc
 from unittest.mock import patch
 
 import dpipe
-from dpipe.stages.mend import mend
-from dpipe.stages.verify import verify
+from dpipe.living.mend import mend
+from dpipe.living.verify import verify
 from dpipe_storage.store import MEND, REFIT, RESTORE
 from tests.faults.backends import InBucket, InFolder
 from tests.faults.history import live

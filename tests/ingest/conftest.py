@@ -6,15 +6,15 @@ import pytest
 
 from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.encode import encode_labels, encode_table
-from dpipe.ingest.infer import infer_schema
-from dpipe.ingest.roles import resolve_roles
-from dpipe.ingest.suspects import find_suspects
+from dpipe.ingest.schema.infer import infer_schema
+from dpipe.ingest.schema.roles import resolve_roles
+from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.write import write_batch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
 from dpipe.space.schema import Schema
-from dpipe_storage.batches import Experiences
-from dpipe_storage.contents import Batch, Contents
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.store import Store
 from tests.tables import source_of
 

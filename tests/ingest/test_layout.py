@@ -11,8 +11,8 @@ import pytest
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
 from dpipe.ingest.encode import encode_table
-from dpipe.ingest.gather import gather
-from dpipe.ingest.survey import survey
+from dpipe.ingest.schema.survey import survey
+from dpipe.ingest.sources.gather import gather
 from dpipe.settings import Columns, Reading
 from dpipe.space.schema import Schema
 from tests.conftest import TABLES

@@ -10,8 +10,8 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import encode_table
-from dpipe.ingest.gather import gather
-from dpipe.ingest.survey import survey
+from dpipe.ingest.schema.survey import survey
+from dpipe.ingest.sources.gather import gather
 from dpipe.settings import Columns
 from tests.tables import source_of
 

@@ -14,9 +14,9 @@ import dpipe
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
 from dpipe.ingest.encode import encode_table
-from dpipe.ingest.survey import survey
+from dpipe.ingest.schema.survey import survey
 from dpipe.settings import Columns
-from dpipe.space.moments import as_moment
+from dpipe.space.dates import as_moment
 from dpipe.space.numbers import as_number
 from tests.living import fit_here, stored
 from tests.tables import source_of

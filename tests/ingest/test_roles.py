@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from dpipe.errors import InputError
-from dpipe.ingest.roles import resolve_roles
+from dpipe.ingest.schema.roles import resolve_roles
 from dpipe.space.schema import Roles
 
 COLUMNS = ["key", "Level", "a..b", "x.", "y", "first", "middle", "last"]

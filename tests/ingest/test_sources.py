@@ -15,7 +15,7 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
-from dpipe.ingest.gather import gather
+from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.write import write_batch
 from dpipe_storage.store import Store
 from tests.tables import source_of
@@ -199,7 +199,7 @@ def test_the_digest_follows_the_content_alone(tmp_path, frame):
 
 def test_encoding_does_not_import_zarr():
     code = (
-        "import sys, dpipe.space.encoder, dpipe_storage.batches; assert 'pyarrow' not in sys.modules;"
+        "import sys, dpipe.space.encoder, dpipe_storage.experiences.batches; assert 'pyarrow' not in sys.modules;"
         "import dpipe.ingest.encode; assert 'zarr' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.sources.gather import gather
+from dpipe.progress import Progress
 from dpipe.settings import Columns, Settings
 from dpipe.stages import pipeline
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.progress import Progress
 
 MOVES = {"north": (0, 1), "south": (0, -1), "east": (1, 0), "west": (-1, 0)}
 CELLS = [(x, y) for x in range(11) for y in range(5) if x != 5 or y == 2]

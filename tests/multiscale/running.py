@@ -1,13 +1,13 @@
 """The multiscale stages, run in this process."""
 
 import dpipe
-from dpipe.multiscale.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.multiscale.agents.stage import split_base
-from dpipe.stages.multiscale.groups.stage import find_groups
-from dpipe.stages.multiscale.values.stage import find_policy
-from dpipe.stages.multiscale.wavelets.stage import attach_wavelets
-from dpipe.stages.progress import Progress
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.extensions.agents.stage import split_base
+from dpipe.extensions.groups.stage import find_groups
+from dpipe.extensions.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
+from dpipe.extensions.values.stage import find_policy
+from dpipe.extensions.wavelets.stage import attach_wavelets
+from dpipe.progress import Progress
 from dpipe.stages.staging import Stages, run_directly
 
 

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.multiscale.agents.partition import balanced_centres, find_reaches, holders
-from dpipe.query.agents.regions import Regions
+from dpipe.extensions.agents.partition import balanced_centres, find_reaches, holders
+from dpipe.extensions.agents.regions import Regions
+from dpipe.living.upkeep import prune
+from dpipe.living.verify import verify
 from dpipe.query.info import describe
 from dpipe.query.served import Demands
-from dpipe.stages.upkeep import prune
-from dpipe.stages.verify import verify
 from tests.living import fit_here, halves, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
@@ -194,7 +194,7 @@ def test_a_lost_store_is_absent_until_it_is_back(home, team, tmp_path, caplog):
 
 
 def test_a_failed_agent_is_tried_again_and_a_pruned_one_is_reopened(home, tmp_path, monkeypatch):
-    monkeypatch.setattr("dpipe.query.agents.team.RETRY_SECONDS", 0)
+    monkeypatch.setattr("dpipe.extensions.agents.team.RETRY_SECONDS", 0)
     copy = shutil.copytree(home / "team", tmp_path / "team")
     team, situation = dpipe.open_team(copy), ASKED.iloc[0]
     (copy / "agent-1").rename(tmp_path / "away")

@@ -9,8 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import dpipe
 from benchmarks.groups import nested
-from dpipe.multiscale.groups import fiedler, partition
-from dpipe.stages.cluster import Cluster
+from dpipe.cluster.connection import Cluster
+from dpipe.extensions.groups import fiedler, partition
 from tests.living import copy_of, fit_here, refit_here
 from tests.multiscale.running import groups_here
 from tests.tables import blobs, frame_of
@@ -149,7 +149,7 @@ def test_groups_belong_to_one_version_and_skip_withdrawn_rows(tmp_path):
 
 
 def test_groups_are_described_in_the_users_units_and_words(tmp_path, monkeypatch):
-    monkeypatch.setattr("dpipe.stages.multiscale.groups.traits.TRAITS", 20)
+    monkeypatch.setattr("dpipe.extensions.groups.traits.TRAITS", 20)
     random, late = np.random.default_rng(0), np.arange(300) >= 200
     days = np.where(late, 560, 0) + 7 * random.integers(-2, 3, 300) + 5 * late
     hours = np.where(late, 14.5, 23.5) + np.tile([-1, 1], 150)

@@ -11,13 +11,13 @@ import pytest
 from typer.testing import CliRunner
 
 import dpipe
+from dpipe.cluster.run import Plan, Run
 from dpipe.errors import InputError
-from dpipe.multiscale.values.lspi import Samples, iterate, sums_of, support
+from dpipe.extensions.values.lspi import Samples, iterate, sums_of, support
+from dpipe.extensions.values.transitions import link_transitions, read_moves
+from dpipe.progress import Progress
 from dpipe.query.info import describe
-from dpipe.query.situations import Situations
-from dpipe.stages.multiscale.values.transitions import link_transitions, read_moves
-from dpipe.stages.progress import Progress
-from dpipe.stages.run import Plan, Run
+from dpipe.version.situations import Situations
 from dpipe_app.cli.main import app
 from dpipe_storage.arrays import read_array
 from dpipe_storage.store import Store
@@ -232,7 +232,7 @@ def test_a_direct_check_that_fails_costs_no_policy(store, monkeypatch):
     def failing(*_):
         raise dpipe.FitError("It did not settle.")
 
-    monkeypatch.setattr("dpipe.stages.multiscale.values.direct.evaluate_chain", failing)
+    monkeypatch.setattr("dpipe.extensions.values.direct_check.evaluate_chain", failing)
     assert policy_here(store, direct=True)["direct"] is None
     assert error_of(store) < 1e-5
 
@@ -324,7 +324,7 @@ def test_iteration_says_when_the_values_diverge():
 
 
 def test_only_a_size_that_was_not_given_shrinks_until_the_values_are_sound(store, monkeypatch):
-    monkeypatch.setattr("dpipe.multiscale.values.lspi.diverges", lambda sums, _: len(sums.totals) > 30)
+    monkeypatch.setattr("dpipe.extensions.values.lspi.diverges", lambda sums, _: len(sums.totals) > 30)
     found = [policy_here(store, **options) for options in ({}, {"basis": "wavelets"})]
     assert [(each["size"], each["outcome"] == "diverged") for each in found] == [(28, False), (28, False)]
     with pytest.raises(dpipe.FitError, match="diverge with 40 functions"):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dpipe.multiscale.values.direct import evaluate_chain, sum_powers
-from dpipe.multiscale.wavelets.tree import build_tree
+from dpipe.extensions.values.direct import evaluate_chain, sum_powers
+from dpipe.extensions.wavelets.tree import build_tree
 from tests.multiscale.rooms import CELLS, MOVES, move
 
 REWARDS = np.random.default_rng(0).normal(size=len(CELLS))

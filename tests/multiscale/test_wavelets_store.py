@@ -6,10 +6,10 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import dpipe
+from dpipe.extensions.wavelets import growing
 from dpipe.rounds.round import Round
 from dpipe.selection.choose import choose
-from dpipe.stages import selecting
-from dpipe.stages.multiscale.wavelets import growing
+from dpipe.stages.evaluate import selecting
 from tests.living import fit_here, refit_here
 from tests.multiscale.running import wavelets_here
 

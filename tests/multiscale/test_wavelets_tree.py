@@ -6,7 +6,7 @@ from scipy import sparse
 
 import dpipe
 from dpipe.errors import InputError
-from dpipe.multiscale.wavelets.tree import FillInError, build_tree
+from dpipe.extensions.wavelets.tree import FillInError, build_tree
 
 
 def chain(weights):

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.query.search import Search
 from dpipe.selection.empties import tells_of_actions
 from dpipe.space.points import Points
+from dpipe.version.search import Search
 from tests.living import copy_of, fit_here
 from tests.tables import mixed, served
 
@@ -80,7 +80,7 @@ def test_held_out_rows_with_empty_cells_score_what_is_served(tmp_path):
 
 
 def test_a_fit_goes_on_when_the_other_way_with_empty_cells_wins(tmp_path, monkeypatch):
-    monkeypatch.setattr("dpipe.stages.overruling.champion_of", lambda ways, *_: ways[-1])
+    monkeypatch.setattr("dpipe.stages.evaluate.overruling.champion_of", lambda ways, *_: ways[-1])
     table = sizes(300, 0)
     table.loc[::7, "width"] = np.nan
     store = fit_here(tmp_path / "store", table, ("action",), method="auto", guide=False)

@@ -3,16 +3,16 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.ingest.gather import gather
-from dpipe.query import backlog
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.sources.gather import gather
+from dpipe.living.ingest import ingest
+from dpipe.progress import Progress
 from dpipe.query.frames import encode_frame
 from dpipe.query.info import describe
 from dpipe.rounds.round import Round
 from dpipe.settings import Columns
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.ingest import ingest
-from dpipe.stages.progress import Progress
 from dpipe.stages.scoring import score_table
+from dpipe.version import backlog
 from tests.living import copy_of, fit_here, numbered, placed, stored
 from tests.tables import mixed, served, spirals
 

@@ -9,7 +9,7 @@ import pytest
 
 import dpipe
 from dpipe import forks
-from dpipe.query.situations import Situations
+from dpipe.version.situations import Situations
 from tests.living import copy_of, fit_here, numbered
 
 SITUATION = {"x0": 0.5, "x1": 0.5, "x2": 0.5, "weather": "rain", "night": "no"}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dpipe.query.search import Search
 from dpipe.space.points import Points, squared_distances
+from dpipe.version.search import Search
 from tests.tables import frame_of, served
 
 

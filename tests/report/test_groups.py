@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from dpipe.multiscale.options import MOST_DEPTH
-from dpipe.query.groups.hierarchy import Group, Trait, Usual, depth_of
+from dpipe.extensions.groups.hierarchy import Group, Trait, Usual, depth_of
+from dpipe.extensions.options import MOST_DEPTH
 from dpipe.report import limits
 from dpipe.report.icicle import draw_icicle
 from dpipe.report.page import keep_report, render

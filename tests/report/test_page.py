@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import dpipe
+from dpipe.living import upkeep
+from dpipe.living.verify import verify
 from dpipe.query.info import describe
 from dpipe.report import limits, wording
 from dpipe.report.page import keep_report, render
-from dpipe.stages import upkeep
-from dpipe.stages.verify import verify
 from dpipe_app.cli.summary import summarise_version
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.share import Edges, Share
-from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.spill_buffer import Shelf
 
 
 class Alone:

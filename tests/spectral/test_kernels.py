@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dpipe.spectral import kernels
-from dpipe.spectral.shelf import Shelf
+from dpipe.spectral.spill_buffer import Shelf
 from tests.spectral import graphs
 
 

@@ -3,7 +3,7 @@ import pytest
 from distributed import Security
 
 import dpipe
-from dpipe.stages.cluster import connect
+from dpipe.cluster.connection import connect
 from tests.living import QUICK
 from tests.tables import mixed
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.ingest.gather import gather
+from dpipe.ingest.sources.gather import gather
+from dpipe.living.ingest import ingest
+from dpipe.progress import Progress
 from dpipe.settings import Columns
-from dpipe.stages.ingest import ingest
-from dpipe.stages.progress import Progress
 from tests.living import fit_here, halves, numbered, stored
 from tests.tables import mixed
 

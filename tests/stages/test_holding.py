@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 import dpipe
+from dpipe.living import upkeep
+from dpipe.living.holding import accept, hold_rejected
+from dpipe.living.inbox import take_in
+from dpipe.living.verify import verify
+from dpipe.progress import Logged, Progress
 from dpipe.query.info import describe
 from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Gain
-from dpipe.stages import upkeep
-from dpipe.stages.holding import accept, hold_rejected
-from dpipe.stages.inbox import take_in
-from dpipe.stages.progress import Logged, Progress
-from dpipe.stages.verify import verify
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, refit_here, stored

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from dpipe.living.inbox import take_in
+from dpipe.progress import Progress
 from dpipe.query.info import describe
-from dpipe.stages.inbox import take_in
-from dpipe.stages.progress import Progress
 from tests.living import copy_of, fit_here
 from tests.tables import mixed
 

@@ -3,8 +3,8 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
 
+from dpipe.cluster import plan
 from dpipe.query.info import describe
-from dpipe.stages import plan
 from dpipe_app.cli.summary import summarise_version
 from tests.tables import frame_of, served
 
@@ -31,8 +31,8 @@ def true_graph(vectors, count=15):
 @pytest.mark.parametrize("exact_work", [np.inf, 0], ids=["exact", "halo"])
 def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit_paper, monkeypatch, exact_work):
     monkeypatch.setattr(plan, "EXACT_WORK", exact_work)
-    monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
-    monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
+    monkeypatch.setattr("dpipe.stages.neighbors.stage.RESCUE_WORK", 0)
+    monkeypatch.setattr("dpipe.stages.neighbors.halo._compile", lambda run: None)
     table = frame_of(np.random.default_rng(0).random((40, 3)), action=["a", "b"] * 20)
     graph, matrix, points = stored_graph(fit_paper(table, shard_rows=3, **QUICK))
     truth = true_graph(points.numbers)
@@ -43,7 +43,7 @@ def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit_paper, 
 @pytest.mark.slow
 def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper, monkeypatch):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
-    monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", 0)
+    monkeypatch.setattr("dpipe.stages.neighbors.stage.RESCUE_WORK", 0)
     random = np.random.default_rng(0)
     table = frame_of(
         random.random((16_000, 4)),
@@ -66,8 +66,8 @@ def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper
 @pytest.mark.parametrize("affordable", [False, True])
 def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit_paper, monkeypatch, affordable):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
-    monkeypatch.setattr("dpipe.stages.halo._compile", lambda run: None)
-    monkeypatch.setattr("dpipe.stages.neighbors.RESCUE_WORK", np.inf if affordable else 0)
+    monkeypatch.setattr("dpipe.stages.neighbors.halo._compile", lambda run: None)
+    monkeypatch.setattr("dpipe.stages.neighbors.stage.RESCUE_WORK", np.inf if affordable else 0)
     # Noise in many dimensions has no shards that keep neighbours together.
     table = frame_of(np.random.default_rng(0).random((1500, 60)), action=["a", "b"] * 750)
     store = fit_paper(table, shard_rows=50, **QUICK)

@@ -9,12 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 import dpipe
-from dpipe.query.version import read_version
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.living import upkeep
+from dpipe.progress import Progress
 from dpipe.settings import Settings
-from dpipe.stages import upkeep
-from dpipe.stages.cluster import IN_PROCESS
 from dpipe.stages.options import settings_for
-from dpipe.stages.progress import Progress
+from dpipe.version.record import read_version
 from dpipe_app import jobs
 from dpipe_app.cli.main import app
 from dpipe_storage.log import read_state

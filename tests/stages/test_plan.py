@@ -8,14 +8,14 @@ import pytest
 
 import dpipe
 from benchmarks.measure import DPIPE, measure
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import start_cluster
+from dpipe.cluster.plan import Shape, make_plan, project
+from dpipe.ingest.sources.gather import gather
+from dpipe.progress import Progress
 from dpipe.settings import ClusterOptions, Columns, Settings
 from dpipe.space.schema import Roles
 from dpipe.stages import pipeline
-from dpipe.stages.cluster import start_cluster
-from dpipe.stages.plan import Shape, make_plan, project
 from dpipe.stages.preview import estimate, preview
-from dpipe.stages.progress import Progress
 from tests.tables import frame_of, mixed
 
 
@@ -68,7 +68,7 @@ def test_too_little_disk_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", ["past.csv", "past.csv.gz"])
 def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("dpipe.ingest.estimate.SAMPLE_BYTES", 1 << 21)
+    monkeypatch.setattr("dpipe.ingest.formats.estimate.SAMPLE_BYTES", 1 << 21)
     text = mixed(80_000).to_csv(index=False).encode()
     (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
     found = estimate(gather(tmp_path / name)[0], Roles())

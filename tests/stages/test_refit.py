@@ -3,14 +3,15 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.ingest.gather import gather
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.sources.gather import gather
+from dpipe.living import upkeep
+from dpipe.living.verify import verify
+from dpipe.progress import Progress
 from dpipe.query.info import describe
 from dpipe.query.served import Served
-from dpipe.stages import neighbors, upkeep
-from dpipe.stages.cluster import IN_PROCESS
-from dpipe.stages.progress import Progress
+from dpipe.stages.neighbors import stage as neighbors
 from dpipe.stages.scoring import score_table
-from dpipe.stages.verify import verify
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, numbered, placed, refit_here, stored
 from tests.tables import frame_of, mixed, served
@@ -134,7 +135,7 @@ def test_the_new_coordinates_do_not_flip(tmp_path, full):
 @pytest.mark.parametrize("roles", [{"id": "key"}, {"time": "when"}])
 def test_a_learned_distance_grows_too_and_decides_as_well_as_before(tmp_path, roles, monkeypatch):
     # So that there is a guided distance to grow, whichever the rows would choose.
-    monkeypatch.setattr("dpipe.stages.distance.BETAS", (1.0,))
+    monkeypatch.setattr("dpipe.stages.distance.stage.BETAS", (1.0,))
 
     def score():
         return score_table(str(store), gather(mixed(2000, seed=1)), IN_PROCESS, Progress())["score"]

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import xarray
 
+from dpipe.cluster.run import Plan, Run
 from dpipe.errors import FitError
 from dpipe.settings import Settings
-from dpipe.stages.run import Plan, Run
-from dpipe.stages.spectrum import find_spectrum
+from dpipe.stages.spectrum.stage import find_spectrum
 from dpipe_storage.layout import Maps, Nodes
 from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store, fresh_name

@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 import pytest
 
+from dpipe.cluster.connection import connect
+from dpipe.cluster.run import Plan, Run
+from dpipe.cluster.teams import DisbandedError, run_in_teams
 from dpipe.errors import FitError
+from dpipe.progress import Progress
 from dpipe.settings import Settings
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.team import total
-from dpipe.stages.cluster import connect
-from dpipe.stages.progress import Progress
-from dpipe.stages.run import Plan, Run
-from dpipe.stages.spectrum import find_spectrum
-from dpipe.stages.teams import DisbandedError, run_in_teams
+from dpipe.stages.spectrum.stage import find_spectrum
 from dpipe_storage.arrays import read_array
 from dpipe_storage.store import Store
 from tests.spectral import graphs

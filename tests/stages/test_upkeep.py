@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 import dpipe
+from dpipe.living import upkeep
+from dpipe.living.export import experiences_of, map_of, write_table
+from dpipe.living.verify import verify
+from dpipe.progress import Progress
 from dpipe.query.info import describe
-from dpipe.stages import upkeep
-from dpipe.stages.export import experiences_of, map_of, write_table
-from dpipe.stages.progress import Progress
-from dpipe.stages.verify import verify
 from dpipe_storage import log
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here, stored

@@ -11,13 +11,13 @@ import pytest
 from distributed import Client, LocalCluster
 from distributed.core import Status
 
+from dpipe.cluster import tasks
+from dpipe.cluster.connection import start_cluster
+from dpipe.cluster.run import Plan, Run, require_shared, stream
+from dpipe.cluster.teams import run_in_teams
+from dpipe.cluster.workers import WAIT_SETTING, ask_workers, list_workers, running
 from dpipe.errors import FitError, InputError
 from dpipe.settings import Settings
-from dpipe.stages import tasks
-from dpipe.stages.cluster import start_cluster
-from dpipe.stages.run import Plan, Run, require_shared, stream
-from dpipe.stages.teams import run_in_teams
-from dpipe.stages.workers import WAIT_SETTING, ask_workers, list_workers, running
 from dpipe_storage.store import Store
 from tests.servers import wait_for
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import dpipe
-from dpipe.stages import upkeep
-from dpipe.stages.verify import verify
+from dpipe.living import upkeep
+from dpipe.living.verify import verify
 from dpipe_storage.arrays import write_array
 from dpipe_storage.attachments import attach, attached
 from dpipe_storage.log import read_state

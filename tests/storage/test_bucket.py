@@ -10,9 +10,9 @@ import pyarrow.fs
 import pytest
 
 import dpipe
-from dpipe.stages import upkeep
+from dpipe.living import upkeep
 from dpipe_storage.arrays import write_array
-from dpipe_storage.cache import Cache
+from dpipe_storage.backends.cache import Cache
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, _files
 from tests.living import fit_here, numbered, stored

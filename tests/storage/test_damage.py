@@ -10,9 +10,9 @@ import pytest
 import zarr
 
 import dpipe
-from dpipe.stages import upkeep
-from dpipe.stages.mend import mend
-from dpipe.stages.verify import verify
+from dpipe.living import upkeep
+from dpipe.living.mend import mend
+from dpipe.living.verify import verify
 from dpipe_storage.arrays import read_array, write_array
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, refit_here, stored

@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import dpipe
+from dpipe.living import upkeep
+from dpipe.living.verify import verify
 from dpipe.query.info import describe
-from dpipe.stages import upkeep
-from dpipe.stages.verify import verify
 from tests.living import refit_here, stored
 
 ARCHIVES = Path(__file__).with_name("released")

@@ -6,8 +6,8 @@ from itertools import chain, repeat
 import pytest
 
 import dpipe
-from dpipe_storage import s3_client, s3_retries
-from dpipe_storage.s3_client import credential_source
+from dpipe_storage.backends import s3_client, s3_retries
+from dpipe_storage.backends.s3_client import credential_source
 from dpipe_storage.store import Store, _files
 from tests.s3 import mock_s3
 

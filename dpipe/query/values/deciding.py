@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from dpipe.query.decision import Alternative, Decision
-from dpipe.query.inquiry import Inquiry
 from dpipe.query.precedents import Precedent, precedents_of
 from dpipe.query.served import ALTERNATIVES, Demands, Served
 from dpipe.query.values.policy import BY_VALUE, Appraisal, Appraiser
+from dpipe.query.voting import Inquiry
 from dpipe.space.points import Ints, Points
 
 LISTED_PRECEDENTS = 100

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.coordinates import Nystrom, Step
-from dpipe.query.panel import Panel
-from dpipe.query.version import Version
 from dpipe.space.points import Floats, Ints, Mask, Points
+from dpipe.version.coordinates import Nystrom, Step
+from dpipe.version.node_index import Panel
+from dpipe.version.record import Version
+from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.layout import Shards
-from dpipe_storage.retired import Retired
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Tally
 

@@ -31,7 +31,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score the served version on a table whose actions are known."""
-    from dpipe.ingest.gather import gather
+    from dpipe.ingest.sources.gather import gather
     from dpipe.stages.scoring import check_table
     from dpipe_app.cli.summary import summarise_scores
 
@@ -75,7 +75,7 @@ def decide(
     no_prefect: NoPrefect = False,
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
-    from dpipe.ingest.gather import gather
+    from dpipe.ingest.sources.gather import gather
     from dpipe.query.answer_files import Output, write_text
     from dpipe.query.answers import Request, decide_sources
     from dpipe.query.served import Demands

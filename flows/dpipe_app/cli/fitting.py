@@ -184,8 +184,8 @@ def fit(
         given["whole_actions"] = None
     cluster = ClusterOptions(workers, memory_limit, scheduler)
 
-    from dpipe.ingest.gather import gather
-    from dpipe.stages.cluster import cluster_size
+    from dpipe.cluster.connection import cluster_size
+    from dpipe.ingest.sources.gather import gather
     from dpipe.stages.options import settings_for
     from dpipe.stages.preview import preview
     from dpipe_app.cli.summary import summarise_plan, summarise_version

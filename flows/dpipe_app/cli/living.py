@@ -66,7 +66,7 @@ def accept(
     as_json: AsJson = False,
 ) -> None:
     """Let tables that were held back vote: their actions are right, and the world has changed."""
-    from dpipe.stages import holding
+    from dpipe.living import holding
     from dpipe_app.cli.changes import summarise_accepted
 
     accepted = holding.accept(store, tables or [])
@@ -86,8 +86,8 @@ def withdraw(
     """Stop experiences from voting, and leave them out of later maps."""
     if not (ids or ids_from or table):
         raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
-    from dpipe.ingest.gather import gather
-    from dpipe.stages import withdrawing
+    from dpipe.ingest.sources.gather import gather
+    from dpipe.living import withdrawing
     from dpipe_app.cli.changes import summarise_withdrawn
     from dpipe_app.progress import show_progress
 
@@ -153,8 +153,8 @@ def serve(
     scheduler: Scheduler = None,
 ) -> None:
     """Take in an inbox's files and re-fit, on a Prefect schedule, until stopped."""
-    from dpipe.stages.cluster import cluster_size
-    from dpipe.stages.inbox import check_inbox
+    from dpipe.cluster.connection import cluster_size
+    from dpipe.living.inbox import check_inbox
     from dpipe_storage.store import Store as Address
 
     opened, cluster = Address.open(store), ClusterOptions(workers, memory_limit, scheduler)

@@ -11,7 +11,7 @@ from dpipe.errors import FitError
 from dpipe.settings import ClusterOptions
 
 if TYPE_CHECKING:
-    from dpipe.ingest.sources import Source
+    from dpipe.ingest.sources.source import Source
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def jobs_on(
 
 def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
     """A flow is given names, and a pipe can be read only once, so it gets the saved copy's."""
-    from dpipe.ingest.gather import is_stream
+    from dpipe.ingest.sources.gather import is_stream
 
     copies = (str(source.data) for source in sources if source.scratch)
     return [next(copies) if is_stream(name) else name for name in files]

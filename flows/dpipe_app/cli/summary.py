@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 
 from dpipe.errors import counted
-from dpipe.ingest.names import listed
+from dpipe.messages import listed
 from dpipe.query.decision import Decision
 from dpipe.report.headline import write_headline
 from dpipe.report.wording import (

@@ -33,8 +33,8 @@ def show_schema(
     as_json: options.AsJson = False,
 ) -> None:
     """Print the schema that a fit would use, as TOML to edit and give to --schema."""
-    from dpipe.ingest.gather import gather
-    from dpipe.ingest.survey import survey
+    from dpipe.ingest.schema.survey import survey
+    from dpipe.ingest.sources.gather import gather
 
     columns = Columns(
         options.names(action),

@@ -20,7 +20,7 @@ def rollback(
     as_json: AsJson = False,
 ) -> None:
     """Serve another version until new rows are fitted. Later rows still vote: `withdraw` stops them."""
-    from dpipe.stages import upkeep
+    from dpipe.living import upkeep
 
     done = upkeep.rollback(store, version)
     change = "already" if done["version"] == done["replaced"] else f"in place of {done['replaced']}"
@@ -37,7 +37,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete old versions, and what failed runs have left. Experiences are never deleted."""
-    from dpipe.stages import upkeep
+    from dpipe.living import upkeep
     from dpipe_app.cli.changes import summarise_pruned
 
     pruned = upkeep.prune(store, keep, grace)
@@ -53,8 +53,8 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Read every file, name any that is missing or damaged, and say how to mend it."""
-    from dpipe.stages.mend import mend as mend_store
-    from dpipe.stages.verify import verify as verify_store
+    from dpipe.living.mend import mend as mend_store
+    from dpipe.living.verify import verify as verify_store
     from dpipe_app.cli.changes import summarise_verified
 
     found = mend_store(store) if mend else verify_store(store)
@@ -75,7 +75,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write the experiences, or a map, to a file."""
-    from dpipe.stages.export import experiences_of, map_of, write_table
+    from dpipe.living.export import experiences_of, map_of, write_table
     from dpipe_app.progress import show_progress
 
     if map or raw or epsilon is not None or level is not None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option, Typer
 
-from dpipe.multiscale.options import SplitOptions
+from dpipe.extensions.options import SplitOptions
 from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from dpipe_app.cli.running import jobs_on
@@ -30,7 +30,7 @@ def split(
     as_json: AsJson = False,
 ) -> None:
     """Give each of several agents a smaller store of its own. `dpipe.open_team` decides with them."""
-    from dpipe.stages.multiscale.agents.stage import check_split
+    from dpipe.extensions.agents.stage import check_split
 
     options = SplitOptions(agents=agents, overlap=overlap)
     cluster = ClusterOptions(workers, memory_limit, scheduler)

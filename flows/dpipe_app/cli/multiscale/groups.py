@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option, Typer
 
-from dpipe.multiscale.options import GroupOptions
+from dpipe.extensions.options import GroupOptions
 from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, Epsilon, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from dpipe_app.cli.running import jobs_on
@@ -32,7 +32,7 @@ def groups(
     as_json: AsJson = False,
 ) -> None:
     """Cut the experiences into nested groups of like situations, and describe each."""
-    from dpipe.stages.multiscale.subject import served_subject
+    from dpipe.extensions.subject import served_subject
 
     options = GroupOptions(depth=depth, min_size=min_size, smoothing=smoothing, epsilon=epsilon)
     cluster = ClusterOptions(workers, memory_limit, scheduler)

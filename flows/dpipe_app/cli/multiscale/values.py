@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option, Typer
 
-from dpipe.multiscale.options import PolicyOptions
+from dpipe.extensions.options import PolicyOptions
 from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, Epsilon, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from dpipe_app.cli.running import jobs_on
@@ -37,7 +37,7 @@ def policy(
     as_json: AsJson = False,
 ) -> None:
     """Find each action's value from stored transitions, so that the served version decides by value."""
-    from dpipe.stages.multiscale.values.stage import check_policy
+    from dpipe.extensions.values.stage import check_policy
 
     options = PolicyOptions(
         discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations, direct=direct

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option, Typer
 
-from dpipe.multiscale.options import WaveletOptions
+from dpipe.extensions.options import WaveletOptions
 from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, Epsilon, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from dpipe_app.cli.running import jobs_on
@@ -30,7 +30,7 @@ def wavelets(
     as_json: AsJson = False,
 ) -> None:
     """Build the served version's tree of diffusion wavelets, and attach it."""
-    from dpipe.stages.multiscale.subject import served_subject
+    from dpipe.extensions.subject import served_subject
 
     options = WaveletOptions(precision=precision, epsilon=epsilon, cells=cells)
     cluster = ClusterOptions(workers, memory_limit, scheduler)

@@ -1,0 +1,174 @@
+"""The plan of memory and disk: one pure function of the table's shape and the options."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from dpipe.cluster.memory import PAUSE_FRACTION, TERMINATE_FRACTION, Needs, spectrum_needs
+from dpipe.cluster.run import Plan
+from dpipe.errors import InputError
+from dpipe.learn.trials import MOST_DIRECTIONS
+from dpipe.selection.candidates import MOST_FIELD_VALUES
+from dpipe.settings import Settings
+from dpipe.space.cells import OVERSIZE, sketch_width
+from dpipe.space.schema import Schema
+from dpipe.spectral.scales import LEVELS, RATIOS
+from dpipe.version.search import KEPT_SHARDS_ON_A_WORKER
+
+LARGEST_SHARD = 65_536
+SMALLEST_SHARD = 2048
+BLOCK_CELLS = 1 << 21
+MOST_EXPERIENCES = (1 << 31) - 1
+# A shard's halo is cut to this many times the shard's target size.
+MOST_GUESTS = 2
+# Nodes² × features. Up to this, exact search ends before pynndescent has been compiled.
+EXACT_WORK = 6e11
+# A worker with its libraries loaded and the tiles that every task works in; and what pynndescent adds.
+IDLE_WORKER_BYTES = 400_000_000
+TILE_BYTES = 80_000_000
+DESCENT_BYTES = 130_000_000
+# What growing the trees adds to an idle worker, as measured. Their sample is bounded, and so is this.
+LEARNING_BYTES, LEARNING_BYTES_PER_ROW = 280_000_000, 25_000
+# The five guides together, at their largest.
+GUIDE_BYTES, GUIDE_BYTES_PER_ROW = 250_000_000, 50_000
+LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    columns: int
+    features: int
+    sketch: int  # the width of a situation as a vector
+    parts: int
+
+    @classmethod
+    def with_words(cls, rows: int, columns: int, features: int, words: Sequence[int], parts: int) -> Self:
+        return cls(rows, columns, features, sketch_width(features - len(words), words), parts)
+
+    @classmethod
+    def of(cls, schema: Schema, rows: int) -> Self:
+        words = [len(feature.words) for feature in schema.features if feature.kind == "word"]
+        features, parts = len(schema.features), len(schema.parts)
+        return cls.with_words(rows, features + parts + len(schema.ignored), features, words, parts)
+
+    def neighbors(self, settings: Settings) -> int:
+        return max(1, min(settings.neighbors, self.rows - 1))
+
+    def edges(self, settings: Settings) -> int:
+        """Joining a node to those that chose it adds about half as many again."""
+        return self.rows * min(self.rows - 1, 3 * self.neighbors(settings) // 2 + 1)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Bytes, if no two situations are the same."""
+
+    worker_peak: int
+    least_worker_memory: int
+    store: int  # without the tables themselves
+    store_scratch: int  # beside that, while the fit runs
+    worker_scratch: int
+
+
+def searches_exactly(nodes: int, features: int) -> bool:
+    return nodes**2 * features <= EXACT_WORK
+
+
+def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int) -> Plan:
+    """The largest shards that fit, or an error with both numbers."""
+    if shape.rows > MOST_EXPERIENCES:
+        raise InputError(f"A store holds at most {MOST_EXPERIENCES:,} experiences. Split them among stores.")
+    shard_rows, least = settings.shard_rows or LARGEST_SHARD, settings.shard_rows or SMALLEST_SHARD
+    while shard_rows > least and _limit_for(shape, settings, shard_rows) > worker_memory:
+        shard_rows //= 2
+    if (needed := _limit_for(shape, settings, shard_rows)) > worker_memory:
+        what = f"A shard of {min(shard_rows, shape.rows):,} experiences"
+        mend = "lower --neighbors" + (" or --shard-rows" if settings.shard_rows else "")
+        raise _refusal(what, needed, worker_memory, mend)
+    if (needed := _limit_for_learning(shape, settings)) > worker_memory:
+        raise _refusal("Learning the distance", needed, worker_memory, "use --method paper")
+    needed = _spectrum(shape, settings, workers).worker_memory
+    if needed > worker_memory:
+        raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
+    block_rows = min(LARGEST_SHARD, max(256, BLOCK_CELLS // max(shape.columns, shape.sketch)))
+    return Plan(workers, worker_memory, shard_rows, block_rows)
+
+
+def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
+    rows, edges, neighbors = shape.rows, shape.edges(settings), shape.neighbors(settings)
+    shared, alone = (_spectrum(shape, settings, n) for n in (plan.workers, 1))
+    # The solver takes what memory there is, up to a whole basis on one worker.
+    resident = alone.worker_memory + alone.scratch_disk
+    solver = min(resident, int(PAUSE_FRACTION * plan.worker_memory))
+    levels = len(settings.levels or LEVELS) if settings.materialize else 0
+    maps = len(settings.epsilons or RATIOS) * (4 + settings.components * (4 + 8 * levels))
+    encoded = 4 * shape.features + 4 * shape.parts + 60
+    layouts, field, guides = encoded + 4 * shape.parts + 28, 0, 0
+    if settings.method != "paper":
+        layouts, field = 3 * layouts + 4 * MOST_DIRECTIONS, MOST_FIELD_VALUES
+        guides = min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW)
+    learning = _learning_peak(shape, settings)
+    return Projection(
+        worker_peak=max(
+            _idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver, learning
+        ),
+        least_worker_memory=max(
+            _limit_for(shape, settings, settings.shard_rows or SMALLEST_SHARD),
+            shared.worker_memory,
+            _limit_for_learning(shape, settings),
+        ),
+        # The largest of a served map's lists and a served field.
+        store=rows * (layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
+        store_scratch=rows * max(2 * encoded, 60 * neighbors),
+        worker_scratch=0 if resident <= solver else shared.scratch_disk,
+    )
+
+
+def _idle_bytes(shape: Shape) -> int:
+    return IDLE_WORKER_BYTES + (0 if searches_exactly(shape.rows, shape.features) else DESCENT_BYTES)
+
+
+def _learning_peak(shape: Shape, settings: Settings) -> int:
+    if settings.method == "paper":
+        return 0
+    return IDLE_WORKER_BYTES + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)
+
+
+def _limit_for_learning(shape: Shape, settings: Settings) -> int:
+    """Its memory is given back when its task ends, so it may pass the share at which a worker pauses."""
+    return math.ceil(_learning_peak(shape, settings) / TERMINATE_FRACTION)
+
+
+def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:
+    # The other stages' tiles are gone by then.
+    return spectrum_needs(
+        shape.rows, shape.edges(settings), settings.components, workers, _idle_bytes(shape) - TILE_BYTES
+    )
+
+
+def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
+    """The most that any task on one shard holds."""
+    own, neighbors = min(shape.rows, OVERSIZE * shard_rows), shape.neighbors(settings)
+    with_halo = min(shape.rows, own + MOST_GUESTS * shard_rows)
+    guided = MOST_DIRECTIONS if settings.method != "paper" and settings.guide else 0
+    cells = own * (8 * shape.features + 16 * shape.sketch + 24 * guided + 16 * shape.parts + 200)
+    descent = with_halo * (8 * shape.features + 8 * shape.sketch + 40 * neighbors + 400)
+    # Its own points, and two other shards as they are stored and as trees.
+    exact = min(shape.rows, 3 * own) * 12 * shape.features
+    join = own * neighbors * 110
+    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * (shape.features + guided) + 8)
+    maps = own * (40 * settings.components + 800)
+    return int(max(cells, descent, exact, join, scan, maps))
+
+
+def _limit_for(shape: Shape, settings: Settings, shard_rows: int) -> int:
+    return int((_idle_bytes(shape) + _shard_bytes(shape, settings, shard_rows)) / PAUSE_FRACTION)
+
+
+def _refusal(what: str, needed: int, limit: int, mend: str) -> InputError:
+    return InputError(
+        f"{what} needs {needed / 1e6:,.0f} MB on each worker, and the limit is {limit / 1e6:,.0f} MB. "
+        f"Raise --memory-limit, or {mend}."
+    )

@@ -1,0 +1,84 @@
+"""What every stage is given, and how it fans work out over the workers."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from distributed import Client, Worker
+
+from dpipe.cluster.tasks import tasks_on
+from dpipe.cluster.workers import ask_workers, list_workers
+from dpipe.errors import InputError
+from dpipe.progress import Progress, logger
+from dpipe.settings import Settings
+from dpipe_storage.store import MARKER, Store
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Plan:
+    workers: int
+    worker_memory: int  # bytes: what one task may take on the smallest worker
+    shard_rows: int
+    block_rows: int = 65_536  # experiences that one task encodes
+
+    def blocks(self, start: int, stop: int) -> list[range]:
+        return [
+            range(first, min(first + self.block_rows, stop)) for first in range(start, stop, self.block_rows)
+        ]
+
+
+@dataclass(frozen=True)
+class Run:
+    client: Client | None  # with None, the tasks run in this process
+    store: Store
+    settings: Settings
+    plan: Plan
+    progress: Progress = field(default_factory=Progress)
+
+    def each(self, step: str, task: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+        """`task(item)` for each item, on the workers, in order. A task may run twice."""
+        if self.client is None:
+            return [task(item) for item in items]
+        calls = [partial(task, item) for item in items]
+        with tasks_on(self.client, step, self.progress.note) as tasks:
+            for number, call in enumerate(calls):
+                tasks.submit(number, call)
+            self.progress.advance(step, 0, len(calls))
+            for done in range(1, len(calls) + 1):
+                tasks.wait_for_one()
+                self.progress.advance(step, done, len(calls))
+            return [tasks.take(number) for number in range(len(calls))]
+
+
+def require_shared(client: Client | None, store: Store) -> None:
+    """Workers that see another folder at the store's path would write where nobody reads."""
+    answers = ask_workers(client, partial(_sees, store)) if client else {}
+    if blind := [address for address, sees in answers.items() if not sees]:
+        raise InputError(
+            f"The worker {blind[0]} cannot see the store {store.root}. Put the store on a file system that "
+            "every worker has at the same path or, for S3, give every worker the same AWS_ settings."
+        )
+
+
+def _sees(store: Store, _: Worker) -> bool:
+    return store.has(MARKER)
+
+
+def stream(client: Client | None, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    """`task(item)` on the workers, in order, reading `items` only as far ahead as keeps them busy."""
+    if client is None:
+        yield from map(task, items)
+        return
+    running: deque[int] = deque()
+    with tasks_on(client, "working through the rows", logger.warning) as tasks:
+        ahead = 2 * max(1, len(list_workers(client)))
+        for number, item in enumerate(items):
+            tasks.submit(number, partial(task, item))
+            running.append(number)
+            if len(running) > ahead:
+                yield tasks.take(running.popleft())
+        yield from map(tasks.take, running)

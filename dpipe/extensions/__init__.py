@@ -1,0 +1,1 @@
+"""Optional products of a fitted version, each in a folder of its own."""

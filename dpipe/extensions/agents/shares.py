@@ -1,0 +1,162 @@
+"""Which agents hold each experience, and the copying of their rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dpipe.cluster.plan import Shape
+from dpipe.cluster.run import Run
+from dpipe.errors import InputError
+from dpipe.extensions.agents.partition import balanced_centres, find_reaches, holders
+from dpipe.extensions.agents.regions import Regions
+from dpipe.ingest.blocks import read_standing
+from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.write import copy_rows
+from dpipe.query.roster import Origin, agent_store
+from dpipe.selection.split import assign_folds, split_keys, units
+from dpipe.space.cells import sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.hashing import uniform
+from dpipe.space.order import as_cells, sortable
+from dpipe.space.points import Floats, Ints
+from dpipe.space.schema import Schema
+from dpipe.stages.cells.stage import MOST_SAMPLE_ROWS, SAMPLE_BYTES
+from dpipe.version.record import Version
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import create_array, write_array, write_chunk
+from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.log import State
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store, fresh_name
+
+SCRATCH = "scratch"
+SPLITTING_SALT = 7
+# In place of a fold, for an experience that came after the fit, and that no guide has seen.
+LATE = -1
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The whole base, as it is served."""
+
+    store: Store
+    state: State
+    number: int
+    version: Version
+    schema: Schema  # with the words and actions of late experiences
+
+
+@dataclass(frozen=True)
+class Share:
+    """One agent's batches, in its own store."""
+
+    batches: tuple[Batch, ...]
+    folds: str  # a scratch array in the team's folder: each row's fold in the parent, or LATE
+
+
+def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Floats]:
+    """And how far beyond its region each agent reaches."""
+    count = parent.state.contents.count
+    rows = min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * Shape.of(parent.schema, count).sketch))
+    sample = np.concatenate(
+        run.each(
+            "sampling",
+            partial(_sample, parent, rows / count),
+            run.plan.blocks(0, parent.state.contents.numbered),
+        )
+    )
+    sample = sample[sortable(as_cells([sample])).argsort()]
+    if (distinct := len(np.unique(sample, axis=0))) < 2 * origin.agents:
+        raise InputError(
+            f"{distinct:,} distinct situations are too few for {origin.agents} agents. Lower --agents."
+        )
+    regions = Regions(*balanced_centres(sample, origin.agents, run.settings.seed))
+    return regions, find_reaches(regions.bids(sample), origin.overlap)
+
+
+def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store) -> list[Share]:
+    total, step = parent.state.contents.numbered, run.plan.block_rows
+    # Fresh, because a bucket's arrays are cached by name, and an earlier split may have had this folder.
+    dealt = fresh_name(f"{SCRATCH}/dealt")
+    for name, dtype in (("holders", np.uint64), ("folds", np.int8)):
+        create_array(team, f"{dealt}/{name}", [total], dtype, ["experience"], chunk_rows=step)
+    task = partial(_assign, parent, regions, reaches, team, dealt)
+    known = np.sum(run.each("assigning rows", task, enumerate(run.plan.blocks(0, total))), axis=0)
+    for agent, part in np.argwhere(known == 0).tolist():
+        raise InputError(
+            f"Agent {agent + 1} would hold no experience in which {parent.schema.parts[part].name!r} is "
+            "known. Lower --agents, or raise --overlap."
+        )
+    return run.each("copying rows", partial(_copy, parent, team, dealt), range(1, len(reaches) + 1))
+
+
+def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Ints]]:
+    """Piece by piece, the standing experiences: their numbers, vectors, folds and actions."""
+    version, contents, encoder = parent.version, parent.state.contents, Encoder(parent.schema)
+    edges = Situations(parent.store, parent.schema, version.nodes).index("fold_edges")
+    retired, fitted = read_retired(parent.store, contents.retirements), parent.state.fitted(parent.number)
+    for numbers, table in read_standing(parent.store, contents.batches, rows.start, rows.stop, retired):
+        points = version.geometry.learned.distance(encode_table(encoder, table).points)
+        labels = encode_labels(encoder, table)
+        keys = split_keys(
+            units(_keys(parent, numbers), labels.ids, labels.groups), labels.times, version.settings.seed
+        )
+        folds = np.where(numbers < fitted.numbered, assign_folds(keys, edges), LATE)
+        yield numbers, sketch(points, encoder.word_counts), folds, labels.actions
+
+
+def _keys(parent: Parent, numbers: Ints) -> Ints:
+    """The order keys of ascending experiences. A late one has none yet, and goes by its number."""
+    keys = numbers.copy()
+    fitted = numbers[numbers < parent.state.fitted(parent.number).numbered]
+    if len(fitted):
+        stored = parent.version.nodes.order.between(parent.store, int(fitted[0]), int(fitted[-1]) + 1)
+        keys[: len(fitted)] = stored[fitted - fitted[0]]
+    return keys
+
+
+def _sample(parent: Parent, share: float, rows: range) -> Floats:
+    salt = parent.version.settings.seed + SPLITTING_SALT
+    drawn = [
+        vectors[uniform(_keys(parent, numbers), salt) < share]
+        for numbers, vectors, _, _ in _read(parent, rows)
+    ]
+    return np.concatenate([np.empty((0, Shape.of(parent.schema, 0).sketch), np.float32), *drawn])
+
+
+def _assign(
+    parent: Parent, regions: Regions, reaches: Floats, team: Store, dealt: str, job: tuple[int, range]
+) -> Ints:
+    """Writes a bit for each holder. Gives agent × part: in how many of its rows that part is known."""
+    index, rows = job
+    bits, all_folds = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int8)
+    known = np.zeros((len(reaches), len(parent.schema.parts)), np.int64)
+    for numbers, vectors, folds, actions in _read(parent, rows):
+        held = holders(regions.bids(vectors), reaches)
+        bits[numbers - rows.start] = held @ (np.uint64(1) << np.arange(len(reaches), dtype=np.uint64))
+        all_folds[numbers - rows.start] = folds
+        known += held.T.astype(np.int64) @ (actions >= 0)
+    write_chunk(team, f"{dealt}/holders", index, bits)
+    write_chunk(team, f"{dealt}/folds", index, all_folds)
+    return known
+
+
+def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> Share:
+    bits, all_folds = (Rows.of_array(team, f"{dealt}/{name}") for name in ("holders", "folds"))
+    copies, folds, start = list[Batch](), [], 0
+    # For each table, the first of its editions that this agent has rows of.
+    firsts: dict[str, str] = {}
+    for batch in parent.state.contents.batches:
+        kept = bits.between(start, start + batch.rows) & np.uint64(1 << agent - 1) != 0
+        if kept.any():
+            copy, table = copy_rows(parent.store, batch, kept, agent_store(team, agent)), batch.edition_of
+            copies.append(replace(copy, edition_of=firsts.get(table or batch.folder)))
+            firsts.setdefault(table or batch.folder, copy.folder)
+            folds.append(all_folds.between(start, start + batch.rows)[kept])
+        start += batch.rows
+    key = fresh_name(f"{SCRATCH}/share")
+    write_array(team, key, np.concatenate(folds), ["experience"])
+    return Share(tuple(copies), key)

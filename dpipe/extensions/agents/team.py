@@ -1,0 +1,261 @@
+"""The query helper of a team: the best bidder that is present decides."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from dpipe.errors import InputError
+from dpipe.extensions.agents.regions import Regions
+from dpipe.forks import Lock, delays_fork
+from dpipe.query.base import Base
+from dpipe.query.decision import Decision
+from dpipe.query.roster import agent_store, read_roster
+from dpipe.query.served import Accept, Demands
+from dpipe.space.cells import sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.points import Floats, Ints, Mask, Points
+from dpipe_storage.backends.files import PrunedError
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, StoreError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+Answer = TypeVar("Answer")
+
+RETRY_SECONDS = 60
+
+logger = logging.getLogger("dpipe")
+
+
+class _Agent(Base):
+    def decide_one(
+        self, situation: Mapping[str, object], deadline: float | None, demands: Demands
+    ) -> Decision:
+        return self._decide(situation, deadline, demands)
+
+    def decide_rows(self, table: "pa.RecordBatch", rows: Ints, demands: Demands) -> "pd.DataFrame":
+        from dpipe.ingest.encode import encode_table
+        from dpipe.query.frames import decide_encoded
+
+        # It reads them itself, since its store may have been added to or fitted again.
+        served = self._served
+        encoded = encode_table(served.decider.situations.encoder, table.take(rows))
+        return decide_encoded(served, encoded, demands).set_axis(rows)
+
+
+class Team:
+    """The agents of a split store, open for deciding. `dpipe.open_team` makes one.
+
+    It is read-only and safe to share between threads. It opens each agent's store when that is first needed.
+
+    Examples:
+        >>> team = dpipe.open_team("team")
+        >>> team.decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}).action
+        {'Approach': 'RushTo', 'Handling': 'Disperse'}
+    """
+
+    @delays_fork
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Store.at(folder)
+        self._roster = read_roster(self._folder)
+        self._encoder = Encoder(self._roster.schema)
+        self._regions = Regions(
+            *(map_chunk(self._folder, f"{self._roster.regions}/{name}") for name in ("centres", "handicaps"))
+        )
+        self._numbers = range(1, self._roster.origin.agents + 1)
+        self._opened: dict[int, _Agent] = {}
+        self._retry_at: dict[int, float] = {}  # for the agents whose stores have failed
+        self._opening = Lock()
+
+    def __repr__(self) -> str:
+        return f"<dpipe team of {len(self._numbers)} agents at {self._folder.root}>"
+
+    def __reduce__(self) -> tuple[type["Team"], tuple[str]]:
+        return Team, (self._folder.root,)
+
+    @property
+    def agents(self) -> dict[int, str]:
+        """Each agent's store, by its number."""
+        return {number: agent_store(self._folder, number).root for number in self._numbers}
+
+    def refresh(self) -> None:
+        """Take up changes in the agents' stores, and try again the agents whose stores had failed."""
+        with self._opening:
+            self._opened, self._retry_at = {}, {}
+
+    @delays_fork
+    def decide(
+        self,
+        situation: Mapping[str, object],
+        deadline: float | None = None,
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | None = None,
+        absent: Iterable[int] = (),
+    ) -> Decision:
+        """Decide one situation by the highest bidder that is present and whose store can be read.
+
+        Args:
+            situation: The features' values by name, as for `dpipe.Base.decide`.
+            deadline: The time allowed, in seconds. The default is no limit.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            accept: A function that is called with one action after another, best first, until it returns
+                true, whatever the deadline. If it accepts none, every part is `None`.
+            absent: The numbers of agents that may not decide.
+
+        Examples:
+            >>> dpipe.open_team("team").decide({"Level": "High", "Crowd": "yes"}, absent=[1]).agent
+            2
+        """
+        started, away = time.perf_counter(), self._checked(absent)
+
+        def ask(agent: _Agent, outside: bool) -> Decision:
+            left = deadline
+            if deadline is not None and isinstance(deadline, Real) and deadline > 0:
+                left = max(0.0, started + deadline - time.perf_counter())
+            return agent.decide_one(situation, left, Demands(min_confidence, accept, outside))
+
+        bids = self._bids(self._encoder.encode_one(situation)[0])
+        for number in ((-bids[0]).argsort(kind="stable") + 1).tolist():
+            question = partial(ask, outside=bool(self._is_outside(bids, number)[0]))
+            if number not in away and (decision := self._ask(number, question)) is not None:
+                return replace(decision, agent=number)
+        raise self._nobody()
+
+    @delays_fork
+    def decide_many(
+        self, frame: object, *, min_confidence: float = 0.0, absent: Iterable[int] = ()
+    ) -> "pd.DataFrame":
+        """Decide every row of a table, as `dpipe.Base.decide_many` does, with the further column `agent`.
+
+        Args:
+            frame: A table of situations: a data frame, an array or a path.
+            min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            absent: The numbers of agents that may not decide.
+
+        Examples:
+            >>> dpipe.open_team("team").decide_many("new.csv", absent=[1])["agent"].tolist()
+            [2, 2, 2]
+        """
+        demands, away = Demands(min_confidence), self._checked(absent)
+        return _joined([self._share_out(*piece, demands, away) for piece in self._read(frame)], frame)
+
+    @delays_fork
+    def bids(self, frame: object) -> "pd.DataFrame":
+        """Return each agent's bid for each row, without reading any agent's store. The highest bid wins.
+
+        Args:
+            frame: A table of situations: a data frame, an array or a path.
+
+        Examples:
+            >>> dpipe.open_team("team").bids("new.csv").shape
+            (3, 2)
+        """
+        import pandas as pd
+
+        return _joined([pd.DataFrame(bids, columns=self._numbers) for _, bids in self._read(frame)], frame)
+
+    def _bids(self, points: Points) -> Floats:
+        return self._regions.bids(sketch(self._roster.distance(points), self._encoder.word_counts))
+
+    def _is_outside(self, bids: Floats, number: int) -> Mask:
+        """Whether each situation lies beyond an agent's region and its margin."""
+        reach = self._roster.reaches[number - 1] if self._roster.reaches else 0.0
+        own = bids[:, number - 1]
+        outside: Mask = (own < bids.max(axis=1)) & (own <= -reach)
+        return outside
+
+    def _read(self, frame: object) -> Iterator[tuple["pa.RecordBatch", Floats]]:
+        from dpipe.query.frames import read_encoded, tables_of
+
+        for table, encoded in read_encoded(self._encoder, tables_of(frame)):
+            yield table, self._bids(encoded.points)
+
+    def _share_out(
+        self, table: "pa.RecordBatch", bids: Floats, demands: Demands, away: set[int]
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        from dpipe.query.frames import free_name
+
+        present = [number for number in self._numbers if number not in away]
+        waiting, answers = np.ones(len(table), bool), list[pd.DataFrame]()
+        while waiting.any() or not answers:
+            if not present:
+                raise self._nobody()
+            best = np.take(present, bids[:, np.subtract(present, 1)].argmax(axis=1))
+            number = int(best[waiting][0]) if waiting.any() else present[0]
+            own, outside = waiting & (best == number), self._is_outside(bids, number)
+            is_outside = bool(outside[own].any())
+            rows = np.flatnonzero(own & (outside == is_outside))
+            asked = replace(demands, outside=is_outside)
+            answer = self._ask(number, partial(_Agent.decide_rows, table=table, rows=rows, demands=asked))
+            if answer is None:
+                present.remove(number)
+                continue
+            answers.append(answer.assign(**{free_name("agent", answer): number}))
+            waiting[rows] = False
+        return pd.concat(answers).sort_index()
+
+    def _ask(self, number: int, question: Callable[[_Agent], Answer]) -> Answer | None:
+        if time.monotonic() < self._retry_at.get(number, 0):
+            return None
+        try:
+            try:
+                return question(self._agent(number))
+            except PrunedError:  # it has been fitted again
+                self._opened.pop(number, None)
+                return question(self._agent(number))
+        except StoreError as error:
+            self._opened.pop(number, None)
+            self._retry_at[number] = time.monotonic() + RETRY_SECONDS
+            logger.warning(f"Agent {number} is absent, and is tried again in {RETRY_SECONDS} s. {error}")
+            return None
+
+    def _agent(self, number: int) -> _Agent:
+        if (agent := self._opened.get(number)) is None:
+            with self._opening:
+                agent = self._opened.get(number) or _Agent(agent_store(self._folder, number).root)
+                self._opened[number] = agent
+        return agent
+
+    def _checked(self, absent: Iterable[int]) -> set[int]:
+        numbers = list(absent) if isinstance(absent, Iterable) else [None]
+        if not all(isinstance(number, Integral) and number in self._numbers for number in numbers):
+            raise InputError(f"absent is {absent!r}. Give a list of agents, from 1 to {len(self._numbers)}.")
+        return {int(number) for number in numbers if number is not None}
+
+    def _nobody(self) -> StoreError:
+        return StoreError(
+            f"Every agent of {self._folder.root} is absent. Name fewer as absent, or restore their stores "
+            "and call refresh()."
+        )
+
+
+def open_team(folder: str | os.PathLike[str]) -> Team:
+    """Open the agents that `dpipe.split` made.
+
+    Args:
+        folder: The folder or `s3://` prefix that was the split's `output`.
+
+    Examples:
+        >>> list(dpipe.open_team("team").agents)
+        [1, 2]
+    """
+    return Team(folder)
+
+
+def _joined(pieces: list["pd.DataFrame"], frame: object) -> "pd.DataFrame":
+    import pandas as pd
+
+    joined = pd.concat(pieces, ignore_index=True)
+    return joined.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else joined

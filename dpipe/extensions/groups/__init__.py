@@ -1,0 +1,1 @@
+"""A hierarchy of similar situations, each described."""

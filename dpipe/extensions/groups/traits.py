@@ -1,0 +1,125 @@
+"""What sets a group apart from its sibling, and what was done in it, in the user's units and words."""
+
+import calendar
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+from dpipe.extensions.groups.hierarchy import Trait, Usual
+from dpipe.space.dates import DAY, EPOCH, YEAR, Aspect
+from dpipe.space.encoder import Encoder
+from dpipe.space.points import Floats
+from dpipe.space.schema import Feature, Schema
+
+TRAITS = 3
+LEAST_STRENGTH = 0.05
+# A smaller difference, in standard errors, is left out as chance.
+LEAST_ERRORS = 3
+# A cycle's two features are read together, as an angle.
+SECOND_WAVES: dict[Aspect, Aspect] = {"0h to 12h": "6h to 18h", "January to July": "April to October"}
+# With a shorter mean vector on the unit circle, a group's times have no centre.
+LEAST_CONCENTRATION = 0.3
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One group's experiences: its scaled numbers' moments, and each word's share, end to end."""
+
+    size: float
+    means: Floats
+    variances: Floats
+    shares: Floats
+
+
+def find_traits(encoder: Encoder, here: Profile, sibling: Profile) -> tuple[Trait, ...]:
+    """The strongest first."""
+    found = [*_of_numbers(encoder, here, sibling), *_of_words(encoder, here, sibling)]
+    # The difference's square, in standard errors, is about this times the strength.
+    evidence = 4 / (1 / here.size + 1 / sibling.size)
+    least = max(LEAST_STRENGTH, LEAST_ERRORS**2 / evidence)
+    telling = [trait for trait in found if trait.strength >= least and trait.here != trait.sibling]
+    return tuple(sorted(telling, key=lambda trait: -trait.strength)[:TRAITS])
+
+
+def usual_actions(schema: Schema, counts: Floats) -> tuple[Usual, ...]:
+    """From the counts of all the parts' values, end to end. A part that is never known is left out."""
+    by_part = np.split(counts, np.cumsum([len(part.values) for part in schema.parts])[:-1])
+    return tuple(
+        Usual(part.name, part.values[own.argmax()], float(own.max() / own.sum()), int(own.sum()))
+        for part, own in zip(schema.parts, by_part, strict=True)
+        if own.any()
+    )
+
+
+def _strength(squared_gap: float, variances: float) -> float:
+    return float(squared_gap / (squared_gap + 2 * variances + 1e-12))
+
+
+def _of_numbers(encoder: Encoder, here: Profile, sibling: Profile) -> Iterator[Trait]:
+    gaps, variances = np.square(here.means - sibling.means), here.variances + sibling.variances
+    places = {(feature.column, feature.aspect): place for place, feature in enumerate(encoder.scaled)}
+    for place, feature in enumerate(encoder.scaled):
+        if feature.aspect in SECOND_WAVES.values():
+            continue
+        if feature.aspect in SECOND_WAVES:
+            both = [place, places[feature.column, SECOND_WAVES[feature.aspect]]]
+            own_phase, other_phase = (_phase(feature, *each.means[both]) for each in (here, sibling))
+            strength = _strength(gaps[both].sum(), variances[both].sum())
+            yield Trait(feature.column, own_phase, other_phase, strength)
+        elif (strength := _strength(gaps[place], variances[place])) >= LEAST_STRENGTH:
+            span = feature.high - feature.low
+            own, other = (feature.low + span * float(each.means[place]) for each in (here, sibling))
+            gap = abs(own - other)
+            yield Trait(feature.column, _mean(feature, own, gap), _mean(feature, other, gap), strength)
+
+
+def _of_words(encoder: Encoder, here: Profile, sibling: Profile) -> Iterator[Trait]:
+    start = 0
+    for feature in encoder.coded:
+        words = feature.words + feature.later_words
+        own, other = (each.shares[start : start + len(words)] for each in (here, sibling))
+        start += len(words)
+        # The word that the group has more of, unless one that it lacks says much more.
+        gaps = own - other
+        code = int(np.maximum(gaps, -gaps / 2).argmax())
+        word, shares = words[code] or "(empty)", np.array([own[code], other[code]])
+        strength = _strength(gaps[code] ** 2, (shares * (1 - shares)).sum())
+        yield Trait(feature.name, f"{word} in {shares[0]:.0%}", f"{word} in {shares[1]:.0%}", strength)
+
+
+def _mean(feature: Feature, value: float, gap: float) -> str:
+    """Precise enough to show a difference of `gap`."""
+    if feature.kind == "flag" and feature.empty:
+        return f"around {value:.2f}, if yes is 1 and empty {feature.mean:.2f}"
+    if feature.kind == "flag":
+        return f"yes in {value:.0%}"
+    if feature.kind == "ordered":
+        return _rank(feature.words, value)
+    if feature.aspect == "weekday":
+        return _rank(tuple(calendar.day_name), value)
+    if feature.kind == "date":
+        moment = EPOCH + timedelta(seconds=value)
+        clock = moment.time().isoformat("minutes" if gap >= 120 else "seconds")
+        if feature.low >= 0 and feature.high < DAY:
+            return f"around {clock}"
+        return f"around {moment.date()}" + f" {clock}" * (gap < 2 * DAY)
+    decimals = max(0, 1 - math.floor(math.log10(gap)))
+    return f"around {value:z,.{decimals}f}" if decimals < 8 and abs(value) < 1e15 else f"around {value:.6g}"
+
+
+def _rank(words: tuple[str, ...], rank: float) -> str:
+    lower, upper = (words[min(max(round(rank + shift), 0), len(words) - 1)] for shift in (-0.25, 0.25))
+    return f"around {lower}" if lower == upper else f"between {lower} and {upper}"
+
+
+def _phase(feature: Feature, first: float, second: float) -> str:
+    """The scaled waves are (1 − cos θ) / 2 and (1 − sin θ) / 2."""
+    cosine, sine, is_daily = 1 - 2 * first, 1 - 2 * second, feature.aspect == "0h to 12h"
+    if math.hypot(cosine, sine) < LEAST_CONCENTRATION:
+        return "at no one time of " + ("day" if is_daily else "year")
+    turn = math.atan2(sine, cosine) / math.tau % 1
+    moment = EPOCH + timedelta(minutes=round(turn * (DAY if is_daily else YEAR) / 60))
+    return f"around {moment:%H:%M}" if is_daily else f"around {moment:%B}"

@@ -1,0 +1,1 @@
+"""Fitting a value function to logged episodes."""

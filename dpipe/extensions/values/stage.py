@@ -1,0 +1,190 @@
+"""The policy's stages: link the transitions, iterate on the shards' sums, and write the values."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from dpipe.cluster.connection import Cluster
+from dpipe.cluster.run import Run, stream
+from dpipe.errors import FitError, InputError
+from dpipe.extensions.options import PolicyOptions
+from dpipe.extensions.subject import Subject, served_subject
+from dpipe.extensions.values.bases import Basis, count_eigenvectors, eigenvectors
+from dpipe.extensions.values.direct_check import check_direct, evaluate_directly
+from dpipe.extensions.values.lspi import FOLDS, Sums, iterate, solve_halves
+from dpipe.extensions.values.shards import shard_sums, write_values
+from dpipe.extensions.values.transitions import Transitions, link_transitions
+from dpipe.extensions.wavelets.basis import coarse_tree, coarsest_functions
+from dpipe.extensions.wavelets.stored import KIND as WAVELETS
+from dpipe.extensions.wavelets.stored import StoredTree
+from dpipe.query.info import as_json
+from dpipe.query.values.policy import POLICY, Summary, ValueFunction
+from dpipe.space.points import Floats
+from dpipe.stages.staging import Stages
+from dpipe.version.record import Fit
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.attachments import attached
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.layout import Eigenpairs, Shards
+from dpipe_storage.outputs import find_or_build
+
+# Actions times functions. The driver holds a square of this side for each fold.
+MOST_UNKNOWNS = 2048
+LEAST_CELLS, CELLS_PER_FUNCTION = 512, 32
+
+
+def check_policy(location: str, options: PolicyOptions) -> Subject:
+    """Find what mistakes the version's record shows, before anything is started."""
+    subject = served_subject(location, options.epsilon)
+    if subject.version.schema.episodes is None:
+        raise InputError(
+            f"Version {subject.number} of {subject.store.root} holds no transitions. Name the columns "
+            "episode, step, reward and ending in a schema file, and run `dpipe fit` with --schema."
+        )
+    if options.basis == "eigenvectors" and (options.size or 0) > (
+        most := count_eigenvectors(subject.spectrum)
+    ):
+        raise InputError(
+            f"--size is {options.size}, and this version has {most} eigenvectors, the constant among them. "
+            "Give fewer, or fit with more --components."
+        )
+    if options.direct:
+        check_direct(subject.version.nodes)
+    return subject
+
+
+def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dict[str, Any]:
+    """Attach a policy to the served version. The result is what `dpipe policy --json` prints."""
+    subject = check_policy(stages.location, options)
+    run, version, spectrum = subject.start(cluster, stages.progress), subject.version, subject.spectrum
+    transitions = linked(stages, run, version, subject.state.fitted(subject.number))
+    tree = attached(run.store, subject.state, subject.number, WAVELETS, StoredTree)
+    basis = stages.run("basis", partial(_basis, run, version, spectrum, transitions, options, tree))
+    build = partial(_solve, run, version, spectrum, transitions, basis, options)
+    found = subject.attach(stages, POLICY, (transitions, basis, options), ValueFunction, build)
+    return {"version": subject.number, **as_json(found.summary)}
+
+
+def renew_policy(stages: Stages, run: Run, fit: Fit, contents: Contents, earlier: Summary) -> str:
+    """The folder of a policy for a version that is not yet published, found as the earlier one was."""
+    same = [pairs for pairs in fit.maps.spectra if pairs.epsilon == earlier.epsilon]
+    spectrum = same[0] if same else fit.maps.spectra[0]
+    most = count_eigenvectors(spectrum) if earlier.basis == "eigenvectors" else fit.nodes.count
+    options = PolicyOptions(
+        discount=earlier.discount,
+        basis=earlier.basis,
+        size=min(earlier.size, most),
+        iterations=max(earlier.iterations, PolicyOptions.iterations),
+    )
+    transitions = linked(stages, run, fit, contents)
+    basis = stages.run("basis", partial(_basis, run, fit, spectrum, transitions, options, None))
+    # Nobody is at hand to give another size, so it may shrink as the default one does.
+    options = replace(options, size=None)
+    build = partial(_solve, run, fit, spectrum, transitions, basis, options)
+    return stages.run(
+        POLICY, lambda: find_or_build(run.store, POLICY, (transitions, basis, options), build).folder
+    )
+
+
+def linked(stages: Stages, run: Run, fit: Fit, contents: Contents) -> Transitions:
+    situations, inputs = Situations(run.store, fit.schema, fit.nodes), (fit.schema, fit.nodes)
+    transitions = stages.keyed(
+        "transitions", inputs, Transitions, link_transitions, run, situations, contents
+    )
+    if transitions.count == transitions.endings and (transitions.cut_short or not transitions.count):
+        raise InputError(
+            "No row with an action and a reward is followed by the next step of its episode. "
+            "Check the schema's episode and step: steps count up by 1."
+        )
+    if len(transitions.actions) < 2:
+        raise InputError("Every transition takes the same action. A policy needs samples of two or more.")
+    return transitions
+
+
+def _basis(
+    run: Run,
+    fit: Fit,
+    spectrum: Eigenpairs,
+    transitions: Transitions,
+    options: PolicyOptions,
+    tree: StoredTree | None,
+) -> Basis:
+    size = options.size or count_eigenvectors(spectrum)
+    if (actions := len(transitions.actions)) * size > MOST_UNKNOWNS:
+        raise InputError(
+            f"{actions} actions with {size} functions each make over {MOST_UNKNOWNS:,} unknowns. "
+            f"Give `dpipe policy` --size {MOST_UNKNOWNS // actions} or less."
+        )
+    if options.basis == "eigenvectors":
+        return eigenvectors(run, fit.nodes, spectrum, size)
+    if tree is None or tree.epsilon != spectrum.epsilon:
+        # A tree's cost is the cube of its cells.
+        tree = coarse_tree(run, fit, spectrum.epsilon, max(LEAST_CELLS, CELLS_PER_FUNCTION * size))
+    if size > tree.vertices.count:
+        raise InputError(
+            f"--size is {size}, and the wavelet tree has {tree.vertices.count:,} functions. Give fewer."
+        )
+    return coarsest_functions(run, tree, size)
+
+
+def _solve(
+    run: Run,
+    fit: Fit,
+    spectrum: Eigenpairs,
+    transitions: Transitions,
+    basis: Basis,
+    options: PolicyOptions,
+    folder: str,
+) -> ValueFunction:
+    passes = 0
+
+    def gather(weights: Floats | None, fold: int | None = None) -> Sums:
+        nonlocal passes
+        run.progress.advance("gathering sums", passes := passes + 1, None)
+        task = partial(shard_sums, run.store, actions, basis, weights, fold)
+        return sum(stream(run.client, task, transitions.shards), Sums.zero(actions, basis.size))
+
+    actions, offsets = len(transitions.actions), fit.nodes.shards.offsets
+    solution = iterate(gather, options.discount, options.iterations)
+    while solution.outcome == "diverged" and options.size is None and basis.size > 1:
+        larger, basis = basis.size, basis.first(basis.size * 3 // 4)
+        run.progress.note(f"The values diverge with {larger} functions, so {basis.size} are tried.")
+        solution = iterate(gather, options.discount, options.iterations)
+    if solution.outcome == "diverged":
+        raise FitError(
+            f"The values diverge with {basis.size} functions, so they are no sums of rewards. Give a smaller "
+            "--size or --discount, or leave --size out."
+        )
+    if not solution.weights.any():
+        raise InputError(
+            "Every transition's reward is 0, so all actions are alike. Add episodes that earn one."
+        )
+    halves = solve_halves([gather(solution.weights, fold) for fold in range(FOLDS)], options.discount)
+    run.progress.advance("gathering sums", passes, passes)
+    if solution.outcome == "stopped":
+        run.progress.note(
+            f"The policy was still changing after {options.iterations} iterations. Try it before you trust "
+            "it, or give more --iterations, more transitions or another --size."
+        )
+    write_array(run.store, f"{folder}/weights", solution.weights, ["action", "function"])
+    write = partial(write_values, run.store, basis, solution.weights, halves, folder)
+    shards = Shards(tuple(run.each("writing values", write, pairwise(offsets))), offsets)
+    summary = Summary(
+        basis=options.basis,
+        size=basis.size,
+        epsilon=spectrum.epsilon,
+        discount=options.discount,
+        actions=actions,
+        transitions=transitions.count,
+        endings=transitions.endings,
+        cut_short=transitions.cut_short,
+        incomplete=transitions.incomplete,
+        iterations=solution.iterations,
+        outcome=solution.outcome,
+        direct=evaluate_directly(run, transitions, shards, options.discount, folder)
+        if options.direct
+        else None,
+    )
+    return ValueFunction(shards, transitions.actions, summary)

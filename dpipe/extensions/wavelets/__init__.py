@@ -1,0 +1,1 @@
+"""Diffusion wavelets: a basis at every scale of the graph."""

@@ -1,0 +1,65 @@
+"""Cells that stand in for the nodes of a graph which is too large or too dense for a tree of its own."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from dpipe.extensions.wavelets.blocks import Indices
+from dpipe.extensions.wavelets.rotation import Dense
+from dpipe.space.points import Floats
+
+AXIS_STEPS = 8
+PROBES, HOPS = 16, 8
+
+
+def split_into_cells(points: Floats, components: Indices, count: int) -> Indices:
+    """Each point's cell, among `count` of about one size, by repeated cuts across the widest direction.
+
+    A cell that spanned two components would join them, so the largest ones are cut apart. The rest, which
+    would take over half the cells, are cut as one.
+    """
+    _, pieces, sizes = np.unique(components, return_inverse=True, return_counts=True)
+    pieces = (-sizes).argsort(kind="stable").argsort()[pieces].clip(max=count // 2)
+    sizes, cells = np.bincount(pieces), np.empty(len(points), np.intp)
+    # Each piece has one cell, and its share of the others.
+    spare = np.append(0, (sizes - 1).cumsum()) * (count - len(sizes)) // max(1, len(points) - len(sizes))
+    firsts = spare + np.arange(len(spare))
+
+    def split(rows: Indices, first: int, number: int) -> None:
+        if number == 1:
+            cells[rows] = first
+            return
+        rows, half = rows[_along_widest(points[rows]).argsort(kind="stable")], number // 2
+        cut = len(rows) * half // number
+        split(rows[:cut], first, half)
+        split(rows[cut:], first + half, number - half)
+
+    for piece, (first, stop) in enumerate(pairwise(firsts.tolist())):
+        split(np.flatnonzero(pieces == piece), first, stop - first)
+    return cells
+
+
+def _along_widest(points: Floats) -> Floats:
+    centered = points - points.mean(axis=0)
+    along: Floats = centered[:, centered.var(axis=0).argmax()]
+    for _ in range(AXIS_STEPS):
+        axis = along @ centered
+        along = centered @ (axis / (np.linalg.norm(axis) or 1))
+    return along
+
+
+def normalized(weights: sparse.csr_array) -> tuple[sparse.csr_array, Dense]:
+    """T = D^(-1/2) W D^(-1/2), and the degrees. W is made symmetric first, so that ‖T‖ is exactly 1."""
+    weights = (weights + weights.T) / 2
+    degrees = weights.sum(axis=1)
+    scale = sparse.diags_array(degrees**-0.5)
+    return sparse.csr_array(scale @ weights @ scale), degrees
+
+
+def reach_of(weights: sparse.csr_array) -> float:
+    """The mean number of nodes within `HOPS` edges of one: the entries in a row of that power."""
+    probes = np.linspace(0, weights.shape[0] - 1, PROBES).astype(int)
+    hops = csgraph.dijkstra(weights, indices=probes, unweighted=True, limit=HOPS)
+    return float(np.isfinite(hops).sum(axis=1).mean())

@@ -1,0 +1,1 @@
+"""What a new table changes: which of its rows are new, repeated or corrected."""

@@ -1,0 +1,135 @@
+"""A hash for each row of a table: of its cells as typed, of its values, or of its id."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpipe.ingest.columns import hash_words, matches, notations_of, read_moments, read_numbers, trimmed
+from dpipe.space.hashing import Hashes, mix
+from dpipe.space.points import Floats, Ints
+from dpipe_storage.experiences.contents import PLAIN, Notation
+
+# A fraction as Python spells it, so that nothing is lost by reading it as a number.
+_PLAIN_FRACTION = r"-?(0|[1-9][0-9]*)\.[0-9]*[1-9]|-?[1-9](\.[0-9]*[1-9])?e-[0-9]+"
+_LARGEST_EXACT = 2.0**53
+_LARGEST_ROUNDED = 2.0**16
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """One way to hash rows. Its `subject` names its index in the store."""
+
+    subject: str
+    of_piece: Callable[[pa.RecordBatch], Hashes] = field(compare=False)
+
+
+def of_ids(column: str) -> Fingerprint:
+    """0 for a row that has none."""
+    return Fingerprint(f"ids in {column}", lambda piece: hash_words(_column(piece, column)))
+
+
+def of_unpadded_ids(column: str) -> Fingerprint:
+    """Of an id that is all digits, without its leading zeros. 0 for any other."""
+
+    def of_piece(piece: pa.RecordBatch) -> Hashes:
+        ids = trimmed(_column(piece, column))
+        hashes: Hashes = hash_words(pc.replace_substring_regex(ids, "^0+([0-9])", r"\1"))
+        return hashes * matches(ids, "[0-9]+")
+
+    return Fingerprint(f"unpadded ids in {column}", of_piece)
+
+
+def of_cells() -> Fingerprint:
+    """Any change to any cell changes it."""
+
+    def of_piece(piece: pa.RecordBatch) -> Hashes:
+        return _sum_cells(piece.column_names, map(_hash_typed, piece.columns), len(piece))
+
+    return Fingerprint("cells", of_piece)
+
+
+def of_values(columns: Sequence[str]) -> Fingerprint:
+    """It stays the same when a table is saved in another format or notation."""
+    return Fingerprint(
+        f"values in {sorted(columns)}",
+        lambda piece: _sum_cells(columns, iter(hash_values(piece, columns).T), len(piece)),
+    )
+
+
+def hash_values(piece: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
+    """Row × column, with 0 for a missing value."""
+    notations = notations_of(piece)
+    return np.array([_hash_values(_column(piece, name), notations.get(name, PLAIN)) for name in columns]).T
+
+
+class HashSet:
+    """Distinct hashes, in ascending order, to be looked for among many others."""
+
+    def __init__(self, hashes: Hashes) -> None:
+        self._hashes = hashes
+        # A table of leading bits turns most strangers away, far faster than a binary search.
+        bits = len(hashes).bit_length() + 3
+        self._shift = np.uint64(64 - bits)
+        self._present = np.zeros(1 << bits, bool)
+        self._present[hashes >> self._shift] = True
+
+    def find(self, hashes: Hashes) -> tuple[Ints, Ints]:
+        """The rows of `hashes` that are in the set, and their places in it."""
+        rows = np.flatnonzero(self._present[hashes >> self._shift])
+        places = self._hashes.searchsorted(hashes[rows])
+        found = self._hashes.take(places, mode="clip") == hashes[rows]
+        return rows[found], places[found]
+
+
+def _column(piece: pa.RecordBatch, name: str) -> pa.Array:
+    return piece.column(name) if name in piece.column_names else pa.nulls(len(piece), pa.string())
+
+
+def _sum_cells(names: Sequence[str], columns: Iterator[Hashes], rows: int) -> Hashes:
+    """A sum over the filled cells, so that neither the columns' order nor an empty one counts."""
+    total = np.zeros(rows, np.uint64)
+    for name, cells in zip(hash_words(pa.array(names, pa.string())), columns, strict=True):
+        total += mix(cells ^ name) * (cells != 0)
+    return total
+
+
+def _hash_typed(column: pa.Array) -> Hashes:
+    if pa.types.is_floating(column.type):
+        numbers = column.to_numpy(False).astype(np.float64)
+        hashes = _hash_numbers(numbers)
+        # An empty cell turns a frame's integers into floats.
+        whole = (numbers == np.rint(numbers)) & (np.abs(numbers) < _LARGEST_EXACT)
+        hashes[whole] = hash_words(pa.array(numbers[whole].astype(np.int64)))
+        return hashes
+    hashes = hash_words(column)
+    if column.type == pa.string():
+        text = trimmed(column)
+        fractions = matches(text, _PLAIN_FRACTION)
+        hashes[fractions] = _hash_numbers(text.filter(fractions).cast(pa.float64()).to_numpy())
+    return hashes
+
+
+def _hash_values(column: pa.Array, notation: Notation) -> Hashes:
+    numbers, is_word = read_numbers(column, notation)
+    numbers = numbers.copy()
+    if is_word.any():
+        numbers[is_word], is_word[is_word] = read_moments(column.filter(is_word), notation)
+    if not pa.types.is_floating(column.type):
+        is_word |= np.abs(numbers) >= _LARGEST_EXACT
+    # Parsers and formats disagree about a fraction's last digits.
+    small = np.abs(numbers) < _LARGEST_ROUNDED
+    numbers[small] = numbers[small].astype(np.float32)
+    large = ~small & (np.abs(numbers) < _LARGEST_EXACT)
+    numbers[large] = np.rint(numbers[large] * 1024) / 1024
+    hashes = _hash_numbers(numbers + 0.0)
+    if is_word.any():
+        hashes[is_word] = hash_words(column.filter(is_word))
+    return hashes
+
+
+def _hash_numbers(numbers: Floats) -> Hashes:
+    hashes: Hashes = mix(numbers.view(np.uint64)) * ~np.isnan(numbers)
+    return hashes

@@ -1,0 +1,173 @@
+"""All that a store has been given: its tables in order, and what has become of each experience."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Self
+
+import numpy as np
+
+from dpipe.ingest.blocks import read_numbered, read_stored
+from dpipe.ingest.changes.fingerprints import Fingerprint, HashSet, hash_values
+from dpipe.ingest.changes.forms import Forms
+from dpipe.space.hashing import Hashes
+from dpipe.space.points import Ints, Mask
+from dpipe_storage.experiences.contents import Batch, Edition, Retirement
+from dpipe_storage.experiences.indexes import indexed
+from dpipe_storage.experiences.retired import Retired, read_retired, withdrawn_batches
+from dpipe_storage.log import State
+from dpipe_storage.store import Store
+
+TILE_ROWS = 1 << 20
+SAMPLE_ROWS = 4096
+
+
+class History:
+    """An add extends it with each of its tables in turn. The stored rows' hashes stay on disk."""
+
+    def __init__(self, store: Store, state: State) -> None:
+        self.store = store
+        self.batches = list(state.contents.batches)
+        self.starts = np.cumsum([0, *(batch.rows for batch in self.batches)])
+        self.editions = _all_editions(state, self.starts)
+        self.withdrawn_tables = {batch.folder for batch in withdrawn_batches(store, state.contents)}
+
+        retirements = state.contents.retirements
+        self.retired = read_retired(store, retirements)
+        self.withdrawn = self._read([each for each in retirements if each.withdrawn])
+        self.held = self._read([each for each in retirements if each.held])
+        self.held_tables = {hold.table for hold in state.held}
+        self.pending = self._read([hold.rows for hold in state.held])  # neither accepted nor withdrawn yet
+        self._withdrawn_by_id = self._read([each for each in retirements if each.tables == ()])
+        self.forms = Forms.read(store, state)
+
+        self._logged = len(self.batches)
+        self._files: dict[Fingerprint, IO[bytes]] = {}
+        self._is_hashed: dict[Fingerprint, Mask] = {}
+        self._samples: dict[tuple[str, tuple[str, ...]], Hashes] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self._files.values():
+            file.close()
+
+    @property
+    def numbered(self) -> int:
+        return int(self.starts[-1])
+
+    def extend(self, edition: Edition, batch: Batch | None, replaced: Ints, successions: Ints) -> None:
+        self.editions.append(edition)
+        self.forms = Forms(np.concatenate([self.forms.pairs, successions]))
+        if batch is not None:
+            self.batches.append(batch)
+            self.starts = np.append(self.starts, self.numbered + batch.rows)
+        if len(replaced):
+            self.retired = Retired(np.union1d(self.retired.numbers, replaced))
+
+    def owners(self, numbers: Ints) -> Ints:
+        """The place of each experience's batch among `batches`."""
+        return self.starts.searchsorted(numbers, "right") - 1
+
+    def batch_at(self, number: int) -> Batch:
+        return self.batches[int(self.starts.searchsorted(number, "right")) - 1]
+
+    def is_set_aside(self, numbers: Ints) -> Mask:
+        """Whether each was withdrawn or held back, and so did not give way to a correction."""
+        return self.withdrawn.holds(numbers) | self.held.holds(numbers)
+
+    def went_with_table(self, numbers: Ints) -> Mask:
+        """Whether each belongs to a withdrawn table, and was not withdrawn by its id."""
+        if not self.withdrawn_tables:
+            return np.zeros(len(numbers), bool)
+        is_withdrawn = np.array([batch.folder in self.withdrawn_tables for batch in self.batches])
+        went: Mask = is_withdrawn[self.owners(numbers)] & ~self._withdrawn_by_id.holds(numbers)
+        return went
+
+    def awaits_mend(self, numbers: Ints) -> Mask:
+        """Whether each was set aside with all of its table, so that a mended table may bring it back."""
+        return self.went_with_table(numbers) | self.pending.holds(numbers)
+
+    def originals(self, numbers: Ints) -> Ints:
+        """Each experience or, if it is an accepted or reinstated copy, the one that was added."""
+        is_copy = np.array([batch.reinstated or batch.accepted for batch in self.batches])
+        return self.forms.among(is_copy[self.owners(self.forms.pairs[:, 0])]).first(numbers)
+
+    def hash_table(self, table: Batch, fingerprint: Fingerprint) -> Hashes:
+        pieces = read_stored(self.store, [table], 0, table.rows)
+        return np.concatenate([fingerprint.of_piece(piece) for piece in pieces])
+
+    def take(self, fingerprint: Fingerprint, numbers: Ints) -> Hashes:
+        """The hashes of these experiences."""
+        if not len(numbers):
+            return np.empty(0, np.uint64)
+        file = self._hashed(fingerprint, self.owners(numbers))
+        return np.asarray(np.memmap(file, np.uint64, "r")[numbers])
+
+    def find(self, fingerprint: Fingerprint, wanted: Hashes) -> Iterator[tuple[Ints, Ints]]:
+        """The experiences whose hash is among `wanted`, which ascends, and its place there, in order."""
+        if not len(wanted):
+            return
+        file = self._hashed(fingerprint, np.arange(len(self.batches)))
+        lookup = HashSet(wanted)
+        for start in range(0, self.numbered, TILE_ROWS):
+            file.seek(8 * start)
+            rows, places = lookup.find(np.frombuffer(file.read(8 * TILE_ROWS), np.uint64))
+            if len(rows):
+                yield start + rows, places
+
+    def values(self, batches: Sequence[Batch], numbers: Ints, columns: Sequence[str]) -> Hashes:
+        """Row × column: the hashed values of some rows of these batches."""
+        distinct, places = np.unique(numbers, return_inverse=True)
+        pieces = read_numbered(self.store, batches, distinct)
+        return np.concatenate([hash_values(piece, columns) for piece in pieces])[places]
+
+    def sample(self, batch: Batch, columns: tuple[str, ...], rows: int = SAMPLE_ROWS) -> Hashes:
+        """The same for a batch's first rows."""
+        key = (f"{batch.folder}:{rows}", columns)
+        if key not in self._samples:
+            if len(self._samples) >= 64:
+                self._samples.clear()
+            self._samples[key] = self.values([batch], np.arange(min(rows, batch.rows)), columns)
+        return self._samples[key]
+
+    def _hashed(self, fingerprint: Fingerprint, owners: Ints) -> IO[bytes]:
+        """A file of hashes by experience, which is filled in for these batches at least."""
+        if fingerprint not in self._files:
+            self._files[fingerprint] = TemporaryFile()  # noqa: SIM115
+            self._is_hashed[fingerprint] = np.zeros(0, bool)
+        file = self._files[fingerprint]
+        is_hashed = self._is_hashed[fingerprint]
+        is_hashed = self._is_hashed[fingerprint] = np.pad(is_hashed, (0, len(self.batches) - len(is_hashed)))
+        for owner in np.unique(owners[~is_hashed[owners]]).tolist():
+            batch = self.batches[owner]
+            find = partial(self.hash_table, batch, fingerprint)
+            hashes = indexed(self.store, batch, fingerprint.subject, find) if owner < self._logged else find()
+            file.seek(8 * int(self.starts[owner]))
+            file.write(hashes.data)
+            is_hashed[owner] = True
+        file.flush()
+        return file
+
+    def _read(self, retirements: Sequence[Retirement]) -> Retired:
+        return read_retired(self.store, tuple(retirements))
+
+
+def given_name(batch: Batch) -> str:
+    """Without the number that tells it from earlier tables of that name."""
+    return re.sub(r" \(\d+\)$", "", batch.name)
+
+
+def _all_editions(state: State, starts: Ints) -> list[Edition]:
+    """Oldest first. A batch of which the log records no edition is its own."""
+    editions = list(state.editions)
+    recorded = {edition.start for edition in editions if edition.added}
+    for batch, start in zip(state.contents.batches, starts.tolist(), strict=False):
+        if start not in recorded:
+            edition = Edition(given_name(batch), batch.digest, batch.rows, start, batch.rows)
+            is_copy = batch.accepted or batch.reinstated
+            editions.append(replace(edition, name="", digest="") if is_copy else edition)
+    return sorted(editions, key=lambda edition: (edition.start, edition.added > 0))

@@ -1,0 +1,131 @@
+"""Finding the header among the first rows of a sheet or a text file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from dpipe.errors import InputError
+from dpipe.ingest.formats.table import Request, check_width, shown
+from dpipe.space import dates as moments
+from dpipe.space import numbers
+from dpipe.space.values import MISSING, SPACES, fold
+
+Row = Sequence[str]
+
+TOP_ROWS = 500
+MOST_TITLE_ROWS = 50
+# A title is weighed against so many of the rows that follow it.
+RIVAL_ROWS = 3
+# A file that was saved with one separator and then another has cells of nothing else.
+FILLER = f"{SPACES},;"
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]  # "" where a column has none
+    places: list[int]  # of the columns that hold anything
+    start: int  # the first row below it
+    is_given: bool  # by the table, rather than made up
+    usual: float  # how many cells a row fills
+    notes: tuple[str, ...]
+
+
+def find_header(top: Sequence[Row], request: Request) -> Header:
+    check_width(request.where, max(map(filled, top), default=0))
+    rows = {number: [cell.strip(FILLER) for cell in row] for number, row in enumerate(top) if filled(row)}
+    if not rows:
+        raise InputError(f"{request.where} is empty. Give a table with a header and rows.")
+    first, notes = next(iter(rows)), []
+    if request.reading.header is None:
+        at = _first_below_titles(rows)
+        at = _with_names(rows, at, request.names)
+        is_given = not _is_data(rows, at, request.names)
+        if at != first:
+            notes.append(
+                f"{request.where}: the table is read from row {at + 1}, below {shown(rows[first])}. "
+                "If that is wrong, give the header's row with --header."
+            )
+        if not is_given:
+            notes.append(
+                f"{request.where} starts with values, so its columns are called column1, column2 and so on. "
+                f"If row {at + 1} is a header, give --header {at + 1}."
+            )
+    else:
+        at, is_given = max(request.reading.header - 1, 0), request.reading.header > 0
+        if is_given and at not in rows:
+            raise InputError(f"{request.where} has nothing in row {at + 1}. Check --header.")
+    below = [row for number, row in rows.items() if number >= at + is_given]
+    header = rows[at] if is_given else []
+    places = sorted({place for row in [header, *below] for place, cell in enumerate(row) if cell})
+    names = [header[p] if p < len(header) else "" if is_given else f"column{p + 1}" for p in places]
+    return Header(names, places, at + is_given, is_given, median(map(filled, below or [header])), (*notes,))
+
+
+def filled(row: Row) -> int:
+    return sum(bool(cell.strip(FILLER)) for cell in row)
+
+
+def is_value(cell: str) -> bool:
+    return cell.lower() in MISSING or numbers.readings(cell) is not None or bool(moments.readings(cell))
+
+
+def _first_below_titles(rows: dict[int, list[str]]) -> int:
+    """A title fills fewer cells than the header does, and names fewer columns."""
+    numbered, usual = list(rows), median(map(filled, rows.values()))
+    for index, at in enumerate(numbered[:MOST_TITLE_ROWS]):
+        row, rivals = rows[at], numbered[index + 1 : index + 1 + RIVAL_ROWS]
+        # pandas leaves the first name empty, above its index.
+        own = filled(row) + (not row[0] and filled(row) > 1)
+        is_outdone = any(
+            filled(rows[r]) > own and _names(rows, r) > max(own, _names(rows, at)) for r in rivals
+        )
+        if not (is_outdone or 2 * own <= usual or _names_groups(rows, at, rivals)):
+            return at
+    return numbered[0]
+
+
+def _names_groups(rows: dict[int, list[str]], at: int, below: Sequence[int]) -> bool:
+    """Whether its cells repeat, above a row of distinct names that is itself above values."""
+    cells = [cell for cell in rows[at] if cell]
+    if len(below) < 2 or len(set(cells)) == len(cells):
+        return False
+    names, first = (rows[number] for number in below[:2])
+    has_values = any(cell and is_value(cell) for cell in first)
+    return has_values and len(cells) <= _names(rows, below[0]) == len(set(names) - {""})
+
+
+def _with_names(rows: dict[int, list[str]], at: int, expected: Sequence[str]) -> int:
+    """If this row has none of the expected names, a later row of names that has."""
+    known = set(map(fold, expected))
+    for number in [number for number in rows if number >= at][:MOST_TITLE_ROWS] if known else ():
+        has_one = not known.isdisjoint(map(fold, rows[number]))
+        if has_one and (number == at or _names(rows, number) == filled(rows[number])):
+            return number
+    return at
+
+
+def _names(rows: dict[int, list[str]], at: int) -> int:
+    """How many of a row's cells could name a column: they are no values, and do not come again below."""
+    return sum(not is_value(cell) and not _recurs(rows, at, place) for place, cell in enumerate(rows[at]))
+
+
+def _recurs(rows: dict[int, list[str]], at: int, place: int) -> bool:
+    header, cell = rows[at], rows[at][place : place + 1]
+    return any(
+        row[place : place + 1] == cell and row != header for number, row in rows.items() if number > at
+    )
+
+
+def _is_data(rows: dict[int, list[str]], at: int, expected: Sequence[str]) -> bool:
+    """Columns may be named by years or wavelengths too, but then in order."""
+    cells = [cell for cell in rows[at] if cell]
+    known = set(map(fold, expected))
+    if 2 * sum(fold(cell) in known for cell in cells) >= len(cells) or 2 * _names(rows, at) >= len(cells):
+        return False
+    read = (numbers.as_number(cell) if numbers.is_plain(cell) else moments.as_moment(cell) for cell in cells)
+    series = [value for value in read if value is not None]
+    steps = {(left < right) - (left > right) for left, right in pairwise(series)}
+    is_ordered = len(series) > 2 and steps in ({1}, {-1})
+    words = [place for place, cell in enumerate(rows[at]) if not is_value(cell)]
+    return not is_ordered or any(_recurs(rows, at, place) for place in words)

@@ -1,0 +1,79 @@
+"""The file formats, and the reader of Parquet."""
+
+import base64
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from dpipe.ingest.blocks import PIECE_BYTES, piece_rows
+from dpipe.ingest.formats.delimited import open_delimited
+from dpipe.ingest.formats.json_lines import open_json_lines
+from dpipe.ingest.formats.table import Arrays, Note, Request, Table
+from dpipe.ingest.formats.workbook import open_workbook
+
+Format = Callable[[Path, Request], Table]
+
+
+def open_parquet(path: Path, _: Request) -> Table:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        schema = file.schema_arrow
+        lost = _lost_types(file)
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    if any(
+        (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.") for field in schema
+    ):
+        _register_pandas_types()
+    # pandas saves a frame's unnamed index under such a name. It is no column of the user's.
+    places = [place for place, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    header = [schema.names[place] for place in places]
+    row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+    rows = max(1, min(piece_rows(len(header)), PIECE_BYTES // (row_bytes + 1)))
+
+    def pieces(_: Note) -> Iterator[Arrays]:
+        # Buffered reads, because a row group may be the whole file.
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+            for piece in file.iter_batches(rows, use_threads=False):
+                yield [piece.column(at).cast(lost[at]) if at in lost else piece.column(at) for at in places]
+
+    return Table(header, pieces, lambda: sum(group.num_rows for group in groups))
+
+
+def _lost_types(file: pyarrow.parquet.ParquetFile) -> dict[int, pa.DataType]:
+    """Arrow reads categories of durations as bare counts, and those of times without their zone."""
+    written = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    if written is None:
+        return {}
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    if schema.names != file.schema_arrow.names:
+        return {}
+    return {
+        place: kind.value_type
+        for place, kind in enumerate(schema.types)
+        if pa.types.is_dictionary(kind) and pa.types.is_temporal(kind.value_type)
+    }
+
+
+def _register_pandas_types() -> None:
+    """Arrow knows periods and intervals only once pandas has converted one."""
+    import pandas as pd
+
+    pa.array(pd.array([], "period[D]"))
+
+
+FORMATS: dict[str, Format] = {
+    ".csv": open_delimited,
+    ".tsv": open_delimited,
+    ".txt": open_delimited,
+    ".data": open_delimited,
+    ".parquet": open_parquet,
+    ".pq": open_parquet,
+    ".jsonl": open_json_lines,
+    ".ndjson": open_json_lines,
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], open_workbook),
+}
+
+
+def format_of(path: Path) -> Format | None:
+    return FORMATS.get(Path(path.name.removesuffix(".gz")).suffix.lower())

@@ -1,0 +1,69 @@
+"""From the names and ranges that a user gives to a table's columns."""
+
+from collections.abc import Sequence
+
+from dpipe.errors import InputError
+from dpipe.messages import suggestion
+from dpipe.space.schema import Roles
+from dpipe.space.values import rename
+
+
+def named_roles(
+    columns: Sequence[str],
+    prefix: str,
+    action: Sequence[str],
+    ignore: Sequence[str],
+    id: str | None,
+    group: str | None,
+    time: str | None,
+    weight: str | None,
+) -> Roles:
+    roles = Roles(
+        action=expand_ranges(columns, action, f"{prefix}action"),
+        ignore=expand_ranges(columns, ignore, f"{prefix}ignore"),
+        id=None if id is None else find_column(columns, id, f"{prefix}id"),
+        group=None if group is None else find_column(columns, group, f"{prefix}group"),
+        time=None if time is None else find_column(columns, time, f"{prefix}time"),
+        weight=None if weight is None else find_column(columns, weight, f"{prefix}weight"),
+    )
+    seen: dict[str, str] = {}
+    for option, names in roles.by_option().items():
+        for name in names:
+            if seen.setdefault(name, option) != option:
+                raise InputError(
+                    f"The column {name!r} is in both {prefix}{seen[name]} and {prefix}{option}. "
+                    "Give it one role."
+                )
+    return roles
+
+
+def expand_ranges(columns: Sequence[str], items: Sequence[str], option: str) -> tuple[str, ...]:
+    names: list[str] = []
+    for item in map(str, [items] if isinstance(items, str) else items):
+        # A name may itself hold dots, so every ".." is tried as the middle of the range.
+        cuts = [
+            (item[:i].strip(), item[i + 2 :].strip()) for i in range(len(item)) if item[i : i + 2] == ".."
+        ]
+        if not cuts or _spelled(columns, item) in columns:
+            names.append(find_column(columns, item, option))
+            continue
+        ends = max(cuts, key=lambda cut: sum(_spelled(columns, end) in columns for end in cut))
+        first, last = (columns.index(find_column(columns, end, option)) for end in ends)
+        if first > last:
+            raise InputError(
+                f"{option} has the range {item}, which runs backwards. Use {ends[1]}..{ends[0]}."
+            )
+        names.extend(columns[first : last + 1])
+    return tuple(dict.fromkeys(names))
+
+
+def _spelled(columns: Sequence[str], name: str) -> str:
+    name = str(name).strip()
+    return name if name in columns else rename([name], columns)[0]
+
+
+def find_column(columns: Sequence[str], name: str, option: str) -> str:
+    name = _spelled(columns, name)
+    if name not in columns:
+        raise InputError(f"{option} names {name!r}, but there is no such column. {suggestion(name, columns)}")
+    return name

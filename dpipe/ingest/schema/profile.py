@@ -1,0 +1,295 @@
+"""What a column holds, gathered as it streams by, so that finding a schema needs no pass over the rows."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpipe.ingest.blocks import read_standing
+from dpipe.ingest.columns import (
+    blanked,
+    matches,
+    read_moments,
+    read_numbers,
+    trimmed,
+    values_of,
+    written_offsets,
+)
+from dpipe.ingest.schema.value_sample import ValueSample
+from dpipe.space.column_zones import Offsets, join_offsets, sample_offsets
+from dpipe.space.dates import DAY
+from dpipe.space.numbers import CURRENCIES, DRESSED
+from dpipe.space.points import Floats, Mask
+from dpipe.space.schema import Roles
+from dpipe.space.values import spell
+from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.retired import Retired
+from dpipe_storage.store import Store
+
+# It rises whenever a profile gains a field or a cell is read anew, so that stored profiles are made again.
+REVISION = 2
+MOST_WORDS = 50_000
+# Columns of numbers rarely turn out to be words, so they share one allowance of distinct values.
+NUMBER_WORDS_IN_ALL = 1 << 19
+LEAST_NUMBER_WORDS = 2_000
+# Beyond this a number counts as infinite, so that sums and ranges cannot overflow.
+LARGEST_NUMBER = 1e150
+
+# Shapes of text that is no number. A cell has the first one that fits, unless it is a "date".
+SHAPES = {
+    "day": r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}([T ,].*)?",
+    "thousands": rf"[-+−(]?[{CURRENCIES}]? ?-?[1-9][0-9]{{0,2}}[.,][0-9]{{3}}[-)]? ?[%{CURRENCIES}]?",
+    "code": r"[A-Z]{1,3}[0-9]+(\.[0-9]+)?",
+    "unit": DRESSED,
+    "other": r"(?s:.*)",
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """How many cells there are of some sort, and the first of them."""
+
+    count: int
+    source: str
+    row: int
+    text: str
+
+    def plus(self, count: int) -> "Cells":
+        return Cells(self.count + count, self.source, self.row, self.text)
+
+    def place(self, column: str) -> str:
+        return f"{self.source}, row {self.row}, column {column!r}"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Of the cells that are dates or times, in seconds."""
+
+    total: float
+    low: float
+    high: float
+    earliest_hour: float
+    latest_hour: float
+
+    @staticmethod
+    def join(spans: "Sequence[Span | None]") -> "Span | None":
+        if not (found := [astuple(span) for span in spans if span]):
+            return None
+        total, low, high, earliest, latest = zip(*found, strict=True)
+        return Span(math.fsum(total), min(low), max(high), min(earliest), max(latest))
+
+
+@dataclass(frozen=True)
+class Profile:
+    rows: int
+    numbers: int  # cells that are finite numbers, which the next five describe
+    total: float
+    low: float
+    high: float
+    whole: bool
+    rising: bool  # every cell is a number above the one before
+    missing: Cells | None  # empty, or a usual spelling of missing
+    text: dict[str, Cells] = field(default_factory=dict)  # the remaining cells, by shape
+    # The count of each spelling, "" too, by first appearance. None if there are too many.
+    words: dict[str, int] | None = None
+    span: Span | None = None
+    offsets: Offsets = ()  # a sample of the times that have a zone
+    padded: Cells | None = None  # whole numbers with a leading zero
+    sample: ValueSample = field(default_factory=ValueSample)  # of the numbers, and of the dates' seconds
+    revision: int = 0
+
+    @property
+    def text_count(self) -> int:
+        return sum(cells.count for cells in self.text.values())
+
+
+class Profiler:
+    """Gathers one column's profile, piece by piece."""
+
+    def __init__(self, source: str, columns: int, notation: Notation = PLAIN) -> None:
+        self._source, self._notation = source, notation
+        self._span: Span | None = None
+        self._offsets: Offsets = ()
+        self._sample = ValueSample()
+        self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
+        self._rows = self._numbers = 0
+        self._total, self._low, self._high = 0.0, math.inf, -math.inf
+        self._whole = self._rising = self._counting = True
+        self._cells: dict[str, Cells] = {}
+        self._distinct: pa.Array | None = None
+        self._counts = np.empty(0, np.int64)
+
+    def update(self, column: pa.Array) -> None:
+        numbers, is_text = read_numbers(column, self._notation)
+        usable = np.abs(numbers) < LARGEST_NUMBER
+        if not usable.all():
+            self._rising = False
+            self._note("missing", column, np.isnan(numbers) & ~is_text)
+            self._note_text(column, is_text)
+            numbers = numbers[usable]
+        if len(numbers):
+            self._note_numbers(numbers)
+            self._note_padded(column)
+        if self._counting:
+            self._count_words(column)
+        self._rows += len(column)
+
+    def finish(self) -> Profile:
+        words: Counter[str] = Counter()
+        if self._distinct is not None:
+            for value, count in zip(values_of(self._distinct), self._counts.tolist(), strict=True):
+                words[spell(value)] += count
+        low, high = (self._low, self._high) if self._numbers else (0.0, 0.0)
+        text = {shape: cells for shape, cells in self._cells.items() if shape not in ("missing", "padded")}
+        return Profile(
+            rows=self._rows,
+            numbers=self._numbers,
+            total=self._total,
+            low=low,
+            high=high,
+            whole=self._whole,
+            rising=self._rising,
+            missing=self._cells.get("missing"),
+            text=dict(sorted(text.items(), key=lambda item: item[1].row)),
+            words=dict(words) if self._counting else None,
+            span=self._span,
+            offsets=self._offsets,
+            sample=self._sample,
+            padded=self._cells.get("padded"),
+            revision=REVISION,
+        )
+
+    def _note_numbers(self, numbers: Floats) -> None:
+        self._rising = self._rising and bool(numbers[0] > self._high and (np.diff(numbers) > 0).all())
+        self._whole = self._whole and bool((numbers == np.rint(numbers)).all())
+        self._numbers += len(numbers)
+        self._sample = self._sample.plus(numbers)
+        self._total += float(numbers.sum())
+        self._low = min(self._low, float(numbers.min()))
+        self._high = max(self._high, float(numbers.max()))
+
+    def _note_padded(self, column: pa.Array) -> None:
+        if self._whole and column.type == pa.string():
+            text = trimmed(column)
+            if pc.any(pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0"))).as_py():
+                self._note("padded", column, matches(text, "0[0-9]+"))
+
+    def _note_text(self, column: pa.Array, is_text: Mask) -> None:
+        if not is_text.any():
+            return
+        encoded = column.dictionary_encode(null_encoding="encode")
+        text, cells = trimmed(encoded.dictionary), encoded.indices.to_numpy()
+        seconds, _ = read_moments(encoded.dictionary, self._notation)
+        is_date = is_text & ~np.isnan(seconds[cells])
+        if is_date.any():
+            self._note("date", column, is_date)
+            self._note_offsets(seconds, written_offsets(text))
+            seconds = seconds[cells[is_date]]
+            self._sample = self._sample.plus(seconds)
+            found = seconds.sum(), seconds.min(), seconds.max(), (seconds % DAY).min(), (seconds % DAY).max()
+            self._span = Span.join([self._span, Span(*map(float, found))])
+        left = is_text & ~is_date
+        for shape, pattern in SHAPES.items():
+            if left.any():
+                fits = left & matches(text, pattern)[cells]
+                self._note(shape, column, fits)
+                left = left & ~fits
+
+    def _note_offsets(self, seconds: Floats, offsets: Floats) -> None:
+        if (is_zoned := ~np.isnan(seconds + offsets)).any():
+            sample = sample_offsets((seconds - offsets)[is_zoned], offsets[is_zoned])
+            self._offsets = join_offsets([self._offsets, sample])
+
+    def _note(self, sort: str, column: pa.Array, found: Mask) -> None:
+        count = int(np.count_nonzero(found))
+        if sort in self._cells:
+            self._cells[sort] = self._cells[sort].plus(count)
+        elif count:
+            first = int(found.argmax())
+            text = spell(column[first].as_py())[:60]
+            self._cells[sort] = Cells(count, self._source, self._rows + first + 1, text)
+
+    def _count_words(self, column: pa.Array) -> None:
+        known = column[:0] if self._distinct is None else self._distinct
+        # The known values go first, so they keep their places.
+        encoded = pa.concat_arrays([known, column]).dictionary_encode(null_encoding="encode")
+        counts = np.bincount(encoded.indices.to_numpy()[len(known) :], minlength=len(encoded.dictionary))
+        counts[: len(known)] += self._counts
+        most = MOST_WORDS if self._cells.keys() - {"missing"} else self._number_words
+        # One more for the empty cell.
+        self._counting = len(counts) <= most + 1 and encoded.dictionary.nbytes <= 200 * MOST_WORDS
+        self._distinct, self._counts = (encoded.dictionary, counts) if self._counting else (None, counts[:0])
+
+
+def merge(profiles: Sequence[Profile]) -> Profile:
+    """The profile of a column's batches, end to end. It is `rising` if each of them is."""
+    numeric = [profile for profile in profiles if profile.numbers]
+    text: dict[str, Cells] = {}
+    words: Counter[str] = Counter()
+    for profile in profiles:
+        words.update(profile.words or {})
+        for shape, cells in profile.text.items():
+            text[shape] = text[shape].plus(cells.count) if shape in text else cells
+    counted = all(profile.words is not None for profile in profiles) and len(words) <= MOST_WORDS + 1
+    return Profile(
+        rows=sum(profile.rows for profile in profiles),
+        numbers=sum(profile.numbers for profile in profiles),
+        total=math.fsum(profile.total for profile in profiles),
+        low=min((profile.low for profile in numeric), default=0.0),
+        high=max((profile.high for profile in numeric), default=0.0),
+        whole=all(profile.whole for profile in profiles),
+        rising=all(profile.rising for profile in profiles),
+        missing=_joined([profile.missing for profile in profiles]),
+        text=text,
+        words=dict(words) if counted else None,
+        span=Span.join([profile.span for profile in profiles]),
+        offsets=join_offsets([profile.offsets for profile in profiles]),
+        sample=ValueSample.join([profile.sample for profile in profiles]),
+        padded=_joined([profile.padded for profile in profiles]),
+        revision=REVISION,
+    )
+
+
+def _joined(sorts: Sequence[Cells | None]) -> Cells | None:
+    found = [cells for cells in sorts if cells]
+    return found[0].plus(sum(cells.count for cells in found[1:])) if found else None
+
+
+def write_profiles(store: Store, folder: str, profiles: Sequence[Profile]) -> None:
+    store.write(f"{folder}/profiles.json", profiles)
+
+
+def profilers_for(batch: Batch) -> list[Profiler]:
+    notations = dict(batch.notations)
+    return [Profiler(batch.name, len(batch.columns), notations.get(name, PLAIN)) for name in batch.columns]
+
+
+def standing_profiles(
+    store: Store, batch: Batch, start: int, retired: Retired, roles: Roles
+) -> dict[str, Profile]:
+    """Of the batch whose first experience is `start`. A corrected slip must not stretch a range for ever."""
+    first, last = retired.before(np.array([start, start + batch.rows]))
+    missing = [roles.missing_in(name) for name in batch.columns]
+    if first == last and not any(missing):
+        written = store.read(f"{batch.folder}/profiles.json", list[Profile])
+        if written[0].revision == REVISION:
+            return dict(zip(batch.columns, written, strict=True))
+    subject = hashlib.sha256(repr((REVISION, missing)).encode()).hexdigest()[:16]
+    key = f"{batch.folder}/profiles-{subject}.json"
+    if first == last and store.has(key):
+        return dict(zip(batch.columns, store.read(key, list[Profile]), strict=True))
+    profilers, notations = profilers_for(batch), dict(batch.notations)
+    for _, piece in read_standing(
+        store, [batch], 0, batch.rows, Retired(retired.numbers[first:last] - start)
+    ):
+        for name, profiler, stand_ins in zip(batch.columns, profilers, missing, strict=True):
+            profiler.update(blanked(piece.column(name), stand_ins, notations.get(name, PLAIN)))
+    profiles = [profiler.finish() for profiler in profilers]
+    if first == last:
+        store.write(key, profiles)
+    return dict(zip(batch.columns, profiles, strict=True))

@@ -1,0 +1,117 @@
+"""The columns' roles: from the options, else the schema file, else the store's last fit."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dpipe.errors import InputError
+from dpipe.ingest.schema.declarations import read_schema_file
+from dpipe.ingest.schema.naming import named_roles
+from dpipe.messages import listed
+from dpipe.space.schema import EVERY_COLUMN, Roles
+from dpipe.space.values import as_word
+
+# An episode may be held out together, and its steps may be the time.
+SHARED_ROLES = ({"episode", "group"}, {"step", "time"})
+
+
+def resolve_roles(
+    columns: Sequence[str],
+    *,
+    action: Sequence[str] | None = (),
+    ignore: Sequence[str] | None = (),
+    id: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    weight: str | None = None,
+    schema_file: str | os.PathLike[str] | None = None,
+    missing: Sequence[str] = (),
+    no_group: bool = False,
+    previous: Roles | None = None,
+    needs_action: bool = True,
+) -> Roles:
+    """`action` and `ignore` hold names, or ranges such as FIRST..LAST."""
+    roles = previous or Roles()
+    if schema_file is not None:
+        from_file = read_schema_file(Path(schema_file).expanduser(), columns)
+        roles = replace(
+            _override(roles, from_file),
+            kinds=from_file.kinds,
+            ordered=from_file.ordered,
+            weights=from_file.weights,
+            distance=from_file.distance,
+            costs=from_file.costs,
+            missing=from_file.missing,
+            bins=from_file.bins,
+            zones=from_file.zones,
+            episodes=from_file.episodes or roles.episodes,
+        )
+    if missing:
+        roles = replace(roles, missing=roles.missing | {EVERY_COLUMN: tuple(map(as_word, missing))})
+    if no_group and group is not None:
+        raise InputError("--group and --no-group contradict each other. Give one of them.")
+    named = named_roles(columns, "--", action or (), ignore or (), id, group, time, weight)
+    roles = _override(roles, replace(named, no_group=no_group))
+    _check_episodes(roles)
+    if needs_action and not roles.action:
+        raise InputError(
+            "No column is named as the action. Say which to decide with --action COLUMN. "
+            f"The columns are {listed(columns, 20)}."
+        )
+    taken = {name for names in roles.by_option().values() for name in names}
+    if absent := sorted(taken.difference(columns, roles.ignore)):
+        raise InputError(f"The table lacks {listed(absent)}, which the store's last fit used. Add it.")
+    if taken.issuperset(columns):
+        raise InputError(
+            "No column is left to describe the situation. Name fewer in --action and --ignore, "
+            "or check that the table has its features."
+        )
+    if schema_file is not None and (others := [name for name in roles.weights if name not in roles.action]):
+        raise InputError(
+            f"{schema_file} gives a weight to {listed(others)}, but only the action's parts have weights. "
+            "Remove it from [weights], or add it to the action."
+        )
+    for title, section in {"costs": [*roles.costs], "bins": [*roles.bins]}.items():
+        if schema_file is not None and (others := [name for name in section if name not in roles.action]):
+            raise InputError(
+                f"[{title}] in {schema_file} names {listed(others)}, but only the action's parts have "
+                f"{title}."
+            )
+    if schema_file is not None and (others := [n for n in roles.distance if n in taken - {roles.time}]):
+        raise InputError(
+            f"[distance] in {schema_file} names {listed(others)}, but only features are in the distance."
+        )
+    weights = {name: value for name, value in roles.weights.items() if name in roles.action}
+    if roles.action and not any(weights.get(name, 1.0) for name in roles.action):
+        raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
+    return replace(roles, weights=weights, bins={n: e for n, e in roles.bins.items() if n in roles.action})
+
+
+def _check_episodes(roles: Roles) -> None:
+    for key, column in roles.of_episodes.items():
+        for other, names in roles.by_option().items():
+            if other != key and column in names and {key, other} not in SHARED_ROLES:
+                raise InputError(
+                    f"The column {column!r} is the schema's {key}, and is also named as {other}. "
+                    "Give it one role."
+                )
+
+
+def _override(old: Roles, new: Roles) -> Roles:
+    """`new`'s roles, and `old`'s where it has none. A column that `new` names loses its old role."""
+    named = {name for names in new.by_option().values() for name in names}
+
+    def kept(name: str | None) -> str | None:
+        return None if name in named else name
+
+    return replace(
+        old,
+        action=new.action or tuple(name for name in old.action if name not in named),
+        ignore=new.ignore or tuple(name for name in old.ignore if name not in named),
+        id=new.id or kept(old.id),
+        group=None if new.no_group else new.group or kept(old.group),
+        no_group=new.no_group or (old.no_group and new.group is None),
+        time=new.time or kept(old.time),
+        weight=new.weight or kept(old.weight),
+    )

@@ -1,0 +1,64 @@
+"""What a fit would make of some tables, without fitting them."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from typing import Any
+
+from dpipe.errors import InputError
+from dpipe.ingest.faults import faults_in
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.schema.infer import infer_schema
+from dpipe.ingest.schema.parts import ContinuousPartError
+from dpipe.ingest.schema.roles import resolve_roles
+from dpipe.ingest.schema.schema_file import write_schema
+from dpipe.ingest.schema.subjects import require_group
+from dpipe.ingest.schema.suspects import find_suspects
+from dpipe.ingest.sources.source import Source
+from dpipe.ingest.write import write_batch
+from dpipe.messages import listed
+from dpipe.settings import Columns
+from dpipe.shared_folder import SharedFolder
+from dpipe_storage.experiences.contents import Batch, Contents
+from dpipe_storage.store import Store
+
+
+def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: None) -> dict[str, Any]:
+    """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
+    roles = resolve_roles(sources[0].columns, **asdict(columns), needs_action=False)
+    with closing(SharedFolder()) as folder:
+        store, batches, warnings = Store.create(folder.path), list[Batch](), list[str]()
+
+        def warn(message: str) -> None:
+            warnings.append(message)
+            note(message)
+
+        for source in sources:
+            batches.append(write_batch(store, source.following(batches), note=warn))
+        while True:
+            try:
+                schema, doubts = infer_schema(store, batches, roles)
+                break
+            except InputError as error:
+                measured = [each for each in faults_in(error) if isinstance(each, ContinuousPartError)]
+                if not measured:
+                    raise
+                for fault in measured:
+                    roles = replace(roles, bins=roles.bins | {fault.part: fault.edges})
+                    warn(f"{fault.part!r} holds measurements, so [bins] cuts it into ranges.")
+        try:
+            require_group(store, Contents(tuple(batches)), schema, roles)
+        except InputError as refusal:
+            doubts.append(str(refusal))
+        for doubt in doubts + find_suspects(store, Contents(tuple(batches)), schema):
+            warn(doubt)
+    rows = sum(batch.rows for batch in batches)
+    heading = f"The schema of {listed([batch.name for batch in batches])}: {rows:,} rows."
+    return {
+        "rows": rows,
+        "action": list(roles.action),
+        "features": {feature.name: feature.kind for feature in schema.features},
+        "left_out": schema.ignored,
+        "warnings": warnings,
+        "toml": write_schema(schema, roles, heading, warnings),
+    }

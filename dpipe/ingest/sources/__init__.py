@@ -1,0 +1,1 @@
+"""What a user names as a table: files, folders, standard input and frames."""

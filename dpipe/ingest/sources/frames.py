@@ -1,0 +1,157 @@
+"""Tables from Python: pandas, Polars, Arrow, Dask and NumPy. None of their libraries is imported for this."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from dpipe.errors import InputError
+from dpipe.ingest.arrow_types import declared_by_type
+from dpipe.ingest.blocks import piece_rows
+from dpipe.ingest.columns import each_distinct, plain, spelled
+from dpipe.ingest.formats.table import Arrays, Note, Table, check_width
+from dpipe.space.values import as_word, spell
+
+WHERE = "The frame"
+
+
+def open_frame(frame: Any) -> Table:
+    header = _header(frame)
+    check_width(WHERE, len(header))
+
+    def pieces(_: Note) -> Iterator[Arrays]:
+        # Whole columns are converted, so that each has one type in every piece.
+        columns, rows = _columns(frame), piece_rows(len(header))
+        for start in range(0, len(frame), rows):
+            yield [column[start : start + rows] for column in columns]
+
+    return Table(header, pieces, lambda: len(frame), unreadable=_unreadable(frame))
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether reading it computes it, or uses it up."""
+    kind = type(data)
+    return any(
+        hasattr(kind, name) for name in ("to_delayed", "collect_batches", "scanner", "read_next_batch")
+    )
+
+
+def save_lazy(data: Any, path: Path) -> None:
+    """As Parquet, a partition at a time, since a table is read more than once."""
+    parts = iter(_partitions(data))
+    first = next(parts, None)
+    if first is None:
+        raise InputError(f"{WHERE} has no rows. Give a table with a row for each experience.")
+    table = _as_arrow(first)
+    schema = table.schema
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        writer.write(table)
+        for part in parts:
+            try:
+                writer.write(_as_arrow(part).cast(schema))
+            except (pa.ArrowException, ValueError) as error:
+                raise InputError(
+                    f"{WHERE}'s partitions differ in their columns or types ({error}). "
+                    "Give each column one type, with astype."
+                ) from error
+
+
+def _partitions(data: Any) -> Any:
+    kind = type(data)
+    if hasattr(kind, "to_delayed"):
+        whole_rows = data.rechunk({1: -1}) if hasattr(kind, "rechunk") and data.ndim == 2 else data
+        return (part.compute() for part in whole_rows.partitions)
+    if hasattr(kind, "collect_batches"):
+        return data.collect_batches()
+    return data.to_batches() if hasattr(kind, "scanner") else data
+
+
+def _as_arrow(frame: Any) -> pa.Table:
+    return pa.table(list(map(_for_parquet, _columns(frame))), names=list(map(spell, _header(frame))))
+
+
+def _for_parquet(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Plain, but with its zone or its order."""
+    if order := declared_by_type(column).order:
+        cells = pa.array(each_distinct(plain(column), as_word, object), pa.string())
+        words = pa.array(order)
+        return pa.DictionaryArray.from_arrays(pc.index_in(cells, words), words, ordered=True)
+    return column if pa.types.is_timestamp(column.type) else plain(column)
+
+
+def _header(frame: Any) -> list[object]:
+    if isinstance(frame, np.ndarray):
+        if frame.ndim != (1 if frame.dtype.names else 2):
+            raise InputError(f"An array must have rows and columns, but this one's shape is {frame.shape}.")
+        return list(frame.dtype.names or range(frame.shape[1]))
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return list(frame.column_names)
+    if hasattr(type(frame), "columns") and any(hasattr(type(frame), name) for name in ("iloc", "to_arrow")):
+        return list(frame.columns)
+    raise InputError(
+        "A table must be a path, or a pandas, Polars, Arrow, Dask or NumPy table, not "
+        f"{type(frame).__name__}."
+    )
+
+
+def _columns(frame: Any) -> Arrays:
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return list(frame.columns)
+    return [_converted(column) for column in _own_columns(frame)]
+
+
+def _own_columns(frame: Any) -> list[Any]:
+    """Of a NumPy, pandas or Polars table."""
+    if isinstance(frame, np.ndarray):
+        return [frame[name] for name in frame.dtype.names or ()] or list(frame.T)
+    if hasattr(type(frame), "iloc"):
+        return [series for _, series in frame.items()]
+    return list(frame.get_columns() if hasattr(type(frame), "get_columns") else frame.to_arrow().columns)
+
+
+def _converted(column: Any) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        return column
+    if hasattr(type(column), "sparse") and str(column.dtype).startswith("Sparse"):
+        column = column.sparse.to_dense()
+    try:
+        if hasattr(type(column), "to_arrow"):
+            return spelled(column) if _holds_objects(column) else column.to_arrow()
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        return spelled(column)
+    # Arrow would give all objects the first one's type: its zone to a time without, its unit to a number.
+    is_coerced = (
+        pa.types.is_temporal(array.type) or pa.types.is_nested(array.type) or array.type == pa.binary()
+    )
+    return spelled(column) if is_coerced and _holds_objects(column) else array
+
+
+def _holds_objects(column: Any) -> bool:
+    return str(getattr(column, "dtype", "")).lower() == "object"
+
+
+def _unreadable(frame: Any) -> dict[int, str]:
+    """The columns that hold things with no value that could be compared."""
+    found = {}
+    for place, column in enumerate(
+        [] if isinstance(frame, pa.Table | pa.RecordBatch) else _own_columns(frame)
+    ):
+        if str(getattr(column, "dtype", "")).startswith("complex"):
+            found[place] = "complex numbers"
+        elif _holds_objects(column):
+            names = [kind.__name__ for kind in set(map(type, column)) if _is_unreadable(kind)]
+            if names:
+                found[place] = f"objects of the class {min(names)}"
+    return found
+
+
+def _is_unreadable(kind: Any) -> bool:
+    prints_address = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
+    is_offset = any(base.__name__ in ("BaseOffset", "relativedelta") for base in kind.__mro__)
+    return prints_address or is_offset or issubclass(kind, complex | FunctionType)

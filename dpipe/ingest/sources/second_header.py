@@ -1,0 +1,53 @@
+"""Refusing a second row of headings, as surveys have. It would add a word to every column."""
+
+from collections import Counter
+
+import pyarrow as pa
+
+from dpipe.errors import InputError
+from dpipe.ingest.formats.header import TOP_ROWS, is_value
+from dpipe.ingest.formats.table import shown
+from dpipe.space.values import MISSING, spell
+
+# What survey tools write under a question, in lower case.
+SURVEY_HEADINGS = ("response", "open-ended response", "other (please specify)")
+QUALTRICS_HEADING = '{"importid"'
+# With fewer rows below it, nothing shows that a row is unlike them.
+LEAST_ROWS = 10
+# A column is a choice if each of its words comes so often on average.
+LEAST_REPEATS = 4
+
+
+def refuse_second_header(piece: pa.RecordBatch, where: str, *, by_words_alone: bool) -> None:
+    """`piece` is a table's first. A situation to be decided may well be unlike the others."""
+    first = [spell(column[0].as_py()) for column in piece.columns]
+    places = [place for place, cell in enumerate(first) if not is_value(cell)]
+    named = [place for place in places if _is_survey_heading(first[place])]
+    is_all_words = all(cell.lower() in MISSING for cell in first if is_value(cell))
+    headings = []
+    if len(named) > 1 and len(piece) > 2:
+        headings = [place for place in named if first[place] not in _below(piece, place)]
+    if len(headings) < 2 and is_all_words and len(piece) > LEAST_ROWS and not by_words_alone:
+        closed = {place: cells for place in places if _is_closed(cells := _below(piece, place))}
+        alone = [place for place, cells in closed.items() if first[place] not in cells]
+        headings = alone if 2 * len(alone) > len(closed) else []
+    if len(headings) > 1:
+        raise InputError(
+            f"{where}, row 1 looks like a second header or a row of units: it has "
+            f"{shown([first[place] for place in headings])}, unlike the rows below. Delete it; or, if it is "
+            "the header, give --header; or, if it is an experience, move it further down."
+        )
+
+
+def _is_survey_heading(cell: str) -> bool:
+    return cell.lower() in SURVEY_HEADINGS or cell.lower().startswith(QUALTRICS_HEADING)
+
+
+def _below(piece: pa.RecordBatch, place: int) -> Counter[str]:
+    cells = map(spell, piece.column(place)[1:TOP_ROWS].to_pylist())
+    return Counter(cell for cell in cells if cell.lower() not in MISSING)
+
+
+def _is_closed(cells: Counter[str]) -> bool:
+    """Whether a column holds numbers, dates or a choice of words, so that one more word stands out."""
+    return len(cells) > 1 and (cells.total() >= LEAST_REPEATS * len(cells) or all(map(is_value, cells)))

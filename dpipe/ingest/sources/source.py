@@ -1,0 +1,216 @@
+"""Any source of rows, a file or a frame, as a stream of Arrow tables with checked column names."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpipe.errors import InputError
+from dpipe.ingest.arrow_types import declared_by_type
+from dpipe.ingest.blocks import regroup, to_blocks
+from dpipe.ingest.columns import noted, plain
+from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
+from dpipe.ingest.formats.table import MOST_CELL_BYTES, Arrays, Note, Request, Table, check_width, ignore
+from dpipe.ingest.formats.workbook import open_workbook
+from dpipe.ingest.notation import agreed, find_notations
+from dpipe.ingest.sources.frames import WHERE, open_frame
+from dpipe.ingest.sources.second_header import refuse_second_header
+from dpipe.messages import listed
+from dpipe.settings import Reading
+from dpipe.space.schema import Schema
+from dpipe.space.values import rename, spell
+from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+
+FRAME = "frame"
+UNNAMED = "Unnamed: "
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One table. `dpipe.ingest.sources.gather` makes these of what a user names."""
+
+    data: object  # a Path, or a table in memory
+    reading: Reading = field(default_factory=Reading)
+    name: str = FRAME  # of its batch, and so of its precedents
+    where: str = WHERE  # for messages
+    # Columns that the names of its folders give, as in year=2024.
+    constants: Mapping[str, str] = field(default_factory=dict)
+    # The store's columns, with how it writes each.
+    known: Mapping[str, Notation] = field(default_factory=dict)
+    # Columns that the options name, which tell a workbook's table from its notes.
+    wanted: tuple[str, ...] = ()
+    scratch: object = None  # a temporary folder, which lasts as long as this does
+    keeps_empty_rows: bool = False
+
+    def expecting(self, columns: Sequence[str], notations: Mapping[str, Notation]) -> "Source":
+        """The same, with names spelled as these are, and these notations where its own cells settle none."""
+        known = {name: notations.get(name, PLAIN) for name in columns}
+        return self if known == self.known else replace(self, known=known)
+
+    def following(self, batches: Sequence[Batch]) -> "Source":
+        return self.expecting(batches[0].columns, agreed(batches)) if batches else self
+
+    def for_schema(self, schema: Schema) -> "Source":
+        """To be decided, so that every row is kept."""
+        return replace(self.expecting(schema.columns, schema.notations), keeps_empty_rows=True)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return rename(_distinct(self._names), list(self.known))
+
+    @cached_property
+    def notations(self) -> dict[str, Notation]:
+        return self._find_notations()
+
+    def first_piece(self) -> pa.RecordBatch | None:
+        """The first rows, in the notations that they alone suggest."""
+        with self._explained():
+            piece = next(self._pieces(ignore), None)
+        return None if piece is None else noted(piece, self._find_notations(most_pieces=1))
+
+    def estimate_rows(self) -> int:
+        with self._explained():
+            return self._table.rows()
+
+    def digest(self) -> str:
+        """SHA-256 of a file's bytes once unzipped, or of a sheet's or frame's names, types and cells."""
+        digest = hashlib.sha256("".join(map(repr, self.constants.items())).encode())
+        with self._explained():
+            if isinstance(self.data, Path) and format_of(self.data) is not open_workbook:
+                # A Parquet file that is named .gz has its compression inside.
+                compression = None if format_of(self.data) is open_parquet else "detect"
+                with pa.input_stream(self.data, compression) as file:
+                    while data := file.read(1 << 20):
+                        digest.update(data)
+                return digest.hexdigest()
+            for piece in self._pieces(ignore):
+                digest.update(repr([(field.name, str(field.type)) for field in piece.schema]).encode())
+                for block in to_blocks(piece, len(piece)):
+                    for array in (block.text, block.lengths, block.floats):
+                        digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def pieces(self, note: Note | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows in order, in pieces of bounded size. Columns are text, int64, bool, float32 or float64."""
+        note, notations = note or ignore, self.notations
+        if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
+            note(
+                f"{self.where} repeats the names {listed(repeated)}, so the later ones end in _2, _3 and so "
+                "on."
+            )
+        with self._explained():
+            for index, piece in enumerate(self._pieces(note)):
+                if not index:
+                    refuse_second_header(piece, self.where, by_words_alone=self.keeps_empty_rows)
+                yield noted(piece, notations)
+
+    @cached_property
+    def _table(self) -> Table:
+        with self._explained():
+            if not isinstance(self.data, Path):
+                return open_frame(self.data)
+            if (open_table := format_of(self.data)) is None:
+                raise InputError(
+                    f"{self.where} is not in a format that dpipe reads. Save it with a name that ends in "
+                    f"{', '.join(FORMATS)} (and then .gz, if it is gzipped text)."
+                )
+            if not self.data.stat().st_size:
+                raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
+            names = (*self.known, *self.wanted)
+            return open_table(self.data, Request(self.where, self.reading, names, self.keeps_empty_rows))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        names = [" ".join(spell(name).splitlines()) for name in self._table.header]
+        if not names:
+            raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
+        check_width(self.where, len(names))
+        names = [name or f"{UNNAMED}{index}" for index, name in enumerate(names)]
+        return names + [name for name in self.constants if name not in names]
+
+    def _find_notations(self, most_pieces: int | None = None) -> dict[str, Notation]:
+        """From the cells, and from the types that the columns came in."""
+        declared = {
+            self.columns[at]: Notation(unreadable=what) for at, what in self._table.unreadable.items()
+        }
+
+        def watched() -> Iterator[Arrays]:
+            for arrays in self._table.pieces(ignore):
+                for name, array in zip(self.columns, arrays, strict=False):
+                    own = declared_by_type(array)
+                    if own != PLAIN and (name not in declared or len(own.order) > len(declared[name].order)):
+                        declared[name] = own
+                yield arrays
+
+        with self._explained():
+            pieces = islice(self._made_plain(watched()), most_pieces)
+            found = find_notations(pieces, self._table, self.reading, self.known)
+        for name, own in declared.items():
+            found[name] = replace(
+                found.get(name, PLAIN), zone=own.zone, order=own.order, unreadable=own.unreadable
+            )
+        return found
+
+    def _pieces(self, note: Note) -> Iterator[pa.RecordBatch]:
+        return self._made_plain(self._table.pieces(note))
+
+    def _made_plain(self, typed: Iterable[Arrays]) -> Iterator[pa.RecordBatch]:
+        names, row = self.columns, 1
+        constants = [
+            pa.scalar(self.constants[name] or None, pa.string())
+            for name in self._names[len(self._table.header) :]
+        ]
+        pieces = (
+            pa.record_batch([*map(plain, arrays), *(pa.repeat(c, len(arrays[0])) for c in constants)], names)
+            for arrays in typed
+        )
+        for piece in regroup(pieces):
+            self._check_cells(piece, row)
+            row += len(piece)
+            yield piece
+
+    def _check_cells(self, piece: pa.RecordBatch, row: int) -> None:
+        for name, column in zip(piece.column_names, piece.columns, strict=True):
+            if column.type == pa.string() and column.nbytes > MOST_CELL_BYTES:
+                long = pc.index(pc.greater(pc.binary_length(column), MOST_CELL_BYTES), True).as_py()
+                if long >= 0:
+                    raise InputError(
+                        f"{self.where}, row {row + long}, column {name!r} is longer than "
+                        f"{MOST_CELL_BYTES >> 20} MB. Shorten it, or remove the column."
+                    )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.where} is not text in {self.reading.encoding.upper()} ({error}). Name its encoding, "
+                "such as --encoding cp1252 for Excel's CSV in the West, or --encoding utf-16 for its "
+                "Unicode text."
+            ) from error
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{self.where} cannot be read: {str(error).rstrip('.')}. Check that it is whole and "
+                "readable, and that its name ends as its format does."
+            ) from error
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    taken, seen, distinct = set(names), Counter[str](), []
+    for name in names:
+        free = name
+        while free in taken and (seen[name] or free != name):
+            seen[name] += 1
+            free = f"{name}_{seen[name]}"
+        seen[name] = seen[name] or 1
+        taken.add(free)
+        distinct.append(free)
+    return distinct

@@ -1,0 +1,1 @@
+"""Changing a store without a cluster: adding, holding, withdrawing, exporting, verifying and pruning."""

@@ -1,0 +1,167 @@
+"""Holding tables back, and accepting them.
+
+A held table's rows are stored and retired, and the rows that it would replace stand. A retired experience
+never stands again, so rows come back as copies.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import PurePath
+
+import numpy as np
+
+from dpipe.errors import InputError
+from dpipe.ingest.changes.by_id import find_standing
+from dpipe.ingest.changes.forms import find_predecessors, read_identities, read_ids
+from dpipe.ingest.changes.history import History
+from dpipe.ingest.write import copy_rows
+from dpipe.messages import listed
+from dpipe.space.points import Ints
+from dpipe_storage.experiences.contents import Batch, Contents, Retirement
+from dpipe_storage.experiences.holds import Hold, Review
+from dpipe_storage.experiences.retired import read_retired, write_retirement
+from dpipe_storage.experiences.successions import write_successions
+from dpipe_storage.log import Add, State, append
+from dpipe_storage.store import Store
+
+
+def hold_new(
+    store: Store,
+    contents: Contents,
+    batches: Sequence[Batch],
+    replaced: Retirement | None,
+    reasons: Mapping[Batch, str],
+) -> tuple[Retirement | None, Review]:
+    """An add is held as a whole. Of what it replaces, only its own rows are then retired."""
+    numbers = read_retired(store, (replaced,) if replaced else ()).numbers
+    own = numbers[numbers >= contents.numbered]
+    company = f"It was added together with {listed([batch.name for batch in reasons])}."
+    holds = [
+        _hold(store, batch, rows, reasons.get(batch, company))
+        for batch, start in _starts(batches, contents.numbered)
+        if len(rows := np.setdiff1d(np.arange(start, start + batch.rows), own))
+    ]
+    return write_retirement(store, own) if len(own) else None, Review(held=tuple(holds))
+
+
+def late_tables(store: Store, contents: Contents, fitted: Contents) -> dict[Batch, Ints]:
+    """The standing experiences of each table that has come since `fitted`."""
+    retired = read_retired(store, contents.retirements)
+    return {
+        batch: numbers
+        for batch, start in _starts(contents.batches[len(fitted.batches) :], fitted.numbered)
+        if not batch.reinstated and len(numbers := retired.standing(start, start + batch.rows))
+    }
+
+
+def hold_rejected(store: Store, began: State, reason: str) -> None:
+    """Hold what was new to a re-fit that began in this state, and bring back what it had replaced."""
+    assert began.served is not None
+    fitted = began.fitted(began.served)
+
+    def propose(state: State) -> Add | None:
+        contents = Contents(began.contents.batches, state.contents.retirements)
+        tables = late_tables(store, contents, fitted)
+        if state.served != began.served or not tables:
+            return None
+        since = contents.retirements[len(fitted.retirements) :]
+        replaced = read_retired(store, tuple(each for each in since if each.replaced))
+        late = np.concatenate(list(tables.values()))
+        earlier = find_predecessors(store, state, late, replaced.numbers[replaced.numbers < fitted.numbered])
+        holds = [_hold(store, batch, numbers, reason) for batch, numbers in tables.items()]
+        return _add_copies(store, state, earlier, None, Review(held=tuple(holds)))
+
+    append(store, propose)
+
+
+def accept(location: str, tables: Sequence[str] = ()) -> dict[str, int]:
+    """Let the held tables with these names vote, or with no names all of them."""
+    store = Store.open(location)
+    done = {"added": 0, "replaced": 0}
+
+    def propose(state: State) -> Add | None:
+        if not (holds := _named(state, tables)):
+            done.update(added=0, replaced=0)
+            return None
+        with History(store, state) as history:
+            numbers, replaced = _against_standing(history, state, _latest_rows(history, state, holds))
+        done.update(added=len(numbers) - len(replaced), replaced=len(replaced))
+        retirement = write_retirement(store, replaced) if len(replaced) else None
+        review = Review(released=tuple(hold.table for hold in holds))
+        return _add_copies(store, state, numbers, retirement, review)
+
+    experiences = append(store, propose).contents.count
+    return done | {"experiences": experiences}
+
+
+def accept_fitted(location: str, state: State) -> None:
+    """Accept the held tables that the served version was fitted on, which a rejected one was."""
+    assert state.served is not None
+    fitted = state.fitted(state.served)
+    names = {batch.folder: batch.name for batch in fitted.batches}
+    holds = [hold for hold in state.held if hold.table in names and hold.rows not in fitted.retirements]
+    if holds:
+        accept(location, [names[hold.table] for hold in holds])
+
+
+def _named(state: State, tables: Sequence[str]) -> list[Hold]:
+    names = {batch.folder: batch.name for batch in state.contents.batches}
+    held = [names[hold.table] for hold in state.held]
+    wanted = [table if table in held else PurePath(table).name for table in tables]
+    if unknown := [name for name in wanted if name not in held]:
+        others = f"The held tables are {listed(held)}." if held else "The store holds none back."
+        raise InputError(f"No table called {unknown[0]!r} is held back. {others}")
+    return [hold for hold in state.held if not tables or names[hold.table] in wanted]
+
+
+def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
+    """The held rows, less those whose id has been withdrawn since, or that come again in a later one."""
+    store, retirements, lists = history.store, state.contents.retirements, []
+    for hold in holds:
+        numbers = read_retired(store, (hold.rows,)).numbers
+        since = retirements[retirements.index(hold.rows) :]
+        withdrawn = read_retired(store, tuple(each for each in since if each.withdrawn)).numbers
+        by_id = withdrawn[~history.went_with_table(withdrawn)]
+        lists.append(np.setdiff1d(numbers, find_predecessors(store, state, by_id, numbers)))
+    numbers = np.sort(np.concatenate(lists))
+    from_end = np.unique(read_identities(store, state, numbers)[::-1], return_index=True)[1]
+    return np.sort(numbers[::-1][from_end])
+
+
+def _against_standing(history: History, state: State, numbers: Ints) -> tuple[Ints, Ints]:
+    """The held rows that no later table has overtaken, and the standing experiences that they replace."""
+    standing = history.forms.standing(numbers, history.retired)
+    if (column := state.roles.get("id")) is not None:
+        ids = read_ids(history.store, state, numbers)
+        order = ids.argsort()
+        order = order[ids[order] != 0]
+        for theirs, places in find_standing(history, column, ids[order]):
+            standing[order[places]] = theirs
+    is_kept = history.originals(standing) < numbers
+    return numbers[is_kept], standing[is_kept & (standing >= 0)]
+
+
+def _add_copies(
+    store: Store, state: State, numbers: Ints, replaced: Retirement | None, review: Review
+) -> Add:
+    """They keep the names and the rows of their tables. A review that holds tables reinstates them."""
+    copies, reinstated = [], bool(review.held)
+    for batch, start in _starts(state.contents.batches, 0):
+        first, last = numbers.searchsorted([start, start + batch.rows])
+        if first < last:
+            kept = np.zeros(batch.rows, bool)
+            kept[numbers[first:last] - start] = True
+            copies.append(
+                replace(copy_rows(store, batch, kept), accepted=not reinstated, reinstated=reinstated)
+            )
+    pairs = np.column_stack([state.contents.numbered + np.arange(len(numbers)), numbers])
+    return Add(tuple(copies), state.roles, replaced, review, successions=write_successions(store, pairs))
+
+
+def _hold(store: Store, batch: Batch, numbers: Ints, reason: str) -> Hold:
+    return Hold(batch.folder, replace(write_retirement(store, numbers), held=True), reason)
+
+
+def _starts(batches: Sequence[Batch], first: int) -> Iterator[tuple[Batch, int]]:
+    return zip(batches, accumulate((batch.rows for batch in batches), initial=first), strict=False)

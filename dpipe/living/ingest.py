@@ -1,0 +1,175 @@
+"""The ingest stage: add any new tables, and find the schema of all that the store then holds."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from dpipe.errors import InputError
+from dpipe.ingest.blocks import read_stored
+from dpipe.ingest.encode import encode_labels, encode_steps, encode_table
+from dpipe.ingest.notation import agreed
+from dpipe.ingest.schema.infer import infer_schema, require_columns
+from dpipe.ingest.schema.roles import resolve_roles
+from dpipe.ingest.schema.subjects import require_group
+from dpipe.ingest.schema.suspects import find_suspects
+from dpipe.ingest.sources.source import UNNAMED, Source
+from dpipe.living.adding import add_tables, roles_of
+from dpipe.messages import listed
+from dpipe.progress import Progress
+from dpipe.query.info import list_held
+from dpipe.settings import Columns
+from dpipe.space.encoder import Encoder
+from dpipe.space.schema import Roles, Schema
+from dpipe.version.backlog import count_waiting, reach_of
+from dpipe.version.record import read_version
+from dpipe_storage.experiences.contents import Batch, Contents
+from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.log import State, read_state
+from dpipe_storage.store import Store, StoreError
+
+
+@dataclass(frozen=True)
+class Ingested:
+    state: State
+    roles: Roles
+    schema: Schema
+    warnings: tuple[str, ...]
+
+    @property
+    def contents(self) -> Contents:
+        return self.state.contents
+
+
+@dataclass(frozen=True)
+class Request:
+    state: State  # empty if the sources are to make the store
+    roles: Roles
+    sources: list[Source]  # with their columns spelled as the store's first table has them
+
+
+def check_request(location: str, sources: Sequence[Source], columns: Columns) -> Request:
+    """Find what mistakes the headers alone show, before anything is started or written."""
+    state = State() if sources and Store.at(location).is_vacant() else read_state(Store.open(location))
+    if not (held := state.contents.batches) and not sources:
+        raise InputError(f"{location} holds no experiences. Name a table after the store.")
+    first, notations = held[0].columns if held else sources[0].columns, agreed(held)
+    sources = [s.expecting(first, notations) if held or index else s for index, s in enumerate(sources)]
+    present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first]))
+    roles = resolve_roles(present, **asdict(columns), previous=roles_of(state))
+    needed = [name for name in first if name not in roles.ignore and not name.startswith(UNNAMED)]
+    for source in sources:
+        require_columns(source.name, source.columns, needed)
+    return Request(state, roles, sources)
+
+
+def ingest(
+    location: str, sources: Sequence[Source], columns: Columns, progress: Progress, *, is_refit: bool = False
+) -> Ingested:
+    store, request = Store.at(location), check_request(location, sources, columns)
+    roles = request.roles
+    found: dict[Contents, tuple[Schema, list[str]]] = {}
+
+    def check(contents: Contents, tables: Sequence[Batch]) -> None:
+        found[contents] = infer_schema(
+            store, contents.batches, roles, read_retired(store, contents.retirements)
+        )
+        _check_steps(store, roles, tables)
+        # A re-fit is not asked again: its store has been fitted, and its schedule must go on.
+        if not is_refit:
+            require_group(store, contents, found[contents][0], roles)
+
+    served = _served_schema(store, request.state) if sources else None
+    unused = served.ignored if served else ()
+    state, proposal = add_tables(location, request.sources, roles, check, progress, unused=unused)
+    for held in list_held(state.contents, proposal.review.held) if proposal.review else ():
+        progress.note(f"{held['table']} is held back from the fit until `dpipe accept`. {held['reason']}")
+    schema, warnings = found[state.contents]
+    warnings += find_suspects(store, state.contents, schema)
+    if schema.time is not None and schema.group is not None:
+        warnings.append(
+            "With --time the latest rows are held out, whatever their group, so the score is for groups that "
+            "are already known. For the score on new groups, fit with --group alone."
+        )
+    # The driver reads no more tables, and Arrow would keep its buffers for the rest of the fit.
+    pa.default_memory_pool().release_unused()
+    progress.found(schema)
+    for warning in warnings:
+        progress.note(warning)
+    return Ingested(state, roles, schema, tuple(warnings))
+
+
+def add(
+    location: str,
+    sources: Sequence[Source],
+    id_column: str | None,
+    progress: Progress,
+    confirm: Callable[[], None] = lambda: None,
+    *,
+    restore: bool = False,
+) -> dict[str, Any]:
+    """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
+    store = Store.open(location)
+    request = check_request(location, sources, Columns(id=id_column))
+    state, roles = request.state, request.roles
+    if (stored_id := roles_of(state).id) not in (None, roles.id):
+        raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
+    served = _served_schema(store, state)
+
+    def check(contents: Contents, tables: Sequence[Batch]) -> None:
+        try:
+            infer_schema(store, contents.batches, roles)
+        except InputError:  # leaving out the retired takes a pass over their batches, so it comes second
+            infer_schema(store, contents.batches, roles, read_retired(store, contents.retirements))
+        _check_steps(store, roles, tables)
+        if served is not None:
+            for table in tables:
+                _encode(store, Encoder(served), table)
+        confirm()
+
+    unused = served.ignored if served else ()
+    state, proposal = add_tables(
+        location, request.sources, roles, check, progress, unused=unused, restore=restore
+    )
+    known = {*state.contents.batches[0].columns, *roles.ignore}
+    for batch in proposal.batches:
+        if extra := [name for name in batch.columns if name not in known]:
+            progress.note(
+                f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
+            )
+    done: dict[str, Any] = {"added": 0, "replaced": 0, "experiences": state.contents.count}
+    if proposal.review is not None:
+        return done | {"held_back": list_held(state.contents, proposal.review.held)}
+    done["replaced"] = proposal.replaced.count if proposal.replaced else 0
+    done["added"] = max(0, sum(batch.rows for batch in proposal.batches) - done["replaced"])
+    if served is not None and state.served is not None:
+        reach = reach_of(store, state, served, state.fitted(state.served).numbered)
+        if waiting := count_waiting(store, state.contents, reach):
+            done["waiting"] = waiting
+    return done
+
+
+def _served_schema(store: Store, state: State) -> Schema | None:
+    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
+        return read_version(store, state)[1].schema
+    return None
+
+
+def _check_steps(store: Store, roles: Roles, tables: Sequence[Batch]) -> None:
+    if roles.episodes is None:
+        return
+    for batch in tables:
+        row = 1
+        for piece in read_stored(store, [batch], 0, batch.rows):
+            encode_steps(roles.episodes, piece, source=batch.name, first_row=row)
+            row += len(piece)
+
+
+def _encode(store: Store, encoder: Encoder, batch: Batch) -> None:
+    row = 1
+    for piece in read_stored(store, [batch], 0, batch.rows):
+        encode_table(encoder, piece, source=batch.name, first_row=row)
+        encode_labels(encoder, piece, source=batch.name, first_row=row)
+        row += len(piece)

@@ -1,0 +1,95 @@
+"""Mending the damage that needs neither a backup nor a fit."""
+
+from contextlib import suppress
+from typing import Any
+
+from dpipe.ingest.blocks import read_stored
+from dpipe.ingest.schema.profile import profilers_for, write_profiles
+from dpipe.living.verify import find_problems, verify
+from dpipe_storage.arrays import create_array, create_group
+from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.experiences.batch_layout import implied_arrays
+from dpipe_storage.experiences.contents import Batch, Contents
+from dpipe_storage.log import Prune, State, append
+from dpipe_storage.log_files import complete_pairs, sound_twin
+from dpipe_storage.names import DESCRIPTION
+from dpipe_storage.store import MARKER, MEND, REDUNDANT, Store
+
+
+def mend(location: str) -> dict[str, Any]:
+    """What `verify` then finds, with the keys that were `mended` and the damaged versions now `pruned`."""
+    store = Store.at(location)
+    state, problems = find_problems(location)
+    keys = [each.key for each in problems if each.mend == MEND and not each.versions]
+    _describe_again(store, state, set(keys))
+    for key in keys:
+        if not key.endswith(DESCRIPTION):
+            _mend_file(store, state.contents, key)
+    complete_pairs(store)
+    pruned = _prune(store, {number for each in problems for number in each.versions})
+    found = verify(location)
+    left = {each["key"] for each in found["problems"]}
+    return found | {"mended": [key for key in keys if key not in left], "pruned": pruned}
+
+
+def _describe_again(store: Store, state: State, keys: set[str]) -> None:
+    def cleared(folder: str) -> bool:
+        key = f"{folder}/{DESCRIPTION}"
+        if key in keys:
+            store.remove(key)
+            store.files.forget(key)
+        return key in keys
+
+    for batch in state.contents.batches:
+        if cleared(batch.folder):
+            create_group(store, batch.folder)
+            store.files.make_durable(batch.folder)
+    for array in implied_arrays(store, state):
+        if cleared(array.key):
+            create_array(
+                store,
+                array.key,
+                array.shape,
+                array.data_type,
+                array.dimensions,
+                chunk_rows=array.chunk_rows,
+                compress=array.compressed,
+            )
+            store.files.make_durable(array.key)
+
+
+def _mend_file(store: Store, contents: Contents, key: str) -> None:
+    if key == MARKER:
+        store.mark()
+    elif twin := sound_twin(store, key):
+        store.files.put(key, store.bytes_of(twin))
+        store.files.make_durable(key.partition("/")[0])
+    elif batch := next((each for each in contents.batches if key == f"{each.folder}/profiles.json"), None):
+        # If the batch's rows are damaged too, `verify` goes on to say so.
+        with suppress(DamagedError):
+            _profile_again(store, batch)
+    elif REDUNDANT.fullmatch(key):
+        # It only saved time.
+        store.remove(key)
+
+
+def _profile_again(store: Store, batch: Batch) -> None:
+    profilers = profilers_for(batch)
+    for piece in read_stored(store, [batch], 0, batch.rows):
+        for profiler, column in zip(profilers, piece.columns, strict=True):
+            profiler.update(column)
+    store.remove(f"{batch.folder}/profiles.json")
+    write_profiles(store, batch.folder, [profiler.finish() for profiler in profilers])
+
+
+def _prune(store: Store, damaged: set[int]) -> list[int]:
+    """A later prune deletes their files."""
+    numbers: list[int] = []
+
+    def propose(state: State) -> Prune | None:
+        numbers[:] = [n for n in sorted(damaged) if n != state.served and not state.versions[n - 1].pruned]
+        return Prune(tuple(numbers), ()) if numbers else None
+
+    if damaged:
+        append(store, propose)
+    return numbers

@@ -1,0 +1,152 @@
+"""Asking the served version about new tables before they vote."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from dpipe.errors import InputError
+from dpipe.ingest.blocks import read_numbered
+from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.query.served import Served
+from dpipe.selection.agreement import LEAST_ROWS, SIGNIFICANCE, Agreement, held_out_recalls
+from dpipe.selection.evidence import Answers
+from dpipe.space.hashing import hash_points, uniform
+from dpipe.space.points import Floats
+from dpipe.space.schema import Roles
+from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.experiences.contents import Batch, Retirement
+from dpipe_storage.experiences.retired import withdrawn_batches
+from dpipe_storage.log import State
+from dpipe_storage.store import Store
+
+# The tables of one add share the first number of sampled rows, but each gets at least the second.
+SAMPLE_ROWS, LEAST_SAMPLE_ROWS = 2000, 50
+SCREENING_SALT = 7
+# An add of fewer rows is also judged together with the last so many tables of that size.
+SMALL_ROWS, RECENT_TABLES = 50, (1, 2, 4, 8, 16, 32)
+
+
+def find_contradictions(
+    store: Store, state: State, batches: Sequence[Batch], replaced: Retirement | None, roles: Roles
+) -> dict[Batch, str]:
+    """The new batches whose actions contradict the served version, each with the reason."""
+    # The actions of transitions were only tried, so they need not agree with anything.
+    if state.served is None or roles.episodes is not None or not batches:
+        return {}
+    is_small = sum(batch.rows for batch in batches) < SMALL_ROWS
+    recent = _recent_small_tables(store, state, state.served) if is_small else []
+    if sum(batch.rows for batch in (*recent, *batches)) < LEAST_ROWS:
+        return {}
+    # The recent tables are asked about too, so they must not vote for themselves.
+    voting = replace(state.contents, batches=state.contents.batches[: -len(recent) or None])
+    # A correction is judged by the rest of the base, unless too little of that is left.
+    if replaced is not None and 2 * replaced.count <= state.contents.count:
+        voting = voting.plus((), replaced)
+    try:
+        served = Served(store, None, keep=False, state=replace(state, contents=voting))
+        return _judge(store, served, batches, recent, roles) if served.version.evaluation.has_answers else {}
+    except (DamagedError, InputError):  # the fit that follows mends the version, or changes its columns
+        return {}
+
+
+def _recent_small_tables(store: Store, state: State, served: int) -> list[Batch]:
+    """The last few of the store's tables, as far as they are small, unfitted and not vouched for."""
+    late = state.contents.batches[len(state.fitted(served).batches) :][-RECENT_TABLES[-1] :]
+    withdrawn = withdrawn_batches(store, state.contents) if late else set()
+
+    def is_open_to_doubt(batch: Batch) -> bool:
+        return batch.rows < SMALL_ROWS and not (batch.accepted or batch.reinstated or batch in withdrawn)
+
+    return list(takewhile(is_open_to_doubt, reversed(late)))[::-1]
+
+
+def _judge(
+    store: Store, served: Served, batches: Sequence[Batch], recent: Sequence[Batch], roles: Roles
+) -> dict[Batch, str]:
+    agreements = _ask_all(store, served, batches)
+    parts = {index: name for index, name in enumerate(served.values) if name in roles.action}
+
+    def joined(sample: Sequence[Batch], part: int) -> Agreement:
+        return Agreement.join([agreements[batch][part] for batch in sample])
+
+    # Small tables may tell only together, but earlier ones never count against a part that is sound here.
+    samples = [[batch] for batch in batches] + ([list(batches)] if len(batches) > 1 else [])
+    tests = [(sample, part) for sample in samples for part in parts]
+    if recent and (suspects := [part for part in parts if joined(batches, part).p_value() < 1]):
+        agreements |= _ask_all(store, served, recent)
+        counts = [count for count in RECENT_TABLES if count < 2 * len(recent)]
+        tests += [([*recent[-count:], *batches], part) for count in counts for part in suspects]
+    reasons: dict[Batch, str] = {}
+    for sample, part in tests:
+        agreement = joined(sample, part)
+        if agreement.p_value() < SIGNIFICANCE / len(tests) and (len(sample) == 1 or not reasons):
+            reasons = dict.fromkeys(sample, _reason(served.number, parts[part], agreement)) | reasons
+    for batch in batches if not reasons else ():
+        if reason := _judge_each_action(served, agreements[batch], parts, SIGNIFICANCE / len(batches)):
+            reasons[batch] = reason
+    return {batch: reasons[batch] for batch in batches if batch in reasons}
+
+
+def _judge_each_action(
+    served: Served, agreements: Sequence[Agreement], parts: Mapping[int, str], significance: float
+) -> str | None:
+    """Two actions that are swapped among many leave most of a table right."""
+    tests = [
+        (name, served.values[name][code], agreement)
+        for part, name in parts.items()
+        for code, agreement in agreements[part].by_action().items()
+    ]
+    for name, value, agreement in tests:
+        if agreement.p_value() < significance / len(tests):
+            return _reason(served.number, name, agreement, f" whose {name!r} is {value!r}")
+    return None
+
+
+def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Batch, list[Agreement]]:
+    answers = Answers.read(store, served.version.evaluation.folder)
+    recalls = [
+        held_out_recalls(answers.truth[:, index], answers.predictions[:, index], len(values))
+        for index, values in enumerate(served.values.values())
+    ]
+    size = max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS // len(batches))
+    return {batch: _ask(store, served, recalls, batch, size) for batch in batches}
+
+
+def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, size: int) -> list[Agreement]:
+    """For each part."""
+    decider, round = served.decider, served.decider.rounds[-1]
+    encoder = decider.situations.encoder
+    sample = np.sort(uniform(np.arange(batch.rows), SCREENING_SALT).argsort()[:size])
+    by_part: list[list[Agreement]] = [[] for _ in recalls]
+    for table in read_numbered(store, [batch], sample):
+        encoded = encode_table(encoder, table)
+        labels = encode_labels(encoder, table)
+        units = hash_points(encoded.points)
+        if labels.groups is not None:
+            units = np.where(labels.groups != 0, labels.groups, units)
+        for inquiry in decider.inquire(encoded.points, encoded.unused).in_batches([round]):
+            outcome = decider.run(round, inquiry)
+            confidence = outcome.confidence(outcome.codes)
+            for part, pieces in enumerate(by_part):
+                pieces.append(
+                    Agreement.of(
+                        outcome.codes[:, part],
+                        confidence[:, part],
+                        ~outcome.unfamiliar,
+                        labels.actions[inquiry.rows, part],
+                        recalls[part],
+                        units[inquiry.rows],
+                    )
+                )
+    return [Agreement.join(pieces) for pieces in by_part]
+
+
+def _reason(version: int, part: str, agreement: Agreement, among: str = "") -> str:
+    familiar = agreement.familiar
+    expected = agreement.expected[familiar].mean()
+    return (
+        f"Version {version} agrees with {part!r} in {agreement.right[familiar].mean():.0%} of "
+        f"{familiar.sum():,} familiar situations{among}, where about {expected:.0%} is usual."
+    )

@@ -1,0 +1,46 @@
+"""Looking after a store's versions: rolling back and pruning."""
+
+from datetime import timedelta
+from typing import Any
+
+from dpipe.errors import InputError
+from dpipe.living.holding import accept_fitted
+from dpipe.query.info import as_json
+from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
+from dpipe.version.record import Version, read_version, report_key
+from dpipe_storage.log import Listing, Serve, State, append, read_state
+from dpipe_storage.prune import prune as prune_store
+from dpipe_storage.store import Store
+
+
+def rollback(location: str, number: int | None) -> dict[str, Any]:
+    """Serve this version, or the last one that was served before the one that is."""
+    store = Store.open(location)
+    replaced = read_state(store).served
+
+    def serve(state: State) -> Serve | None:
+        if state.served != replaced:
+            raise InputError(f"Version {state.served} has just been served. Look at `dpipe info` again.")
+        earlier = [
+            n for n, v in enumerate(state.versions[: (replaced or 1) - 1], 1) if v.was_served and not v.pruned
+        ]
+        if number is None and not earlier:
+            raise InputError(f"{location} has no earlier version to go back to. `dpipe info` lists them.")
+        wanted, _ = read_version(store, state, earlier[-1] if number is None else number)
+        return None if wanted == replaced else Serve(wanted, replaced)
+
+    state = append(store, serve)
+    accept_fitted(location, state)
+    return {"version": state.served, "replaced": replaced}
+
+
+def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE_MINUTES) -> dict[str, Any]:
+    if keep < 0 or not 0 <= grace_minutes < 1e9:
+        raise InputError("--keep and --grace are 0 or more.")
+    store = Store.open(location)
+
+    def needs(listing: Listing) -> set[str]:
+        record = listing.published.record
+        return {*store.read(record, Version).folders, *listing.attachments.values(), report_key(record)}
+
+    return as_json(prune_store(store, keep, timedelta(minutes=grace_minutes), needs))

@@ -1,0 +1,176 @@
+"""Retiring experiences: by their ids, or a stored table at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dpipe.errors import InputError
+from dpipe.ingest.changes.by_id import find_standing
+from dpipe.ingest.changes.fingerprints import of_ids
+from dpipe.ingest.changes.history import History, given_name
+from dpipe.ingest.columns import hash_words, values_of
+from dpipe.ingest.sources.source import Source
+from dpipe.living.adding import NAMELESS, roles_of
+from dpipe.messages import listed
+from dpipe.progress import Progress
+from dpipe.query.roster import agent_store, read_roster
+from dpipe.space.hashing import Hashes
+from dpipe.space.points import Ints, Mask
+from dpipe.space.values import spell
+from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.holds import Review
+from dpipe_storage.experiences.retired import NOBODY, Retired, read_retired, write_retirement
+from dpipe_storage.log import State, Withdraw, append, read_state
+from dpipe_storage.store import ROSTER, Store
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    count: int
+    found: Mask  # for each id
+    state: State
+
+
+def withdraw(
+    location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress
+) -> dict[str, int]:
+    """The experiences with these ids, and all those of the stored tables with these names.
+
+    From a team's folder, each agent loses its copies, and the counts are sums over the agents.
+    """
+    stores = _stores_at(location)
+    texts = np.array([text for value in ids if (text := spell(value))], object)
+    wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
+    stored = [batch.name for store in stores for batch in read_state(store).contents.batches]
+    # A folder's tables are stored under their paths in it, and a lone file under its name.
+    names = [table if table in stored else PurePath(table).name for table in tables]
+    if unknown := [name for name in names if name not in stored]:
+        latest = listed(list(dict.fromkeys(reversed(stored))))
+        raise InputError(
+            f"The store has no table called {unknown[0]!r}. Its tables, latest first, are {latest}."
+        )
+
+    outcomes = [_withdraw_from(store, wanted, texts[firsts], names) for store in stores]
+    found = np.any([outcome.found for outcome in outcomes], axis=0)
+    if not found.all():
+        progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
+    for note in dict.fromkeys(note for each in outcomes for note in _table_notes(each.state, names)):
+        progress.note(note)
+    return {
+        "withdrawn": sum(outcome.count for outcome in outcomes),
+        "unknown": int((~found).sum()),
+        "experiences": sum(outcome.state.contents.count for outcome in outcomes),
+    }
+
+
+def _stores_at(location: str) -> list[Store]:
+    if not (folder := Store.at(location)).has(ROSTER):
+        return [Store.open(location)]
+    numbers = range(1, read_roster(folder).origin.agents + 1)
+    return [Store.open(agent_store(folder, number).root) for number in numbers]
+
+
+def _withdraw_from(
+    store: Store, wanted: Hashes, texts: NDArray[np.object_], names: Sequence[str]
+) -> _Outcome:
+    found = np.zeros(len(wanted), bool)
+    count = 0
+
+    def propose(state: State) -> Withdraw | None:
+        nonlocal count
+        batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
+        folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
+        _refuse_held_namesake(state, names, folders)
+        lists = [rows for name in names for rows in _of_table(batches, retired, name)]
+        found[:] = False
+        if len(wanted):
+            column = _id_column(store.root, state)
+            with History(store, state) as history:
+                for theirs, places in find_standing(history, column, wanted):
+                    lists.append(theirs)
+                    found[places] = True
+                _refuse_held(history, column, wanted[~found], list(texts[~found]), folders)
+        numbers = np.unique(np.concatenate([NOBODY.numbers, *lists]))
+        holds = [hold for hold in state.held if hold.table in folders]
+        if not (count := len(numbers) + sum(hold.rows.count for hold in holds)):
+            return None
+        if len(numbers) > state.contents.count - 2:
+            raise InputError("That would leave fewer than two experiences. Add others first.")
+        retirement = replace(write_retirement(store, numbers), withdrawn=True, tables=folders)
+        return Withdraw(retirement, Review(released=tuple(hold.table for hold in holds)) if holds else None)
+
+    state = append(store, propose)
+    return _Outcome(count, found, state)
+
+
+def _refuse_held_namesake(state: State, names: Sequence[str], going: Sequence[str]) -> None:
+    """Whoever names the file that was held back does not mean the sound table that came under its name."""
+    staying = {hold.table for hold in state.held} - set(going)
+    for batch in state.contents.batches:
+        if batch.folder in staying and (name := given_name(batch)) in names and name not in NAMELESS:
+            raise InputError(
+                f"{name!r} is an earlier table, and the one that is held back is {batch.name!r}. Give that "
+                "name instead. To withdraw the earlier one, give both names, or accept the held one first."
+            )
+
+
+def _refuse_held(
+    history: History, column: str, ids: Hashes, texts: Sequence[str], going: Sequence[str]
+) -> None:
+    """A held row is retired already, so nothing would keep it out once its table was accepted."""
+    for numbers, places in history.find(of_ids(column), ids) if len(history.pending) else ():
+        is_held = history.pending.holds(numbers)
+        for number, place in zip(numbers[is_held], places[is_held], strict=True):
+            if (table := history.batch_at(number)).folder not in going:
+                raise InputError(
+                    f"The id {texts[place]!r} is in {table.name}, which is held back and does not vote. "
+                    "Withdraw all of that table with --table, or accept it and then withdraw the id."
+                )
+
+
+def ids_in(location: str, source: Source) -> Iterator[object]:
+    column = _id_column(location, read_state(_stores_at(location)[0]))
+    source = source.expecting([column], {})
+    if column not in source.columns:
+        raise InputError(f"{source.name} lacks {column!r}. Put the ids under that header.")
+    for piece in source.pieces():
+        yield from values_of(piece.column(column))
+
+
+def _id_column(location: str, state: State) -> str:
+    if (column := roles_of(state).id) is None:
+        raise InputError(
+            f"{location} has no column of ids. Name one with `dpipe fit STORE --id COLUMN`, or withdraw a "
+            "whole table with --table NAME."
+        )
+    return column
+
+
+def _editions(batches: Sequence[Batch], name: str) -> list[Batch]:
+    """A table, with the copies that accepting it has made and its later editions under the same name."""
+    folders = {batch.folder for batch in batches if batch.name == name}
+    return [
+        batch
+        for batch in batches
+        if batch.name == name or (batch.edition_of in folders and given_name(batch) == name)
+    ]
+
+
+def _of_table(batches: Sequence[Batch], retired: Retired, name: str) -> list[Ints]:
+    starts = dict(zip(batches, accumulate((batch.rows for batch in batches), initial=0), strict=False))
+    return [retired.standing(starts[batch], starts[batch] + batch.rows) for batch in _editions(batches, name)]
+
+
+def _table_notes(state: State, names: Sequence[str]) -> Iterator[str]:
+    contents = state.contents
+    gone = {batch for name in names for batch in _editions(contents.batches, name)}
+    if others := [each.name for each in contents.batches if each not in gone and given_name(each) in names]:
+        yield f"Later tables came under the same name, and are not withdrawn with it: {listed(others[::-1])}."
+    if names and any(retirement.replaced for retirement in contents.retirements):
+        how = "again" if roles_of(state).id else "again with --restore"
+        yield f"Rows that a withdrawn table had replaced do not come back. To have them, add them {how}."

@@ -1,1 +1,0 @@
-"""Wavelets, groups, agents and value functions, as far as they need no cluster."""

@@ -1,1 +1,0 @@
-"""Dividing situations among agents."""

@@ -1,1 +1,0 @@
-"""Value functions of a Markov decision process, from sampled transitions."""

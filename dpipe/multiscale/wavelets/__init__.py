@@ -1,1 +1,0 @@
-"""Diffusion wavelets: the tree, its transforms, and the coarse graph that stands in for a large one."""

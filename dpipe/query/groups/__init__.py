@@ -1,1 +1,0 @@
-"""A version's groups, as they are recorded and read."""

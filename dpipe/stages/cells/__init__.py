@@ -1,0 +1,1 @@
+"""The cells stage: encode the experiences, and lay them out in shards of nearby situations."""

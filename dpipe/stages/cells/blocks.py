@@ -1,0 +1,164 @@
+"""The first half of the cells stage: encode blocks of experiences, and sort each by shard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.ingest.blocks import read_standing
+from dpipe.ingest.encode import encode_labels, encode_table, identities
+from dpipe.rounds.round import Space
+from dpipe.selection.split import assign_folds, split_keys, units
+from dpipe.space.cells import Centres, sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.hashing import hash_points, mix, uniform
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.space.schema import Schema
+from dpipe.stages.shuffle import Sent
+from dpipe.version.geometry import Placer
+from dpipe_storage.arrays import write_array
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.layout import Order
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.tables import Member
+
+BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes", "weights", "order_keys")
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How much is sampled: of all experiences to place the shards, and of the labelled to place the folds."""
+
+    shards: float
+    folds: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A learned space to lay the experiences out in, and the keys at which the folds begin."""
+
+    placer: Placer
+    space: Space
+    edges: Floats
+
+    def place(self, points: Points, keys: Floats, rows: range) -> Points:
+        """Of a block's standing experiences, each by the guide of its fold."""
+        return self.placer.stored(self.space, points, assign_folds(keys, self.edges))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """An encoded block, and what the driver needs of it to place shards and folds."""
+
+    folder: str
+    sample: Floats
+    sample_keys: Ints
+    split_sample: Floats
+    # For each part, a digest of which rows know it.
+    known: tuple[int, ...]
+    word_costs: tuple[float, ...] | None
+
+
+def encode_block(
+    store: Store,
+    scratch: str,
+    contents: Contents,
+    schema: Schema,
+    seed: int,
+    order: Order,
+    shares: Shares,
+    placement: Placement | None,
+    rows: range,
+) -> Survey:
+    encoder = Encoder(schema)
+    pieces, actions, hashes, unit, keys, weights = [], [], [], [], [], []
+    retired = read_retired(store, contents.retirements)
+    block_keys = order.between(store, rows.start, rows.stop)
+    for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
+        pieces.append(encode_table(encoder, table).points)
+        labels = encode_labels(encoder, table)
+        situations = hash_points(pieces[-1])
+        actions.append(labels.actions)
+        weights.append(labels.weights)
+        hashes.append(np.column_stack([situations, identities(situations, labels)]))
+        unit.append(units(block_keys[numbers - rows.start], labels.ids, labels.groups))
+        keys.append(split_keys(unit[-1], labels.times, seed))
+    points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
+    hashed = np.concatenate(hashes)
+    if placement is not None:
+        points = placement.place(points, key, rows)
+        hashed[:, 0] = hash_points(points)
+
+    experiences = retired.standing(rows.start, rows.stop)
+    order_keys = block_keys[experiences - rows.start]
+    members = np.zeros((len(experiences), Member.ACTION + action.shape[1]), np.int32)
+    members[:, Member.EXPERIENCE] = experiences
+    members[:, Member.UNIT] = mix(np.concatenate(unit)).astype(np.int32)
+    members[:, Member.ACTION :] = action
+    folder = fresh_name(f"{scratch}/encoded")
+    _write_block(
+        store,
+        folder,
+        [
+            points.numbers,
+            points.codes,
+            members,
+            hashed,
+            np.concatenate(weights)[:, None],
+            order_keys[:, None],
+        ],
+    )
+    write_array(store, f"{folder}/keys", key, ["experience"])
+
+    draw = uniform(order_keys, seed + 1)
+    sampled = draw < shares.shards
+    return Survey(
+        folder,
+        sample=sketch(points[sampled], encoder.word_counts),
+        sample_keys=order_keys[sampled],
+        split_sample=key[(draw < shares.folds) & (action >= 0).any(axis=1)],
+        known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
+        word_costs=points.costs,
+    )
+
+
+@dataclass(frozen=True)
+class Router:
+    store: Store
+    scratch: str
+    word_counts: Sequence[int]
+    costs: tuple[float, ...] | None
+    centres: Floats
+    edges: Floats
+    # Where stretches of time begin, and the first one's number.
+    stretches: Floats | None
+    first_stretch: int = 0
+
+    def __call__(self, encoded: str) -> Sent:
+        store = self.store
+        numbers, codes, members, hashes, weights, order_keys = (
+            map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS
+        )
+        vectors = sketch(Points(numbers, codes, self.costs), self.word_counts)
+        shards = Centres(self.centres).nearest(vectors)[0][:, 0]
+        del vectors
+        order = shards.argsort(kind="stable")
+        members = members[order]
+        keys = map_chunk(store, f"{encoded}/keys")[order]
+        members[:, Member.FOLD] = assign_folds(keys, self.edges)
+        if self.stretches is not None:
+            members[:, Member.UNIT] = self.first_stretch + assign_folds(keys, self.stretches)
+        folder = fresh_name(f"{self.scratch}/routed")
+        _write_block(
+            store,
+            folder,
+            [numbers[order], codes[order], members, hashes[order], weights[order], order_keys[order]],
+        )
+        return Sent(folder, shards[order].searchsorted(np.arange(len(self.centres) + 1)))
+
+
+def _write_block(store: Store, folder: str, arrays: Sequence[Floats | Ints]) -> None:
+    for name, values in zip(BLOCK_ARRAYS, arrays, strict=True):
+        write_array(store, f"{folder}/{name}", values, ["experience", name])

@@ -1,0 +1,149 @@
+"""The second half of the cells stage: merge a shard's identical situations, and lay them out by cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpipe.rounds.votes import Values
+from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
+from dpipe.space.hashing import Hashes, hash_points
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.stages.cells.blocks import BLOCK_ARRAYS
+from dpipe.stages.cells.by_experience import ByExperience
+from dpipe.stages.shuffle import Sent, Slice, gather, take
+from dpipe.version.membership import DIMENSIONS, count_actions, list_members, nodes_of_members
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.layout import Order
+from dpipe_storage.store import Store, fresh_name
+from dpipe_storage.tables import Member, Tally
+
+
+@dataclass(frozen=True)
+class Shard:
+    folder: str
+    # Each experience's node within the shard, for the block that it is in.
+    numbered: Sent
+    centres: Floats
+    cell_sizes: Ints
+    cell_voters: Ints  # cell × electorate
+    labelled: Ints  # for each fold
+    action_weights: Floats  # fold × value
+    action_firsts: Ints
+
+
+@dataclass(frozen=True)
+class _Gathered:
+    """Distinct points, and the experiences at them. Those at one point are in canonical order."""
+
+    points: Points
+    firsts: Ints  # for each point, its first row of `members`
+    places: Ints  # for each member, its point
+    members: Ints
+    weights: Floats
+    keys: Ints
+    identities: Hashes
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    store: Store
+    folder: str
+    numbering: ByExperience
+    contents: Contents
+    order: Order
+    word_counts: Sequence[int]
+    word_costs: tuple[float, ...] | None
+    values: Values
+    electorates: Sequence[Sequence[int]]
+    folds: int
+    seed: int
+
+    def afresh(self, slices: Sequence[Slice]) -> Shard | None:
+        if not slices:
+            return None
+        order = self._canonical(slices)
+        members, hashes, weights, keys = (
+            gather(self.store, slices, name)[order] for name in ("members", "hashes", "weights", "order_keys")
+        )
+        _, firsts, places = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
+        numbers, codes = (take(self.store, slices, name, order[firsts]) for name in ("numbers", "codes"))
+        points = Points(numbers, codes, self.word_costs)
+        gathered = _Gathered(points, firsts, places, members, weights[:, 0], keys[:, 0], hashes[:, 1:])
+        return self._write(gathered, None)
+
+    def grown(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard | None:
+        """An earlier shard with these rows and without the retired, in its own cells."""
+        shard, slices = job
+        members, weights, starts, identities = (
+            earlier.rows(name).chunk(shard) for name in ("members", "weights", "member_starts", "identities")
+        )
+        stands = ~read_retired(self.store, self.contents.retirements).holds(members[:, Member.EXPERIENCE])
+        points, identities = earlier.shard(shard), identities.T
+        rows, members, weights = nodes_of_members(starts)[stands], members[stands], weights[stands]
+        keys = earlier.member_keys(shard)[stands]
+        if slices:
+            # The new follow the earlier, so that a node keeps its first experience and its key.
+            order = self._canonical(slices)
+            numbers, codes, new, hashes, outcomes, new_keys = (
+                gather(self.store, slices, name)[order] for name in BLOCK_ARRAYS
+            )
+            keys = np.append(keys, new_keys)
+            rows = np.append(rows, len(points) + np.arange(len(new)))
+            points = Points.join([points, Points(numbers, codes)])
+            members, weights = np.concatenate([members, new]), np.append(weights, outcomes)
+            identities = np.concatenate([identities, hashes[:, 1:]])
+        if not len(members):
+            return None
+        _, firsts, places = np.unique(hash_points(points)[rows], return_index=True, return_inverse=True)
+        first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
+        gathered = _Gathered(points[rows[firsts]], firsts, places, members, weights, keys, identities)
+        return self._write(gathered, earlier.cell_centres[first:last])
+
+    def _canonical(self, slices: Sequence[Slice]) -> Ints:
+        return gather(self.store, slices, "order_keys")[:, 0].argsort()
+
+    def _write(self, gathered: _Gathered, centres: Floats | None) -> Shard:
+        points, members = gathered.points, gathered.members
+        vectors = sketch(points, self.word_counts)
+        centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
+        used, cells, cell_sizes = np.unique(
+            Centres(centres).nearest(vectors)[0][:, 0], return_inverse=True, return_counts=True
+        )
+        del vectors
+        firsts = members[gathered.firsts, Member.EXPERIENCE]
+        node_keys = gathered.keys[gathered.firsts]
+        order = np.lexsort((node_keys, cells))
+        nodes = order.argsort()[gathered.places]
+        listed = list_members(len(order), nodes, members, gathered.weights)
+        member_keys = gathered.keys[nodes.argsort(kind="stable")]
+        arrays: dict[str, tuple[NDArray[Any], list[str]]] = {
+            "numbers": (points.numbers[order], ["node", "number"]),
+            "codes": (points.codes[order], ["node", "word"]),
+            "multiplicity": (np.diff(listed["member_starts"]).astype(np.int32), ["node"]),
+            "first": (firsts[order].astype(np.int64), ["node"]),
+            "node_keys": (node_keys[order], ["node"]),
+            "member_keys": (member_keys, ["member"]),
+            "identities": (np.sort(gathered.identities.T), ["identity", "hash"]),
+            **{name: (values, DIMENSIONS[name]) for name, values in listed.items()},
+        }
+        folder = fresh_name(f"{self.folder}/shard")
+        for name, (values, dimensions) in arrays.items():
+            write_array(self.store, f"{folder}/{name}", values, dimensions)
+
+        tallies, tallied = listed["tallies"], nodes_of_members(listed["tally_starts"])
+        voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates]
+        return Shard(
+            folder,
+            self.numbering.send(members[:, Member.EXPERIENCE], nodes),
+            centres[used],
+            cell_sizes,
+            np.column_stack([np.bincount(cells[order][v], minlength=len(used)) for v in voters]),
+            np.bincount(tallies[:, Tally.FOLD], tallies[:, Tally.COUNT], self.folds).astype(np.int64),
+            *count_actions(self.values, self.folds, listed["members"], listed["weights"], member_keys),
+        )

@@ -1,0 +1,1 @@
+"""The distance stage: learn the features' weights and the guide."""

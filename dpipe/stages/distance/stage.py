@@ -1,0 +1,187 @@
+"""The distance stage: learn from a sample, then lay the experiences out again in each learned distance."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from dpipe.cluster.run import Run
+from dpipe.learn.sample import THIRDS, Sample, sample_size
+from dpipe.learn.scaling import Scaling
+from dpipe.learn.trials import (
+    BETAS,
+    GUIDED_VOTERS,
+    MOST_ASKED,
+    MOST_KNOWN,
+    SHAPES,
+    VOTERS,
+    find_projection,
+    marks_of,
+)
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.round import Space
+from dpipe.selection.choose import champion_of
+from dpipe.space.distance import Distance
+from dpipe.space.guide import with_chances
+from dpipe.space.points import Floats, Points
+from dpipe.space.schema import Schema
+from dpipe.stages.cells.blocks import Placement
+from dpipe.stages.cells.ordering import extend_order
+from dpipe.stages.cells.stage import build_cells, grow_cells
+from dpipe.stages.distance.guides import teach
+from dpipe.stages.sampling import draw
+from dpipe.version.geometry import Geometry, Layout, Learned, Placer
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.layout import Order
+
+Setting = TypeVar("Setting")
+# Takes the sample's points into the distance with some setting, as it is learned without some third.
+Placing = Callable[[Setting, int, Points], Points]
+
+LEAST_ROWS = 20
+# With fewer independent rows or groups, the guide's chances are too unsteady to be coordinates.
+LEAST_GUIDED_UNITS = 100
+RANKED_ROWS = 4000
+LEARNING_SALT, RANKING_SALT = 3, 4
+
+
+def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
+    learned = _learn(run, Situations(run.store, schema, plain.nodes), folder)
+    edges = Situations(run.store, schema, plain.nodes).index("fold_edges")
+
+    def lay_out(space: Space) -> Layout:
+        placement = Placement(Placer(run.store, learned), space, edges)
+        return build_cells(run, contents, schema, plain.nodes.order, f"{folder}/{space}", placement)
+
+    layouts: dict[Space, Layout] = {
+        "euclidean": plain,
+        "weighted": plain if learned.distance.is_plain else lay_out("weighted"),
+    }
+    if learned.beta:
+        layouts["guided"] = lay_out("guided")
+    return Geometry(learned, layouts)
+
+
+def grow_layout(
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    earlier: Geometry,
+    space: Space,
+    folder: str,
+    order: Order | None = None,
+) -> Layout:
+    """The first layout to grow finds the `order`, and the others are given it."""
+    layout = earlier.layouts[space]
+    order = order or extend_order(run, contents, schema, folder, layout.nodes)
+    edges = Situations(run.store, schema, layout.nodes).index("fold_edges")
+    placement = Placement(Placer(run.store, earlier.learned), space, edges)
+    return grow_cells(run, contents, schema, order, folder, placement, layout)
+
+
+def grow_geometry(
+    run: Run, contents: Contents, schema: Schema, earlier: Geometry, plain: Layout, folder: str
+) -> Geometry:
+    """In the distances that were learned before."""
+    layouts = {
+        space: plain
+        if layout == earlier.layouts["euclidean"]
+        else grow_layout(run, contents, schema, earlier, space, f"{folder}/{space}", plain.nodes.order)
+        for space, layout in earlier.layouts.items()
+    }
+    return Geometry(earlier.learned, layouts)
+
+
+def _learn(run: Run, plain: Situations, folder: str) -> Learned:
+    schema, nodes = plain.schema, plain.nodes
+    cosine = tuple(f.bounds for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
+    fixed = [feature.weight for feature in plain.encoder.features]
+    as_given = Learned(
+        folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)
+    )
+    # The actions of transitions were tried, not found to work, so they say nothing of the distance.
+    if schema.episodes is not None:
+        return as_given
+    if run.settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
+        return as_given
+    size, every = sample_size(len(fixed), len(schema.parts)), np.ones(nodes.folds)
+    sample = draw(run, plain, every * size / sum(nodes.labelled), LEARNING_SALT)
+    rows = sample.unreported
+    if len(rows) < LEAST_ROWS:
+        return as_given
+    spread = draw(
+        run, plain, every * min(size, RANKED_ROWS) / nodes.experiences, RANKING_SALT, labelled=False
+    ).points
+    scaling = Scaling.of(spread, fixed, cosine)
+    taught = teach(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
+
+    # Ranks would bend the angles.
+    shapes = [shape for shape in SHAPES if not (cosine and shape[0])]
+    ranked, power = _best(run, plain, rows, shapes, partial(_shaped, scaling, taught.importances), VOTERS)
+    distance = scaling.distance(ranked, power, taught.importances.mean(axis=0))
+    learned = Learned(folder, distance, ranked, power, taught.guides)
+    is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS
+    if taught.guides is None or not is_steady:
+        return learned
+    objective = Objective(schema, "score")
+    weights = objective.weights[objective.values.parts[list(taught.guides.values)]]
+    projection = find_projection(taught.chances, weights, plain.sketch(distance(spread)))
+    beta = _best(
+        run, plain, rows, BETAS, partial(_guided, distance, taught.chances, projection), GUIDED_VOTERS
+    )
+    write_array(run.store, f"{folder}/projection", beta * projection, ["value", "direction"])
+    return replace(learned, beta=beta)
+
+
+def _shaped(
+    scaling: Scaling, importances: Floats, shape: tuple[float, float], third: int, points: Points
+) -> Points:
+    return scaling.distance(*shape, importances[third])(points)
+
+
+def _guided(
+    distance: Distance, chances: Floats, projection: Floats, beta: float, third: int, points: Points
+) -> Points:
+    return with_chances(distance(points), chances, beta * projection)
+
+
+def _best(
+    run: Run,
+    plain: Situations,
+    rows: Sample,
+    settings: Sequence[Setting],
+    place: Placing[Setting],
+    voters: int,
+) -> Setting:
+    thirds = run.each("trying distances", partial(_try, plain, rows, settings, place, voters), range(THIRDS))
+    marks = dict(zip(settings, np.hstack(thirds), strict=True))
+    units = np.concatenate([rows.split(third)[1].units[:MOST_ASKED] for third in range(THIRDS)])
+    return champion_of(settings, marks, units)
+
+
+def _try(
+    plain: Situations,
+    rows: Sample,
+    settings: Sequence[Setting],
+    place: Placing[Setting],
+    voters: int,
+    third: int,
+) -> Floats:
+    """Setting × row of this third."""
+    known, asked = (
+        np.flatnonzero(rows.folds % THIRDS != third)[:MOST_KNOWN],
+        np.flatnonzero(rows.folds % THIRDS == third)[:MOST_ASKED],
+    )
+    mark = partial(marks_of, Objective(plain.schema, "score"), rows[known], rows[asked])
+    return np.array(
+        [
+            mark(
+                place(setting, third, rows.points)[np.append(known, asked)], plain.encoder.word_counts, voters
+            )
+            for setting in settings
+        ]
+    )

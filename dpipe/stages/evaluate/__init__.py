@@ -1,0 +1,1 @@
+"""The evaluate stage: choose the rounds, calibrate them and score them."""

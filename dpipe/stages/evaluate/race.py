@@ -1,0 +1,180 @@
+"""Racing the maps: every one on a few held-out rows, and the best on more."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from dpipe.cluster.run import Run
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.policy import Policy
+from dpipe.rounds.poll import Poll
+from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.rounds.votes import Votes
+from dpipe.selection.paper import MapKey, best_maps, is_hopeless
+from dpipe.selection.split import visible_folds
+from dpipe.space.points import Floats, Ints
+from dpipe.stages.map_search import nearest_in_map
+from dpipe.version.part_group import Electorate
+from dpipe.version.record import Fit
+from dpipe.version.situations import Situations
+from dpipe_storage.layout import Eigenpairs
+
+# Each heat: up to which row it scores, and how many maps run in it.
+HEATS = ((500, None), (2000, 12), (8000, 3))
+# With `auto` the race only picks a challenger, which then meets the other rounds on all the rows.
+QUALIFYING_HEATS = (HEATS[0], (2000, 4))
+TASK_ROWS = 3000
+# These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
+VOTE_BYTES = 16 << 20
+MARKED_ELEMENTS = 1 << 17
+# While a ballot is counted: for itself, for each part of the action, and for each part that it votes on.
+BALLOT_BYTES, TALLIED_PART_BYTES, VOTED_PART_BYTES = 80, 4, 36
+# For each value in a binder's vote.
+VALUE_BYTES = 48
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Questions with their binders, nearest first."""
+
+    folds: Ints
+    binders: Ints  # question × electorate × binder
+    fallback: Ints  # the decision where the nearest binder has no map
+    truth: Ints
+    stakes: Floats
+
+    def __getitem__(self, rows: slice) -> "Bound":
+        return Bound(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+def race(
+    run: Run, fit: Fit, asked: Bound, baseline: Floats, units: Ints, own: Ints
+) -> tuple[dict[MapKey, Floats], dict[MapKey, Floats]]:
+    """Each map's marks through binders, and in the first heat also from the questions' `own` nodes."""
+    situations = Situations(run.store, fit.schema, fit.nodes)
+    task = partial(_mark, situations, Objective(fit.schema, fit.settings.metric))
+    runners = [(spectrum.epsilon, level) for spectrum in fit.maps.spectra for level in fit.maps.levels]
+    marks: dict[MapKey, Floats] = {}
+    stored: dict[MapKey, Floats] = {}
+    done = 0
+    for end, places in HEATS if fit.settings.method == "paper" else QUALIFYING_HEATS:
+        end = min(end, len(units))
+        if places is not None:
+            runners = [
+                key for key in best_maps(marks)[:places] if not is_hopeless(marks[key], baseline, units)
+            ]
+        if end == done or not runners:
+            break
+        jobs = list(product(runners, range(done, end, TASK_ROWS)))
+        arguments = [
+            (
+                fit.maps.spectrum(epsilon),
+                level,
+                asked[start : min(start + TASK_ROWS, end)],
+                None if done else own[:end],
+            )
+            for (epsilon, level), start in jobs
+        ]
+        for (key, _), result in zip(
+            jobs, run.each(f"scoring {len(runners)} maps on {end:,} rows", task, arguments), strict=True
+        ):
+            if done:
+                marks[key] = np.concatenate([marks[key], result])
+            else:
+                marks[key], stored[key] = np.ascontiguousarray(result[..., :-1]), result[..., -1]
+        done = end
+    return marks, stored
+
+
+def _mark(
+    situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, Bound, Ints | None]
+) -> Floats:
+    asked = job[2]
+    predicted = predict_in_map(situations, objective, *job)
+    return np.concatenate(
+        [
+            objective.marks(predicted[rows], asked.truth[rows, None, None], asked.stakes[rows, None, None])
+            for rows in _slices(len(predicted), MARKED_ELEMENTS / predicted[0].size)
+        ]
+    )
+
+
+def predict_in_map(
+    situations: Situations,
+    objective: Objective,
+    spectrum: Eigenpairs,
+    level: int,
+    asked: Bound,
+    own: Ints | None = None,
+) -> Ints:
+    """Question × k × λ × part, part by part, from one search at the largest k and λ for all the folds.
+
+    With the questions' `own` nodes, one more column after the λ has the vote of each one's own nearest.
+    """
+    schema = objective.schema
+    ways = len(BINDER_COUNTS) + (own is not None)
+    predicted = np.empty((len(asked.folds), len(VOTE_SIZES), ways, len(schema.parts)), np.int32)
+    masks = visible_folds(np.arange(situations.nodes.folds))
+    priors = np.concatenate([situations.prior.votes(int(mask)).totals for mask in masks])
+    # One electorate at a time, so that memory does not grow with their number.
+    for electorate in Electorate.all_of(situations):
+        parts = electorate.parts
+        narrowed = replace(objective, schema=replace(schema, parts=tuple(schema.parts[p] for p in parts)))
+        binders = asked.binders[:, electorate.index]
+        if own is not None:
+            # As a last binder, beyond every λ, a node shares the search and has no say in the others' votes.
+            binders = np.column_stack([binders, own])
+        pairs, visible, lists = _listed(electorate, spectrum, level, binders, asked.folds)
+        for rows in _slices(len(binders), VOTE_BYTES / _question_bytes(electorate)):
+            folds = asked.folds[rows]
+            used, places = np.unique(pairs[rows], return_inverse=True)
+            poll = Poll(
+                electorate.ballots(lists[used], visible[used]),
+                places.reshape(len(folds), -1),
+                electorate.ballots(binders[rows], visible_folds(folds)).known,
+            )
+            prior = Votes(electorate.values, priors[:, electorate.columns][folds], np.empty(0, int))
+            policy = Policy(narrowed, prior, np.empty(0, int), whole=False)
+            predicted[rows, :, :, parts] = _decide(poll, policy, asked.fallback[rows, parts], ways)
+    return predicted
+
+
+def _slices(count: int, most: float) -> list[slice]:
+    step = max(1, int(most))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def _question_bytes(electorate: Electorate) -> float:
+    parts = len(electorate.situations.schema.parts)
+    ballot = BALLOT_BYTES + TALLIED_PART_BYTES * parts + VOTED_PART_BYTES * len(electorate.parts)
+    ballots = max(VOTE_SIZES) * electorate.ballots_per_node
+    return max(BINDER_COUNTS) * (ballots * ballot + VALUE_BYTES * electorate.values.count)
+
+
+def _listed(
+    electorate: Electorate, spectrum: Eigenpairs, level: int, binders: Ints, folds: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """Voters depend on the binder and the hidden fold. Each binder's pair; each pair's folds and voters."""
+    pairs, places = np.unique(binders.astype(np.int64) << 8 | folds[:, None], return_inverse=True)
+    visible = visible_folds(pairs & 0xFF)
+    return (
+        places.reshape(binders.shape),
+        visible,
+        nearest_in_map(electorate, spectrum, level, pairs >> 8, visible, max(VOTE_SIZES)),
+    )
+
+
+def _decide(poll: Poll, policy: Policy, fallback: Ints, ways: int) -> Ints:
+    """Question × k × λ × part."""
+    # After the λ comes the last binder alone, whether or not it is a voter.
+    last = Poll(poll.ballots, poll.binders[:, -1:], np.ones_like(poll.known[:, -1:]))
+    pools = [*((poll, count) for count in BINDER_COUNTS), (last, 1)][:ways]
+    decided = np.empty((len(fallback), len(VOTE_SIZES), ways, fallback.shape[1]), np.int32)
+    for i, k in enumerate(VOTE_SIZES):
+        counted = poll.ballots.count(k)
+        for j, (pooled, count) in enumerate(pools):
+            chosen = policy.choose(pooled.pool(counted, count))
+            decided[:, i, j] = np.where(pooled.mapped[:, None], chosen, fallback)
+    return decided

@@ -1,0 +1,207 @@
+"""Trying the candidates on held-out rows, and choosing what to serve."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from functools import partial
+
+import numpy as np
+
+from dpipe.cluster.run import Run
+from dpipe.extensions.wavelets.round import read_wavelet_fields
+from dpipe.learn.sample import Sample
+from dpipe.rounds.new_edges import Footing
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.round import BINDER_COUNTS, FIELD_KINDS, MAJORITY, NEAREST, Round, Space
+from dpipe.selection.candidates import (
+    Circumstances,
+    direct_families,
+    field_families,
+    map_family,
+    trusting,
+    uniform_votes,
+    wavelet_families,
+)
+from dpipe.selection.choose import Choice, Family, champion_of, choose
+from dpipe.selection.evidence import Heat
+from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refinements
+from dpipe.selection.trust import fitted_trust
+from dpipe.space.points import Floats, Ints
+from dpipe.stages.evaluate.questions import Chunk, Examiner, chunks_of
+from dpipe.stages.evaluate.race import HEATS, Bound, race
+from dpipe.stages.fields import read_fields
+
+
+class Trial:
+    """Held-out rows, and each round's decisions and marks on them."""
+
+    def __init__(self, run: Run, examiner: Examiner, questions: Sample) -> None:
+        self.run, self.examiner, self.questions = run, examiner, questions
+        self.chunks = chunks_of(questions, examiner.fit)
+        self.predicted: dict[Round, Ints] = {}
+        self.marks: dict[Round, Floats] = {}
+        self._objective = Objective(examiner.fit.schema, run.settings.metric)
+        self._stakes = self._objective.stakes(questions.actions, questions.weights)
+        self._order = np.concatenate([chunk.places for chunk in self.chunks]).argsort()
+
+    def mark(self, rounds: Iterable[Round]) -> None:
+        if not (new := [round for round in dict.fromkeys(rounds) if round not in self.marks]):
+            return
+        chunks = with_fields(self.run, self.examiner, self.chunks, new)
+        results = self.run.each(f"scoring {len(new)} rounds", partial(self.examiner.predict, new), chunks)
+        self.chunks = [chunk for _, chunk in results]
+        predicted = np.concatenate([codes for codes, _ in results])[self._order]
+        for round, codes in zip(new, predicted.swapaxes(0, 1), strict=True):
+            self.predicted[round], self.marks[round] = (
+                codes,
+                self._objective.marks(codes, self.questions.actions, self._stakes),
+            )
+
+    def trusts(self, rounds: Sequence[Round]) -> dict[Round, float]:
+        chunks = with_fields(self.run, self.examiner, self.chunks, rounds)
+        jobs = [(chunk, self._stakes[chunk.places]) for chunk in chunks]
+        results = self.run.each("weighing the guide", partial(self.examiner.weigh_guide, rounds), jobs)
+        self.chunks = [chunk for _, chunk in results]
+        return dict(
+            zip(rounds, map(fitted_trust, np.sum([sums for sums, _ in results], axis=0)), strict=True)
+        )
+
+    def bound(self) -> Bound:
+        """Once the fallback, and a weighted vote that is deep enough to hold the binders, are marked."""
+        asked, electorates = self.questions, range(len(self.examiner.fit.nodes.electorates))
+        binders = [
+            np.stack([chunk.found["weighted", e][0][:, : max(BINDER_COUNTS)] for e in electorates], axis=1)
+            for chunk in self.chunks
+        ]
+        return Bound(
+            asked.folds,
+            np.concatenate(binders)[self._order],
+            self.predicted[self.examiner.fallback],
+            asked.actions,
+            self._stakes,
+        )
+
+    def race(self, baseline: Round, level_o: Round, folder: str) -> Raced:
+        """A map that is clearly behind `baseline` drops out. The first heat is kept for the report."""
+        fit, store, first = self.examiner.fit, self.run.store, self.questions[: HEATS[0][0]]
+        own, rows = fit.nodes.of_experiences(store).take(first.experiences), slice(len(first))
+        raced, stored = race(self.run, fit, self.bound(), self.marks[baseline], self.questions.units, own)
+        epsilons, levels = [pairs.epsilon for pairs in fit.maps.spectra], fit.maps.levels
+
+        def grid(marks: Raced) -> Floats:
+            by_map = np.array([[marks[e, t][rows] for t in levels] for e in epsilons], np.float32)
+            return np.moveaxis(by_map, 2, 0)
+
+        Heat(
+            epsilons=np.array(epsilons),
+            levels=np.array(levels),
+            units=first.units,
+            stakes=self._stakes[rows].sum(axis=1),
+            new=grid(raced),
+            stored=grid(stored),
+            euclidean=np.column_stack([self.marks[round][rows] for round in uniform_votes("euclidean")]),
+            level_o=self.marks[level_o][rows],
+        ).write(store, folder)
+        return raced
+
+
+def with_fields(
+    run: Run, examiner: Examiner, chunks: Sequence[Chunk], rounds: Sequence[Round]
+) -> list[Chunk]:
+    """The chunks, with the fields that these rounds read."""
+    wanted = dict.fromkeys(round.untrusting for round in rounds if round.kind in FIELD_KINDS)
+    if not (rounds := [round for round in wanted if any(round not in chunk.fields for chunk in chunks)]):
+        return list(chunks)
+    joined = run.each("joining held-out rows to the graph", examiner.footing, chunks)
+    by_fold: dict[int, list[Footing]] = {}
+    spans = []
+    for footing, chunk in joined:
+        start = sum(len(earlier.nodes) for earlier in by_fold.setdefault(chunk.fold, []))
+        spans.append(slice(start, start + len(footing.nodes)))
+        by_fold[chunk.fold].append(footing)
+    footings = {
+        fold: Footing(
+            *(np.concatenate([getattr(piece, f.name) for piece in pieces]) for f in fields(Footing))
+        )
+        for fold, pieces in by_fold.items()
+    }
+    read = read_wavelet_fields(run, examiner.fit, [r for r in rounds if r.kind == "wavelet"], footings)
+    if walked := [round for round in rounds if round not in read]:
+        read |= read_fields(run, examiner.fit, walked, footings)
+    return [
+        replace(
+            chunk,
+            fields={**chunk.fields, **{round: field[chunk.fold][rows] for round, field in read.items()}},
+        )
+        for (_, chunk), rows in zip(joined, spans, strict=True)
+    ]
+
+
+def level_o(examiner: Examiner) -> Space:
+    return "euclidean" if examiner.fit.geometry.learned.distance.is_plain else "weighted"
+
+
+def without_evidence(examiner: Examiner) -> Choice:
+    served = uniform_votes(level_o(examiner))[0]
+    steps = {
+        "majority": MAJORITY,
+        "euclidean": uniform_votes("euclidean")[0],
+        served.kind: served,
+        "served": served,
+    }
+    return Choice((served,), served, steps, 0, None, (), 0)
+
+
+def as_the_paper(trial: Trial, folder: str) -> Choice:
+    space, marks = level_o(trial.examiner), trial.marks
+    # The deepest weighted vote finds the binders.
+    trial.mark([MAJORITY, *uniform_votes("euclidean"), *uniform_votes(space), uniform_votes("weighted")[-1]])
+    steps = {"majority": MAJORITY} | {
+        name: best_of(uniform_votes(name), marks) for name in ("euclidean", space)
+    }
+    first = first_round(steps[space], marks)
+    trial.examiner = replace(trial.examiner, fallback=first)
+    raced = trial.race(first, steps[space], folder)
+    peak, tau = find_peak(raced, marks[steps[space]])
+    rounds = (first, *refinements(raced, peak, tau, marks[first]))
+    steps |= {"diffusion": peak, "served": rounds[-1]}
+    return Choice(rounds, first, steps, len(marks) - 1 + _size(raced), peak, tau, len(trial.questions))
+
+
+def as_decides_best(trial: Trial, folder: str) -> Choice:
+    fit, marks, units = trial.examiner.fit, trial.marks, trial.questions.units
+    learned, widest = fit.geometry.learned, fit.maps.spectra[0]
+    values = tuple(len(part.values) for part in fit.schema.parts)
+    base = Circumstances(
+        sum(fit.nodes.labelled), fit.nodes.experiences, values, learned.guides is not None, bool(learned.beta)
+    )
+    direct, diffusing = direct_families(base), field_families(base, widest.epsilon, len(widest.eigenvalues))
+    if fit.settings.wavelets:
+        diffusing += wavelet_families(base, widest.epsilon)
+    trusts: dict[Round, float] = {}
+    if base.guide:
+        trusts = trial.trusts(_rounds([direct["guided"], *diffusing]))
+        guided = trusting(direct["guided"], trusts).rounds
+        direct["guided"] = Family(
+            [round for round in guided if round.trust or round.kind == "guided"] or guided
+        )
+        diffusing = [trusting(family, trusts) for family in diffusing]
+    trial.mark([MAJORITY, *_rounds([*direct.values(), *diffusing])])
+
+    nearest = champion_of(direct["weighted"].rounds, marks, units)
+    raced = trial.race(best_of([round for round in marks if not round.trust], marks), nearest, folder)
+    peak, tau = find_peak(raced, marks[nearest])
+    diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
+    trial.mark(diffusing[-1].rounds)
+    # What the user has said of the distance holds, even if the plain one scores better.
+    is_free = not fit.has_given_distance
+    scarce = base.scarce and len(diffusing) > 1
+    rounds, steps = choose(direct, diffusing, marks, units, scarce=scarce, plain_allowed=is_free)
+    return Choice(rounds, NEAREST, steps, len(marks) - 1 + _size(raced), peak, tau, len(units))
+
+
+def _rounds(families: Iterable[Family]) -> list[Round]:
+    return [round for family in families for round in family.rounds]
+
+
+def _size(raced: Raced) -> int:
+    return sum(marks[0].size for marks in raced.values())

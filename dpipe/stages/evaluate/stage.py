@@ -1,0 +1,274 @@
+"""The evaluate stage: choose and calibrate on some held-out rows, then report on rows that no choice saw."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from dpipe.cluster.run import Run
+from dpipe.ingest.schema.kinds import named_like_id
+from dpipe.query.confidence import probabilities_of
+from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.objective import Objective
+from dpipe.rounds.policy import has_nested_parts
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.round import Round, Space
+from dpipe.selection.calibrate import calibrate
+from dpipe.selection.choose import Choice
+from dpipe.selection.evidence import Answers, Heat
+from dpipe.selection.groups import group_warning
+from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
+from dpipe.selection.split import REPORT_FOLD, UNREPORTED
+from dpipe.space.points import Floats, Ints
+from dpipe.stages.evaluate.overruling import for_a_library, telling_empties, with_best_empties
+from dpipe.stages.evaluate.questions import Chunk, Examiner, chunks_of
+from dpipe.stages.evaluate.race import HEATS
+from dpipe.stages.evaluate.selecting import (
+    Trial,
+    as_decides_best,
+    as_the_paper,
+    with_fields,
+    without_evidence,
+)
+from dpipe.stages.evaluate.whole_actions import find_actions, undecidable
+from dpipe.stages.sampling import draw
+from dpipe.version.record import Evaluation, Fit, Version
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.contents import Batch
+
+EVALUATE_REVISION = 2
+CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
+# From the other folds, to tell how much groups or stretches of time vary.
+SPREAD_ROWS = 2500
+ASKING_SALT = 2
+# Unfamiliar is this many times as far from a voter as all but a hundredth of the held-out rows are.
+FAMILIAR_MARGIN = 1.5
+GROUP_PAIRS = 150
+
+
+def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
+    plain, settings = Situations(run.store, fit.schema, fit.plain_nodes), run.settings
+    asked = draw(run, plain, _shares(plain), ASKING_SALT)
+    taken, counts = find_actions(run, plain, UNREPORTED)
+    whole = settings.whole_actions
+    if whole is None:
+        # Where most actions are known only in part, the whole ones are a poor list of what can be done.
+        is_listed = 2 * counts.sum() >= sum(plain.nodes.labelled[1:])
+        whole = settings.method != "paper" and bool(is_listed) and has_nested_parts(taken, counts)
+    served = find_actions(run, plain, ALL_FOLDS)[0]
+    write_array(run.store, f"{folder}/actions", served, ["action", "part"])
+
+    examiner, chunks, warning = Examiner(run.store, fit, taken, whole), [], None
+    choice = without_evidence(examiner)
+    if len(choosing := asked.unreported[:CHOOSING_ROWS]):
+        trial = Trial(
+            run, replace(examiner, empty_as_value=telling_empties(plain.encoder, choosing)), choosing
+        )
+        choice = (as_the_paper if settings.method == "paper" else as_decides_best)(trial, folder)
+        choice = for_a_library(trial, choice)
+        trial = with_best_empties(trial, choice)
+        examiner, chunks = trial.examiner, trial.chunks
+        if fit.schema.group is None and fit.schema.time is None:
+            warning = _look_for_groups(run, examiner, plain, batches, chunks)
+    examiner = replace(examiner, fallback=choice.fallback)
+    calibrations = _calibrate(run, examiner, choice, chunks)
+
+    # With one fold, hiding it leaves nobody to vote.
+    reported = chunks_of(asked[asked.folds == REPORT_FOLD], fit) if fit.nodes.folds > 1 else []
+    scores = _report(run, examiner, choice, calibrations[-1], reported, folder) if reported else None
+    familiar = {
+        space: _familiar(run, examiner, space, [*chunks, *reported[:1]])
+        for space in sorted({round.space for round in choice.rounds})
+    }
+    warnings = (*filter(None, [warning]), *undecidable(plain, served if whole else None))
+    for message in warnings:
+        run.progress.note(message)
+    return Evaluation(
+        folder,
+        choice,
+        calibrations,
+        whole,
+        scores,
+        familiar,
+        warnings,
+        has_heat=bool(chunks),
+        has_answers=bool(reported),
+        empty_as_value=examiner.empty_as_value,
+    )
+
+
+def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
+    """An earlier choice, with its calibration, on all the rows that now lie in the reported fold."""
+    earlier = version.evaluation
+    plain = Situations(run.store, fit.schema, fit.plain_nodes)
+    asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
+    write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
+    choice, taken = earlier.choice, find_actions(run, plain, UNREPORTED)[0]
+    choice = replace(choice, steps=choice.served_steps)
+    empty_as_value = earlier.empty_as_value_in(fit)
+    examiner, chunks = (
+        Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value),
+        chunks_of(asked, fit),
+    )
+    scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
+    familiar = version.familiar_for(fit.nodes)
+    if earlier.has_heat:
+        # No map races again, and the earlier folder may be pruned.
+        Heat.read(run.store, earlier.folder).write(run.store, folder)
+    return replace(
+        earlier, folder=folder, choice=choice, scores=scores, familiar=familiar, has_answers=bool(chunks)
+    )
+
+
+def _shares(situations: Situations) -> Floats:
+    """How much of each fold to ask."""
+    labelled, schema = np.array(situations.nodes.labelled), situations.schema
+    if len(labelled) < 3:
+        folds = 0  # with one fold set aside and one asked, nobody would be left to vote
+    elif schema.time is not None:
+        folds = 1  # an earlier fold would be answered from its future
+    elif schema.group is not None:
+        folds = len(labelled)  # however many rows a fold has, it may have few groups
+    else:
+        folds = int(labelled[1:].cumsum().searchsorted(CHOOSING_ROWS)) + 1
+    shares = np.zeros(len(labelled))
+    shares[1 : 1 + folds] = CHOOSING_ROWS / max(1, labelled[1 : 1 + folds].sum())
+    shares[REPORT_FOLD] = REPORT_ROWS / max(1, labelled[REPORT_FOLD])
+    return shares
+
+
+def _calibrate(
+    run: Run, examiner: Examiner, choice: Choice, chunks: Sequence[Chunk]
+) -> tuple[Calibration, ...]:
+    shape = (0, len(choice.rounds), len(examiner.fit.schema.parts))
+    nothing = (np.empty(shape), np.empty(shape, int), np.empty((0, shape[2]), int))
+    results = run.each("calibrating", partial(_leaders, examiner, choice.rounds), chunks)
+    shares, leaders, truth = map(np.concatenate, zip(nothing, *results, strict=True))
+    return tuple(calibrate(shares[:, i], leaders[:, i] == truth, truth >= 0) for i in range(shape[1]))
+
+
+def _leaders(examiner: Examiner, rounds: Sequence[Round], chunk: Chunk) -> tuple[Floats, Ints, Ints]:
+    """The leading values' shares, and those values, question × round × part; and the truth."""
+    truth = chunk.questions.actions
+    shape = (len(truth), len(rounds), truth.shape[1])
+    shares, leaders = np.empty(shape), np.empty(shape, np.int32)
+    for round, rows, votes, _ in examiner.decide(examiner.inquire(chunk, rounds), rounds):
+        shares[rows, rounds.index(round)] = np.maximum.reduceat(votes.totals, votes.values.offsets, axis=1)
+        leaders[rows, rounds.index(round)] = votes.winners()
+    return shares, leaders, truth
+
+
+def _familiar(run: Run, examiner: Examiner, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
+    graph, nothing = examiner.fit.graph, np.empty((0, len(examiner.fit.nodes.electorates)))
+    distances = np.concatenate(
+        [nothing, *run.each("measuring distances", partial(_distances, examiner, space), chunks)]
+    )
+    usual = [
+        np.quantile(c, 0.99) if len(c := column[np.isfinite(column)]) else graph.reach
+        for column in distances.T
+    ]
+    return tuple(FAMILIAR_MARGIN * max(float(distance), graph.spacing) for distance in usual)
+
+
+def _distances(examiner: Examiner, space: Space, chunk: Chunk) -> Floats:
+    """Question × electorate: to the nearest voter, if the question knows those parts."""
+    knows = chunk.questions.actions[:, [parts[0] for parts in examiner.fit.nodes.electorates]] >= 0
+    return np.where(knows, examiner.inquire(chunk, []).distances(space), np.inf)
+
+
+def _report(
+    run: Run,
+    examiner: Examiner,
+    choice: Choice,
+    calibration: Calibration,
+    chunks: Sequence[Chunk],
+    folder: str,
+) -> Scores | None:
+    chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
+    sums, predicted, confidence = zip(
+        *run.each("scoring the choice on fresh rows", partial(_sums, examiner, choice, calibration), chunks),
+        strict=True,
+    )
+    Answers(
+        experiences=np.concatenate([chunk.questions.experiences for chunk in chunks]),
+        units=np.concatenate([chunk.questions.units for chunk in chunks]),
+        truth=np.concatenate([chunk.questions.actions for chunk in chunks]),
+        predictions=np.concatenate(predicted),
+        confidence=np.concatenate(confidence),
+    ).write(run.store, folder)
+    summed: Sums = reduce(operator.add, sums)
+    others = _other_units(run, examiner, choice, calibration, chunks)
+    return summed.scores(Objective(examiner.fit.schema, run.settings.metric), list(choice.steps), others)
+
+
+def _other_units(
+    run: Run, examiner: Examiner, choice: Choice, calibration: Calibration, reported: Sequence[Chunk]
+) -> Sums | None:
+    """Rows of the other folds, if the reported ones lie in too few groups or stretches of time."""
+    fit = examiner.fit
+    units = np.unique(np.concatenate([chunk.questions.units for chunk in reported]))
+    is_clustered = fit.schema.group is not None or fit.schema.time is not None
+    if not is_clustered or len(units) >= ENOUGH_UNITS or fit.nodes.folds < 3:
+        return None
+    plain = Situations(run.store, fit.schema, fit.plain_nodes)
+    is_other = np.arange(fit.nodes.folds) != REPORT_FOLD
+    shares = is_other * SPREAD_ROWS / max(1, sum(plain.nodes.labelled[1:]))
+    if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT), examiner.fit)):
+        return None
+    chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
+    results = run.each("measuring how scores vary", partial(_sums, examiner, choice, calibration), chunks)
+    others: Sums = reduce(operator.add, (sums for sums, _, _ in results))
+    return others
+
+
+def _sums(
+    examiner: Examiner, choice: Choice, calibration: Calibration, chunk: Chunk
+) -> tuple[Sums, Ints, Floats]:
+    asked, rounds = chunk.questions, list(dict.fromkeys(choice.steps.values()))
+    inquiry = examiner.inquire(chunk, rounds)
+    policy = examiner.policy(inquiry)
+    decided = {name: np.empty_like(asked.actions) for name in choice.steps}
+    confidence = np.empty(asked.actions.shape)
+    for batch in inquiry.in_batches(rounds):
+        for name, round in choice.steps.items():
+            verdict = batch.answer(round) if name == "served" else batch.verdict(round)
+            decided[name][batch.rows] = codes = policy.choose(verdict.votes)
+            if name == "served":
+                chances = probabilities_of(batch, round, verdict, calibration)
+                confidence[batch.rows] = np.take_along_axis(
+                    chances, codes + batch.panel.values.offsets, axis=1
+                )
+    sums = Sums.of(policy.objective, decided, confidence, asked.actions, asked.weights, asked.units)
+    return sums, decided["served"], confidence
+
+
+def _look_for_groups(
+    run: Run, examiner: Examiner, plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]
+) -> str | None:
+    nodes = np.concatenate(run.each("finding neighbours", partial(_nearest_nodes, examiner), chunks))
+    own = np.concatenate([chunk.questions.experiences for chunk in chunks])
+    order = np.concatenate([chunk.places for chunk in chunks]).argsort()
+    task = partial(_group_warning, plain, batches, own[order])
+    return run.each("looking for groups", task, [nodes[order]])[0]
+
+
+def _nearest_nodes(examiner: Examiner, chunk: Chunk) -> Ints:
+    return examiner.inquire(chunk, []).nearest("euclidean", 0, 1)[0][:, 0]
+
+
+def _group_warning(plain: Situations, batches: Sequence[Batch], own: Ints, nodes: Ints) -> str | None:
+    """From rows whose nearest neighbour is one experience: a situation with many has no one neighbour."""
+    is_single = (nodes >= 0) & (plain.rows("multiplicity").take(nodes.clip(min=0)) == 1)
+    rows = np.flatnonzero(is_single)[:GROUP_PAIRS]
+    own, theirs, stored = own[rows], plain.firsts.take(nodes[rows]), Experiences(plain.store, batches)
+    columns = [
+        *plain.schema.ignored,
+        *(feature.name for feature in plain.schema.features if named_like_id(feature.name)),
+    ]
+    pairs = np.append(own, theirs)
+    cells = stored.take(pairs) if columns else [dict[str, object]()] * len(pairs)
+    return group_warning(columns, cells[: len(own)], cells[len(own) :], pairs.reshape(2, -1), len(stored))

@@ -1,0 +1,178 @@
+"""What the experiences that are newer than the served version say of it, and of a candidate to replace it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from dpipe.cluster.run import Run
+from dpipe.errors import InputError
+from dpipe.ingest.blocks import read_numbered
+from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table
+from dpipe.learn.sample import Sample
+from dpipe.query.decider import Decider
+from dpipe.rounds.objective import Objective
+from dpipe.selection.drift import decision_reasons, new_actions
+from dpipe.selection.gate import Gate
+from dpipe.selection.scores import Gain
+from dpipe.selection.split import REPORT_FOLD, STRETCHES, UNREPORTED, units
+from dpipe.space.encoder import Encoder
+from dpipe.space.hashing import Hashes, hash_points, uniform
+from dpipe.space.points import Floats, Ints, Mask, Points
+from dpipe.space.vocabulary import UNKNOWN_ACTION
+from dpipe.stages.evaluate.questions import Examiner
+from dpipe.stages.evaluate.selecting import Trial
+from dpipe.stages.evaluate.whole_actions import find_actions
+from dpipe.stages.sampling import draw
+from dpipe.stages.scoring import score_rows
+from dpipe.version.record import Version
+from dpipe.version.situations import Situations
+from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.store import Store
+
+SAMPLE_ROWS = 2000
+LEAST_UNITS = 8
+DRIFT_SALT, GATE_SALT = 5, 6
+
+
+def find_drift(run: Run, served: Version, contents: Contents, start: int) -> list[str]:
+    """Reasons for a full fit, from the served decisions on a sample of the experiences from `start` on."""
+    if not len(numbers := read_retired(run.store, contents.retirements).standing(start, contents.numbered)):
+        return []
+    sample = np.sort(numbers[uniform(numbers, run.settings.seed + DRIFT_SALT).argsort()[:SAMPLE_ROWS]])
+    (reasons,) = run.each("deciding new rows", partial(_drift, run.store, served, contents), [sample])
+    return reasons
+
+
+def count_to_forget(store: Store, served: Version, contents: Contents, fitted: Contents) -> int:
+    """How many of the experiences that a version has learned from are retired.
+
+    One that had no action does not count if its situation has come again, as it does when the action arrives.
+    """
+    since = read_retired(store, contents.retirements[len(fitted.retirements) :]).numbers
+    if not len(gone := since[since < fitted.numbered]):
+        return 0
+    late = read_retired(store, contents.retirements).standing(fitted.numbered, contents.numbered)
+    situations, counts = _situations(store, served, contents, gone)
+    if not counts.all():
+        counts |= ~np.isin(situations, _situations(store, served, contents, late)[0])
+    return int(counts.sum())
+
+
+def compare(
+    run: Run, number: int, served: Version, candidate: Version, contents: Contents, fitted: Contents
+) -> Gate | None:
+    """The comparison that rejects the candidate or, if neither does, the one on new rows."""
+    folds = min(served.nodes.folds, candidate.nodes.folds)
+    names = [[part.name for part in version.schema.parts] for version in (served, candidate)]
+    if folds < 3 or names[0] != names[1]:
+        return None
+    since = contents.retirements[len(fitted.retirements) :]
+    withdrawn = read_retired(run.store, tuple(each for each in since if each.withdrawn)).numbers
+    share = float((withdrawn < fitted.numbered).sum() / fitted.count)
+
+    def gate(kind: Literal["new", "older"], asked: Sample) -> Gate:
+        (theirs,) = run.each("reading rows", partial(_as_served, run.store, served, contents), [asked])
+        before = _marks(run, served, theirs)
+        after = _marks(run, candidate, asked)
+        # Both versions answer the same rows, so with a few days or groups the rows still tell them apart.
+        is_few = len(np.unique(asked.units)) < LEAST_UNITS
+        gain = Gain.of(after - before, asked.experiences if is_few else asked.units)
+        return Gate(number, len(asked), float(before.mean()), float(after.mean()), gain, kind, share)
+
+    try:
+        new = _new_rows(run, candidate, contents.numbered, fitted.numbered, folds)
+        gates = [gate("new", new)] if len(new) else []
+        # A new action takes some older situations from the actions that they had, and rightly so.
+        has_new_action = bool(gates) and any(new_actions(served.schema, candidate.schema))
+        if not has_new_action and len(older := _older_rows(run, served, candidate)):
+            gates.append(gate("older", older))
+    except (DamagedError, InputError) as error:
+        run.progress.note(f"Version {number} cannot be compared with the new one. {error}")
+        return None
+    return max(gates, key=lambda each: each.rejects, default=None)
+
+
+def _new_rows(run: Run, candidate: Version, stop: int, start: int, folds: int) -> Sample:
+    """Each is asked with its fold and fold 0 hidden, in both versions."""
+    plain = _plain(run, candidate)
+    asked = draw(run, plain, _shares(plain, stop - start, folds), GATE_SALT, start=start)
+    return asked[asked.experiences[: 2 * SAMPLE_ROWS].argsort()]
+
+
+def _older_rows(run: Run, served: Version, candidate: Version) -> Sample:
+    """Rows that lie in fold 0 of both versions, so that neither has seen their actions."""
+
+    def reported(version: Version) -> Sample:
+        shares = np.zeros(version.nodes.folds)
+        shares[REPORT_FOLD] = SAMPLE_ROWS / max(1, served.nodes.labelled[REPORT_FOLD])
+        return draw(run, _plain(run, version), shares, GATE_SALT)
+
+    asked = reported(candidate)
+    asked = asked[np.isin(asked.experiences, reported(served).experiences)]
+    return asked[asked.experiences.argsort()]
+
+
+def _shares(plain: Situations, new: int, folds: int) -> Floats:
+    """Of the new experiences in each fold. Each fold that is asked costs a search, or a field, of its own."""
+    labelled, shares = np.array(plain.nodes.labelled), np.zeros(plain.nodes.folds)
+    if plain.schema.time is not None:  # only the latest rows can be asked without their future
+        shares[REPORT_FOLD] = SAMPLE_ROWS / max(1, min(new, labelled[REPORT_FOLD]))
+        return shares
+    expected = (new * labelled / plain.nodes.experiences)[:folds].cumsum()
+    used = min(folds, int(expected.searchsorted(SAMPLE_ROWS)) + 1)
+    shares[:used] = SAMPLE_ROWS / max(1, expected[used - 1])
+    return shares
+
+
+def _plain(run: Run, version: Version) -> Situations:
+    return Situations(run.store, version.schema, version.plain_nodes)
+
+
+def _marks(run: Run, version: Version, asked: Sample) -> Floats:
+    evaluation, taken = version.evaluation, find_actions(run, _plain(run, version), UNREPORTED)[0]
+    examiner = Examiner(run.store, version, taken, evaluation.whole_actions, evaluation.choice.fallback)
+    trial = Trial(run, examiner, asked)
+    trial.mark(evaluation.choice.rounds[-1:])
+    return trial.marks[evaluation.choice.rounds[-1]]
+
+
+def _as_served(store: Store, served: Version, contents: Contents, asked: Sample) -> Sample:
+    encoded, labels = _read(store, served, contents, asked.experiences)
+    return replace(asked, points=encoded.points, actions=labels.actions)
+
+
+def _drift(store: Store, served: Version, contents: Contents, sample: Ints) -> list[str]:
+    encoded, labels = _read(store, served, contents, sample)
+    decider = Decider(store, served, served.evaluation, served.serving, keep=False)
+    unit: Ints = units(sample, labels.ids, labels.groups)
+    if labels.times is not None:
+        unit = labels.times.argsort().argsort() * STRETCHES // len(sample)
+    steps = served.evaluation.choice.served_steps
+    sums, unfamiliar = score_rows(decider, steps, encoded, labels, unit)
+    scores = sums.scores(Objective(served.schema, served.settings.metric), list(steps))
+    return list(decision_reasons(len(sample), unfamiliar, served.evaluation.scores, scores))
+
+
+def _read(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Encoded, Labels]:
+    """These experiences, which ascend, as a version encodes them."""
+    encoder = Encoder(version.schema)
+    tables = list(read_numbered(store, contents.batches, numbers))
+    encoded = [encode_table(encoder, table) for table in tables]
+    points = Points.join([each.points for each in encoded])
+    labels = Labels.join([encode_labels(encoder, table) for table in tables])
+    return Encoded(points, np.concatenate([each.unused for each in encoded])), labels
+
+
+def _situations(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Hashes, Mask]:
+    """A hash of each one's situation, and whether any part of its action is known."""
+    encoder = Encoder(version.schema)
+    hashes = [np.empty(0, np.uint64)]
+    is_labelled = [np.empty(0, bool)]
+    for table in read_numbered(store, contents.batches, numbers):
+        hashes.append(hash_points(encode_table(encoder, table).points))
+        is_labelled.append((encode_labels(encoder, table).actions != UNKNOWN_ACTION).any(axis=1))
+    return np.concatenate(hashes), np.concatenate(is_labelled)

@@ -1,1 +1,0 @@
-"""The steps that build on a fitted version."""

@@ -1,1 +1,0 @@
-"""Giving each agent a store of its own."""

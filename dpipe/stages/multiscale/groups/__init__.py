@@ -1,1 +1,0 @@
-"""Cutting a version into groups, and describing them."""

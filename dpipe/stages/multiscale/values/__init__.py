@@ -1,1 +1,0 @@
-"""Finding a policy from a version's transitions."""

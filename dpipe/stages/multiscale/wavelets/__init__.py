@@ -1,1 +1,0 @@
-"""Building a version's wavelet tree, and using its functions."""

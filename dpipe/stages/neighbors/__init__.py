@@ -1,0 +1,1 @@
+"""The neighbours stage: build the graph."""

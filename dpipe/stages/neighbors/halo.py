@@ -1,0 +1,146 @@
+"""Approximate search: each shard with a halo of guests from the shards around it, then a merge."""
+
+from contextlib import suppress
+from functools import partial
+from threading import Thread
+
+import numpy as np
+
+from dpipe.cluster.connection import Cluster
+from dpipe.cluster.plan import MOST_GUESTS
+from dpipe.cluster.run import Run
+from dpipe.cluster.tasks import tasks_on
+from dpipe.cluster.workers import ask_workers, list_workers
+from dpipe.graph import descent, exact
+from dpipe.graph.lists import Nearest
+from dpipe.space.cells import Centres
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges, write_nearest
+from dpipe.stages.neighbors.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
+from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import fresh_name
+
+# A node is a guest of its next nearest shards, if their centres are at most some ratio as far as its own.
+# The ratio is the least at which this share of a sample's true neighbours meet in some shard.
+HOSTS = 3
+PAIRS_TOGETHER = 0.997
+HALO_RATIOS = (1.05, 1.3)
+SMALLEST_DESCENT = 4096
+
+
+def search_with_halo(run: Run, situations: Situations, scratch: str, count: int, truth: Truth) -> list[Sent]:
+    _compile(run)
+    shards = range(len(situations.nodes.shards))
+    guests = run.each(
+        "finding halos", partial(invite, situations, scratch, _ratio(situations, truth, count)), shards
+    )
+    search = partial(
+        _search, situations, scratch, count, run.settings.seed, MOST_GUESTS * run.plan.shard_rows
+    )
+    found = run.each("searching shards", search, enumerate(deliver(guests)))
+    return run.each(
+        "merging halos", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
+    )
+
+
+def import_meanwhile(cluster: Cluster) -> None:
+    """Have the workers import pynndescent, which takes seconds, while the driver reads the tables."""
+
+    def ask() -> None:
+        # Whatever goes wrong here goes wrong again in a stage, which reports it.
+        with suppress(Exception):
+            if client := cluster.client():
+                ask_workers(client, lambda _: descent.import_if_compiled())
+
+    Thread(target=ask, daemon=True).start()
+
+
+def _compile(run: Run) -> None:
+    if run.client is None:
+        return
+    one_per_host = {worker["host"]: address for address, worker in list_workers(run.client).items()}
+    is_compiled = ask_workers(run.client, lambda _: descent.is_compiled(), one_per_host.values())
+    if cold := [address for address, ready in is_compiled.items() if not ready]:
+        run.progress.note("Compiling pynndescent, once for this installation. It takes about a minute.")
+        with tasks_on(run.client, "compiling pynndescent", run.progress.note) as tasks:
+            for number, address in enumerate(cold):
+                tasks.submit(number, descent.compile_apart, prefer=address)
+            for _ in cold:
+                tasks.wait_for_one()
+
+
+def _hosts(situations: Situations, points: Points, count: int = HOSTS) -> tuple[Ints, Floats]:
+    """Each point's nearest shards, and how many times as far as the nearest each one's centre is."""
+    hosts, squared = Centres(situations.index("shard_centres")).nearest(situations.sketch(points), 1 + count)
+    return hosts, np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
+
+
+def _ratio(situations: Situations, truth: Truth, count: int) -> float:
+    neighbors = truth.neighbors[:HALO_NODES, : min(count, QUERY_NEIGHBORS)]
+    pairs = truth.nodes[:HALO_NODES].repeat(neighbors.shape[1]), neighbors.ravel()
+    (left, left_ratios), (right, right_ratios) = (_hosts(situations, situations.take(end)) for end in pairs)
+    shared = left[:, :, None] == right[:, None, :]
+    needed = np.where(shared, np.maximum(left_ratios[:, :, None], right_ratios[:, None, :]), np.inf)
+    return float(np.clip(np.quantile(needed.min(axis=(1, 2)), PAIRS_TOGETHER, method="higher"), *HALO_RATIOS))
+
+
+def invite(
+    situations: Situations,
+    scratch: str,
+    ratio: float,
+    shard: int,
+    only: Ints | None = None,
+    count: int = HOSTS,
+) -> Sent:
+    """A shard's nodes, or `only` these rows of it, each to up to `count` other shards."""
+    store, travelling = situations.store, slice(None) if only is None else only
+    hosts, ratios = _hosts(situations, situations.shard(shard)[travelling], count)
+    rows, ranks = np.nonzero((ratios <= ratio) & (hosts != shard))
+    order = hosts[rows, ranks].argsort(kind="stable")
+    rows, ranks = rows[order], ranks[order]
+    folder = fresh_name(f"{scratch}/guests")
+    write_array(store, f"{folder}/guests", situations.nodes_of(shard)[travelling][rows], ["guest"])
+    write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["guest"])
+    return Sent(folder, hosts[rows, ranks].searchsorted(np.arange(len(situations.offsets))))
+
+
+def _search(
+    situations: Situations,
+    scratch: str,
+    count: int,
+    seed: int,
+    most_guests: int,
+    job: tuple[int, list[Slice]],
+) -> Sent:
+    shard, invited = job
+    store = situations.store
+    nodes = situations.nodes_of(shard)
+    if invited:
+        closest = gather(store, invited, "ratios").argsort(kind="stable")[:most_guests]
+        nodes = np.sort(np.concatenate([nodes, gather(store, invited, "guests")[closest]]))
+    points, firsts = situations.take(nodes), situations.node_keys.take(nodes)
+    if len(nodes) <= count:
+        # Too few to fill the lists, so this small shard looks through all the others.
+        nearest = search_everywhere(situations, nodes, count)
+    elif len(nodes) < max(SMALLEST_DESCENT, 4 * count):
+        candidates = exact.Candidates(points, nodes, firsts, np.ones_like(nodes))
+        nearest = exact.without_itself(exact.search_one(points, nodes, count + 1, candidates))
+    else:
+        nearest = descent.descend(points, nodes, firsts, situations.encoder.word_counts, count, seed)
+    folder = fresh_name(f"{scratch}/found")
+    write_nearest(store, folder, nearest)
+    write_array(store, f"{folder}/asked", nodes, ["node"])
+    return Sent(folder, nodes.searchsorted(situations.offsets))
+
+
+def merge_visits(situations: Situations, scratch: str, count: int, job: tuple[int, list[Slice]]) -> Sent:
+    shard, visits = job
+    first, last = situations.offsets[shard : shard + 2]
+    nearest = Nearest.empty(last - first, count)
+    for folder, start, stop in visits:
+        rows = map_chunk(situations.store, f"{folder}/asked")[start:stop] - first
+        nearest.absorb(rows, read_nearest(situations.store, folder)[start:stop])
+    return send_edges(situations, scratch, shard, nearest)

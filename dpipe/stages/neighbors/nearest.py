@@ -1,0 +1,51 @@
+"""Neighbour lists on their way between the tasks of the neighbours stage."""
+
+from functools import partial
+
+import numpy as np
+
+from dpipe.graph.exact import Candidates, search, without_itself
+from dpipe.graph.lists import Nearest
+from dpipe.space.points import NO_NODE, Ints
+from dpipe.stages.shuffle import Sent
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.mapped import map_chunk
+from dpipe_storage.store import Store, fresh_name
+
+NEAREST_ARRAYS = ("nodes", "squared", "firsts")
+
+
+def all_candidates(situations: Situations, shard: int) -> Candidates:
+    nodes = situations.nodes_of(shard)
+    return Candidates(situations.shard(shard), nodes, situations.node_keys.chunk(shard), np.ones_like(nodes))
+
+
+def search_everywhere(situations: Situations, nodes: Ints, count: int) -> Nearest:
+    """The exact nearest others of these nodes, from all shards."""
+    load = partial(all_candidates, situations)
+    return without_itself(
+        search(situations.take(nodes), nodes, np.ones_like(nodes), count + 1, situations.offsets, load)
+    )
+
+
+def write_nearest(store: Store, folder: str, nearest: Nearest) -> None:
+    for name in NEAREST_ARRAYS:
+        write_array(store, f"{folder}/{name}", getattr(nearest, name), ["node", "neighbor"])
+
+
+def read_nearest(store: Store, folder: str) -> Nearest:
+    return Nearest(*(map_chunk(store, f"{folder}/{name}") for name in NEAREST_ARRAYS))
+
+
+def send_edges(situations: Situations, scratch: str, shard: int, nearest: Nearest) -> Sent:
+    """Write a shard's final lists, and their edges reversed and sorted by the shard that they now leave."""
+    store, folder = situations.store, fresh_name(f"{scratch}/lists")
+    write_nearest(store, folder, nearest)
+    found = nearest.nodes != NO_NODE
+    edges = np.column_stack([nearest.nodes[found], np.nonzero(found)[0] + situations.offsets[shard]])
+    owners = situations.offsets.searchsorted(edges[:, 0], "right") - 1
+    order = owners.astype(np.min_scalar_type(len(situations.offsets))).argsort(kind="stable")
+    write_array(store, f"{folder}/edges", edges.astype(np.int32)[order], ["edge", "end"])
+    write_array(store, f"{folder}/edge_squared", nearest.squared[found][order], ["edge"])
+    return Sent(folder, owners[order].searchsorted(np.arange(len(situations.offsets))))

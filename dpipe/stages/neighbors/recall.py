@@ -1,0 +1,82 @@
+"""Exact neighbours of a sample of nodes: to size the halo and a query's search, and to measure recall."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dpipe.cluster.run import Run
+from dpipe.graph import exact
+from dpipe.graph.lists import Nearest
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.stages.neighbors.nearest import all_candidates
+from dpipe.version.situations import Situations
+from dpipe_storage.mapped import Rows
+
+# Recall is measured on other nodes than those that size the halo.
+RECALL_NODES, HALO_NODES = 400, 200
+# A query should find this share of its QUERY_NEIGHBORS nearest.
+QUERY_RECALL = 0.99
+QUERY_NEIGHBORS = 20
+# Up to this many nodes, a query compares with all of them and is exact.
+FULL_SCAN_NODES = 32_768
+# A task merges its shards' results, so that what the driver gets back doesn't grow with the base.
+TASKS_PER_WORKER = 8
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Random nodes, and the nearest others of each."""
+
+    nodes: Ints
+    neighbors: Ints
+    squared: Floats
+
+
+def find_truth(run: Run, situations: Situations, count: int) -> Truth:
+    total = situations.nodes.count
+    sample = np.random.default_rng(run.settings.seed).choice(
+        total, min(total, RECALL_NODES + HALO_NODES), replace=False
+    )
+    depth = max(count, QUERY_NEIGHBORS) + 1
+    task = partial(_search_shards, situations, situations.take(sample), sample, depth)
+    shards = range(len(situations.nodes.shards))
+    step = min(len(shards), TASKS_PER_WORKER * run.plan.workers)
+    found = run.each("searching for a sample exactly", task, [shards[i::step] for i in range(step)])
+    nodes, squared = (
+        np.hstack([each.nodes for each in found]),
+        np.hstack([each.squared for each in found]),
+    )
+    others = np.arange(len(sample))[:, None], squared.argsort(axis=1, kind="stable")[:, 1:depth]
+    return Truth(sample, nodes[others], squared[others])
+
+
+def _search_shards(
+    situations: Situations, points: Points, sample: Ints, depth: int, shards: range
+) -> Nearest:
+    nearest, rows = Nearest.empty(len(sample), depth), np.arange(len(sample))
+    for shard in shards:
+        nearest.absorb(rows, exact.search_one(points, sample, depth, all_candidates(situations, shard)))
+    return nearest
+
+
+def measure_recall(situations: Situations, truth: Truth, lists: Sequence[str]) -> float:
+    """By distance, since any of several equally near nodes is a right answer."""
+    rows = Rows.of_shards(situations.store, lists, "squared", situations.nodes.shards.offsets)
+    listed = rows.take(truth.nodes[-RECALL_NODES:])
+    return float((listed <= truth.squared[-RECALL_NODES:, listed.shape[1] - 1, None]).mean())
+
+
+def size_scan(run: Run, situations: Situations) -> int:
+    """How many voters a query must compare with, nearest cells first."""
+    if situations.nodes.count <= FULL_SCAN_NODES:
+        return situations.nodes.count
+    truth = find_truth(run, situations, QUERY_NEIGHBORS)
+    centres, ranks = situations.cell_centres.astype(np.float64), []
+    norms = np.square(centres).sum(axis=1)
+    for vector, nodes in zip(situations.sketch(situations.take(truth.nodes)), truth.neighbors, strict=True):
+        scores = norms - 2 * (centres @ vector)
+        wanted = scores[situations.cell_starts.searchsorted(nodes[:QUERY_NEIGHBORS], "right") - 1]
+        ranks.append(np.sort(scores).searchsorted(wanted, "right"))
+    return int(np.quantile(ranks, QUERY_RECALL, method="higher") * situations.nodes.count / len(centres))

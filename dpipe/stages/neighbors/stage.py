@@ -1,0 +1,113 @@
+"""The neighbours stage: each node's nearest, and then the symmetric graph."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from dpipe.cluster.plan import searches_exactly
+from dpipe.cluster.run import Run
+from dpipe.graph.lists import Nearest
+from dpipe.space.hashing import uniform
+from dpipe.space.points import NO_NODE, Floats
+from dpipe.stages.neighbors.halo import search_with_halo
+from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges
+from dpipe.stages.neighbors.recall import Truth, find_truth, measure_recall
+from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.version.situations import Situations
+from dpipe_storage.arrays import write_array
+from dpipe_storage.layout import Graph, Shards
+from dpipe_storage.store import fresh_name
+
+# Below this recall the search is redone exactly, if nodes² × features is within some minutes' work.
+LEAST_RECALL = 0.98
+RESCUE_WORK = 4e13
+DISTANCE_SAMPLE_NODES = 100_000
+
+
+def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
+    nodes, scratch = situations.nodes, f"{folder}/scratch"
+    count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
+    truth, features = find_truth(run, situations, count), len(situations.schema.features)
+    is_exact = searches_exactly(nodes.count, features)
+    if not is_exact:
+        sent = search_with_halo(run, situations, scratch, count, truth)
+        found = measure_recall(situations, truth, [s.folder for s in sent])
+        is_exact = found < LEAST_RECALL and nodes.count**2 * features <= RESCUE_WORK
+        if is_exact:
+            run.progress.note(
+                f"The quick search found {found:.0%} of the neighbours, so an exact one follows."
+            )
+    if is_exact:
+        sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
+    return join_graph(run, situations, folder, sent, truth, count, is_exact=is_exact)
+
+
+def join_graph(
+    run: Run,
+    situations: Situations,
+    folder: str,
+    sent: Sequence[Sent],
+    truth: Truth,
+    count: int,
+    *,
+    is_exact: bool,
+) -> Graph:
+    """From each shard's final lists."""
+    nodes, incoming = situations.nodes, deliver(sent)
+    shards = range(len(nodes.shards))
+    task = partial(_write_rows, situations, folder)
+    written = run.each("joining the graph", task, [(s, sent[s].folder, incoming[s]) for s in shards])
+    recall = measure_recall(situations, truth, [s.folder for s in sent])
+    run.store.remove(f"{folder}/scratch")
+
+    folders, edges, samples = zip(*written, strict=True)
+    first, last = np.sqrt(np.concatenate(samples), dtype=np.float64).T
+    return Graph(
+        Shards(folders, nodes.shards.offsets),
+        neighbors=count,
+        edges=sum(edges),
+        exact=is_exact,
+        recall=recall,
+        reach=float(np.quantile(last, 0.9)),
+        spacing=float(np.median(first)),
+    )
+
+
+def _search_exactly(situations: Situations, scratch: str, count: int, shard: int) -> Sent:
+    return send_edges(
+        situations, scratch, shard, search_everywhere(situations, situations.nodes_of(shard), count)
+    )
+
+
+def _write_rows(
+    situations: Situations, folder: str, job: tuple[int, str, list[Slice]]
+) -> tuple[str, int, Floats]:
+    """One shard's CSR rows: its nodes' own neighbours, and the nodes that chose them."""
+    shard, source, incoming = job
+    store, offset = situations.store, situations.offsets[shard]
+    nearest = read_nearest(store, source)
+    found = nearest.nodes != NO_NODE
+    pairs, squared = [np.nonzero(found)[0] << 32 | nearest.nodes[found]], [nearest.squared[found]]
+    if incoming:
+        edges = gather(store, incoming, "edges")
+        pairs.append((edges[:, 0].astype(np.int64) - offset) << 32 | edges[:, 1])
+        squared.append(gather(store, incoming, "edge_squared"))
+    keys = np.concatenate(pairs)
+    order = keys.argsort()
+    order = order[np.diff(keys[order], prepend=-1) != 0]
+    keys = keys[order]
+
+    ends = _first_and_last(nearest)
+    folder = fresh_name(f"{folder}/shard")
+    write_array(store, f"{folder}/starts", keys.searchsorted(np.arange(len(found) + 1) << 32), ["node_edge"])
+    write_array(store, f"{folder}/neighbors", keys.astype(np.int32), ["edge"])
+    write_array(store, f"{folder}/squared_distances", np.concatenate(squared)[order], ["edge"])
+    write_array(store, f"{folder}/radius", ends[:, 1], ["node"])
+    sampled = uniform(situations.node_keys.chunk(shard)) < DISTANCE_SAMPLE_NODES / situations.nodes.count
+    return folder, len(keys), ends[sampled]
+
+
+def _first_and_last(nearest: Nearest) -> Floats:
+    squared = np.where(nearest.nodes != NO_NODE, nearest.squared, 0)
+    return np.column_stack([squared[:, 0], squared.max(axis=1)])

@@ -1,0 +1,1 @@
+"""The spectrum stage: find each map's eigenpairs."""

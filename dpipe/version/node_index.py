@@ -1,0 +1,124 @@
+"""The stored experiences, ready to be asked."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.rounds.new_edges import Footing
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.round import Space
+from dpipe.rounds.votes import Values
+from dpipe.selection.split import visible_folds
+from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
+from dpipe.space.schema import Schema
+from dpipe.version.geometry import Geometry, Placer
+from dpipe.version.overlay import Overlay
+from dpipe.version.overlay_shards import Amendments
+from dpipe.version.part_group import Electorate
+from dpipe.version.search import LateSearch, Search
+from dpipe.version.situations import Situations
+from dpipe.version.twins import Twins
+from dpipe_storage.layout import Graph
+from dpipe_storage.mapped import Rows
+from dpipe_storage.store import Store
+
+# With a full kernel too, a new situation joins no more nodes than this.
+MOST_FOOTHOLDS = 64
+# A value that at most so many experiences have is too rare to win a vote.
+RARE_COUNT = 3
+
+
+class Panel:
+    """With a `fold`, the questions are its own experiences, and its actions and fold 0's are hidden."""
+
+    def __init__(
+        self,
+        store: Store,
+        schema: Schema,
+        geometry: Geometry,
+        graph: Graph,
+        fold: int | None = None,
+        *,
+        keep: bool = False,
+        overlay: Overlay | None = None,
+    ) -> None:
+        self.schema = schema = overlay.schema if overlay else schema
+        self.store, self.geometry, self.graph = store, geometry, graph
+        self.fold, self.keep, self.overlay = fold, keep, overlay
+        self.has_late = bool(overlay and overlay.late)
+        self.visible = ALL_FOLDS if fold is None else int(visible_folds(np.array(fold)))
+        self.values = Values.of(schema)
+        self.placer = Placer(store, geometry.learned)
+        self.situations = {
+            space: Situations(store, schema, layout.nodes, keep) for space, layout in geometry.layouts.items()
+        }
+        if overlay:
+            for space, stored in self.situations.items():
+                self.situations[space] = replace(stored, amendments=Amendments(stored, overlay, space))
+        # The values that the guide speaks for.
+        self.guided = overlay.columns[self.placer.values] if overlay else self.placer.values
+        self.electorates = {space: Electorate.all_of(nodes) for space, nodes in self.situations.items()}
+        self.prior = self.situations["weighted"].prior.votes(self.visible)
+        self._searches: dict[tuple[Space, int | None], Search] = {}
+        self._late_searches: dict[tuple[Space, int], LateSearch] = {}
+
+    def nearest(
+        self, space: Space, electorate: int | None, points: Points, count: int
+    ) -> tuple[Ints, Floats]:
+        """Among an electorate's stored nodes, or with None all. The points are in that space."""
+        search = self._searches.get((space, electorate))
+        if search is None:
+            voters = None if electorate is None else self.electorates[space][electorate]
+            search = Search(self.situations[space], voters, self.geometry.layouts[space].scan, self.visible)
+            if self.keep:
+                self._searches[space, electorate] = search
+        return search.nearest(points, count)
+
+    def with_late(
+        self, space: Space, electorate: int, points: Points, found: tuple[Ints, Floats]
+    ) -> tuple[Ints, Floats]:
+        if (space, electorate) not in self._late_searches:
+            self._late_searches[space, electorate] = LateSearch(self.electorates[space][electorate])
+        return self._late_searches[space, electorate].merge(points, *found)
+
+    @cached_property
+    def has_retired(self) -> bool:
+        """Whether any of the fitted experiences is retired."""
+        if self.overlay is None:
+            return False
+        standing = self.overlay.retired.place_of(np.array([self.overlay.start]))[0]
+        return bool(standing < self.situations["weighted"].nodes.experiences)
+
+    @cached_property
+    def twins(self) -> Twins:
+        return Twins(self.situations["euclidean"])
+
+    @cached_property
+    def plain_nodes(self) -> Rows:
+        """Each fitted experience's node in the plain distance."""
+        return self.situations["euclidean"].nodes.of_experiences(self.store, keep=self.keep)
+
+    @cached_property
+    def rare_values(self) -> Mask:
+        late = len(self.overlay.actions) if self.overlay else 0
+        experiences = self.situations["euclidean"].nodes.experiences + late
+        known = np.array([experiences - part.unknown for part in self.schema.parts])
+        rare: Mask = (self.prior.totals[0] * known[self.values.parts]).round() <= RARE_COUNT
+        return rare
+
+    @cached_property
+    def footholds(self) -> int:
+        return min(self.graph.neighbors, MOST_FOOTHOLDS)
+
+    def footing(self, nodes: Ints, squared: Floats) -> Footing:
+        found = nodes != NO_NODE
+        nodes = nodes * found
+        radii = self.graph.shards.rows(self.store, "radius", keep=self.keep).take(nodes.ravel())
+        copies = self.situations["weighted"].rows("multiplicity").take(nodes.ravel())
+        return Footing(
+            nodes,
+            np.where(found, squared, 0),
+            radii.reshape(nodes.shape),
+            copies.reshape(nodes.shape) * found,
+        )

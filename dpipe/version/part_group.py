@@ -1,0 +1,74 @@
+"""The experiences that may vote on a group of parts: those where the parts are known and not hidden."""
+
+import math
+
+import numpy as np
+
+from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.votes import Ballots, Values
+from dpipe.space.points import NO_NODE, Floats, Ints
+from dpipe.version.situations import Situations
+from dpipe_storage.tables import Member, Tally
+
+
+class Electorate:
+    def __init__(self, situations: Situations, index: int) -> None:
+        self.situations = situations
+        self.index = index
+        self.parts = list(situations.electorates[index])
+        # Its index in the stored arrays, which differs where an overlay has split an electorate.
+        self.fitted = situations.nodes.electorate_of(self.parts[0])
+        self.values = Values.of(situations.schema, self.parts)
+        self.columns = Values.of(situations.schema).columns(self.parts)
+        self._fields = np.array(self.parts) + Tally.ACTION
+        self._kept_fields = np.append(np.arange(Tally.ACTION), self._fields)
+        self._tallies = situations.lists("tally_starts", "tallies")
+        self._members = situations.lists("member_starts", "members")
+        self._tally_weights = situations.lists("tally_starts", "tally_weights")
+        self._weights = situations.lists("member_starts", "weights")
+
+    @classmethod
+    def all_of(cls, situations: Situations) -> list["Electorate"]:
+        return [cls(situations, index) for index in range(len(situations.electorates))]
+
+    @property
+    def ballots_per_node(self) -> float:
+        """At most, on average. Copies of a situation share a ballot if their fold and action are the same."""
+        nodes = self.situations.nodes
+        kinds = nodes.folds * math.prod(len(part.values) + 1 for part in self.situations.schema.parts)
+        return max(1, min(sum(nodes.labelled) / nodes.count, kinds))
+
+    def folds(self, shard: int) -> Ints:
+        """For each of a shard's nodes, a bit for each fold in which it has a voter."""
+        starts, tallies = self._tallies.starts.chunk(shard), self._tallies.values.chunk(shard)
+        bits = np.where(tallies[:, self._fields[0]] >= 0, 1 << tallies[:, Tally.FOLD], 0)
+        folds = np.bitwise_or.reduceat(np.append(bits, 0), starts[:-1])
+        return np.where(np.diff(starts) > 0, folds, 0).astype(np.int32)
+
+    def ballots(self, nodes: Ints, visible: Ints | int = ALL_FOLDS) -> Ballots:
+        """`nodes` has a list for each row, and `visible` a mask of folds for each row or for all."""
+        listed = np.flatnonzero(nodes != NO_NODE)
+        lengths, tallies = self._tallies.take(nodes.ravel()[listed])
+        slots = listed.repeat(lengths)
+        masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
+        voting = (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
+        slots = slots[voting]
+        # A copy of only these columns: a view would keep those of every other part in memory too.
+        tallies = tallies.take(self._kept_fields, axis=1)[voting]
+        counts = tallies[:, Tally.COUNT]
+        weights = counts
+        if self.situations.schema.weight is not None:
+            weights = self._tally_weights.take(nodes.ravel()[listed])[1][voting]
+        known = np.bincount(slots, counts, nodes.size).astype(np.int64).reshape(nodes.shape)
+        actions = tallies[:, Tally.ACTION :]
+        return Ballots(self.values, nodes, known, slots, weights, actions, tallies[:, Tally.FIRST])
+
+    def members(self, nodes: Ints) -> tuple[Ints, Ints, Floats]:
+        """The voters at these nodes: each one's place in `nodes`, its row of `members`, and its weight."""
+        lengths, members = self._members.take(nodes)
+        voting = members[:, Member.ACTION + self.parts[0]] >= 0
+        return (
+            np.arange(len(nodes)).repeat(lengths)[voting],
+            members[voting],
+            self._weights.take(nodes)[1][voting],
+        )

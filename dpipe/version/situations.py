@@ -1,0 +1,118 @@
+"""The stored nodes' situations, read lazily."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpipe.rounds.prior import Prior
+from dpipe.rounds.votes import Values
+from dpipe.space.cells import sketch
+from dpipe.space.encoder import Encoder
+from dpipe.space.points import Floats, Ints, Points
+from dpipe.space.schema import Schema
+from dpipe_storage.layout import Nodes
+from dpipe_storage.mapped import Lists, Rows, map_chunk
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
+
+if TYPE_CHECKING:
+    from dpipe.version.overlay_shards import Amendments
+
+
+@dataclass(frozen=True)
+class Situations:
+    """With `keep`, chunks stay mapped between reads: right for a helper, wrong for a worker's memory."""
+
+    store: Store
+    schema: Schema
+    nodes: Nodes
+    keep: bool = False
+    amendments: "Amendments | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker reads what it needs itself.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.schema)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return np.array(self.nodes.shards.offsets)
+
+    @cached_property
+    def firsts(self) -> Rows:
+        return self.rows("first")
+
+    @cached_property
+    def node_keys(self) -> Rows:
+        """Of two nodes that are equally near, the one with the lower key counts as nearer."""
+        return self.rows(self.nodes.keys_name)
+
+    @cached_property
+    def cell_starts(self) -> Ints:
+        return self.index("cell_starts")
+
+    @cached_property
+    def cell_centres(self) -> Floats:
+        return self.index("cell_centres")
+
+    @cached_property
+    def prior(self) -> Prior:
+        weights = map_chunk(self.store, self.nodes.prior or f"{self.nodes.folder}/action_weights")
+        counted = weights, self.index("action_firsts")
+        return (
+            self.amendments.overlay.prior(*counted)
+            if self.amendments
+            else Prior(Values.of(self.schema), *counted)
+        )
+
+    @cached_property
+    def electorates(self) -> tuple[tuple[int, ...], ...]:
+        fitted = self.nodes.electorates
+        return self.amendments.overlay.electorates(fitted) if self.amendments else fitted
+
+    @cached_property
+    def _columns(self) -> tuple[Rows, Rows]:
+        return self.rows("numbers"), self.rows("codes")
+
+    def rows(self, name: str) -> Rows:
+        stored = self.nodes.shards.rows(self.store, name, keep=self.keep)
+        return self.amendments.rows(name, stored) if self.amendments else stored
+
+    def lists(self, starts: str, values: str) -> Lists:
+        return Lists(self.rows(starts), self.rows(values))
+
+    def index(self, name: str) -> NDArray[Any]:
+        return map_chunk(self.store, f"{self.nodes.folder}/{name}")
+
+    def nodes_of(self, shard: int) -> Ints:
+        return np.arange(self.offsets[shard], self.offsets[shard + 1])
+
+    def shard(self, shard: int) -> Points:
+        numbers, codes = self._columns
+        return Points(numbers.chunk(shard), codes.chunk(shard), self.nodes.word_costs)
+
+    def take(self, nodes: Ints) -> Points:
+        numbers, codes = self._columns
+        words = codes.take(nodes) if self.encoder.word_counts else np.empty((len(nodes), 0), np.int32)
+        return Points(numbers.take(nodes), words, self.nodes.word_costs)
+
+    def member_keys(self, shard: int) -> Ints:
+        """The order key of each of a shard's stored members."""
+        if self.nodes.order.keys is None:
+            return self.nodes.shards.rows(self.store, "members").chunk(shard)[:, Member.EXPERIENCE]
+        return self.nodes.shards.rows(self.store, "member_keys").chunk(shard)
+
+    def folds(self, shard: int) -> Ints:
+        """For each of a shard's nodes, a bit for each fold in which it has an experience."""
+        bits = 1 << self.rows("members").chunk(shard)[:, Member.FOLD]
+        folds: Ints = np.bitwise_or.reduceat(bits, self.rows("member_starts").chunk(shard)[:-1])
+        return folds
+
+    def sketch(self, points: Points) -> Floats:
+        return sketch(points, self.encoder.word_counts)

@@ -1,0 +1,67 @@
+"""Copies of objects on this machine's disk, shared by its processes. The least recently opened go first."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from platformdirs import user_cache_path
+
+from dpipe_storage.backends.files import StoreError
+
+DEFAULT_GB = "10"
+# The folder is measured again after this share of the limit has been fetched.
+SLACK = 0.05
+DISK_BLOCK = 4096
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._folder = Path(os.environ.get("DPIPE_CACHE") or user_cache_path("dpipe"), "objects")
+        try:
+            self._limit = 1e9 * float(size := os.environ.get("DPIPE_CACHE_GB") or DEFAULT_GB)
+        except ValueError:
+            raise StoreError(f"DPIPE_CACHE_GB is {size!r}. Give a number of gigabytes.") from None
+        self._unmeasured = self._limit
+
+    def open(self, address: str, fetch: Callable[[], Iterable[bytes]]) -> BinaryIO:
+        path = self._path(address)
+        with suppress(FileNotFoundError):
+            os.utime(path)
+            return path.open("rb")
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._unmeasured > SLACK * self._limit:
+            self._evict()
+        descriptor, draft = tempfile.mkstemp(dir=self._folder)
+        # Whatever another process evicts from here on, this file stays open.
+        file = os.fdopen(descriptor, "w+b")
+        try:
+            file.writelines(fetch())
+            self._unmeasured += file.tell() + DISK_BLOCK
+            file.seek(0)
+        except BaseException:
+            Path(draft).unlink(missing_ok=True)
+            file.close()
+            raise
+        with suppress(FileNotFoundError):
+            Path(draft).replace(path)
+        return file
+
+    def forget(self, address: str) -> None:
+        self._path(address).unlink(missing_ok=True)
+
+    def _path(self, address: str) -> Path:
+        return self._folder / hashlib.sha256(address.encode()).hexdigest()
+
+    def _evict(self) -> None:
+        self._unmeasured, copies, held = 0, [], 0
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                copies.append((path.stat(), path))
+        for status, path in sorted(copies, key=lambda copy: -copy[0].st_mtime):
+            held += status.st_size + DISK_BLOCK
+            if held > self._limit:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The stored tables, and what has become of their rows."""

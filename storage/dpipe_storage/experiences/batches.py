@@ -1,0 +1,145 @@
+"""Batches: tables as they came, every column, in compressed Zarr arrays. See docs/reference/store.md.
+
+Rows are kept in blocks. Within a block the text runs column after column, so that a whole column is one
+slice of bytes and a single row costs one block.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch, Notation
+from dpipe_storage.mapped import Rows, map_chunk
+from dpipe_storage.names import DESCRIPTION
+from dpipe_storage.store import Store
+
+BLOCK_CELLS = 1 << 17
+MOST_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows. Float columns are in `floats`, with NaN for empty; the others are UTF-8 text."""
+
+    text: NDArray[np.uint8]
+    lengths: NDArray[np.int32]  # rows × text columns, in bytes; an empty cell has none
+    floats: NDArray[np.floating[Any]]  # rows × float columns
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def offsets(self) -> NDArray[np.int64]:
+        """The cell at (row, column) starts at offsets[column * len(self) + row], and ends at the next."""
+        offsets = np.zeros(self.lengths.size + 1, np.int64)
+        np.cumsum(self.lengths.T, out=offsets[1:])
+        return offsets
+
+
+def block_rows_for(columns: int) -> int:
+    return max(1, min(MOST_BLOCK_ROWS, BLOCK_CELLS // columns))
+
+
+def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[Block]:
+    """The blocks numbered from `first` up to `stop`, read together."""
+    size = batch.block_rows
+    rows = slice(first * size, min(stop * size, batch.rows))
+    count = rows.stop - rows.start
+    text, lengths, floats = np.empty(0, np.uint8), np.empty((count, 0), np.int32), np.empty((count, 0))
+    starts = [0] * (stop - first + 1)
+    if any(kind in FLOAT_TYPES for kind in batch.types):
+        floats = _read_rows(store, f"{batch.folder}/floats", rows)
+    if any(kind not in FLOAT_TYPES for kind in batch.types):
+        lengths = _read_rows(store, f"{batch.folder}/lengths", rows)
+        starts = text_starts(store, batch)[first : stop + 1].tolist()
+    if starts[-1] > starts[0]:
+        text = _read_rows(store, f"{batch.folder}/text", slice(starts[0], starts[-1]))
+    for index in range(stop - first):
+        own = slice(index * size, (index + 1) * size)
+        yield Block(
+            text[starts[index] - starts[0] : starts[index + 1] - starts[0]], lengths[own], floats[own]
+        )
+
+
+def _read_rows(store: Store, key: str, rows: slice) -> NDArray[Any]:
+    # Zarr takes a while to import, and a decision needs it only when asked for its precedents.
+    from dpipe_storage.arrays import read_array
+
+    values = read_array(store, key, rows)
+    if len(values) != rows.stop - rows.start:
+        raise store.damaged(f"{key}/{DESCRIPTION}", "does not agree with the log")
+    return values
+
+
+def text_starts(store: Store, batch: Batch) -> NDArray[np.int64]:
+    """Where each block's text starts, and where the last one's ends."""
+    return map_chunk(store, f"{batch.folder}/starts")
+
+
+class Experiences:
+    """The rows of some batches, numbered from 0 in the order they were added."""
+
+    def __init__(self, store: Store, batches: Sequence[Batch]) -> None:
+        self._store = store
+        self._batches = tuple(batches)
+        self._offsets = np.cumsum([0, *(batch.rows for batch in batches)])
+
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
+
+    def source(self, experiences: NDArray[np.integer[Any]]) -> tuple[list[str], NDArray[np.int64]]:
+        """The name of each experience's source, and its data row there, counted from 1."""
+        owners, rows = self._locate(experiences)
+        for owner in np.unique(owners).tolist():
+            if (batch := self._batches[owner]).partial:
+                listed = Rows.of_array(self._store, f"{batch.folder}/rows", keep=True)
+                rows[owners == owner] = listed.take(rows[owners == owner])
+        return [self._batches[owner].name for owner in owners.tolist()], rows + 1
+
+    def notations(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, Notation]]:
+        return [dict(self._batches[owner].notations) for owner in self._locate(experiences)[0].tolist()]
+
+    def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:
+        """Each experience as it was typed. An empty cell is None."""
+        owners, rows = self._locate(experiences)
+        wanted: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        for place, (owner, row) in enumerate(zip(owners.tolist(), rows.tolist(), strict=True)):
+            index, within = divmod(row, self._batches[owner].block_rows)
+            wanted.setdefault((owner, index), []).append((place, within))
+        taken: list[dict[str, object]] = [{}] * len(rows)
+        for (owner, index), places in wanted.items():
+            batch = self._batches[owner]
+            (block,) = read_blocks(self._store, batch, index, index + 1)
+            offsets = block.offsets()
+            for place, within in places:
+                taken[place] = dict(zip(batch.columns, _row(batch, block, offsets, within), strict=True))
+        return taken
+
+    def _locate(self, experiences: NDArray[np.integer[Any]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        numbers = np.asarray(experiences, np.int64)
+        if len(numbers) and not 0 <= numbers.min() <= numbers.max() < len(self):
+            raise IndexError(f"experiences are numbered from 0 to {len(self) - 1}")
+        owners = self._offsets.searchsorted(numbers, "right") - 1
+        return owners, numbers - self._offsets[owners]
+
+
+def _row(batch: Batch, block: Block, offsets: NDArray[np.int64], row: int) -> Iterator[object]:
+    floats = iter(block.floats[row].tolist())
+    spans = zip(offsets[row : -1 : len(block)].tolist(), block.lengths[row].tolist(), strict=True)
+    for kind in batch.types:
+        if kind in FLOAT_TYPES:
+            number = next(floats)
+            # Through `str`, a float32 keeps its short spelling.
+            yield None if math.isnan(number) else float(str(np.dtype(kind).type(number)))
+            continue
+        start, length = next(spans)
+        text = block.text[start : start + length].tobytes().decode()
+        if not text:
+            yield None
+        elif kind == "int":
+            yield int(text)
+        else:
+            yield text == "true" if kind == "bool" else text

@@ -1,0 +1,26 @@
+"""Which experiences are later forms of others: an edit of a row without an id, or a copy of a retired row."""
+
+import numpy as np
+
+from dpipe_storage.experiences.contents import Successions
+from dpipe_storage.mapped import Ids, map_chunk
+from dpipe_storage.store import Store
+
+DIMENSIONS = ("succession", "form")
+
+
+def read_successions(store: Store, records: tuple[Successions, ...]) -> Ids:
+    """Rows of a later experience and the earlier one, in the order of the later."""
+    return np.concatenate([np.empty((0, 2), np.int64), *(map_chunk(store, each.folder) for each in records)])
+
+
+def write_successions(store: Store, pairs: Ids) -> Successions | None:
+    if not len(pairs):
+        return None
+    # Zarr is slow to import, and a helper that only reads does without it.
+    from dpipe_storage.arrays import write_array
+
+    folder = store.new_draft("successions")
+    write_array(store, folder, pairs.astype(np.int64), DIMENSIONS)
+    store.files.make_durable(folder)
+    return Successions(folder, len(pairs))

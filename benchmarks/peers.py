@@ -40,7 +40,7 @@ def one_hot(served: Served, points: Points) -> np.ndarray:
 
 def stored_vectors(served: Served, space: str = "euclidean") -> np.ndarray:
     """A row for each experience, in the table's order."""
-    situations = served.decider.panel.situations[space]
+    situations = served.decider.node_index.situations[space]
     nodes = situations.nodes.of_experiences(situations.store)
     return one_hot(served, situations.take(nodes.between(0, len(nodes))))
 
@@ -151,15 +151,15 @@ def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
     theirs = np.column_stack([values[codes] for values, codes in zip(names, predicted.T, strict=True)])
     ours = dpipe.open(served.decider.situations.store.root).decide_many(read(unseen))[parts].astype(str)
     # Our recall is measured in the space where the served round searches.
-    panel, space, asked = served.decider.panel, served.rounds[-1].space, points[:RECALL_ROWS]
-    placer = panel.placer
+    node_index, space, asked = served.decider.node_index, served.rounds[-1].space, points[:RECALL_ROWS]
+    placer = node_index.placer
     asked = (
         placer.guided(asked, placer.chances(asked, None))
         if space == "guided"
         else placer.stored(space, asked, None)
     )
-    nodes, squared = panel.nearest(space, None, asked, k)
-    copies = panel.situations[space].rows("multiplicity").take(nodes.ravel()).reshape(nodes.shape)
+    nodes, squared = node_index.nearest(space, None, asked, k)
+    copies = node_index.situations[space].rows("multiplicity").take(nodes.ravel()).reshape(nodes.shape)
     distances = np.sqrt([row.repeat(count)[:k] for row, count in zip(squared, copies, strict=True)])
     return {
         "p50": float(np.median(singles)),

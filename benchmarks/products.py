@@ -10,23 +10,23 @@ import numpy as np
 
 from dpipe.cluster.connection import connect
 from dpipe.cluster.run import Plan, Run
-from dpipe.cluster.teams import Member, run_in_teams
+from dpipe.cluster.teams import TeamMember, run_in_teams
 from dpipe.query.served import Served
 from dpipe.spectral.kernels import new_block
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
-from dpipe.spectral.spill_buffer import Shelf
-from dpipe.stages.stored_graph import Problem, StoredGraph
+from dpipe.spectral.spill_buffer import SpillBuffer
+from dpipe.stages.stored_graph import GraphProblem, StoredGraph
 from dpipe_storage.store import Store
 
 PRODUCTS = 30
 
 
-def time_products(problem: Problem, epsilon: float, member: Member) -> tuple[float, float]:
+def time_products(problem: GraphProblem, epsilon: float, member: TeamMember) -> tuple[float, float]:
     share = problem.share(member)
     room = 8 * problem.source.count_edges(share.start, share.start + share.rows) + 32 * share.rows + (1 << 20)
-    with closing(Shelf(room, member.scratch_folder)) as shelf:
-        operator = Operator(share, shelf, epsilon)
+    with closing(SpillBuffer(room, member.scratch_folder)) as spill_buffer:
+        operator = Operator(share, spill_buffer, epsilon)
         source, target = new_block(share.extent), new_block(share.extent)
         source[:] = target[:] = np.random.default_rng(0).random((share.extent, WIDTH), np.float32)
         seconds, sent = [], member.bytes_sent
@@ -35,7 +35,7 @@ def time_products(problem: Problem, epsilon: float, member: Member) -> tuple[flo
             operator.multiply(source, (target[tile] for tile in share.tiles), 1.0, 0.0, 0.0)
             source, target = target, source
             seconds.append(time.perf_counter() - started)
-        assert not shelf.scratch_read
+        assert not spill_buffer.scratch_read
     return float(np.median(seconds)), (member.bytes_sent - sent) / PRODUCTS
 
 
@@ -45,7 +45,7 @@ def main(location: str, workers: int) -> None:
 
     store = Store.open(location)
     version = Served(store, None).version
-    problem = Problem(StoredGraph(store, version.nodes, version.graph), version.settings, 0, 0)
+    problem = GraphProblem(StoredGraph(store, version.nodes, version.graph), version.settings, 0, 0)
     with connect(workers) as client:
         run = Run(client, store, version.settings, Plan(workers, 0, 0))
         job = partial(time_products, problem, version.maps.spectra[0].epsilon)

@@ -122,11 +122,11 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     version, points = served.version, encode_frame(served, unseen).points
     words = np.array(version.schema.parts[0].values, str)
 
-    def marks(decider: Decider, round: Round) -> np.ndarray:
-        codes = decider.policy.choose(decider.inquire(points).verdict(round).votes)[:, 0]
+    def row_scores(decider: Decider, round: Round) -> np.ndarray:
+        codes = decider.policy.choose(decider.new_query(points).round_votes(round).votes)[:, 0]
         return 1.0 * (words[codes] == unseen[action].astype(str).to_numpy())
 
-    winner, gains = marks(served.decider, served.rounds[-1]), {}
+    winner, gains = row_scores(served.decider, served.rounds[-1]), {}
     for count in WAVELET_COUNTS:
         epsilon = version.maps.spectra[0].epsilon
         round = Round(kind="wavelet", epsilon=epsilon, bandwidth=BANDWIDTHS[0], functions=count)
@@ -134,7 +134,7 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
         decider = Decider(
             run.store, version, version.evaluation, Serving(version.serving.folder, (), field), keep=False
         )
-        gains[count] = Gain.of(marks(decider, round) - winner, np.arange(len(winner)))
+        gains[count] = Gain.of(row_scores(decider, round) - winner, np.arange(len(winner)))
     best = max(gains, key=lambda count: gains[count].mean)
     return served.rounds[-1].kind, f"{100 * winner.mean():.1f}", f"{best} functions", signed(gains[best])
 

@@ -260,7 +260,7 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         )
         chances, round = np.empty((len(frame), len(self.classes_))), served.rounds[-1]
         encoded = encode_frame(served, frame)
-        for batch in served.decider.inquire(encoded.points, encoded.unused).in_batches([round]):
+        for batch in served.decider.new_query(encoded.points, encoded.unused).in_batches([round]):
             outcome = served.decider.run(round, batch)
             rows = outcome.probabilities
             np.put_along_axis(rows, outcome.codes, rows.max(axis=1, keepdims=True) + 1e-9, axis=1)

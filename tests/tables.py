@@ -7,8 +7,8 @@ from dpipe.cluster.run import Plan, Run
 from dpipe.ingest.sources.gather import gather
 from dpipe.query.served import Served
 from dpipe.settings import Reading
-from dpipe.stages.evaluate.questions import Examiner
-from dpipe.stages.evaluate.selecting import Trial
+from dpipe.stages.evaluate.questions import HeldOutDecider
+from dpipe.stages.evaluate.selecting import Comparison
 from dpipe.stages.sampling import draw
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Member
@@ -66,8 +66,10 @@ def in_process(opened):
 def trial_of(opened, rows=None):
     """Labelled experiences of a fitted store, ready to be asked with their folds hidden."""
     run, version = in_process(opened), opened.version
-    asked = draw(run, opened.decider.panel.situations["euclidean"], np.ones(10), 0)[:rows]
-    return Trial(run, Examiner(run.store, version, opened.decider.policy.taken, whole=False), asked)
+    asked = draw(run, opened.decider.node_index.situations["euclidean"], np.ones(10), 0)[:rows]
+    return Comparison(
+        run, HeldOutDecider(run.store, version, opened.decider.policy.taken, whole=False), asked
+    )
 
 
 def source_of(table, **reading):

@@ -75,14 +75,14 @@ def test_the_guide_can_be_turned_off(fit):
 def test_a_stored_experience_is_placed_by_a_guide_that_never_saw_it(fit):
     table = buried(600).assign(action=np.random.default_rng(1).choice(["go", "wait"], 600))
     opened = served(fit(table, **QUICK))
-    panel, right = opened.decider.panel, {"stored": [], "served": []}
-    situations = panel.situations["euclidean"]
+    node_index, right = opened.decider.node_index, {"stored": [], "served": []}
+    situations = node_index.situations["euclidean"]
     members, points = situations.rows("members").chunk(0), situations.shard(0)
     for fold in range(10):
         rows = members[:, 2] == fold
         for name, guide in {"stored": fold, "served": None}.items():
             right[name] += list(
-                panel.placer.values[panel.placer.chances(points[rows], guide).argmax(axis=1)]
+                node_index.placer.values[node_index.placer.chances(points[rows], guide).argmax(axis=1)]
                 == members[rows, 3]
             )
     assert np.mean(right["stored"]) < 0.56 and np.mean(right["served"]) > 0.7

@@ -40,7 +40,7 @@ class KillsItsWorker(WorkerPlugin):
         self.folder = folder
 
     def setup(self, worker):
-        from dpipe.graph.tree import Tree
+        from dpipe.graph.tree import BoxTree
         from dpipe.spectral.operator import Operator
 
         def deadly(function, name, is_time):
@@ -53,8 +53,8 @@ class KillsItsWorker(WorkerPlugin):
 
             return wrapped
 
-        Tree.search = deadly(
-            Tree.search, "neighbors", lambda _: "searching exactly" in worker.get_current_task()
+        BoxTree.search = deadly(
+            BoxTree.search, "neighbors", lambda _: "searching exactly" in worker.get_current_task()
         )
         Operator.multiply = deadly(Operator.multiply, "solver", lambda operator: operator.products == 20)
 

@@ -75,7 +75,7 @@ def test_fields_at_held_out_rows_are_the_dense_ones(opened, table, client, monke
     labels = np.column_stack(
         [table[part] == value for part, values in opened.values.items() for value in values]
     )
-    for chunk in with_fields(run, trial.examiner, trial.chunks[:3], rounds):
+    for chunk in with_fields(run, trial.decider, trial.chunks[:3], rounds):
         visible = (folds != 0) & (folds != chunk.fold)
         for round in rounds:
             field, radii = dense_field(round, distance, 1.0 * labels * visible[:, None], [3, 19], psi)
@@ -100,7 +100,7 @@ def test_an_adapted_walk_lets_less_cross_a_boundary(fit_paper):
         [Round(kind=kind, bandwidth=1.0, steps=32) for kind in ("walk", "adapted")],
     )
     right = {round: [] for round in rounds}
-    for chunk in with_fields(trial.run, trial.examiner, trial.chunks, rounds):
+    for chunk in with_fields(trial.run, trial.decider, trial.chunks, rounds):
         for round, field in chunk.fields.items():
             right[round] += list(
                 np.take_along_axis(field, chunk.questions.actions, axis=1)[:, 0] / field.sum(axis=1)

@@ -126,7 +126,7 @@ def test_level_128_of_a_fast_walk_ranks_as_exact_arithmetic(fit_paper):
     assert gamma[0] ** 128 < np.finfo(np.float32).tiny
     nodes = opened.version.nodes.of_experiences(opened.decider.situations.store).between(0, 120)
     found = nearest_in_map(
-        opened.decider.panel.electorates["weighted"][0],
+        opened.decider.node_index.part_groups["weighted"][0],
         opened.version.maps.spectra[0],
         128,
         nodes,

@@ -31,7 +31,7 @@ class Needs:
 def spectrum_needs(nodes: int, edges: int, components: int, workers: int, idle: int) -> Needs:
     """For a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
     need = _footprint(nodes, edges, components, workers)
-    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.shelved + 2 * need.spare)
+    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.spilled + 2 * need.spare)
 
 
 def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:
@@ -47,7 +47,7 @@ def team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
     room = USABLE_MEMORY * run.plan.worker_memory - LOADED_WORKER_BYTES
     for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):
         need = _footprint(nodes.count, graph.edges, run.settings.components, size)
-        if need.working + need.spare + need.shelved <= room:
+        if need.working + need.spare + need.spilled <= room:
             return size
     return workers
 

@@ -21,7 +21,7 @@ SMALLEST_SHARD = 2048
 BLOCK_CELLS = 1 << 21
 MOST_EXPERIENCES = (1 << 31) - 1
 # A shard's halo is cut to this many times the shard's target size.
-MOST_GUESTS = 2
+MOST_HALO_SHARDS = 2
 # Nodes² × features. Up to this, exact search ends before pynndescent has been compiled.
 EXACT_WORK = 6e11
 # A worker with its libraries loaded and the tiles that every task works in; and what pynndescent adds.
@@ -151,7 +151,7 @@ def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:
 def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
     """The most that any task on one shard holds."""
     own, neighbors = min(shape.rows, OVERSIZE * shard_rows), shape.neighbors(settings)
-    with_halo = min(shape.rows, own + MOST_GUESTS * shard_rows)
+    with_halo = min(shape.rows, own + MOST_HALO_SHARDS * shard_rows)
     guided = MOST_DIRECTIONS if settings.method != "paper" and settings.guide else 0
     cells = own * (8 * shape.features + 16 * shape.sketch + 24 * guided + 16 * shape.parts + 200)
     descent = with_halo * (8 * shape.features + 8 * shape.sketch + 40 * neighbors + 400)

@@ -75,7 +75,7 @@ def _deliver(team: str, sender: int, turn: int, array: Array) -> None:
             mailbox.changed.notify_all()
 
 
-class Member:
+class TeamMember:
     """A worker's place in a team."""
 
     def __init__(self, team: str, addresses: Sequence[str], rank: int) -> None:
@@ -137,7 +137,7 @@ class Member:
             raise DisbandedError
 
 
-class _Solo(Member):
+class _Solo(TeamMember):
     """The one member of a team in this process."""
 
     def __init__(self) -> None:
@@ -153,7 +153,7 @@ class _Solo(Member):
 
 def _take_part(job: bytes, team: str, addresses: Sequence[str], rank: int) -> Any:
     try:
-        member = Member(team, addresses, rank)
+        member = TeamMember(team, addresses, rank)
         # Two fits on one cluster could otherwise each hold a thread that the other's team waits for.
         secede()
         gather(member, np.zeros(1))  # a roll call
@@ -172,7 +172,7 @@ class _Team:
 
 
 def run_in_teams(
-    run: Run, step: str, jobs: Sequence[Callable[[Member], Result]], size: int
+    run: Run, step: str, jobs: Sequence[Callable[[TeamMember], Result]], size: int
 ) -> list[list[Result]]:
     """Each job's results by rank, from teams of `size` workers, or of all when there are fewer.
 
@@ -224,7 +224,7 @@ def run_in_teams(
     return [results[job] for job in range(len(jobs))]
 
 
-def _form(client: Client, job: Callable[[Member], Any], index: int, addresses: list[str]) -> _Team:
+def _form(client: Client, job: Callable[[TeamMember], Any], index: int, addresses: list[str]) -> _Team:
     name = secrets.token_hex(8)
     # A member without a mailbox fails as it starts, and so the team is formed again.
     _tell(client, _open_mailbox, name, addresses)

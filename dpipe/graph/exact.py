@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from dpipe.graph.lists import Nearest, columns
-from dpipe.graph.tree import BOUND_MARGIN, Tree
+from dpipe.graph.tree import BOUND_MARGIN, BoxTree
 from dpipe.space.points import Floats, Ints, Points
 
 # The least and the greatest value of each number.
@@ -24,8 +24,8 @@ class Candidates:
     tags: Ints
 
     @cached_property
-    def tree(self) -> Tree:
-        return Tree(self.points, self.nodes, self.firsts, self.tags)
+    def tree(self) -> BoxTree:
+        return BoxTree(self.points, self.nodes, self.firsts, self.tags)
 
 
 def search(

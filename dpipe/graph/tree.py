@@ -17,7 +17,7 @@ BOUND_MARGIN = np.float32(1 - 1e-4)
 ITSELF = np.float32(-1)
 
 
-class Tree:
+class BoxTree:
     """Branch b has the children 2b and 2b + 1; the leaves are the last half of the branches."""
 
     def __init__(self, points: Points, nodes: Ints, firsts: Ints, tags: Ints) -> None:

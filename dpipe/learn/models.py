@@ -33,7 +33,7 @@ LOGISTIC_ROWS = 4000
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PartTask:
     """One part to learn."""
 
     inputs: Inputs
@@ -55,17 +55,17 @@ class Fitted:
     importances: Floats
 
 
-def fit_models(lesson: Lesson, sample: Sample, names: Collection[str]) -> Fitted:
+def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> Fitted:
     # Only workers need scikit-learn, and the driver's memory is dear.
     from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
-    sample = sample[sample.actions[:, lesson.part] >= 0]
-    inputs, importances = lesson.inputs(sample.points), np.zeros(sample.points.width)
+    sample = sample[sample.actions[:, part_task.part] >= 0]
+    inputs, importances = part_task.inputs(sample.points), np.zeros(sample.points.width)
     matches = np.column_stack(
-        [sample.actions[:, lesson.part, None] == lesson.codes, np.ones(len(sample), bool)]
+        [sample.actions[:, part_task.part, None] == part_task.codes, np.ones(len(sample), bool)]
     )
     present, classes = np.unique(matches.argmax(axis=1), return_inverse=True)
-    values, width = np.append(lesson.values, OTHER)[present], inputs.shape[1]
+    values, width = np.append(part_task.values, OTHER)[present], inputs.shape[1]
     if len(values) < 2:
         return Fitted(
             dict.fromkeys(names, export.constant(int(values[0]) if len(values) else OTHER, width)),
@@ -74,10 +74,10 @@ def fit_models(lesson: Lesson, sample: Sample, names: Collection[str]) -> Fitted
 
     weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
     options = {
-        "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // lesson.parts),
+        "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
         "max_features": max(math.isqrt(width), min(-(-width // 3), 12)),
         "max_leaf_nodes": FOREST_LEAVES,
-        "random_state": lesson.seed,
+        "random_state": part_task.seed,
     }
     drawn = {"bootstrap": True, "max_samples": TREE_ROWS} if len(sample) > TREE_ROWS else {}
     models = {}
@@ -90,24 +90,24 @@ def fit_models(lesson: Lesson, sample: Sample, names: Collection[str]) -> Fitted
                 models[name] = export.of_forest(forest, values)
                 if name == "forest":
                     impurity = 1 - np.square(np.bincount(classes) / len(classes)).sum()
-                    owners = lesson.inputs.owners(sample.points.numbers.shape[1])
+                    owners = part_task.inputs.owners(sample.points.numbers.shape[1])
                     importances += np.bincount(
                         owners, impurity * forest.feature_importances_, len(importances)
                     )
         if "boosting" in names or "short boosting" in names:
-            models |= _boost(lesson, inputs, classes, weights, values, names)
+            models |= _boost(part_task, inputs, classes, weights, values, names)
         if "logistic" in names:
-            models["logistic"] = _regress(lesson, inputs, classes, weights, values)
+            models["logistic"] = _regress(part_task, inputs, classes, weights, values)
     return Fitted(models, importances)
 
 
-def suited(lesson: Lesson, rows: int) -> list[str]:
-    boosts = rows >= LEAST_BOOSTED_ROWS and len(lesson.codes) <= MOST_BOOSTED_CLASSES
+def suited(part_task: PartTask, rows: int) -> list[str]:
+    boosts = rows >= LEAST_BOOSTED_ROWS and len(part_task.codes) <= MOST_BOOSTED_CLASSES
     return [name for name in DEFAULT_SAYS if boosts or "boosting" not in name]
 
 
 def _boost(
-    lesson: Lesson,
+    part_task: PartTask,
     inputs: Floats,
     classes: Ints,
     weights: Floats | None,
@@ -116,8 +116,8 @@ def _boost(
 ) -> dict[str, Guide]:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    trees = max(LEAST_BOOSTED_TREES, BOOSTED_TREES // lesson.parts)
-    rounds = int(np.clip(trees // max(2, len(lesson.codes)), 12, 120))
+    trees = max(LEAST_BOOSTED_TREES, BOOSTED_TREES // part_task.parts)
+    rounds = int(np.clip(trees // max(2, len(part_task.codes)), 12, 120))
     lengths = {
         name: n for name, n in {"boosting": rounds, "short boosting": rounds // 4}.items() if name in names
     }
@@ -129,17 +129,19 @@ def _boost(
         min_samples_leaf=int(np.clip(len(inputs) // 200, 3, 20)),
         l2_regularization=1.0,
         early_stopping=False,
-        random_state=lesson.seed,
+        random_state=part_task.seed,
     ).fit(bins.codes(inputs), classes, weights)
     return {name: export.of_boosting(boosting, bins, values, length) for name, length in lengths.items()}
 
 
-def _regress(lesson: Lesson, inputs: Floats, classes: Ints, weights: Floats | None, values: Ints) -> Guide:
+def _regress(
+    part_task: PartTask, inputs: Floats, classes: Ints, weights: Floats | None, values: Ints
+) -> Guide:
     from sklearn.linear_model import LogisticRegression
 
     rows = np.union1d(np.arange(min(len(inputs), LOGISTIC_ROWS)), np.unique(classes, return_index=True)[1])
     # A word's code is no quantity.
-    seen = inputs[rows, : inputs.shape[1] - len(lesson.inputs.coded)].astype(np.float64)
+    seen = inputs[rows, : inputs.shape[1] - len(part_task.inputs.coded)].astype(np.float64)
     logistic = LogisticRegression(C=3.0, max_iter=60).fit(
         seen, classes[rows], None if weights is None else weights[rows]
     )

@@ -19,13 +19,13 @@ MOST_DIRECTIONS = 32
 KEPT_VARIANCE = 0.995
 
 
-def marks_of(
+def row_scores_of(
     objective: Objective, known: Sample, asked: Sample, points: Points, counts: tuple[int, ...], voters: int
 ) -> Floats:
     """Higher is better. `points` are the known rows and then the asked ones, in the distance on trial."""
     vectors, values = sketch(points, counts), objective.values
     stored, norms = vectors[: len(known)], np.square(vectors[: len(known)]).sum(axis=1)
-    marks, voters = np.zeros(len(asked)), min(voters, len(known))
+    row_scores, voters = np.zeros(len(asked)), min(voters, len(known))
     for start in range(0, len(asked) if voters else 0, TILE_ROWS):
         rows = slice(start, start + TILE_ROWS)
         scores = norms - 2 * vectors[len(known) :][rows] @ stored.T
@@ -44,10 +44,10 @@ def marks_of(
         )
         errors = values.shares(totals)
         errors[places, truth.clip(min=0) + values.offsets] -= 1
-        marks[rows] = (
+        row_scores[rows] = (
             -(np.add.reduceat(np.square(errors), values.offsets, axis=1) * (truth >= 0)) @ objective.weights
         )
-    return marks.round(9)
+    return row_scores.round(9)
 
 
 def find_projection(chances: Floats, weights: Floats, features: Floats) -> Floats:

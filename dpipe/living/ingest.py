@@ -44,13 +44,13 @@ class Ingested:
 
 
 @dataclass(frozen=True)
-class Request:
+class FitRequest:
     state: State  # empty if the sources are to make the store
     roles: Roles
     sources: list[Source]  # with their columns spelled as the store's first table has them
 
 
-def check_request(location: str, sources: Sequence[Source], columns: Columns) -> Request:
+def check_request(location: str, sources: Sequence[Source], columns: Columns) -> FitRequest:
     """Find what mistakes the headers alone show, before anything is started or written."""
     state = State() if sources and Store.at(location).is_vacant() else read_state(Store.open(location))
     if not (held := state.contents.batches) and not sources:
@@ -62,7 +62,7 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     needed = [name for name in first if name not in roles.ignore and not name.startswith(UNNAMED)]
     for source in sources:
         require_columns(source.name, source.columns, needed)
-    return Request(state, roles, sources)
+    return FitRequest(state, roles, sources)
 
 
 def ingest(

@@ -126,8 +126,8 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
         units = hash_points(encoded.points)
         if labels.groups is not None:
             units = np.where(labels.groups != 0, labels.groups, units)
-        for inquiry in decider.inquire(encoded.points, encoded.unused).in_batches([round]):
-            outcome = decider.run(round, inquiry)
+        for query in decider.new_query(encoded.points, encoded.unused).in_batches([round]):
+            outcome = decider.run(round, query)
             confidence = outcome.confidence(outcome.codes)
             for part, pieces in enumerate(by_part):
                 pieces.append(
@@ -135,9 +135,9 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
                         outcome.codes[:, part],
                         confidence[:, part],
                         ~outcome.unfamiliar,
-                        labels.actions[inquiry.rows, part],
+                        labels.actions[query.rows, part],
                         recalls[part],
-                        units[inquiry.rows],
+                        units[query.rows],
                     )
                 )
     return [Agreement.join(pieces) for pieces in by_part]

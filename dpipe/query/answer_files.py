@@ -33,7 +33,7 @@ NOT_WRITTEN = (".arrow", ".feather", ".gz", ".ods", ".tsv", ".xls", ".xlsx", ".z
 
 
 @dataclass(frozen=True)
-class Output:
+class AnswerFile:
     path: Path
     format: Format
 

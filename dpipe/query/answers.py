@@ -14,7 +14,7 @@ from dpipe.ingest.schema.naming import expand_ranges
 from dpipe.ingest.sources.source import Source
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.frames import decide_encoded, free_name, read_encoded
-from dpipe.query.served import Demands, Served
+from dpipe.query.served import DecideOptions, Served
 from dpipe.query.values.deciding import decide_by_value
 from dpipe.query.values.policy import lacks_policy
 from dpipe.space.schema import Schema
@@ -29,14 +29,14 @@ Answers: TypeAlias = pa.RecordBatch | list[str]
 
 
 @dataclass(frozen=True)
-class Request:
-    demands: Demands
+class AnswerRequest:
+    decide_options: DecideOptions
     keep: tuple[str, ...] = ()  # the input's columns to copy
     as_json: bool = False
 
 
 @dataclass(frozen=True)
-class Piece:
+class InputPiece:
     """Consecutive rows of the input."""
 
     encoded: Encoded
@@ -44,16 +44,18 @@ class Piece:
 
 
 def decide_sources(
-    location: str, sources: Sequence[Source], request: Request, note: Note
+    location: str, sources: Sequence[Source], request: AnswerRequest, note: Note
 ) -> Iterator[Answers]:
     served = Served(Store.open(location), None)
     return (answer(served, request, piece) for piece in read_pieces(served, sources, request, note))
 
 
-def read_pieces(served: Served, sources: Sequence[Source], request: Request, note: Note) -> Iterator[Piece]:
+def read_pieces(
+    served: Served, sources: Sequence[Source], request: AnswerRequest, note: Note
+) -> Iterator[InputPiece]:
     """Rows are numbered from 1, and on through the tables, so that no two have one number."""
     encoder = served.decider.situations.encoder
-    if served.version.schema.episodes is not None and served.appraiser is None:
+    if served.version.schema.episodes is not None and served.policy_decider is None:
         note(lacks_policy(served.number))
     names = _copied_names(encoder.schema, sources, request.keep)
     first_row = 1
@@ -66,15 +68,15 @@ def read_pieces(served: Served, sources: Sequence[Source], request: Request, not
         step = JSON_PIECE_ROWS if request.as_json else max(1, len(table))
         for start in range(0, max(1, len(table)), step):
             rows = slice(start, start + step)
-            yield Piece(
+            yield InputPiece(
                 Encoded(encoded.points[rows], encoded.unused[rows]),
                 {name: cells[rows] for name, cells in copied.items()},
             )
         first_row += len(table)
 
 
-def answer(served: Served, request: Request, piece: Piece) -> Answers:
-    return (_as_json_lines if request.as_json else _as_columns)(served, request.demands, piece)
+def answer(served: Served, request: AnswerRequest, piece: InputPiece) -> Answers:
+    return (_as_json_lines if request.as_json else _as_columns)(served, request.decide_options, piece)
 
 
 def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]) -> list[str]:
@@ -83,8 +85,8 @@ def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]
     return list(dict.fromkeys([*ids, *expand_ranges(columns, keep, "--keep")]))
 
 
-def _as_columns(served: Served, demands: Demands, piece: Piece) -> pa.RecordBatch:
-    decisions = decide_encoded(served, piece.encoded, demands)
+def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece) -> pa.RecordBatch:
+    decisions = decide_encoded(served, piece.encoded, decide_options)
     # A column that is all empty shows no type, yet every piece must have the same.
     of_parts = [pa.array(values).type for values in served.values.values()]
     types = [*of_parts, *[pa.float64()] * len(of_parts), *of_parts, pa.bool_(), *[pa.string()] * 3]
@@ -98,20 +100,20 @@ def _as_columns(served: Served, demands: Demands, piece: Piece) -> pa.RecordBatc
     return pa.record_batch(columns)
 
 
-def _as_json_lines(served: Served, demands: Demands, piece: Piece) -> list[str]:
+def _as_json_lines(served: Served, decide_options: DecideOptions, piece: InputPiece) -> list[str]:
     lines = []
     for row in range(len(piece.encoded.points)):
-        record = _decide_row(served, demands, piece.encoded, row).to_dict()
+        record = _decide_row(served, decide_options, piece.encoded, row).to_dict()
         for name, cells in piece.copied.items():
             record[free_name(name, record)] = json_safe(cells[row].as_py())
         lines.append(json.dumps(record, allow_nan=False))
     return lines
 
 
-def _decide_row(served: Served, demands: Demands, encoded: Encoded, row: int) -> Decision:
+def _decide_row(served: Served, decide_options: DecideOptions, encoded: Encoded, row: int) -> Decision:
     features = served.version.schema.features
     unused = tuple(features[index].name for index in np.flatnonzero(encoded.unused[row]))
-    inquiry = served.decider.inquire(encoded.points[row : row + 1], encoded.unused[row : row + 1])
-    if served.appraiser is not None:
-        return decide_by_value(served, served.appraiser, inquiry, unused, demands)
-    return served.decision(unused, served.decider.run(served.rounds[-1], inquiry), demands)
+    query = served.decider.new_query(encoded.points[row : row + 1], encoded.unused[row : row + 1])
+    if served.policy_decider is not None:
+        return decide_by_value(served, served.policy_decider, query, unused, decide_options)
+    return served.decision(unused, served.decider.run(served.rounds[-1], query), decide_options)

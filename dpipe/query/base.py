@@ -14,7 +14,7 @@ from dpipe.forks import Lock, delays_fork
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
-from dpipe.query.served import Accept, Demands, Served
+from dpipe.query.served import Accept, DecideOptions, Served
 from dpipe.query.values.deciding import decide_by_value
 from dpipe.query.values.policy import lacks_policy
 from dpipe.space.points import Floats
@@ -110,7 +110,7 @@ class Base:
                 return
             served = Served(self._store, None, state=state, earlier=earlier)
             self._opened, self._bookmark = served, Bookmark.of(state)
-            if earlier is not None and earlier.appraiser is not None and served.appraiser is None:
+            if earlier is not None and earlier.policy_decider is not None and served.policy_decider is None:
                 logging.getLogger("dpipe").warning(lacks_policy(served.number))
 
     @delays_fork
@@ -141,29 +141,31 @@ class Base:
             >>> base.decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}).action
             {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
-        return self._decide(situation, deadline, Demands(min_confidence, accept))
+        return self._decide(situation, deadline, DecideOptions(min_confidence, accept))
 
-    def _decide(self, situation: Mapping[str, object], deadline: float | None, demands: Demands) -> Decision:
+    def _decide(
+        self, situation: Mapping[str, object], deadline: float | None, decide_options: DecideOptions
+    ) -> Decision:
         if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started, served = time.perf_counter(), self._served
-        inquiry, unused = served.inquire(situation, demands)
-        if served.appraiser is not None:
-            return decide_by_value(served, served.appraiser, inquiry, unused, demands)
+        query, unused = served.new_query(situation, decide_options)
+        if served.policy_decider is not None:
+            return decide_by_value(served, served.policy_decider, query, unused, decide_options)
         decider, rounds = served.decider, served.rounds
         if deadline is None:
-            return served.decision(unused, decider.run(rounds[-1], inquiry), demands)
-        best = decider.run(rounds[0], inquiry)
+            return served.decision(unused, decider.run(rounds[-1], query), decide_options)
+        best = decider.run(rounds[0], query)
         begun = time.perf_counter()
         first_cost = max(begun - started, SHORTEST_SECONDS)
         left = (started + deadline - begun) / first_cost
         # The best round that fits: the ones before it would only be replaced.
         for index in reversed(range(1, len(rounds))):
             if served.costs[index].admits(left):
-                best = decider.run(rounds[index], inquiry)
+                best = decider.run(rounds[index], query)
                 served.costs[index].record((time.perf_counter() - begun) / first_cost, left)
                 break
-        return served.decision(unused, best, demands)
+        return served.decision(unused, best, decide_options)
 
     def refine(
         self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
@@ -184,8 +186,8 @@ class Base:
             >>> best.action
             {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
-        served, demands = self._served, Demands(min_confidence, accept)
-        decisions = _refinements(served, situation, demands)
+        served, decide_options = self._served, DecideOptions(min_confidence, accept)
+        decisions = _refinements(served, situation, decide_options)
         advance = delays_fork(lambda: next(decisions, None))
         while (decision := advance()) is not None:
             yield decision
@@ -209,7 +211,7 @@ class Base:
         """
         from dpipe.query.frames import decide_frame
 
-        return decide_frame(self._served, frame, Demands(min_confidence))
+        return decide_frame(self._served, frame, DecideOptions(min_confidence))
 
     def eigenvalues(self, epsilon: float) -> Floats:
         """Return a map's non-trivial eigenvalues, largest first.
@@ -271,21 +273,23 @@ class Base:
 
         served = self._served
         spectrum = spectrum_at(served.version.maps, epsilon)
-        nystrom = Nystrom(served.decider.panel, served.version.settings, spectrum)
+        nystrom = Nystrom(served.decider.node_index, served.version.settings, spectrum)
         layout = None if raw else served.layout(spectrum)
         encoded = encode_frame(served, frame)
         return nystrom.embed(
-            _level(level), served.decider.inquire(encoded.points, encoded.unused).points, layout
+            _level(level), served.decider.new_query(encoded.points, encoded.unused).points, layout
         )
 
 
-def _refinements(served: Served, situation: Mapping[str, object], demands: Demands) -> Iterator[Decision]:
-    inquiry, unused = served.inquire(situation, demands)
-    if served.appraiser is not None:
-        yield decide_by_value(served, served.appraiser, inquiry, unused, demands)
+def _refinements(
+    served: Served, situation: Mapping[str, object], decide_options: DecideOptions
+) -> Iterator[Decision]:
+    query, unused = served.new_query(situation, decide_options)
+    if served.policy_decider is not None:
+        yield decide_by_value(served, served.policy_decider, query, unused, decide_options)
         return
     for round in served.rounds:
-        yield served.decision(unused, served.decider.run(round, inquiry), demands)
+        yield served.decision(unused, served.decider.run(round, query), decide_options)
 
 
 def _level(level: int) -> int:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpipe.query.voting import Inquiry, Verdict
+from dpipe.query.voting import Query, RoundVotes
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.round import Round
 from dpipe.space.points import Floats
@@ -15,16 +15,16 @@ WIDE_VOTE = 20
 LEAST_BOUND = 0.02
 
 
-def probabilities_of(inquiry: Inquiry, round: Round, verdict: Verdict, calibration: Calibration) -> Floats:
+def probabilities_of(query: Query, round: Round, round_votes: RoundVotes, calibration: Calibration) -> Floats:
     """Situation × value, from the round's answer."""
-    votes, prior = verdict.votes, inquiry.panel.prior.totals
+    votes, prior = round_votes.votes, query.node_index.prior.totals
     probabilities = calibration.probabilities(votes.values, votes.totals, votes.winners(), prior)
-    if inquiry.points.left_out is not None and (is_partial := inquiry.points.left_out.any(axis=1)).any():
-        bounds = inquiry.verdict(_widened(round)).votes.totals[is_partial] + LEAST_BOUND
+    if query.points.left_out is not None and (is_partial := query.points.left_out.any(axis=1)).any():
+        bounds = query.round_votes(_widened(round)).votes.totals[is_partial] + LEAST_BOUND
         probabilities[is_partial] = np.minimum(probabilities[is_partial], bounds)
-    if verdict.matches is not None:
+    if round_votes.matches is not None:
         # Held-out rows say nothing of matches, so this is Laplace's rule of succession.
-        counts = verdict.matches[:, votes.values.parts]
+        counts = round_votes.matches[:, votes.values.parts]
         probabilities = np.where(
             counts > 0, ((counts + 1) * votes.totals + prior) / (counts + 2), probabilities
         )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.query.confidence import probabilities_of
-from dpipe.query.voting import Inquiry, Verdict
-from dpipe.rounds.new_edges import Footing, mean_over
+from dpipe.query.voting import Query, RoundVotes
+from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import MATCH, Round
@@ -14,9 +14,9 @@ from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.version.coordinates import Nystrom
 from dpipe.version.empties import without_unused
-from dpipe.version.node_index import Panel
+from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import Overlay
-from dpipe.version.part_group import Electorate
+from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Evaluation, Fit, Serving
 from dpipe_storage.mapped import Rows, map_chunk
 from dpipe_storage.store import Store
@@ -31,50 +31,52 @@ class Outcome:
     """A round's decisions."""
 
     round: Round
-    inquiry: Inquiry
-    verdict: Verdict
+    query: Query
+    round_votes: RoundVotes
     codes: Ints
     probabilities: Floats  # of every value
     unfamiliar: Mask
 
     def confidence(self, codes: Ints) -> Floats:
-        columns = codes + self.verdict.votes.values.offsets
+        columns = codes + self.round_votes.votes.values.offsets
         confidence: Floats = self.probabilities[np.arange(len(self.probabilities))[:, None], columns]
         return confidence
 
     def deciding(self, row: int, part: int) -> Round:
-        if self.verdict.matches is not None and self.verdict.matches[row, part]:
+        if self.round_votes.matches is not None and self.round_votes.matches[row, part]:
             return MATCH
-        return self.inquiry.fallback if self.verdict.fell_back[row, part] else self.round
+        return self.query.fallback if self.round_votes.fell_back[row, part] else self.round
 
 
 class Published:
     """The lookup of a served version."""
 
-    def __init__(self, panel: Panel, fit: Fit, serving: Serving) -> None:
-        store, keep = panel.store, panel.keep
+    def __init__(self, node_index: NodeIndex, fit: Fit, serving: Serving) -> None:
+        store, keep = node_index.store, node_index.keep
         self._lists = {
             (lists.epsilon, lists.level, e.index): lists.shards.rows(
                 store, f"electorate={e.fitted}", keep=keep
             )
             for lists in serving.maps
-            for e in panel.electorates["weighted"]
+            for e in node_index.part_groups["weighted"]
         }
-        self._nystrom = {pairs.epsilon: Nystrom(panel, fit.settings, pairs) for pairs in fit.maps.spectra}
+        self._nystrom = {
+            pairs.epsilon: Nystrom(node_index, fit.settings, pairs) for pairs in fit.maps.spectra
+        }
         self._field = [Rows.of_array(store, key, keep=keep) for key in serving.field]
 
-    def in_map(self, round: Round, electorate: Electorate, binders: Ints) -> Ints:
-        nearest = self._lists[round.epsilon, round.level, electorate.index].take(np.maximum(binders, 0))
+    def in_map(self, round: Round, part_group: PartGroup, binders: Ints) -> Ints:
+        nearest = self._lists[round.epsilon, round.level, part_group.index].take(np.maximum(binders, 0))
         return np.where(binders[:, None] == NO_NODE, NO_NODE, nearest[:, : round.k])
 
-    def by_embedding(self, round: Round, footing: Footing, candidates: Ints) -> Ints:
-        return self._nystrom[round.epsilon].rank(round.level, footing, candidates)
+    def by_embedding(self, round: Round, new_edges: NewEdges, candidates: Ints) -> Ints:
+        return self._nystrom[round.epsilon].rank(round.level, new_edges, candidates)
 
-    def field(self, round: Round, inquiry: Inquiry) -> Floats:
-        footing = inquiry.footing()
-        step = footing.walk_step(round.bandwidth)
-        means = np.hstack([mean_over(step, columns.take(footing.nodes.ravel())) for columns in self._field])
-        return inquiry.panel.overlay.widen(means) if inquiry.panel.overlay else means
+    def field(self, round: Round, query: Query) -> Floats:
+        new_edges = query.new_edges()
+        step = new_edges.walk_step(round.bandwidth)
+        means = np.hstack([mean_over(step, columns.take(new_edges.nodes.ravel())) for columns in self._field])
+        return query.node_index.overlay.widen(means) if query.node_index.overlay else means
 
 
 class Decider:
@@ -88,57 +90,62 @@ class Decider:
         keep: bool,
         overlay: Overlay | None = None,
     ) -> None:
-        self.panel = panel = Panel(store, fit.schema, fit.geometry, fit.graph, keep=keep, overlay=overlay)
-        self.situations = panel.situations["weighted"]
+        self.node_index = node_index = NodeIndex(
+            store, fit.schema, fit.geometry, fit.graph, keep=keep, overlay=overlay
+        )
+        self.situations = node_index.situations["weighted"]
         self.rounds = evaluation.choice.rounds
         taken = map_chunk(store, f"{evaluation.folder}/actions")
         taken = overlay.whole_actions(taken) if overlay else taken
         self.policy = Policy(
-            Objective(panel.schema, fit.settings.metric), panel.prior, taken, evaluation.whole_actions
+            Objective(node_index.schema, fit.settings.metric),
+            node_index.prior,
+            taken,
+            evaluation.whole_actions,
         )
         self._evaluation = evaluation
         self._calibrations = dict(zip(self.rounds, evaluation.calibrations, strict=True))
-        self._lookup = Published(panel, fit, serving)
-        electorates = panel.electorates["weighted"]
-        self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in electorates]
+        self._lookup = Published(node_index, fit, serving)
+        part_groups = node_index.part_groups["weighted"]
+        self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in part_groups]
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
         self._needs = _needs(fit)
         self.empty_as_value = evaluation.empty_as_value_in(fit)
-        fitted = [electorate.fitted for electorate in electorates]
+        fitted = [part_group.fitted for part_group in part_groups]
         self._familiar = {space: np.take(limits, fitted) for space, limits in evaluation.familiar.items()}
 
-    def inquire(self, points: Points, unused: Mask | None = None, *, outside: bool = False) -> Inquiry:
-        """`unused` is situation × feature, in the table's order. `outside` is as in `Demands`."""
+    def new_query(self, points: Points, unused: Mask | None = None, *, outside: bool = False) -> Query:
+        """`unused` is situation × feature, in the table's order. `outside` is as in `DecideOptions`."""
         vague = np.ones(len(points), bool) if outside else None
         if unused is not None:
             vague = (unused @ self._needs > MOST_LACKING) | unused.all(axis=1) | outside
             vague |= (np.abs(points.numbers) >= REACH).any(axis=1)
             points = without_unused(self.situations.encoder, points, unused, self.empty_as_value)
-        return Inquiry(self.panel, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
+        return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
-    def run(self, round: Round, inquiry: Inquiry) -> Outcome:
-        verdict, prior = inquiry.answer(round), self.panel.prior.totals
-        votes, far = verdict.votes, self._far(round, inquiry)
-        probabilities = probabilities_of(inquiry, round, verdict, self._calibrations[round])
-        if verdict.matches is not None:
-            far &= verdict.matches[:, [e.parts[0] for e in self.panel.electorates["weighted"]]] == 0
+    def run(self, round: Round, query: Query) -> Outcome:
+        round_votes, prior = query.answer(round), self.node_index.prior.totals
+        votes, far = round_votes.votes, self._far(round, query)
+        probabilities = probabilities_of(query, round, round_votes, self._calibrations[round])
+        if round_votes.matches is not None:
+            far &= round_votes.matches[:, [e.parts[0] for e in self.node_index.part_groups["weighted"]]] == 0
         # Far-off precedents may agree with each other and still say nothing about this situation.
         for index in np.flatnonzero(far.any(axis=0)):
             rows, columns = (
                 np.flatnonzero(far[:, index])[:, None],
-                self.panel.electorates["weighted"][index].columns,
+                self.node_index.part_groups["weighted"][index].columns,
             )
             probabilities[rows, columns] = np.minimum(probabilities[rows, columns], prior[0, columns])
         return Outcome(
-            round, inquiry, verdict, self.policy.choose(votes), probabilities, np.asarray(far.any(axis=1))
+            round, query, round_votes, self.policy.choose(votes), probabilities, np.asarray(far.any(axis=1))
         )
 
-    def _far(self, round: Round, inquiry: Inquiry) -> Mask:
-        far: Mask = inquiry.distances(round.space) > self._familiar[round.space]
+    def _far(self, round: Round, query: Query) -> Mask:
+        far: Mask = query.distances(round.space) > self._familiar[round.space]
         if any(len(silent) for silent in self._silent):
-            components = self._components.take(inquiry.nearest("weighted", None, 1)[0][:, 0])
+            components = self._components.take(query.nearest("weighted", None, 1)[0][:, 0])
             far |= np.column_stack([np.isin(components, silent) for silent in self._silent])
-        return far if inquiry.vague is None else far | inquiry.vague[:, None]
+        return far if query.vague is None else far | query.vague[:, None]
 
 
 def _needs(fit: Fit) -> Floats:

@@ -16,9 +16,9 @@ from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
 from dpipe.query.decider import Outcome
-from dpipe.query.served import Demands, Served
+from dpipe.query.served import DecideOptions, Served
 from dpipe.query.values.deciding import typed_actions
-from dpipe.query.values.policy import BY_VALUE, Appraiser
+from dpipe.query.values.policy import BY_VALUE, PolicyDecider
 from dpipe.query.voting import depth
 from dpipe.rounds.round import MATCH
 from dpipe.rounds.votes import UNDECIDED, Votes
@@ -86,15 +86,19 @@ def encode_frame(served: Served, frame: object) -> Encoded:
     )
 
 
-def decide_frame(served: Served, frame: object, demands: Demands) -> pd.DataFrame:
-    decisions = decide_encoded(served, encode_frame(served, frame), demands)
+def decide_frame(served: Served, frame: object, decide_options: DecideOptions) -> pd.DataFrame:
+    decisions = decide_encoded(served, encode_frame(served, frame), decide_options)
     return decisions.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else decisions
 
 
-def decide_encoded(served: Served, encoded: Encoded, demands: Demands) -> pd.DataFrame:
-    appraiser = served.appraiser
-    found = _by_vote(served, encoded, demands) if appraiser is None else _by_value(served, appraiser, encoded)
-    codes = np.where(found.confidence < demands.min_confidence, UNDECIDED, found.codes)
+def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptions) -> pd.DataFrame:
+    policy_decider = served.policy_decider
+    found = (
+        _by_vote(served, encoded, decide_options)
+        if policy_decider is None
+        else _by_value(served, policy_decider, encoded)
+    )
+    codes = np.where(found.confidence < decide_options.min_confidence, UNDECIDED, found.codes)
     columns: dict[str, Any] = {
         name: _typed(values, codes[:, part]) for part, (name, values) in enumerate(served.values.items())
     }
@@ -124,14 +128,14 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free_name(f"{name}_", taken) if name in taken else name
 
 
-def _by_vote(served: Served, encoded: Encoded, demands: Demands) -> _Decided:
+def _by_vote(served: Served, encoded: Encoded, decide_options: DecideOptions) -> _Decided:
     decider, shape, last = served.decider, (len(encoded.points), len(served.values)), served.rounds[-1]
     (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
     unfamiliar = np.empty(shape[0], bool)
     deciding = np.empty(shape[0], np.int8)
     voters = np.empty((shape[0], NAMED_PRECEDENTS), np.int64)
-    inquiry = decider.inquire(encoded.points, encoded.unused, outside=demands.outside)
-    for batch in inquiry.in_batches([last]):
+    query = decider.new_query(encoded.points, encoded.unused, outside=decide_options.outside)
+    for batch in query.in_batches([last]):
         outcome, rows = decider.run(last, batch), batch.rows
         codes[rows], seconds[rows], confidence[rows] = (
             outcome.codes,
@@ -141,23 +145,23 @@ def _by_vote(served: Served, encoded: Encoded, demands: Demands) -> _Decided:
         unfamiliar[rows] = outcome.unfamiliar
         deciding[rows] = _deciding(outcome)
         voters[rows] = _leading_voters(outcome)
-    rounds = np.array([str(last), str(inquiry.fallback), str(MATCH)], object)[deciding]
+    rounds = np.array([str(last), str(query.fallback), str(MATCH)], object)[deciding]
     return _Decided(codes, seconds, confidence, unfamiliar, rounds, voters)
 
 
-def _by_value(served: Served, appraiser: Appraiser, encoded: Encoded) -> _Decided:
+def _by_value(served: Served, policy_decider: PolicyDecider, encoded: Encoded) -> _Decided:
     tiles = []
-    inquiry = served.decider.inquire(encoded.points, encoded.unused)
-    for each in appraiser.appraise(inquiry.points, inquiry.vague):
+    query = served.decider.new_query(encoded.points, encoded.unused)
+    for each in policy_decider.appraise(query.points, query.vague):
         best, second = each.ranked[:, :2].T
-        examples, _ = appraiser.examples(each.step, best, NAMED_PRECEDENTS)
+        examples, _ = policy_decider.examples(each.step, best, NAMED_PRECEDENTS)
         firmness = each.confidence[np.arange(len(best)), best]
         tiles.append((best, second, firmness, each.unfamiliar, examples, each.values))
     best, second, firmness, unfamiliar, examples, values = map(np.concatenate, zip(*tiles, strict=True))
-    names = [f"value({'; '.join(map(str, action))})" for action in typed_actions(served, appraiser)]
+    names = [f"value({'; '.join(map(str, action))})" for action in typed_actions(served, policy_decider)]
     return _Decided(
-        appraiser.actions[best],
-        appraiser.actions[second],
+        policy_decider.actions[best],
+        policy_decider.actions[second],
         firmness[:, None].repeat(len(served.values), axis=1),
         unfamiliar,
         np.full(len(best), BY_VALUE, object),
@@ -174,26 +178,26 @@ def _typed(values: tuple[object, ...], codes: Ints) -> Any:
 
 def _runners_up(outcome: Outcome) -> Ints:
     """Each part's likeliest value but for the decided one."""
-    votes, others = outcome.verdict.votes, outcome.probabilities.copy()
+    votes, others = outcome.round_votes.votes, outcome.probabilities.copy()
     np.put_along_axis(others, outcome.codes + votes.values.offsets, 0, axis=1)
     return Votes(votes.values, others, votes.turns).winners()
 
 
 def _deciding(outcome: Outcome) -> Ints:
     """What decided each first part: 0 for the round, 1 for its fallback, and 2 for a match."""
-    verdict = outcome.verdict
-    deciding = verdict.fell_back[:, 0].astype(np.int8)
-    if verdict.matches is not None:
-        deciding[verdict.matches[:, 0] > 0] = 2
+    round_votes = outcome.round_votes
+    deciding = round_votes.fell_back[:, 0].astype(np.int8)
+    if round_votes.matches is not None:
+        deciding[round_votes.matches[:, 0] > 0] = 2
     return deciding
 
 
 def _leading_voters(outcome: Outcome) -> Ints:
-    inquiry, deciding = outcome.inquiry, _deciding(outcome)
-    voters = np.empty((len(inquiry), NAMED_PRECEDENTS), np.int64)
-    for index, round in enumerate([outcome.round, inquiry.fallback, MATCH]):
+    query, deciding = outcome.query, _deciding(outcome)
+    voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
+    for index, round in enumerate([outcome.round, query.fallback, MATCH]):
         if (rows := deciding == index).any():
-            poll = inquiry.polls(round)[0]
+            poll = query.polls(round)[0]
             voters[rows] = poll.leading_voters(round.k or depth(round), NAMED_PRECEDENTS)[rows]
     return voters
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
-from dpipe.selection.evidence import Heat
+from dpipe.selection.evidence import GridScores
 from dpipe.version.record import read_version
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
@@ -43,14 +43,14 @@ def map_scores(store: str | os.PathLike[str], version: int | None = None) -> "pd
             f"Version {number} has no scores of its maps, since it had too few labelled rows or groups to "
             "hold any out. Add some, and run `dpipe refit --full`."
         )
-    grid = Heat.read(opened, fitted.evaluation.folder)
+    grid = GridScores.read(opened, fitted.evaluation.folder)
     maps = (grid.epsilons.tolist(), grid.levels.tolist())
     methods = {
         "euclidean": (grid.euclidean, product([None], [None], VOTE_SIZES, [None])),
         "stored": (grid.stored, product(*maps, VOTE_SIZES, [None])),
         "binders": (grid.new, product(*maps, VOTE_SIZES, BINDER_COUNTS)),
     }
-    total_weight = grid.stakes.sum(dtype=np.float64)
+    total_weight = grid.row_weights.sum(dtype=np.float64)
     records = [
         (method, *setting, total / total_weight, len(grid.units))
         for method, (by_row, settings) in methods.items()

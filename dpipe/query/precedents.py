@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.query.decider import Outcome
-from dpipe.query.voting import Inquiry, depth
+from dpipe.query.voting import Query, depth
 from dpipe.rounds.round import FIELD_KINDS, Round
 from dpipe.rounds.votes import TINY
 from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
 from dpipe.space.points import Floats, Ints, Points
-from dpipe.version.node_index import Panel
+from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import LATE_FOLD
-from dpipe.version.part_group import Electorate
+from dpipe.version.part_group import PartGroup
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.tables import Member
@@ -57,24 +57,24 @@ class Precedent:
 
 
 def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
-    panel, shares = outcome.inquiry.panel, dict[int, float]()
-    for index, electorate in enumerate(panel.electorates["weighted"]):
-        for experience, share in _shares(outcome, outcome.deciding(0, electorate.parts[0]), index):
+    node_index, shares = outcome.query.node_index, dict[int, float]()
+    for index, part_group in enumerate(node_index.part_groups["weighted"]):
+        for experience, share in _shares(outcome, outcome.deciding(0, part_group.parts[0]), index):
             shares[experience] = shares.get(experience, 0.0) + share
-    return precedents_of(stored, panel, outcome.inquiry.points, shares)
+    return precedents_of(stored, node_index, outcome.query.points, shares)
 
 
 def precedents_of(
-    stored: Experiences, panel: Panel, situation: Points, shares: dict[int, float]
+    stored: Experiences, node_index: NodeIndex, situation: Points, shares: dict[int, float]
 ) -> list[Precedent]:
     """From a plain point, and each experience's share by its number."""
-    experiences, encoder = np.array(list(shares)), panel.situations["weighted"].encoder
+    experiences, encoder = np.array(list(shares)), node_index.situations["weighted"].encoder
     values, (sources, rows) = stored.take(experiences), stored.source(experiences)
-    distance = panel.geometry.learned.distance
+    distance = node_index.geometry.learned.distance
     typed_rows = zip(values, stored.notations(experiences), strict=True)
     theirs = distance(Points.join([encoder.encode_one(*pair)[0] for pair in typed_rows]))
     gaps = _gaps(encoder, distance(situation), theirs)
-    retired = read_retired(panel.store, panel.situations["weighted"].nodes.retirements)
+    retired = read_retired(node_index.store, node_index.situations["weighted"].nodes.retirements)
     places = retired.place_of(experiences).tolist()
     precedents = [
         Precedent(
@@ -95,65 +95,71 @@ def precedents_of(
 
 
 def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float]]:
-    inquiry, totals = outcome.inquiry, outcome.verdict.votes.totals[0]
-    if not (round.diffuses and inquiry.panel.has_late):
-        return _divided(inquiry, round, index, totals)
-    unguided = inquiry.verdict(round.untrusting).votes.totals[0]
-    late = totals * (inquiry.late_shares(round)[0] / np.maximum(unguided, TINY)).clip(max=1)
-    theirs = _divided(inquiry, inquiry.late_round(round), index, late, late=True)
+    query, totals = outcome.query, outcome.round_votes.votes.totals[0]
+    if not (round.diffuses and query.node_index.has_late):
+        return _divided(query, round, index, totals)
+    unguided = query.round_votes(round.untrusting).votes.totals[0]
+    late = totals * (query.late_shares(round)[0] / np.maximum(unguided, TINY)).clip(max=1)
+    theirs = _divided(query, query.late_round(round), index, late, late=True)
     # A late twin of a stored node votes in a map, but a field was spread without it.
-    own = _divided(inquiry, round, index, totals - late, late=False if round.kind in FIELD_KINDS else None)
+    own = _divided(query, round, index, totals - late, late=False if round.kind in FIELD_KINDS else None)
     return own + theirs
 
 
 def _divided(
-    inquiry: Inquiry, round: Round, index: int, totals: Floats, *, late: bool | None = None
+    query: Query, round: Round, index: int, totals: Floats, *, late: bool | None = None
 ) -> list[tuple[int, float]]:
     """A value's share is divided among those who voted for it: all, or the late or the fitted only."""
-    panel = inquiry.panel
-    electorate = panel.electorates[round.space][index]
-    voted, portions = _voters(inquiry, round, electorate)
+    node_index = query.node_index
+    part_group = node_index.part_groups[round.space][index]
+    voted, portions = _voters(query, round, part_group)
     nodes, repeats = np.unique(voted, return_inverse=True)
-    places, members, weights = electorate.members(nodes)
+    places, members, weights = part_group.members(nodes)
     if late is not None:
         rows = (members[:, Member.FOLD] == LATE_FOLD) == late
         places, members, weights = places[rows], members[rows], weights[rows]
     votes, shares = np.bincount(repeats, portions)[places] * weights, np.zeros(len(places))
-    for part in electorate.parts:
-        columns = members[:, Member.ACTION + part] + panel.values.offsets[part]
+    for part in part_group.parts:
+        columns = members[:, Member.ACTION + part] + node_index.values.offsets[part]
         shares += (
-            panel.schema.parts[part].weight * totals[columns] * votes / np.bincount(columns, votes)[columns]
+            node_index.schema.parts[part].weight
+            * totals[columns]
+            * votes
+            / np.bincount(columns, votes)[columns]
         )
     listed = (np.arange(len(places)) - places.searchsorted(places) < LISTED_COPIES) & (shares > 0)
     return list(zip(members[listed, Member.EXPERIENCE].tolist(), shares[listed].tolist(), strict=True))
 
 
-def _voters(inquiry: Inquiry, round: Round, electorate: Electorate) -> tuple[Ints, Floats]:
+def _voters(query: Query, round: Round, part_group: PartGroup) -> tuple[Ints, Floats]:
     if round.kind in FIELD_KINDS:
-        nodes, portions = _retrace(inquiry, round)
-        voting = np.flatnonzero(electorate.ballots(nodes[:, None]).known[:, 0])
+        nodes, portions = _retrace(query, round)
+        voting = np.flatnonzero(part_group.ballots(nodes[:, None]).known[:, 0])
         heaviest = voting[(-portions[voting]).argsort(kind="stable")[:LISTED_NODES]]
         if len(heaviest):
             return nodes[heaviest], portions[heaviest]
     binders = round.binders if round.kind == "diffusion" else 1
-    return inquiry.polls(round)[electorate.index].voters(0, round.k or depth(round), binders)
+    return query.polls(round)[part_group.index].voters(0, round.k or depth(round), binders)
 
 
-def _retrace(inquiry: Inquiry, round: Round) -> tuple[Ints, Floats]:
+def _retrace(query: Query, round: Round) -> tuple[Ints, Floats]:
     """The nodes that a label walk from the situation visits, and the expected visits to each copy."""
-    footing = inquiry.footing()
-    visits = [_merged(footing.nodes[0], footing.walk_step(round.bandwidth)[0])]
+    new_edges = query.new_edges()
+    visits = [_merged(new_edges.nodes[0], new_edges.walk_step(round.bandwidth)[0])]
     for _ in range(min(round.steps or TRACED_STEPS, TRACED_STEPS)):
         nodes, mass = visits[-1]
         heaviest = (-mass).argsort(kind="stable")[:TRACED_NODES]
-        visits.append(_step(inquiry.panel, nodes[heaviest], mass[heaviest], round.bandwidth))
+        visits.append(_step(query.node_index, nodes[heaviest], mass[heaviest], round.bandwidth))
     nodes, mass = _merged(*map(np.concatenate, zip(*visits, strict=True)))
-    return nodes, mass / inquiry.panel.situations["weighted"].rows("multiplicity").take(nodes)
+    return nodes, mass / query.node_index.situations["weighted"].rows("multiplicity").take(nodes)
 
 
-def _step(panel: Panel, nodes: Ints, mass: Floats, bandwidth: float) -> tuple[Ints, Floats]:
-    store, graph, keep = panel.store, panel.graph.shards, panel.keep
-    radii, copies = graph.rows(store, "radius", keep=keep), panel.situations["weighted"].rows("multiplicity")
+def _step(node_index: NodeIndex, nodes: Ints, mass: Floats, bandwidth: float) -> tuple[Ints, Floats]:
+    store, graph, keep = node_index.store, node_index.graph.shards, node_index.keep
+    radii, copies = (
+        graph.rows(store, "radius", keep=keep),
+        node_index.situations["weighted"].rows("multiplicity"),
+    )
     lengths, ends = graph.lists(store, "starts", "neighbors", keep=keep).take(nodes)
     _, squared = graph.lists(store, "starts", "squared_distances", keep=keep).take(nodes)
     rows, staying = np.arange(len(nodes)).repeat(lengths), copies.take(nodes) - 1

@@ -13,8 +13,8 @@ from dpipe.query.deadline import RoundCost
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.precedents import load_precedents
-from dpipe.query.values.policy import POLICY, Appraiser, ValueFunction
-from dpipe.query.voting import Inquiry
+from dpipe.query.values.policy import POLICY, PolicyDecider, ValueFunction
+from dpipe.query.voting import Query
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.misspelling import refuse_misspelled_keys
@@ -36,7 +36,7 @@ Accept = Callable[[dict[str, object]], object]
 
 
 @dataclass(frozen=True)
-class Demands:
+class DecideOptions:
     """What a caller asks of a decision."""
 
     min_confidence: float = 0.0
@@ -104,10 +104,10 @@ class Served:
         self.costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
         self._policy = state.attachment(self.number, POLICY)
         self._layouts: dict[float, MapLayout | None] = {}
-        self.appraiser = None
+        self.policy_decider = None
         if function := attached(store, state, self.number, POLICY, ValueFunction):
             retired = read_retired(store, self.contents.retirements)
-            self.appraiser = Appraiser(store, self.version, function, retired, keep=keep)
+            self.policy_decider = PolicyDecider(store, self.version, function, retired, keep=keep)
 
     def layout(self, pairs: Eigenpairs) -> MapLayout | None:
         if pairs.epsilon not in self._layouts:
@@ -118,19 +118,21 @@ class Served:
         policy = state.attachment(self.number, POLICY)
         return (state.served, state.contents, policy) == (self.number, self.contents, self._policy)
 
-    def inquire(self, situation: Mapping[str, object], demands: Demands) -> tuple[Inquiry, tuple[str, ...]]:
+    def new_query(
+        self, situation: Mapping[str, object], decide_options: DecideOptions
+    ) -> tuple[Query, tuple[str, ...]]:
         """And the features that could not be used."""
         points, unused = self.decider.situations.encoder.encode_one(situation)
         if not unused:
-            return self.decider.inquire(points, outside=demands.outside), unused
+            return self.decider.new_query(points, outside=decide_options.outside), unused
         refuse_misspelled_keys(self.version.schema, situation.keys())
         mask = np.array([[feature.name in unused for feature in self.version.schema.features]])
-        return self.decider.inquire(points, mask, outside=demands.outside), unused
+        return self.decider.new_query(points, mask, outside=decide_options.outside), unused
 
-    def decision(self, unused: tuple[str, ...], outcome: Outcome, demands: Demands) -> Decision:
-        rank = 0 if demands.accept is None else self._first_accepted(outcome, demands.accept)
+    def decision(self, unused: tuple[str, ...], outcome: Outcome, decide_options: DecideOptions) -> Decision:
+        rank = 0 if decide_options.accept is None else self._first_accepted(outcome, decide_options.accept)
         chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
-        abstained = demands.abstentions(chosen, accepted=rank is not None)
+        abstained = decide_options.abstentions(chosen, accepted=rank is not None)
         return Decision(
             action=chosen.action | dict.fromkeys(abstained),
             confidence=chosen.confidence,
@@ -157,7 +159,7 @@ class Served:
 
     def _ranked(self, outcome: Outcome) -> Ints:
         # With the prior's say in the confidence, so that both put the other values in the same order.
-        shares = outcome.verdict.votes.totals[0] + PRIOR_VOTE * self.decider.panel.prior.totals[0]
+        shares = outcome.round_votes.votes.totals[0] + PRIOR_VOTE * self.decider.node_index.prior.totals[0]
         return self.decider.policy.ranked(shares, outcome.codes[0])
 
     def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:

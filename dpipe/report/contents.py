@@ -20,7 +20,7 @@ from dpipe.report.mixing import Mixing
 from dpipe.report.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.spectra import Spectra, draw_spectra
 from dpipe.report.wording import Json
-from dpipe.selection.evidence import Answers, Heat
+from dpipe.selection.evidence import Answers, GridScores
 from dpipe.version.record import Version, read_version
 from dpipe.version.situations import Situations
 from dpipe_storage.experiences.batches import Experiences
@@ -42,7 +42,7 @@ class Race:
 
 
 @dataclass(frozen=True)
-class Review:
+class AnswerReview:
     parts: list[PartAnswers]
     rows: str = ""
     lacking: str = ""
@@ -57,14 +57,14 @@ class Drawing:
 
 
 @dataclass(frozen=True)
-class Contents:
+class ReportContents:
     name: str
     info: Json
     version: Version
     baseline: dict[str, str]  # empty if no rows were held out
     headline: Headline
     race: Race
-    review: Review
+    review: AnswerReview
     spectra: Spectra
     pairs: Eigenpairs  # of the map that is drawn
     census: Census
@@ -74,7 +74,7 @@ class Contents:
     icicle: Icicle | None
 
 
-def gather(store: Store, number: int | None) -> Contents:
+def gather(store: Store, number: int | None) -> ReportContents:
     state = read_state(store)
     number, version = read_version(store, state, number)
     info = describe(store.root, number)
@@ -86,7 +86,7 @@ def gather(store: Store, number: int | None) -> Contents:
     census = take_census(situations, pairs)
     hierarchy = read_hierarchy(store, state, number)
     baseline = baseline_action(situations, version) if version.evaluation.scores else {}
-    return Contents(
+    return ReportContents(
         name=store.root.rpartition("/")[2],
         info=info,
         version=version,
@@ -106,7 +106,7 @@ def gather(store: Store, number: int | None) -> Contents:
 def _race(store: Store, version: Version) -> Race:
     evaluation, is_plain = version.evaluation, version.geometry.learned.distance.is_plain
     if evaluation.has_heat:
-        heat = Heat.read(store, evaluation.folder)
+        heat = GridScores.read(store, evaluation.folder)
         contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
         rows = contest.asked.describe(version.schema)
         return Race(judge(contest), curves.draw_curves(heat, is_plain), rows)
@@ -114,14 +114,16 @@ def _race(store: Store, version: Version) -> Race:
     return Race(judge(None, lacking), lacking=lacking)
 
 
-def _review(store: Store, version: Version) -> Review:
+def _review(store: Store, version: Version) -> AnswerReview:
     if version.evaluation.scores is None:
-        return Review([], lacking="No rows were held out, so there is nothing to check the answers against.")
+        return AnswerReview(
+            [], lacking="No rows were held out, so there is nothing to check the answers against."
+        )
     if not version.evaluation.has_answers:
-        return Review([], lacking=NOT_KEPT)
+        return AnswerReview([], lacking=NOT_KEPT)
     answers = Answers.read(store, version.evaluation.folder)
     parts = review(answers, version.schema, version.evaluation.scores)
-    return Review(parts, Asked.equally(answers.units).describe(version.schema))
+    return AnswerReview(parts, Asked.equally(answers.units).describe(version.schema))
 
 
 def _drawing(

@@ -11,7 +11,7 @@ from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Rule, Series, level_axis, number_axis, shades
 from dpipe.report.estimates import Asked, Estimate
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
-from dpipe.selection.evidence import Heat
+from dpipe.selection.evidence import GridScores
 from dpipe.space.points import Floats
 
 Scorer = Callable[[Floats], Estimate]
@@ -36,8 +36,8 @@ class _Grid:
     rules: list[Rule]
 
 
-def draw_curves(heat: Heat, is_plain: bool) -> tuple[Curves, Curves]:
-    score = Asked(heat.units, heat.stakes).score
+def draw_curves(heat: GridScores, is_plain: bool) -> tuple[Curves, Curves]:
+    score = Asked(heat.units, heat.row_weights).score
     rules = [_euclidean(heat.euclidean, score)]
     if not is_plain:
         rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(heat.level_o)))

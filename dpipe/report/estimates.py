@@ -29,7 +29,7 @@ class Asked:
     """Held-out rows: the unit of each, and what each is worth."""
 
     units: Ints
-    stakes: Floats
+    row_weights: Floats
 
     @classmethod
     def equally(cls, units: Ints) -> "Asked":
@@ -78,7 +78,7 @@ class Asked:
         return rows
 
     def _mean(self, amounts: Floats | Mask, doubt: float) -> Gain:
-        total = float(self.stakes.sum()) or 1.0
+        total = float(self.row_weights.sum()) or 1.0
         mean = float(amounts.sum(dtype=np.float64)) / total
-        errors = np.bincount(self.owners, amounts - mean * self.stakes) / total
+        errors = np.bincount(self.owners, amounts - mean * self.row_weights) / total
         return Gain.of_errors(mean, errors, self.unit_count, doubt)

@@ -11,7 +11,7 @@ from dpipe.report.estimates import FEWEST_UNITS, Asked
 from dpipe.report.mixing import ALIKE, EQUAL_EIGENVALUES, SLOW_MIXING, Mixing
 from dpipe.report.wording import signed
 from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
-from dpipe.selection.evidence import Heat
+from dpipe.selection.evidence import GridScores
 from dpipe.selection.scores import Gain
 from dpipe.space.points import Floats
 
@@ -35,13 +35,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Contest:
-    heat: Heat
+    heat: GridScores
     is_plain: bool  # whether the maps were built in the Euclidean distance
     mixing: Mixing  # of the widest ε
 
     @cached_property
     def asked(self) -> Asked:
-        return Asked(self.heat.units, self.heat.stakes)
+        return Asked(self.heat.units, self.heat.row_weights)
 
     @cached_property
     def level_o(self) -> Floats:

@@ -11,7 +11,7 @@ from dpipe.space.vocabulary import UNKNOWN_ACTION
 
 
 @dataclass(frozen=True)
-class Block:
+class IcicleBlock:
     group: Group
     start: int  # the experiences to its left
     styles: list[str]  # one for each part
@@ -19,7 +19,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Icicle:
-    blocks: list[Block]
+    blocks: list[IcicleBlock]
     legends: list[tuple[str, list[Symbol]]]  # each part's name and legend
 
     @property
@@ -30,13 +30,15 @@ class Icicle:
 
 def draw_icicle(hierarchy: Hierarchy, parts: Sequence[Part]) -> Icicle:
     usual = [(part, _usual_codes(hierarchy, part)) for part in parts[: limits.PARTS]]
-    blocks: dict[int, Block] = {}
+    blocks: dict[int, IcicleBlock] = {}
     for group in hierarchy.groups:
         number = group.number
         start = 0
         if number > 1:
             start = blocks[number // 2].start + (blocks[number - 1].group.size if number % 2 else 0)
-        blocks[number] = Block(group, start, [symbol_of(part, codes[number]).style for part, codes in usual])
+        blocks[number] = IcicleBlock(
+            group, start, [symbol_of(part, codes[number]).style for part, codes in usual]
+        )
     legends = [(limits.clipped(part.name), legend_of(part, codes.values())) for part, codes in usual]
     return Icicle(list(blocks.values()), legends)
 

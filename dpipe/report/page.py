@@ -12,7 +12,7 @@ from markupsafe import Markup
 from dpipe.errors import InputError, counted
 from dpipe.output import whole_file
 from dpipe.report import charts, findings, headline, limits, wording
-from dpipe.report.contents import Contents, gather
+from dpipe.report.contents import ReportContents, gather
 from dpipe.report.explorer import as_script, fitting
 from dpipe.selection.scores import Gain
 from dpipe.version.record import report_key
@@ -54,7 +54,7 @@ def keep_report(location: str, version: int, *, renew: bool = False) -> str:
     return f"{store.root}/{key}" if store.is_remote else store.path(key).as_uri()
 
 
-def render(contents: Contents) -> bytes:
+def render(contents: ReportContents) -> bytes:
     """The map's points get the bytes that the rest of the page leaves."""
     style = _asset("page.css")
     script = _script(contents)
@@ -97,7 +97,7 @@ def _environment() -> Environment:
     return environment
 
 
-def _script(contents: Contents) -> Markup:
+def _script(contents: ReportContents) -> Markup:
     """One module, since scripts inside a page cannot import each other."""
     names = ["controls.js"]
     if contents.icicle:

@@ -9,7 +9,7 @@ from dpipe.space.points import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Footing:
+class NewEdges:
     """Situation × neighbour, nearest first. A list that is too short is filled with node 0, and no copies."""
 
     nodes: Ints
@@ -17,8 +17,8 @@ class Footing:
     radii: Floats  # each node's squared distance to its own last neighbour
     copies: Ints
 
-    def __getitem__(self, rows: slice | Ints) -> "Footing":
-        return Footing(self.nodes[rows], self.squared[rows], self.radii[rows], self.copies[rows])
+    def __getitem__(self, rows: slice | Ints) -> "NewEdges":
+        return NewEdges(self.nodes[rows], self.squared[rows], self.radii[rows], self.copies[rows])
 
     def walk_step(self, bandwidth: float) -> Floats:
         """The chance of stepping to each neighbour, in a label walk."""

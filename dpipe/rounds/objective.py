@@ -53,8 +53,8 @@ class Objective:
             truth >= 0, truth + self.values.offsets, self.values.count + np.arange(truth.shape[1])
         )
 
-    def stakes(self, truth: Ints, outcomes: Floats) -> Floats:
-        """Row × part: what each is worth, such that the mean of the rows' marks is their score."""
+    def row_weights(self, truth: Ints, outcomes: Floats) -> Floats:
+        """Row × part: what each is worth, such that the mean of the rows' scores is their score."""
         known = (truth != UNKNOWN_ACTION) * self.weights
         if self.metric == "balanced":
             strata = self.strata(truth)
@@ -62,17 +62,17 @@ class Objective:
             present = [
                 max(1, len(set(column[rows]))) for column, rows in zip(strata.T, known.T > 0, strict=True)
             ]
-            stakes = known * outcomes[:, None] / np.maximum(totals[strata], 1e-300) / present
+            row_weights = known * outcomes[:, None] / np.maximum(totals[strata], 1e-300) / present
         else:
-            stakes = known / known.sum(axis=1, keepdims=True) * outcomes[:, None]
-        scaled: Floats = stakes * len(truth) / (stakes.sum() or 1)
+            row_weights = known / known.sum(axis=1, keepdims=True) * outcomes[:, None]
+        scaled: Floats = row_weights * len(truth) / (row_weights.sum() or 1)
         return scaled
 
-    def marks(self, decided: Ints, truth: Ints, stakes: Floats) -> Floats:
+    def row_scores(self, decided: Ints, truth: Ints, row_weights: Floats) -> Floats:
         """What each row adds to the score."""
         if self.metric == "exact":
-            return np.asarray(self.is_exact(decided, truth) * stakes.sum(axis=-1))
-        return np.asarray((self.credit(decided, truth) * stakes).sum(axis=-1))
+            return np.asarray(self.is_exact(decided, truth) * row_weights.sum(axis=-1))
+        return np.asarray((self.credit(decided, truth) * row_weights).sum(axis=-1))
 
     def scorable(self, truth: Ints) -> Ints:
         return np.flatnonzero((truth != UNKNOWN_ACTION) @ self.weights > 0)

@@ -1,4 +1,4 @@
-"""Choosing among rounds by their marks on the same rows: good defaults, and evidence to overturn them."""
+"""Choosing among rounds by their scores on the same rows: good defaults, and evidence to overturn them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Candidate = TypeVar("Candidate")
 SAME_SCORE = 1e-7
 # At most this often does luck alone overturn a default.
 LUCK = 0.25
-# With fewer rows, an equal mean, or equal marks on every row, says too little to give up a default.
+# With fewer rows, an equal mean, or equal scores on every row, says too little to give up a default.
 ROWS_FOR_A_TIE, ROWS_FOR_A_MATCH = 500, 50
 
 
@@ -56,7 +56,7 @@ class Family:
 
 
 def champion(
-    default: Candidate, among: Mapping[Candidate, int], marks: Mapping[Candidate, Floats], units: Ints
+    default: Candidate, among: Mapping[Candidate, int], row_scores: Mapping[Candidate, Floats], units: Ints
 ) -> Candidate:
     """The challenger whose gain over the default has the highest lower bound, if that is above 0.
 
@@ -64,7 +64,7 @@ def champion(
     """
     best, bound = default, SAME_SCORE
     for challenger, count in among.items():
-        gain = Gain.of(marks[challenger] - marks[default], units)
+        gain = Gain.of(row_scores[challenger] - row_scores[default], units)
         if gain.margin is not None:
             least = gain.mean - NormalDist().inv_cdf(1 - LUCK / count) * gain.margin / NORMAL_95
             if least > bound:
@@ -72,19 +72,21 @@ def champion(
     return best
 
 
-def champion_of(candidates: Sequence[Candidate], marks: Mapping[Candidate, Floats], units: Ints) -> Candidate:
+def champion_of(
+    candidates: Sequence[Candidate], row_scores: Mapping[Candidate, Floats], units: Ints
+) -> Candidate:
     """The first is the default."""
-    return champion(candidates[0], dict.fromkeys(candidates[1:], len(candidates)), marks, units)
+    return champion(candidates[0], dict.fromkeys(candidates[1:], len(candidates)), row_scores, units)
 
 
-def mean_of(marks: Floats) -> float:
-    return round(float(marks.mean(dtype=np.float64)) / SAME_SCORE) * SAME_SCORE
+def mean_of(row_scores: Floats) -> float:
+    return round(float(row_scores.mean(dtype=np.float64)) / SAME_SCORE) * SAME_SCORE
 
 
 def choose(
     direct: Mapping[str, Family],
     diffusing: Sequence[Family],
-    marks: Mapping[Round, Floats],
+    row_scores: Mapping[Round, Floats],
     units: Ints,
     *,
     scarce: bool,
@@ -96,41 +98,45 @@ def choose(
     `plain_allowed`, the plain vote is only a yardstick.
     """
     steps = {"majority": MAJORITY} | {
-        name: champion_of(family.rounds, marks, units) for name, family in direct.items()
+        name: champion_of(family.rounds, row_scores, units) for name, family in direct.items()
     }
     # The plain vote is the yardstick, so it gets its very best setting.
-    steps["euclidean"] = max(direct["euclidean"].rounds, key=lambda round: mean_of(marks[round]))
+    steps["euclidean"] = max(direct["euclidean"].rounds, key=lambda round: mean_of(row_scores[round]))
     allowed = {name: round for name, round in steps.items() if plain_allowed or name != "euclidean"}
     simple = list(allowed.values())
     sizes = {round: direct[name].size if name in direct else 1 for name, round in allowed.items()}
-    spreading = {champion_of(family.rounds, marks, units): family.size for family in diffusing}
+    spreading = {champion_of(family.rounds, row_scores, units): family.size for family in diffusing}
     if spreading:
-        steps["diffusion"] = champion(next(iter(spreading)), _others(spreading), marks, units)
+        steps["diffusion"] = champion(next(iter(spreading)), _others(spreading), row_scores, units)
     holder = steps["diffusion"] if scarce and spreading else simple[-1]
-    winner = champion(holder, _others(sizes | spreading), marks, units)
+    winner = champion(holder, _others(sizes | spreading), row_scores, units)
     # A richer round must win beyond luck, but a simpler one need only tie.
     simpler = simple[: simple.index(winner)] if winner in simple else simple
     if len(units) >= ROWS_FOR_A_TIE:
-        winner = max([*simpler, winner], key=lambda round: mean_of(marks[round]))
+        winner = max([*simpler, winner], key=lambda round: mean_of(row_scores[round]))
     elif len(units) >= ROWS_FOR_A_MATCH:
-        winner = next((round for round in simpler if np.array_equal(marks[round], marks[winner])), winner)
+        winner = next(
+            (round for round in simpler if np.array_equal(row_scores[round], row_scores[winner])), winner
+        )
     if winner.diffuses:
         steps["diffusion"] = winner
-    return _ladder(allowed, winner, marks), steps | {"served": winner}
+    return _ladder(allowed, winner, row_scores), steps | {"served": winner}
 
 
 def _others(sizes: Mapping[Round, int]) -> dict[Round, int]:
     return {round: max(size, len(sizes)) for round, size in sizes.items()}
 
 
-def _ladder(steps: Mapping[str, Round], winner: Round, marks: Mapping[Round, Floats]) -> tuple[Round, ...]:
+def _ladder(
+    steps: Mapping[str, Round], winner: Round, row_scores: Mapping[Round, Floats]
+) -> tuple[Round, ...]:
     """One plain search first, then whatever scored between it and the winner."""
     if winner.kind in ("majority", "euclidean", "weighted") and not winner.trust:
         return (winner,)
     searches = [steps[name] for name in ("weighted", "euclidean") if name in steps]
-    first = max(searches, key=lambda round: mean_of(marks[round]))
+    first = max(searches, key=lambda round: mean_of(row_scores[round]))
     scores = {
-        round: mean_of(marks[round])
+        round: mean_of(row_scores[round])
         for round in (first, steps.get("guided", first), winner.untrusting, winner)
     }
     return (

@@ -1,4 +1,4 @@
-"""The paper's offline selection. A map's marks are row × k × λ, over the first so many held-out rows."""
+"""The paper's offline selection. A map's scores are row × k × λ, over the first so many held-out rows."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,24 +15,24 @@ Raced = Mapping[MapKey, Floats]
 
 def best_maps(maps: Raced) -> list[MapKey]:
     """The maps that were scored on the most rows, highest peak first. Ties keep their order."""
-    rows = max(len(marks) for marks in maps.values())
-    finalists = [key for key, marks in maps.items() if len(marks) == rows]
+    rows = max(len(row_scores) for row_scores in maps.values())
+    finalists = [key for key, row_scores in maps.items() if len(row_scores) == rows]
     return sorted(finalists, key=lambda key: -mean_of(_at_best(maps[key])))
 
 
-def is_hopeless(marks: Floats, baseline: Floats, units: Ints) -> bool:
+def is_hopeless(row_scores: Floats, baseline: Floats, units: Ints) -> bool:
     """Whether even a map's luckiest k and λ are clearly behind, so that more rows would be wasted on it."""
-    rows = len(marks)
-    return Gain.of(baseline[:rows] - _at_best(marks), units[:rows]).is_clear
+    rows = len(row_scores)
+    return Gain.of(baseline[:rows] - _at_best(row_scores), units[:rows]).is_clear
 
 
-def best_of(rounds: Sequence[Round], marks: Mapping[Round, Floats]) -> Round:
-    return max(rounds, key=lambda round: mean_of(marks[round]))
+def best_of(rounds: Sequence[Round], row_scores: Mapping[Round, Floats]) -> Round:
+    return max(rounds, key=lambda round: mean_of(row_scores[round]))
 
 
-def first_round(level_o: Round, marks: Mapping[Round, Floats]) -> Round:
+def first_round(level_o: Round, row_scores: Mapping[Round, Floats]) -> Round:
     """Level O, unless the most common action beats it."""
-    return best_of([level_o, MAJORITY], marks)
+    return best_of([level_o, MAJORITY], row_scores)
 
 
 def find_peak(maps: Raced, level_o: Floats) -> tuple[Round, tuple[int, ...]]:
@@ -41,8 +41,8 @@ def find_peak(maps: Raced, level_o: Floats) -> tuple[Round, tuple[int, ...]]:
     k, binders = _first_best(maps[epsilon, level])
     tau = tuple(
         t
-        for (e, t), marks in maps.items()
-        if e == epsilon and mean_of(_at_best(marks[:, k])) > mean_of(level_o[: len(marks)])
+        for (e, t), row_scores in maps.items()
+        if e == epsilon and mean_of(_at_best(row_scores[:, k])) > mean_of(level_o[: len(row_scores)])
     )
     return Round(
         kind="diffusion", epsilon=epsilon, level=level, k=VOTE_SIZES[k], binders=BINDER_COUNTS[binders]
@@ -69,12 +69,14 @@ def refinements(maps: Raced, peak: Round, tau: Sequence[int], baseline: Floats) 
     return rounds
 
 
-def _at_best(marks: Floats) -> Floats:
-    best: Floats = marks.reshape(len(marks), -1)[:, np.ravel_multi_index(_first_best(marks), marks.shape[1:])]
+def _at_best(row_scores: Floats) -> Floats:
+    best: Floats = row_scores.reshape(len(row_scores), -1)[
+        :, np.ravel_multi_index(_first_best(row_scores), row_scores.shape[1:])
+    ]
     return best
 
 
-def _first_best(marks: Floats) -> tuple[int, ...]:
+def _first_best(row_scores: Floats) -> tuple[int, ...]:
     """Among equal means the first, which is the cheapest."""
-    means = marks.mean(axis=0, dtype=np.float64)
+    means = row_scores.mean(axis=0, dtype=np.float64)
     return tuple(np.argwhere(means >= means.max() - SAME_SCORE)[0].tolist())

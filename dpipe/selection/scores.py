@@ -92,7 +92,7 @@ class Sums:
 
     rows: int
     # Stratum × bucket: what was at stake, and what each step's decisions earned of it.
-    stakes: Floats
+    row_weights: Floats
     earned: Mapping[str, Floats]
     exact: Floats  # the rows' outcomes, and those of the exact matches
     # Part × range of confidence: rows that know the part, those that are right, and their confidence.
@@ -112,16 +112,16 @@ class Sums:
         rows = objective.scorable(truth)
         truth, outcomes, served = truth[rows], outcomes[rows].astype(np.float64), decided["served"][rows]
         known, count = truth != UNKNOWN_ACTION, truth.shape[1]
-        strata, stakes = np.zeros_like(truth), known * objective.weights
-        stakes /= stakes.sum(axis=1, keepdims=True)
+        strata, row_weights = np.zeros_like(truth), known * objective.weights
+        row_weights /= row_weights.sum(axis=1, keepdims=True)
         shape = (1, BUCKETS)
         if objective.metric == "balanced":
-            strata, stakes, size = objective.strata(truth), known * 1.0, objective.values.count + count
+            strata, row_weights, size = objective.strata(truth), known * 1.0, objective.values.count + count
             shape = (size, int(np.clip(BALANCED_SUMS // size, FEWEST_BUCKETS, BUCKETS)))
         places = (strata * shape[1] + _buckets(units[rows], shape[1])[:, None]).ravel()
 
         def total(credit: Floats | float) -> Floats:
-            amounts = (stakes * outcomes[:, None] * credit).ravel()
+            amounts = (row_weights * outcomes[:, None] * credit).ravel()
             return np.asarray(np.bincount(places, amounts, math.prod(shape)), np.float64).reshape(shape)
 
         def credit(codes: Ints) -> Floats:
@@ -144,7 +144,7 @@ class Sums:
         earned = {name: sums + other.earned[name] for name, sums in self.earned.items()}
         return Sums(
             self.rows + other.rows,
-            self.stakes + other.stakes,
+            self.row_weights + other.row_weights,
             earned,
             self.exact + other.exact,
             self.parts + other.parts,
@@ -208,7 +208,7 @@ class Sums:
 
     def _worth(self, objective: Objective) -> Floats:
         """Each stratum's share of the score."""
-        worth = (self.stakes.sum(axis=1) > 0) * 1.0
+        worth = (self.row_weights.sum(axis=1) > 0) * 1.0
         if objective.metric == "balanced":
             parts = np.append(objective.values.parts, np.arange(len(objective.weights)))
             worth *= objective.weights[parts] / np.bincount(parts, worth).clip(min=1)[parts]
@@ -216,11 +216,11 @@ class Sums:
 
     def _errors(self, objective: Objective, earned: Floats) -> tuple[float, Floats]:
         """The mean, and what each bucket adds to it beyond its expected part."""
-        totals = self.stakes.sum(axis=1)
+        totals = self.row_weights.sum(axis=1)
         totals[totals == 0] = 1
         worth = self._worth(objective)
         means = earned.sum(axis=1) / totals
-        return float(worth @ means), (worth / totals) @ (earned - means[:, None] * self.stakes)
+        return float(worth @ means), (worth / totals) @ (earned - means[:, None] * self.row_weights)
 
     def _inflation(self, pooled: "Sums") -> float:
         """The variance of a mean over these rows, in units of that over the pooled ones."""
@@ -229,26 +229,28 @@ class Sums:
 
     @property
     def _concentration(self) -> float:
-        sizes = self.stakes.sum(axis=0)
+        sizes = self.row_weights.sum(axis=0)
         return float(np.square(sizes / sizes.sum()).sum())
 
     @property
     def _units(self) -> int:
-        return int(np.count_nonzero(self.stakes.sum(axis=0)))
+        return int(np.count_nonzero(self.row_weights.sum(axis=0)))
 
     @property
     def _independent_rows(self) -> float:
         """As many as the units if each keeps to one action, and up to the rows if actions mix within them."""
-        stakes = self.stakes.sum(axis=0)
+        row_weights = self.row_weights.sum(axis=0)
         earned = self.earned["majority"].sum(axis=0)
-        mean = float(earned.sum() / stakes.sum())
-        usual = Gain.of_errors(mean, (earned - mean * stakes) / stakes.sum(), self._units)
+        mean = float(earned.sum() / row_weights.sum())
+        usual = Gain.of_errors(mean, (earned - mean * row_weights) / row_weights.sum(), self._units)
         return max(self._units, min(self.rows, effective_rows(usual, self._units)))
 
     @property
     def _independent_by_stratum(self) -> Floats:
-        shares = self.stakes.sum(axis=1) / self.stakes.sum()
-        return np.asarray(np.maximum(np.count_nonzero(self.stakes, axis=1), shares * self._independent_rows))
+        shares = self.row_weights.sum(axis=1) / self.row_weights.sum()
+        return np.asarray(
+            np.maximum(np.count_nonzero(self.row_weights, axis=1), shares * self._independent_rows)
+        )
 
 
 def _buckets(units: Ints, count: int) -> Ints:

@@ -11,12 +11,12 @@ PRESUMED, PRESUMED_ROWS = 0.5, 3.0
 MOST_TRUST = 0.9
 
 
-def trust_sums(votes: Votes, guided: Votes, truth: Ints, stakes: Floats) -> Floats:
+def trust_sums(votes: Votes, guided: Votes, truth: Ints, row_weights: Floats) -> Floats:
     """The two sums that regress the vote's errors on the guide's corrections. They add up over rows."""
     values = votes.values
     is_true = (truth + values.offsets)[:, values.parts] == np.arange(values.count)
     corrections = guided.totals - votes.totals
-    staked = (stakes * (truth >= 0))[:, values.parts] * corrections
+    staked = (row_weights * (truth >= 0))[:, values.parts] * corrections
     return np.array([(staked * (is_true - votes.totals)).sum(), (staked * corrections).sum()])
 
 

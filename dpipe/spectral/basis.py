@@ -1,4 +1,4 @@
-"""Long vectors, 16 to a block: one block at hand to work on, and numbered ones on the shelf.
+"""Long vectors, 16 to a block: one block at hand to work on, and numbered ones on the spill buffer.
 
 A member holds its own rows of each. Whatever a method returns is summed over the team.
 """
@@ -16,17 +16,17 @@ from dpipe.spectral.team import total
 
 
 class Basis:
-    """W is the block `work`, and V stands for the shelved blocks in `slots`, side by side."""
+    """W is the block `work`, and V stands for the spilled blocks in `slots`, side by side."""
 
     def __init__(self, operator: Operator, seed: int, *, frugal: bool = False) -> None:
-        """A product needs a second block. With `frugal` that is shelved too, which is slower."""
+        """A product needs a second block. With `frugal` that is spilled too, which is slower."""
         self.operator = operator
         self.team = operator.team
         self.work = new_block(operator.share.extent)
         self._spare = None if frugal else new_block(operator.share.extent)
         # In its place: the slots of the block before W, and of a copy of W.
         self._older, self._newer = -1, -2
-        self._shelf = operator.shelf
+        self._spill_buffer = operator.spill_buffer
         self._tiles = list(enumerate(operator.share.tiles))
         self._random = np.random.default_rng([seed, operator.share.start])
         self._partial = new_block(WIDTH)
@@ -46,7 +46,7 @@ class Basis:
         self._older, self._newer = self._newer, self._older
 
     def tile(self, slot: int, index: int) -> Block:
-        return self._shelf.get(("block", slot, index))
+        return self._spill_buffer.get(("block", slot, index))
 
     def load(self, slot: int) -> None:
         for index, tile in self._tiles:
@@ -54,7 +54,7 @@ class Basis:
 
     def save(self, slot: int) -> None:
         for index, tile in self._tiles:
-            self._shelf.put(("block", slot, index), self.work[tile])
+            self._spill_buffer.put(("block", slot, index), self.work[tile])
 
     def randomize(self, columns: Array | slice = slice(None)) -> None:
         """Fill columns of W with noise of about unit length."""
@@ -94,7 +94,7 @@ class Basis:
         kernels.mix(rows, _squares(matrix)[0, 0], rows, 0.0)
 
     def combine(self, slots: Sequence[int], matrix: Array, targets: Sequence[int]) -> None:
-        """Shelve V matrix in `targets`, which may be among `slots`."""
+        """Spill V matrix in `targets`, which may be among `slots`."""
         squares = _squares(matrix)
         sums = [new_block(min(TILE_ROWS, len(self.work))) for _ in targets]
         for index, tile in self._tiles:
@@ -103,15 +103,15 @@ class Basis:
                 for square, block in zip(squares[position], sums, strict=True):
                     kernels.mix(source, square, block, float(position > 0))
             for target, block in zip(targets, sums, strict=True):
-                self._shelf.put(("block", target, index), block[: tile.stop - tile.start])
+                self._spill_buffer.put(("block", target, index), block[: tile.stop - tile.start])
 
     def _rewrite(self, slot: int, *, read: bool) -> Iterator[Block]:
-        """Each tile of a slot, shelved again once the caller has changed it."""
+        """Each tile of a slot, spilled again once the caller has changed it."""
         blank = new_block(min(TILE_ROWS, len(self.work)))
         for index, tile in self._tiles:
             rows = self.tile(slot, index) if read else blank[: tile.stop - tile.start]
             yield rows
-            self._shelf.put(("block", slot, index), rows)
+            self._spill_buffer.put(("block", slot, index), rows)
 
 
 def _squares(matrix: Array) -> Array:

@@ -27,7 +27,7 @@ Pieces = Iterator[tuple[int, int, Array]]
 
 
 @dataclass(frozen=True)
-class Labels:
+class FieldLabels:
     """What may be spread: the prior, and for a tile the summed outcomes of each value at each node."""
 
     prior: Votes
@@ -38,7 +38,7 @@ class Labels:
         return self.prior.values
 
 
-def walked(walk: Walk, labels: Labels, steps: Sequence[int], *, poisson: bool = False) -> Pieces:
+def walked(walk: Walk, labels: FieldLabels, steps: Sequence[int], *, poisson: bool = False) -> Pieces:
     """Poisson learning iterates u ← D⁻¹b + Pu, where b is the labels less their mean: the same sum."""
     share, values = walk.share, labels.values
 
@@ -57,7 +57,7 @@ def walked(walk: Walk, labels: Labels, steps: Sequence[int], *, poisson: bool = 
             yield setting, start, field[: share.rows, : values.count - start]
 
 
-def adapted(walk: Walk, labels: Labels, steps: Sequence[int]) -> Pieces:
+def adapted(walk: Walk, labels: FieldLabels, steps: Sequence[int]) -> Pieces:
     """Edges between nodes whose first guesses differ are weakened. Many values share random directions."""
     share, values = walk.share, labels.values
     directions = np.eye(values.count, WIDTH - 1)
@@ -85,7 +85,7 @@ def adapted(walk: Walk, labels: Labels, steps: Sequence[int]) -> Pieces:
 
 def regressed(
     share: Share,
-    labels: Labels,
+    labels: FieldLabels,
     psi: Callable[[slice], Array],
     component: Callable[[slice], Array],
     components: int,
@@ -119,7 +119,7 @@ def regressed(
 
 def _regression(
     share: Share,
-    labels: Labels,
+    labels: FieldLabels,
     part: int,
     psi: Callable[[slice], Array],
     component: Callable[[slice], Array],

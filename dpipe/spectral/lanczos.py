@@ -30,7 +30,7 @@ class Ritz:
 
 class Lanczos:
     def __init__(self, basis: Basis, polynomial: Filter, width: int, capacity: int) -> None:
-        """Start from the first `width` shelved blocks, whatever they hold, with room for `capacity`."""
+        """Start from the first `width` spilled blocks, whatever they hold, with room for `capacity`."""
         self.basis = basis
         self.polynomial = polynomial
         self.width = width

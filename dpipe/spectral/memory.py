@@ -18,7 +18,7 @@ class Footprint:
     # A product's second block: the first thing to keep in memory, if there is room.
     spare: int
     # The operator and the basis at its fullest, which stream from a scratch file where they do not fit.
-    shelved: int
+    spilled: int
 
 
 def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
@@ -30,8 +30,8 @@ def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     tiles = 32 * min(edges, TILE_EDGES) + 4 * CACHE_LINE * min(rows, TILE_ROWS) * ritz_blocks(pairs + 1)
     chunks = 4 * 4 * min(CHUNK_ENTRIES, rows * pairs)
     matrices = 6 * 8 * min(max(DENSE_NODES, blocks * WIDTH), rows + halo) ** 2
-    shelved = 8 * edges + (16 + CACHE_LINE * blocks) * rows
-    # Each array on the shelf is padded to a cache line.
+    spilled = 8 * edges + (16 + CACHE_LINE * blocks) * rows
+    # Each array on the spill buffer is padded to a cache line.
     return Footprint(
-        block + in_flight + tiles + chunks + matrices, block, shelved + shelved // 100 + (1 << 16)
+        block + in_flight + tiles + chunks + matrices, block, spilled + spilled // 100 + (1 << 16)
     )

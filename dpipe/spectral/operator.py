@@ -12,24 +12,24 @@ from dpipe.spectral.affinity import find_components, weigh
 from dpipe.spectral.kernels import Array, Block, compiled
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.share import Share
-from dpipe.spectral.spill_buffer import Shelf
+from dpipe.spectral.spill_buffer import SpillBuffer
 from dpipe.spectral.team import total
 
 
 class Operator:
-    """T as CSR tiles on a shelf, and its trivial eigenvectors: √d on each component, with γ = 1."""
+    """T as CSR tiles on a spill buffer, and its trivial eigenvectors: √d on each component, with γ = 1."""
 
-    def __init__(self, share: Share, shelf: Shelf, epsilon: float, alpha: float = 0.0) -> None:
+    def __init__(self, share: Share, spill_buffer: SpillBuffer, epsilon: float, alpha: float = 0.0) -> None:
         self.share = share
-        self.shelf = shelf
+        self.spill_buffer = spill_buffer
         self.team = share.team
         self.products = 0
         self.components, labels = find_components(share, epsilon)
-        degrees = self._shelve_entries(epsilon, alpha)[: share.rows]
+        degrees = self._spill_entries(epsilon, alpha)[: share.rows]
         self._volumes = total(self.team, np.bincount(labels, degrees, self.components))
         for index, tile in enumerate(share.tiles):
-            shelf.put(("labels", index), labels[tile])
-            shelf.put(("root degrees", index), np.sqrt(degrees[tile]).astype(np.float32))
+            spill_buffer.put(("labels", index), labels[tile])
+            spill_buffer.put(("root degrees", index), np.sqrt(degrees[tile]).astype(np.float32))
 
     @property
     def dimension(self) -> int:
@@ -37,14 +37,14 @@ class Operator:
         return self.share.nodes - self.components
 
     def labels(self, tile: int) -> Array:
-        return self.shelf.get(("labels", tile))
+        return self.spill_buffer.get(("labels", tile))
 
     def root_degrees(self, tile: int) -> Array:
-        return self.shelf.get(("root degrees", tile))
+        return self.spill_buffer.get(("root degrees", tile))
 
     def masses(self, tile: int) -> Array:
         """m_i / q_i^α, which is kept only if α is not 0."""
-        return self.shelf.get(("masses", tile))
+        return self.spill_buffer.get(("masses", tile))
 
     def multiply(
         self, source: Block, targets: Iterable[Block], scale: float, shift: float, carry: float
@@ -82,12 +82,12 @@ class Operator:
         return np.asarray(total(self.team, matrix) - 3 * trivial @ trivial.T)
 
     def _entries(self, tile: int) -> tuple[Array, Array, Array, Array]:
-        get = self.shelf.get
+        get = self.spill_buffer.get
         return get(("starts", tile)), get(("columns", tile)), get(("values", tile)), get(("diagonal", tile))
 
-    def _shelve_entries(self, epsilon: float, alpha: float) -> Array:
+    def _spill_entries(self, epsilon: float, alpha: float) -> Array:
         """Returns the degrees."""
-        share, shelf = self.share, self.shelf
+        share, spill_buffer = self.share, self.spill_buffer
         multiplicity = share.multiplicity()
         degrees = np.empty(share.extent)
         for index, tile in enumerate(share.tiles):
@@ -102,27 +102,27 @@ class Operator:
                 share.kernel.rate(epsilon),
                 degrees,
             )
-            shelf.put(("starts", index), edges.starts.astype(np.uint32))
-            shelf.put(("columns", index), edges.columns.view(np.uint32))
-            shelf.put(("values", index), values)
+            spill_buffer.put(("starts", index), edges.starts.astype(np.uint32))
+            spill_buffer.put(("columns", index), edges.columns.view(np.uint32))
+            spill_buffer.put(("values", index), values)
         share.fill_halo(degrees)
         masses = multiplicity
         if alpha:
             masses = multiplicity / (degrees / multiplicity) ** alpha
             for index, tile in enumerate(share.tiles):
                 starts, columns, values = (
-                    shelf.get((name, index)) for name in ("starts", "columns", "values")
+                    spill_buffer.get((name, index)) for name in ("starts", "columns", "values")
                 )
                 pulls = np.add.reduceat(values * masses[columns], starts[:-1].astype(np.int64))
                 degrees[tile] = masses[tile] * (masses[tile] + pulls)
-                shelf.put(("masses", index), masses[tile].astype(np.float32))
+                spill_buffer.put(("masses", index), masses[tile].astype(np.float32))
             share.fill_halo(degrees)
         factors = masses / np.sqrt(degrees)
         for index, tile in enumerate(share.tiles):
-            shelf.put(("diagonal", index), np.square(factors[tile]).astype(np.float32))
+            spill_buffer.put(("diagonal", index), np.square(factors[tile]).astype(np.float32))
             starts, columns, values, _ = self._entries(index)
             _scale_both_sides(starts, columns, values, tile.start, factors)
-            shelf.put(("values", index), values)
+            spill_buffer.put(("values", index), values)
         return degrees
 
 

@@ -1,6 +1,6 @@
 """Orthonormalise a block against the basis: W = V C + Q R, with Qᵀ Q = I and Vᵀ Q = 0.
 
-W is the block at hand, which Q replaces, and V is the first blocks on the shelf. Q is also free of the
+W is the block at hand, which Q replaces, and V is the first blocks on the spill buffer. Q is also free of the
 trivial eigenvectors. Each pass subtracts V Vᵀ W and divides by a root of the Gram matrix, found from its
 eigenvectors, which unlike a Cholesky factor exist when W has lost rank.
 """

@@ -59,9 +59,9 @@ def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: 
     while all(asked.values()) and too_small(_rounded(scale)):
         scale *= 2
     grid = tuple(_rounded(scale * ratio) for ratio in RATIOS)
-    verdicts = asked or {epsilon: too_small(epsilon) for epsilon in grid}
-    sound = sorted((float(epsilon) for epsilon, flaw in verdicts.items() if not flaw), reverse=True)
-    return Survey(tuple(sound), {float(epsilon): flaw for epsilon, flaw in verdicts.items() if flaw}, grid)
+    all_votes = asked or {epsilon: too_small(epsilon) for epsilon in grid}
+    sound = sorted((float(epsilon) for epsilon, flaw in all_votes.items() if not flaw), reverse=True)
+    return Survey(tuple(sound), {float(epsilon): flaw for epsilon, flaw in all_votes.items() if flaw}, grid)
 
 
 def extended_levels(eigenvalues: Sequence[float]) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dpipe.space.kernels import KERNELS, Kernel
 from dpipe.spectral.kernels import Array
-from dpipe.spectral.team import Team, others
+from dpipe.spectral.team import WorkerTeam, others
 
 # A tile of a block stays in the processor's cache, and a tile of the graph is small however dense it is.
 TILE_ROWS = 4096
@@ -27,7 +27,7 @@ class Edges:
     values: Array  # float32: squared distances from a source, and the kernel's exponents from a share
 
 
-class Source(Protocol):
+class GraphSource(Protocol):
     """A symmetric graph without self-loops, read a range of nodes at a time into new arrays."""
 
     @property
@@ -48,7 +48,11 @@ class Share:
     """Member r has the nodes from bounds[r] up to bounds[r + 1]."""
 
     def __init__(
-        self, team: Team, source: Source, bounds: Sequence[int], kernel: Kernel = KERNELS["gaussian"]
+        self,
+        team: WorkerTeam,
+        source: GraphSource,
+        bounds: Sequence[int],
+        kernel: Kernel = KERNELS["gaussian"],
     ) -> None:
         self.team = team
         self.kernel = kernel

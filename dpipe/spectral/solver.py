@@ -118,7 +118,7 @@ class _Search:
                 return solution
             if solution.converged or stalled:
                 width = self.blocks
-            self._shelve_start(width, afresh=solution.converged)
+            self._spill_start(width, afresh=solution.converged)
 
     def _start_from(self, guess: Guess) -> Filter:
         """Mixtures of the guessed vectors, in noise: a pair that the guess lacks must be in the start too."""
@@ -170,7 +170,7 @@ class _Search:
             return max(safe, polynomial.widened(3), key=lambda option: option.cut)
         return safe if safe.degree >= 2 * polynomial.degree else polynomial
 
-    def _shelve_start(self, width: int, *, afresh: bool) -> None:
+    def _spill_start(self, width: int, *, afresh: bool) -> None:
         if afresh:
             # Converged vectors would converge again at once, before any missing copy had grown.
             for slot in range(width):

@@ -20,7 +20,7 @@ class _Place:
     dtype: np.dtype[Any]
 
 
-class Shelf:
+class SpillBuffer:
     """The first arrays to be put get the memory, so put first what is read most.
 
     The file is read into reused buffers and never mapped: mapped pages would count as the worker's memory.

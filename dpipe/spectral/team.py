@@ -12,7 +12,7 @@ import numpy as np
 from dpipe.spectral.kernels import Array
 
 
-class Team(Protocol):
+class WorkerTeam(Protocol):
     @property
     def rank(self) -> int: ...
 
@@ -23,23 +23,23 @@ class Team(Protocol):
         """Send an array to some members, and wait for one from each of `senders`."""
 
 
-def others(team: Team) -> list[int]:
+def others(team: WorkerTeam) -> list[int]:
     return [rank for rank in range(team.size) if rank != team.rank]
 
 
-def gather(team: Team, part: Array) -> list[Array]:
+def gather(team: WorkerTeam, part: Array) -> list[Array]:
     """Every member's part, by rank."""
     parts = team.swap(dict.fromkeys(others(team), part), others(team)) | {team.rank: part}
     return [parts[rank] for rank in range(team.size)]
 
 
-def total(team: Team, part: Array) -> Array:
+def total(team: WorkerTeam, part: Array) -> Array:
     """The sum of the members' parts. All add in one order, so all get the same bits."""
     first, *rest = gather(team, part)
     return sum(rest, first)
 
 
-def agree(team: Team, compute: Callable[[], Array]) -> Array:
+def agree(team: WorkerTeam, compute: Callable[[], Array]) -> Array:
     """What the first member computes."""
     if team.rank:
         return team.swap({}, [0])[0]
@@ -48,7 +48,7 @@ def agree(team: Team, compute: Callable[[], Array]) -> Array:
     return result
 
 
-def eigh(team: Team, matrix: Array) -> tuple[Array, Array]:
+def eigh(team: WorkerTeam, matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, largest first, and eigenvectors of a symmetric matrix that every member holds.
 
     Only one member computes them, because two machines' LAPACKs may choose different signs.

@@ -12,18 +12,18 @@ from dpipe.space.kernels import walk_affinity
 from dpipe.spectral import kernels
 from dpipe.spectral.kernels import Array, Block, new_block
 from dpipe.spectral.share import Share
-from dpipe.spectral.spill_buffer import Shelf
+from dpipe.spectral.spill_buffer import SpillBuffer
 
 
 class Walk:
-    def __init__(self, share: Share, shelf: Shelf, bandwidth: float) -> None:
-        self.share, self._shelf, self._bandwidth = share, shelf, bandwidth
+    def __init__(self, share: Share, spill_buffer: SpillBuffer, bandwidth: float) -> None:
+        self.share, self._spill_buffer, self._bandwidth = share, spill_buffer, bandwidth
         self._field = new_block(share.extent)
         self.weigh()
 
     def weigh(self, guess: Block | None = None) -> None:
         """Set P. With a `guess` for rows and halo, an edge's exponent grows by its ends' squared gap."""
-        share, put = self.share, self._shelf.put
+        share, put = self.share, self._spill_buffer.put
         copies = share.multiplicity()
         for index, tile in enumerate(share.tiles):
             edges = share.edges(tile)
@@ -42,27 +42,27 @@ class Walk:
 
     def degrees(self, tile: int) -> Array:
         """Of each one of a node's copies."""
-        return self._shelf.get(("degrees", tile))
+        return self._spill_buffer.get(("degrees", tile))
 
     def sums(self, sources: Callable[[int], Block], steps: Sequence[int]) -> Iterator[Block]:
         """F_t for each of the rising `steps`, where `sources` gives a tile of Y. Each replaces the last."""
-        share, shelf, field = self.share, self._shelf, self._field
+        share, spill_buffer, field = self.share, self._spill_buffer, self._field
         for index, tile in enumerate(share.tiles):
             field[tile] = sources(index)
-            shelf.put(("sources", index), field[tile])
+            spill_buffer.put(("sources", index), field[tile])
         for step in range(steps[-1] + 1):
             if step in steps:
                 yield field
             if step == steps[-1]:
                 return
-            # F_{t+1} = Y + P F_t. The new tiles wait on the shelf, so that one block in memory is enough.
+            # F_{t+1} = Y + P F_t. The new tiles are spilled, so that one block in memory is enough.
             share.fill_halo(field)
             for index, tile in enumerate(share.tiles):
                 starts, columns, values, diagonal = (
-                    shelf.get((name, index)) for name in ("starts", "columns", "values", "diagonal")
+                    spill_buffer.get((name, index)) for name in ("starts", "columns", "values", "diagonal")
                 )
-                target = shelf.get(("sources", index)).copy()
+                target = spill_buffer.get(("sources", index)).copy()
                 kernels.multiply(starts, columns, values, diagonal, tile.start, field, target, 1.0, 0.0, 1.0)
-                shelf.put(("next", index), target)
+                spill_buffer.put(("next", index), target)
             for index, tile in enumerate(share.tiles):
-                field[tile] = shelf.get(("next", index))
+                field[tile] = spill_buffer.get(("next", index))

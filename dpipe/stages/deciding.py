@@ -7,7 +7,7 @@ from dpipe.cluster.connection import start_cluster
 from dpipe.cluster.run import stream
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
-from dpipe.query.answers import Answers, Piece, Request, answer, read_pieces
+from dpipe.query.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.served import Served
 from dpipe.settings import ClusterOptions
@@ -22,7 +22,7 @@ def served_at(store: Store, bookmark: Bookmark) -> Served:
 
 
 def decide_on_cluster(
-    location: str, sources: Sequence[Source], request: Request, options: ClusterOptions, note: Note
+    location: str, sources: Sequence[Source], request: AnswerRequest, options: ClusterOptions, note: Note
 ) -> Iterator[Answers]:
     store = Store.open(location)
     state = read_state(store)
@@ -31,5 +31,5 @@ def decide_on_cluster(
         yield from stream(cluster.client(), partial(_decide, store, Bookmark.of(state), request), pieces)
 
 
-def _decide(store: Store, bookmark: Bookmark, request: Request, piece: Piece) -> Answers:
+def _decide(store: Store, bookmark: Bookmark, request: AnswerRequest, piece: InputPiece) -> Answers:
     return answer(served_at(store, bookmark), request, piece)

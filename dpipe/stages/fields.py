@@ -10,21 +10,21 @@ from threadpoolctl import threadpool_limits
 
 from dpipe.cluster.memory import free_memory, team_size
 from dpipe.cluster.run import Run
-from dpipe.cluster.teams import Member, run_in_teams
-from dpipe.rounds.new_edges import Footing, mean_over
+from dpipe.cluster.teams import TeamMember, run_in_teams
+from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
 from dpipe.space.points import Floats, Ints
-from dpipe.spectral.fields import Labels, Pieces, adapted, regressed, walked
+from dpipe.spectral.fields import FieldLabels, Pieces, adapted, regressed, walked
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.memory import footprint
 from dpipe.spectral.share import Share
-from dpipe.spectral.spill_buffer import Shelf
+from dpipe.spectral.spill_buffer import SpillBuffer
 from dpipe.spectral.team import gather, total
 from dpipe.spectral.walk import Walk
-from dpipe.stages.stored_graph import Problem, StoredGraph
+from dpipe.stages.stored_graph import GraphProblem, StoredGraph
 from dpipe.version.record import Fit
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import create_array, write_chunk
@@ -36,7 +36,7 @@ KEPT_TILES = 4
 
 
 def read_fields(
-    run: Run, fit: Fit, rounds: Sequence[Round], footings: Mapping[int, Footing]
+    run: Run, fit: Fit, rounds: Sequence[Round], edge_batches: Mapping[int, NewEdges]
 ) -> dict[Round, dict[int, Floats]]:
     """Each round's field at each fold's questions, with that fold's actions hidden."""
     families: dict[Round, list[Round]] = {}
@@ -44,7 +44,7 @@ def read_fields(
         {round.untrusting for round in rounds}, key=lambda r: (r.kind, r.bandwidth, r.steps, r.eigenvectors)
     ):
         families.setdefault(replace(round, steps=0, eigenvectors=0), []).append(round)
-    jobs = [partial(_read, _Job.of(run, fit, family), footings) for family in families.values()]
+    jobs = [partial(_read, _Job.of(run, fit, family), edge_batches) for family in families.values()]
     teams = run_in_teams(
         run, "spreading actions", jobs, team_size(run, fit.nodes, fit.graph, max(1, len(jobs)))
     )
@@ -60,32 +60,37 @@ def write_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...
 class _Job:
     """Rounds that differ only in their steps or eigenvectors, which rise."""
 
-    problem: Problem
+    problem: GraphProblem
     fit: Fit
     rounds: Sequence[Round]
 
     @classmethod
     def of(cls, run: Run, fit: Fit, rounds: Sequence[Round]) -> "_Job":
         return cls(
-            Problem(StoredGraph(run.store, fit.nodes, fit.graph), run.settings, run.plan.worker_memory, 0),
+            GraphProblem(
+                StoredGraph(run.store, fit.nodes, fit.graph), run.settings, run.plan.worker_memory, 0
+            ),
             fit,
             rounds,
         )
 
     @contextmanager
-    def walk(self, member: Member) -> Iterator[Walk]:
+    def walk(self, member: TeamMember) -> Iterator[Walk]:
         share = self.problem.share(member, "local")
         edges = self.problem.source.count_edges(share.start, share.start + share.rows)
         need = footprint(share.rows, len(share.halo), edges, 1)
-        memory = max(0, min(free_memory(self.problem.worker_memory) - need.working, need.shelved))
-        with threadpool_limits(1, "blas"), closing(Shelf(memory, member.scratch_folder)) as shelf:
-            yield Walk(share, shelf, self.rounds[0].bandwidth)
+        memory = max(0, min(free_memory(self.problem.worker_memory) - need.working, need.spilled))
+        with (
+            threadpool_limits(1, "blas"),
+            closing(SpillBuffer(memory, member.scratch_folder)) as spill_buffer,
+        ):
+            yield Walk(share, spill_buffer, self.rounds[0].bandwidth)
 
     def pieces(self, walk: Walk, visible: int) -> Pieces:
         store, share, first = self.problem.source.store, walk.share, self.rounds[0]
         situations = Situations(store, self.fit.schema, self.fit.nodes)
         counts = lru_cache(KEPT_TILES)(partial(action_counts, situations, visible))
-        labels = Labels(situations.prior.votes(visible), partial(share.read, counts))
+        labels = FieldLabels(situations.prior.votes(visible), partial(share.read, counts))
         if first.kind == "regression":
             pairs = self.fit.maps.spectrum(first.epsilon)
             psi, component = (
@@ -115,11 +120,13 @@ def action_counts(situations: Situations, visible: int, start: int, stop: int) -
     return np.asarray(counts, np.float32).reshape(len(nodes), -1)
 
 
-def _read(job: _Job, footings: Mapping[int, Footing], member: Member) -> dict[Round, dict[int, Floats]]:
+def _read(
+    job: _Job, edge_batches: Mapping[int, NewEdges], member: TeamMember
+) -> dict[Round, dict[int, Floats]]:
     fields: dict[Round, dict[int, Floats]] = {round: {} for round in job.rounds}
     with job.walk(member) as walk:
-        for fold, footing in footings.items():
-            rows, step = _own(walk.share, footing, job.rounds[0].bandwidth)
+        for fold, new_edges in edge_batches.items():
+            rows, step = _own(walk.share, new_edges, job.rounds[0].bandwidth)
             means = np.zeros((len(job.rounds), len(rows), Values.of(job.fit.schema).count), np.float32)
             for setting, start, field in job.pieces(walk, int(visible_folds(np.array(fold)))):
                 if len(field):
@@ -129,14 +136,14 @@ def _read(job: _Job, footings: Mapping[int, Footing], member: Member) -> dict[Ro
     return {} if member.rank else fields
 
 
-def _own(share: Share, footing: Footing, bandwidth: float) -> tuple[Ints, Floats]:
+def _own(share: Share, new_edges: NewEdges, bandwidth: float) -> tuple[Ints, Floats]:
     """The footing's nodes as this member's rows, and the chance of each step: 0 to others' nodes."""
-    rows = footing.nodes - share.start
+    rows = new_edges.nodes - share.start
     own = (rows >= 0) & (rows < share.rows)
-    return rows * own, footing.walk_step(bandwidth) * own
+    return rows * own, new_edges.walk_step(bandwidth) * own
 
 
-def _write(job: _Job, folder: str, member: Member) -> tuple[str, ...]:
+def _write(job: _Job, folder: str, member: TeamMember) -> tuple[str, ...]:
     store, nodes, rows = job.problem.source.store, job.fit.nodes.count, job.problem.chunk_rows(member.size)
     keys = []
     with job.walk(member) as walk:

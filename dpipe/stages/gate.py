@@ -21,8 +21,8 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes, hash_points, uniform
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.vocabulary import UNKNOWN_ACTION
-from dpipe.stages.evaluate.questions import Examiner
-from dpipe.stages.evaluate.selecting import Trial
+from dpipe.stages.evaluate.questions import HeldOutDecider
+from dpipe.stages.evaluate.selecting import Comparison
 from dpipe.stages.evaluate.whole_actions import find_actions
 from dpipe.stages.sampling import draw
 from dpipe.stages.scoring import score_rows
@@ -76,8 +76,8 @@ def compare(
 
     def gate(kind: Literal["new", "older"], asked: Sample) -> Gate:
         (theirs,) = run.each("reading rows", partial(_as_served, run.store, served, contents), [asked])
-        before = _marks(run, served, theirs)
-        after = _marks(run, candidate, asked)
+        before = _row_scores(run, served, theirs)
+        after = _row_scores(run, candidate, asked)
         # Both versions answer the same rows, so with a few days or groups the rows still tell them apart.
         is_few = len(np.unique(asked.units)) < LEAST_UNITS
         gain = Gain.of(after - before, asked.experiences if is_few else asked.units)
@@ -132,12 +132,12 @@ def _plain(run: Run, version: Version) -> Situations:
     return Situations(run.store, version.schema, version.plain_nodes)
 
 
-def _marks(run: Run, version: Version, asked: Sample) -> Floats:
+def _row_scores(run: Run, version: Version, asked: Sample) -> Floats:
     evaluation, taken = version.evaluation, find_actions(run, _plain(run, version), UNREPORTED)[0]
-    examiner = Examiner(run.store, version, taken, evaluation.whole_actions, evaluation.choice.fallback)
-    trial = Trial(run, examiner, asked)
-    trial.mark(evaluation.choice.rounds[-1:])
-    return trial.marks[evaluation.choice.rounds[-1]]
+    decider = HeldOutDecider(run.store, version, taken, evaluation.whole_actions, evaluation.choice.fallback)
+    comparison = Comparison(run, decider, asked)
+    comparison.mark(evaluation.choice.rounds[-1:])
+    return comparison.row_scores[evaluation.choice.rounds[-1]]
 
 
 def _as_served(store: Store, served: Version, contents: Contents, asked: Sample) -> Sample:

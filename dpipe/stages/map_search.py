@@ -7,7 +7,7 @@ import numpy as np
 from dpipe.graph import exact
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from dpipe.version.coordinates import level_scale
-from dpipe.version.part_group import Electorate
+from dpipe.version.part_group import PartGroup
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store
@@ -17,13 +17,13 @@ SMALLEST_SCALE = 1e-15
 
 
 def nearest_in_map(
-    electorate: Electorate, spectrum: Eigenpairs, level: int, nodes: Ints, visible: Ints, count: int
+    part_group: PartGroup, spectrum: Eigenpairs, level: int, nodes: Ints, visible: Ints, count: int
 ) -> Ints:
     """For each node, the nearest that have a voter in its `visible` folds, itself first.
 
     A row is all NO_NODE where the node is, or where its component has no map.
     """
-    store, offsets = electorate.situations.store, electorate.situations.offsets
+    store, offsets = part_group.situations.store, part_group.situations.offsets
     psi, components = (Rows.of_array(store, f"{spectrum.folder}/{name}") for name in ("psi", "component"))
     nearest = np.full((len(nodes), count), NO_NODE, np.int32)
     asked = np.flatnonzero(nodes != NO_NODE)
@@ -32,7 +32,7 @@ def nearest_in_map(
         rows = asked[labels == component]
         if len(rows):
             scale = level_scale(np.array(spectrum.eigenvalues), leading, level)
-            load = partial(_candidates, electorate, psi, components, component, scale)
+            load = partial(_candidates, part_group, psi, components, component, scale)
             box = partial(_scaled_box, store, spectrum.folder, offsets, scale)
             queries = _scaled(psi.take(nodes[rows]), scale)
             nearest[rows] = exact.search(queries, nodes[rows], visible[rows], count, offsets, load, box).nodes
@@ -57,11 +57,11 @@ def _box(store: Store, folder: str, start: int, stop: int) -> Floats:
 
 
 def _candidates(
-    electorate: Electorate, psi: Rows, components: Rows, component: int, scale: Floats, shard: int
+    part_group: PartGroup, psi: Rows, components: Rows, component: int, scale: Floats, shard: int
 ) -> exact.Candidates:
-    situations = electorate.situations
+    situations = part_group.situations
     start, stop = situations.offsets[shard : shard + 2]
-    folds = electorate.folds(shard)
+    folds = part_group.folds(shard)
     rows = np.flatnonzero((folds != 0) & (components.between(start, stop) == component))
     points = _scaled(psi.between(start, stop)[rows], scale)
     return exact.Candidates(points, rows + start, situations.node_keys.chunk(shard)[rows], folds[rows])

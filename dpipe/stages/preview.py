@@ -22,7 +22,7 @@ from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)
-class Estimate:
+class TableEstimate:
     rows: int
     row_bytes: int
     # How many distinct words the first rows have, for each column that holds neither numbers nor dates.
@@ -30,10 +30,10 @@ class Estimate:
     dates: set[str]
 
 
-def estimate(source: Source, roles: Roles) -> Estimate:
+def estimate(source: Source, roles: Roles) -> TableEstimate:
     first = source.first_piece()
     if first is None:
-        return Estimate(0, 0, {}, set())
+        return TableEstimate(0, 0, {}, set())
     words, dates, notations = {}, set(), notations_of(first)
     for name, column in zip(first.column_names, first.columns, strict=True):
         if read_numbers(column, notation := notations.get(name, PLAIN))[1].any():
@@ -42,7 +42,7 @@ def estimate(source: Source, roles: Roles) -> Estimate:
             if name in roles.action and name not in roles.bins:
                 check_count(name, words[name] - 1)
     words = {name: count for name, count in words.items() if name not in dates}
-    return Estimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates)
+    return TableEstimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates)
 
 
 def preview(

@@ -17,7 +17,7 @@ from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round
 from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.fields import write_field
 from dpipe.stages.map_search import nearest_in_map
-from dpipe.version.part_group import Electorate
+from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Evaluation, Fit, MapNeighbors, Serving, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
@@ -43,13 +43,13 @@ def prepare_serving(run: Run, fit: Fit, evaluation: Evaluation, folder: str) -> 
     write = write_wavelet_field if rounds[-1].kind == "wavelet" else write_field
     field = write(run, fit, rounds[-1], folder) if rounds[-1].kind in FIELD_KINDS else ()
 
-    for electorate in range(len(fit.nodes.electorates)):
+    for part_group in range(len(fit.nodes.part_groups)):
         silent = np.empty(0, np.int32)
         if maps.spectra[0].components > 1:
-            survey = partial(_components, situations, maps.spectra[0], electorate)
+            survey = partial(_components, situations, maps.spectra[0], part_group)
             present, voting = zip(*run.each("checking components", survey, shards), strict=True)
             silent = np.setdiff1d(np.concatenate(present), np.concatenate(voting))
-        write_array(run.store, f"{folder}/silent={electorate}", silent, ["component"])
+        write_array(run.store, f"{folder}/silent={part_group}", silent, ["component"])
     serving = Serving(folder, tuple(lists), field)
     (costs,) = run.each("timing the rounds", partial(_time_rounds, run.store, fit, evaluation), [serving])
     return replace(serving, costs=costs)
@@ -58,14 +58,14 @@ def prepare_serving(run: Run, fit: Fit, evaluation: Evaluation, folder: str) -> 
 def _time_rounds(store: Store, fit: Fit, evaluation: Evaluation, serving: Serving) -> tuple[float, ...]:
     """The first round's seconds, and what each later one adds to it. The second of two passes counts."""
     decider = Decider(store, fit, evaluation, serving, keep=True)
-    points = decider.panel.situations["euclidean"].shard(0)[:TIMED_SITUATIONS]
+    points = decider.node_index.situations["euclidean"].shard(0)[:TIMED_SITUATIONS]
 
     def seconds(round: Round, row: int) -> float:
-        inquiry = decider.inquire(points[row : row + 1])
+        query = decider.new_query(points[row : row + 1])
         if round != decider.rounds[0]:
-            decider.run(decider.rounds[0], inquiry)
+            decider.run(decider.rounds[0], query)
         started = time.perf_counter()
-        decider.run(round, inquiry)
+        decider.run(round, query)
         return time.perf_counter() - started
 
     passes = [
@@ -79,22 +79,22 @@ def _write_lists(
     situations: Situations, spectrum: Eigenpairs, level: int, k: int, folder: str, shard: int
 ) -> str:
     folder = fresh_name(f"{folder}/shard")
-    for electorate in Electorate.all_of(situations):
-        voters = np.where(electorate.folds(shard) != 0, situations.nodes_of(shard), NO_NODE)
-        nearest = nearest_in_map(electorate, spectrum, level, voters, np.full(len(voters), ALL_FOLDS), k)
+    for part_group in PartGroup.all_of(situations):
+        voters = np.where(part_group.folds(shard) != 0, situations.nodes_of(shard), NO_NODE)
+        nearest = nearest_in_map(part_group, spectrum, level, voters, np.full(len(voters), ALL_FOLDS), k)
         write_array(
-            situations.store, f"{folder}/electorate={electorate.index}", nearest, ["node", "neighbor"]
+            situations.store, f"{folder}/electorate={part_group.index}", nearest, ["node", "neighbor"]
         )
     return folder
 
 
 def _components(
-    situations: Situations, spectrum: Eigenpairs, electorate: int, shard: int
+    situations: Situations, spectrum: Eigenpairs, part_group: int, shard: int
 ) -> tuple[Ints, Ints]:
     """The components that reach into a shard, and those that have a voter there."""
     start, stop = situations.offsets[shard : shard + 2]
     labels = Rows.of_array(situations.store, f"{spectrum.folder}/component").between(start, stop)
-    return np.unique(labels), np.unique(labels[Electorate(situations, electorate).folds(shard) != 0])
+    return np.unique(labels), np.unique(labels[PartGroup(situations, part_group).folds(shard) != 0])
 
 
 def publish(

@@ -26,7 +26,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.deciding import served_at
-from dpipe.version.node_index import Panel
+from dpipe.version.node_index import NodeIndex
 from dpipe.version.record import read_version
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
@@ -114,11 +114,11 @@ def score_rows(
     """And how many of the situations are unfamiliar."""
     decided = {name: np.empty_like(labels.actions) for name in steps}
     confidence, unfamiliar = np.empty(labels.actions.shape), 0
-    for batch in decider.inquire(encoded.points, encoded.unused).in_batches(
+    for batch in decider.new_query(encoded.points, encoded.unused).in_batches(
         list(dict.fromkeys(steps.values()))
     ):
         for name, round in steps.items():
-            decided[name][batch.rows] = decider.policy.choose(batch.verdict(round).votes)
+            decided[name][batch.rows] = decider.policy.choose(batch.round_votes(round).votes)
         outcome = decider.run(steps["served"], batch)
         decided["served"][batch.rows] = outcome.codes
         confidence[batch.rows] = outcome.confidence(decided["served"][batch.rows])
@@ -134,11 +134,15 @@ def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Pi
     if stretches is not None and labels.times is not None:
         unit = assign_folds(labels.times, stretches)
     sums, _ = score_rows(served.decider, served.version.evaluation.choice.served_steps, encoded, labels, unit)
-    return sums, _overlap(served.decider.panel, identities(hash_points(encoded.points), labels)), len(unit)
+    return (
+        sums,
+        _overlap(served.decider.node_index, identities(hash_points(encoded.points), labels)),
+        len(unit),
+    )
 
 
-def _overlap(panel: Panel, hashes: Ints) -> int:
-    situations, late = panel.situations["euclidean"], panel.overlay and panel.overlay.late
+def _overlap(node_index: NodeIndex, hashes: Ints) -> int:
+    situations, late = node_index.situations["euclidean"], node_index.overlay and node_index.overlay.late
     shards = map(situations.rows("identities").chunk, range(len(situations.nodes.shards)))
     held = np.zeros(hashes.shape, bool)
     for kinds in chain(shards, [np.sort(late.identities.T)] if late else []):

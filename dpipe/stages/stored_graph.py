@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dpipe.cluster.teams import Member
+from dpipe.cluster.teams import TeamMember
 from dpipe.settings import Settings
 from dpipe.space.kernels import KERNELS
 from dpipe.spectral.kernels import Array
@@ -70,7 +70,7 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Problem:
+class GraphProblem:
     source: StoredGraph
     settings: Settings
     worker_memory: int
@@ -90,7 +90,7 @@ class Problem:
         chunks = -(-rows * self.settings.components // CHUNK_ENTRIES)
         return -(-rows // chunks)
 
-    def share(self, member: Member, kernel: str | None = None) -> Share:
+    def share(self, member: TeamMember, kernel: str | None = None) -> Share:
         nodes, chunk_rows = self.source.nodes.count, self.chunk_rows(member.size)
         chunks = -(-nodes // chunk_rows)
         bounds = [min(nodes, chunks * rank // member.size * chunk_rows) for rank in range(member.size + 1)]

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dpipe.errors import InputError
-from dpipe.rounds.new_edges import Footing, mean_over
+from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.settings import Settings
 from dpipe.space.kernels import KERNELS
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.map_layout import MapLayout
-from dpipe.version.node_index import Panel
+from dpipe.version.node_index import NodeIndex
 from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.layout import Eigenpairs, Maps
 from dpipe_storage.mapped import Rows
@@ -87,7 +87,7 @@ def level_scale(eigenvalues: Floats, leading: int, level: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Step:
+class WalkStep:
     """One step of the walk from each of some new situations. Their edges are end to end."""
 
     starts: Ints
@@ -112,7 +112,7 @@ class Step:
 class Nystrom:
     """Ψ_t(x) = γ^(t−1) Σ_j p(x, j) ψ(j): one step of the walk, over the edges that x would have."""
 
-    panel: Panel
+    node_index: NodeIndex
     settings: Settings
     spectrum: Eigenpairs
 
@@ -124,19 +124,19 @@ class Nystrom:
             tiles.append(coordinates if layout is None else layout.place(coordinates, step.nearest))
         return np.concatenate(tiles)
 
-    def steps(self, points: Points, columns: int) -> Iterator[Step]:
+    def steps(self, points: Points, columns: int) -> Iterator[WalkStep]:
         """From plain points, as many at a time as suits a function of so many columns."""
-        points, count = self.panel.geometry.learned.distance(points), self.panel.graph.neighbors + 1
-        reachable = min(self.panel.situations["weighted"].nodes.count, 4 * count)
+        points, count = self.node_index.geometry.learned.distance(points), self.node_index.graph.neighbors + 1
+        reachable = min(self.node_index.situations["weighted"].nodes.count, 4 * count)
         tile = max(1, TILE_ELEMENTS // (reachable * max(points.width, columns)))
         for start in range(0, max(1, len(points)), tile):
             yield self._step(points[start : start + tile], count)
 
-    def rank(self, level: int, footing: Footing, candidates: Ints) -> Ints:
+    def rank(self, level: int, new_edges: NewEdges, candidates: Ints) -> Ints:
         """Each situation's candidates without repeats, nearest first, after a step over its own edges."""
-        nodes = footing.nodes.ravel()
-        masses = self._masses.take(nodes).reshape(footing.nodes.shape) * (footing.copies > 0)
-        step = footing.map_step(KERNELS[self.settings.kernel], self.spectrum.epsilon, masses)
+        nodes = new_edges.nodes.ravel()
+        masses = self._masses.take(nodes).reshape(new_edges.nodes.shape) * (new_edges.copies > 0)
+        step = new_edges.map_step(KERNELS[self.settings.kernel], self.spectrum.epsilon, masses)
         stepped = mean_over(step, self._psi.take(nodes))
         candidates = np.sort(candidates, axis=1)
         candidates[:, 1:][np.diff(candidates, axis=1) == 0] = NO_NODE
@@ -147,31 +147,31 @@ class Nystrom:
             psi = self._psi.take(flat[rows].ravel()).reshape(*flat[rows].shape, -1)
             squared[rows] = np.square((psi * self._eigenvalues - stepped[rows, None]) * scale).sum(axis=2)
         squared[candidates == NO_NODE] = np.inf
-        keys = self.panel.situations["weighted"].node_keys.take(flat.ravel()).reshape(flat.shape)
+        keys = self.node_index.situations["weighted"].node_keys.take(flat.ravel()).reshape(flat.shape)
         return np.take_along_axis(candidates, np.lexsort((keys, squared)), axis=1)
 
-    def _step(self, points: Points, count: int) -> Step:
-        panel, kernel = self.panel, KERNELS[self.settings.kernel]
-        nearest, closest = panel.nearest("weighted", None, points, count)
+    def _step(self, points: Points, count: int) -> WalkStep:
+        node_index, kernel = self.node_index, KERNELS[self.settings.kernel]
+        nearest, closest = node_index.nearest("weighted", None, points, count)
         listed = nearest != NO_NODE
         own = np.nonzero(listed)[0] << 32 | nearest[listed]
         # The nodes that would choose x are sought among those joined to its nearest.
-        lengths, joined = panel.graph.shards.lists(panel.store, "starts", "neighbors", keep=True).take(
-            nearest[:, 0]
-        )
+        lengths, joined = node_index.graph.shards.lists(
+            node_index.store, "starts", "neighbors", keep=True
+        ).take(nearest[:, 0])
         pairs = np.union1d(own, np.arange(len(points)).repeat(lengths) << 32 | joined)
         rows, nodes = pairs >> 32, pairs & 0xFFFFFFFF
-        squared = squared_distances(points[rows], panel.situations["weighted"].take(nodes))
-        radii = panel.graph.shards.rows(panel.store, "radius", keep=True).take(nodes)
+        squared = squared_distances(points[rows], node_index.situations["weighted"].take(nodes))
+        radii = node_index.graph.shards.rows(node_index.store, "radius", keep=True).take(nodes)
         exponents = kernel.exponent(squared, np.where(listed, closest, 0).max(axis=1)[rows], radii)
         exponents = np.where(np.isin(pairs, own) | (squared <= radii), exponents.astype(np.float64), np.inf)
         starts = rows.searchsorted(np.arange(len(points)))
         # Measured from the strongest edge, so that a far situation's weights don't all underflow.
         exponents -= np.minimum.reduceat(exponents, starts)[rows]
         weights = np.exp(-exponents * kernel.rate(self.spectrum.epsilon)) * self._masses.take(nodes)
-        return Step(starts, nodes, weights, nearest[:, 0], closest[:, 0])
+        return WalkStep(starts, nodes, weights, nearest[:, 0], closest[:, 0])
 
-    def _stepped(self, step: Step) -> Floats:
+    def _stepped(self, step: WalkStep) -> Floats:
         stepped = step.mean(self._psi)
         # A stored situation has its own edges, which ties at its radius would blur.
         stepped[step.is_stored] = self._psi.take(step.nearest[step.is_stored]) * self._eigenvalues
@@ -183,10 +183,10 @@ class Nystrom:
 
     @cached_property
     def _psi(self) -> Rows:
-        return Rows.of_array(self.panel.store, f"{self.spectrum.folder}/psi", keep=self.panel.keep)
+        return Rows.of_array(self.node_index.store, f"{self.spectrum.folder}/psi", keep=self.node_index.keep)
 
     @cached_property
     def _masses(self) -> Rows:
         if self.settings.alpha:
-            return Rows.of_array(self.panel.store, f"{self.spectrum.folder}/mass", keep=True)
-        return self.panel.situations["weighted"].rows("multiplicity")
+            return Rows.of_array(self.node_index.store, f"{self.spectrum.folder}/mass", keep=True)
+        return self.node_index.situations["weighted"].rows("multiplicity")

@@ -11,7 +11,7 @@ import numpy as np
 from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Schema
-from dpipe.version.node_index import Panel
+from dpipe.version.node_index import NodeIndex
 
 # So many of the nearest stored situations each lend their values to the features that are left out.
 DONORS = 8
@@ -48,44 +48,44 @@ def without_unused(encoder: Encoder, points: Points, unused: Mask, empty_as_valu
     return replace(points, left_out=left_out) if left_out.any() else points
 
 
-def completions(panel: Panel, points: Points) -> Points:
+def completions(node_index: NodeIndex, points: Points) -> Points:
     """Each plain point `DONORS` times over, filled in from the stored situations nearest in what it gives."""
     assert points.left_out is not None
-    plain, distance = panel.situations["euclidean"], panel.geometry.learned.distance
+    plain, distance = node_index.situations["euclidean"], node_index.geometry.learned.distance
     # An angle cannot be measured before the point is whole.
     is_plain = distance.is_plain or bool(distance.cosine)
     if is_plain:
-        nodes = panel.nearest("euclidean", None, points, DONORS)[0]
+        nodes = node_index.nearest("euclidean", None, points, DONORS)[0]
     else:
-        nodes = panel.nearest("weighted", None, distance(points), DONORS)[0]
+        nodes = node_index.nearest("weighted", None, distance(points), DONORS)[0]
     nodes = np.where(nodes == NO_NODE, nodes[:, :1].clip(min=0), nodes).ravel()
     if not is_plain:
-        nodes = panel.plain_nodes.take(panel.situations["weighted"].firsts.take(nodes))
+        nodes = node_index.plain_nodes.take(node_index.situations["weighted"].firsts.take(nodes))
     donors = plain.take(nodes)
     own = points[np.arange(len(points)).repeat(DONORS)]
     numbers, words = own.left_out_of_each
     return Points(np.where(numbers, donors.numbers, own.numbers), np.where(words, donors.codes, own.codes))
 
 
-def guide_chances(panel: Panel, points: Points) -> Floats:
+def guide_chances(node_index: NodeIndex, points: Points) -> Floats:
     """The guide needs every feature, so for a point that leaves some out it averages over completions."""
     if points.left_out is None or not points.left_out.any():
-        return panel.placer.chances(points, panel.fold)
+        return node_index.placer.chances(points, node_index.fold)
     is_partial = np.asarray(points.left_out.any(axis=1))
-    chances = np.empty((len(points), len(panel.guided)), np.float32)
-    chances[~is_partial] = panel.placer.chances(points[~is_partial], panel.fold)
+    chances = np.empty((len(points), len(node_index.guided)), np.float32)
+    chances[~is_partial] = node_index.placer.chances(points[~is_partial], node_index.fold)
     partial = np.flatnonzero(is_partial)
     for rows in np.array_split(partial, -(-len(partial) // TILE_ROWS)):
-        each = panel.placer.chances(completions(panel, points[rows]), panel.fold)
+        each = node_index.placer.chances(completions(node_index, points[rows]), node_index.fold)
         chances[rows] = each.reshape(len(rows), DONORS, -1).mean(axis=1, dtype=np.float64)
     return chances
 
 
-def with_likely_numbers(panel: Panel, points: Points) -> Points:
+def with_likely_numbers(node_index: NodeIndex, points: Points) -> Points:
     """The same points, with their donors' mean for each number that is left out. A length needs them all."""
     if points.left_out is None or not len(rows := np.flatnonzero(points.left_out.any(axis=1))):
         return points
-    likely = completions(panel, points[rows]).numbers.reshape(len(rows), DONORS, -1).mean(axis=1)
+    likely = completions(node_index, points[rows]).numbers.reshape(len(rows), DONORS, -1).mean(axis=1)
     numbers = points.numbers.copy()
     numbers[rows] = np.where(points[rows].left_out_of_each[0], likely, numbers[rows])
     return replace(points, numbers=numbers)

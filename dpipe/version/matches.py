@@ -10,7 +10,7 @@ from dpipe.rounds.poll import Poll
 from dpipe.rounds.round import MATCH, Space
 from dpipe.rounds.votes import Votes
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
-from dpipe.version.node_index import Panel
+from dpipe.version.node_index import NodeIndex
 
 # The next situation is over this many times as far as those that match.
 GAP = 4.0
@@ -23,64 +23,64 @@ ENOUGH_COPIES = 10
 
 
 def worth_a_search(
-    panel: Panel, points: Points, space: Space, found: list[tuple[Ints, Floats]], votes: Votes
+    node_index: NodeIndex, points: Points, space: Space, found: list[tuple[Ints, Floats]], votes: Votes
 ) -> Mask:
     """From what a round has `found` already: whether a match is likely, and would change its answer."""
     # In a learned distance a match need not be the nearest voter, but it is likely to be among them.
-    worth = np.asarray(votes.totals[:, panel.rare_values].any(axis=1))
-    twins = panel.twins.find(points)
+    worth = np.asarray(votes.totals[:, node_index.rare_values].any(axis=1))
+    twins = node_index.twins.find(points)
     for index, (nodes, squared) in enumerate(found):
         squared = squared[:, : MOST_MATCHES + 1]
         stands_out = (squared[:, 1:] > GAP**2 * squared[:, :-1]).any(axis=1)
         if stands_out.any():
-            worth |= _is_telling(panel, space, index, np.where(stands_out, nodes[:, 0], NO_NODE), votes)
+            worth |= _is_telling(node_index, space, index, np.where(stands_out, nodes[:, 0], NO_NODE), votes)
         if twins.max(initial=NO_NODE) != NO_NODE:
-            worth |= _is_telling(panel, "euclidean", index, twins, votes)
+            worth |= _is_telling(node_index, "euclidean", index, twins, votes)
     return worth
 
 
-def match_polls(panel: Panel, points: Points, sought: Mask) -> list[Poll]:
-    """For each electorate, the matches of the plain points that are `sought`."""
-    points, electorates = points[sought], panel.electorates["euclidean"]
+def match_polls(node_index: NodeIndex, points: Points, sought: Mask) -> list[Poll]:
+    """For each part group, the matches of the plain points that are `sought`."""
+    points, part_groups = points[sought], node_index.part_groups["euclidean"]
     # Situations with no known action count too: a label's unlabelled neighbours show that it is not alone.
-    found = panel.nearest("euclidean", None, points, SURROUNDING)
-    for electorate in electorates if panel.has_late else ():
-        found = panel.with_late("euclidean", electorate.index, points, found)
+    found = node_index.nearest("euclidean", None, points, SURROUNDING)
+    for part_group in part_groups if node_index.has_late else ():
+        found = node_index.with_late("euclidean", part_group.index, points, found)
     nodes, squared = found
     is_rare = np.zeros(len(points), bool)
-    for electorate in electorates:
-        totals = electorate.ballots(nodes[:, :1], panel.visible).count(MATCH.k).totals
-        is_rare |= ((totals > 0) & panel.rare_values[electorate.columns]).any(axis=1)
+    for part_group in part_groups:
+        totals = part_group.ballots(nodes[:, :1], node_index.visible).count(MATCH.k).totals
+        is_rare |= ((totals > 0) & node_index.rare_values[part_group.columns]).any(axis=1)
 
     counts = np.zeros(len(points), int)
     for count in range(MOST_MATCHES, 0, -1):
         last, beyond = squared[:, count - 1], squared[:, count]
-        spread = _spread(panel, points, nodes[:, count:])
+        spread = _spread(node_index, points, nodes[:, count:])
         is_match = (beyond > GAP**2 * last) & (last <= spread) & np.isfinite(beyond)
         is_isolated = beyond > ISOLATION**2 * spread
         counts[is_match & (is_isolated | (is_rare & (count == 1)))] = count
     matches = np.full((len(sought), MOST_MATCHES), NO_NODE, np.int32)
     matches[sought] = np.where(np.arange(MOST_MATCHES) < counts[:, None], nodes[:, :MOST_MATCHES], NO_NODE)
-    return [Poll.direct(electorate.ballots(matches, panel.visible)) for electorate in electorates]
+    return [Poll.direct(part_group.ballots(matches, node_index.visible)) for part_group in part_groups]
 
 
-def _is_telling(panel: Panel, space: Space, index: int, nodes: Ints, votes: Votes) -> Mask:
+def _is_telling(node_index: NodeIndex, space: Space, index: int, nodes: Ints, votes: Votes) -> Mask:
     """Whether each node has an action that is rare, or that lost the vote."""
-    electorate = panel.electorates[space][index]
-    ballots = electorate.ballots(nodes[:, None], panel.visible)
-    columns = ballots.actions + panel.values.offsets[electorate.parts]
-    is_odd = (ballots.actions != votes.winners()[ballots.slots][:, electorate.parts]) | panel.rare_values[
-        columns
-    ]
+    part_group = node_index.part_groups[space][index]
+    ballots = part_group.ballots(nodes[:, None], node_index.visible)
+    columns = ballots.actions + node_index.values.offsets[part_group.parts]
+    is_odd = (
+        ballots.actions != votes.winners()[ballots.slots][:, part_group.parts]
+    ) | node_index.rare_values[columns]
     telling = np.zeros(len(nodes), bool)
     telling[ballots.slots[is_odd.any(axis=1)]] = True
     return telling & (ballots.known[:, 0] < ENOUGH_COPIES)
 
 
-def _spread(panel: Panel, points: Points, nodes: Ints) -> Floats:
+def _spread(node_index: NodeIndex, points: Points, nodes: Ints) -> Floats:
     """The median squared distance from each row's first node to its others, in the features that count."""
     others = nodes.shape[1] - 1
-    stored = panel.situations["euclidean"]
+    stored = node_index.situations["euclidean"]
     rows = np.arange(len(points)).repeat(others)
     firsts = stored.take(nodes[:, 0].clip(min=0))
     firsts = Points(firsts.numbers, firsts.codes, firsts.costs, points.left_out)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpipe.rounds.new_edges import Footing
+from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Space
 from dpipe.rounds.votes import Values
@@ -14,8 +14,8 @@ from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe.version.geometry import Geometry, Placer
 from dpipe.version.overlay import Overlay
-from dpipe.version.overlay_shards import Amendments
-from dpipe.version.part_group import Electorate
+from dpipe.version.overlay_shards import OverlayShards
+from dpipe.version.part_group import PartGroup
 from dpipe.version.search import LateSearch, Search
 from dpipe.version.situations import Situations
 from dpipe.version.twins import Twins
@@ -24,12 +24,12 @@ from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store
 
 # With a full kernel too, a new situation joins no more nodes than this.
-MOST_FOOTHOLDS = 64
+MOST_NEW_EDGES = 64
 # A value that at most so many experiences have is too rare to win a vote.
 RARE_COUNT = 3
 
 
-class Panel:
+class NodeIndex:
     """With a `fold`, the questions are its own experiences, and its actions and fold 0's are hidden."""
 
     def __init__(
@@ -55,32 +55,32 @@ class Panel:
         }
         if overlay:
             for space, stored in self.situations.items():
-                self.situations[space] = replace(stored, amendments=Amendments(stored, overlay, space))
+                self.situations[space] = replace(stored, overlay_shards=OverlayShards(stored, overlay, space))
         # The values that the guide speaks for.
         self.guided = overlay.columns[self.placer.values] if overlay else self.placer.values
-        self.electorates = {space: Electorate.all_of(nodes) for space, nodes in self.situations.items()}
+        self.part_groups = {space: PartGroup.all_of(nodes) for space, nodes in self.situations.items()}
         self.prior = self.situations["weighted"].prior.votes(self.visible)
         self._searches: dict[tuple[Space, int | None], Search] = {}
         self._late_searches: dict[tuple[Space, int], LateSearch] = {}
 
     def nearest(
-        self, space: Space, electorate: int | None, points: Points, count: int
+        self, space: Space, part_group: int | None, points: Points, count: int
     ) -> tuple[Ints, Floats]:
-        """Among an electorate's stored nodes, or with None all. The points are in that space."""
-        search = self._searches.get((space, electorate))
+        """Among a part group's stored nodes, or with None all. The points are in that space."""
+        search = self._searches.get((space, part_group))
         if search is None:
-            voters = None if electorate is None else self.electorates[space][electorate]
+            voters = None if part_group is None else self.part_groups[space][part_group]
             search = Search(self.situations[space], voters, self.geometry.layouts[space].scan, self.visible)
             if self.keep:
-                self._searches[space, electorate] = search
+                self._searches[space, part_group] = search
         return search.nearest(points, count)
 
     def with_late(
-        self, space: Space, electorate: int, points: Points, found: tuple[Ints, Floats]
+        self, space: Space, part_group: int, points: Points, found: tuple[Ints, Floats]
     ) -> tuple[Ints, Floats]:
-        if (space, electorate) not in self._late_searches:
-            self._late_searches[space, electorate] = LateSearch(self.electorates[space][electorate])
-        return self._late_searches[space, electorate].merge(points, *found)
+        if (space, part_group) not in self._late_searches:
+            self._late_searches[space, part_group] = LateSearch(self.part_groups[space][part_group])
+        return self._late_searches[space, part_group].merge(points, *found)
 
     @cached_property
     def has_retired(self) -> bool:
@@ -108,15 +108,15 @@ class Panel:
         return rare
 
     @cached_property
-    def footholds(self) -> int:
-        return min(self.graph.neighbors, MOST_FOOTHOLDS)
+    def edge_count(self) -> int:
+        return min(self.graph.neighbors, MOST_NEW_EDGES)
 
-    def footing(self, nodes: Ints, squared: Floats) -> Footing:
+    def new_edges(self, nodes: Ints, squared: Floats) -> NewEdges:
         found = nodes != NO_NODE
         nodes = nodes * found
         radii = self.graph.shards.rows(self.store, "radius", keep=self.keep).take(nodes.ravel())
         copies = self.situations["weighted"].rows("multiplicity").take(nodes.ravel())
-        return Footing(
+        return NewEdges(
             nodes,
             np.where(found, squared, 0),
             radii.reshape(nodes.shape),

@@ -85,7 +85,7 @@ class Overlay:
         wide[:, self.columns] = amounts
         return wide
 
-    def electorates(self, fitted: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], ...]:
+    def part_groups(self, fitted: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], ...]:
         """Parts that the late experiences don't know together no longer share their voters."""
         split: dict[tuple[int, bytes], list[int]] = {}
         for index, parts in enumerate(fitted):

@@ -26,7 +26,7 @@ KEPT_SHARDS = 200
 Arrays = Mapping[str, NDArray[Any]]
 
 
-class Amendments:
+class OverlayShards:
     """A shard is amended when it is first read, so that opening a version reads none."""
 
     def __init__(self, stored: Situations, overlay: Overlay, space: Space) -> None:

@@ -11,13 +11,13 @@ from dpipe.version.situations import Situations
 from dpipe_storage.tables import Member, Tally
 
 
-class Electorate:
+class PartGroup:
     def __init__(self, situations: Situations, index: int) -> None:
         self.situations = situations
         self.index = index
-        self.parts = list(situations.electorates[index])
-        # Its index in the stored arrays, which differs where an overlay has split an electorate.
-        self.fitted = situations.nodes.electorate_of(self.parts[0])
+        self.parts = list(situations.part_groups[index])
+        # Its index in the stored arrays, which differs where an overlay has split a part group.
+        self.fitted = situations.nodes.part_group_of(self.parts[0])
         self.values = Values.of(situations.schema, self.parts)
         self.columns = Values.of(situations.schema).columns(self.parts)
         self._fields = np.array(self.parts) + Tally.ACTION
@@ -28,8 +28,8 @@ class Electorate:
         self._weights = situations.lists("member_starts", "weights")
 
     @classmethod
-    def all_of(cls, situations: Situations) -> list["Electorate"]:
-        return [cls(situations, index) for index in range(len(situations.electorates))]
+    def all_of(cls, situations: Situations) -> list["PartGroup"]:
+        return [cls(situations, index) for index in range(len(situations.part_groups))]
 
     @property
     def ballots_per_node(self) -> float:

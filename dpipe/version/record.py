@@ -27,10 +27,10 @@ class Evaluation:
     whole_actions: bool
     # On the rows that no choice saw. None where there are no such rows.
     scores: Scores | None
-    # For each electorate: a situation whose nearest voter is further away than this is unfamiliar.
+    # For each part group: a situation whose nearest voter is further away than this is unfamiliar.
     familiar: dict[Space, tuple[float, ...]]
     warnings: tuple[str, ...]
-    # Whether the folder has the `Heat` and the `Answers` of dpipe/selection/evidence.py.
+    # Whether the folder has the `GridScores` and the `Answers` of dpipe/selection/evidence.py.
     has_heat: bool = False
     has_answers: bool = False
     # The features in which empty matches empty. Any other is left out of the match where it is empty.
@@ -130,8 +130,8 @@ class Version(Fit):
         return tuple(sorted({self.maps.spectra[0].epsilon, *used}))
 
     def familiar_for(self, nodes: Nodes) -> dict[Space, tuple[float, ...]]:
-        """Its limits of familiarity, for the electorates of other nodes."""
-        owners = [self.nodes.electorate_of(parts[0]) for parts in nodes.electorates]
+        """Its limits of familiarity, for the part groups of other nodes."""
+        owners = [self.nodes.part_group_of(parts[0]) for parts in nodes.part_groups]
         return {space: tuple(limits[o] for o in owners) for space, limits in self.evaluation.familiar.items()}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.cells import CELL_NODES, Centres, given_in_sketch
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
-from dpipe.version.part_group import Electorate
+from dpipe.version.part_group import PartGroup
 from dpipe.version.situations import Situations
 
 TILE_ELEMENTS = 1 << 20
@@ -33,7 +33,7 @@ NodesAt = Callable[[Ints, Ints], Ints]
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _ScanRange:
     """A shard or a cell, ready to scan. A node that may not be found has an infinite norm."""
 
     numbers: Floats
@@ -41,8 +41,8 @@ class _Stretch:
     norms: Floats
     nodes: Ints
 
-    def __getitem__(self, rows: slice | Mask) -> "_Stretch":
-        return _Stretch(self.numbers[rows], self.codes[rows], self.norms[rows], self.nodes[rows])
+    def __getitem__(self, rows: slice | Mask) -> "_ScanRange":
+        return _ScanRange(self.numbers[rows], self.codes[rows], self.norms[rows], self.nodes[rows])
 
     def score(self, queries: Points) -> Floats:
         """d² − ‖query‖², for queries as `_doubled` gives them."""
@@ -70,22 +70,22 @@ class _Stretch:
 
 
 class Search:
-    """Finds an electorate's nodes, or with None any, in the `visible` folds, among about `scan`."""
+    """Finds a part group's nodes, or with None any, in the `visible` folds, among about `scan`."""
 
     def __init__(
-        self, situations: Situations, electorate: Electorate | None, scan: int, visible: int = ALL_FOLDS
+        self, situations: Situations, part_group: PartGroup | None, scan: int, visible: int = ALL_FOLDS
     ) -> None:
         self._situations = situations
         starts = situations.cell_starts
         sizes = (
-            np.diff(starts) if electorate is None else situations.index("cell_voters")[:, electorate.fitted]
+            np.diff(starts) if part_group is None else situations.index("cell_voters")[:, part_group.fitted]
         )
         self._cells = np.flatnonzero(sizes)
         self._centres = Centres(situations.cell_centres[self._cells])
         self._probes = math.ceil(scan * len(self._cells) / sizes.sum())
         self._first_cells = starts.searchsorted(situations.offsets).tolist()
         # Not a bound method: that cycle would keep the shards mapped until the garbage collector came by.
-        load = partial(_load, situations, electorate, visible)
+        load = partial(_load, situations, part_group, visible)
         # Few voters are copied out, so more shards of them fit, and more queries fit in a tile.
         self._scanned = min(situations.nodes.count, math.ceil(sizes.sum() / SPARSE_SHARE))
         kept = KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER
@@ -155,7 +155,7 @@ class Search:
 
         return scores.reshape(len(probed), -1), nodes_at
 
-    def _cell(self, cell: int) -> _Stretch:
+    def _cell(self, cell: int) -> _ScanRange:
         shard = bisect_right(self._first_cells, cell) - 1
         stretch, edges = self._shard(shard)
         index = cell - self._first_cells[shard]
@@ -163,17 +163,17 @@ class Search:
 
 
 class LateSearch:
-    """Finds an electorate's late nodes, exactly."""
+    """Finds a part group's late nodes, exactly."""
 
-    def __init__(self, electorate: Electorate) -> None:
-        self._situations = situations = electorate.situations
-        assert situations.amendments is not None
-        self._amendments, points = situations.amendments, situations.amendments.points
+    def __init__(self, part_group: PartGroup) -> None:
+        self._situations = situations = part_group.situations
+        assert situations.overlay_shards is not None
+        self._overlay_shards, points = situations.overlay_shards, situations.overlay_shards.points
         norms = np.einsum("ij,ij->i", points.numbers, points.numbers)
-        stretch = _Stretch(
+        stretch = _ScanRange(
             points.numbers, points.codes, norms, situations.nodes.count + np.arange(len(points))
         )
-        self._stretch = stretch[electorate.folds(len(situations.nodes.shards)) != 0]
+        self._stretch = stretch[part_group.folds(len(situations.nodes.shards)) != 0]
 
     def merge(self, queries: Points, stored: Ints, stored_squared: Floats) -> tuple[Ints, Floats]:
         """As many of the nearest as were found among the stored nodes, from those and the late ones."""
@@ -188,7 +188,7 @@ class LateSearch:
             rows, ranks, *found = _settle(situations, tile, scores, lambda _, at: stretch.nodes[at], count)
             nodes[start + rows, ranks], squared[start + rows, ranks] = found
         nodes, squared = (
-            np.hstack([stored, self._amendments.settled(nodes)]),
+            np.hstack([stored, self._overlay_shards.settled(nodes)]),
             np.hstack([stored_squared, squared]),
         )
         keys = situations.node_keys.take(nodes.ravel().clip(min=0)).reshape(nodes.shape)
@@ -237,15 +237,15 @@ def _settle(
 
 
 def _load(
-    situations: Situations, electorate: Electorate | None, visible: int, shard: int
-) -> tuple[_Stretch, list[int]]:
+    situations: Situations, part_group: PartGroup | None, visible: int, shard: int
+) -> tuple[_ScanRange, list[int]]:
     """A shard, and the rows at which its cells begin."""
     points, nodes = situations.shard(shard), situations.nodes_of(shard).astype(np.int32)
-    stretch = _Stretch(
+    stretch = _ScanRange(
         points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
     )
-    if electorate is not None or visible != ALL_FOLDS:
-        voting = (electorate or situations).folds(shard) & visible != 0
+    if part_group is not None or visible != ALL_FOLDS:
+        voting = (part_group or situations).folds(shard) & visible != 0
         stretch.norms[~voting] = np.inf
         if voting.mean() < SPARSE_SHARE:
             stretch = stretch[voting]

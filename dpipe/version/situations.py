@@ -19,7 +19,7 @@ from dpipe_storage.store import Store
 from dpipe_storage.tables import Member
 
 if TYPE_CHECKING:
-    from dpipe.version.overlay_shards import Amendments
+    from dpipe.version.overlay_shards import OverlayShards
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Situations:
     schema: Schema
     nodes: Nodes
     keep: bool = False
-    amendments: "Amendments | None" = None
+    overlay_shards: "OverlayShards | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads what it needs itself.
@@ -66,15 +66,15 @@ class Situations:
         weights = map_chunk(self.store, self.nodes.prior or f"{self.nodes.folder}/action_weights")
         counted = weights, self.index("action_firsts")
         return (
-            self.amendments.overlay.prior(*counted)
-            if self.amendments
+            self.overlay_shards.overlay.prior(*counted)
+            if self.overlay_shards
             else Prior(Values.of(self.schema), *counted)
         )
 
     @cached_property
-    def electorates(self) -> tuple[tuple[int, ...], ...]:
-        fitted = self.nodes.electorates
-        return self.amendments.overlay.electorates(fitted) if self.amendments else fitted
+    def part_groups(self) -> tuple[tuple[int, ...], ...]:
+        fitted = self.nodes.part_groups
+        return self.overlay_shards.overlay.part_groups(fitted) if self.overlay_shards else fitted
 
     @cached_property
     def _columns(self) -> tuple[Rows, Rows]:
@@ -82,7 +82,7 @@ class Situations:
 
     def rows(self, name: str) -> Rows:
         stored = self.nodes.shards.rows(self.store, name, keep=self.keep)
-        return self.amendments.rows(name, stored) if self.amendments else stored
+        return self.overlay_shards.rows(name, stored) if self.overlay_shards else stored
 
     def lists(self, starts: str, values: str) -> Lists:
         return Lists(self.rows(starts), self.rows(values))

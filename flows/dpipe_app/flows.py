@@ -9,7 +9,7 @@ from prefect.states import Completed, Failed
 
 from dpipe.errors import RejectedError
 from dpipe.query.info import describe
-from dpipe.query.served import Demands
+from dpipe.query.served import DecideOptions
 from dpipe.report.wording import held_notes
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe_app import jobs
@@ -134,7 +134,7 @@ def decide(
             store,
             file,
             output,
-            Demands(min_confidence),
+            DecideOptions(min_confidence),
             cluster or ClusterOptions(),
             host,
             reading,

@@ -13,10 +13,10 @@ from dpipe.living.inbox import take_in
 from dpipe.living.ingest import add as add_tables
 from dpipe.living.ingest import ingest as ingest_tables
 from dpipe.progress import Progress
-from dpipe.query.answer_files import Output
-from dpipe.query.answers import Request
+from dpipe.query.answer_files import AnswerFile
+from dpipe.query.answers import AnswerRequest
 from dpipe.query.info import as_json, describe
-from dpipe.query.served import Demands
+from dpipe.query.served import DecideOptions
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Columns, Reading
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
@@ -141,7 +141,7 @@ def decide(
     store: str,
     file: str,
     output: str,
-    demands: Demands,
+    decide_options: DecideOptions,
     options: ClusterOptions,
     host: Host = DIRECT,
     reading: Reading | None = None,
@@ -149,8 +149,8 @@ def decide(
 ) -> dict[str, int]:
     def write() -> dict[str, int]:
         sources = gather(file, reading)
-        target = Output.named(output, sources)
-        request = Request(demands, tuple(keep), as_json=target.format == "json")
+        target = AnswerFile.named(output, sources)
+        request = AnswerRequest(decide_options, tuple(keep), as_json=target.format == "json")
         pieces = decide_on_cluster(store, sources, request, options, stages.progress.note)
         return {"rows": target.write(pieces, stages.progress.note)}
 

@@ -52,13 +52,17 @@ class Nodes:
     shards: Shards
     experiences: int  # without the retired
     labelled: tuple[int, ...]  # for each fold, its experiences with a known part
-    # Groups of parts that are known in the same experiences, and so share their voters.
-    electorates: tuple[tuple[int, ...], ...]
+    electorates: tuple[tuple[int, ...], ...]  # the format's name for `part_groups`
     word_costs: tuple[float, ...] | None
     retirements: tuple[Retirement, ...] = ()
     # For a share of a larger base: the array that stands in for its own `action_weights`.
     prior: str | None = None
     order: Order = Order()
+
+    @property
+    def part_groups(self) -> tuple[tuple[int, ...], ...]:
+        """Groups of parts that are known in the same experiences, and so share their voters."""
+        return self.electorates
 
     @property
     def folds(self) -> int:
@@ -73,8 +77,8 @@ class Nodes:
         """The array in each shard that has the order key of each node's first experience."""
         return "first" if self.order.keys is None else "node_keys"
 
-    def electorate_of(self, part: int) -> int:
-        return next(index for index, parts in enumerate(self.electorates) if part in parts)
+    def part_group_of(self, part: int) -> int:
+        return next(index for index, parts in enumerate(self.part_groups) if part in parts)
 
     def of_experiences(self, store: Store, *, keep: bool = False) -> Rows:
         """The node of each experience, by its number; −1 for a retired one."""

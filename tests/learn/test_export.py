@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dpipe.learn import export
 from dpipe.learn.binning import Bins
-from dpipe.learn.models import Lesson, find_says, fit_models, mix
+from dpipe.learn.models import PartTask, find_says, fit_models, mix
 from dpipe.learn.sample import Sample
 from dpipe.space.distance import Distance
 from dpipe.space.guide import Inputs
@@ -68,8 +68,8 @@ def test_weights_count_in_boosting_but_cost_no_weighted_percentiles(monkeypatch)
     # Both actions are tried everywhere, but each works in only half the space.
     works = (points.numbers[:, 0] > 0.5) == actions[:, 0]
     sample = Sample(points, rows, rows, rows, rows % 10, actions, np.where(works, 1, 0.05))
-    lesson = Lesson(Inputs(Distance((1.0, 1.0)), (), ()), 0, 10, 0, np.arange(2), 0)
-    guide = fit_models(lesson, sample, ["short boosting"]).models["short boosting"]
+    part_task = PartTask(Inputs(Distance((1.0, 1.0)), (), ()), 0, 10, 0, np.arange(2), 0)
+    guide = fit_models(part_task, sample, ["short boosting"]).models["short boosting"]
     decided = guide.chances(points.numbers, np.arange(2)).argmax(axis=1)
     assert (decided == (points.numbers[:, 0] > 0.5)).mean() > 0.97
 

@@ -11,7 +11,7 @@ from dpipe.extensions.agents.regions import Regions
 from dpipe.living.upkeep import prune
 from dpipe.living.verify import verify
 from dpipe.query.info import describe
-from dpipe.query.served import Demands
+from dpipe.query.served import DecideOptions
 from tests.living import fit_here, halves, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
@@ -111,7 +111,7 @@ def test_with_the_same_precedents_an_agent_decides_as_the_parent(home, team):
 def test_rows_lie_where_they_do_in_the_parent(home, team):
     def places(store):
         opened = served(store)
-        guided = opened.decider.panel.situations["guided"]
+        guided = opened.decider.node_index.situations["guided"]
         nodes = guided.nodes.of_experiences(guided.store).between(0, opened.fitted.numbered)
         keys = [row["key"] for row in opened.experiences.take(np.arange(len(nodes)))]
         return pd.DataFrame(guided.take(nodes).numbers, keys)
@@ -244,10 +244,10 @@ def test_a_column_that_is_constant_in_a_share_is_still_read(tmp_path):
     store = fit_here(tmp_path / "store", tmp_path / "past.csv", ("action",))
     split_here(store, tmp_path / "team", agents=2, overlap=0)
     situation = {"x0": 1, "x1": 0, "site": "south", "load": "1,250"}
-    expected = served(store).inquire(situation, Demands())[0].points
+    expected = served(store).new_query(situation, DecideOptions())[0].points
     for agent in dpipe.open_team(tmp_path / "team").agents.values():
         assert stored(agent).site.nunique() == 1
-        points = served(agent).inquire(situation, Demands())[0].points
+        points = served(agent).new_query(situation, DecideOptions())[0].points
         assert (points.numbers == expected.numbers).all() and (points.codes == expected.codes).all()
 
 

@@ -100,9 +100,9 @@ def test_bad_options_are_refused(store, option):
 
 
 def test_the_round_is_scored_blind_and_can_be_served_and_refitted(tmp_path, monkeypatch):
-    def favouring(direct, diffusing, marks, units, **options):
-        _, steps = choose(direct, diffusing, marks, units, **options)
-        finest = max(marks, key=lambda round: round.functions)
+    def favouring(direct, diffusing, row_scores, units, **options):
+        _, steps = choose(direct, diffusing, row_scores, units, **options)
+        finest = max(row_scores, key=lambda round: round.functions)
         return (Round(kind="weighted", k=3), finest), steps | {"diffusion": finest, "served": finest}
 
     monkeypatch.setattr(selecting, "choose", favouring)

@@ -20,9 +20,9 @@ def test_a_helper_returns_to_its_best_round_after_a_busy_spell(
     clock = SimpleNamespace(now=0.0, later_rounds=0.001)
     run = Decider.run
 
-    def timed(decider, round, inquiry):
+    def timed(decider, round, query):
         clock.now += 0.001 if str(round) == first else clock.later_rounds
-        return run(decider, round, inquiry)
+        return run(decider, round, query)
 
     monkeypatch.setattr(Decider, "run", timed)
     monkeypatch.setattr("dpipe.query.base.time", SimpleNamespace(perf_counter=lambda: clock.now))

@@ -32,11 +32,11 @@ def brute_force(situations, nodes, queries, count):
 
 @pytest.mark.parametrize("voters_only", [False, True])
 def test_a_full_scan_is_exact_with_ties_in_order(opened, queries, voters_only):
-    situations, electorate = opened.decider.situations, opened.decider.panel.electorates["weighted"][0]
+    situations, part_group = opened.decider.situations, opened.decider.node_index.part_groups["weighted"][0]
     nodes = np.arange(situations.nodes.count)
     if voters_only:
-        nodes = nodes[electorate.ballots(nodes[:, None]).known[:, 0] > 0]
-    found, _ = Search(situations, electorate if voters_only else None, 10**6).nearest(queries, 20)
+        nodes = nodes[part_group.ballots(nodes[:, None]).known[:, 0] > 0]
+    found, _ = Search(situations, part_group if voters_only else None, 10**6).nearest(queries, 20)
     np.testing.assert_array_equal(found, brute_force(situations, nodes, queries, 20))
 
 
@@ -53,6 +53,6 @@ def test_a_partial_scan_finds_most_and_the_same_alone_as_in_a_batch(opened, quer
 
 def test_a_scan_widens_until_it_has_enough(opened, queries):
     found, squared = Search(
-        opened.decider.situations, opened.decider.panel.electorates["weighted"][0], 1
+        opened.decider.situations, opened.decider.node_index.part_groups["weighted"][0], 1
     ).nearest(queries, 100)
     assert (found >= 0).all() and (np.diff(squared) >= 0).all()

@@ -5,7 +5,7 @@ import pytest
 
 from dpipe.report.findings import FAILS, HOLDS, UNTOLD, Contest, judge
 from dpipe.report.mixing import Mixing
-from dpipe.selection.evidence import Heat
+from dpipe.selection.evidence import GridScores
 
 FAST = Mixing(fading=0.3, is_even=False)
 # ε × level: a peak in the middle that moves up, and a last ε that is poor.
@@ -14,14 +14,14 @@ PAPERS = np.array([[0.6, 0.9, 0.7, 0.6, 0.5], [0.5, 0.6, 0.9, 0.6, 0.5], [0.3, 0
 CONTRARY = np.array([[0.3, 0.35, 0.4, 0.45, 0.6], [0.3, 0.3, 0.3, 0.3, 0.3], [0.6, 0.45, 0.4, 0.35, 0.3]])
 
 
-def heat_of(stored, new, level_o, units, seed=0):
+def grid_scores_of(stored, new, level_o, units, seed=0):
     """Each row is right with these chances, the rows of a unit together."""
     random, count = np.random.default_rng(seed), units.max() + 1
 
     def marks(chances, *shape):
         return (random.random((count, *shape)) < chances)[units].astype(np.float32)
 
-    return Heat(
+    return GridScores(
         np.array([1.0, 0.5, 0.25]),
         2 ** np.arange(5),
         units,
@@ -35,7 +35,7 @@ def heat_of(stored, new, level_o, units, seed=0):
 
 def papers(units):
     stored = PAPERS[..., None] - np.linspace(0, 0.2, 6)
-    return heat_of(stored, stored[..., None] - [0.1, 0, 0, 0, 0.1, 0.1], 0.72, units)
+    return grid_scores_of(stored, stored[..., None] - [0.1, 0, 0, 0, 0.1, 0.1], 0.72, units)
 
 
 def statuses(heat, mixing=FAST, is_plain=True):
@@ -49,13 +49,13 @@ def test_the_papers_pattern_holds():
 def test_the_contrary_pattern_does_not():
     stored = CONTRARY[..., None] + np.linspace(0, 0.1, 6)
     new = (0.9 - stored)[..., None] + [0, 0, 0, 0, 0.15, 0.15]
-    found = statuses(heat_of(stored, new, 0.95, np.arange(500)))
+    found = statuses(grid_scores_of(stored, new, 0.95, np.arange(500)))
     assert found == [FAILS] * 5 + [HOLDS] + [FAILS] * 2
-    assert statuses(heat_of(stored, new, 0.1, np.arange(500)))[5] == FAILS
+    assert statuses(grid_scores_of(stored, new, 0.1, np.arange(500)))[5] == FAILS
 
 
 def test_the_best_of_many_equal_maps_earns_no_finding():
-    found = np.array([statuses(heat_of(0.7, 0.7, 0.7, np.arange(100), seed)) for seed in range(40)])
+    found = np.array([statuses(grid_scores_of(0.7, 0.7, 0.7, np.arange(100), seed)) for seed in range(40)])
     assert ((found != UNTOLD).mean(axis=0) <= 0.15).all()
     assert (found[:, :2] == HOLDS).mean() <= 0.025
 
@@ -76,5 +76,7 @@ def test_maps_get_no_credit_for_learned_weights():
 )
 def test_levels_that_give_one_map_refute_nothing(mixing, reason):
     stored = CONTRARY[..., None]
-    findings = judge(Contest(heat_of(stored, stored[..., None], 0.5, np.arange(500)), True, mixing))[3:5]
+    findings = judge(Contest(grid_scores_of(stored, stored[..., None], 0.5, np.arange(500)), True, mixing))[
+        3:5
+    ]
     assert all(finding.status == UNTOLD and reason in finding.evidence for finding in findings)

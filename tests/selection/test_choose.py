@@ -43,10 +43,12 @@ def chosen(shares, rows=ROWS, labelled=1000):
     base = Circumstances(labelled, 1000, (2,), guide=True, guided_space=True)
     direct, diffusing = direct_families(base), field_families(base, 1.0, 32)
     rounds = [MAJORITY, *(round for family in [*direct.values(), *diffusing] for round in family.rounds)]
-    marks = {
+    row_scores = {
         round: right_on(({"majority": 0.5} | shares).get(round.kind, 0.8), rows=rows) for round in rounds
     }
-    return [round.kind for round in choose(direct, diffusing, marks, np.arange(rows), scarce=base.scarce)[0]]
+    return [
+        round.kind for round in choose(direct, diffusing, row_scores, np.arange(rows), scarce=base.scarce)[0]
+    ]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.share import Edges, Share
-from dpipe.spectral.spill_buffer import Shelf
+from dpipe.spectral.spill_buffer import SpillBuffer
 
 
 class Alone:
@@ -57,7 +57,7 @@ class Sample:
         return Sample(squared, self.copies[order], self.names[order], self.reach)
 
     def operator(self, epsilon, memory=1 << 28):
-        return Operator(Share(Alone(), self, [0, len(self)]), Shelf(memory), epsilon)
+        return Operator(Share(Alone(), self, [0, len(self)]), SpillBuffer(memory), epsilon)
 
     def weights(self, epsilon):
         affinities = self.squared.astype(np.float64)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dpipe.spectral import kernels
-from dpipe.spectral.spill_buffer import Shelf
+from dpipe.spectral.spill_buffer import SpillBuffer
 from tests.spectral import graphs
 
 
@@ -18,8 +18,8 @@ def test_a_product_is_that_of_the_weighted_operator_wherever_it_is_kept(memory):
     expected = 3 * (sample.symmetric(0.1) @ source - 0.25 * source) - target
     operator.multiply(source, [target[tile] for tile in operator.share.tiles], 3.0, 0.25, -1.0)
     np.testing.assert_allclose(target, expected, atol=1e-5)
-    assert (operator.shelf.scratch_read > 0) == (memory < 1 << 24)
-    operator.shelf.close()
+    assert (operator.spill_buffer.scratch_read > 0) == (memory < 1 << 24)
+    operator.spill_buffer.close()
 
 
 def test_a_product_ignores_what_the_target_held():
@@ -49,12 +49,12 @@ def test_deflating_removes_each_components_trivial_vector():
 
 
 def test_a_shelf_returns_what_was_last_put_and_leaves_no_file(tmp_path):
-    shelf = Shelf(1000, str(tmp_path))
+    spill_buffer = SpillBuffer(1000, str(tmp_path))
     for seed in (0, 10):
         for index in range(5):
-            shelf.put(("block", index), noise(7, seed + index))
+            spill_buffer.put(("block", index), noise(7, seed + index))
     for index in range(5):
-        np.testing.assert_array_equal(shelf.get(("block", index)), noise(7, 10 + index))
-    assert shelf.scratch_read == shelf.scratch_size == 3 * noise(7).nbytes
+        np.testing.assert_array_equal(spill_buffer.get(("block", index)), noise(7, 10 + index))
+    assert spill_buffer.scratch_read == spill_buffer.scratch_size == 3 * noise(7).nbytes
     assert not list(tmp_path.iterdir())
-    shelf.close()
+    spill_buffer.close()

@@ -15,7 +15,7 @@ def sample():
     return graphs.cloud(500)
 
 
-def shelved(basis, blocks):
+def spilled(basis, blocks):
     return np.hstack([basis.tile(slot, 0) for slot in range(blocks)]).astype(float)
 
 
@@ -45,7 +45,7 @@ def test_the_factorisation_holds_before_and_after_a_restart(sample, width):
     for _ in range(2):
         while not lanczos.is_full:
             lanczos.extend()
-        basis, done = shelved(lanczos.basis, 10), 16 * lanczos.done
+        basis, done = spilled(lanczos.basis, 10), 16 * lanczos.done
         np.testing.assert_allclose(basis.T @ basis, np.eye(160), atol=5e-6)
         np.testing.assert_allclose(vectors[:, -1] @ basis, 0, atol=1e-6)
         np.testing.assert_allclose(
@@ -60,12 +60,12 @@ def test_a_block_that_has_lost_rank_is_filled_up(sample, rank, inside):
     basis = Lanczos(started(sample, 2), Filter.above(0), 2, capacity=4).basis
     random = np.random.default_rng(0)
     block = random.normal(size=(500, rank)) @ random.normal(size=(rank, 16)) / 100
-    basis.work[:] = block + inside * shelved(basis, 2) @ random.normal(size=(32, 16))
+    basis.work[:] = block + inside * spilled(basis, 2) @ random.normal(size=(32, 16))
     basis.operator.deflate(basis.work)
     block = basis.work.copy()
     coefficients = np.vstack(orthonormalize(basis, 2))
     basis.save(2)
-    vectors = shelved(basis, 3)
+    vectors = spilled(basis, 3)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(48), atol=5e-6)
     np.testing.assert_allclose(vectors @ coefficients, block, atol=5e-6)
 

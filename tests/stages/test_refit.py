@@ -104,10 +104,10 @@ def test_insertion_into_an_approximate_graph_keeps_its_recall(tmp_path, monkeypa
     assert not refit_here(store).full
     opened = served(store)
     nodes, graph = (
-        opened.version.nodes.of_experiences(opened.decider.panel.store).between(0, 4400),
+        opened.version.nodes.of_experiences(opened.decider.node_index.store).between(0, 4400),
         opened.version.graph,
     )
-    lengths, ends = graph.shards.lists(opened.decider.panel.store, "starts", "neighbors").take(nodes)
+    lengths, ends = graph.shards.lists(opened.decider.node_index.store, "starts", "neighbors").take(nodes)
     vectors = placed(opened, table)
     true = np.array([np.square(vectors - row).sum(axis=1).argsort()[1:16] for row in vectors])
     found = np.array(

@@ -13,7 +13,7 @@ import numpy as np
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run
-from dpipe.extensions.agents.shares import Parent, Share
+from dpipe.extensions.agents.shares import AgentShare, Parent
 from dpipe.living.adding import roles_of
 from dpipe.living.ingest import Ingested
 from dpipe.progress import Progress
@@ -68,7 +68,7 @@ class _AsInParent(Placement):
         return Placer(self.placer.store, learned).stored(self.space, points, folds)
 
 
-def fit_agent(heritage: Inheritance, store: Store, share: Share, cluster: Cluster) -> Version:
+def fit_agent(heritage: Inheritance, store: Store, share: AgentShare, cluster: Cluster) -> Version:
     """Publish the first version of a store that has the share's batches."""
     parent, stages = heritage.parent, Stages(store.root, run_directly, Progress())
     state = append(store, lambda _: Add(share.batches, parent.state.roles))
@@ -105,7 +105,7 @@ def _scaled(parent: Parent, rows: int) -> Schema:
 def _lay_out(
     run: Run,
     heritage: Inheritance,
-    share: Share,
+    share: AgentShare,
     contents: Contents,
     schema: Schema,
     space: Space,
@@ -117,7 +117,7 @@ def _lay_out(
     edges = Situations(parent.store, schema, parent.version.nodes).index("fold_edges")
     placer = Placer(parent.store, parent.version.geometry.learned)
     placement = _AsInParent(placer, space, edges, heritage.team, share.folds)
-    return build_cells(run, contents, schema, order, folder, placement, parent.version.nodes.electorates)
+    return build_cells(run, contents, schema, order, folder, placement, parent.version.nodes.part_groups)
 
 
 def _geometry(

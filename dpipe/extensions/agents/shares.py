@@ -50,7 +50,7 @@ class Parent:
 
 
 @dataclass(frozen=True)
-class Share:
+class AgentShare:
     """One agent's batches, in its own store."""
 
     batches: tuple[Batch, ...]
@@ -77,7 +77,7 @@ def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Flo
     return regions, find_reaches(regions.bids(sample), origin.overlap)
 
 
-def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store) -> list[Share]:
+def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store) -> list[AgentShare]:
     total, step = parent.state.contents.numbered, run.plan.block_rows
     # Fresh, because a bucket's arrays are cached by name, and an earlier split may have had this folder.
     dealt = fresh_name(f"{SCRATCH}/dealt")
@@ -144,7 +144,7 @@ def _assign(
     return known
 
 
-def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> Share:
+def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> AgentShare:
     bits, all_folds = (Rows.of_array(team, f"{dealt}/{name}") for name in ("holders", "folds"))
     copies, folds, start = list[Batch](), [], 0
     # For each table, the first of its editions that this agent has rows of.
@@ -159,4 +159,4 @@ def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> Share:
         start += batch.rows
     key = fresh_name(f"{SCRATCH}/share")
     write_array(team, key, np.concatenate(folds), ["experience"])
-    return Share(tuple(copies), key)
+    return AgentShare(tuple(copies), key)

@@ -10,7 +10,7 @@ from dpipe.cluster.plan import Shape, make_plan
 from dpipe.cluster.run import Run, require_shared
 from dpipe.errors import InputError
 from dpipe.extensions.agents.fit import Inheritance, fit_agent
-from dpipe.extensions.agents.shares import SCRATCH, Parent, Share, deal, find_regions
+from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, deal, find_regions
 from dpipe.extensions.options import SplitOptions
 from dpipe.query.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
 from dpipe.query.served import Served
@@ -104,9 +104,9 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
 def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inheritance:
     state = read_state(store)
     served = Served(store, None, keep=False, state=state)
-    panel, start = served.decider.panel, served.fitted.numbered
+    node_index, start = served.decider.node_index, served.fitted.numbered
     late = read_retired(store, state.contents.retirements).standing(start, state.contents.numbered)
-    if len(late) > len((panel.overlay and panel.overlay.late) or ()):
+    if len(late) > len((node_index.overlay and node_index.overlay.late) or ()):
         raise InputError(
             f"Version {served.number} cannot take in all that was added since its fit. "
             f"Run `dpipe refit {store.root}` first."
@@ -118,7 +118,7 @@ def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inhe
             f"The guide of version {served.number} has learned from rows that are withdrawn or corrected, "
             f"and the agents would keep it. Run `dpipe refit {store.root}` first."
         )
-    parent = Parent(store, state, served.number, served.version, panel.schema)
+    parent = Parent(store, state, served.number, served.version, node_index.schema)
     origin, prior = Origin(served.number, agents, overlap), served.decider.situations.prior.weights
     return Inheritance(parent, origin, team, served.decider.policy.taken, prior.sum(axis=0))
 
@@ -142,7 +142,7 @@ def _taken(team: Store) -> InputError:
     return InputError(f"--output {team.root} {found}. Name a new folder, or delete this one.")
 
 
-def _fit(heritage: Inheritance, agent: int, share: Share, cluster: Cluster) -> Version:
+def _fit(heritage: Inheritance, agent: int, share: AgentShare, cluster: Cluster) -> Version:
     try:
         return fit_agent(heritage, agent_store(heritage.team, agent), share, cluster)
     except InputError as error:

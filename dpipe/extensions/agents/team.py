@@ -17,7 +17,7 @@ from dpipe.forks import Lock, delays_fork
 from dpipe.query.base import Base
 from dpipe.query.decision import Decision
 from dpipe.query.roster import agent_store, read_roster
-from dpipe.query.served import Accept, Demands
+from dpipe.query.served import Accept, DecideOptions
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Mask, Points
@@ -38,18 +38,20 @@ logger = logging.getLogger("dpipe")
 
 class _Agent(Base):
     def decide_one(
-        self, situation: Mapping[str, object], deadline: float | None, demands: Demands
+        self, situation: Mapping[str, object], deadline: float | None, decide_options: DecideOptions
     ) -> Decision:
-        return self._decide(situation, deadline, demands)
+        return self._decide(situation, deadline, decide_options)
 
-    def decide_rows(self, table: "pa.RecordBatch", rows: Ints, demands: Demands) -> "pd.DataFrame":
+    def decide_rows(
+        self, table: "pa.RecordBatch", rows: Ints, decide_options: DecideOptions
+    ) -> "pd.DataFrame":
         from dpipe.ingest.encode import encode_table
         from dpipe.query.frames import decide_encoded
 
         # It reads them itself, since its store may have been added to or fitted again.
         served = self._served
         encoded = encode_table(served.decider.situations.encoder, table.take(rows))
-        return decide_encoded(served, encoded, demands).set_axis(rows)
+        return decide_encoded(served, encoded, decide_options).set_axis(rows)
 
 
 class Team:
@@ -122,7 +124,7 @@ class Team:
             left = deadline
             if deadline is not None and isinstance(deadline, Real) and deadline > 0:
                 left = max(0.0, started + deadline - time.perf_counter())
-            return agent.decide_one(situation, left, Demands(min_confidence, accept, outside))
+            return agent.decide_one(situation, left, DecideOptions(min_confidence, accept, outside))
 
         bids = self._bids(self._encoder.encode_one(situation)[0])
         for number in ((-bids[0]).argsort(kind="stable") + 1).tolist():
@@ -146,8 +148,8 @@ class Team:
             >>> dpipe.open_team("team").decide_many("new.csv", absent=[1])["agent"].tolist()
             [2, 2, 2]
         """
-        demands, away = Demands(min_confidence), self._checked(absent)
-        return _joined([self._share_out(*piece, demands, away) for piece in self._read(frame)], frame)
+        decide_options, away = DecideOptions(min_confidence), self._checked(absent)
+        return _joined([self._share_out(*piece, decide_options, away) for piece in self._read(frame)], frame)
 
     @delays_fork
     def bids(self, frame: object) -> "pd.DataFrame":
@@ -181,7 +183,7 @@ class Team:
             yield table, self._bids(encoded.points)
 
     def _share_out(
-        self, table: "pa.RecordBatch", bids: Floats, demands: Demands, away: set[int]
+        self, table: "pa.RecordBatch", bids: Floats, decide_options: DecideOptions, away: set[int]
     ) -> "pd.DataFrame":
         import pandas as pd
 
@@ -197,8 +199,10 @@ class Team:
             own, outside = waiting & (best == number), self._is_outside(bids, number)
             is_outside = bool(outside[own].any())
             rows = np.flatnonzero(own & (outside == is_outside))
-            asked = replace(demands, outside=is_outside)
-            answer = self._ask(number, partial(_Agent.decide_rows, table=table, rows=rows, demands=asked))
+            asked = replace(decide_options, outside=is_outside)
+            answer = self._ask(
+                number, partial(_Agent.decide_rows, table=table, rows=rows, decide_options=asked)
+            )
             if answer is None:
                 present.remove(number)
                 continue

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dpipe.cluster.teams import Member
+from dpipe.cluster.teams import TeamMember
 from dpipe.extensions.groups.hierarchy import HAAR_COLUMNS, haar_function
 from dpipe.extensions.groups.partition import Split, partition
 from dpipe.extensions.groups.pieces import read_weights
@@ -32,7 +32,7 @@ class Written:
 
 
 def cut_share(
-    store: Store, fit: Fit, pairs: Eigenpairs, options: GroupOptions, folder: str, member: Member
+    store: Store, fit: Fit, pairs: Eigenpairs, options: GroupOptions, folder: str, member: TeamMember
 ) -> Written:
     bounds = [fit.nodes.count * rank // member.size for rank in range(member.size + 1)]
     share = Share(member, StoredGraph(store, fit.nodes, fit.graph), bounds, KERNELS[fit.settings.kernel])

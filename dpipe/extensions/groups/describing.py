@@ -10,7 +10,7 @@ from dpipe.cluster.run import Run
 from dpipe.extensions.groups.hierarchy import Cut, Group, depth_of
 from dpipe.extensions.groups.partition import Split
 from dpipe.extensions.groups.totals import Totals, add_up, growth, lineage
-from dpipe.extensions.groups.traits import Profile, find_traits, usual_actions
+from dpipe.extensions.groups.traits import GroupProfile, find_traits, usual_actions
 from dpipe.space.points import Floats
 from dpipe.version.membership import nodes_of_members
 from dpipe.version.record import Fit
@@ -55,11 +55,11 @@ def _cut(split: Split) -> Cut:
     return Cut("eigenvector", split.eigenvalue, split.residual, split.converged)
 
 
-def _profile(totals: Totals, group: int) -> Profile:
+def _profile(totals: Totals, group: int) -> GroupProfile:
     size = float(totals.sizes[group])
     means = totals.sums[group] / size
     variances = (totals.squares[group] / size - np.square(means)).clip(min=0)
-    return Profile(size, means, variances, totals.words[[group]].toarray()[0] / size)
+    return GroupProfile(size, means, variances, totals.words[[group]].toarray()[0] / size)
 
 
 def _add_up_shard(plain: Situations, nodes: Nodes, shards: Shards, count: int, shard: int) -> Totals:

@@ -25,7 +25,7 @@ LEAST_CONCENTRATION = 0.3
 
 
 @dataclass(frozen=True)
-class Profile:
+class GroupProfile:
     """One group's experiences: its scaled numbers' moments, and each word's share, end to end."""
 
     size: float
@@ -34,7 +34,7 @@ class Profile:
     shares: Floats
 
 
-def find_traits(encoder: Encoder, here: Profile, sibling: Profile) -> tuple[Trait, ...]:
+def find_traits(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> tuple[Trait, ...]:
     """The strongest first."""
     found = [*_of_numbers(encoder, here, sibling), *_of_words(encoder, here, sibling)]
     # The difference's square, in standard errors, is about this times the strength.
@@ -58,7 +58,7 @@ def _strength(squared_gap: float, variances: float) -> float:
     return float(squared_gap / (squared_gap + 2 * variances + 1e-12))
 
 
-def _of_numbers(encoder: Encoder, here: Profile, sibling: Profile) -> Iterator[Trait]:
+def _of_numbers(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> Iterator[Trait]:
     gaps, variances = np.square(here.means - sibling.means), here.variances + sibling.variances
     places = {(feature.column, feature.aspect): place for place, feature in enumerate(encoder.scaled)}
     for place, feature in enumerate(encoder.scaled):
@@ -76,7 +76,7 @@ def _of_numbers(encoder: Encoder, here: Profile, sibling: Profile) -> Iterator[T
             yield Trait(feature.column, _mean(feature, own, gap), _mean(feature, other, gap), strength)
 
 
-def _of_words(encoder: Encoder, here: Profile, sibling: Profile) -> Iterator[Trait]:
+def _of_words(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> Iterator[Trait]:
     start = 0
     for feature in encoder.coded:
         words = feature.words + feature.later_words

@@ -19,7 +19,7 @@ LEAST_DIVISOR = 0.25
 MOST_INDICATORS = 16
 
 
-class Basis(Protocol):
+class ValueBasis(Protocol):
     @property
     def size(self) -> int: ...
 
@@ -30,7 +30,7 @@ class Basis(Protocol):
     def at(self, store: Store, nodes: Ints) -> Floats:
         """Node × function."""
 
-    def first(self, size: int) -> "Basis":
+    def first(self, size: int) -> "ValueBasis":
         """Its smoothest functions."""
 
 

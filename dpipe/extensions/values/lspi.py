@@ -37,7 +37,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Sums:
+class TransitionSums:
     gram: Floats  # action × function × function: the blocks of G
     cross: Floats  # action × function × action × function
     rewards: Floats  # action × function
@@ -49,8 +49,8 @@ class Sums:
         shape = actions, size
         return cls(np.zeros((*shape, size)), np.zeros(shape * 2), np.zeros(shape), np.zeros(size))
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(
+    def __add__(self, other: "TransitionSums") -> "TransitionSums":
+        return TransitionSums(
             self.gram + other.gram,
             self.cross + other.cross,
             self.rewards + other.rewards,
@@ -64,16 +64,16 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Solution:
+class PolicySolution:
     weights: Floats  # action × function
     iterations: int
     outcome: Outcome
 
 
-def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Sums:
+def sums_of(samples: Samples, actions: int, weights: Floats | None) -> TransitionSums:
     """For the policy that is greedy in `weights`, or with None the one that acts at random."""
     sums = replace(
-        Sums.zero(actions, samples.here.shape[1]),
+        TransitionSums.zero(actions, samples.here.shape[1]),
         totals=samples.here.sum(axis=0),
         least_reward=samples.rewards.min(initial=0),
     )
@@ -90,7 +90,7 @@ def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Sums:
     return sums
 
 
-def solve(sums: Sums, discount: float) -> Floats:
+def solve(sums: TransitionSums, discount: float) -> Floats:
     """The ridge pulls towards the lowest possible value. At 0, what is untried would beat every cost."""
     constant = np.linalg.lstsq(sums.gram.sum(axis=0), sums.totals)[0]
     lowest = np.tile(constant * sums.least_reward / (1 - discount), len(sums.gram))
@@ -101,7 +101,7 @@ def solve(sums: Sums, discount: float) -> Floats:
     return weights.reshape(sums.rewards.shape)
 
 
-def diverges(sums: Sums, discount: float) -> bool:
+def diverges(sums: TransitionSums, discount: float) -> bool:
     """Whether a step of βG⁻¹C enlarges some function, as no discounted walk does.
 
     The system still has a solution, but it is no sum of rewards: endless costs can come out as a gain.
@@ -110,7 +110,7 @@ def diverges(sums: Sums, discount: float) -> bool:
     return bool(discount * np.linalg.eigvals(np.linalg.solve(gram, cross)).real.max() >= 1)
 
 
-def _scaled(sums: Sums) -> tuple[Floats, Floats, Floats]:
+def _scaled(sums: TransitionSums) -> tuple[Floats, Floats, Floats]:
     """What gives each function a mean square of 1, and then G with the ridge, and C."""
     squares = np.einsum("aii->i", sums.gram) / len(sums.gram)
     scales = np.tile(1 / np.sqrt(np.where(squares > 0, squares, 1)), len(sums.gram))
@@ -122,7 +122,7 @@ def _scaled(sums: Sums) -> tuple[Floats, Floats, Floats]:
     )
 
 
-def iterate(gather: Callable[[Floats | None], Sums], discount: float, most: int) -> Solution:
+def iterate(gather: Callable[[Floats | None], TransitionSums], discount: float, most: int) -> PolicySolution:
     """From the random policy. `gather` is `sums_of` over all the transitions.
 
     With an approximate Q the policies may go round for ever, and then the cycle's mean weights are taken.
@@ -143,10 +143,10 @@ def iterate(gather: Callable[[Floats | None], Sums], discount: float, most: int)
                 "converged" if periods[0] == 1 else "cycled",
             )
             break
-    return Solution(weights, len(history), "diverged" if diverges(sums, discount) else outcome)
+    return PolicySolution(weights, len(history), "diverged" if diverges(sums, discount) else outcome)
 
 
-def solve_halves(folds: Sequence[Sums], discount: float) -> Floats:
+def solve_halves(folds: Sequence[TransitionSums], discount: float) -> Floats:
     """Half × action × function, from balanced halves of the folds.
 
     A half's solution strays from the whole's about as far as the whole's would from that of endless samples.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpipe.extensions.values.bases import Basis
-from dpipe.extensions.values.lspi import FOLDS, Samples, Sums, sums_of, support
+from dpipe.extensions.values.bases import ValueBasis
+from dpipe.extensions.values.lspi import FOLDS, Samples, TransitionSums, sums_of, support
 from dpipe.extensions.values.transitions import read_moves
 from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Floats
@@ -17,10 +17,10 @@ FOLD_SALT = 11
 
 
 def shard_sums(
-    store: Store, actions: int, basis: Basis, weights: Floats | None, fold: int | None, shard: str
-) -> Sums:
+    store: Store, actions: int, basis: ValueBasis, weights: Floats | None, fold: int | None, shard: str
+) -> TransitionSums:
     moves = read_moves(store, shard)
-    folds, sums = mix(moves.steps, FOLD_SALT) % FOLDS, Sums.zero(actions, basis.size)
+    folds, sums = mix(moves.steps, FOLD_SALT) % FOLDS, TransitionSums.zero(actions, basis.size)
     wanted = np.arange(len(folds)) if fold is None else np.flatnonzero(folds == fold)
     for tile in _tiles(len(wanted), basis):
         rows = wanted[tile]
@@ -34,7 +34,7 @@ def shard_sums(
 
 
 def write_values(
-    store: Store, basis: Basis, weights: Floats, halves: Floats, folder: str, span: tuple[int, int]
+    store: Store, basis: ValueBasis, weights: Floats, halves: Floats, folder: str, span: tuple[int, int]
 ) -> str:
     nodes, folder = np.arange(*span), fresh_name(f"{folder}/shard")
     values, sources, shares = np.empty((3, len(nodes), len(weights)), np.float32)
@@ -47,6 +47,6 @@ def write_values(
     return folder
 
 
-def _tiles(count: int, basis: Basis) -> Iterator[slice]:
+def _tiles(count: int, basis: ValueBasis) -> Iterator[slice]:
     rows = TILE_ELEMENTS // basis.size
     return (slice(start, start + rows) for start in range(0, count, rows))

@@ -10,9 +10,9 @@ from dpipe.cluster.run import Run, stream
 from dpipe.errors import FitError, InputError
 from dpipe.extensions.options import PolicyOptions
 from dpipe.extensions.subject import Subject, served_subject
-from dpipe.extensions.values.bases import Basis, count_eigenvectors, eigenvectors
+from dpipe.extensions.values.bases import ValueBasis, count_eigenvectors, eigenvectors
 from dpipe.extensions.values.direct_check import check_direct, evaluate_directly
-from dpipe.extensions.values.lspi import FOLDS, Sums, iterate, solve_halves
+from dpipe.extensions.values.lspi import FOLDS, TransitionSums, iterate, solve_halves
 from dpipe.extensions.values.shards import shard_sums, write_values
 from dpipe.extensions.values.transitions import Transitions, link_transitions
 from dpipe.extensions.wavelets.basis import coarse_tree, coarsest_functions
@@ -110,7 +110,7 @@ def _basis(
     transitions: Transitions,
     options: PolicyOptions,
     tree: StoredTree | None,
-) -> Basis:
+) -> ValueBasis:
     size = options.size or count_eigenvectors(spectrum)
     if (actions := len(transitions.actions)) * size > MOST_UNKNOWNS:
         raise InputError(
@@ -134,17 +134,17 @@ def _solve(
     fit: Fit,
     spectrum: Eigenpairs,
     transitions: Transitions,
-    basis: Basis,
+    basis: ValueBasis,
     options: PolicyOptions,
     folder: str,
 ) -> ValueFunction:
     passes = 0
 
-    def gather(weights: Floats | None, fold: int | None = None) -> Sums:
+    def gather(weights: Floats | None, fold: int | None = None) -> TransitionSums:
         nonlocal passes
         run.progress.advance("gathering sums", passes := passes + 1, None)
         task = partial(shard_sums, run.store, actions, basis, weights, fold)
-        return sum(stream(run.client, task, transitions.shards), Sums.zero(actions, basis.size))
+        return sum(stream(run.client, task, transitions.shards), TransitionSums.zero(actions, basis.size))
 
     actions, offsets = len(transitions.actions), fit.nodes.shards.offsets
     solution = iterate(gather, options.discount, options.iterations)

@@ -9,7 +9,7 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.extensions.options import WaveletOptions
 from dpipe.extensions.wavelets.growing import CELLS, dense_limit, grow_tree
-from dpipe.extensions.wavelets.regression import Coordinates
+from dpipe.extensions.wavelets.regression import CoarseFunctions
 from dpipe.extensions.wavelets.stored import StoredTree, Vertices, read_tree
 from dpipe.space.points import Floats, Ints
 from dpipe.version.record import Fit
@@ -22,15 +22,17 @@ from dpipe_storage.store import Store, fresh_name
 @dataclass(frozen=True)
 class WaveletBasis:
     vertices: Vertices
-    folder: str  # of the arrays of `Coordinates`
+    folder: str  # of the arrays of `CoarseFunctions`
     size: int
 
     @property
     def gains(self) -> Floats:
         return np.ones(self.size)
 
-    def coordinates(self, store: Store) -> Coordinates:
-        return Coordinates(*(map_chunk(store, f"{self.folder}/{name}") for name in ("values", "roughness")))
+    def coordinates(self, store: Store) -> CoarseFunctions:
+        return CoarseFunctions(
+            *(map_chunk(store, f"{self.folder}/{name}") for name in ("values", "roughness"))
+        )
 
     def at(self, store: Store, nodes: Ints) -> Floats:
         return np.asarray(
@@ -59,7 +61,7 @@ def coarsest_functions(run: Run, tree: StoredTree, size: int) -> WaveletBasis:
 
 def _write_functions(store: Store, tree: StoredTree, size: int, folder: str) -> WaveletBasis:
     degrees, folder = read_array(store, f"{tree.folder}/degrees"), fresh_name(f"{folder}/functions")
-    coordinates = Coordinates.of(read_tree(store, tree), degrees, size)
+    coordinates = CoarseFunctions.of(read_tree(store, tree), degrees, size)
     write_array(store, f"{folder}/values", coordinates.values, ["vertex", "function"])
     write_array(store, f"{folder}/roughness", coordinates.roughness, ["function"])
     return WaveletBasis(tree.vertices, folder, len(coordinates.roughness))

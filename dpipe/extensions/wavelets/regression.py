@@ -18,7 +18,7 @@ LEAST_ROUGHNESS = 1e-6
 
 
 @dataclass(frozen=True)
-class Coordinates:
+class CoarseFunctions:
     values: Dense  # node × function, coarsest first; each has mean square 1, weighted by degree
     roughness: Dense  # φᵀ(I - T)φ for each function
 

@@ -8,7 +8,7 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.extensions.wavelets.basis import WaveletBasis, coarse_tree, coarsest_functions
 from dpipe.extensions.wavelets.stored import Vertices
-from dpipe.rounds.new_edges import Footing, mean_over
+from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import WAVELET_COUNTS, Round
 from dpipe.rounds.votes import Values
@@ -24,18 +24,18 @@ CHUNK_ROWS = 16_384
 
 
 def read_wavelet_fields(
-    run: Run, fit: Fit, rounds: Sequence[Round], footings: Mapping[int, Footing]
+    run: Run, fit: Fit, rounds: Sequence[Round], edge_batches: Mapping[int, NewEdges]
 ) -> dict[Round, dict[int, Floats]]:
     """Each round's field at each fold's questions, with that fold's actions hidden. They share their ε."""
     if not rounds:
         return {}
     basis = _basis(run, fit, rounds[0].epsilon)
     vertex, read = basis.vertices.of_nodes(run.store), {round: dict[int, Floats]() for round in rounds}
-    for fold, footing in footings.items():
+    for fold, new_edges in edge_batches.items():
         fields = _fields(run, fit, basis, rounds, int(visible_folds(np.array(fold))))
-        rows = vertex.take(footing.nodes.ravel())
+        rows = vertex.take(new_edges.nodes.ravel())
         for round, field in zip(rounds, fields, strict=True):
-            read[round][fold] = mean_over(footing.walk_step(round.bandwidth), field[rows])
+            read[round][fold] = mean_over(new_edges.walk_step(round.bandwidth), field[rows])
     return read
 
 

@@ -49,7 +49,7 @@ def open_delimited(path: Path, request: Request) -> Table:
     if widths and (usual := max(widths, key=widths.__getitem__)) > header.places[-1] == _last_filled(rows):
         width = usual
     spaced = f'{separator} "' in text
-    grid = _Grid(path, request, separator, lines[header.start], width, header.places, spaced)
+    grid = _TextGrid(path, request, separator, lines[header.start], width, header.places, spaced)
     is_empty = is_whole and len(rows) == header.start
     return Table(
         header.names,
@@ -88,7 +88,7 @@ def _last_filled(rows: list[Row]) -> int:
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _TextGrid:
     path: Path
     request: Request
     separator: str
@@ -174,7 +174,7 @@ class _Grid:
 class _OddRows:
     """Rows of another width. One that only lacks or adds empty columns is mended; notes may end a file."""
 
-    grid: _Grid
+    grid: _TextGrid
     waiting: deque[tuple[int, Row]] = field(default_factory=deque)
     wrong: list[tuple[int, Row]] = field(default_factory=list)
     done: int = 0

@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class _Column:
+class _KeyColumn:
     keys: tuple[str, ...]  # the spellings of its name
     type: pa.DataType
 
@@ -53,7 +53,7 @@ def open_json_lines(path: Path, _: Request) -> Table:
 
 
 @lru_cache(maxsize=64)
-def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_Column], int]:
+def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_KeyColumn], int]:
     """Spellings of one name, such as Speed and speed, are one column unless some line has two of them."""
     kinds: dict[str, set[str]] = {}
     names: dict[str, str] = {}
@@ -75,7 +75,7 @@ def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_Column], int]:
     for key, name in names.items():
         spellings.setdefault((name, key if name in apart else ""), []).append(key)
     columns = [
-        _Column(tuple(keys), _type({kind for key in keys for kind in kinds[key]}))
+        _KeyColumn(tuple(keys), _type({kind for key in keys for kind in kinds[key]}))
         for keys in spellings.values()
     ]
     return columns, rows

@@ -42,41 +42,41 @@ _like_amount = re.compile(rf"[<>≤≥~]?=? ?-?[{CURRENCIES}]? ?[0-9][0-9., ]*([
 
 
 @dataclass(frozen=True)
-class Finding:
+class ColumnKind:
     features: tuple[Feature, ...] = ()
     left_out: str = ""  # why there is no feature
     warning: str = ""
 
 
-def find_features(name: str, tables: Sequence[TableColumn], roles: Roles) -> Finding:
+def find_features(name: str, tables: Sequence[TableColumn], roles: Roles) -> ColumnKind:
     finding = _find(name, tables, roles)
     said = {"weight": roles.distance.get(name), "missing": roles.missing_in(name)}
     return replace(finding, features=tuple(replace(feature, **said) for feature in finding.features))  # type: ignore[arg-type]
 
 
-def _find(name: str, tables: Sequence[TableColumn], roles: Roles) -> Finding:
+def _find(name: str, tables: Sequence[TableColumn], roles: Roles) -> ColumnKind:
     profile = merge([table.profile for table in tables])
     words = _words(profile)
     if words is not None and not any(word.strip(FILLER) for word in words):
-        return Finding(left_out="empty")
+        return ColumnKind(left_out="empty")
     if name in roles.ordered:
-        return Finding((_ordered(name, profile, roles.ordered[name]),))
+        return ColumnKind((_ordered(name, profile, roles.ordered[name]),))
     if roles.kinds.get(name) == "date" or (name in roles.zones and name not in roles.kinds):
-        return Finding(_dates(name, profile, roles.zones.get(name) or find_zone(name, tables)))
+        return ColumnKind(_dates(name, profile, roles.zones.get(name) or find_zone(name, tables)))
     if name in roles.kinds:
         build = {"number": _number, "flag": _flag, "word": _word, "code": _code}[roles.kinds[name]]
-        return Finding((build(name, profile),))
+        return ColumnKind((build(name, profile),))
     if len(words or ()) == 1 or (profile.numbers == profile.rows and profile.low == profile.high):
-        return Finding(left_out="constant")
+        return ColumnKind(left_out="constant")
     if name.startswith(UNNAMED) and profile.missing and 2 * profile.missing.count > profile.rows:
-        return Finding(left_out="unnamed and mostly empty")
+        return ColumnKind(left_out="unnamed and mostly empty")
     if words is not None and are_flags(word for word in words if word.lower() not in MISSING):
-        return Finding((_flag(name, profile),))
+        return ColumnKind((_flag(name, profile),))
     if order := find_category_order(name, tables):
-        return Finding((_ordered(name, profile, order),))
+        return ColumnKind((_ordered(name, profile, order),))
     if _holds_dates(profile):
         features = _dates(name, profile, find_zone(name, tables))
-        return Finding(features) if features[0].high > features[0].low else Finding(left_out="constant")
+        return ColumnKind(features) if features[0].high > features[0].low else ColumnKind(left_out="constant")
     if are_digit_codes(profile):
         return _among_codes(name, profile, words)
     if not profile.text and profile.high > profile.low:
@@ -103,7 +103,7 @@ def _words(profile: Profile) -> Counter[str] | None:
     return words
 
 
-def _among_numbers(name: str, profile: Profile) -> Finding:
+def _among_numbers(name: str, profile: Profile) -> ColumnKind:
     features = (_number(name, profile),)
     keep = f"To use it as a number, {declare(name, 'number')}."
     if profile.whole and profile.rows >= LEAST_ROWS_FOR_ID:
@@ -111,27 +111,27 @@ def _among_numbers(name: str, profile: Profile) -> Finding:
         distinct = profile.rising or len(profile.words or ()) == profile.rows
         if (gapless and profile.low in (0, 1)) or (distinct and named_like_id(name)):
             what = "a row counter" if profile.rising else "an id"
-            return Finding(left_out=what, warning=f"{name!r} is left out: it looks like {what}. {keep}")
+            return ColumnKind(left_out=what, warning=f"{name!r} is left out: it looks like {what}. {keep}")
         if profile.rising:
             advice = "If it numbers the rows, name it in --id or --ignore."
-            return Finding(
+            return ColumnKind(
                 features, warning=f"{name!r} is used as a number, but rises on every row. {advice}"
             )
     if profile.whole and named_like_id(name):
-        return Finding(
+        return ColumnKind(
             features,
             warning=f"{name!r} is used as a number, but is named like an id. If its values are categories, "
             f"{declare(name, 'word')}; if they name people or things, use --group or --ignore.",
         )
     if profile.whole and SERIAL_DAYS[0] <= profile.low <= profile.high <= SERIAL_DAYS[1]:
         advice = "If it holds dates, save them as dates, so that their weekdays and seasons count too."
-        return Finding(
+        return ColumnKind(
             features, warning=f"{name!r} is used as a number, but may be a spreadsheet's days. {advice}"
         )
     if any(word.lower() == "none" for word in profile.words or ()):
         advice = "If it means zero, write 0."
-        return Finding(features, warning=f"{name!r} holds numbers, so its None counts as empty. {advice}")
-    return Finding(features)
+        return ColumnKind(features, warning=f"{name!r} holds numbers, so its None counts as empty. {advice}")
+    return ColumnKind(features)
 
 
 def _holds_dates(profile: Profile) -> bool:
@@ -142,11 +142,11 @@ def _holds_dates(profile: Profile) -> bool:
     return 2 * dates > profile.numbers + profile.text_count
 
 
-def _among_codes(name: str, profile: Profile, words: Counter[str] | None) -> Finding:
+def _among_codes(name: str, profile: Profile, words: Counter[str] | None) -> ColumnKind:
     if words is None or _hardly_repeat(words):
         return _too_varied(name, words)
     assert profile.padded
-    return Finding(
+    return ColumnKind(
         (_word(name, profile),),
         warning=f"{name!r} is read as unordered words, because of leading zeros as in "
         f"{profile.padded.text!r}. If it holds amounts, {declare(name, 'number')}.",
@@ -158,11 +158,13 @@ def _hardly_repeat(words: Counter[str]) -> bool:
     return typed >= LEAST_ROWS_FOR_ID and len(words.keys() - {""}) >= NEARLY_ALL * typed
 
 
-def _too_varied(name: str, words: Counter[str] | None) -> Finding:
+def _too_varied(name: str, words: Counter[str] | None) -> ColumnKind:
     if words is None:
         reason = f"more than {MOST_WORDS:,} distinct values"
-        return Finding(left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids or notes do.")
-    return Finding(
+        return ColumnKind(
+            left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids or notes do."
+        )
+    return ColumnKind(
         left_out="an id or free text",
         warning=f"{name!r} is left out: nearly all its values differ, as ids or notes do. "
         f"To use its values as categories, {declare(name, 'word')}.",
@@ -185,7 +187,7 @@ def _refuse_amounts(name: str, profile: Profile, words: Counter[str]) -> None:
     )
 
 
-def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Finding:
+def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> ColumnKind:
     filled = profile.numbers + profile.text_count
     shares = Counter({shape: cells.count / filled for shape, cells in profile.text.items()})
     if shares["thousands"] and shares["thousands"] + profile.numbers / filled >= NEARLY_ALL:
@@ -201,8 +203,8 @@ def _among_text(name: str, profile: Profile, words: Counter[str] | None) -> Find
         warning = f"{name!r} has the word {totals[0]!r}. If such rows sum the others, remove them."
     warning = warning or merged_note(name, _spellings(profile))
     if order := find_order(words.keys() - {""}):
-        return Finding((_ordered(name, profile, order),), warning=warning)
-    return Finding((_word(name, profile),), warning=warning)
+        return ColumnKind((_ordered(name, profile, order),), warning=warning)
+    return ColumnKind((_word(name, profile),), warning=warning)
 
 
 def _check_mixture(name: str, profile: Profile, words: Counter[str] | None) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.space.points import Floats, Ints, Mask, Points
-from dpipe.version.coordinates import Nystrom, Step
-from dpipe.version.node_index import Panel
+from dpipe.version.coordinates import Nystrom, WalkStep
+from dpipe.version.node_index import NodeIndex
 from dpipe.version.record import Version
 from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.layout import Shards
@@ -68,10 +68,10 @@ def lacks_policy(version: int) -> str:
 
 
 @dataclass(frozen=True)
-class Appraisal:
+class ActionValues:
     """Of some situations. `values` and `confidence` are situation × action."""
 
-    step: Step
+    step: WalkStep
     values: Floats
     confidence: Floats
     unfamiliar: Mask
@@ -81,22 +81,22 @@ class Appraisal:
         return (-self.values).argsort(axis=1, kind="stable")
 
 
-class Appraiser:
+class PolicyDecider:
     def __init__(
         self, store: Store, version: Version, function: ValueFunction, retired: Retired, *, keep: bool
     ) -> None:
         # Without the overlay: the values are those of the fitted nodes.
-        self.panel = Panel(store, version.schema, version.geometry, version.graph, keep=keep)
+        self.node_index = NodeIndex(store, version.schema, version.geometry, version.graph, keep=keep)
         self.function, self.actions = function, np.array(function.actions)
         spectrum = version.maps.spectrum(function.summary.epsilon)
-        self._nystrom = Nystrom(self.panel, version.settings, spectrum)
+        self._nystrom = Nystrom(self.node_index, version.settings, spectrum)
         self._values, self._sources, self._support = (
             function.shards.rows(store, name, keep=keep) for name in ("values", "sources", "support")
         )
         self._familiar = FAMILIAR_REACHES * version.graph.reach
         self._retired = retired
 
-    def appraise(self, points: Points, vague: Mask | None) -> Iterator[Appraisal]:
+    def appraise(self, points: Points, vague: Mask | None) -> Iterator[ActionValues]:
         """Of plain points, some at a time. `vague` marks those that lack most of what matters."""
         start = 0
         for step in self._nystrom.steps(points, len(self.actions)):
@@ -109,14 +109,14 @@ class Appraiser:
             # Far-off values may agree with each other and still say nothing about this situation.
             confidence[unfamiliar] = confidence[unfamiliar].clip(max=1 / len(self.actions))
             start += len(values)
-            yield Appraisal(step, values, confidence, unfamiliar)
+            yield ActionValues(step, values, confidence, unfamiliar)
 
-    def examples(self, step: Step, actions: Ints, count: int) -> tuple[Ints, Floats]:
+    def examples(self, step: WalkStep, actions: Ints, count: int) -> tuple[Ints, Floats]:
         """Situation × count: the experiences one step away that took its action, or −1; and their shares."""
-        lists = self.panel.situations["weighted"].lists("tally_starts", "tallies")
+        lists = self.node_index.situations["weighted"].lists("tally_starts", "tallies")
         lengths, tallies = lists.take(step.nodes)
         rows = np.arange(len(actions)).repeat(np.diff(step.starts, append=len(step.nodes)))
-        copies = self.panel.situations["weighted"].rows("multiplicity").take(step.nodes)
+        copies = self.node_index.situations["weighted"].rows("multiplicity").take(step.nodes)
         slots = np.arange(len(step.nodes)).repeat(lengths)
         took = (tallies[:, Tally.ACTION :] == self.actions[actions[rows[slots]]]).all(axis=1)
         took &= ~self._retired.holds(tallies[:, Tally.FIRST])

@@ -49,7 +49,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Survey:
+class EncodedBlock:
     """An encoded block, and what the driver needs of it to place shards and folds."""
 
     folder: str
@@ -71,7 +71,7 @@ def encode_block(
     shares: Shares,
     placement: Placement | None,
     rows: range,
-) -> Survey:
+) -> EncodedBlock:
     encoder = Encoder(schema)
     pieces, actions, hashes, unit, keys, weights = [], [], [], [], [], []
     retired = read_retired(store, contents.retirements)
@@ -114,7 +114,7 @@ def encode_block(
 
     draw = uniform(order_keys, seed + 1)
     sampled = draw < shares.shards
-    return Survey(
+    return EncodedBlock(
         folder,
         sample=sketch(points[sampled], encoder.word_counts),
         sample_keys=order_keys[sampled],

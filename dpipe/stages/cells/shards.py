@@ -31,7 +31,7 @@ class Shard:
     numbered: Sent
     centres: Floats
     cell_sizes: Ints
-    cell_voters: Ints  # cell × electorate
+    cell_voters: Ints  # cell × part group
     labelled: Ints  # for each fold
     action_weights: Floats  # fold × value
     action_firsts: Ints
@@ -60,7 +60,7 @@ class ShardWriter:
     word_counts: Sequence[int]
     word_costs: tuple[float, ...] | None
     values: Values
-    electorates: Sequence[Sequence[int]]
+    part_groups: Sequence[Sequence[int]]
     folds: int
     seed: int
 
@@ -137,7 +137,7 @@ class ShardWriter:
             write_array(self.store, f"{folder}/{name}", values, dimensions)
 
         tallies, tallied = listed["tallies"], nodes_of_members(listed["tally_starts"])
-        voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.electorates]
+        voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.part_groups]
         return Shard(
             folder,
             self.numbering.send(members[:, Member.EXPERIENCE], nodes),

@@ -14,7 +14,7 @@ from dpipe.space.cells import OVERSIZE, find_centres, sketch_width
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
-from dpipe.stages.cells.blocks import Placement, Router, Shares, Survey, encode_block
+from dpipe.stages.cells.blocks import EncodedBlock, Placement, Router, Shares, encode_block
 from dpipe.stages.cells.by_experience import ByExperience
 from dpipe.stages.cells.ordering import find_order
 from dpipe.stages.cells.shards import Shard, ShardWriter
@@ -58,7 +58,7 @@ def build_cells(
     placement: Placement | None = None,
     earlier: Sequence[Sequence[int]] = (),
 ) -> Layout:
-    """In the plain distance, unless given a placement. No electorate spans two `earlier` ones."""
+    """In the plain distance, unless given a placement. No part group spans two `earlier` ones."""
     word_counts, total = Encoder(schema).word_counts, contents.count
     width = sketch_width(len(schema.features) - len(word_counts), word_counts)
     share = max(
@@ -76,8 +76,8 @@ def build_cells(
     slices = _route(
         run, Router(run.store, f"{folder}/scratch", word_counts, costs, centres, edges, stretches), surveys
     )
-    electorates = _electorates(earlier or [range(len(schema.parts))], surveys)
-    writer = _writer(run, contents, schema, order, folder, costs, electorates, edges)
+    part_groups = _part_groups(earlier or [range(len(schema.parts))], surveys)
+    writer = _writer(run, contents, schema, order, folder, costs, part_groups, edges)
     nodes = _join(run, writer, run.each("laying out cells", writer.afresh, slices), centres, edges, placement)
     return Layout(nodes, size_scan(run, Situations(run.store, schema, nodes)))
 
@@ -104,11 +104,11 @@ def grow_cells(
     counts = earlier.encoder.word_counts
     router = Router(run.store, f"{folder}/scratch", counts, costs, centres, edges, stretches, start)
     slices = _route(run, router, surveys)
-    electorates = _electorates(layout.nodes.electorates, surveys)
+    part_groups = _part_groups(layout.nodes.part_groups, surveys)
     added = np.array([sum(stop - first for _, first, stop in own) for own in slices])
     if ((np.diff(earlier.offsets) + added)[added > 0] > OVERGROWN * run.plan.shard_rows).any():
-        return build_cells(run, contents, schema, order, folder, placement, electorates)
-    writer = _writer(run, contents, schema, order, folder, costs, electorates, edges)
+        return build_cells(run, contents, schema, order, folder, placement, part_groups)
+    writer = _writer(run, contents, schema, order, folder, costs, part_groups, edges)
     shards = run.each("growing shards", partial(writer.grown, earlier), enumerate(slices))
     nodes = _join(run, writer, shards, centres, edges, placement)
     if nodes.count <= FULL_SCAN_NODES or layout.scan >= layout.nodes.count:
@@ -125,7 +125,7 @@ def _encode(
     placement: Placement | None,
     start: int,
     shares: Shares,
-) -> list[Survey]:
+) -> list[EncodedBlock]:
     """The experiences from `start` on."""
     retired, blocks = read_retired(run.store, contents.retirements), run.plan.blocks(start, contents.numbered)
     task = partial(
@@ -144,7 +144,7 @@ def _encode(
     )
 
 
-def _route(run: Run, router: Router, surveys: Sequence[Survey]) -> list[list[Slice]]:
+def _route(run: Run, router: Router, surveys: Sequence[EncodedBlock]) -> list[list[Slice]]:
     routed = run.each("sorting into shards", router, [survey.folder for survey in surveys])
     for survey in surveys:
         run.store.remove(survey.folder)
@@ -158,7 +158,7 @@ def _writer(
     order: Order,
     folder: str,
     costs: tuple[float, ...] | None,
-    electorates: Sequence[Sequence[int]],
+    part_groups: Sequence[Sequence[int]],
     edges: Floats,
 ) -> ShardWriter:
     return ShardWriter(
@@ -172,7 +172,7 @@ def _writer(
         word_counts=Encoder(schema).word_counts,
         word_costs=costs,
         values=Values.of(schema),
-        electorates=electorates,
+        part_groups=part_groups,
         folds=len(edges) + 1,
         seed=run.settings.seed,
     )
@@ -205,19 +205,19 @@ def _join(
         Shards(tuple(shard.folder for shard in shards), tuple(offsets)),
         contents.count,
         tuple(np.sum([shard.labelled for shard in shards], axis=0).tolist()),
-        tuple(map(tuple, writer.electorates)),
+        tuple(map(tuple, writer.part_groups)),
         writer.word_costs,
         contents.retirements,
         order=writer.order,
     )
 
 
-def _fold_edges(surveys: Sequence[Survey], count: int) -> Floats:
+def _fold_edges(surveys: Sequence[EncodedBlock], count: int) -> Floats:
     keys = np.concatenate([survey.split_sample for survey in surveys])
     return fold_edges(keys, np.ones(len(keys)), count)
 
 
-def _electorates(earlier: Sequence[Sequence[int]], surveys: Sequence[Survey]) -> list[list[int]]:
+def _part_groups(earlier: Sequence[Sequence[int]], surveys: Sequence[EncodedBlock]) -> list[list[int]]:
     """These groups of parts, split where the surveyed rows don't know them together."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for index, parts in enumerate(earlier):

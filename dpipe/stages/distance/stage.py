@@ -18,7 +18,7 @@ from dpipe.learn.trials import (
     SHAPES,
     VOTERS,
     find_projection,
-    marks_of,
+    row_scores_of,
 )
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import Space
@@ -30,7 +30,7 @@ from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order
 from dpipe.stages.cells.stage import build_cells, grow_cells
-from dpipe.stages.distance.guides import teach
+from dpipe.stages.distance.guides import fit_guides
 from dpipe.stages.sampling import draw
 from dpipe.version.geometry import Geometry, Layout, Learned, Placer
 from dpipe.version.situations import Situations
@@ -117,21 +117,23 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
         run, plain, every * min(size, RANKED_ROWS) / nodes.experiences, RANKING_SALT, labelled=False
     ).points
     scaling = Scaling.of(spread, fixed, cosine)
-    taught = teach(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
+    fitted_guides = fit_guides(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
 
     # Ranks would bend the angles.
     shapes = [shape for shape in SHAPES if not (cosine and shape[0])]
-    ranked, power = _best(run, plain, rows, shapes, partial(_shaped, scaling, taught.importances), VOTERS)
-    distance = scaling.distance(ranked, power, taught.importances.mean(axis=0))
-    learned = Learned(folder, distance, ranked, power, taught.guides)
+    ranked, power = _best(
+        run, plain, rows, shapes, partial(_shaped, scaling, fitted_guides.importances), VOTERS
+    )
+    distance = scaling.distance(ranked, power, fitted_guides.importances.mean(axis=0))
+    learned = Learned(folder, distance, ranked, power, fitted_guides.guides)
     is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS
-    if taught.guides is None or not is_steady:
+    if fitted_guides.guides is None or not is_steady:
         return learned
     objective = Objective(schema, "score")
-    weights = objective.weights[objective.values.parts[list(taught.guides.values)]]
-    projection = find_projection(taught.chances, weights, plain.sketch(distance(spread)))
+    weights = objective.weights[objective.values.parts[list(fitted_guides.guides.values)]]
+    projection = find_projection(fitted_guides.chances, weights, plain.sketch(distance(spread)))
     beta = _best(
-        run, plain, rows, BETAS, partial(_guided, distance, taught.chances, projection), GUIDED_VOTERS
+        run, plain, rows, BETAS, partial(_guided, distance, fitted_guides.chances, projection), GUIDED_VOTERS
     )
     write_array(run.store, f"{folder}/projection", beta * projection, ["value", "direction"])
     return replace(learned, beta=beta)
@@ -158,9 +160,9 @@ def _best(
     voters: int,
 ) -> Setting:
     thirds = run.each("trying distances", partial(_try, plain, rows, settings, place, voters), range(THIRDS))
-    marks = dict(zip(settings, np.hstack(thirds), strict=True))
+    row_scores = dict(zip(settings, np.hstack(thirds), strict=True))
     units = np.concatenate([rows.split(third)[1].units[:MOST_ASKED] for third in range(THIRDS)])
-    return champion_of(settings, marks, units)
+    return champion_of(settings, row_scores, units)
 
 
 def _try(
@@ -176,7 +178,7 @@ def _try(
         np.flatnonzero(rows.folds % THIRDS != third)[:MOST_KNOWN],
         np.flatnonzero(rows.folds % THIRDS == third)[:MOST_ASKED],
     )
-    mark = partial(marks_of, Objective(plain.schema, "score"), rows[known], rows[asked])
+    mark = partial(row_scores_of, Objective(plain.schema, "score"), rows[known], rows[asked])
     return np.array(
         [
             mark(

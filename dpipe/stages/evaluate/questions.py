@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dpipe.learn.sample import Sample
-from dpipe.query.voting import Found, Inquiry
-from dpipe.rounds.new_edges import Footing
+from dpipe.query.voting import Found, Query
+from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import MAP_KINDS, NEAREST, Round, Space
@@ -17,12 +17,12 @@ from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.version.coordinates import Nystrom
 from dpipe.version.empties import stored_empties, without_unused
-from dpipe.version.node_index import Panel
-from dpipe.version.part_group import Electorate
+from dpipe.version.node_index import NodeIndex
+from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Fit
 from dpipe_storage.store import Store
 
-# A chunk keeps a search for each row and electorate, so with many electorates it has fewer rows.
+# A chunk keeps a search for each row and part group, so with many part groups it has fewer rows.
 CHUNK_ROWS, CHUNK_SEARCHES = 2500, 5000
 
 
@@ -42,7 +42,7 @@ class Chunk:
 
 
 def chunks_of(questions: Sample, fit: Fit) -> list[Chunk]:
-    most = min(CHUNK_ROWS, -(-CHUNK_SEARCHES // len(fit.nodes.electorates)))
+    most = min(CHUNK_ROWS, -(-CHUNK_SEARCHES // len(fit.nodes.part_groups)))
     by_fold = [np.flatnonzero(questions.folds == fold) for fold in np.unique(questions.folds)]
     return [
         Chunk(questions[places], places)
@@ -52,7 +52,7 @@ def chunks_of(questions: Sample, fit: Fit) -> list[Chunk]:
 
 
 @dataclass(frozen=True)
-class Examiner:
+class HeldOutDecider:
     store: Store
     fit: Fit
     taken: Ints
@@ -60,87 +60,94 @@ class Examiner:
     fallback: Round = NEAREST
     empty_as_value: tuple[str, ...] = ()
 
-    def panel(self, fold: int) -> Panel:
-        return Panel(self.store, self.fit.schema, self.fit.geometry, self.fit.graph, fold)
+    def node_index(self, fold: int) -> NodeIndex:
+        return NodeIndex(self.store, self.fit.schema, self.fit.geometry, self.fit.graph, fold)
 
-    def inquire(self, chunk: Chunk, rounds: Sequence[Round]) -> Inquiry:
-        lookup = _Hidden(self.panel(chunk.fold), self.fit, chunk, rounds)
-        encoder, points = lookup.panel.situations["euclidean"].encoder, chunk.questions.points
+    def new_query(self, chunk: Chunk, rounds: Sequence[Round]) -> Query:
+        lookup = _Hidden(self.node_index(chunk.fold), self.fit, chunk, rounds)
+        encoder, points = lookup.node_index.situations["euclidean"].encoder, chunk.questions.points
         points = without_unused(encoder, points, stored_empties(encoder, points), self.empty_as_value)
-        return Inquiry(lookup.panel, lookup, self.fallback, points, chances=chunk.chances, found=lookup.found)
+        return Query(
+            lookup.node_index, lookup, self.fallback, points, chances=chunk.chances, found=lookup.found
+        )
 
-    def policy(self, inquiry: Inquiry) -> Policy:
+    def policy(self, query: Query) -> Policy:
         objective = Objective(self.fit.schema, self.fit.settings.metric)
-        return Policy(objective, inquiry.panel.prior, self.taken, self.whole)
+        return Policy(objective, query.node_index.prior, self.taken, self.whole)
 
-    def decide(self, inquiry: Inquiry, rounds: Sequence[Round]) -> Iterator[tuple[Round, slice, Votes, Ints]]:
+    def decide(self, query: Query, rounds: Sequence[Round]) -> Iterator[tuple[Round, slice, Votes, Ints]]:
         """Each round's votes and decisions, some rows at a time."""
-        policy = self.policy(inquiry)
-        for batch in inquiry.in_batches(rounds):
+        policy = self.policy(query)
+        for batch in query.in_batches(rounds):
             for round in rounds:
-                votes = batch.verdict(round).votes
+                votes = batch.round_votes(round).votes
                 yield round, batch.rows, votes, policy.choose(votes)
 
     def predict(self, rounds: Sequence[Round], chunk: Chunk) -> tuple[Ints, Chunk]:
         """Question × round × part, and the chunk with its searches, so that none is made twice."""
-        inquiry, shape = (
-            self.inquire(chunk, rounds),
+        query, shape = (
+            self.new_query(chunk, rounds),
             (len(chunk.places), len(rounds), len(self.fit.schema.parts)),
         )
-        predicted = np.empty(shape, np.min_scalar_type(-max(inquiry.panel.values.sizes)))
-        for round, rows, _, codes in self.decide(inquiry, rounds):
+        predicted = np.empty(shape, np.min_scalar_type(-max(query.node_index.values.sizes)))
+        for round, rows, _, codes in self.decide(query, rounds):
             predicted[rows, rounds.index(round)] = codes
-        return predicted, replace(chunk, found=inquiry.found, chances=inquiry.chances)
+        return predicted, replace(chunk, found=query.found, chances=query.chances)
 
     def weigh_guide(self, rounds: Sequence[Round], job: tuple[Chunk, Floats]) -> tuple[Floats, Chunk]:
-        """Each round's sums for its trust, given the rows' stakes; and the chunk with its searches."""
-        chunk, stakes = job
-        inquiry, sums = self.inquire(chunk, rounds), np.zeros((len(rounds), 2))
+        """Each round's sums for its trust, given the rows' weights; and the chunk with its searches."""
+        chunk, row_weights = job
+        query, sums = self.new_query(chunk, rounds), np.zeros((len(rounds), 2))
         guided = [replace(round, trust=1.0) for round in rounds]
-        for batch in inquiry.in_batches([*rounds, *guided]):
+        for batch in query.in_batches([*rounds, *guided]):
             truth = chunk.questions.actions[batch.rows]
             sums += [
-                trust_sums(batch.verdict(own).votes, batch.verdict(other).votes, truth, stakes[batch.rows])
+                trust_sums(
+                    batch.round_votes(own).votes,
+                    batch.round_votes(other).votes,
+                    truth,
+                    row_weights[batch.rows],
+                )
                 for own, other in zip(rounds, guided, strict=True)
             ]
-        return sums, replace(chunk, found=inquiry.found, chances=inquiry.chances)
+        return sums, replace(chunk, found=query.found, chances=query.chances)
 
-    def footing(self, chunk: Chunk) -> tuple[Footing, Chunk]:
-        inquiry = self.inquire(chunk, [])
-        return inquiry.footing(), replace(chunk, found=inquiry.found)
+    def new_edges(self, chunk: Chunk) -> tuple[NewEdges, Chunk]:
+        query = self.new_query(chunk, [])
+        return query.new_edges(), replace(chunk, found=query.found)
 
 
 class _Hidden:
     """The lookup of held-out rows. A map is searched once, for the most binders and voters of any round."""
 
-    def __init__(self, panel: Panel, fit: Fit, chunk: Chunk, rounds: Sequence[Round]) -> None:
-        self.panel, self.found = panel, dict(chunk.found)
+    def __init__(self, node_index: NodeIndex, fit: Fit, chunk: Chunk, rounds: Sequence[Round]) -> None:
+        self.node_index, self.found = node_index, dict(chunk.found)
         self._fit, self._fields = fit, chunk.fields
         self._rounds = [round for round in rounds if round.kind in MAP_KINDS]
         self._lists: dict[tuple[float, int, int], tuple[Ints, Ints]] = {}
 
-    def in_map(self, round: Round, electorate: Electorate, binders: Ints) -> Ints:
-        key = (round.epsilon, round.level, electorate.index)
+    def in_map(self, round: Round, part_group: PartGroup, binders: Ints) -> Ints:
+        key = (round.epsilon, round.level, part_group.index)
         if key not in self._lists:
             nodes = np.unique(
-                self.found["weighted", electorate.index][0][:, : max(r.binders for r in self._rounds)]
+                self.found["weighted", part_group.index][0][:, : max(r.binders for r in self._rounds)]
             )
             visible, spectrum = (
-                np.full(len(nodes), self.panel.visible),
+                np.full(len(nodes), self.node_index.visible),
                 self._fit.maps.spectrum(round.epsilon),
             )
             self._lists[key] = (
                 nodes,
                 nearest_in_map(
-                    electorate, spectrum, round.level, nodes, visible, max(r.k for r in self._rounds)
+                    part_group, spectrum, round.level, nodes, visible, max(r.k for r in self._rounds)
                 ),
             )
         nodes, lists = self._lists[key]
         return lists[nodes.searchsorted(binders), : round.k]
 
-    def by_embedding(self, round: Round, footing: Footing, candidates: Ints) -> Ints:
-        nystrom = Nystrom(self.panel, self._fit.settings, self._fit.maps.spectrum(round.epsilon))
-        return nystrom.rank(round.level, footing, candidates)
+    def by_embedding(self, round: Round, new_edges: NewEdges, candidates: Ints) -> Ints:
+        nystrom = Nystrom(self.node_index, self._fit.settings, self._fit.maps.spectrum(round.epsilon))
+        return nystrom.rank(round.level, new_edges, candidates)
 
-    def field(self, round: Round, inquiry: Inquiry) -> Floats:
-        return self._fields[round.untrusting][inquiry.rows]
+    def field(self, round: Round, query: Query) -> Floats:
+        return self._fields[round.untrusting][query.rows]

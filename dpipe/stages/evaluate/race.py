@@ -16,15 +16,15 @@ from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
-from dpipe.version.part_group import Electorate
+from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Fit
 from dpipe.version.situations import Situations
 from dpipe_storage.layout import Eigenpairs
 
-# Each heat: up to which row it scores, and how many maps run in it.
-HEATS = ((500, None), (2000, 12), (8000, 3))
+# Each step: up to which row it scores, and how many maps run in it.
+RACE_STEPS = ((500, None), (2000, 12), (8000, 3))
 # With `auto` the race only picks a challenger, which then meets the other rounds on all the rows.
-QUALIFYING_HEATS = (HEATS[0], (2000, 4))
+SHORT_RACE_STEPS = (RACE_STEPS[0], (2000, 4))
 TASK_ROWS = 3000
 # These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
 VOTE_BYTES = 16 << 20
@@ -36,34 +36,36 @@ VALUE_BYTES = 48
 
 
 @dataclass(frozen=True)
-class Bound:
+class WithBinders:
     """Questions with their binders, nearest first."""
 
     folds: Ints
-    binders: Ints  # question × electorate × binder
+    binders: Ints  # question × part group × binder
     fallback: Ints  # the decision where the nearest binder has no map
     truth: Ints
-    stakes: Floats
+    row_weights: Floats
 
-    def __getitem__(self, rows: slice) -> "Bound":
-        return Bound(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, rows: slice) -> "WithBinders":
+        return WithBinders(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 def race(
-    run: Run, fit: Fit, asked: Bound, baseline: Floats, units: Ints, own: Ints
+    run: Run, fit: Fit, asked: WithBinders, baseline: Floats, units: Ints, own: Ints
 ) -> tuple[dict[MapKey, Floats], dict[MapKey, Floats]]:
-    """Each map's marks through binders, and in the first heat also from the questions' `own` nodes."""
+    """Each map's scores through binders, and in the first step also from the questions' `own` nodes."""
     situations = Situations(run.store, fit.schema, fit.nodes)
     task = partial(_mark, situations, Objective(fit.schema, fit.settings.metric))
     runners = [(spectrum.epsilon, level) for spectrum in fit.maps.spectra for level in fit.maps.levels]
-    marks: dict[MapKey, Floats] = {}
+    row_scores: dict[MapKey, Floats] = {}
     stored: dict[MapKey, Floats] = {}
     done = 0
-    for end, places in HEATS if fit.settings.method == "paper" else QUALIFYING_HEATS:
+    for end, places in RACE_STEPS if fit.settings.method == "paper" else SHORT_RACE_STEPS:
         end = min(end, len(units))
         if places is not None:
             runners = [
-                key for key in best_maps(marks)[:places] if not is_hopeless(marks[key], baseline, units)
+                key
+                for key in best_maps(row_scores)[:places]
+                if not is_hopeless(row_scores[key], baseline, units)
             ]
         if end == done or not runners:
             break
@@ -81,21 +83,23 @@ def race(
             jobs, run.each(f"scoring {len(runners)} maps on {end:,} rows", task, arguments), strict=True
         ):
             if done:
-                marks[key] = np.concatenate([marks[key], result])
+                row_scores[key] = np.concatenate([row_scores[key], result])
             else:
-                marks[key], stored[key] = np.ascontiguousarray(result[..., :-1]), result[..., -1]
+                row_scores[key], stored[key] = np.ascontiguousarray(result[..., :-1]), result[..., -1]
         done = end
-    return marks, stored
+    return row_scores, stored
 
 
 def _mark(
-    situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, Bound, Ints | None]
+    situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, WithBinders, Ints | None]
 ) -> Floats:
     asked = job[2]
     predicted = predict_in_map(situations, objective, *job)
     return np.concatenate(
         [
-            objective.marks(predicted[rows], asked.truth[rows, None, None], asked.stakes[rows, None, None])
+            objective.row_scores(
+                predicted[rows], asked.truth[rows, None, None], asked.row_weights[rows, None, None]
+            )
             for rows in _slices(len(predicted), MARKED_ELEMENTS / predicted[0].size)
         ]
     )
@@ -106,7 +110,7 @@ def predict_in_map(
     objective: Objective,
     spectrum: Eigenpairs,
     level: int,
-    asked: Bound,
+    asked: WithBinders,
     own: Ints | None = None,
 ) -> Ints:
     """Question × k × λ × part, part by part, from one search at the largest k and λ for all the folds.
@@ -118,24 +122,24 @@ def predict_in_map(
     predicted = np.empty((len(asked.folds), len(VOTE_SIZES), ways, len(schema.parts)), np.int32)
     masks = visible_folds(np.arange(situations.nodes.folds))
     priors = np.concatenate([situations.prior.votes(int(mask)).totals for mask in masks])
-    # One electorate at a time, so that memory does not grow with their number.
-    for electorate in Electorate.all_of(situations):
-        parts = electorate.parts
+    # One part group at a time, so that memory does not grow with their number.
+    for part_group in PartGroup.all_of(situations):
+        parts = part_group.parts
         narrowed = replace(objective, schema=replace(schema, parts=tuple(schema.parts[p] for p in parts)))
-        binders = asked.binders[:, electorate.index]
+        binders = asked.binders[:, part_group.index]
         if own is not None:
             # As a last binder, beyond every λ, a node shares the search and has no say in the others' votes.
             binders = np.column_stack([binders, own])
-        pairs, visible, lists = _listed(electorate, spectrum, level, binders, asked.folds)
-        for rows in _slices(len(binders), VOTE_BYTES / _question_bytes(electorate)):
+        pairs, visible, lists = _listed(part_group, spectrum, level, binders, asked.folds)
+        for rows in _slices(len(binders), VOTE_BYTES / _question_bytes(part_group)):
             folds = asked.folds[rows]
             used, places = np.unique(pairs[rows], return_inverse=True)
             poll = Poll(
-                electorate.ballots(lists[used], visible[used]),
+                part_group.ballots(lists[used], visible[used]),
                 places.reshape(len(folds), -1),
-                electorate.ballots(binders[rows], visible_folds(folds)).known,
+                part_group.ballots(binders[rows], visible_folds(folds)).known,
             )
-            prior = Votes(electorate.values, priors[:, electorate.columns][folds], np.empty(0, int))
+            prior = Votes(part_group.values, priors[:, part_group.columns][folds], np.empty(0, int))
             policy = Policy(narrowed, prior, np.empty(0, int), whole=False)
             predicted[rows, :, :, parts] = _decide(poll, policy, asked.fallback[rows, parts], ways)
     return predicted
@@ -146,15 +150,15 @@ def _slices(count: int, most: float) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def _question_bytes(electorate: Electorate) -> float:
-    parts = len(electorate.situations.schema.parts)
-    ballot = BALLOT_BYTES + TALLIED_PART_BYTES * parts + VOTED_PART_BYTES * len(electorate.parts)
-    ballots = max(VOTE_SIZES) * electorate.ballots_per_node
-    return max(BINDER_COUNTS) * (ballots * ballot + VALUE_BYTES * electorate.values.count)
+def _question_bytes(part_group: PartGroup) -> float:
+    parts = len(part_group.situations.schema.parts)
+    ballot = BALLOT_BYTES + TALLIED_PART_BYTES * parts + VOTED_PART_BYTES * len(part_group.parts)
+    ballots = max(VOTE_SIZES) * part_group.ballots_per_node
+    return max(BINDER_COUNTS) * (ballots * ballot + VALUE_BYTES * part_group.values.count)
 
 
 def _listed(
-    electorate: Electorate, spectrum: Eigenpairs, level: int, binders: Ints, folds: Ints
+    part_group: PartGroup, spectrum: Eigenpairs, level: int, binders: Ints, folds: Ints
 ) -> tuple[Ints, Ints, Ints]:
     """Voters depend on the binder and the hidden fold. Each binder's pair; each pair's folds and voters."""
     pairs, places = np.unique(binders.astype(np.int64) << 8 | folds[:, None], return_inverse=True)
@@ -162,7 +166,7 @@ def _listed(
     return (
         places.reshape(binders.shape),
         visible,
-        nearest_in_map(electorate, spectrum, level, pairs >> 8, visible, max(VOTE_SIZES)),
+        nearest_in_map(part_group, spectrum, level, pairs >> 8, visible, max(VOTE_SIZES)),
     )
 
 

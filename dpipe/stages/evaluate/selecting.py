@@ -9,7 +9,7 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.extensions.wavelets.round import read_wavelet_fields
 from dpipe.learn.sample import Sample
-from dpipe.rounds.new_edges import Footing
+from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import BINDER_COUNTS, FIELD_KINDS, MAJORITY, NEAREST, Round, Space
 from dpipe.selection.candidates import (
@@ -22,111 +22,113 @@ from dpipe.selection.candidates import (
     wavelet_families,
 )
 from dpipe.selection.choose import Choice, Family, champion_of, choose
-from dpipe.selection.evidence import Heat
+from dpipe.selection.evidence import GridScores
 from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refinements
 from dpipe.selection.trust import fitted_trust
 from dpipe.space.points import Floats, Ints
-from dpipe.stages.evaluate.questions import Chunk, Examiner, chunks_of
-from dpipe.stages.evaluate.race import HEATS, Bound, race
+from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
+from dpipe.stages.evaluate.race import RACE_STEPS, WithBinders, race
 from dpipe.stages.fields import read_fields
 
 
-class Trial:
-    """Held-out rows, and each round's decisions and marks on them."""
+class Comparison:
+    """Held-out rows, and each round's decisions and scores on them."""
 
-    def __init__(self, run: Run, examiner: Examiner, questions: Sample) -> None:
-        self.run, self.examiner, self.questions = run, examiner, questions
-        self.chunks = chunks_of(questions, examiner.fit)
+    def __init__(self, run: Run, decider: HeldOutDecider, questions: Sample) -> None:
+        self.run, self.decider, self.questions = run, decider, questions
+        self.chunks = chunks_of(questions, decider.fit)
         self.predicted: dict[Round, Ints] = {}
-        self.marks: dict[Round, Floats] = {}
-        self._objective = Objective(examiner.fit.schema, run.settings.metric)
-        self._stakes = self._objective.stakes(questions.actions, questions.weights)
+        self.row_scores: dict[Round, Floats] = {}
+        self._objective = Objective(decider.fit.schema, run.settings.metric)
+        self._row_weights = self._objective.row_weights(questions.actions, questions.weights)
         self._order = np.concatenate([chunk.places for chunk in self.chunks]).argsort()
 
     def mark(self, rounds: Iterable[Round]) -> None:
-        if not (new := [round for round in dict.fromkeys(rounds) if round not in self.marks]):
+        if not (new := [round for round in dict.fromkeys(rounds) if round not in self.row_scores]):
             return
-        chunks = with_fields(self.run, self.examiner, self.chunks, new)
-        results = self.run.each(f"scoring {len(new)} rounds", partial(self.examiner.predict, new), chunks)
+        chunks = with_fields(self.run, self.decider, self.chunks, new)
+        results = self.run.each(f"scoring {len(new)} rounds", partial(self.decider.predict, new), chunks)
         self.chunks = [chunk for _, chunk in results]
         predicted = np.concatenate([codes for codes, _ in results])[self._order]
         for round, codes in zip(new, predicted.swapaxes(0, 1), strict=True):
-            self.predicted[round], self.marks[round] = (
+            self.predicted[round], self.row_scores[round] = (
                 codes,
-                self._objective.marks(codes, self.questions.actions, self._stakes),
+                self._objective.row_scores(codes, self.questions.actions, self._row_weights),
             )
 
     def trusts(self, rounds: Sequence[Round]) -> dict[Round, float]:
-        chunks = with_fields(self.run, self.examiner, self.chunks, rounds)
-        jobs = [(chunk, self._stakes[chunk.places]) for chunk in chunks]
-        results = self.run.each("weighing the guide", partial(self.examiner.weigh_guide, rounds), jobs)
+        chunks = with_fields(self.run, self.decider, self.chunks, rounds)
+        jobs = [(chunk, self._row_weights[chunk.places]) for chunk in chunks]
+        results = self.run.each("weighing the guide", partial(self.decider.weigh_guide, rounds), jobs)
         self.chunks = [chunk for _, chunk in results]
         return dict(
             zip(rounds, map(fitted_trust, np.sum([sums for sums, _ in results], axis=0)), strict=True)
         )
 
-    def bound(self) -> Bound:
+    def bound(self) -> WithBinders:
         """Once the fallback, and a weighted vote that is deep enough to hold the binders, are marked."""
-        asked, electorates = self.questions, range(len(self.examiner.fit.nodes.electorates))
+        asked, part_groups = self.questions, range(len(self.decider.fit.nodes.part_groups))
         binders = [
-            np.stack([chunk.found["weighted", e][0][:, : max(BINDER_COUNTS)] for e in electorates], axis=1)
+            np.stack([chunk.found["weighted", e][0][:, : max(BINDER_COUNTS)] for e in part_groups], axis=1)
             for chunk in self.chunks
         ]
-        return Bound(
+        return WithBinders(
             asked.folds,
             np.concatenate(binders)[self._order],
-            self.predicted[self.examiner.fallback],
+            self.predicted[self.decider.fallback],
             asked.actions,
-            self._stakes,
+            self._row_weights,
         )
 
     def race(self, baseline: Round, level_o: Round, folder: str) -> Raced:
-        """A map that is clearly behind `baseline` drops out. The first heat is kept for the report."""
-        fit, store, first = self.examiner.fit, self.run.store, self.questions[: HEATS[0][0]]
+        """A map that is clearly behind `baseline` drops out. The report keeps the first step's scores."""
+        fit, store, first = self.decider.fit, self.run.store, self.questions[: RACE_STEPS[0][0]]
         own, rows = fit.nodes.of_experiences(store).take(first.experiences), slice(len(first))
-        raced, stored = race(self.run, fit, self.bound(), self.marks[baseline], self.questions.units, own)
+        raced, stored = race(
+            self.run, fit, self.bound(), self.row_scores[baseline], self.questions.units, own
+        )
         epsilons, levels = [pairs.epsilon for pairs in fit.maps.spectra], fit.maps.levels
 
-        def grid(marks: Raced) -> Floats:
-            by_map = np.array([[marks[e, t][rows] for t in levels] for e in epsilons], np.float32)
+        def grid(row_scores: Raced) -> Floats:
+            by_map = np.array([[row_scores[e, t][rows] for t in levels] for e in epsilons], np.float32)
             return np.moveaxis(by_map, 2, 0)
 
-        Heat(
+        GridScores(
             epsilons=np.array(epsilons),
             levels=np.array(levels),
             units=first.units,
-            stakes=self._stakes[rows].sum(axis=1),
+            row_weights=self._row_weights[rows].sum(axis=1),
             new=grid(raced),
             stored=grid(stored),
-            euclidean=np.column_stack([self.marks[round][rows] for round in uniform_votes("euclidean")]),
-            level_o=self.marks[level_o][rows],
+            euclidean=np.column_stack([self.row_scores[round][rows] for round in uniform_votes("euclidean")]),
+            level_o=self.row_scores[level_o][rows],
         ).write(store, folder)
         return raced
 
 
 def with_fields(
-    run: Run, examiner: Examiner, chunks: Sequence[Chunk], rounds: Sequence[Round]
+    run: Run, decider: HeldOutDecider, chunks: Sequence[Chunk], rounds: Sequence[Round]
 ) -> list[Chunk]:
     """The chunks, with the fields that these rounds read."""
     wanted = dict.fromkeys(round.untrusting for round in rounds if round.kind in FIELD_KINDS)
     if not (rounds := [round for round in wanted if any(round not in chunk.fields for chunk in chunks)]):
         return list(chunks)
-    joined = run.each("joining held-out rows to the graph", examiner.footing, chunks)
-    by_fold: dict[int, list[Footing]] = {}
+    joined = run.each("joining held-out rows to the graph", decider.new_edges, chunks)
+    by_fold: dict[int, list[NewEdges]] = {}
     spans = []
-    for footing, chunk in joined:
+    for new_edges, chunk in joined:
         start = sum(len(earlier.nodes) for earlier in by_fold.setdefault(chunk.fold, []))
-        spans.append(slice(start, start + len(footing.nodes)))
-        by_fold[chunk.fold].append(footing)
-    footings = {
-        fold: Footing(
-            *(np.concatenate([getattr(piece, f.name) for piece in pieces]) for f in fields(Footing))
+        spans.append(slice(start, start + len(new_edges.nodes)))
+        by_fold[chunk.fold].append(new_edges)
+    edge_batches = {
+        fold: NewEdges(
+            *(np.concatenate([getattr(piece, f.name) for piece in pieces]) for f in fields(NewEdges))
         )
         for fold, pieces in by_fold.items()
     }
-    read = read_wavelet_fields(run, examiner.fit, [r for r in rounds if r.kind == "wavelet"], footings)
+    read = read_wavelet_fields(run, decider.fit, [r for r in rounds if r.kind == "wavelet"], edge_batches)
     if walked := [round for round in rounds if round not in read]:
-        read |= read_fields(run, examiner.fit, walked, footings)
+        read |= read_fields(run, decider.fit, walked, edge_batches)
     return [
         replace(
             chunk,
@@ -136,12 +138,12 @@ def with_fields(
     ]
 
 
-def level_o(examiner: Examiner) -> Space:
-    return "euclidean" if examiner.fit.geometry.learned.distance.is_plain else "weighted"
+def level_o(decider: HeldOutDecider) -> Space:
+    return "euclidean" if decider.fit.geometry.learned.distance.is_plain else "weighted"
 
 
-def without_evidence(examiner: Examiner) -> Choice:
-    served = uniform_votes(level_o(examiner))[0]
+def without_evidence(decider: HeldOutDecider) -> Choice:
+    served = uniform_votes(level_o(decider))[0]
     steps = {
         "majority": MAJORITY,
         "euclidean": uniform_votes("euclidean")[0],
@@ -151,24 +153,28 @@ def without_evidence(examiner: Examiner) -> Choice:
     return Choice((served,), served, steps, 0, None, (), 0)
 
 
-def as_the_paper(trial: Trial, folder: str) -> Choice:
-    space, marks = level_o(trial.examiner), trial.marks
+def as_the_paper(comparison: Comparison, folder: str) -> Choice:
+    space, row_scores = level_o(comparison.decider), comparison.row_scores
     # The deepest weighted vote finds the binders.
-    trial.mark([MAJORITY, *uniform_votes("euclidean"), *uniform_votes(space), uniform_votes("weighted")[-1]])
+    comparison.mark(
+        [MAJORITY, *uniform_votes("euclidean"), *uniform_votes(space), uniform_votes("weighted")[-1]]
+    )
     steps = {"majority": MAJORITY} | {
-        name: best_of(uniform_votes(name), marks) for name in ("euclidean", space)
+        name: best_of(uniform_votes(name), row_scores) for name in ("euclidean", space)
     }
-    first = first_round(steps[space], marks)
-    trial.examiner = replace(trial.examiner, fallback=first)
-    raced = trial.race(first, steps[space], folder)
-    peak, tau = find_peak(raced, marks[steps[space]])
-    rounds = (first, *refinements(raced, peak, tau, marks[first]))
+    first = first_round(steps[space], row_scores)
+    comparison.decider = replace(comparison.decider, fallback=first)
+    raced = comparison.race(first, steps[space], folder)
+    peak, tau = find_peak(raced, row_scores[steps[space]])
+    rounds = (first, *refinements(raced, peak, tau, row_scores[first]))
     steps |= {"diffusion": peak, "served": rounds[-1]}
-    return Choice(rounds, first, steps, len(marks) - 1 + _size(raced), peak, tau, len(trial.questions))
+    return Choice(
+        rounds, first, steps, len(row_scores) - 1 + _size(raced), peak, tau, len(comparison.questions)
+    )
 
 
-def as_decides_best(trial: Trial, folder: str) -> Choice:
-    fit, marks, units = trial.examiner.fit, trial.marks, trial.questions.units
+def as_decides_best(comparison: Comparison, folder: str) -> Choice:
+    fit, row_scores, units = comparison.decider.fit, comparison.row_scores, comparison.questions.units
     learned, widest = fit.geometry.learned, fit.maps.spectra[0]
     values = tuple(len(part.values) for part in fit.schema.parts)
     base = Circumstances(
@@ -179,24 +185,26 @@ def as_decides_best(trial: Trial, folder: str) -> Choice:
         diffusing += wavelet_families(base, widest.epsilon)
     trusts: dict[Round, float] = {}
     if base.guide:
-        trusts = trial.trusts(_rounds([direct["guided"], *diffusing]))
+        trusts = comparison.trusts(_rounds([direct["guided"], *diffusing]))
         guided = trusting(direct["guided"], trusts).rounds
         direct["guided"] = Family(
             [round for round in guided if round.trust or round.kind == "guided"] or guided
         )
         diffusing = [trusting(family, trusts) for family in diffusing]
-    trial.mark([MAJORITY, *_rounds([*direct.values(), *diffusing])])
+    comparison.mark([MAJORITY, *_rounds([*direct.values(), *diffusing])])
 
-    nearest = champion_of(direct["weighted"].rounds, marks, units)
-    raced = trial.race(best_of([round for round in marks if not round.trust], marks), nearest, folder)
-    peak, tau = find_peak(raced, marks[nearest])
+    nearest = champion_of(direct["weighted"].rounds, row_scores, units)
+    raced = comparison.race(
+        best_of([round for round in row_scores if not round.trust], row_scores), nearest, folder
+    )
+    peak, tau = find_peak(raced, row_scores[nearest])
     diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
-    trial.mark(diffusing[-1].rounds)
+    comparison.mark(diffusing[-1].rounds)
     # What the user has said of the distance holds, even if the plain one scores better.
     is_free = not fit.has_given_distance
     scarce = base.scarce and len(diffusing) > 1
-    rounds, steps = choose(direct, diffusing, marks, units, scarce=scarce, plain_allowed=is_free)
-    return Choice(rounds, NEAREST, steps, len(marks) - 1 + _size(raced), peak, tau, len(units))
+    rounds, steps = choose(direct, diffusing, row_scores, units, scarce=scarce, plain_allowed=is_free)
+    return Choice(rounds, NEAREST, steps, len(row_scores) - 1 + _size(raced), peak, tau, len(units))
 
 
 def _rounds(families: Iterable[Family]) -> list[Round]:
@@ -204,4 +212,4 @@ def _rounds(families: Iterable[Family]) -> list[Round]:
 
 
 def _size(raced: Raced) -> int:
-    return sum(marks[0].size for marks in raced.values())
+    return sum(row_scores[0].size for row_scores in raced.values())

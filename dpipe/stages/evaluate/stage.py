@@ -17,16 +17,16 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round, Space
 from dpipe.selection.calibrate import calibrate
 from dpipe.selection.choose import Choice
-from dpipe.selection.evidence import Answers, Heat
+from dpipe.selection.evidence import Answers, GridScores
 from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.evaluate.overruling import for_a_library, telling_empties, with_best_empties
-from dpipe.stages.evaluate.questions import Chunk, Examiner, chunks_of
-from dpipe.stages.evaluate.race import HEATS
+from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
+from dpipe.stages.evaluate.race import RACE_STEPS
 from dpipe.stages.evaluate.selecting import (
-    Trial,
+    Comparison,
     as_decides_best,
     as_the_paper,
     with_fields,
@@ -41,7 +41,7 @@ from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
 
 EVALUATE_REVISION = 2
-CHOOSING_ROWS, REPORT_ROWS = HEATS[-1][0], 10_000
+CHOOSING_ROWS, REPORT_ROWS = RACE_STEPS[-1][0], 10_000
 # From the other folds, to tell how much groups or stretches of time vary.
 SPREAD_ROWS = 2500
 ASKING_SALT = 2
@@ -62,26 +62,26 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     served = find_actions(run, plain, ALL_FOLDS)[0]
     write_array(run.store, f"{folder}/actions", served, ["action", "part"])
 
-    examiner, chunks, warning = Examiner(run.store, fit, taken, whole), [], None
-    choice = without_evidence(examiner)
+    decider, chunks, warning = HeldOutDecider(run.store, fit, taken, whole), [], None
+    choice = without_evidence(decider)
     if len(choosing := asked.unreported[:CHOOSING_ROWS]):
-        trial = Trial(
-            run, replace(examiner, empty_as_value=telling_empties(plain.encoder, choosing)), choosing
+        comparison = Comparison(
+            run, replace(decider, empty_as_value=telling_empties(plain.encoder, choosing)), choosing
         )
-        choice = (as_the_paper if settings.method == "paper" else as_decides_best)(trial, folder)
-        choice = for_a_library(trial, choice)
-        trial = with_best_empties(trial, choice)
-        examiner, chunks = trial.examiner, trial.chunks
+        choice = (as_the_paper if settings.method == "paper" else as_decides_best)(comparison, folder)
+        choice = for_a_library(comparison, choice)
+        comparison = with_best_empties(comparison, choice)
+        decider, chunks = comparison.decider, comparison.chunks
         if fit.schema.group is None and fit.schema.time is None:
-            warning = _look_for_groups(run, examiner, plain, batches, chunks)
-    examiner = replace(examiner, fallback=choice.fallback)
-    calibrations = _calibrate(run, examiner, choice, chunks)
+            warning = _look_for_groups(run, decider, plain, batches, chunks)
+    decider = replace(decider, fallback=choice.fallback)
+    calibrations = _calibrate(run, decider, choice, chunks)
 
     # With one fold, hiding it leaves nobody to vote.
     reported = chunks_of(asked[asked.folds == REPORT_FOLD], fit) if fit.nodes.folds > 1 else []
-    scores = _report(run, examiner, choice, calibrations[-1], reported, folder) if reported else None
+    scores = _report(run, decider, choice, calibrations[-1], reported, folder) if reported else None
     familiar = {
-        space: _familiar(run, examiner, space, [*chunks, *reported[:1]])
+        space: _familiar(run, decider, space, [*chunks, *reported[:1]])
         for space in sorted({round.space for round in choice.rounds})
     }
     warnings = (*filter(None, [warning]), *undecidable(plain, served if whole else None))
@@ -97,7 +97,7 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         warnings,
         has_heat=bool(chunks),
         has_answers=bool(reported),
-        empty_as_value=examiner.empty_as_value,
+        empty_as_value=decider.empty_as_value,
     )
 
 
@@ -110,15 +110,15 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     choice, taken = earlier.choice, find_actions(run, plain, UNREPORTED)[0]
     choice = replace(choice, steps=choice.served_steps)
     empty_as_value = earlier.empty_as_value_in(fit)
-    examiner, chunks = (
-        Examiner(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value),
+    decider, chunks = (
+        HeldOutDecider(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value),
         chunks_of(asked, fit),
     )
-    scores = _report(run, examiner, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
+    scores = _report(run, decider, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
     familiar = version.familiar_for(fit.nodes)
     if earlier.has_heat:
         # No map races again, and the earlier folder may be pruned.
-        Heat.read(run.store, earlier.folder).write(run.store, folder)
+        GridScores.read(run.store, earlier.folder).write(run.store, folder)
     return replace(
         earlier, folder=folder, choice=choice, scores=scores, familiar=familiar, has_answers=bool(chunks)
     )
@@ -142,30 +142,30 @@ def _shares(situations: Situations) -> Floats:
 
 
 def _calibrate(
-    run: Run, examiner: Examiner, choice: Choice, chunks: Sequence[Chunk]
+    run: Run, decider: HeldOutDecider, choice: Choice, chunks: Sequence[Chunk]
 ) -> tuple[Calibration, ...]:
-    shape = (0, len(choice.rounds), len(examiner.fit.schema.parts))
+    shape = (0, len(choice.rounds), len(decider.fit.schema.parts))
     nothing = (np.empty(shape), np.empty(shape, int), np.empty((0, shape[2]), int))
-    results = run.each("calibrating", partial(_leaders, examiner, choice.rounds), chunks)
+    results = run.each("calibrating", partial(_leaders, decider, choice.rounds), chunks)
     shares, leaders, truth = map(np.concatenate, zip(nothing, *results, strict=True))
     return tuple(calibrate(shares[:, i], leaders[:, i] == truth, truth >= 0) for i in range(shape[1]))
 
 
-def _leaders(examiner: Examiner, rounds: Sequence[Round], chunk: Chunk) -> tuple[Floats, Ints, Ints]:
+def _leaders(decider: HeldOutDecider, rounds: Sequence[Round], chunk: Chunk) -> tuple[Floats, Ints, Ints]:
     """The leading values' shares, and those values, question × round × part; and the truth."""
     truth = chunk.questions.actions
     shape = (len(truth), len(rounds), truth.shape[1])
     shares, leaders = np.empty(shape), np.empty(shape, np.int32)
-    for round, rows, votes, _ in examiner.decide(examiner.inquire(chunk, rounds), rounds):
+    for round, rows, votes, _ in decider.decide(decider.new_query(chunk, rounds), rounds):
         shares[rows, rounds.index(round)] = np.maximum.reduceat(votes.totals, votes.values.offsets, axis=1)
         leaders[rows, rounds.index(round)] = votes.winners()
     return shares, leaders, truth
 
 
-def _familiar(run: Run, examiner: Examiner, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
-    graph, nothing = examiner.fit.graph, np.empty((0, len(examiner.fit.nodes.electorates)))
+def _familiar(run: Run, decider: HeldOutDecider, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
+    graph, nothing = decider.fit.graph, np.empty((0, len(decider.fit.nodes.part_groups)))
     distances = np.concatenate(
-        [nothing, *run.each("measuring distances", partial(_distances, examiner, space), chunks)]
+        [nothing, *run.each("measuring distances", partial(_distances, decider, space), chunks)]
     )
     usual = [
         np.quantile(c, 0.99) if len(c := column[np.isfinite(column)]) else graph.reach
@@ -174,23 +174,23 @@ def _familiar(run: Run, examiner: Examiner, space: Space, chunks: Sequence[Chunk
     return tuple(FAMILIAR_MARGIN * max(float(distance), graph.spacing) for distance in usual)
 
 
-def _distances(examiner: Examiner, space: Space, chunk: Chunk) -> Floats:
-    """Question × electorate: to the nearest voter, if the question knows those parts."""
-    knows = chunk.questions.actions[:, [parts[0] for parts in examiner.fit.nodes.electorates]] >= 0
-    return np.where(knows, examiner.inquire(chunk, []).distances(space), np.inf)
+def _distances(decider: HeldOutDecider, space: Space, chunk: Chunk) -> Floats:
+    """Question × part group: to the nearest voter, if the question knows those parts."""
+    knows = chunk.questions.actions[:, [parts[0] for parts in decider.fit.nodes.part_groups]] >= 0
+    return np.where(knows, decider.new_query(chunk, []).distances(space), np.inf)
 
 
 def _report(
     run: Run,
-    examiner: Examiner,
+    decider: HeldOutDecider,
     choice: Choice,
     calibration: Calibration,
     chunks: Sequence[Chunk],
     folder: str,
 ) -> Scores | None:
-    chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
+    chunks = with_fields(run, decider, chunks, list(choice.steps.values()))
     sums, predicted, confidence = zip(
-        *run.each("scoring the choice on fresh rows", partial(_sums, examiner, choice, calibration), chunks),
+        *run.each("scoring the choice on fresh rows", partial(_sums, decider, choice, calibration), chunks),
         strict=True,
     )
     Answers(
@@ -201,15 +201,15 @@ def _report(
         confidence=np.concatenate(confidence),
     ).write(run.store, folder)
     summed: Sums = reduce(operator.add, sums)
-    others = _other_units(run, examiner, choice, calibration, chunks)
-    return summed.scores(Objective(examiner.fit.schema, run.settings.metric), list(choice.steps), others)
+    others = _other_units(run, decider, choice, calibration, chunks)
+    return summed.scores(Objective(decider.fit.schema, run.settings.metric), list(choice.steps), others)
 
 
 def _other_units(
-    run: Run, examiner: Examiner, choice: Choice, calibration: Calibration, reported: Sequence[Chunk]
+    run: Run, decider: HeldOutDecider, choice: Choice, calibration: Calibration, reported: Sequence[Chunk]
 ) -> Sums | None:
     """Rows of the other folds, if the reported ones lie in too few groups or stretches of time."""
-    fit = examiner.fit
+    fit = decider.fit
     units = np.unique(np.concatenate([chunk.questions.units for chunk in reported]))
     is_clustered = fit.schema.group is not None or fit.schema.time is not None
     if not is_clustered or len(units) >= ENOUGH_UNITS or fit.nodes.folds < 3:
@@ -217,47 +217,47 @@ def _other_units(
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
     is_other = np.arange(fit.nodes.folds) != REPORT_FOLD
     shares = is_other * SPREAD_ROWS / max(1, sum(plain.nodes.labelled[1:]))
-    if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT), examiner.fit)):
+    if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT), decider.fit)):
         return None
-    chunks = with_fields(run, examiner, chunks, list(choice.steps.values()))
-    results = run.each("measuring how scores vary", partial(_sums, examiner, choice, calibration), chunks)
+    chunks = with_fields(run, decider, chunks, list(choice.steps.values()))
+    results = run.each("measuring how scores vary", partial(_sums, decider, choice, calibration), chunks)
     others: Sums = reduce(operator.add, (sums for sums, _, _ in results))
     return others
 
 
 def _sums(
-    examiner: Examiner, choice: Choice, calibration: Calibration, chunk: Chunk
+    decider: HeldOutDecider, choice: Choice, calibration: Calibration, chunk: Chunk
 ) -> tuple[Sums, Ints, Floats]:
     asked, rounds = chunk.questions, list(dict.fromkeys(choice.steps.values()))
-    inquiry = examiner.inquire(chunk, rounds)
-    policy = examiner.policy(inquiry)
+    query = decider.new_query(chunk, rounds)
+    policy = decider.policy(query)
     decided = {name: np.empty_like(asked.actions) for name in choice.steps}
     confidence = np.empty(asked.actions.shape)
-    for batch in inquiry.in_batches(rounds):
+    for batch in query.in_batches(rounds):
         for name, round in choice.steps.items():
-            verdict = batch.answer(round) if name == "served" else batch.verdict(round)
-            decided[name][batch.rows] = codes = policy.choose(verdict.votes)
+            round_votes = batch.answer(round) if name == "served" else batch.round_votes(round)
+            decided[name][batch.rows] = codes = policy.choose(round_votes.votes)
             if name == "served":
-                chances = probabilities_of(batch, round, verdict, calibration)
+                chances = probabilities_of(batch, round, round_votes, calibration)
                 confidence[batch.rows] = np.take_along_axis(
-                    chances, codes + batch.panel.values.offsets, axis=1
+                    chances, codes + batch.node_index.values.offsets, axis=1
                 )
     sums = Sums.of(policy.objective, decided, confidence, asked.actions, asked.weights, asked.units)
     return sums, decided["served"], confidence
 
 
 def _look_for_groups(
-    run: Run, examiner: Examiner, plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]
+    run: Run, decider: HeldOutDecider, plain: Situations, batches: Sequence[Batch], chunks: Sequence[Chunk]
 ) -> str | None:
-    nodes = np.concatenate(run.each("finding neighbours", partial(_nearest_nodes, examiner), chunks))
+    nodes = np.concatenate(run.each("finding neighbours", partial(_nearest_nodes, decider), chunks))
     own = np.concatenate([chunk.questions.experiences for chunk in chunks])
     order = np.concatenate([chunk.places for chunk in chunks]).argsort()
     task = partial(_group_warning, plain, batches, own[order])
     return run.each("looking for groups", task, [nodes[order]])[0]
 
 
-def _nearest_nodes(examiner: Examiner, chunk: Chunk) -> Ints:
-    return examiner.inquire(chunk, []).nearest("euclidean", 0, 1)[0][:, 0]
+def _nearest_nodes(decider: HeldOutDecider, chunk: Chunk) -> Ints:
+    return decider.new_query(chunk, []).nearest("euclidean", 0, 1)[0][:, 0]
 
 
 def _group_warning(plain: Situations, batches: Sequence[Batch], own: Ints, nodes: Ints) -> str | None:

@@ -1,4 +1,4 @@
-"""Approximate search: each shard with a halo of guests from the shards around it, then a merge."""
+"""Approximate search: each shard with a halo of nodes from the shards around it, then a merge."""
 
 from contextlib import suppress
 from functools import partial
@@ -7,7 +7,7 @@ from threading import Thread
 import numpy as np
 
 from dpipe.cluster.connection import Cluster
-from dpipe.cluster.plan import MOST_GUESTS
+from dpipe.cluster.plan import MOST_HALO_SHARDS
 from dpipe.cluster.run import Run
 from dpipe.cluster.tasks import tasks_on
 from dpipe.cluster.workers import ask_workers, list_workers
@@ -23,7 +23,7 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
 
-# A node is a guest of its next nearest shards, if their centres are at most some ratio as far as its own.
+# A node is a halo node of its next nearest shards, if their centres are at most some ratio as far as its own.
 # The ratio is the least at which this share of a sample's true neighbours meet in some shard.
 HOSTS = 3
 PAIRS_TOGETHER = 0.997
@@ -34,13 +34,13 @@ SMALLEST_DESCENT = 4096
 def search_with_halo(run: Run, situations: Situations, scratch: str, count: int, truth: Truth) -> list[Sent]:
     _compile(run)
     shards = range(len(situations.nodes.shards))
-    guests = run.each(
-        "finding halos", partial(invite, situations, scratch, _ratio(situations, truth, count)), shards
+    halo_nodes = run.each(
+        "finding halos", partial(send_halo, situations, scratch, _ratio(situations, truth, count)), shards
     )
     search = partial(
-        _search, situations, scratch, count, run.settings.seed, MOST_GUESTS * run.plan.shard_rows
+        _search, situations, scratch, count, run.settings.seed, MOST_HALO_SHARDS * run.plan.shard_rows
     )
-    found = run.each("searching shards", search, enumerate(deliver(guests)))
+    found = run.each("searching shards", search, enumerate(deliver(halo_nodes)))
     return run.each(
         "merging halos", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
     )
@@ -87,7 +87,7 @@ def _ratio(situations: Situations, truth: Truth, count: int) -> float:
     return float(np.clip(np.quantile(needed.min(axis=(1, 2)), PAIRS_TOGETHER, method="higher"), *HALO_RATIOS))
 
 
-def invite(
+def send_halo(
     situations: Situations,
     scratch: str,
     ratio: float,
@@ -101,9 +101,9 @@ def invite(
     rows, ranks = np.nonzero((ratios <= ratio) & (hosts != shard))
     order = hosts[rows, ranks].argsort(kind="stable")
     rows, ranks = rows[order], ranks[order]
-    folder = fresh_name(f"{scratch}/guests")
-    write_array(store, f"{folder}/guests", situations.nodes_of(shard)[travelling][rows], ["guest"])
-    write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["guest"])
+    folder = fresh_name(f"{scratch}/halo")
+    write_array(store, f"{folder}/halo", situations.nodes_of(shard)[travelling][rows], ["node"])
+    write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["node"])
     return Sent(folder, hosts[rows, ranks].searchsorted(np.arange(len(situations.offsets))))
 
 
@@ -112,15 +112,15 @@ def _search(
     scratch: str,
     count: int,
     seed: int,
-    most_guests: int,
+    most_halo_nodes: int,
     job: tuple[int, list[Slice]],
 ) -> Sent:
-    shard, invited = job
+    shard, in_halo = job
     store = situations.store
     nodes = situations.nodes_of(shard)
-    if invited:
-        closest = gather(store, invited, "ratios").argsort(kind="stable")[:most_guests]
-        nodes = np.sort(np.concatenate([nodes, gather(store, invited, "guests")[closest]]))
+    if in_halo:
+        closest = gather(store, in_halo, "ratios").argsort(kind="stable")[:most_halo_nodes]
+        nodes = np.sort(np.concatenate([nodes, gather(store, in_halo, "halo")[closest]]))
     points, firsts = situations.take(nodes), situations.node_keys.take(nodes)
     if len(nodes) <= count:
         # Too few to fill the lists, so this small shard looks through all the others.

@@ -1,6 +1,6 @@
 """The neighbours stage of a re-fit: an earlier graph, with the nodes that have come and gone.
 
-A node is wanting if it is new or has lost a neighbour. It searches its own shard and, as a guest, those
+A node is wanting if it is new or has lost a neighbour. It searches its own shard and, as a halo node, those
 around it. Every other node keeps its list, and compares it only with the wanting nodes that come by.
 """
 
@@ -13,7 +13,7 @@ from dpipe.cluster.run import Run
 from dpipe.graph import exact
 from dpipe.graph.lists import Nearest, columns
 from dpipe.space.points import NO_NODE, Ints
-from dpipe.stages.neighbors.halo import invite, merge_visits
+from dpipe.stages.neighbors.halo import merge_visits, send_halo
 from dpipe.stages.neighbors.nearest import all_candidates, read_nearest, search_everywhere, write_nearest
 from dpipe.stages.neighbors.recall import find_truth, measure_recall
 from dpipe.stages.neighbors.stage import build_graph, join_graph
@@ -41,8 +41,8 @@ def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, f
     insertion = _Insertion(
         situations, Succession(run.store, nodes, situations.nodes), earlier, scratch, count
     )
-    kept, guests = zip(*run.each("finding what has changed", insertion.carry_over, shards), strict=True)
-    found = run.each("inserting nodes", insertion.search, zip(shards, kept, deliver(guests), strict=True))
+    kept, halo_nodes = zip(*run.each("finding what has changed", insertion.carry_over, shards), strict=True)
+    found = run.each("inserting nodes", insertion.search, zip(shards, kept, deliver(halo_nodes), strict=True))
     sent = run.each(
         "merging visits", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
     )
@@ -81,14 +81,14 @@ class _Insertion:
         write_nearest(store, folder, nearest)
         write_array(store, f"{folder}/wanting", np.flatnonzero(wanting), ["node"])
         hosts, ratio = (len(self.situations.offsets), np.inf) if self.earlier.exact else (HOSTS, RATIO)
-        return folder, invite(self.situations, self.scratch, ratio, shard, np.flatnonzero(wanting), hosts)
+        return folder, send_halo(self.situations, self.scratch, ratio, shard, np.flatnonzero(wanting), hosts)
 
     def search(self, job: tuple[int, str, list[Slice]]) -> Sent:
-        shard, kept, invited = job
+        shard, kept, in_halo = job
         situations, store = self.situations, self.situations.store
         own, wanting = situations.nodes_of(shard), map_chunk(store, f"{kept}/wanting")
-        guests = gather(store, invited, "guests") if invited else own[:0]
-        nodes, searching = np.sort(np.append(own, guests)), np.append(own[wanting], guests)
+        halo_nodes = gather(store, in_halo, "halo") if in_halo else own[:0]
+        nodes, searching = np.sort(np.append(own, halo_nodes)), np.append(own[wanting], halo_nodes)
         nearest, settled = Nearest.empty(len(nodes), self.count), np.delete(np.arange(len(own)), wanting)
         nearest.absorb(nodes.searchsorted(own[settled]), read_nearest(store, kept)[settled])
         if len(searching):

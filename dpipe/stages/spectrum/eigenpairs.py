@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dpipe.cluster.memory import free_memory
-from dpipe.cluster.teams import Member
+from dpipe.cluster.teams import TeamMember
 from dpipe.errors import FitError
 from dpipe.settings import Settings
 from dpipe.spectral.coordinates import Coordinates, aligned, count_whole, find_coordinates
@@ -17,9 +17,9 @@ from dpipe.spectral.operator import Operator
 from dpipe.spectral.scales import Survey, survey
 from dpipe.spectral.share import Share
 from dpipe.spectral.solver import TOLERANCE, Solution, solve
-from dpipe.spectral.spill_buffer import Shelf
+from dpipe.spectral.spill_buffer import SpillBuffer
 from dpipe.spectral.team import gather, total
-from dpipe.stages.stored_graph import Problem
+from dpipe.stages.stored_graph import GraphProblem
 from dpipe_storage.arrays import create_array, create_group, write_array, write_chunk
 from dpipe_storage.layout import Eigenpairs, Skipped
 
@@ -27,17 +27,22 @@ from dpipe_storage.layout import Eigenpairs, Skipped
 LEAST_EIGENVALUE = 10 * TOLERANCE
 
 
-def survey_epsilons(problem: Problem, member: Member) -> Survey:
+def survey_epsilons(problem: GraphProblem, member: TeamMember) -> Survey:
     settings = problem.settings
     return survey(problem.share(member), settings.epsilons, problem.source.graph.reach, settings.components)
 
 
-def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Member) -> Eigenpairs | Skipped:
+def find_eigenpairs(
+    problem: GraphProblem, epsilon: float, folder: str, member: TeamMember
+) -> Eigenpairs | Skipped:
     settings, share = problem.settings, problem.share(member)
-    shelf_memory, frugal = _divide_memory(problem, share)
+    spill_memory, frugal = _divide_memory(problem, share)
     # The matrices are small, and idle BLAS threads spin on the cores that other members need.
-    with threadpool_limits(1, "blas"), closing(Shelf(shelf_memory, member.scratch_folder)) as shelf:
-        operator = Operator(share, shelf, epsilon, settings.alpha)
+    with (
+        threadpool_limits(1, "blas"),
+        closing(SpillBuffer(spill_memory, member.scratch_folder)) as spill_buffer,
+    ):
+        operator = Operator(share, spill_buffer, epsilon, settings.alpha)
         sent_before, guess = member.bytes_sent, problem.guess(share, epsilon)
         # One pair more shows whether the last belongs to a cluster that goes on.
         solution = solve(
@@ -57,7 +62,9 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
             return Skipped(epsilon, "it is too large: the walk forgets its start in one step")
         coordinates = find_coordinates(operator, solution, count)
         coordinates = coordinates if guess is None else aligned(coordinates, guess)
-        traffic = np.array([member.bytes_sent - sent_before, shelf.scratch_size, shelf.scratch_read])
+        traffic = np.array(
+            [member.bytes_sent - sent_before, spill_buffer.scratch_size, spill_buffer.scratch_read]
+        )
         sent, scratch_size, scratch_read = total(member, traffic).tolist()
         attributes = {
             "epsilon": epsilon,
@@ -83,14 +90,14 @@ def find_eigenpairs(problem: Problem, epsilon: float, folder: str, member: Membe
     )
 
 
-def _divide_memory(problem: Problem, share: Share) -> tuple[int, bool]:
-    """The shelf's bytes of memory, and whether a product's second block has to go on the shelf as well."""
+def _divide_memory(problem: GraphProblem, share: Share) -> tuple[int, bool]:
+    """The spill buffer's bytes of memory, and whether a product's second block has to be spilled too."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
     room = free_memory(problem.worker_memory) - need.working
     if room < need.spare:
         return max(room, 0), True
-    return min(room - need.spare, need.shelved), False
+    return min(room - need.spare, need.spilled), False
 
 
 def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> FitError:
@@ -103,7 +110,7 @@ def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> 
 
 
 def _create_arrays(
-    problem: Problem, folder: str, values: Array, members: int, attributes: dict[str, float]
+    problem: GraphProblem, folder: str, values: Array, members: int, attributes: dict[str, float]
 ) -> None:
     store, nodes, rows = problem.source.store, problem.source.nodes.count, problem.chunk_rows(members)
     # A team that lost a member may have got this far.
@@ -117,7 +124,7 @@ def _create_arrays(
         create_array(store, f"{folder}/mass", (nodes,), np.float32, ["node"], chunk_rows=rows)
 
 
-def _write_rows(problem: Problem, folder: str, coordinates: Coordinates) -> None:
+def _write_rows(problem: GraphProblem, folder: str, coordinates: Coordinates) -> None:
     operator = coordinates.operator
     share, rows = operator.share, problem.chunk_rows(operator.team.size)
     readers = {"psi": coordinates.psi, "component": operator.labels}

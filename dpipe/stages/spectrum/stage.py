@@ -12,7 +12,7 @@ from dpipe.spectral.scales import LEVELS, extended_levels
 from dpipe.spectral.solver import DENSE_NODES
 from dpipe.stages.spectrum.eigenpairs import find_eigenpairs, survey_epsilons
 from dpipe.stages.spectrum.levels import write_levels
-from dpipe.stages.stored_graph import Earlier, Problem, StoredGraph
+from dpipe.stages.stored_graph import Earlier, GraphProblem, StoredGraph
 from dpipe_storage.arrays import create_group
 from dpipe_storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 
@@ -31,7 +31,7 @@ def find_spectrum(
     earlier: Earlier | None = None,
 ) -> Maps:
     """Write `{folder}/maps`. A graph of up to `dense_nodes` nodes is solved as a dense matrix."""
-    problem = Problem(
+    problem = GraphProblem(
         StoredGraph(run.store, nodes, graph), run.settings, run.plan.worker_memory, dense_nodes, earlier
     )
     maps = f"{folder}/maps"

@@ -76,14 +76,16 @@ def decide(
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
     from dpipe.ingest.sources.gather import gather
-    from dpipe.query.answer_files import Output, write_text
-    from dpipe.query.answers import Request, decide_sources
-    from dpipe.query.served import Demands
+    from dpipe.query.answer_files import AnswerFile, write_text
+    from dpipe.query.answers import AnswerRequest, decide_sources
+    from dpipe.query.served import DecideOptions
 
-    cluster, demands = ClusterOptions(workers, memory_limit, scheduler), Demands(min_confidence)
+    cluster, decide_options = ClusterOptions(workers, memory_limit, scheduler), DecideOptions(min_confidence)
     sources = gather(file, Reading(encoding, sheet, header, separator, decimal, dates))
-    target = None if output is None else Output.named(output, sources, as_json=as_json)
-    request = Request(demands, options.names(keep), as_json if target is None else target.format == "json")
+    target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
+    request = AnswerRequest(
+        decide_options, options.names(keep), as_json if target is None else target.format == "json"
+    )
     if cluster == ClusterOptions():
         pieces = decide_sources(store, sources, request, note)
     else:

@@ -283,7 +283,8 @@ def refit(
         >>> dpipe.refit("store", workers=1)["refit"]["outcome"]
         'served'
     """
-    location, done = os.fspath(store), refitting.Refit("unchanged")
+    location = os.fspath(store)
+    done = refitting.Refit("unchanged")
     if refitting.is_due(location, full):
         with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
             done = refitting.refit(location, full, cluster, Logged())

@@ -15,7 +15,8 @@ DISTANCES = ("euclidean", "cosine")
 DATE_ORDERS = ("day-first", "month-first", "year-first", "clock")
 MAX_COMPONENTS = 512
 MAX_LEVEL = 1 << 20
-KEPT_VERSIONS, GRACE_MINUTES = 2, 60.0
+KEPT_VERSIONS = 2
+GRACE_MINUTES = 60.0
 # How long a file in an inbox must have stood unchanged.
 SETTLE_SECONDS = 10.0
 

@@ -50,7 +50,8 @@ class _TemporaryStore:
 
     @cleanup_on_signal()
     def fit(self, points: Floats, actions: object, settings: Settings) -> Self:
-        frame, location = _frame(points), str(Path(self.folder, "store"))
+        frame = _frame(points)
+        location = str(Path(self.folder, "store"))
         # The caller has chosen these columns, so none may be left out as a row counter.
         kinds = Path(self.folder, "schema.toml")
         kinds.write_text("\n".join(["[kinds]", *(f'{name} = "number"' for name in frame)]))
@@ -66,7 +67,8 @@ class _TemporaryStore:
 
     def _open(self) -> None:
         location = Path(self.folder, "store")
-        self.base, self.served = Base(location), Served(Store.open(location), None)
+        self.base = Base(location)
+        self.served = Served(Store.open(location), None)
 
     def __getstate__(self) -> bytes:
         packed = io.BytesIO()
@@ -254,11 +256,10 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
             X: A numeric array, samples × features, in which NaN means missing.
         """
         check_is_fitted(self)
-        frame, served = (
-            _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan")),
-            self._store.served,
-        )
-        chances, round = np.empty((len(frame), len(self.classes_))), served.rounds[-1]
+        frame = _frame(validate_data(self, X, reset=False, ensure_all_finite="allow-nan"))
+        served = self._store.served
+        chances = np.empty((len(frame), len(self.classes_)))
+        round = served.rounds[-1]
         encoded = encode_frame(served, frame)
         for batch in served.decider.new_query(encoded.points, encoded.unused).in_batches([round]):
             outcome = served.decider.run(round, batch)

@@ -91,7 +91,8 @@ def _situations(random: np.random.Generator, count: int) -> Columns:
 
     main_threat = random.choice(3, count, p=[0.35, 0.3, 0.35])
     insurgent, bomb, crowd = ((main_threat == threat) | chance(0.15 * hostility) for threat in range(3))
-    night, remoteness = chance(0.3), blurred(1 - urban, 0.25)
+    night = chance(0.3)
+    remoteness = blurred(1 - urban, 0.25)
     rate = rank(2 * storm - 1, 4)
     falling = np.select([rate == 0, cold > 0.75, chance(0.15)], ["Dry", "Snow", "Hail"], "Rain")
     return {
@@ -126,7 +127,9 @@ def _situations(random: np.random.Generator, count: int) -> Columns:
 
 
 def _actions(random: np.random.Generator, situation: Columns) -> Columns:
-    insurgent, bomb, crowd = situation["Insurgent"], situation["IED"], situation["Crowd"]
+    insurgent = situation["Insurgent"]
+    bomb = situation["IED"]
+    crowd = situation["Crowd"]
     count = len(insurgent)
     exposed = situation["CloseToRoute"] & situation["ConvoyDue"]
     danger = situation["Level"] + situation["Armed"] + 0.5 * situation["LeaderPresent"] + 0.5 * exposed
@@ -144,7 +147,8 @@ def _actions(random: np.random.Generator, situation: Columns) -> Columns:
         ["RemoveIED", "CaptureInsurgent", "DisperseF", "DisperseW", "DisperseP"],
         "Monitor",
     )
-    watching, removing = handling == "Monitor", handling == "RemoveIED"
+    watching = handling == "Monitor"
+    removing = handling == "RemoveIED"
     needed = 1 + 0.5 * danger + 0.4 * situation["CrowdSize"] + 0.5 * (situation["Speed"] == 3)
     squads = np.where(watching, 1, np.clip(needed, 1, 4).astype(int))
     teams = removing * (1 + (danger > 2.5))

@@ -29,9 +29,11 @@ IDLE_WORKER_BYTES = 400_000_000
 TILE_BYTES = 80_000_000
 DESCENT_BYTES = 130_000_000
 # What growing the trees adds to an idle worker, as measured. Their sample is bounded, and so is this.
-LEARNING_BYTES, LEARNING_BYTES_PER_ROW = 280_000_000, 25_000
+LEARNING_BYTES = 280_000_000
+LEARNING_BYTES_PER_ROW = 25_000
 # The five guides together, at their largest.
-GUIDE_BYTES, GUIDE_BYTES_PER_ROW = 250_000_000, 50_000
+GUIDE_BYTES = 250_000_000
+GUIDE_BYTES_PER_ROW = 50_000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 
 
@@ -50,7 +52,8 @@ class Shape:
     @classmethod
     def of(cls, schema: Schema, rows: int) -> Self:
         words = [len(feature.words) for feature in schema.features if feature.kind == "word"]
-        features, parts = len(schema.features), len(schema.parts)
+        features = len(schema.features)
+        parts = len(schema.parts)
         return cls.with_words(rows, features + parts + len(schema.ignored), features, words, parts)
 
     def neighbors(self, settings: Settings) -> int:
@@ -80,7 +83,8 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
     """The largest shards that fit, or an error with both numbers."""
     if shape.rows > MOST_EXPERIENCES:
         raise InputError(f"A store holds at most {MOST_EXPERIENCES:,} experiences. Split them among stores.")
-    shard_rows, least = settings.shard_rows or LARGEST_SHARD, settings.shard_rows or SMALLEST_SHARD
+    shard_rows = settings.shard_rows or LARGEST_SHARD
+    least = settings.shard_rows or SMALLEST_SHARD
     while shard_rows > least and _limit_for(shape, settings, shard_rows) > worker_memory:
         shard_rows //= 2
     if (needed := _limit_for(shape, settings, shard_rows)) > worker_memory:
@@ -97,7 +101,9 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
 
 
 def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
-    rows, edges, neighbors = shape.rows, shape.edges(settings), shape.neighbors(settings)
+    rows = shape.rows
+    edges = shape.edges(settings)
+    neighbors = shape.neighbors(settings)
     shared, alone = (_spectrum(shape, settings, n) for n in (plan.workers, 1))
     # The solver takes what memory there is, up to a whole basis on one worker.
     resident = alone.worker_memory + alone.scratch_disk
@@ -105,9 +111,12 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
     levels = len(settings.levels or LEVELS) if settings.materialize else 0
     maps = len(settings.epsilons or RATIOS) * (4 + settings.components * (4 + 8 * levels))
     encoded = 4 * shape.features + 4 * shape.parts + 60
-    layouts, field, guides = encoded + 4 * shape.parts + 28, 0, 0
+    layouts = encoded + 4 * shape.parts + 28
+    field = 0
+    guides = 0
     if settings.method != "paper":
-        layouts, field = 3 * layouts + 4 * MOST_DIRECTIONS, MOST_FIELD_VALUES
+        layouts = 3 * layouts + 4 * MOST_DIRECTIONS
+        field = MOST_FIELD_VALUES
         guides = min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW)
     learning = _learning_peak(shape, settings)
     return Projection(
@@ -150,7 +159,8 @@ def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:
 
 def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
     """The most that any task on one shard holds."""
-    own, neighbors = min(shape.rows, OVERSIZE * shard_rows), shape.neighbors(settings)
+    own = min(shape.rows, OVERSIZE * shard_rows)
+    neighbors = shape.neighbors(settings)
     with_halo = min(shape.rows, own + MOST_HALO_SHARDS * shard_rows)
     guided = MOST_DIRECTIONS if settings.method != "paper" and settings.guide else 0
     cells = own * (8 * shape.features + 16 * shape.sketch + 24 * guided + 16 * shape.parts + 200)

@@ -141,7 +141,9 @@ class _Solo(TeamMember):
     """The one member of a team in this process."""
 
     def __init__(self) -> None:
-        self.rank, self.size, self.bytes_sent = 0, 1, 0
+        self.rank = 0
+        self.size = 1
+        self.bytes_sent = 0
 
     @property
     def scratch_folder(self) -> str:

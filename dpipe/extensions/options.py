@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from dpipe.errors import InputError
 from dpipe.settings import keep_number, keep_whole
 
-FINEST_PRECISION, COARSEST_PRECISION = 1e-9, 0.1
+FINEST_PRECISION = 1e-9
+COARSEST_PRECISION = 0.1
 MOST_CELLS = 4096
-MOST_DEPTH, MOST_SMOOTHING = 8, 100
+MOST_DEPTH = 8
+MOST_SMOOTHING = 100
 # An experience's holders are the bits of one word.
 MOST_AGENTS = 64
 BASES = ("eigenvectors", "wavelets")

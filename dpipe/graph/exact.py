@@ -46,7 +46,8 @@ def search(
     homes = offsets.searchsorted(own, "right") - 1
     load = lru_cache(maxsize=2)(load)
     # A query's own shard goes first: it gives a bound that rules out most of the others.
-    visited, extent = np.unique(homes).tolist(), box_of(queries.numbers)
+    visited = np.unique(homes).tolist()
+    extent = box_of(queries.numbers)
     for shard in visited:
         if len(load(shard).nodes):
             load(shard).tree.search(*asked, np.flatnonzero(homes == shard), nearest)

@@ -76,7 +76,9 @@ def insert(
         nodes[row, slot] = nodes[row, slot - 1]
         squared[row, slot] = squared[row, slot - 1]
         firsts[row, slot] = firsts[row, slot - 1]
-    nodes[row, place], squared[row, place], firsts[row, place] = node, distance, first
+    nodes[row, place] = node
+    squared[row, place] = distance
+    firsts[row, place] = first
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]

@@ -30,7 +30,8 @@ class BoxTree:
         order = np.append(order, np.full(-len(order) % LEAF, order[-1]))
         self._tags = tags[order].astype(np.int32)
         self._tags[len(points) :] = 0
-        self._nodes, self._firsts = nodes[order].astype(np.int32), firsts[order].astype(np.int32)
+        self._nodes = nodes[order].astype(np.int32)
+        self._firsts = firsts[order].astype(np.int32)
         self._leaves = np.empty((filled, len(self._caps), LEAF), np.float32)
         low, high = np.empty((2, filled, len(self._caps)), np.float32)
         _fill_leaves(matrix, order, self._leaves, low, high)
@@ -73,7 +74,8 @@ def _arrange(matrix: Floats, caps: Floats, order: Ints, leaves: int) -> None:
             spread[:] = 0
             for pair in range(SPREAD_PAIRS):
                 step = pair * size // (2 * SPREAD_PAIRS)
-                left, right = order[start + step], order[start + size // 2 + step]
+                left = order[start + step]
+                right = order[start + size // 2 + step]
                 for column in range(len(caps)):
                     gap = matrix[left, column] - matrix[right, column]
                     spread[column] += min(gap * gap, caps[column])
@@ -91,7 +93,9 @@ def _arrange(matrix: Floats, caps: Floats, order: Ints, leaves: int) -> None:
 def _select(values: Floats, order: Ints, low: int, high: int, middle: int) -> None:
     """Quickselect: afterwards no value before `middle` is above one from it on."""
     while low < high:
-        a, b, c = values[low], values[middle], values[high]
+        a = values[low]
+        b = values[middle]
+        c = values[high]
         pivot = max(min(a, b), min(max(a, b), c))
         edge = _partition(values, order, low, high, pivot)
         if middle < edge:
@@ -109,9 +113,12 @@ def _partition(values: Floats, order: Ints, low: int, high: int, pivot: float) -
     """Move the values below the pivot to the front, with no branch for the processor to guess."""
     edge = np.uint64(low)
     for i in range(np.uint64(low), np.uint64(high + 1)):
-        value, index = values[i], order[i]
-        values[i], order[i] = values[edge], order[edge]
-        values[edge], order[edge] = value, index
+        value = values[i]
+        index = order[i]
+        values[i] = values[edge]
+        order[i] = order[edge]
+        values[edge] = value
+        order[edge] = index
         edge += np.uint64(value < pivot)
     return np.int64(edge)  # type: ignore[return-value]
 
@@ -119,8 +126,10 @@ def _partition(values: Floats, order: Ints, low: int, high: int, pivot: float) -
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _fill_leaves(matrix: Floats, order: Ints, leaves: Floats, low: Floats, high: Floats) -> None:
     for leaf in range(len(leaves)):
-        least, most = low[leaf], high[leaf]
-        least[:], most[:] = np.inf, -np.inf
+        least = low[leaf]
+        most = high[leaf]
+        least[:] = np.inf
+        most[:] = -np.inf
         for lane in range(LEAF):
             point = matrix[order[leaf * LEAF + lane]]
             for column in range(len(point)):
@@ -152,11 +161,15 @@ def _search(
     ids, keys, tags = members
     queries, own, wanted = asked
     nodes, squared, firsts = nearest
-    first_leaf, last = len(low) // 2, nodes.shape[1] - 1
-    branches, bounds = np.empty(64, np.int64), np.empty(64, np.float32)
+    first_leaf = len(low) // 2
+    last = nodes.shape[1] - 1
+    branches = np.empty(64, np.int64)
+    bounds = np.empty(64, np.float32)
     totals = np.empty(leaves.shape[2], np.float32)
     for row in rows:
-        branches[0], bounds[0], depth = 1, _bound(queries, row, low, high, 1, caps), 1
+        branches[0] = 1
+        bounds[0] = _bound(queries, row, low, high, 1, caps)
+        depth = 1
         while depth:
             depth -= 1
             branch = branches[depth]
@@ -166,14 +179,17 @@ def _search(
                 left = _bound(queries, row, low, high, 2 * branch, caps)
                 right = _bound(queries, row, low, high, 2 * branch + 1, caps)
                 nearer = 2 * branch + (right < left)
-                branches[depth], bounds[depth] = nearer ^ 1, max(left, right)
-                branches[depth + 1], bounds[depth + 1] = nearer, min(left, right)
+                branches[depth] = nearer ^ 1
+                bounds[depth] = max(left, right)
+                branches[depth + 1] = nearer
+                bounds[depth + 1] = min(left, right)
                 depth += 2
                 continue
             leaf = branch - first_leaf
             totals[:] = 0
             for column in range(len(caps)):
-                value, cap = queries[row, column], caps[column]
+                value = queries[row, column]
+                cap = caps[column]
                 for lane in range(len(totals)):
                     gap = leaves[leaf, column, lane] - value
                     totals[lane] += min(gap * gap, cap)

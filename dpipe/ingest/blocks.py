@@ -28,7 +28,8 @@ def regroup(pieces: Iterable[pa.RecordBatch], multiple: int = 1) -> Iterator[pa.
     rows = size = 0
     for piece in pieces:
         waiting.append(piece)
-        rows, size = rows + len(piece), size + piece.nbytes
+        rows = rows + len(piece)
+        size = size + piece.nbytes
         wanted = max(1, piece_rows(piece.num_columns) // multiple) * multiple
         while rows >= wanted or (size >= PIECE_BYTES and rows >= multiple):
             joined = waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
@@ -59,7 +60,8 @@ def read_stored(store: Store, batches: Sequence[Batch], start: int, stop: int) -
     """The experiences from `start` up to `stop`, as the tables that they came in."""
     offset = 0
     for batch in batches:
-        first, last = max(start - offset, 0), min(stop - offset, batch.rows)
+        first = max(start - offset, 0)
+        last = min(stop - offset, batch.rows)
         offset += batch.rows
         if first < last:
             yield from _read_rows(store, batch, first, last)
@@ -115,7 +117,8 @@ def _read_rows(store: Store, batch: Batch, start: int, stop: int) -> Iterator[pa
 def _from_blocks(batch: Batch, blocks: Sequence[Block]) -> pa.RecordBatch:
     floats = iter(np.concatenate([block.floats for block in blocks]).T.copy())
     cells = [(_cells(block), len(block)) for block in blocks]
-    columns, text_column = [], 0
+    columns = []
+    text_column = 0
     for kind in batch.types:
         if kind in FLOAT_TYPES:
             columns.append(pa.array(next(floats).astype(kind, copy=False), from_pandas=True))

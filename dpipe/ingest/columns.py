@@ -145,10 +145,8 @@ def read_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Floats, 
     if quick is not None and (numbers := as_floats(quick)) is not None:
         return numbers, np.zeros(len(column), bool)
     text, cells = _distinct_text(column)
-    numbers, is_read = (
-        np.full(len(text), np.nan),
-        matches(text, "0" if notation.unit == "%" else NUMBER if notation.reads_points else "[0-9]+"),
-    )
+    numbers = np.full(len(text), np.nan)
+    is_read = matches(text, "0" if notation.unit == "%" else NUMBER if notation.reads_points else "[0-9]+")
     numbers[is_read] = text.filter(is_read).cast(pa.float64()).to_numpy()
     is_text = _read_rest(text, numbers, is_read, _AMOUNT, partial(as_number, notation=notation))
     return numbers[cells], is_text[cells]
@@ -232,7 +230,8 @@ def _read_rest(
     if is_text.any():
         tried = np.flatnonzero(is_text & matches(text, rf"{pattern}|.*[^\x00-\x7f].*"))
         found = [read(cell) for cell in text.take(tried).to_pylist()]
-        values[tried], is_text[tried] = found, [value is None for value in found]
+        values[tried] = found
+        is_text[tried] = [value is None for value in found]
     return np.asarray(is_text)
 
 

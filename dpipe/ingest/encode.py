@@ -75,7 +75,8 @@ def encode_table(
     places = {feature.name: place for place, feature in enumerate(encoder.schema.features)}
     cells = _Cells(table, source, first_row)
     require_features(encoder.schema, table.column_names, source)
-    raw, seconds = np.empty((len(encoder.scaled), len(table))), cache(cells.seconds)
+    raw = np.empty((len(encoder.scaled), len(table)))
+    seconds = cache(cells.seconds)
     faults = Faults()
     for feature in encoder.schema.features:
         with faults.collecting():
@@ -105,7 +106,8 @@ def encode_table(
 def encode_labels(
     encoder: Encoder, table: pa.RecordBatch | pa.Table, *, source: str = "", first_row: int = 1
 ) -> Labels:
-    schema, cells = encoder.schema, _Cells(table, source, first_row)
+    schema = encoder.schema
+    cells = _Cells(table, source, first_row)
     _require([part.name for part in schema.parts], "the action's parts", table.column_names, source)
     for name in schema.columns:
         cells.require_readable(name)
@@ -178,7 +180,9 @@ class _Cells:
     """A table's columns, each read in its notation, with errors that name the cell."""
 
     def __init__(self, table: pa.RecordBatch | pa.Table, source: str, first_row: int) -> None:
-        self._table, self._source, self._first_row = table, source, first_row
+        self._table = table
+        self._source = source
+        self._first_row = first_row
         self._notations = notations_of(table)
 
     def __getitem__(self, name: str) -> pa.Array:
@@ -245,5 +249,6 @@ class _Cells:
 
     def _first(self, wrong: Mask, name: str) -> tuple[str, str]:
         row = int(wrong.argmax())
-        where, text = f"{self._source}, row" if self._source else "Row", spell(self[name][row].as_py())[:60]
+        where = f"{self._source}, row" if self._source else "Row"
+        text = spell(self[name][row].as_py())[:60]
         return f"{where} {self._first_row + row}, column {name!r} has {text!r}", text

@@ -192,7 +192,8 @@ def _only(choices: Iterable[Any]) -> Any:
 
 def agreed(batches: Sequence[Batch]) -> dict[str, Notation]:
     """What the tables that have a column as text agree on, for each column that is not plain."""
-    tables, found = [dict(batch.notations) for batch in batches], {}
+    tables = [dict(batch.notations) for batch in batches]
+    found = {}
     texts = [{n for n, kind in zip(b.columns, b.types, strict=True) if kind == "text"} for b in batches]
     for name in dict.fromkeys(name for table in tables for name in table):
         each = [table.get(name, PLAIN) for table, text in zip(tables, texts, strict=True) if name in text]

@@ -35,16 +35,19 @@ def write_batch(
 
     `on_rows` is told the size of each piece written. Pass the source's `digest` if it is already known.
     """
-    columns, notations = tuple(source.columns), tuple(source.notations.items())
+    columns = tuple(source.columns)
+    notations = tuple(source.notations.items())
     with _draft(store) as folder:
-        digest, block_rows = digest or source.digest(), block_rows_for(len(columns))
+        digest = digest or source.digest()
+        block_rows = block_rows_for(len(columns))
         empty = Batch(folder, source.name, digest, 0, columns, (), block_rows, notations=notations)
         return _fill(store, empty, source.pieces(note), on_rows)
 
 
 def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None) -> Batch:
     """Another such batch, of some of this one's rows, which keep their places in the source."""
-    into, rows = into or store, np.flatnonzero(kept)
+    into = into or store
+    rows = np.flatnonzero(kept)
     if batch.partial:
         rows = Rows.of_array(store, f"{batch.folder}/rows").take(rows)
     with _draft(into) as folder:
@@ -73,7 +76,8 @@ def _fill(
 ) -> Batch:
     writer = BatchWriter(store, batch.folder, batch.block_rows)
     profilers = profilers_for(batch)
-    rows, types = 0, batch.types
+    rows = 0
+    types = batch.types
     for piece in regroup(pieces, batch.block_rows):
         for profiler, column in zip(profilers, piece.columns, strict=True):
             profiler.update(column)

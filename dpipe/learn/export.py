@@ -26,7 +26,8 @@ class _Tree:
 def of_forest(forest: Any, values: Ints) -> Guide:
     trees = []
     for tree in (estimator.tree_ for estimator in forest.estimators_):
-        is_leaf, shares = tree.children_left < 0, tree.value[:, 0]
+        is_leaf = tree.children_left < 0
+        shares = tree.value[:, 0]
         leaves, slots = np.nonzero(shares * is_leaf[:, None])
         children = np.column_stack([tree.children_left, tree.children_right])
         amounts = shares[leaves, slots] / len(forest.estimators_)
@@ -40,11 +41,13 @@ def of_boosting(boosting: Any, bins: Bins, values: Ints, rounds: int) -> Guide:
     The trees are private to scikit-learn, so a test compares the results.
     """
     # With two classes there is one logit, which is the second's.
-    first, trees = int(len(values) == 2), []
+    first = int(len(values) == 2)
+    trees = []
     for predictors in boosting._predictors[:rounds]:
         for slot, nodes in enumerate((predictor.nodes for predictor in predictors), first):
             is_leaf = nodes["is_leaf"] != 0
-            leaves, children = np.flatnonzero(is_leaf), np.column_stack([nodes["left"], nodes["right"]])
+            leaves = np.flatnonzero(is_leaf)
+            children = np.column_stack([nodes["left"], nodes["right"]])
             entries = (leaves, np.full(len(leaves), slot), nodes["value"][leaves])
             thresholds = bins.thresholds(nodes["feature_idx"], nodes["num_threshold"])
             trees.append(_Tree(nodes["feature_idx"], thresholds, children, is_leaf, *entries))
@@ -55,7 +58,8 @@ def of_boosting(boosting: Any, bins: Bins, values: Ints, rounds: int) -> Guide:
 
 def of_logistic(logistic: Any, values: Ints, inputs: int) -> Guide:
     """It may have seen only the first of the guide's `inputs`."""
-    first, linear = int(len(values) == 2), np.zeros((inputs + 1, len(values)))
+    first = int(len(values) == 2)
+    linear = np.zeros((inputs + 1, len(values)))
     linear[: logistic.n_features_in_, first:], linear[-1, first:] = logistic.coef_.T, logistic.intercept_
     return _guide([], linear, values, logits=True)
 
@@ -69,12 +73,14 @@ def _guide(trees: Sequence[_Tree], linear: Floats, values: Ints, *, logits: bool
         return np.concatenate([getattr(tree, name) for tree in trees] or [[]]).astype(dtype)
 
     sizes = [len(tree.inputs) for tree in trees]
-    roots, is_leaf = np.cumsum([0, *sizes])[:-1], joined("is_leaf", bool)
+    roots = np.cumsum([0, *sizes])[:-1]
+    is_leaf = joined("is_leaf", bool)
     branches = np.arange(len(is_leaf))
     children = joined("children", np.int64).reshape(-1, 2) + roots.repeat(sizes)[:, None]
     leaves = joined("leaves", np.int64) + roots.repeat([len(tree.leaves) for tree in trees])
     # Inputs are float32, so a threshold that is rounded down sends each of them the same way.
-    exact, rounded = joined("thresholds", np.float64), joined("thresholds", np.float32)
+    exact = joined("thresholds", np.float64)
+    rounded = joined("thresholds", np.float32)
     return Guide(
         roots=roots.astype(np.int32),
         inputs=np.where(is_leaf, 0, joined("inputs", np.int32)),

@@ -25,10 +25,14 @@ LEAST_SAY = 0.1
 MOST_VALUES = 64
 OTHER = -1
 # Over all the parts, and the fewest for any one.
-FOREST_TREES, LEAST_FOREST_TREES = 80, 12
-BOOSTED_TREES, LEAST_BOOSTED_TREES = 600, 60
-TREE_ROWS, FOREST_LEAVES = 6000, 1500
-MOST_BOOSTED_CLASSES, LEAST_BOOSTED_ROWS = 20, 100
+FOREST_TREES = 80
+LEAST_FOREST_TREES = 12
+BOOSTED_TREES = 600
+LEAST_BOOSTED_TREES = 60
+TREE_ROWS = 6000
+FOREST_LEAVES = 1500
+MOST_BOOSTED_CLASSES = 20
+LEAST_BOOSTED_ROWS = 100
 LOGISTIC_ROWS = 4000
 
 
@@ -60,12 +64,14 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
     sample = sample[sample.actions[:, part_task.part] >= 0]
-    inputs, importances = part_task.inputs(sample.points), np.zeros(sample.points.width)
+    inputs = part_task.inputs(sample.points)
+    importances = np.zeros(sample.points.width)
     matches = np.column_stack(
         [sample.actions[:, part_task.part, None] == part_task.codes, np.ones(len(sample), bool)]
     )
     present, classes = np.unique(matches.argmax(axis=1), return_inverse=True)
-    values, width = np.append(part_task.values, OTHER)[present], inputs.shape[1]
+    values = np.append(part_task.values, OTHER)[present]
+    width = inputs.shape[1]
     if len(values) < 2:
         return Fitted(
             dict.fromkeys(names, export.constant(int(values[0]) if len(values) else OTHER, width)),

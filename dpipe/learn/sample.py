@@ -10,7 +10,8 @@ from dpipe.space.points import Floats, Ints, Mask, Points
 
 MOST_ROWS = 20_000
 # Each part has models of its own, so many parts share a budget.
-MOST_PART_ROWS, LEAST_ROWS = 60_000, 3000
+MOST_PART_ROWS = 60_000
+LEAST_ROWS = 3000
 MOST_BYTES = 32 << 20
 # A stored experience is placed by a guide that never saw its third of the folds.
 THIRDS = 3

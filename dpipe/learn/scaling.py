@@ -14,7 +14,8 @@ KNOTS = 33
 # No feature is learned away altogether: situations that differ in it would become one node.
 LEAST_WEIGHT = 0.02
 # A guide has an input for so many of a feature's commonest words, and fewer if there are many such features.
-COMMON_WORDS, ALL_COMMON_WORDS = 16, 256
+COMMON_WORDS = 16
+ALL_COMMON_WORDS = 256
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Scaling:
     def of(
         cls, points: Points, fixed: Sequence[float | None], cosine: tuple[tuple[float, ...], ...]
     ) -> "Scaling":
-        knots, ranks = [], []
+        knots = []
+        ranks = []
         for column in np.sort(points.numbers.T).astype(np.float64):
             knots.append(
                 np.union1d(np.quantile(column, np.linspace(0, 1, KNOTS), method="lower").clip(0, 1), [0, 1])
@@ -53,7 +55,8 @@ class Scaling:
 
     def inputs(self, points: Points) -> Inputs:
         """Half ranks suit linear models, and trees don't mind. A feature of weight 0 is hidden."""
-        shown, numbers = [float(fixed != 0) for fixed in self.fixed], points.numbers.shape[1]
+        shown = [float(fixed != 0) for fixed in self.fixed]
+        numbers = points.numbers.shape[1]
         columns = [column for column in range(points.codes.shape[1]) if shown[numbers + column]]
         count = int(np.clip(ALL_COMMON_WORDS // max(1, len(columns)), 3, COMMON_WORDS))
         found = {column: commonest(points.codes[:, column], count + 1).tolist() for column in columns}

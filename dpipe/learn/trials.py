@@ -11,9 +11,11 @@ from dpipe.space.points import Floats, Points
 # How far numbers move towards their ranks, and the power of the importances. The default comes first.
 SHAPES = tuple((ranked, power) for ranked in (0.5, 0.0, 1.0) for power in (0.5, 0.0, 1.0))
 BETAS = (2.0, 0.0, 0.5, 8.0)
-VOTERS, GUIDED_VOTERS = 10, 20
+VOTERS = 10
+GUIDED_VOTERS = 20
 # For each third.
-MOST_KNOWN, MOST_ASKED = 8000, 700
+MOST_KNOWN = 8000
+MOST_ASKED = 700
 TILE_ROWS = 128
 MOST_DIRECTIONS = 32
 KEPT_VARIANCE = 0.995
@@ -23,9 +25,12 @@ def row_scores_of(
     objective: Objective, known: Sample, asked: Sample, points: Points, counts: tuple[int, ...], voters: int
 ) -> Floats:
     """Higher is better. `points` are the known rows and then the asked ones, in the distance on trial."""
-    vectors, values = sketch(points, counts), objective.values
-    stored, norms = vectors[: len(known)], np.square(vectors[: len(known)]).sum(axis=1)
-    row_scores, voters = np.zeros(len(asked)), min(voters, len(known))
+    vectors = sketch(points, counts)
+    values = objective.values
+    stored = vectors[: len(known)]
+    norms = np.square(vectors[: len(known)]).sum(axis=1)
+    row_scores = np.zeros(len(asked))
+    voters = min(voters, len(known))
     for start in range(0, len(asked) if voters else 0, TILE_ROWS):
         rows = slice(start, start + TILE_ROWS)
         scores = norms - 2 * vectors[len(known) :][rows] @ stored.T
@@ -35,7 +40,9 @@ def row_scores_of(
         votes = (
             np.exp(-FALLOFF * beyond / (beyond.max(axis=1, keepdims=True) + TINY)) * known.weights[nearest]
         )
-        actions, truth, places = known.actions[nearest], asked.actions[rows], np.arange(len(nearest))[:, None]
+        actions = known.actions[nearest]
+        truth = asked.actions[rows]
+        places = np.arange(len(nearest))[:, None]
         totals = np.zeros((len(nearest), values.count))
         np.add.at(
             totals,

@@ -86,13 +86,16 @@ def add_tables(
     restore: bool = False,
 ) -> tuple[State, Proposal]:
     """`unused` are the columns that the last fit left out. With `restore`, withdrawn rows come back."""
-    store, tables, drafts = Store.at(location), list[Batch](), list[str]()
+    store = Store.at(location)
+    tables = list[Batch]()
+    drafts = list[str]()
     repeats = sources[0].reading.repeats if sources else None
     intent = _Intent(roles.id, {*unused, *roles.ignore}, repeats, restore, len(sources) == 1)
 
     def plan(state: State) -> Proposal:
         proposal = _propose(store, state, tables, intent, drafts)
-        batches, replaced = proposal.batches, proposal.replaced
+        batches = proposal.batches
+        replaced = proposal.replaced
         if reasons := find_contradictions(store, state, batches, replaced, roles):
             proposal.replaced, proposal.review = hold_new(store, state.contents, batches, replaced, reasons)
             drafts.extend(proposal.folders)
@@ -162,7 +165,8 @@ def _propose(
     store: Store, state: State, tables: Sequence[Batch], intent: _Intent, drafts: list[str]
 ) -> Proposal:
     proposal = Proposal(state.contents, len(state.editions))
-    replaced, withdrawn = list[Ints](), 0
+    replaced = list[Ints]()
+    withdrawn = 0
     names = {batch.name for batch in state.contents.batches}
     with History(store, state) as history:
         last = _last_editions(history)

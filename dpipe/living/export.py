@@ -57,7 +57,8 @@ def map_of(
     state = read_state(store)
     gone = tuple(each for each in state.contents.retirements if number is None or each.withdrawn)
     number, version = read_version(store, state, number)
-    contents, id_column = state.fitted(number), version.schema.id
+    contents = state.fitted(number)
+    id_column = version.schema.id
     coordinates = Base(location, number).map(epsilon, level, raw=raw)
     unmapped = read_retired(store, contents.retirements)
     experiences = Experiences(store, contents.batches)

@@ -117,7 +117,9 @@ def _named(state: State, tables: Sequence[str]) -> list[Hold]:
 
 def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
     """The held rows, less those whose id has been withdrawn since, or that come again in a later one."""
-    store, retirements, lists = history.store, state.contents.retirements, []
+    store = history.store
+    retirements = state.contents.retirements
+    lists = []
     for hold in holds:
         numbers = read_retired(store, (hold.rows,)).numbers
         since = retirements[retirements.index(hold.rows) :]
@@ -146,7 +148,8 @@ def _add_copies(
     store: Store, state: State, numbers: Ints, replaced: Retirement | None, review: Review
 ) -> Add:
     """They keep the names and the rows of their tables. A review that holds tables reinstates them."""
-    copies, reinstated = [], bool(review.held)
+    copies = []
+    reinstated = bool(review.held)
     for batch, start in _starts(state.contents.batches, 0):
         first, last = numbers.searchsorted([start, start + batch.rows])
         if first < last:

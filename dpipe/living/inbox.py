@@ -44,7 +44,8 @@ def take_in(
     location: str, inbox: str, settle: float, progress: Progress, reading: Reading | None = None
 ) -> Intake:
     """Oldest first. A crash between adding a file and moving it does no harm: it adds nothing again."""
-    folder, intake = check_inbox(location, inbox), Intake()
+    folder = check_inbox(location, inbox)
+    intake = Intake()
     found = {path: seen for path in folder.iterdir() if _may_be_table(path) and (seen := _look(path))}
     written = _open_for_writing() if found else set()
     for path in sorted(found, key=lambda path: (found[path].modified, path.name)):
@@ -53,7 +54,8 @@ def take_in(
                 raise _StillWrittenError
             if reason := _add(location, path, found[path], reading, progress):
                 intake.held_back[path.name] = reason
-            moved, seen = _move(path, folder / "taken"), found[path]
+            moved = _move(path, folder / "taken")
+            seen = found[path]
             if (moved.stat().st_size, moved.stat().st_mtime) != (seen.size, seen.modified):
                 _move(moved, folder)  # it was replaced at the last moment
                 raise _StillWrittenError

@@ -55,7 +55,8 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     state = State() if sources and Store.at(location).is_vacant() else read_state(Store.open(location))
     if not (held := state.contents.batches) and not sources:
         raise InputError(f"{location} holds no experiences. Name a table after the store.")
-    first, notations = held[0].columns if held else sources[0].columns, agreed(held)
+    first = held[0].columns if held else sources[0].columns
+    notations = agreed(held)
     sources = [s.expecting(first, notations) if held or index else s for index, s in enumerate(sources)]
     present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first]))
     roles = resolve_roles(present, **asdict(columns), previous=roles_of(state))
@@ -68,7 +69,8 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
 def ingest(
     location: str, sources: Sequence[Source], columns: Columns, progress: Progress, *, is_refit: bool = False
 ) -> Ingested:
-    store, request = Store.at(location), check_request(location, sources, columns)
+    store = Store.at(location)
+    request = check_request(location, sources, columns)
     roles = request.roles
     found: dict[Contents, tuple[Schema, list[str]]] = {}
 
@@ -113,7 +115,8 @@ def add(
     """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
     store = Store.open(location)
     request = check_request(location, sources, Columns(id=id_column))
-    state, roles = request.state, request.roles
+    state = request.state
+    roles = request.roles
     if (stored_id := roles_of(state).id) not in (None, roles.id):
         raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
     served = _served_schema(store, state)

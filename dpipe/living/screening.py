@@ -22,10 +22,12 @@ from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
 # The tables of one add share the first number of sampled rows, but each gets at least the second.
-SAMPLE_ROWS, LEAST_SAMPLE_ROWS = 2000, 50
+SAMPLE_ROWS = 2000
+LEAST_SAMPLE_ROWS = 50
 SCREENING_SALT = 7
 # An add of fewer rows is also judged together with the last so many tables of that size.
-SMALL_ROWS, RECENT_TABLES = 50, (1, 2, 4, 8, 16, 32)
+SMALL_ROWS = 50
+RECENT_TABLES = (1, 2, 4, 8, 16, 32)
 
 
 def find_contradictions(
@@ -116,7 +118,8 @@ def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Bat
 
 def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, size: int) -> list[Agreement]:
     """For each part."""
-    decider, round = served.decider, served.decider.rounds[-1]
+    decider = served.decider
+    round = served.decider.rounds[-1]
     encoder = decider.situations.encoder
     sample = np.sort(uniform(np.arange(batch.rows), SCREENING_SALT).argsort()[:size])
     by_part: list[list[Agreement]] = [[] for _ in recalls]

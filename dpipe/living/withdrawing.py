@@ -83,7 +83,8 @@ def _withdraw_from(
 
     def propose(state: State) -> Withdraw | None:
         nonlocal count
-        batches, retired = state.contents.batches, read_retired(store, state.contents.retirements)
+        batches = state.contents.batches
+        retired = read_retired(store, state.contents.retirements)
         folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
         _refuse_held_namesake(state, names, folders)
         lists = [rows for name in names for rows in _of_table(batches, retired, name)]

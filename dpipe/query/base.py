@@ -109,7 +109,8 @@ class Base:
             if earlier is not None and earlier.is_current(state):
                 return
             served = Served(self._store, None, state=state, earlier=earlier)
-            self._opened, self._bookmark = served, Bookmark.of(state)
+            self._opened = served
+            self._bookmark = Bookmark.of(state)
             if earlier is not None and earlier.policy_decider is not None and served.policy_decider is None:
                 logging.getLogger("dpipe").warning(lacks_policy(served.number))
 
@@ -148,11 +149,13 @@ class Base:
     ) -> Decision:
         if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
-        started, served = time.perf_counter(), self._served
+        started = time.perf_counter()
+        served = self._served
         query, unused = served.new_query(situation, decide_options)
         if served.policy_decider is not None:
             return decide_by_value(served, served.policy_decider, query, unused, decide_options)
-        decider, rounds = served.decider, served.rounds
+        decider = served.decider
+        rounds = served.rounds
         if deadline is None:
             return served.decision(unused, decider.run(rounds[-1], query), decide_options)
         best = decider.run(rounds[0], query)
@@ -186,7 +189,8 @@ class Base:
             >>> best.action
             {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
-        served, decide_options = self._served, DecideOptions(min_confidence, accept)
+        served = self._served
+        decide_options = DecideOptions(min_confidence, accept)
         decisions = _refinements(served, situation, decide_options)
         advance = delays_fork(lambda: next(decisions, None))
         while (decision := advance()) is not None:

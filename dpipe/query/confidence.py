@@ -17,7 +17,8 @@ LEAST_BOUND = 0.02
 
 def probabilities_of(query: Query, round: Round, round_votes: RoundVotes, calibration: Calibration) -> Floats:
     """Situation × value, from the round's answer."""
-    votes, prior = round_votes.votes, query.node_index.prior.totals
+    votes = round_votes.votes
+    prior = query.node_index.prior.totals
     probabilities = calibration.probabilities(votes.values, votes.totals, votes.winners(), prior)
     if query.points.left_out is not None and (is_partial := query.points.left_out.any(axis=1)).any():
         bounds = query.round_votes(_widened(round)).votes.totals[is_partial] + LEAST_BOUND

@@ -5,7 +5,8 @@ from statistics import median
 # Enough that a call on cold files does not move the median.
 REMEMBERED_COSTS = 9
 # After so many calls that a busy spell has kept it out of, a round is tried again. Each failure doubles that.
-FIRST_RETRY, LATEST_RETRY = 4, 32
+FIRST_RETRY = 4
+LATEST_RETRY = 32
 
 
 class RoundCost:

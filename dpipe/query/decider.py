@@ -23,7 +23,8 @@ from dpipe_storage.store import Store
 
 # A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty,
 # or lacks every feature, or has a number that is out of all range.
-MOST_LACKING, SELDOM_EMPTY = 0.5, 0.01
+MOST_LACKING = 0.5
+SELDOM_EMPTY = 0.01
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Published:
     """The lookup of a served version."""
 
     def __init__(self, node_index: NodeIndex, fit: Fit, serving: Serving) -> None:
-        store, keep = node_index.store, node_index.keep
+        store = node_index.store
+        keep = node_index.keep
         self._lists = {
             (lists.epsilon, lists.level, e.index): lists.shards.rows(
                 store, f"electorate={e.fitted}", keep=keep
@@ -124,17 +126,17 @@ class Decider:
         return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, query: Query) -> Outcome:
-        round_votes, prior = query.answer(round), self.node_index.prior.totals
-        votes, far = round_votes.votes, self._far(round, query)
+        round_votes = query.answer(round)
+        prior = self.node_index.prior.totals
+        votes = round_votes.votes
+        far = self._far(round, query)
         probabilities = probabilities_of(query, round, round_votes, self._calibrations[round])
         if round_votes.matches is not None:
             far &= round_votes.matches[:, [e.parts[0] for e in self.node_index.part_groups["weighted"]]] == 0
         # Far-off precedents may agree with each other and still say nothing about this situation.
         for index in np.flatnonzero(far.any(axis=0)):
-            rows, columns = (
-                np.flatnonzero(far[:, index])[:, None],
-                self.node_index.part_groups["weighted"][index].columns,
-            )
+            rows = np.flatnonzero(far[:, index])[:, None]
+            columns = self.node_index.part_groups["weighted"][index].columns
             probabilities[rows, columns] = np.minimum(probabilities[rows, columns], prior[0, columns])
         return Outcome(
             round, query, round_votes, self.policy.choose(votes), probabilities, np.asarray(far.any(axis=1))

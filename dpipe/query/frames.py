@@ -47,15 +47,18 @@ def read_encoded(
     encoder: Encoder, sources: Sequence[Source], note: Note | None = None
 ) -> Iterator[tuple[pa.RecordBatch, Encoded]]:
     """Piece by piece. Tables with no rows give one empty piece."""
-    schema, is_empty = encoder.schema, True
+    schema = encoder.schema
+    is_empty = True
     for source in sources:
-        row, source = 1, source.for_schema(schema)
+        row = 1
+        source = source.for_schema(schema)
         # Even with no rows, or a lone row that was taken for a header would get no answer.
         require_features(schema, source.columns, source.name)
         for table in source.pieces(note):
             _refuse_misspelled_columns(schema, table, source.name)
             yield table, encode_table(encoder, table, source=source.name, first_row=row)
-            row, is_empty = row + len(table), False
+            row = row + len(table)
+            is_empty = False
     if is_empty:
         nothing = pa.record_batch({name: pa.array([], pa.string()) for name in schema.columns})
         yield nothing, encode_table(encoder, nothing)
@@ -129,19 +132,21 @@ def free_name(name: str, taken: Container[str]) -> str:
 
 
 def _by_vote(served: Served, encoded: Encoded, decide_options: DecideOptions) -> _Decided:
-    decider, shape, last = served.decider, (len(encoded.points), len(served.values)), served.rounds[-1]
-    (codes, seconds), confidence = np.empty((2, *shape), np.int64), np.empty(shape)
+    decider = served.decider
+    shape = (len(encoded.points), len(served.values))
+    last = served.rounds[-1]
+    (codes, seconds) = np.empty((2, *shape), np.int64)
+    confidence = np.empty(shape)
     unfamiliar = np.empty(shape[0], bool)
     deciding = np.empty(shape[0], np.int8)
     voters = np.empty((shape[0], NAMED_PRECEDENTS), np.int64)
     query = decider.new_query(encoded.points, encoded.unused, outside=decide_options.outside)
     for batch in query.in_batches([last]):
-        outcome, rows = decider.run(last, batch), batch.rows
-        codes[rows], seconds[rows], confidence[rows] = (
-            outcome.codes,
-            _runners_up(outcome),
-            outcome.confidence(outcome.codes),
-        )
+        outcome = decider.run(last, batch)
+        rows = batch.rows
+        codes[rows] = outcome.codes
+        seconds[rows] = _runners_up(outcome)
+        confidence[rows] = outcome.confidence(outcome.codes)
         unfamiliar[rows] = outcome.unfamiliar
         deciding[rows] = _deciding(outcome)
         voters[rows] = _leading_voters(outcome)
@@ -178,7 +183,8 @@ def _typed(values: tuple[object, ...], codes: Ints) -> Any:
 
 def _runners_up(outcome: Outcome) -> Ints:
     """Each part's likeliest value but for the decided one."""
-    votes, others = outcome.round_votes.votes, outcome.probabilities.copy()
+    votes = outcome.round_votes.votes
+    others = outcome.probabilities.copy()
     np.put_along_axis(others, outcome.codes + votes.values.offsets, 0, axis=1)
     return Votes(votes.values, others, votes.turns).winners()
 
@@ -193,7 +199,8 @@ def _deciding(outcome: Outcome) -> Ints:
 
 
 def _leading_voters(outcome: Outcome) -> Ints:
-    query, deciding = outcome.query, _deciding(outcome)
+    query = outcome.query
+    deciding = _deciding(outcome)
     voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
     for index, round in enumerate([outcome.round, query.fallback, MATCH]):
         if (rows := deciding == index).any():

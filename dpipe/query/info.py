@@ -25,14 +25,14 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
     store = Store.open(location)
     state = read_state(store)
     number, version = read_version(store, state, number)
-    graph, maps, choice, scores = (
-        version.graph,
-        version.maps,
-        version.evaluation.choice,
-        version.evaluation.scores,
-    )
-    learned, rounds = version.geometry.learned, ladder(version)
-    fitted, policy = state.fitted(number), attached(store, state, number, POLICY, ValueFunction)
+    graph = version.graph
+    maps = version.maps
+    choice = version.evaluation.choice
+    scores = version.evaluation.scores
+    learned = version.geometry.learned
+    rounds = ladder(version)
+    fitted = state.fitted(number)
+    policy = attached(store, state, number, POLICY, ValueFunction)
     since = state.contents.retirements[len(fitted.retirements) :]
     held = read_retired(store, tuple(each for each in since if each.held)).numbers
     held_since = int((held >= fitted.numbered).sum())
@@ -110,11 +110,9 @@ def list_held(contents: Contents, holds: Sequence[Hold]) -> list[dict[str, Any]]
 
 
 def list_versions(state: State) -> list[dict[str, Any]]:
-    listed, numbered, retired = (
-        [],
-        [0, *accumulate(batch.rows for batch in state.contents.batches)],
-        [0, *accumulate(retirement.count for retirement in state.contents.retirements)],
-    )
+    listed = []
+    numbered = [0, *accumulate(batch.rows for batch in state.contents.batches)]
+    retired = [0, *accumulate(retirement.count for retirement in state.contents.retirements)]
     for number, listing in enumerate(state.versions, 1):
         published = listing.published
         states = {

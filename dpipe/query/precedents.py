@@ -21,7 +21,9 @@ from dpipe_storage.tables import Member
 # One situation may have been stored a million times. All its copies vote, but only the first are listed.
 LISTED_COPIES = 100
 # A walk is retraced over its heaviest nodes only, and the heaviest voters among them are listed.
-TRACED_NODES, TRACED_STEPS, LISTED_NODES = 4096, 32, 100
+TRACED_NODES = 4096
+TRACED_STEPS = 32
+LISTED_NODES = 100
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class Precedent:
 
 
 def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
-    node_index, shares = outcome.query.node_index, dict[int, float]()
+    node_index = outcome.query.node_index
+    shares = dict[int, float]()
     for index, part_group in enumerate(node_index.part_groups["weighted"]):
         for experience, share in _shares(outcome, outcome.deciding(0, part_group.parts[0]), index):
             shares[experience] = shares.get(experience, 0.0) + share
@@ -68,8 +71,10 @@ def precedents_of(
     stored: Experiences, node_index: NodeIndex, situation: Points, shares: dict[int, float]
 ) -> list[Precedent]:
     """From a plain point, and each experience's share by its number."""
-    experiences, encoder = np.array(list(shares)), node_index.situations["weighted"].encoder
-    values, (sources, rows) = stored.take(experiences), stored.source(experiences)
+    experiences = np.array(list(shares))
+    encoder = node_index.situations["weighted"].encoder
+    values = stored.take(experiences)
+    (sources, rows) = stored.source(experiences)
     distance = node_index.geometry.learned.distance
     typed_rows = zip(values, stored.notations(experiences), strict=True)
     theirs = distance(Points.join([encoder.encode_one(*pair)[0] for pair in typed_rows]))
@@ -95,7 +100,8 @@ def precedents_of(
 
 
 def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float]]:
-    query, totals = outcome.query, outcome.round_votes.votes.totals[0]
+    query = outcome.query
+    totals = outcome.round_votes.votes.totals[0]
     if not (round.diffuses and query.node_index.has_late):
         return _divided(query, round, index, totals)
     unguided = query.round_votes(round.untrusting).votes.totals[0]
@@ -117,8 +123,11 @@ def _divided(
     places, members, weights = part_group.members(nodes)
     if late is not None:
         rows = (members[:, Member.FOLD] == LATE_FOLD) == late
-        places, members, weights = places[rows], members[rows], weights[rows]
-    votes, shares = np.bincount(repeats, portions)[places] * weights, np.zeros(len(places))
+        places = places[rows]
+        members = members[rows]
+        weights = weights[rows]
+    votes = np.bincount(repeats, portions)[places] * weights
+    shares = np.zeros(len(places))
     for part in part_group.parts:
         columns = members[:, Member.ACTION + part] + node_index.values.offsets[part]
         shares += (
@@ -155,14 +164,15 @@ def _retrace(query: Query, round: Round) -> tuple[Ints, Floats]:
 
 
 def _step(node_index: NodeIndex, nodes: Ints, mass: Floats, bandwidth: float) -> tuple[Ints, Floats]:
-    store, graph, keep = node_index.store, node_index.graph.shards, node_index.keep
-    radii, copies = (
-        graph.rows(store, "radius", keep=keep),
-        node_index.situations["weighted"].rows("multiplicity"),
-    )
+    store = node_index.store
+    graph = node_index.graph.shards
+    keep = node_index.keep
+    radii = graph.rows(store, "radius", keep=keep)
+    copies = node_index.situations["weighted"].rows("multiplicity")
     lengths, ends = graph.lists(store, "starts", "neighbors", keep=keep).take(nodes)
     _, squared = graph.lists(store, "starts", "squared_distances", keep=keep).take(nodes)
-    rows, staying = np.arange(len(nodes)).repeat(lengths), copies.take(nodes) - 1
+    rows = np.arange(len(nodes)).repeat(lengths)
+    staying = copies.take(nodes) - 1
     pulls = walk_affinity(
         relative(squared, radii.take(nodes)[rows], radii.take(ends)), bandwidth
     ) * copies.take(ends)

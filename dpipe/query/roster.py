@@ -7,7 +7,8 @@ from dpipe.space.schema import Schema
 from dpipe_storage.store import ROSTER, Store, StoreError
 
 # Whoever creates the claim may write the folder. Only the roster makes it a team.
-CLAIM, REGIONS = "split.json", "regions"
+CLAIM = "split.json"
+REGIONS = "regions"
 # The kind of attachment that marks a version as an agent's.
 ORIGIN = "origin"
 NO_SCORE = (

@@ -61,7 +61,8 @@ def ladder(version: Version) -> dict[Round, float]:
 
     Between the first and the last, a round is left out unless it is cheaper than every better one.
     """
-    rounds, costs = version.evaluation.choice.rounds, version.serving.costs
+    rounds = version.evaluation.choice.rounds
+    costs = version.serving.costs
     return {
         round: cost
         for index, (round, cost) in enumerate(zip(rounds, costs, strict=True))
@@ -94,7 +95,8 @@ class Served:
             known = earlier._overlaid if earlier is not None and earlier.number == self.number else None
             self._overlaid = read_overlay(store, state, self.version, self.fitted.numbered, known)
         overlay = None if self._overlaid is None else self._overlaid[1]
-        evaluation, serving = self.version.evaluation, self.version.serving
+        evaluation = self.version.evaluation
+        serving = self.version.serving
         self.decider = Decider(store, self.version, evaluation, serving, keep=keep, overlay=overlay)
         self.experiences = Experiences(store, self.contents.batches)
         encoder = self.decider.situations.encoder

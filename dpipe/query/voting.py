@@ -100,7 +100,8 @@ class Query:
 
     def answer(self, round: Round) -> RoundVotes:
         """What is served: the round's verdict, except where matching experiences overrule it."""
-        round_votes, node_index = self.round_votes(round), self.node_index
+        round_votes = self.round_votes(round)
+        node_index = self.node_index
         found = [self.voters(round.space, e.index, depth(round)) for e in node_index.part_groups[round.space]]
         sought = worth_a_search(node_index, self.points, round.space, found, round_votes.votes)
         if self.vague is not None:
@@ -154,11 +155,14 @@ class Query:
 
     def late_shares(self, round: Round) -> Floats:
         """Situation × value: the shares of that vote that late experiences cast."""
-        round, values, overlay = self.late_round(round), self.node_index.values, self.node_index.overlay
+        round = self.late_round(round)
+        values = self.node_index.values
+        overlay = self.node_index.overlay
         assert overlay is not None
         late, cast = np.zeros((2, len(self), values.count))
         for poll, part_group in zip(self.polls(round), self.node_index.part_groups[round.space], strict=True):
-            ballots, portions = poll.ballots, poll.ballots.portions(round.k, poll.squared)
+            ballots = poll.ballots
+            portions = poll.ballots.portions(round.k, poll.squared)
             cast[:, part_group.columns] = ballots.tally(portions).totals
             theirs = replace(ballots, weights=ballots.weights * (ballots.firsts >= overlay.start))
             late[:, part_group.columns] = theirs.tally(portions).totals
@@ -184,10 +188,8 @@ class Query:
         return distances
 
     def _without_chances(self, nodes: Ints) -> Floats:
-        own, voters = (
-            self._placed("weighted"),
-            self.node_index.situations["guided"].take(nodes.ravel().clip(min=0)),
-        )
+        own = self._placed("weighted")
+        voters = self.node_index.situations["guided"].take(nodes.ravel().clip(min=0))
         voters = replace(voters, numbers=voters.numbers[:, : own.numbers.shape[1]])
         squared = squared_distances(own[np.arange(len(self)).repeat(nodes.shape[1])], voters)
         return np.where(nodes != NO_NODE, squared.reshape(nodes.shape), np.inf)
@@ -224,7 +226,8 @@ class Query:
         )
 
     def _vote(self, round: Round) -> RoundVotes:
-        values, prior = self.node_index.values, self.node_index.prior
+        values = self.node_index.values
+        prior = self.node_index.prior
         if round.kind == "majority" or round.kind in FIELD_KINDS:
             totals = (
                 prior.totals.repeat(len(self), axis=0)

@@ -40,7 +40,9 @@ class Drawn:
 
 
 def take_census(situations: Situations, pairs: Eigenpairs) -> Census:
-    sizes, most_copies, disputed = np.zeros(pairs.components, np.int64), 0, 0
+    sizes = np.zeros(pairs.components, np.int64)
+    most_copies = 0
+    disputed = 0
     for shard in range(len(situations.nodes.shards)):
         starts = situations.rows("member_starts").chunk(shard)
         np.add.at(sizes, _components(situations, pairs, shard), np.diff(starts))

@@ -8,7 +8,10 @@ from dpipe.report.estimates import Estimate
 from dpipe.report.limits import spread
 
 # The plotting area, within a picture of 340 × 250.
-LEFT, RIGHT, TOP, BOTTOM = 54, 326, 12, 208
+LEFT = 54
+RIGHT = 326
+TOP = 12
+BOTTOM = 208
 MOST_TICKS = 7
 
 
@@ -75,7 +78,8 @@ class Chart:
 def number_axis(title: str, values: Iterable[float], *, percent: bool = False, least: float = 0.02) -> Axis:
     """Round ticks that cover the values, over a range of at least `least`."""
     listed = list(values)
-    low, high = min(listed), max(listed)
+    low = min(listed)
+    high = max(listed)
     if high - low < least:
         low, high = (high - least, high) if high >= least else (low, low + least)
     rough = (high - low) / 5
@@ -89,9 +93,11 @@ def number_axis(title: str, values: Iterable[float], *, percent: bool = False, l
 def level_axis(levels: Sequence[int]) -> Axis:
     """For x = log₂ of the level."""
     every = math.ceil(len(levels) / (MOST_TICKS + 1))
-    low, high = math.log2(levels[0]), math.log2(levels[-1])
+    low = math.log2(levels[0])
+    high = math.log2(levels[-1])
     margin = 0.03 * (high - low) or 1
-    ticks, last = [], -math.inf
+    ticks = []
+    last = -math.inf
     for level in levels[::every]:
         if math.log2(level) - last >= (high - low) / (MOST_TICKS + 2):
             ticks.append((last := math.log2(level), str(level)))

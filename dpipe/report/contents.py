@@ -104,7 +104,8 @@ def gather(store: Store, number: int | None) -> ReportContents:
 
 
 def _race(store: Store, version: Version) -> Race:
-    evaluation, is_plain = version.evaluation, version.geometry.learned.distance.is_plain
+    evaluation = version.evaluation
+    is_plain = version.geometry.learned.distance.is_plain
     if evaluation.has_heat:
         heat = GridScores.read(store, evaluation.folder)
         contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
@@ -129,14 +130,17 @@ def _review(store: Store, version: Version) -> AnswerReview:
 def _drawing(
     situations: Situations, state: State, version: Version, info: Json, pairs: Eigenpairs, census: Census
 ) -> Drawing | None:
-    store, schema, levels = situations.store, version.schema, version.maps.levels
+    store = situations.store
+    schema = version.schema
+    levels = version.maps.levels
     batches = state.fitted(info["version"]).batches
     # What has been withdrawn since the fit is still in the map, but is no longer to be shown.
     retired = read_retired(store, state.contents.retirements)
     drawn = draw_sample(situations, pairs, list(census.mapped), retired, explorer.sample_size(batches))
     if not len(drawn.experiences):
         return None
-    atlas, peak = make_atlas(store, schema, pairs, drawn), version.evaluation.choice.peak
+    atlas = make_atlas(store, schema, pairs, drawn)
+    peak = version.evaluation.choice.peak
     labels = [label for label in census.mapped if label in drawn.components]
     # A component in which one action was always taken has little to show.
     sizes = {label: census.mapped[label] for label in sorted(labels, key=lambda label: -atlas.variety(label))}

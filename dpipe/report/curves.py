@@ -70,9 +70,11 @@ def _extent(lines: Sequence[Series], rules: Sequence[Rule]) -> list[float]:
 def _curves(grid: _Grid, marks: Floats, names: Sequence[str], fixed: str) -> Curves:
     """`marks` is row × ε × level × line."""
     shown = limits.spread(len(grid.levels), limits.LEVELS)
-    styles, panels = shades(len(names)), {}
+    styles = shades(len(names))
+    panels = {}
     for e in limits.spread(len(grid.epsilons), limits.EPSILONS):
-        series, best = [], _best(marks[:, e])[1]
+        series = []
+        best = _best(marks[:, e])[1]
         for line, (name, style) in enumerate(zip(names, styles, strict=True)):
             scores = {grid.levels[t]: grid.score(marks[:, e, t, line]) for t in shown}
             dots = [Dot(math.log2(t), score, f"{name}, level {t:,}: {score}") for t, score in scores.items()]

@@ -61,7 +61,8 @@ class Asked:
         """
         merits = merits.reshape(len(merits), -1)
         marks = merits if marks is None else marks.reshape(merits.shape)
-        folds, picked = self.owners % PICKING_FOLDS, np.empty(len(merits))
+        folds = self.owners % PICKING_FOLDS
+        picked = np.empty(len(merits))
         for fold in range(PICKING_FOLDS):
             totals = merits[folds != fold].sum(axis=0, dtype=np.float64)
             # With few rows many candidates tie, and the first of them would favour the lowest level.

@@ -58,7 +58,8 @@ class Contest:
 def judge(contest: Contest | None, lacking: str = "") -> list[Finding]:
     """Without a contest, every finding gives what is `lacking` as its evidence."""
     if contest is not None and contest.asked.unit_count < FEWEST_UNITS:
-        contest, lacking = None, f"It takes {FEWEST_UNITS} independent rows, groups or stretches of time."
+        contest = None
+        lacking = f"It takes {FEWEST_UNITS} independent rows, groups or stretches of time."
     return [
         Finding(claim, *((UNTOLD, lacking) if contest is None else rule(contest)))
         for claim, rule in CLAIMS.items()
@@ -102,7 +103,9 @@ def _falls_with_k(contest: Contest) -> Ruling:
 
 
 def _peaks_in_the_middle(contest: Contest) -> Ruling:
-    asked, marks, levels = contest.asked, contest.heat.stored, contest.heat.levels
+    asked = contest.asked
+    marks = contest.heat.stored
+    levels = contest.heat.levels
     if len(levels) < 3:
         return UNTOLD, "It takes three levels."
     first, last = (_best_beats(asked, marks[:, :, 1:-1], _at_best(marks[:, :, end])) for end in (0, -1))
@@ -115,7 +118,8 @@ def _peaks_in_the_middle(contest: Contest) -> Ruling:
 
 
 def _peak_moves_up(contest: Contest) -> Ruling:
-    heat, asked = contest.heat, contest.asked
+    heat = contest.heat
+    asked = contest.asked
     if len(heat.epsilons) < 2 or len(heat.levels) < 2:
         return UNTOLD, "It takes two ε and two levels."
     by_unit = np.zeros((asked.unit_count, 2, len(heat.levels)))
@@ -154,7 +158,8 @@ def _minding_slow_mixing(contest: Contest, status: Status, evidence: str) -> Rul
 
 
 def _poor_epsilon_loses(contest: Contest) -> Ruling:
-    asked, marks = contest.asked, contest.heat.stored
+    asked = contest.asked
+    marks = contest.heat.stored
     if len(contest.heat.epsilons) < 2:
         return UNTOLD, "It takes two ε."
     at_best = np.column_stack([_at_best(marks[:, index]) for index in range(marks.shape[1])])
@@ -166,8 +171,10 @@ def _poor_epsilon_loses(contest: Contest) -> Ruling:
 
 
 def _few_binders_do(contest: Contest) -> Ruling:
-    binders, marks = np.array(BINDER_COUNTS), contest.heat.new
-    few, many = marks[..., (binders >= 3) & (binders <= 7)], marks[..., binders > 7]
+    binders = np.array(BINDER_COUNTS)
+    marks = contest.heat.new
+    few = marks[..., (binders >= 3) & (binders <= 7)]
+    many = marks[..., binders > 7]
     gain = contest.asked.gain(contest.asked.picked(marks.mean(axis=4), many.mean(axis=4) - few.mean(axis=4)))
     opposite = {HOLDS: FAILS, FAILS: HOLDS, UNTOLD: UNTOLD}
     return opposite[is_positive(gain)], (
@@ -176,7 +183,9 @@ def _few_binders_do(contest: Contest) -> Ruling:
 
 
 def _new_follow_stored(contest: Contest) -> Ruling:
-    asked, stored, new = contest.asked, contest.heat.stored.mean(axis=3), contest.heat.new.mean(axis=(3, 4))
+    asked = contest.asked
+    stored = contest.heat.stored.mean(axis=3)
+    new = contest.heat.new.mean(axis=(3, 4))
     gaps = [asked.gain(asked.picked(stored, marks) - asked.picked(-stored, marks)) for marks in (stored, new)]
     if not gaps[0].is_clear:
         return UNTOLD, "On stored rows the maps do not differ beyond noise, so there is no pattern to follow."

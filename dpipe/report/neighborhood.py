@@ -9,10 +9,13 @@ import numpy as np
 from dpipe.report.atlas import Atlas
 from dpipe.space.points import Floats, Ints
 
-MOST_POINTS, NEIGHBORS = 1500, 40
-SIZE, MARGIN = 260, 12
+MOST_POINTS = 1500
+NEIGHBORS = 40
+SIZE = 260
+MARGIN = 12
 # A close-up is this much wider than the neighbours' extent, and at least this share of the whole.
-ROOM, SMALLEST_WINDOW = 1.3, 1e-3
+ROOM = 1.3
+SMALLEST_WINDOW = 1e-3
 # Where each of three coordinates points on the page, whose y runs down.
 DIRECTIONS = np.array([[1, 0], [0, -1], [-0.5, 0.4]])
 # An eigenvector may be huge on a few rows. This share at either end is drawn at the edge.
@@ -41,7 +44,8 @@ def find_neighborhood(atlas: Atlas, component: int, levels: Sequence[int]) -> Ne
     shown = atlas.coordinates_of(component)[:5][-3:]
     if len(rows) < 2 or not len(shown):
         return None
-    psi, count = atlas.psi[rows].astype(np.float64), min(NEIGHBORS, max(1, len(rows) // 5))
+    psi = atlas.psi[rows].astype(np.float64)
+    count = min(NEIGHBORS, max(1, len(rows) // 5))
     nearest = {}
     for level in (levels[0], levels[len(levels) // 2], levels[-1]):
         squared = np.square((psi[1:] - psi[0]) * atlas.scale(component, level)).sum(axis=1)

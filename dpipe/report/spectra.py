@@ -28,8 +28,10 @@ class Spectra:
 def draw_spectra(maps: Maps) -> Spectra:
     shown = [maps.spectra[index] for index in limits.spread(len(maps.spectra), limits.EPSILONS)]
     levels = [maps.levels[index] for index in limits.spread(len(maps.levels), limits.LEVELS)]
-    styles, most = shades(len(shown)), max(len(pairs.eigenvalues) for pairs in shown)
-    eigenvalues, counting = [], []
+    styles = shades(len(shown))
+    most = max(len(pairs.eigenvalues) for pairs in shown)
+    eigenvalues = []
+    counting = []
     for style, pairs in zip(styles, shown, strict=True):
         dots = [Dot(i, Estimate(value), f"{value:.6g}") for i, value in enumerate(pairs.eigenvalues, 1)]
         eigenvalues.append(Series(style, dots))
@@ -55,7 +57,8 @@ def _counting(pairs: Eigenpairs, level: int) -> int:
 
 
 def _reading(widest: Eigenpairs, level: int) -> str:
-    values, mixing = widest.eigenvalues, Mixing.of(widest)
+    values = widest.eigenvalues
+    mixing = Mixing.of(widest)
     reading = (
         f"At ε = {widest.epsilon:g} the eigenvalues run from {values[0]:.6g} to {values[-1]:.6g}. Level "
         f"{level:,} is left with {_counting(widest, level)} of {len(values)} coordinates."

@@ -107,7 +107,9 @@ def baseline_notes(scores: Json) -> list[str]:
 
 
 def version_notes(info: Json) -> list[str]:
-    graph, spectra, lines = info["graph"], info["spectra"], []
+    graph = info["graph"]
+    spectra = info["spectra"]
+    lines = []
     if any(spectrum["dropped"] for spectrum in spectra):
         lines.append(
             "Some maps have fewer coordinates than asked for, so as not to cut a set of equal eigenvalues."
@@ -146,7 +148,9 @@ def held_notes(held: Sequence[Json]) -> list[str]:
 
 def _verdict(info: Json) -> str:
     """What won, by how much, and whether that is more than noise."""
-    selection, scores, kind = info["selection"], info["held_out"], info["rounds"][-1].split()[0]
+    selection = info["selection"]
+    scores = info["held_out"]
+    kind = info["rounds"][-1].split()[0]
     if not selection["rows"]:
         return "There are too few rows or groups to choose on, so a vote of the three nearest decides."
     rival = "majority" if kind == "euclidean" else "euclidean"

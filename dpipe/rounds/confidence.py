@@ -21,7 +21,8 @@ class Calibration:
 
     def probabilities(self, values: Values, shares: Floats, leaders: Ints, prior: Floats) -> Floats:
         """Each value's chance. What the leader leaves goes to the others by their votes and by the prior."""
-        rows, columns = np.arange(len(shares))[:, None], leaders + values.offsets
+        rows = np.arange(len(shares))[:, None]
+        columns = leaders + values.offsets
         chances = np.interp(shares[rows, columns] + 2.0 * np.arange(len(values.sizes)), *self._curves)
         others = shares + PRIOR_VOTE * prior
         others[rows, columns] = 0

@@ -45,7 +45,8 @@ class Policy:
 
         They are the actions that were taken and, unless only those are decided, every change of one part.
         """
-        values, candidates = self.objective.values, [decided[None], self.taken]
+        values = self.objective.values
+        candidates = [decided[None], self.taken]
         if not (self.whole and len(self.taken)):
             changed = decided[None].repeat(values.count, axis=0)
             changed[np.arange(values.count), values.parts] = (

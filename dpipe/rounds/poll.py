@@ -51,7 +51,8 @@ class Poll:
 
     def leading_voters(self, k: int, count: int) -> Ints:
         """Up to `count` experiences for each situation: the first to vote, one for each ballot."""
-        ballots, width = self.ballots, self.ballots.known.shape[1]
+        ballots = self.ballots
+        width = self.ballots.known.shape[1]
         cast = np.flatnonzero(seats(ballots.known, k).ravel()[ballots.slots])
         bounds = ballots.slots[cast].searchsorted(np.arange(len(ballots.nodes) + 1) * width)
         places = bounds[self.binders[:, :1]] + np.arange(count)

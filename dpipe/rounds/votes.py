@@ -148,7 +148,8 @@ class Ballots:
         cast = np.flatnonzero(portions)
         places = (self.slots[cast] // width * self.values.count)[:, None] + self.values.offsets
         places = (places + self.actions[cast]).ravel()
-        parts, size = len(self.values.sizes), rows * self.values.count
+        parts = len(self.values.sizes)
+        size = rows * self.values.count
         totals = np.bincount(places, (portions[cast] * self.weights[cast]).repeat(parts), size)
         turns = np.full(size, NO_TURN)
         np.minimum.at(turns, places, cast.repeat(parts))

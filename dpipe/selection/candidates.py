@@ -15,7 +15,8 @@ POISSON_STEPS = (32, 256)
 # Poisson learning is the default with up to so many known actions for each value.
 HANDFUL = 3
 GUIDED_SIZE = 20
-NYSTROM_SIZES, NYSTROM_BINDERS = (5, 20), 4
+NYSTROM_SIZES = (5, 20)
+NYSTROM_BINDERS = 4
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ SAME_SCORE = 1e-7
 # At most this often does luck alone overturn a default.
 LUCK = 0.25
 # With fewer rows, an equal mean, or equal scores on every row, says too little to give up a default.
-ROWS_FOR_A_TIE, ROWS_FOR_A_MATCH = 500, 50
+ROWS_FOR_A_TIE = 500
+ROWS_FOR_A_MATCH = 50
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,15 @@ def champion(
 
     The bound is lower for a challenger that is the best `among` more candidates.
     """
-    best, bound = default, SAME_SCORE
+    best = default
+    bound = SAME_SCORE
     for challenger, count in among.items():
         gain = Gain.of(row_scores[challenger] - row_scores[default], units)
         if gain.margin is not None:
             least = gain.mean - NormalDist().inv_cdf(1 - LUCK / count) * gain.margin / NORMAL_95
             if least > bound:
-                best, bound = challenger, least + SAME_SCORE
+                best = challenger
+                bound = least + SAME_SCORE
     return best
 
 

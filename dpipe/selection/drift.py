@@ -9,9 +9,11 @@ from dpipe.space.values import fold
 from dpipe.space.vocabulary import ActionCodes
 
 # Of the last full fit's experiences, and of a feature's range.
-MOST_GROWTH, MOST_STRETCH = 0.25, 0.2
+MOST_GROWTH = 0.25
+MOST_STRETCH = 0.2
 # At most a hundredth of the held-out rows were unfamiliar.
-MOST_UNFAMILIAR, LEAST_UNFAMILIAR_ROWS = 0.1, 5
+MOST_UNFAMILIAR = 0.1
+LEAST_UNFAMILIAR_ROWS = 5
 LEAST_FALL = 0.02
 
 

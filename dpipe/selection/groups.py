@@ -8,7 +8,8 @@ from dpipe.space.points import Ints
 
 LEAST_PAIRS = 30
 # Neighbours share a column's value at least this often, and this many times as often as any two rows do.
-SHARED, ENRICHED = 0.3, 8
+SHARED = 0.3
+ENRICHED = 8
 # Or at least half are within this share of the table of each other, beyond chance.
 NEARBY = 0.01
 Row = Mapping[str, object]

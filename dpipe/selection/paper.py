@@ -53,7 +53,8 @@ def refinements(maps: Raced, peak: Round, tau: Sequence[int], baseline: Floats) 
     """Another level of tau with one binder, then the peak's with more and more. Each beats the one before."""
     others = [t for e, t in best_maps(maps)[1:] if e == peak.epsilon and t in tau][:1]
     widths = range(BINDER_COUNTS.index(peak.binders) + 1)
-    rounds, best = [], mean_of(baseline[: len(maps[peak.epsilon, peak.level])])
+    rounds = []
+    best = mean_of(baseline[: len(maps[peak.epsilon, peak.level])])
     for level, width in [*((t, 0) for t in others), *((peak.level, width) for width in widths)]:
         if (score := mean_of(maps[peak.epsilon, level][:, VOTE_SIZES.index(peak.k), width])) > best:
             rounds.append(

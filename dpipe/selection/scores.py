@@ -16,7 +16,8 @@ NORMAL_95 = 1.96
 # Units are hashed into this many independent buckets, so that sums of any number of rows stay small.
 BUCKETS = 4096
 # The balanced metric keeps sums for each value too, so with many values it has fewer buckets.
-BALANCED_SUMS, FEWEST_BUCKETS = 1 << 18, 64
+BALANCED_SUMS = 1 << 18
+FEWEST_BUCKETS = 64
 RANGES = 10
 # Fewer groups or stretches of time than this say too little of how much they vary.
 ENOUGH_UNITS = 8
@@ -33,7 +34,8 @@ class Gain:
 
     @classmethod
     def of(cls, differences: Floats, units: Ints) -> Self:
-        buckets, mean = _buckets(units, BUCKETS), float(differences.mean(dtype=np.float64))
+        buckets = _buckets(units, BUCKETS)
+        mean = float(differences.mean(dtype=np.float64))
         errors = np.bincount(buckets, differences - mean) / len(differences)
         return cls.of_errors(mean, errors, len(np.unique(buckets)))
 
@@ -110,13 +112,19 @@ class Sums:
     ) -> Self:
         """`confidence` is that of decided["served"]."""
         rows = objective.scorable(truth)
-        truth, outcomes, served = truth[rows], outcomes[rows].astype(np.float64), decided["served"][rows]
-        known, count = truth != UNKNOWN_ACTION, truth.shape[1]
-        strata, row_weights = np.zeros_like(truth), known * objective.weights
+        truth = truth[rows]
+        outcomes = outcomes[rows].astype(np.float64)
+        served = decided["served"][rows]
+        known = truth != UNKNOWN_ACTION
+        count = truth.shape[1]
+        strata = np.zeros_like(truth)
+        row_weights = known * objective.weights
         row_weights /= row_weights.sum(axis=1, keepdims=True)
         shape = (1, BUCKETS)
         if objective.metric == "balanced":
-            strata, row_weights, size = objective.strata(truth), known * 1.0, objective.values.count + count
+            strata = objective.strata(truth)
+            row_weights = known * 1.0
+            size = objective.values.count + count
             shape = (size, int(np.clip(BALANCED_SUMS // size, FEWEST_BUCKETS, BUCKETS)))
         places = (strata * shape[1] + _buckets(units[rows], shape[1])[:, None]).ravel()
 
@@ -181,7 +189,8 @@ class Sums:
         for before, name in zip([None, *steps], steps, strict=False):
             gain = None if before is None else self.gain(objective, name, before, others)
             scored[name] = Step(*self.score(objective, name, others), gain)
-        names, (known, right, confidence) = [part.name for part in objective.schema.parts], self.parts
+        names = [part.name for part in objective.schema.parts]
+        (known, right, confidence) = self.parts
 
         def by_part(amounts: Floats) -> dict[str, float | None]:
             pairs = zip(amounts.sum(axis=1).tolist(), known.sum(axis=1).tolist(), strict=True)

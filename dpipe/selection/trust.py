@@ -6,7 +6,8 @@ from dpipe.rounds.votes import Votes
 from dpipe.space.points import Floats, Ints
 
 # An even blend is presumed, with the weight of so many rows on which the vote and the guide differ widely.
-PRESUMED, PRESUMED_ROWS = 0.5, 3.0
+PRESUMED = 0.5
+PRESUMED_ROWS = 3.0
 # The precedents always keep a say.
 MOST_TRUST = 0.9
 

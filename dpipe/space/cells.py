@@ -89,7 +89,8 @@ def find_centres(vectors: Floats, target: float, seed: int) -> Floats:
 
 
 def _split(vectors: Floats, target: float, random: np.random.Generator) -> list[Floats]:
-    finished, pending = [], [(vectors, target)]
+    finished = []
+    pending = [(vectors, target)]
     while pending:
         piece, largest = pending.pop()
         if len(piece) <= largest or (piece == piece[0]).all():

@@ -61,7 +61,8 @@ def readings(text: str) -> dict[DateOrder, float]:
 
     They are those of the clock as it is written. A time alone is on the first day.
     """
-    text, found = text.lower(), dict[DateOrder, float]()
+    text = text.lower()
+    found = dict[DateOrder, float]()
     if period := _period(text):
         text = period[3] or f"{period[1]}-{3 * int(period[2]) - 2:02}"
     if (alone := _clock(text)) and (seconds := _seconds(alone)) is not None:
@@ -134,7 +135,8 @@ def _day(year: str, month: str, day: str) -> int | None:
 def _seconds(parts: re.Match[str]) -> float | None:
     if parts["hour"] is None:
         return 0.0
-    hour, minute = int(parts["hour"]), int(parts["minute"])
+    hour = int(parts["hour"])
+    minute = int(parts["minute"])
     second = float((parts["second"] or "0").replace(",", "."))
     if hour > (12 if parts["half"] else 23) or minute > 59 or second >= 60:
         return None

@@ -27,7 +27,8 @@ class Distance:
     def __call__(self, points: Points) -> Points:
         if self.is_plain:
             return points
-        numbers, width = points.numbers, points.numbers.shape[1]
+        numbers = points.numbers
+        width = points.numbers.shape[1]
         if self.knots:
             # Beyond the stored range a number goes on linearly, so that it stays unfamiliar.
             inside = numbers.clip(0, 1)

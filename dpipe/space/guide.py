@@ -71,7 +71,8 @@ class Guide:
             pieces = [getattr(guide, name)[:stop] for guide in guides]
             return np.concatenate([p + s if s else p for p, s in zip(pieces, shifts, strict=False)])
 
-        branches, entries = [len(g.inputs) for g in guides], [len(g.slots) for g in guides]
+        branches = [len(g.inputs) for g in guides]
+        entries = [len(g.slots) for g in guides]
         arrays = {
             "roots": joined("roots", branches),
             "children": joined("children", branches),
@@ -103,7 +104,8 @@ class Guide:
             lengths = self.entry_starts.take(leaves + 1) - first
             rows = (np.arange(len(inputs)) * width).repeat(len(self.roots))
             if lengths.max() > 1:
-                first, rows = spans(first, lengths), rows.repeat(lengths)
+                first = spans(first, lengths)
+                rows = rows.repeat(lengths)
             sums += np.bincount(rows + self.slots.take(first), self.amounts.take(first), sums.size).reshape(
                 sums.shape
             )
@@ -114,17 +116,21 @@ class Guide:
 
     def _leaves(self, inputs: Floats) -> Ints:
         """The leaf that each situation reaches in each tree, situation by situation."""
-        flat, children = inputs.ravel(), self.children.ravel()
+        flat = inputs.ravel()
+        children = self.children.ravel()
         leaves = np.tile(self.roots.astype(np.intp), len(inputs))
         rows = (np.arange(len(inputs)) * inputs.shape[1]).repeat(len(self.roots))
-        paths, branches = np.arange(len(leaves)), leaves
+        paths = np.arange(len(leaves))
+        branches = leaves
         while len(paths):
             for _ in range(STEPS_BETWEEN_CHECKS):
                 above = flat.take(rows + self.inputs.take(branches)) > self.thresholds.take(branches)
                 branches = children.take(2 * branches + above).astype(np.intp)
             leaves[paths] = branches
             going = np.flatnonzero(children.take(2 * branches) != branches)
-            paths, branches, rows = paths.take(going), branches.take(going), rows.take(going)
+            paths = paths.take(going)
+            branches = branches.take(going)
+            rows = rows.take(going)
         return leaves
 
     @cached_property

@@ -35,7 +35,8 @@ _dressed = re.compile(DRESSED, re.IGNORECASE).fullmatch
 _has_point = re.compile(_WITH_POINT, re.IGNORECASE).fullmatch
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _TO_ASCII = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | _FULL_WIDTH
-_SWAP_MARKS, _UNGROUP = str.maketrans(".,", ",."), str.maketrans("", "", ",' ")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_UNGROUP = str.maketrans("", "", ",' ")
 
 
 class Readings(NamedTuple):

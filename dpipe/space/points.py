@@ -55,10 +55,8 @@ class Points:
 
     @staticmethod
     def join(pieces: Sequence["Points"]) -> "Points":
-        numbers, codes = (
-            np.concatenate([p.numbers for p in pieces]),
-            np.concatenate([p.codes for p in pieces]),
-        )
+        numbers = np.concatenate([p.numbers for p in pieces])
+        codes = np.concatenate([p.codes for p in pieces])
         return Points(numbers, codes, pieces[0].costs)
 
 

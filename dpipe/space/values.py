@@ -124,7 +124,8 @@ def rename(names: Sequence[str], known: Sequence[str]) -> list[str]:
     if not absent:
         return list(names)
     strange = {name: name_key(name) for name in set(names).difference(known)}
-    theirs, ours = Counter(strange.values()), Counter(map(name_key, absent))
+    theirs = Counter(strange.values())
+    ours = Counter(map(name_key, absent))
     spelled = {key: name for name in absent if ours[key := name_key(name)] == theirs[key] == 1}
     return [spelled.get(strange[name], name) if name in strange else name for name in names]
 

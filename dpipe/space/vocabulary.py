@@ -23,7 +23,8 @@ class WordCodes:
 
     def find(self, value: object) -> int:
         """A code, UNSEEN or EMPTY_WORD."""
-        word, feature = as_word(value), self._feature
+        word = as_word(value)
+        feature = self._feature
         if word in self._exact:
             return self._exact[word]
         if not word or (feature.missing and stands_in(word, feature.missing)):
@@ -40,13 +41,15 @@ class ActionCodes:
     """A value's exact spelling comes first. Failing that, 1.0 from one format finds 1 from another."""
 
     def __init__(self, part: Part) -> None:
-        self._part, self._is_flag = part, are_flags(part.values)
+        self._part = part
+        self._is_flag = are_flags(part.values)
         self._exact = {value: code for code, value in enumerate(part.values)}
         self._alike = {self._key(value): code for value, code in reversed(self._exact.items())}
 
     def find(self, value: object) -> int:
         """A code, UNKNOWN_ACTION or UNSEEN_ACTION."""
-        text, missing = spell(value), self._part.missing
+        text = spell(value)
+        missing = self._part.missing
         if text in self._exact:
             return self._exact[text]
         if not text or (missing and stands_in(text, missing)):

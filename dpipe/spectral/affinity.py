@@ -34,7 +34,8 @@ def weigh(
         own = multiplicity[first + row]
         pull = float(own)
         for entry in range(starts[row], starts[row + 1]):
-            exponent, other = values[entry] * rate, multiplicity[columns[entry]]
+            exponent = values[entry] * rate
+            other = multiplicity[columns[entry]]
             values[entry] = math.exp(-exponent) if _is_kept(exponent, max(own, other)) else 0.0
             pull += float(other) * values[entry]
         degrees[first + row] = own * pull

@@ -25,7 +25,8 @@ class Basis:
         self.work = new_block(operator.share.extent)
         self._spare = None if frugal else new_block(operator.share.extent)
         # In its place: the slots of the block before W, and of a copy of W.
-        self._older, self._newer = -1, -2
+        self._older = -1
+        self._newer = -2
         self._spill_buffer = operator.spill_buffer
         self._tiles = list(enumerate(operator.share.tiles))
         self._random = np.random.default_rng([seed, operator.share.start])

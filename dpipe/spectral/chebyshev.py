@@ -38,7 +38,8 @@ class Filter:
 
     def apply(self, basis: Basis) -> None:
         """W ← p(T) W, by the three-term recurrence."""
-        centre, radius = (self.cut - 1) / 2, (self.cut + 1) / 2
+        centre = (self.cut - 1) / 2
+        radius = (self.cut + 1) / 2
         for step in range(self.degree):
             scale, carry = (2 / radius, -1.0) if step else (1 / radius, 0.0)
             basis.multiply(scale, centre, carry)

@@ -57,7 +57,8 @@ def find_coordinates(operator: Operator, solution: Solution, count: int) -> Coor
     for index, tile in enumerate(share.tiles):
         probe = _scramble(share.read(share.source.identity, tile))
         _add_moments(solution.vectors(index), operator.labels(index), probe, masses, leanings)
-    masses, leanings = total(operator.team, masses), total(operator.team, leanings)
+    masses = total(operator.team, masses)
+    leanings = total(operator.team, leanings)
     present = masses >= LEAKAGE * masses.max(axis=0)
     signs = np.where((leanings * present).sum(axis=0) < 0, -1, 1)
     factors = present * signs / np.sqrt((masses * present).sum(axis=0))
@@ -69,7 +70,8 @@ def find_coordinates(operator: Operator, solution: Solution, count: int) -> Coor
 
 def aligned(coordinates: Coordinates, earlier: Guess) -> Coordinates:
     """With the signs under which each coordinate agrees with the earlier one in its place."""
-    operator, agreement = coordinates.operator, np.zeros(coordinates.factors.shape[1])
+    operator = coordinates.operator
+    agreement = np.zeros(coordinates.factors.shape[1])
     shared = min(len(agreement), len(earlier.values))
     for tile in range(len(operator.share.tiles)):
         agreement[:shared] += (coordinates.psi(tile)[:, :shared] * earlier.psi(tile)[:, :shared]).sum(axis=0)

@@ -40,10 +40,12 @@ class FieldLabels:
 
 def walked(walk: Walk, labels: FieldLabels, steps: Sequence[int], *, poisson: bool = False) -> Pieces:
     """Poisson learning iterates u ← D⁻¹b + Pu, where b is the labels less their mean: the same sum."""
-    share, values = walk.share, labels.values
+    share = walk.share
+    values = labels.values
 
     def sources(start: int, index: int) -> Block:
-        tile, columns = share.tiles[index], slice(start, start + WIDTH)
+        tile = share.tiles[index]
+        columns = slice(start, start + WIDTH)
         counts = labels.counts(tile)
         picked = counts[:, columns]
         if poisson:
@@ -59,7 +61,8 @@ def walked(walk: Walk, labels: FieldLabels, steps: Sequence[int], *, poisson: bo
 
 def adapted(walk: Walk, labels: FieldLabels, steps: Sequence[int]) -> Pieces:
     """Edges between nodes whose first guesses differ are weakened. Many values share random directions."""
-    share, values = walk.share, labels.values
+    share = walk.share
+    values = labels.values
     directions = np.eye(values.count, WIDTH - 1)
     if values.count >= WIDTH:
         keys = labels.prior.turns[0] * len(values.sizes) + values.parts
@@ -92,7 +95,8 @@ def regressed(
     counts: Sequence[int],
 ) -> Pieces:
     """Ridge regression on the first so many ψ, with a level for each component."""
-    values, field = labels.values, new_block(share.rows)
+    values = labels.values
+    field = new_block(share.rows)
     fits = [
         _regression(share, labels, part, psi, component, components, max(counts))
         for part in range(len(values.sizes))
@@ -128,16 +132,19 @@ def _regression(
 ) -> tuple[Array, Array, Array, Array]:
     """One part's normal equations within components, and each component's mean ψ and mean label."""
     columns = labels.values.columns([part])
-    moments, sums = np.zeros((width, width + len(columns))), np.zeros((components, width + len(columns) + 1))
+    moments = np.zeros((width, width + len(columns)))
+    sums = np.zeros((components, width + len(columns) + 1))
     for tile in share.tiles:
         counts = labels.counts(tile)[:, columns]
         rows = np.flatnonzero(counts.any(axis=1))
-        counts, coordinates = counts[rows], psi(tile)[rows, :width].astype(np.float64)
+        counts = counts[rows]
+        coordinates = psi(tile)[rows, :width].astype(np.float64)
         known = counts.sum(axis=1, keepdims=True)
         terms = np.hstack([known * coordinates, counts, known])
         moments += coordinates.T @ terms[:, :-1]
         np.add.at(sums, component(tile)[rows], terms)
-    moments, sums = total(share.team, moments), total(share.team, sums)
+    moments = total(share.team, moments)
+    sums = total(share.team, sums)
     means = sums[:, :-1] / sums[:, -1:].clip(min=1e-300)
     ridge = (RIDGE * np.trace(moments) / width or 1) * np.eye(width)
     moments = moments - sums[:, :width].T @ means

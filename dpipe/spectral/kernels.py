@@ -50,11 +50,14 @@ def multiply(
 ) -> None:
     """target ← scale × (T − shift) source + carry × target, for the tile that begins at row `first`."""
     # Unsigned indices spare Numba the test for negative ones.
-    one, lookahead, last = np.uint64(1), np.uint64(LOOKAHEAD), np.uint64(len(columns) - 1)
+    one = np.uint64(1)
+    lookahead = np.uint64(LOOKAHEAD)
+    last = np.uint64(len(columns) - 1)
     for row in range(len(diagonal)):
         even = add_scaled(zeros(), diagonal[row] - shift, load(source, first + row))
         odd = zeros()
-        entry, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        entry = np.uint64(starts[row])
+        stop = np.uint64(starts[row + 1])
         # Two sums, so that each addition need not wait for the last.
         while entry + one < stop:
             coming = min(entry + lookahead, last - one)
@@ -79,7 +82,10 @@ def add_overlap(left: Block, right: Block, total: Array, partial: Block) -> None
         run = left[start : start + RUN]
         for quarter in range(WIDTH // 4):
             k = 4 * quarter
-            a, b, c, d = zeros(), zeros(), zeros(), zeros()
+            a = zeros()
+            b = zeros()
+            c = zeros()
+            d = zeros()
             for row in range(len(run)):
                 lanes = load(right, start + row)
                 a = add_scaled(a, run[row, k], lanes)
@@ -99,7 +105,8 @@ def add_overlap(left: Block, right: Block, total: Array, partial: Block) -> None
 def mix(source: Block, matrix: Block, target: Block, carry: float) -> None:
     """target ← source @ matrix + carry × target. The two blocks may be the same."""
     for row in range(len(source)):
-        even, odd = zeros(), zeros()
+        even = zeros()
+        odd = zeros()
         for pair in range(WIDTH // 2):
             even = add_scaled(even, source[row, 2 * pair], load(matrix, 2 * pair))
             odd = add_scaled(odd, source[row, 2 * pair + 1], load(matrix, 2 * pair + 1))
@@ -113,7 +120,8 @@ def mix(source: Block, matrix: Block, target: Block, carry: float) -> None:
 def add_by_label(block: Block, weights: Array, labels: Array, totals: Array) -> None:
     """totals[label] += weight × row, for each row."""
     for row in range(len(block)):
-        label, weight = np.uint64(labels[row]), np.float64(weights[row])
+        label = np.uint64(labels[row])
+        weight = np.float64(weights[row])
         for lane in range(WIDTH):
             totals[label, lane] += weight * block[row, lane]
 

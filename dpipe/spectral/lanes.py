@@ -62,7 +62,9 @@ def _prefetch(_: Any, block: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
-        reading, nearest_cache, data = _INDEX(0), _INDEX(3), _INDEX(1)
+        reading = _INDEX(0)
+        nearest_cache = _INDEX(3)
+        data = _INDEX(1)
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(hint, [address, reading, nearest_cache, data])
         return context.get_dummy_value()

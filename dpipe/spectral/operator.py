@@ -87,7 +87,8 @@ class Operator:
 
     def _spill_entries(self, epsilon: float, alpha: float) -> Array:
         """Returns the degrees."""
-        share, spill_buffer = self.share, self.spill_buffer
+        share = self.share
+        spill_buffer = self.spill_buffer
         multiplicity = share.multiplicity()
         degrees = np.empty(share.extent)
         for index, tile in enumerate(share.tiles):

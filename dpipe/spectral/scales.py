@@ -67,7 +67,8 @@ def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: 
 def extended_levels(eigenvalues: Sequence[float]) -> tuple[int, ...]:
     """The paper's levels, doubled on while the walk is too slow for them to differ much."""
     levels = list(LEVELS)
-    first, last = eigenvalues[0], eigenvalues[-1]
+    first = eigenvalues[0]
+    last = eigenvalues[-1]
     if last > 0 and first - last > EQUAL:
         while levels[-1] < HIGHEST_LEVEL and (last / first) ** levels[-1] > FADED:
             levels.append(2 * levels[-1])

@@ -103,13 +103,15 @@ class Share:
         """A tile's rows, with columns in this member's numbering."""
         edges = self.source.edges(self.start + tile.start, self.start + tile.stop)
         if self.rows < self.nodes:
-            columns, outside = edges.columns, self._outside(edges.columns)
+            columns = edges.columns
+            outside = self._outside(edges.columns)
             places = self.rows + self.halo.searchsorted(columns[outside])
             columns -= self.start
             columns[outside] = places
         left = right = edges.values
         if self._radii is not None:
-            left, right = self._radii[tile].repeat(np.diff(edges.starts)), self._radii[edges.columns]
+            left = self._radii[tile].repeat(np.diff(edges.starts))
+            right = self._radii[edges.columns]
         return Edges(edges.starts, edges.columns, self.kernel.exponent(edges.values, left, right))
 
     def _outside(self, columns: Array) -> Array:

@@ -79,9 +79,11 @@ def solve(
 
 
 def _solve_dense(operator: Operator, count: int) -> Solution:
-    matrix, share = operator.dense(), operator.share
+    matrix = operator.dense()
+    share = operator.share
     values, vectors = eigh(operator.team, matrix)
-    values, vectors = values[:count], vectors[:, :count].astype(np.float32)
+    values = values[:count]
+    vectors = vectors[:, :count].astype(np.float32)
     residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)
     return Solution(values, residuals, lambda tile: vectors[share.start :][share.tiles[tile]], True)
 
@@ -122,11 +124,14 @@ class _Search:
 
     def _start_from(self, guess: Guess) -> Filter:
         """Mixtures of the guessed vectors, in noise: a pair that the guess lacks must be in the start too."""
-        basis, operator, count = self.basis, self.basis.operator, len(guess.values)
+        basis = self.basis
+        operator = self.basis.operator
+        count = len(guess.values)
         mixtures = (self.random.normal(size=(count, WIDTH)) / np.sqrt(count)).astype(np.float32)
         basis.randomize()
         for index, tile in enumerate(operator.share.tiles):
-            psi, rows = guess.psi(index), basis.work[tile]
+            psi = guess.psi(index)
+            rows = basis.work[tile]
             rows[~psi.any(axis=1)] *= NEW_NODE_NOISE
             rows += psi @ mixtures * operator.root_degrees(index)[:, None]
         operator.deflate(basis.work)
@@ -191,7 +196,9 @@ class _Search:
         blocks = len(mixtures) // WIDTH
         slots = self.slots[:blocks]
         basis.combine(range(blocks), mixtures[:, : len(slots) * WIDTH], slots)
-        quotients, squares, columns = [], [], []
+        quotients = []
+        squares = []
+        columns = []
         for position, slot in enumerate(slots):
             basis.load(slot)
             lengths = basis.gram().diagonal()
@@ -206,7 +213,8 @@ class _Search:
             self.wanted_bound = max(self.wanted_bound, float(bounds[self.count - 1]))
             self.unwanted_bound = max(self.unwanted_bound, float(bounds[-1]))
         order = np.argsort(-np.concatenate(quotients)[: self.count], kind="stable")
-        values, residuals = np.concatenate(quotients)[order], np.sqrt(np.concatenate(squares))[order]
+        values = np.concatenate(quotients)[order]
+        residuals = np.sqrt(np.concatenate(squares))[order]
 
         def vectors(tile: int) -> Array:
             return np.hstack([basis.tile(slot, tile).copy() for slot in slots]).take(order, axis=1)
@@ -221,6 +229,7 @@ class _Search:
 def _may_miss_copies(values: Array, width: int) -> bool:
     """Whether some eigenvalue shows as many copies as a start of `width` blocks can find."""
     span = width * WIDTH
-    tops, bottoms = values[: 1 - span], values[span - 1 :]
+    tops = values[: 1 - span]
+    bottoms = values[span - 1 :]
     # More copies of the last value would change nothing.
     return bool(((tops - bottoms < CROWDED) & (tops - values[-1] > TOLERANCE)).any())

@@ -49,7 +49,8 @@ class SpillBuffer:
         """An array that is valid until the next `get` of its kind. To change it, `put` it back."""
         if key in self._held:
             return self._held[key]
-        place, kind = self._places[key], key[0]
+        place = self._places[key]
+        kind = key[0]
         if kind not in self._buffers or len(self._buffers[kind]) < place.size:
             self._buffers[kind] = aligned_bytes(place.size)
         buffer = self._buffers[kind][: place.size]

@@ -17,13 +17,16 @@ from dpipe.spectral.spill_buffer import SpillBuffer
 
 class Walk:
     def __init__(self, share: Share, spill_buffer: SpillBuffer, bandwidth: float) -> None:
-        self.share, self._spill_buffer, self._bandwidth = share, spill_buffer, bandwidth
+        self.share = share
+        self._spill_buffer = spill_buffer
+        self._bandwidth = bandwidth
         self._field = new_block(share.extent)
         self.weigh()
 
     def weigh(self, guess: Block | None = None) -> None:
         """Set P. With a `guess` for rows and halo, an edge's exponent grows by its ends' squared gap."""
-        share, put = self.share, self._spill_buffer.put
+        share = self.share
+        put = self._spill_buffer.put
         copies = share.multiplicity()
         for index, tile in enumerate(share.tiles):
             edges = share.edges(tile)
@@ -46,7 +49,9 @@ class Walk:
 
     def sums(self, sources: Callable[[int], Block], steps: Sequence[int]) -> Iterator[Block]:
         """F_t for each of the rising `steps`, where `sources` gives a tile of Y. Each replaces the last."""
-        share, spill_buffer, field = self.share, self._spill_buffer, self._field
+        share = self.share
+        spill_buffer = self._spill_buffer
+        field = self._field
         for index, tile in enumerate(share.tiles):
             field[tile] = sources(index)
             spill_buffer.put(("sources", index), field[tile])

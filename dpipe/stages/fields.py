@@ -87,7 +87,9 @@ class _Job:
             yield Walk(share, spill_buffer, self.rounds[0].bandwidth)
 
     def pieces(self, walk: Walk, visible: int) -> Pieces:
-        store, share, first = self.problem.source.store, walk.share, self.rounds[0]
+        store = self.problem.source.store
+        share = walk.share
+        first = self.rounds[0]
         situations = Situations(store, self.fit.schema, self.fit.nodes)
         counts = lru_cache(KEPT_TILES)(partial(action_counts, situations, visible))
         labels = FieldLabels(situations.prior.votes(visible), partial(share.read, counts))
@@ -110,7 +112,8 @@ class _Job:
 
 def action_counts(situations: Situations, visible: int, start: int, stop: int) -> Floats:
     """Node × value: the summed outcomes in the visible folds."""
-    values, nodes = Values.of(situations.schema), np.arange(start, stop)
+    values = Values.of(situations.schema)
+    nodes = np.arange(start, stop)
     lengths, tallies = situations.lists("tally_starts", "tallies").take(nodes)
     weights = situations.lists("tally_starts", "tally_weights").take(nodes)[1]
     actions = tallies[:, Tally.ACTION :]
@@ -144,7 +147,9 @@ def _own(share: Share, new_edges: NewEdges, bandwidth: float) -> tuple[Ints, Flo
 
 
 def _write(job: _Job, folder: str, member: TeamMember) -> tuple[str, ...]:
-    store, nodes, rows = job.problem.source.store, job.fit.nodes.count, job.problem.chunk_rows(member.size)
+    store = job.problem.source.store
+    nodes = job.fit.nodes.count
+    rows = job.problem.chunk_rows(member.size)
     keys = []
     with job.walk(member) as walk:
         for _, start, field in job.pieces(walk, ALL_FOLDS):

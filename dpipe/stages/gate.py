@@ -35,7 +35,8 @@ from dpipe_storage.store import Store
 
 SAMPLE_ROWS = 2000
 LEAST_UNITS = 8
-DRIFT_SALT, GATE_SALT = 5, 6
+DRIFT_SALT = 5
+GATE_SALT = 6
 
 
 def find_drift(run: Run, served: Version, contents: Contents, start: int) -> list[str]:
@@ -118,7 +119,8 @@ def _older_rows(run: Run, served: Version, candidate: Version) -> Sample:
 
 def _shares(plain: Situations, new: int, folds: int) -> Floats:
     """Of the new experiences in each fold. Each fold that is asked costs a search, or a field, of its own."""
-    labelled, shares = np.array(plain.nodes.labelled), np.zeros(plain.nodes.folds)
+    labelled = np.array(plain.nodes.labelled)
+    shares = np.zeros(plain.nodes.folds)
     if plain.schema.time is not None:  # only the latest rows can be asked without their future
         shares[REPORT_FOLD] = SAMPLE_ROWS / max(1, min(new, labelled[REPORT_FOLD]))
         return shares
@@ -133,7 +135,8 @@ def _plain(run: Run, version: Version) -> Situations:
 
 
 def _row_scores(run: Run, version: Version, asked: Sample) -> Floats:
-    evaluation, taken = version.evaluation, find_actions(run, _plain(run, version), UNREPORTED)[0]
+    evaluation = version.evaluation
+    taken = find_actions(run, _plain(run, version), UNREPORTED)[0]
     decider = HeldOutDecider(run.store, version, taken, evaluation.whole_actions, evaluation.choice.fallback)
     comparison = Comparison(run, decider, asked)
     comparison.mark(evaluation.choice.rounds[-1:])

@@ -23,7 +23,8 @@ def nearest_in_map(
 
     A row is all NO_NODE where the node is, or where its component has no map.
     """
-    store, offsets = part_group.situations.store, part_group.situations.offsets
+    store = part_group.situations.store
+    offsets = part_group.situations.offsets
     psi, components = (Rows.of_array(store, f"{spectrum.folder}/{name}") for name in ("psi", "component"))
     nearest = np.full((len(nodes), count), NO_NODE, np.int32)
     asked = np.flatnonzero(nodes != NO_NODE)

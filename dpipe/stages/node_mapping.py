@@ -20,11 +20,10 @@ class Succession:
 
     def origins(self, start: int, stop: int) -> Ints:
         """For a range of the later nodes, the earlier ones; NO_NODE for a new node."""
-        firsts, numbered = (
-            self._firsts(self.later).between(start, stop),
-            self.earlier.of_experiences(self.store),
-        )
-        origins, rows = np.full(len(firsts), NO_NODE), np.flatnonzero(firsts < len(numbered))
+        firsts = self._firsts(self.later).between(start, stop)
+        numbered = self.earlier.of_experiences(self.store)
+        origins = np.full(len(firsts), NO_NODE)
+        rows = np.flatnonzero(firsts < len(numbered))
         nodes = numbered.take(firsts[rows])
         origins[rows] = np.where(self._firsts(self.earlier).take(nodes) == firsts[rows], nodes, NO_NODE)
         return origins

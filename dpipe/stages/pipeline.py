@@ -47,7 +47,8 @@ def fit(
     runner: Runner = run_directly,
 ) -> int:
     """Add the sources, fit all that the store holds, and give the new version's number."""
-    stages, store = Stages(location, runner, progress), Store.at(location)
+    stages = Stages(location, runner, progress)
+    store = Store.at(location)
     expected = preview(location, sources, columns, settings, cluster.size)
     if not searches_exactly(expected["experiences"], expected["features"]):
         import_meanwhile(cluster)
@@ -69,7 +70,9 @@ def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluste
 
 
 def fit_afresh(stages: Stages, run: Run, table: Ingested, earlier: Earlier | None = None) -> Version:
-    schema, contents, settings = table.schema, table.contents, run.settings
+    schema = table.schema
+    contents = table.contents
+    settings = run.settings
     inputs: object = (CELLS_REVISION, contents, schema, settings.seed, run.plan.shard_rows)
     cells = stages.keyed("cells", inputs, PlainCells, build_plain_cells, run, contents, schema)
     schema = cells.schema
@@ -109,7 +112,8 @@ def finish(stages: Stages, run: Run, table: Ingested, fit: Fit, scored: Evaluati
 
 def renewed_policy(stages: Stages, run: Run, table: Ingested, version: Version) -> str | None:
     """The folder of a policy like the served one. Without it a new version would repeat what was tried."""
-    state, earlier = table.state, None
+    state = table.state
+    earlier = None
     if state.served and version.schema.episodes is not None:
         with suppress(DamagedError):
             earlier = attached(run.store, state, state.served, POLICY, ValueFunction)

@@ -34,7 +34,9 @@ def estimate(source: Source, roles: Roles) -> TableEstimate:
     first = source.first_piece()
     if first is None:
         return TableEstimate(0, 0, {}, set())
-    words, dates, notations = {}, set(), notations_of(first)
+    words = {}
+    dates = set()
+    notations = notations_of(first)
     for name, column in zip(first.column_names, first.columns, strict=True):
         if read_numbers(column, notation := notations.get(name, PLAIN))[1].any():
             words[name] = len(pc.unique(column))
@@ -49,9 +51,12 @@ def preview(
     location: str, sources: Sequence[Source], columns: Columns, settings: Settings, size: tuple[int, int]
 ) -> dict[str, Any]:
     """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
-    request, store = check_request(location, sources, columns), Store.at(location)
-    roles, contents = request.roles, request.state.contents
-    held, retired = contents.batches, read_retired(store, contents.retirements)
+    request = check_request(location, sources, columns)
+    store = Store.at(location)
+    roles = request.roles
+    contents = request.state.contents
+    held = contents.batches
+    retired = read_retired(store, contents.retirements)
     # A table with a stored name is most often that table again, which adds few rows or none.
     names = {batch.name for batch in held} - {FRAME}
     estimates = [estimate(source, roles) for source in request.sources if source.name not in names]

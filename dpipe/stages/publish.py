@@ -30,12 +30,11 @@ TIMED_SITUATIONS = 9
 
 
 def prepare_serving(run: Run, fit: Fit, evaluation: Evaluation, folder: str) -> Serving:
-    situations, maps, rounds = (
-        Situations(run.store, fit.schema, fit.nodes),
-        fit.maps,
-        evaluation.choice.rounds,
-    )
-    shards, lists = range(len(fit.nodes.shards)), []
+    situations = Situations(run.store, fit.schema, fit.nodes)
+    maps = fit.maps
+    rounds = evaluation.choice.rounds
+    shards = range(len(fit.nodes.shards))
+    lists = []
     for epsilon, level, k in sorted({(r.epsilon, r.level, r.k) for r in rounds if r.kind in MAP_KINDS}):
         task = partial(_write_lists, situations, maps.spectrum(epsilon), level, k, folder)
         folders = run.each(f"listing neighbours at level {level}", task, shards)
@@ -104,7 +103,9 @@ def publish(
 
     It is not, if it is rejected, or if a rollback or a version with more experiences has come since `table`.
     """
-    record, contents, scores = f"{fresh_name('versions/fit')}.json", table.contents, version.evaluation.scores
+    record = f"{fresh_name('versions/fit')}.json"
+    contents = table.contents
+    scores = version.evaluation.scores
     attachments = {POLICY: policy} if policy else {}
     store.write(record, version)
 

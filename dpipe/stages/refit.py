@@ -67,11 +67,13 @@ def is_due(location: str, full: bool) -> bool:
 def refit(
     location: str, full: bool, cluster: Cluster, progress: Progress, runner: Runner = run_directly
 ) -> Refit:
-    stages, store = Stages(location, runner, progress), Store.open(location)
+    stages = Stages(location, runner, progress)
+    store = Store.open(location)
     if not is_due(location, full):
         return Refit("unchanged")
     table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress, is_refit=True))
-    state, served = table.state, _served(store, table.state)
+    state = table.state
+    served = _served(store, table.state)
     run = start_run(store, table, kept_settings(store, state), cluster, progress)
 
     reasons = ["it was asked for" if full else "there is no sound version to add to"]
@@ -188,7 +190,8 @@ def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, r
 
 def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
     """The served scales, distance, guide, folds and rounds stay. Only their ε and the widest are solved."""
-    contents, rounds = table.contents, served.evaluation.choice.rounds
+    contents = table.contents
+    rounds = served.evaluation.choice.rounds
     features = zip(served.schema.features, table.schema.features, strict=True)
     schema = replace(
         served.schema,

@@ -34,10 +34,8 @@ def _draw(
             @ np.array([part.weight for part in situations.schema.parts])
             > 0
         ]
-    members, nodes = (
-        members[rows],
-        situations.rows("member_starts").chunk(shard).searchsorted(rows, "right") - 1,
-    )
+    members = members[rows]
+    nodes = situations.rows("member_starts").chunk(shard).searchsorted(rows, "right") - 1
     return Sample(
         points=situations.shard(shard)[nodes],
         experiences=members[:, Member.EXPERIENCE],

@@ -49,18 +49,25 @@ def score_table(
     location: str, sources: Sequence[Source], cluster: Cluster, progress: Progress
 ) -> dict[str, Any]:
     """`overlap` counts rows whose id or group the store holds or, with no id, their situation and action."""
-    store, name = Store.open(location), sources[0].name if len(sources) == 1 else f"{len(sources):,} tables"
-    state, total, overlap, rows = read_state(store), None, 0, 0
+    store = Store.open(location)
+    name = sources[0].name if len(sources) == 1 else f"{len(sources):,} tables"
+    state = read_state(store)
+    total = None
+    overlap = 0
+    rows = 0
     _refuse_policy(state)
     served = Served(store, None, keep=False, state=state)
-    encoder, steps = served.decider.situations.encoder, list(served.version.evaluation.choice.served_steps)
+    encoder = served.decider.situations.encoder
+    steps = list(served.version.evaluation.choice.served_steps)
     stretches = _stretches(encoder, sources)
     if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
         progress.note(f"{name} has few distinct times, so the intervals hold for those times only.")
         stretches = None
     task = partial(_score, store, Bookmark.of(state), stretches)
     for sums, held, count in stream(cluster.client(), task, _pieces(encoder, sources, progress.note)):
-        total, overlap, rows = sums if total is None else total + sums, overlap + held, rows + count
+        total = sums if total is None else total + sums
+        overlap = overlap + held
+        rows = rows + count
         progress.advance(f"scoring {name}", rows, None)
     progress.advance(f"scoring {name}", rows, rows)
     scores = total and total.scores(served.decider.policy.objective, steps)
@@ -93,14 +100,16 @@ def _pieces(encoder: Encoder, sources: Sequence[Source], note: Note | None = Non
                 piece = table.slice(start, TASK_ROWS)
                 encoded = encode_table(encoder, piece, source=source.name, first_row=row)
                 yield encoded, encode_labels(encoder, piece, source=source.name, first_row=row), done + 1
-                row, done = row + len(piece), done + len(piece)
+                row = row + len(piece)
+                done = done + len(piece)
 
 
 def _stretches(encoder: Encoder, sources: Sequence[Source]) -> Floats | None:
     """The times at which the tables' stretches begin, if they have times. That takes a pass of its own."""
     if not all(encoder.schema.time in source.for_schema(encoder.schema).columns for source in sources):
         return None
-    times, weights = [np.empty(0)], [np.empty(0)]
+    times = [np.empty(0)]
+    weights = [np.empty(0)]
     for _, labels, _ in _pieces(encoder, sources):
         assert labels.times is not None
         times.append(np.quantile(labels.times, np.linspace(0, 1, 5 * STRETCHES), method="lower"))
@@ -113,7 +122,8 @@ def score_rows(
 ) -> tuple[Sums, int]:
     """And how many of the situations are unfamiliar."""
     decided = {name: np.empty_like(labels.actions) for name in steps}
-    confidence, unfamiliar = np.empty(labels.actions.shape), 0
+    confidence = np.empty(labels.actions.shape)
+    unfamiliar = 0
     for batch in decider.new_query(encoded.points, encoded.unused).in_batches(
         list(dict.fromkeys(steps.values()))
     ):
@@ -129,7 +139,8 @@ def score_rows(
 
 
 def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:
-    (encoded, labels, row), served = piece, served_at(store, bookmark)
+    (encoded, labels, row) = piece
+    served = served_at(store, bookmark)
     unit: Ints = units(row + np.arange(len(encoded.points)), labels.ids, labels.groups)
     if stretches is not None and labels.times is not None:
         unit = assign_folds(labels.times, stretches)
@@ -142,7 +153,8 @@ def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Pi
 
 
 def _overlap(node_index: NodeIndex, hashes: Ints) -> int:
-    situations, late = node_index.situations["euclidean"], node_index.overlay and node_index.overlay.late
+    situations = node_index.situations["euclidean"]
+    late = node_index.overlay and node_index.overlay.late
     shards = map(situations.rows("identities").chunk, range(len(situations.nodes.shards)))
     held = np.zeros(hashes.shape, bool)
     for kinds in chain(shards, [np.sort(late.identities.T)] if late else []):

@@ -31,7 +31,9 @@ class StoredGraph:
         return self.graph.edges / self.nodes.count
 
     def edges(self, start: int, stop: int) -> Edges:
-        starts, columns, distances = [np.zeros(1, np.int64)], [], []
+        starts = [np.zeros(1, np.int64)]
+        columns = []
+        distances = []
         for shard, cuts in self._cuts(start, stop):
             starts.append(cuts[1:] - cuts[0] + starts[-1][-1])
             columns.append(self._chunk("neighbors", shard)[cuts[0] : cuts[-1]])
@@ -91,7 +93,8 @@ class GraphProblem:
         return -(-rows // chunks)
 
     def share(self, member: TeamMember, kernel: str | None = None) -> Share:
-        nodes, chunk_rows = self.source.nodes.count, self.chunk_rows(member.size)
+        nodes = self.source.nodes.count
+        chunk_rows = self.chunk_rows(member.size)
         chunks = -(-nodes // chunk_rows)
         bounds = [min(nodes, chunks * rank // member.size * chunk_rows) for rank in range(member.size + 1)]
         return Share(member, self.source, bounds, KERNELS[kernel or self.settings.kernel])

@@ -35,7 +35,10 @@ class LazyMap:
     def __init__(
         self, nodes: Rows, retired: Retired, psi: Rows, scale: Floats, layout: MapLayout | None
     ) -> None:
-        self._nodes, self._retired, self._psi, self._scale = nodes, retired, psi, scale
+        self._nodes = nodes
+        self._retired = retired
+        self._psi = psi
+        self._scale = scale
         self._layout = layout
         self.shape = (len(nodes) - len(retired), len(scale))
 
@@ -126,7 +129,8 @@ class Nystrom:
 
     def steps(self, points: Points, columns: int) -> Iterator[WalkStep]:
         """From plain points, as many at a time as suits a function of so many columns."""
-        points, count = self.node_index.geometry.learned.distance(points), self.node_index.graph.neighbors + 1
+        points = self.node_index.geometry.learned.distance(points)
+        count = self.node_index.graph.neighbors + 1
         reachable = min(self.node_index.situations["weighted"].nodes.count, 4 * count)
         tile = max(1, TILE_ELEMENTS // (reachable * max(points.width, columns)))
         for start in range(0, max(1, len(points)), tile):
@@ -141,7 +145,8 @@ class Nystrom:
         candidates = np.sort(candidates, axis=1)
         candidates[:, 1:][np.diff(candidates, axis=1) == 0] = NO_NODE
         scale = level_scale(self._eigenvalues, 0, level - 1) if level > 1 else 1.0
-        squared, flat = np.empty(candidates.shape), candidates.clip(min=0)
+        squared = np.empty(candidates.shape)
+        flat = candidates.clip(min=0)
         tile = max(1, TILE_ELEMENTS // (flat.shape[1] * len(self._eigenvalues)))
         for rows in (slice(start, start + tile) for start in range(0, len(flat), tile)):
             psi = self._psi.take(flat[rows].ravel()).reshape(*flat[rows].shape, -1)
@@ -151,7 +156,8 @@ class Nystrom:
         return np.take_along_axis(candidates, np.lexsort((keys, squared)), axis=1)
 
     def _step(self, points: Points, count: int) -> WalkStep:
-        node_index, kernel = self.node_index, KERNELS[self.settings.kernel]
+        node_index = self.node_index
+        kernel = KERNELS[self.settings.kernel]
         nearest, closest = node_index.nearest("weighted", None, points, count)
         listed = nearest != NO_NODE
         own = np.nonzero(listed)[0] << 32 | nearest[listed]
@@ -160,7 +166,8 @@ class Nystrom:
             node_index.store, "starts", "neighbors", keep=True
         ).take(nearest[:, 0])
         pairs = np.union1d(own, np.arange(len(points)).repeat(lengths) << 32 | joined)
-        rows, nodes = pairs >> 32, pairs & 0xFFFFFFFF
+        rows = pairs >> 32
+        nodes = pairs & 0xFFFFFFFF
         squared = squared_distances(points[rows], node_index.situations["weighted"].take(nodes))
         radii = node_index.graph.shards.rows(node_index.store, "radius", keep=True).take(nodes)
         exponents = kernel.exponent(squared, np.where(listed, closest, 0).max(axis=1)[rows], radii)

@@ -17,7 +17,8 @@ from dpipe.version.node_index import NodeIndex
 DONORS = 8
 TILE_ROWS = 1024
 # A feature is often empty beyond this share of the experiences, or beyond this many.
-OFTEN_SHARE, OFTEN_CELLS = 0.01, 20
+OFTEN_SHARE = 0.01
+OFTEN_CELLS = 20
 
 
 def often_empty(schema: Schema, experiences: int) -> tuple[str, ...]:
@@ -51,7 +52,8 @@ def without_unused(encoder: Encoder, points: Points, unused: Mask, empty_as_valu
 def completions(node_index: NodeIndex, points: Points) -> Points:
     """Each plain point `DONORS` times over, filled in from the stored situations nearest in what it gives."""
     assert points.left_out is not None
-    plain, distance = node_index.situations["euclidean"], node_index.geometry.learned.distance
+    plain = node_index.situations["euclidean"]
+    distance = node_index.geometry.learned.distance
     # An angle cannot be measured before the point is whole.
     is_plain = distance.is_plain or bool(distance.cosine)
     if is_plain:

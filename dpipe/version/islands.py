@@ -17,7 +17,8 @@ TILE_NODES = 1 << 14
 # An island's nodes have at least this share of the vector's largest entry.
 RAISED = 0.25
 # It has at most this share of its component's nodes, and at least this share of the vector's squared length.
-MOST_NODES, LEAST_MASS = 0.05, 0.9
+MOST_NODES = 0.05
+LEAST_MASS = 0.9
 # A walk is more likely than not to stay on it.
 LEAST_EIGENVALUE = 0.5
 # A plot shows so many coordinates. Islands in later ones hide nothing.

@@ -39,9 +39,11 @@ def read_late(
 
 
 def _encode(version: Version, placer: Placer, encoder: Encoder, table: pa.RecordBatch, numbers: Ints) -> Late:
-    points, labels = encode_table(encoder, table).points, encode_labels(encoder, table)
+    points = encode_table(encoder, table).points
+    labels = encode_labels(encoder, table)
     members = np.zeros((len(table), Member.ACTION + labels.actions.shape[1]), np.int32)
     members[:, Member.EXPERIENCE] = numbers
-    members[:, Member.FOLD], members[:, Member.ACTION :] = LATE_FOLD, labels.actions
+    members[:, Member.FOLD] = LATE_FOLD
+    members[:, Member.ACTION :] = labels.actions
     placed = {space: placer.stored(space, points, None) for space in version.geometry.layouts}
     return Late(placed, members, labels.weights, identities(hash_points(points), labels))

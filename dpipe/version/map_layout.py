@@ -22,7 +22,8 @@ MIXED = 1e-4
 # A direction with less than this share of a piece's largest variance is a trace of another piece's.
 FAINT = 0.01
 # So many of the largest pieces are kept clear of each other, by this share of the largest radius.
-SEPARATED_PIECES, CLEARANCE = 500, 0.1
+SEPARATED_PIECES = 500
+CLEARANCE = 0.1
 # Pieces are drawn in to so many of that radius, or a far one would shrink all the others to dots.
 FARTHEST = 6.0
 

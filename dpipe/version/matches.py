@@ -41,7 +41,8 @@ def worth_a_search(
 
 def match_polls(node_index: NodeIndex, points: Points, sought: Mask) -> list[Poll]:
     """For each part group, the matches of the plain points that are `sought`."""
-    points, part_groups = points[sought], node_index.part_groups["euclidean"]
+    points = points[sought]
+    part_groups = node_index.part_groups["euclidean"]
     # Situations with no known action count too: a label's unlabelled neighbours show that it is not alone.
     found = node_index.nearest("euclidean", None, points, SURROUNDING)
     for part_group in part_groups if node_index.has_late else ():
@@ -54,7 +55,8 @@ def match_polls(node_index: NodeIndex, points: Points, sought: Mask) -> list[Pol
 
     counts = np.zeros(len(points), int)
     for count in range(MOST_MATCHES, 0, -1):
-        last, beyond = squared[:, count - 1], squared[:, count]
+        last = squared[:, count - 1]
+        beyond = squared[:, count]
         spread = _spread(node_index, points, nodes[:, count:])
         is_match = (beyond > GAP**2 * last) & (last <= spread) & np.isfinite(beyond)
         is_isolated = beyond > ISOLATION**2 * spread

@@ -22,8 +22,11 @@ DIMENSIONS = {
 
 def list_members(count: int, nodes: Ints, members: Ints, weights: Floats) -> dict[str, NDArray[Any]]:
     """For `count` nodes, from members at these. Each node's stay in the order given."""
-    order, edges = nodes.argsort(kind="stable"), np.arange(count + 1)
-    nodes, members, weights = nodes[order], members[order], weights[order]
+    order = nodes.argsort(kind="stable")
+    edges = np.arange(count + 1)
+    nodes = nodes[order]
+    members = members[order]
+    weights = weights[order]
     labelled = np.flatnonzero((members[:, Member.ACTION :] >= 0).any(axis=1))
     kinds = extend(mix(nodes[labelled]), members[labelled, Member.FOLD :])
     _, firsts, places, counts = np.unique(kinds, return_index=True, return_inverse=True, return_counts=True)
@@ -49,7 +52,8 @@ def count_actions(
 ) -> tuple[Floats, Ints]:
     """Fold × value: the summed outcomes, and the lowest order key."""
     shape = (folds, values.count)
-    counts, firsts = np.zeros(shape), np.full(shape, np.iinfo(np.int32).max, np.int32)
+    counts = np.zeros(shape)
+    firsts = np.full(shape, np.iinfo(np.int32).max, np.int32)
     for offset, action in zip(values.offsets, members[:, Member.ACTION :].T, strict=True):
         known = action >= 0
         places = (members[known, Member.FOLD], offset + action[known])

@@ -44,8 +44,12 @@ class NodeIndex:
         overlay: Overlay | None = None,
     ) -> None:
         self.schema = schema = overlay.schema if overlay else schema
-        self.store, self.geometry, self.graph = store, geometry, graph
-        self.fold, self.keep, self.overlay = fold, keep, overlay
+        self.store = store
+        self.geometry = geometry
+        self.graph = graph
+        self.fold = fold
+        self.keep = keep
+        self.overlay = overlay
         self.has_late = bool(overlay and overlay.late)
         self.visible = ALL_FOLDS if fold is None else int(visible_folds(np.array(fold)))
         self.values = Values.of(schema)

@@ -104,7 +104,8 @@ class Overlay:
         counts, earliest = count_actions(
             self._values, LATE_FOLD + 1, self.late.members, self.late.weights, self.keys
         )
-        counts[: len(weights), self.columns], earliest[: len(firsts), self.columns] = weights, firsts
+        counts[: len(weights), self.columns] = weights
+        earliest[: len(firsts), self.columns] = firsts
         return Prior(self._values, counts, earliest)
 
     @cached_property

@@ -30,7 +30,8 @@ class OverlayShards:
     """A shard is amended when it is first read, so that opening a version reads none."""
 
     def __init__(self, stored: Situations, overlay: Overlay, space: Space) -> None:
-        self.overlay, self._stored = overlay, stored
+        self.overlay = overlay
+        self._stored = stored
         self._shards = len(stored.nodes.shards)
         order = overlay.keys.argsort()
         self._late = late = (overlay.late or _nobody(stored, space))[order]
@@ -55,7 +56,8 @@ class OverlayShards:
 
     def settled(self, nodes: Ints) -> Ints:
         """These late nodes, each replaced by its twin if it has one."""
-        settled, late = nodes.copy(), nodes - self._stored.nodes.count
+        settled = nodes.copy()
+        late = nodes - self._stored.nodes.count
         homes = np.where(nodes == NO_NODE, -1, self._homes.take(late, mode="clip"))
         for shard in np.unique(homes[homes >= 0]).tolist():
             own, twins = self._twins(shard)
@@ -84,7 +86,8 @@ class OverlayShards:
         own = np.flatnonzero(self._homes == shard)
         twins = np.full(len(own), -1)
         if len(own):
-            late, stored = self.points[own], self._stored.shard(shard)
+            late = self.points[own]
+            stored = self._stored.shard(shard)
             # One column rules out most, at a fraction of the cost of hashing all.
             rows = np.flatnonzero(np.isin(_first_column(stored), _first_column(late)))
             _, places, found = np.intersect1d(
@@ -94,14 +97,17 @@ class OverlayShards:
         return own, twins
 
     def _amend(self, shard: int) -> Arrays:
-        stored, late, (own, twins) = self._stored, self._late, self._twins(shard)
+        stored = self._stored
+        late = self._late
+        (own, twins) = self._twins(shard)
         members = stored.rows("members").chunk(shard)
         gone = self.overlay.retired.holds(members[:, Member.EXPERIENCE])
         joining = np.flatnonzero(np.isin(self._nodes, own[twins >= 0]))
         if not (gone.any() or len(joining)):
             return {}
         starts = stored.rows("member_starts").chunk(shard)
-        nodes, lost = nodes_of_members(starts), np.zeros(len(starts) - 1, bool)
+        nodes = nodes_of_members(starts)
+        lost = np.zeros(len(starts) - 1, bool)
         lost[nodes[gone & (members[:, Member.ACTION :] >= 0).any(axis=1)]] = True
         return {"lost": lost} | list_members(
             len(lost),

@@ -40,7 +40,8 @@ class PartGroup:
 
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has a voter."""
-        starts, tallies = self._tallies.starts.chunk(shard), self._tallies.values.chunk(shard)
+        starts = self._tallies.starts.chunk(shard)
+        tallies = self._tallies.values.chunk(shard)
         bits = np.where(tallies[:, self._fields[0]] >= 0, 1 << tallies[:, Tally.FOLD], 0)
         folds = np.bitwise_or.reduceat(np.append(bits, 0), starts[:-1])
         return np.where(np.diff(starts) > 0, folds, 0).astype(np.int32)

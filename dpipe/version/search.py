@@ -47,7 +47,8 @@ class _ScanRange:
     def score(self, queries: Points) -> Floats:
         """d² − ‖query‖², for queries as `_doubled` gives them."""
         scores: Floats = queries.numbers @ self.numbers.T
-        codes, costs = queries.codes, queries.costs
+        codes = queries.codes
+        costs = queries.costs
         if queries.left_out is not None:
             numbers, words = queries.left_out_of_each
             scores += ~numbers @ np.square(self.numbers).T
@@ -95,16 +96,19 @@ class Search:
         """Nodes and squared distances, nearest first; ties go to the lower order key."""
         nodes = np.full((len(queries), count), NO_NODE, np.int32)
         squared = np.full((len(queries), count), np.inf, np.float32)
-        rows, probes = np.arange(len(queries)), self._probes
+        rows = np.arange(len(queries))
+        probes = self._probes
         while len(rows):
             for tile, scores, nodes_at in self._tiles(queries, rows, probes):
                 places, ranks, found, distances = _settle(
                     self._situations, queries[tile], scores, nodes_at, count
                 )
-                nodes[tile[places], ranks], squared[tile[places], ranks] = found, distances
+                nodes[tile[places], ranks] = found
+                squared[tile[places], ranks] = distances
             if probes >= len(self._cells):
                 break
-            rows, probes = rows[nodes[rows, -1] == NO_NODE], 4 * probes
+            rows = rows[nodes[rows, -1] == NO_NODE]
+            probes = 4 * probes
         return nodes, squared
 
     def _tiles(self, queries: Points, rows: Ints, probes: int) -> Iterator[tuple[Ints, Floats, NodesAt]]:
@@ -118,13 +122,16 @@ class Search:
         given = given_in_sketch(queries[rows], self._situations.encoder.word_counts)
         probed = self._cells[self._centres.nearest(self._situations.sketch(queries[rows]), probes, given)[0]]
         # Queries with the same nearest cell probe much the same others.
-        order, step = probed[:, 0].argsort(kind="stable"), max(1, TILE_ELEMENTS // (probes * CELL_NODES))
+        order = probed[:, 0].argsort(kind="stable")
+        step = max(1, TILE_ELEMENTS // (probes * CELL_NODES))
         for start in range(0, len(rows), step):
             places = order[start : start + step]
             yield rows[places], *self._score_cells(queries[rows[places]], probed[places])
 
     def _score_all(self, queries: Points) -> tuple[Floats, NodesAt]:
-        doubled, scores, nodes = _doubled(queries), [], []
+        doubled = _doubled(queries)
+        scores = []
+        nodes = []
         for shard in range(len(self._first_cells) - 1):
             stretch, _ = self._shard(shard)
             scores.append(stretch.score(doubled))
@@ -134,15 +141,14 @@ class Search:
     def _score_cells(self, queries: Points, probed: Ints) -> tuple[Floats, NodesAt]:
         """One product for each cell, with the queries that probe it."""
         slots = probed.ravel().argsort(kind="stable")
-        cells, askers = probed.ravel()[slots], slots // probed.shape[1]
+        cells = probed.ravel()[slots]
+        askers = slots // probed.shape[1]
         edges = [0, *(np.flatnonzero(cells[1:] != cells[:-1]) + 1).tolist(), len(cells)]
         cells = cells[edges[:-1]]
         sizes = self._situations.cell_starts[cells + 1] - self._situations.cell_starts[cells]
         width = int(sizes.max())
-        scores, nodes = (
-            np.full((probed.size, width), np.inf, np.float32),
-            np.empty((len(cells), width), np.int32),
-        )
+        scores = np.full((probed.size, width), np.inf, np.float32)
+        nodes = np.empty((len(cells), width), np.int32)
         doubled = _doubled(queries[askers])
         for index, (cell, (start, stop)) in enumerate(zip(cells.tolist(), pairwise(edges), strict=True)):
             stretch = self._cell(cell)
@@ -168,7 +174,8 @@ class LateSearch:
     def __init__(self, part_group: PartGroup) -> None:
         self._situations = situations = part_group.situations
         assert situations.overlay_shards is not None
-        self._overlay_shards, points = situations.overlay_shards, situations.overlay_shards.points
+        self._overlay_shards = situations.overlay_shards
+        points = situations.overlay_shards.points
         norms = np.einsum("ij,ij->i", points.numbers, points.numbers)
         stretch = _ScanRange(
             points.numbers, points.codes, norms, situations.nodes.count + np.arange(len(points))
@@ -177,20 +184,21 @@ class LateSearch:
 
     def merge(self, queries: Points, stored: Ints, stored_squared: Floats) -> tuple[Ints, Floats]:
         """As many of the nearest as were found among the stored nodes, from those and the late ones."""
-        stretch, situations, count = self._stretch, self._situations, stored.shape[1]
+        stretch = self._stretch
+        situations = self._situations
+        count = stored.shape[1]
         if not len(stretch.nodes):
             return stored, stored_squared
-        nodes, squared = np.full_like(stored, NO_NODE), np.full_like(stored_squared, np.inf)
+        nodes = np.full_like(stored, NO_NODE)
+        squared = np.full_like(stored_squared, np.inf)
         step = max(1, TILE_ELEMENTS // len(stretch.nodes))
         for start in range(0, len(queries), step):
             tile = queries[start : start + step]
             scores = stretch.score(_doubled(tile))
             rows, ranks, *found = _settle(situations, tile, scores, lambda _, at: stretch.nodes[at], count)
             nodes[start + rows, ranks], squared[start + rows, ranks] = found
-        nodes, squared = (
-            np.hstack([stored, self._overlay_shards.settled(nodes)]),
-            np.hstack([stored_squared, squared]),
-        )
+        nodes = np.hstack([stored, self._overlay_shards.settled(nodes)])
+        squared = np.hstack([stored_squared, squared])
         keys = situations.node_keys.take(nodes.ravel().clip(min=0)).reshape(nodes.shape)
         rows = np.arange(len(nodes))[:, None]
         order = np.lexsort((keys, squared))
@@ -226,7 +234,8 @@ def _settle(
         np.minimum(limit, last + ROUNDING * (3 * own + 2 * np.abs(last + own) + 1), out=limit)
     rows, columns = np.divmod(np.flatnonzero(scores <= limit[:, None]), max(1, scores.shape[1]))
     shortlist = nodes_at(rows, columns)
-    squared, step = np.empty(len(rows), np.float32), max(1, TILE_ELEMENTS // queries.width)
+    squared = np.empty(len(rows), np.float32)
+    step = max(1, TILE_ELEMENTS // queries.width)
     for start in range(0, len(rows), step):
         pairs = slice(start, start + step)
         squared[pairs] = squared_distances(queries[rows[pairs]], situations.take(shortlist[pairs]))
@@ -240,7 +249,8 @@ def _load(
     situations: Situations, part_group: PartGroup | None, visible: int, shard: int
 ) -> tuple[_ScanRange, list[int]]:
     """A shard, and the rows at which its cells begin."""
-    points, nodes = situations.shard(shard), situations.nodes_of(shard).astype(np.int32)
+    points = situations.shard(shard)
+    nodes = situations.nodes_of(shard).astype(np.int32)
     stretch = _ScanRange(
         points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
     )

@@ -18,7 +18,8 @@ from dpipe_app.cli.changes import summarise_gate
 from dpipe_app.hosting import flow, hosted
 from dpipe_app.run_progress import best_effort
 
-FIT_STAGES, REFIT_STAGES = 7, 11
+FIT_STAGES = 7
+REFIT_STAGES = 11
 
 
 @flow(name="dpipe-ingest")

@@ -48,7 +48,8 @@ class Routine:
     reading: Reading | None = None  # of the inbox's files
 
 
-DIRECT, NO_ROUTINE = Host(), Routine()
+DIRECT = Host()
+NO_ROUTINE = Routine()
 
 
 @contextmanager
@@ -110,7 +111,8 @@ def refit(
     store: str, full: bool, options: ClusterOptions, routine: Routine = NO_ROUTINE, host: Host = DIRECT
 ) -> dict[str, Any]:
     """No worker is started unless something is new."""
-    done, further = refitting.Refit("unchanged"), {}
+    done = refitting.Refit("unchanged")
+    further = {}
     with staged(store, host) as stages:
         if inbox := routine.inbox:
             further["inbox"] = as_json(

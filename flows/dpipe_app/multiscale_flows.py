@@ -10,7 +10,8 @@ from dpipe_app.hosting import flow, hosted
 from dpipe_app.run_progress import best_effort
 
 # A split has a further stage for each agent.
-SPLIT_STAGES, POLICY_STAGES = 2, 3
+SPLIT_STAGES = 2
+POLICY_STAGES = 3
 
 
 @flow(name="dpipe-wavelets")

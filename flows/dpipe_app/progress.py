@@ -19,7 +19,8 @@ def plain_console() -> Console:
     """Users' text stays text: no markup, no emoji codes and, in a log, no wrapping."""
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width, console.soft_wrap = 1000, True
+        console.width = 1000
+        console.soft_wrap = True
     return console
 
 

@@ -55,7 +55,8 @@ def write_array(
     chunk_rows: int | None = None,
     compress: bool = False,
 ) -> None:
-    shape, dtype = values.shape, values.dtype
+    shape = values.shape
+    dtype = values.dtype
     create_array(
         store, key, shape, dtype, dimensions, chunk_rows=chunk_rows, compress=compress, values=values
     )

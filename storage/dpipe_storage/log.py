@@ -132,14 +132,16 @@ class State:
         return self.contents.folders | editions | {each.folder for each in self.successions}
 
     def fitted(self, version: int) -> Contents:
-        published, contents = self.versions[version - 1].published, self.contents
+        published = self.versions[version - 1].published
+        contents = self.contents
         return Contents(contents.batches[: published.batches], contents.retirements[: published.retirements])
 
     def attachment(self, version: int | None, kind: str) -> str | None:
         return self.versions[version - 1].attachments.get(kind) if version else None
 
     def after(self, entry: Entry) -> "State":
-        state, time = replace(self, entries=self.entries + 1), entry.time
+        state = replace(self, entries=self.entries + 1)
+        time = entry.time
         match event := entry.event:
             case Add():
                 contents = self.contents.plus(event.batches, event.replaced)

@@ -62,7 +62,8 @@ def read_entry(store: Store, number: int, kind: type[Record]) -> Record:
 
 def write_entry(store: Store, number: int, entry: object) -> bool:
     """False if the number is taken."""
-    key, copy = key_in(LOG, number), key_in(COPIES, number)
+    key = key_in(LOG, number)
+    copy = key_in(COPIES, number)
     data = store.seal(entry)
     store.files.put(copy + PENDING, b"")
     try:
@@ -89,7 +90,8 @@ def write_entry(store: Store, number: int, entry: object) -> bool:
 
 def complete_pairs(store: Store) -> None:
     """Write the files that a killed writer, a loss or format 1 has left without a twin."""
-    entries, copies = set(numbers_in(store, LOG)), set(numbers_in(store, COPIES))
+    entries = set(numbers_in(store, LOG))
+    copies = set(numbers_in(store, COPIES))
     for number in sorted(entries ^ copies):
         source, target = (LOG, COPIES) if number in entries else (COPIES, LOG)
         if not any(damaged_record(store, key_in(source, number))):
@@ -109,7 +111,8 @@ def damage_of_copies(store: Store) -> Iterator[Damage]:
     # Format 1 made no copies. The first later writer makes them all before it adds an entry.
     is_copied = store.format_of(key_in(LOG, count)) != 1
     for number in range(1, count + 1):
-        key, copy = key_in(LOG, number), key_in(COPIES, number)
+        key = key_in(LOG, number)
+        copy = key_in(COPIES, number)
         if not store.has(copy):
             # A running writer may have made the copy, and removed its mark, since it was looked for.
             if is_copied and store.has(key) and not store.has(copy + PENDING) and not store.has(copy):

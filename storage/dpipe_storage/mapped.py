@@ -164,7 +164,8 @@ class AmendedRows(Rows):
     """Stored rows, some of whose chunks `amended` gives in their place, and then `added` more in memory."""
 
     def __init__(self, stored: Rows, amended: Callable[[int], NDArray[Any] | None], added: int) -> None:
-        self._stored, self._amended = stored, amended
+        self._stored = stored
+        self._amended = amended
         self.offsets = np.append(stored.offsets, len(stored) + added)
 
     def chunk(self, index: int) -> NDArray[Any]:

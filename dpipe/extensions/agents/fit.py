@@ -62,7 +62,8 @@ class _AsInParent(Placement):
     folds: str  # as in a Share
 
     def place(self, points: Points, keys: Floats, rows: range) -> Points:
-        learned, folds = self.placer.learned, map_chunk(self.team, self.folds)[rows.start : rows.stop]
+        learned = self.placer.learned
+        folds = map_chunk(self.team, self.folds)[rows.start : rows.stop]
         if guides := learned.guides:  # LATE takes the last
             learned = replace(learned, guides=replace(guides, by_fold=(*guides.by_fold, guides.served)))
         return Placer(self.placer.store, learned).stored(self.space, points, folds)
@@ -70,11 +71,14 @@ class _AsInParent(Placement):
 
 def fit_agent(heritage: Inheritance, store: Store, share: AgentShare, cluster: Cluster) -> Version:
     """Publish the first version of a store that has the share's batches."""
-    parent, stages = heritage.parent, Stages(store.root, run_directly, Progress())
+    parent = heritage.parent
+    stages = Stages(store.root, run_directly, Progress())
     state = append(store, lambda _: Add(share.batches, parent.state.roles))
-    contents, settings = state.contents, replace(parent.version.settings, materialize=False)
+    contents = state.contents
+    settings = replace(parent.version.settings, materialize=False)
     table = Ingested(state, roles_of(state), _scaled(parent, contents.count), (NO_SCORE,))
-    run, schema = start_run(store, table, settings, cluster, stages.progress), table.schema
+    run = start_run(store, table, settings, cluster, stages.progress)
+    schema = table.schema
 
     lay_out = partial(_lay_out, run, heritage, share, contents, schema)
     plain = stages.keyed("cells", contents, Layout, lay_out, "euclidean")
@@ -146,7 +150,8 @@ def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
         return replace(learned, folder=folder)
     # A late action moves the numbers of the later parts' values.
     columns = Overlay(parent.version.schema, parent.schema, 0, None, NOBODY).columns
-    guide, served = read_guide(parent.store, guides.served), f"{folder}/guides/served"
+    guide = read_guide(parent.store, guides.served)
+    served = f"{folder}/guides/served"
     values = np.where(guide.values >= 0, columns[guide.values], guide.values).astype(np.int32)
     write_guide(store, served, replace(guide, values=values))
     # Only a re-fit's gate asks by fold, and of new rows alone, which the served guide has not seen.

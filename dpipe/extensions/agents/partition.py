@@ -4,13 +4,15 @@ import numpy as np
 
 from dpipe.space.points import Floats, Mask
 
-MOVING_ROUNDS, BALANCING_ROUNDS = 20, 10
+MOVING_ROUNDS = 20
+BALANCING_ROUNDS = 10
 
 
 def balanced_centres(vectors: Floats, count: int, seed: int) -> tuple[Floats, Floats]:
     """Centres c and handicaps h, such that each ‖x − c‖² + h is least for about as many vectors."""
     vectors = vectors.astype(np.float64)
-    centres, handicaps = _spread(vectors, count, np.random.default_rng(seed)), np.zeros(count)
+    centres = _spread(vectors, count, np.random.default_rng(seed))
+    handicaps = np.zeros(count)
     for round in range(MOVING_ROUNDS + BALANCING_ROUNDS):
         squared = np.square(centres).sum(axis=1)[:, None] - 2 * centres @ vectors.T
         scores = squared + handicaps[:, None]

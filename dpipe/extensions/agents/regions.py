@@ -29,7 +29,8 @@ class Regions:
     def bids(self, vectors: Floats) -> Floats:
         """Situation × agent."""
         agents = len(self.centres)
-        bids, step = np.empty((len(vectors), agents)), max(1, TILE_ELEMENTS // agents**2)
+        bids = np.empty((len(vectors), agents))
+        step = max(1, TILE_ELEMENTS // agents**2)
         constants, spacings, own = self._terms
         for start in range(0, len(vectors), step):
             scores = constants - 2 * vectors[start : start + step] @ self.centres.T

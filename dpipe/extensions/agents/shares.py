@@ -78,7 +78,8 @@ def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Flo
 
 
 def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store) -> list[AgentShare]:
-    total, step = parent.state.contents.numbered, run.plan.block_rows
+    total = parent.state.contents.numbered
+    step = run.plan.block_rows
     # Fresh, because a bucket's arrays are cached by name, and an earlier split may have had this folder.
     dealt = fresh_name(f"{SCRATCH}/dealt")
     for name, dtype in (("holders", np.uint64), ("folds", np.int8)):
@@ -95,9 +96,12 @@ def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Stor
 
 def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Ints]]:
     """Piece by piece, the standing experiences: their numbers, vectors, folds and actions."""
-    version, contents, encoder = parent.version, parent.state.contents, Encoder(parent.schema)
+    version = parent.version
+    contents = parent.state.contents
+    encoder = Encoder(parent.schema)
     edges = Situations(parent.store, parent.schema, version.nodes).index("fold_edges")
-    retired, fitted = read_retired(parent.store, contents.retirements), parent.state.fitted(parent.number)
+    retired = read_retired(parent.store, contents.retirements)
+    fitted = parent.state.fitted(parent.number)
     for numbers, table in read_standing(parent.store, contents.batches, rows.start, rows.stop, retired):
         points = version.geometry.learned.distance(encode_table(encoder, table).points)
         labels = encode_labels(encoder, table)
@@ -132,7 +136,8 @@ def _assign(
 ) -> Ints:
     """Writes a bit for each holder. Gives agent × part: in how many of its rows that part is known."""
     index, rows = job
-    bits, all_folds = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int8)
+    bits = np.zeros(len(rows), np.uint64)
+    all_folds = np.zeros(len(rows), np.int8)
     known = np.zeros((len(reaches), len(parent.schema.parts)), np.int64)
     for numbers, vectors, folds, actions in _read(parent, rows):
         held = holders(regions.bids(vectors), reaches)
@@ -146,13 +151,16 @@ def _assign(
 
 def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> AgentShare:
     bits, all_folds = (Rows.of_array(team, f"{dealt}/{name}") for name in ("holders", "folds"))
-    copies, folds, start = list[Batch](), [], 0
+    copies = list[Batch]()
+    folds = []
+    start = 0
     # For each table, the first of its editions that this agent has rows of.
     firsts: dict[str, str] = {}
     for batch in parent.state.contents.batches:
         kept = bits.between(start, start + batch.rows) & np.uint64(1 << agent - 1) != 0
         if kept.any():
-            copy, table = copy_rows(parent.store, batch, kept, agent_store(team, agent)), batch.edition_of
+            copy = copy_rows(parent.store, batch, kept, agent_store(team, agent))
+            table = batch.edition_of
             copies.append(replace(copy, edition_of=firsts.get(table or batch.folder)))
             firsts.setdefault(table or batch.folder, copy.folder)
             folds.append(all_folds.between(start, start + batch.rows)[kept])

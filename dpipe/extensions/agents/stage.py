@@ -28,7 +28,8 @@ LEAST_ROWS = 20
 
 def check_split(location: str, output: str, options: SplitOptions) -> None:
     """Find what mistakes can be found before anything is started or written."""
-    store, team = Store.open(location), Store.at(output)
+    store = Store.open(location)
+    team = Store.at(output)
     number, version = read_version(store, state := read_state(store))
     if version.schema.episodes is not None:
         raise InputError(
@@ -49,9 +50,12 @@ def check_split(location: str, output: str, options: SplitOptions) -> None:
 def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: str) -> dict[str, Any]:
     """The result is what `dpipe split --json` prints."""
     check_split(stages.location, output, options)
-    agents, overlap = options.agents, options.overlap
+    agents = options.agents
+    overlap = options.overlap
     heritage = _inheritance(Store.open(stages.location), Store.at(output), agents, overlap)
-    parent, origin, team = heritage.parent, heritage.origin, heritage.team
+    parent = heritage.parent
+    origin = heritage.origin
+    team = heritage.team
     settings = parent.version.settings
     # No spectrum is of the whole base, so an agent's rows size the plan.
     shape = Shape.of(parent.schema, int(parent.state.contents.count * (1 + overlap) / agents))
@@ -104,7 +108,8 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
 def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inheritance:
     state = read_state(store)
     served = Served(store, None, keep=False, state=state)
-    node_index, start = served.decider.node_index, served.fitted.numbered
+    node_index = served.decider.node_index
+    start = served.fitted.numbered
     late = read_retired(store, state.contents.retirements).standing(start, state.contents.numbered)
     if len(late) > len((node_index.overlay and node_index.overlay.late) or ()):
         raise InputError(
@@ -119,7 +124,8 @@ def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inhe
             f"and the agents would keep it. Run `dpipe refit {store.root}` first."
         )
     parent = Parent(store, state, served.number, served.version, node_index.schema)
-    origin, prior = Origin(served.number, agents, overlap), served.decider.situations.prior.weights
+    origin = Origin(served.number, agents, overlap)
+    prior = served.decider.situations.prior.weights
     return Inheritance(parent, origin, team, served.decider.policy.taken, prior.sum(axis=0))
 
 

@@ -92,7 +92,8 @@ class Team:
     def refresh(self) -> None:
         """Take up changes in the agents' stores, and try again the agents whose stores had failed."""
         with self._opening:
-            self._opened, self._retry_at = {}, {}
+            self._opened = {}
+            self._retry_at = {}
 
     @delays_fork
     def decide(
@@ -118,7 +119,8 @@ class Team:
             >>> dpipe.open_team("team").decide({"Level": "High", "Crowd": "yes"}, absent=[1]).agent
             2
         """
-        started, away = time.perf_counter(), self._checked(absent)
+        started = time.perf_counter()
+        away = self._checked(absent)
 
         def ask(agent: _Agent, outside: bool) -> Decision:
             left = deadline
@@ -148,7 +150,8 @@ class Team:
             >>> dpipe.open_team("team").decide_many("new.csv", absent=[1])["agent"].tolist()
             [2, 2, 2]
         """
-        decide_options, away = DecideOptions(min_confidence), self._checked(absent)
+        decide_options = DecideOptions(min_confidence)
+        away = self._checked(absent)
         return _joined([self._share_out(*piece, decide_options, away) for piece in self._read(frame)], frame)
 
     @delays_fork
@@ -190,13 +193,15 @@ class Team:
         from dpipe.query.frames import free_name
 
         present = [number for number in self._numbers if number not in away]
-        waiting, answers = np.ones(len(table), bool), list[pd.DataFrame]()
+        waiting = np.ones(len(table), bool)
+        answers = list[pd.DataFrame]()
         while waiting.any() or not answers:
             if not present:
                 raise self._nobody()
             best = np.take(present, bids[:, np.subtract(present, 1)].argmax(axis=1))
             number = int(best[waiting][0]) if waiting.any() else present[0]
-            own, outside = waiting & (best == number), self._is_outside(bids, number)
+            own = waiting & (best == number)
+            outside = self._is_outside(bids, number)
             is_outside = bool(outside[own].any())
             rows = np.flatnonzero(own & (outside == is_outside))
             asked = replace(decide_options, outside=is_outside)

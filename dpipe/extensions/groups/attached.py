@@ -33,7 +33,8 @@ class Groups:
     def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
         self._store = Store.open(store)
         self.version, fitted, hierarchy = read_attachment(self._store, version, KIND, Hierarchy)
-        self._hierarchy, self._nodes = hierarchy, fitted.nodes
+        self._hierarchy = hierarchy
+        self._nodes = fitted.nodes
         self.epsilon = hierarchy.epsilon
         self.tree: dict[int, Group] = {group.number: group for group in hierarchy.groups}
 

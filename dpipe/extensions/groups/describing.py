@@ -22,7 +22,8 @@ from dpipe_storage.tables import Member
 
 def describe_groups(run: Run, fit: Fit, shards: Shards, splits: list[Split]) -> tuple[Group, ...]:
     """Each group before its children."""
-    store, cuts = run.store, {split.group: _cut(split) for split in splits}
+    store = run.store
+    cuts = {split.group: _cut(split) for split in splits}
     count = 2 * max(cuts, default=0) + 2
     # The graph's nodes may be in a learned distance, from which the user's units cannot be had back.
     plain = Situations(store, fit.schema, fit.plain_nodes)
@@ -30,10 +31,12 @@ def describe_groups(run: Run, fit: Fit, shards: Shards, splits: list[Split]) -> 
     totals = reduce(operator.add, run.each("describing groups", adding, range(len(plain.nodes.shards))))
     measuring = partial(_growth_in_shard, store, fit.graph, shards, count)
     grown = np.sum(run.each("measuring dimensions", measuring, range(len(fit.graph.shards))), axis=0)
-    totals, grown = totals.mixed(family := lineage(count)), family @ grown
+    totals = totals.mixed(family := lineage(count))
+    grown = family @ grown
 
     def descend(number: int) -> Iterator[Group]:
-        (neighbors, logs), own = grown[number], _profile(totals, number)
+        (neighbors, logs) = grown[number]
+        own = _profile(totals, number)
         yield Group(
             number,
             depth_of(number),

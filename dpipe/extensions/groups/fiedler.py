@@ -51,7 +51,8 @@ def first_eigenvectors(
         return np.array([_is_converged(*pair[:2]) for pair in pairs])
 
     for index, step in enumerate(_recurrence(share, pieces, within, start, lengths)):
-        diagonal[:, index], beside[:, index] = step.diagonal, step.beside
+        diagonal[:, index] = step.diagonal
+        beside[:, index] = step.beside
         if index % min(1 + index // 16, 16) == 0 or step.beside[step.running].min() <= LEAST_RESIDUAL:
             done = agree(share.team, partial(settled, step.running, index + 1))
             lengths[np.array(step.running)[done]] = index + 1
@@ -84,7 +85,8 @@ def _recurrence(
     share: Share, pieces: list[Piece], within: Mask, start: Floats, lengths: Ints
 ) -> Iterator[_Step]:
     """Each piece runs for its length, which the caller may shorten meanwhile."""
-    team, spread = share.team, np.ones(share.extent)
+    team = share.team
+    spread = np.ones(share.extent)
 
     def dots(running: list[int], left: list[Floats], *rights: list[Floats]) -> Floats:
         sums = np.zeros((len(rights), len(pieces)))
@@ -120,4 +122,5 @@ def _recurrence(
             following[piece] -= overlaps[piece] / volumes[piece] * trivial[piece]
         beside = np.sqrt((squares - overlaps**2 / volumes).clip(min=0))
         yield _Step(running, vectors, diagonal, beside)
-        earlier, vectors = vectors, following
+        earlier = vectors
+        vectors = following

@@ -87,7 +87,8 @@ def ancestors(groups: Ints, depth: int) -> Ints:
 
 def haar_function(leaves: Ints, group: int, sizes: tuple[int, int]) -> Floats:
     """Constant on each child and 0 elsewhere. Over the experiences its sum is 0, and its squares' is 1."""
-    (first, second), children = sizes, ancestors(leaves, depth_of(group) + 1)
+    (first, second) = sizes
+    children = ancestors(leaves, depth_of(group) + 1)
     height = math.sqrt(first * second / (first + second))
     values: Floats = (children == 2 * group) * (height / first) - (children == 2 * group + 1) * (
         height / second

@@ -42,7 +42,8 @@ def partition(
     share: Share, weights: sparse.csr_array, vectors: Vectors, *, depth: int, min_size: int, seed: int
 ) -> tuple[Ints, list[Split]]:
     """The last group of each of the member's rows and its halo, and the splits from the top down."""
-    groups, splits = np.ones(share.extent, np.int32), []
+    groups = np.ones(share.extent, np.int32)
+    splits = []
     copies = share.multiplicity()[: share.rows]
     start = np.concatenate([np.empty(0), *(_draw(share, tile, seed) for tile in share.tiles)])
     for level in range(depth):
@@ -54,7 +55,8 @@ def partition(
         own = groups[: share.rows]
         _, halves = _count(share, 2 * own + sides, copies, 4 << level)
         for group, vector in zip(wanted, found, strict=True):
-            first, second = int(halves[2 * group]), int(halves[2 * group + 1])
+            first = int(halves[2 * group])
+            second = int(halves[2 * group + 1])
             rows = own == group
             own[rows] = 2 * group + (sides[rows] != (second > first))
             solved = (vector.eigenvalue, vector.residual, vector.converged) if vector else (None, None, True)
@@ -131,7 +133,9 @@ def _sides_by_centre(centres: Floats, sizes: Ints, components: Ints, anchors: In
 
 def _halves(centres: Floats, sizes: Ints) -> Mask:
     """The last two clusters of Ward's linkage. SciPy's takes no weights."""
-    centres, masses, clusters = centres.copy(), sizes.astype(np.float64), np.arange(len(sizes))
+    centres = centres.copy()
+    masses = sizes.astype(np.float64)
+    clusters = np.arange(len(sizes))
     while len(left := np.unique(clusters)) > 2:
         costs = cdist(centres[left], centres[left], "sqeuclidean") / np.add.outer(*[1 / masses[left]] * 2)
         np.fill_diagonal(costs, np.inf)

@@ -29,11 +29,14 @@ class Piece:
 
 def read_weights(share: Share, epsilon: float, masses: Floats) -> sparse.csr_array:
     """A member's rows of W, as the maps have it. `masses` is μ on its rows and halo."""
-    multiplicity, degrees = share.multiplicity(), np.empty(share.extent)
+    multiplicity = share.multiplicity()
+    degrees = np.empty(share.extent)
     tiles = [sparse.csr_array((0, share.extent), dtype=np.float32)]
     for tile in share.tiles:
-        edges, shape = share.edges(tile), (tile.stop - tile.start, share.extent)
-        rate, values = share.kernel.rate(epsilon), edges.values
+        edges = share.edges(tile)
+        shape = (tile.stop - tile.start, share.extent)
+        rate = share.kernel.rate(epsilon)
+        values = edges.values
         weigh(edges.starts, edges.columns, values, tile.start, multiplicity, rate, degrees)
         links = sparse.csr_array((values, edges.columns, edges.starts.astype(np.int32)), shape)
         # The sum also drops the links that were too weak to keep.
@@ -45,7 +48,8 @@ def read_weights(share: Share, epsilon: float, masses: Floats) -> sparse.csr_arr
 
 def piece_of(weights: sparse.csr_array, groups: Ints, group: int) -> Piece:
     inside = groups == group
-    rows, blocks = np.flatnonzero(inside[: weights.shape[0]]), []
+    rows = np.flatnonzero(inside[: weights.shape[0]])
+    blocks = []
     step = max(1, BLOCK_ENTRIES * weights.shape[0] // max(1, weights.nnz))
     for start in range(0, len(rows), step):
         block = weights[rows[start : start + step]]
@@ -57,21 +61,26 @@ def piece_of(weights: sparse.csr_array, groups: Ints, group: int) -> Piece:
 
 def label_components(share: Share, pieces: list[Piece]) -> tuple[int, Ints]:
     """How many components the pieces have, and each row's; −1 for a row in no piece."""
-    sets, count = np.arange(share.extent, dtype=np.int32), share.extent
+    sets = np.arange(share.extent, dtype=np.int32)
+    count = share.extent
     inside = np.zeros(share.rows, bool)
     for piece in pieces:
-        inside[piece.rows], done = True, 0
+        inside[piece.rows] = True
+        done = 0
         for block in piece.blocks:
             left = sets[piece.rows[done : done + block.shape[0]]].repeat(np.diff(block.indptr))
             links = sparse.coo_array((np.ones(len(left), bool), (left, sets[block.indices])), (count, count))
             count, joined = connected_components(links, directed=False)
-            sets, done = joined[sets], done + block.shape[0]
+            sets = joined[sets]
+            done = done + block.shape[0]
     # Each set's least node spreads through the halos until nothing changes.
-    labels, changes = share.ids(), 1
+    labels = share.ids()
+    changes = 1
     while changes:
         least = np.full(count, share.nodes, np.int32)
         np.minimum.at(least, sets, labels)
-        before, labels = labels, least[sets]
+        before = labels
+        labels = least[sets]
         share.fill_halo(labels)
         changes = total(share.team, np.array([np.count_nonzero(labels != before)]))[0]
     labels = labels[: share.rows]

@@ -20,7 +20,8 @@ from dpipe.version.record import Fit
 from dpipe_storage.layout import Eigenpairs, Shards
 
 # A member holds its links in float32 and again, within groups, in float64; and the solver's vectors.
-LINK_BYTES, NODE_BYTES = 20, 200
+LINK_BYTES = 20
+NODE_BYTES = 200
 # With fewer links each, members spend longer exchanging than multiplying.
 LEAST_LINKS_OF_A_MEMBER = 250_000
 

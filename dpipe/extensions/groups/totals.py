@@ -61,7 +61,8 @@ def growth(count: int, groups: Ints, starts: Ints, squared: Floats, radii: Float
     """
     nodes = np.arange(len(radii)).repeat(np.diff(starts))
     inside = (squared > 0) & (squared <= radii[nodes])
-    nodes, squared = nodes[inside], squared[inside]
+    nodes = nodes[inside]
+    squared = squared[inside]
     # The last neighbour only sets the radius.
     others = (np.bincount(nodes, minlength=len(radii)) - 1).clip(min=0)
     logs = np.log(radii[nodes] / squared.astype(np.float64)) / 2

@@ -59,7 +59,8 @@ def _strength(squared_gap: float, variances: float) -> float:
 
 
 def _of_numbers(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> Iterator[Trait]:
-    gaps, variances = np.square(here.means - sibling.means), here.variances + sibling.variances
+    gaps = np.square(here.means - sibling.means)
+    variances = here.variances + sibling.variances
     places = {(feature.column, feature.aspect): place for place, feature in enumerate(encoder.scaled)}
     for place, feature in enumerate(encoder.scaled):
         if feature.aspect in SECOND_WAVES.values():
@@ -85,7 +86,8 @@ def _of_words(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> It
         # The word that the group has more of, unless one that it lacks says much more.
         gaps = own - other
         code = int(np.maximum(gaps, -gaps / 2).argmax())
-        word, shares = words[code] or "(empty)", np.array([own[code], other[code]])
+        word = words[code] or "(empty)"
+        shares = np.array([own[code], other[code]])
         strength = _strength(gaps[code] ** 2, (shares * (1 - shares)).sum())
         yield Trait(feature.name, f"{word} in {shares[0]:.0%}", f"{word} in {shares[1]:.0%}", strength)
 
@@ -117,7 +119,9 @@ def _rank(words: tuple[str, ...], rank: float) -> str:
 
 def _phase(feature: Feature, first: float, second: float) -> str:
     """The scaled waves are (1 − cos θ) / 2 and (1 − sin θ) / 2."""
-    cosine, sine, is_daily = 1 - 2 * first, 1 - 2 * second, feature.aspect == "0h to 12h"
+    cosine = 1 - 2 * first
+    sine = 1 - 2 * second
+    is_daily = feature.aspect == "0h to 12h"
     if math.hypot(cosine, sine) < LEAST_CONCENTRATION:
         return "at no one time of " + ("day" if is_daily else "year")
     turn = math.atan2(sine, cosine) / math.tau % 1

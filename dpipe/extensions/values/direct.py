@@ -26,7 +26,8 @@ class Evaluated:
 
 def sum_powers(tree: Tree, signal: Floats, discount: float = 1.0) -> Floats:
     """Σ_t (βT)^t f, for the tree's T. The sum must converge: β is below 1, or all of T's eigenvalues are."""
-    total, last = np.array(signal, np.float64), len(tree.levels) - 1
+    total = np.array(signal, np.float64)
+    last = len(tree.levels) - 1
     power = tree.levels[0].power
     for level in range(MOST_SQUARINGS):
         if (weight := discount ** (2**level)) < tree.precision:
@@ -48,7 +49,8 @@ def evaluate_chain(chain: sparse.csr_array, rewards: Floats, discount: float) ->
     # ‖A⁻¹‖² ≤ n / (1 − β)², so T's powers have died out by this level.
     depth = math.ceil(math.log2(-math.log(FINEST_PRECISION) * bound * len(rewards) / (1 - discount) ** 2))
     tree = build_tree(identity - bellman.T @ bellman / bound, FINEST_PRECISION, depth=depth)
-    values, residuals = np.zeros(len(rewards)), rewards
+    values = np.zeros(len(rewards))
+    residuals = rewards
     # Squaring A squares the tree's error too, which a further pass over the residual takes out.
     for _ in range(MOST_PASSES):
         values += sum_powers(tree, bellman.T @ residuals / bound)

@@ -46,9 +46,11 @@ def evaluate_directly(
 
 def _count(store: Store, chosen: Ints, shard: str) -> tuple[sparse.csr_array, Floats]:
     """Of the transitions that took the chosen action: node × successor, endings last; and the rewards."""
-    moves, size = read_moves(store, shard), len(chosen)
+    moves = read_moves(store, shard)
+    size = len(chosen)
     took = moves.actions == chosen[moves.nodes]
-    nodes, successors = moves.nodes[took], np.where(moves.successors == NO_NODE, size, moves.successors)[took]
+    nodes = moves.nodes[took]
+    successors = np.where(moves.successors == NO_NODE, size, moves.successors)[took]
     counts = sparse.csr_array((np.ones(len(nodes)), (nodes, successors)), shape=(size, size + 1))
     return counts, np.asarray(np.bincount(nodes, moves.rewards[took], size), np.float64)
 

@@ -79,8 +79,10 @@ def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Transitio
     )
     for action in np.unique(samples.actions):
         took = samples.actions == action
-        here, there = samples.here[took], samples.there[took]
-        sums.gram[action], sums.rewards[action] = here.T @ here, samples.rewards[took] @ here
+        here = samples.here[took]
+        there = samples.there[took]
+        sums.gram[action] = here.T @ here
+        sums.rewards[action] = samples.rewards[took] @ here
         if weights is None:
             sums.cross[action] = (here.T @ there)[:, None] / actions
             continue
@@ -138,10 +140,8 @@ def iterate(gather: Callable[[Floats | None], TransitionSums], discount: float, 
         ]
         history.append(weights)
         if periods:
-            weights, outcome = (
-                np.mean(history[-periods[0] :], axis=0),
-                "converged" if periods[0] == 1 else "cycled",
-            )
+            weights = np.mean(history[-periods[0] :], axis=0)
+            outcome = "converged" if periods[0] == 1 else "cycled"
             break
     return PolicySolution(weights, len(history), "diverged" if diverges(sums, discount) else outcome)
 

@@ -20,11 +20,13 @@ def shard_sums(
     store: Store, actions: int, basis: ValueBasis, weights: Floats | None, fold: int | None, shard: str
 ) -> TransitionSums:
     moves = read_moves(store, shard)
-    folds, sums = mix(moves.steps, FOLD_SALT) % FOLDS, TransitionSums.zero(actions, basis.size)
+    folds = mix(moves.steps, FOLD_SALT) % FOLDS
+    sums = TransitionSums.zero(actions, basis.size)
     wanted = np.arange(len(folds)) if fold is None else np.flatnonzero(folds == fold)
     for tile in _tiles(len(wanted), basis):
         rows = wanted[tile]
-        nodes, successors = moves.nodes[rows], moves.successors[rows]
+        nodes = moves.nodes[rows]
+        successors = moves.successors[rows]
         here, there = np.split(
             basis.at(store, np.append(nodes, np.where(successors < 0, nodes, successors))), 2
         )
@@ -36,11 +38,13 @@ def shard_sums(
 def write_values(
     store: Store, basis: ValueBasis, weights: Floats, halves: Floats, folder: str, span: tuple[int, int]
 ) -> str:
-    nodes, folder = np.arange(*span), fresh_name(f"{folder}/shard")
+    nodes = np.arange(*span)
+    folder = fresh_name(f"{folder}/shard")
     values, sources, shares = np.empty((3, len(nodes), len(weights)), np.float32)
     for tile in _tiles(len(nodes), basis):
         functions = basis.at(store, nodes[tile])
-        values[tile], sources[tile] = functions @ weights.T, functions @ (weights * basis.gains).T
+        values[tile] = functions @ weights.T
+        sources[tile] = functions @ (weights * basis.gains).T
         shares[tile] = support(functions, halves)
     for name, array in {"values": values, "sources": sources, "support": shares}.items():
         write_array(store, f"{folder}/{name}", array, ["node", "action"])

@@ -32,7 +32,8 @@ from dpipe_storage.outputs import find_or_build
 
 # Actions times functions. The driver holds a square of this side for each fold.
 MOST_UNKNOWNS = 2048
-LEAST_CELLS, CELLS_PER_FUNCTION = 512, 32
+LEAST_CELLS = 512
+CELLS_PER_FUNCTION = 32
 
 
 def check_policy(location: str, options: PolicyOptions) -> Subject:
@@ -58,7 +59,9 @@ def check_policy(location: str, options: PolicyOptions) -> Subject:
 def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dict[str, Any]:
     """Attach a policy to the served version. The result is what `dpipe policy --json` prints."""
     subject = check_policy(stages.location, options)
-    run, version, spectrum = subject.start(cluster, stages.progress), subject.version, subject.spectrum
+    run = subject.start(cluster, stages.progress)
+    version = subject.version
+    spectrum = subject.spectrum
     transitions = linked(stages, run, version, subject.state.fitted(subject.number))
     tree = attached(run.store, subject.state, subject.number, WAVELETS, StoredTree)
     basis = stages.run("basis", partial(_basis, run, version, spectrum, transitions, options, tree))
@@ -89,7 +92,8 @@ def renew_policy(stages: Stages, run: Run, fit: Fit, contents: Contents, earlier
 
 
 def linked(stages: Stages, run: Run, fit: Fit, contents: Contents) -> Transitions:
-    situations, inputs = Situations(run.store, fit.schema, fit.nodes), (fit.schema, fit.nodes)
+    situations = Situations(run.store, fit.schema, fit.nodes)
+    inputs = (fit.schema, fit.nodes)
     transitions = stages.keyed(
         "transitions", inputs, Transitions, link_transitions, run, situations, contents
     )
@@ -146,10 +150,12 @@ def _solve(
         task = partial(shard_sums, run.store, actions, basis, weights, fold)
         return sum(stream(run.client, task, transitions.shards), TransitionSums.zero(actions, basis.size))
 
-    actions, offsets = len(transitions.actions), fit.nodes.shards.offsets
+    actions = len(transitions.actions)
+    offsets = fit.nodes.shards.offsets
     solution = iterate(gather, options.discount, options.iterations)
     while solution.outcome == "diverged" and options.size is None and basis.size > 1:
-        larger, basis = basis.size, basis.first(basis.size * 3 // 4)
+        larger = basis.size
+        basis = basis.first(basis.size * 3 // 4)
         run.progress.note(f"The values diverge with {larger} functions, so {basis.size} are tried.")
         solution = iterate(gather, options.discount, options.iterations)
     if solution.outcome == "diverged":

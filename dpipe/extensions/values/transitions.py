@@ -71,7 +71,8 @@ class _Linked:
 
 
 def link_transitions(run: Run, situations: Situations, contents: Contents, folder: str) -> Transitions:
-    scratch, blocks = f"{folder}/scratch", run.plan.blocks(0, contents.numbered)
+    scratch = f"{folder}/scratch"
+    blocks = run.plan.blocks(0, contents.numbered)
     buckets = -(-len(blocks) // BLOCKS_PER_BUCKET)
     read = partial(_send_block, situations, contents, scratch, buckets)
     arrivals, departures = zip(*run.each("reading steps", read, blocks), strict=True)
@@ -111,9 +112,13 @@ def read_moves(store: Store, shard: str) -> Moves:
 def _send_block(
     situations: Situations, contents: Contents, scratch: str, buckets: int, rows: range
 ) -> tuple[Sent, Sent]:
-    store, columns, start = situations.store, situations.schema.episodes, rows.start
+    store = situations.store
+    columns = situations.schema.episodes
+    start = rows.start
     assert columns is not None
-    stored, arrivals, departures = Experiences(store, contents.batches), [], []
+    stored = Experiences(store, contents.batches)
+    arrivals = []
+    departures = []
     for piece in read_stored(store, contents.batches, rows.start, rows.stop):
         nodes = situations.nodes.of_experiences(store).between(start, start + len(piece))
         [source], [row] = stored.source(np.array([start]))
@@ -144,7 +149,8 @@ def _send_block(
 def _link(
     situations: Situations, contents: Contents, scratch: str, job: tuple[Sequence[Slice], Sequence[Slice]]
 ) -> _Linked:
-    store, width = situations.store, Column.ACTION + len(situations.schema.parts)
+    store = situations.store
+    width = Column.ACTION + len(situations.schema.parts)
     arrivals, table = (
         gather(store, slices, "rows") if slices else np.empty((0, width), np.int64) for slices in job
     )
@@ -167,13 +173,15 @@ def _link(
 
 
 def _send(store: Store, scratch: str, table: Ints, targets: Ints, count: int) -> Sent:
-    folder, order = fresh_name(f"{scratch}/sent"), targets.argsort(kind="stable")
+    folder = fresh_name(f"{scratch}/sent")
+    order = targets.argsort(kind="stable")
     write_array(store, f"{folder}/rows", table[order], ["experience", "column"])
     return Sent(folder, targets[order].searchsorted(np.arange(count + 1)))
 
 
 def _write_shard(store: Store, actions: list[tuple[int, ...]], folder: str, slices: Sequence[Slice]) -> str:
-    table, key = gather(store, slices, "rows"), fresh_name(f"{folder}/shard")
+    table = gather(store, slices, "rows")
+    key = fresh_name(f"{folder}/shard")
     taken, places = np.unique(table[:, Column.ACTION :], axis=0, return_inverse=True)
     table[:, Column.ACTION] = np.take(
         [actions.index(tuple(codes)) for codes in taken.tolist()], places.ravel()

@@ -60,7 +60,8 @@ def coarsest_functions(run: Run, tree: StoredTree, size: int) -> WaveletBasis:
 
 
 def _write_functions(store: Store, tree: StoredTree, size: int, folder: str) -> WaveletBasis:
-    degrees, folder = read_array(store, f"{tree.folder}/degrees"), fresh_name(f"{folder}/functions")
+    degrees = read_array(store, f"{tree.folder}/degrees")
+    folder = fresh_name(f"{folder}/functions")
     coordinates = CoarseFunctions.of(read_tree(store, tree), degrees, size)
     write_array(store, f"{folder}/values", coordinates.values, ["vertex", "function"])
     write_array(store, f"{folder}/roughness", coordinates.roughness, ["function"])

@@ -11,7 +11,8 @@ from dpipe.extensions.wavelets.rotation import Dense
 from dpipe.space.points import Floats
 
 AXIS_STEPS = 8
-PROBES, HOPS = 16, 8
+PROBES = 16
+HOPS = 8
 
 
 def split_into_cells(points: Floats, components: Indices, count: int) -> Indices:
@@ -22,7 +23,8 @@ def split_into_cells(points: Floats, components: Indices, count: int) -> Indices
     """
     _, pieces, sizes = np.unique(components, return_inverse=True, return_counts=True)
     pieces = (-sizes).argsort(kind="stable").argsort()[pieces].clip(max=count // 2)
-    sizes, cells = np.bincount(pieces), np.empty(len(points), np.intp)
+    sizes = np.bincount(pieces)
+    cells = np.empty(len(points), np.intp)
     # Each piece has one cell, and its share of the others.
     spare = np.append(0, (sizes - 1).cumsum()) * (count - len(sizes)) // max(1, len(points) - len(sizes))
     firsts = spare + np.arange(len(spare))
@@ -31,7 +33,8 @@ def split_into_cells(points: Floats, components: Indices, count: int) -> Indices
         if number == 1:
             cells[rows] = first
             return
-        rows, half = rows[_along_widest(points[rows]).argsort(kind="stable")], number // 2
+        rows = rows[_along_widest(points[rows]).argsort(kind="stable")]
+        half = number // 2
         cut = len(rows) * half // number
         split(rows[:cut], first, half)
         split(rows[cut:], first + half, number - half)

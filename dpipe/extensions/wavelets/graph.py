@@ -38,7 +38,8 @@ def weights_between(run: Run, fit: Fit, epsilon: float, vertices: Vertices) -> s
 
 
 def _assign(situations: Situations, spectrum: Eigenpairs, folder: str, job: tuple[int, int, int]) -> str:
-    (shard, first, count), folder = job, fresh_name(f"{folder}/shard")
+    (shard, first, count) = job
+    folder = fresh_name(f"{folder}/shard")
     points = situations.shard(shard)
     cells = np.arange(count)
     if count < len(points):
@@ -51,20 +52,25 @@ def _assign(situations: Situations, spectrum: Eigenpairs, folder: str, job: tupl
 
 def _weights(store: Store, fit: Fit, epsilon: float, vertices: Vertices, shard: int) -> sparse.csr_array:
     """The affinities of the version's spectrum, for the edges that leave one shard's nodes."""
-    graph, kernel = fit.graph.shards, KERNELS[fit.settings.kernel]
+    graph = fit.graph.shards
+    kernel = KERNELS[fit.settings.kernel]
     starts, ends, squared = (
         graph.rows(store, name).chunk(shard) for name in ("starts", "neighbors", "squared_distances")
     )
-    own, radii = np.arange(*graph.offsets[shard : shard + 2]), graph.rows(store, "radius")
+    own = np.arange(*graph.offsets[shard : shard + 2])
+    radii = graph.rows(store, "radius")
     left = own.repeat(np.diff(starts))
     affinities = kernel.exponent(squared, radii.take(left), radii.take(ends)).astype(np.float64)
     # `weigh` wants the multiplicities of the rows, and then those of whatever the columns count.
-    copies, columns = fit.nodes.shards.rows(store, "multiplicity"), len(own) + np.arange(len(ends))
+    copies = fit.nodes.shards.rows(store, "multiplicity")
+    columns = len(own) + np.arange(len(ends))
     counts = copies.take(np.append(own, ends))
     weigh(starts.astype(np.int64), columns, affinities, 0, counts, kernel.rate(epsilon), np.empty(len(own)))
     # Each node's loop is one more edge.
-    kept, vertex = affinities > 0, vertices.of_nodes(store)
-    left, right = np.append(left[kept], own), np.append(ends[kept], own)
+    kept = affinities > 0
+    vertex = vertices.of_nodes(store)
+    left = np.append(left[kept], own)
+    right = np.append(ends[kept], own)
     mass = Rows.of_array(store, f"{fit.maps.spectrum(epsilon).folder}/mass") if fit.settings.alpha else copies
     weights = np.append(affinities[kept], np.ones(len(own))) * mass.take(left) * mass.take(right)
     return sparse.csr_array((weights, (vertex.take(left), vertex.take(right))), shape=(vertices.count,) * 2)

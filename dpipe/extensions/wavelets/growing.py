@@ -22,10 +22,13 @@ from dpipe_storage.store import Store, fresh_name
 
 CELLS = 2048
 # Any graph up to this size is taken whole. Its powers are dense, and take so much for each pair of vertices.
-MOST_DENSE_VERTICES, BYTES_PER_PAIR = MOST_CELLS, 120
+MOST_DENSE_VERTICES = MOST_CELLS
+BYTES_PER_PAIR = 120
 # A larger one must be as sparse as a surface, on which the rank falls before the powers fill in.
-MOST_SPARSE_VERTICES, BYTES_PER_VERTEX = 20_000, 170_000
-MOST_DEGREE, MOST_REACH = 32, 1200
+MOST_SPARSE_VERTICES = 20_000
+BYTES_PER_VERTEX = 170_000
+MOST_DEGREE = 32
+MOST_REACH = 1200
 # Of a power while it is being made, with the one before it.
 BYTES_PER_ENTRY = 36
 
@@ -44,11 +47,9 @@ def _room(plan: Plan) -> int:
 
 
 def grow_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> StoredTree:
-    epsilon, precision, cells = (
-        spectrum_at(fit.maps, options.epsilon).epsilon,
-        options.precision,
-        options.cells,
-    )
+    epsilon = spectrum_at(fit.maps, options.epsilon).epsilon
+    precision = options.precision
+    cells = options.cells
 
     def graph(count: int) -> tuple[Vertices, sparse.csr_array]:
         vertices = assign_vertices(run, fit, epsilon, count, folder)
@@ -59,7 +60,8 @@ def grow_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> Store
         ((written, sizes, entries),) = run.each("building the tree", task, [weights])
         return StoredTree(written, epsilon, precision, vertices, coarsened, sizes, entries)
 
-    nodes, reason = fit.nodes.count, "the powers of its own graph fill in"
+    nodes = fit.nodes.count
+    reason = "the powers of its own graph fill in"
     if nodes <= (cells or dense_limit(run.plan)):
         return grown(*graph(nodes), None)
     if cells:

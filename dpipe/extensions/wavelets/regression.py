@@ -36,7 +36,8 @@ class CoarseFunctions:
             known = counts[:, columns].sum(axis=1, keepdims=True)
             if not len(rows := np.flatnonzero(known)):
                 continue
-            prior, design = counts[:, columns].sum(axis=0) / known.sum(), self.values[rows, : max(sizes)]
+            prior = counts[:, columns].sum(axis=0) / known.sum()
+            design = self.values[rows, : max(sizes)]
             gram = design.T @ (known[rows] * design)
             gram[np.diag_indices_from(gram)] += SMOOTHING * len(counts) * self.roughness[: max(sizes)]
             cross = design.T @ (counts[:, columns] - known * prior)[rows]

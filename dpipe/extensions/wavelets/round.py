@@ -30,7 +30,8 @@ def read_wavelet_fields(
     if not rounds:
         return {}
     basis = _basis(run, fit, rounds[0].epsilon)
-    vertex, read = basis.vertices.of_nodes(run.store), {round: dict[int, Floats]() for round in rounds}
+    vertex = basis.vertices.of_nodes(run.store)
+    read = {round: dict[int, Floats]() for round in rounds}
     for fold, new_edges in edge_batches.items():
         fields = _fields(run, fit, basis, rounds, int(visible_folds(np.array(fold))))
         rows = vertex.take(new_edges.nodes.ravel())
@@ -40,7 +41,9 @@ def read_wavelet_fields(
 
 
 def write_wavelet_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...]:
-    basis, key, nodes = _basis(run, fit, round.epsilon), f"{folder}/field=0", fit.nodes.count
+    basis = _basis(run, fit, round.epsilon)
+    key = f"{folder}/field=0"
+    nodes = fit.nodes.count
     (field,) = _fields(run, fit, basis, [round], ALL_FOLDS)
     shape = (nodes, field.shape[1])
     create_array(run.store, key, shape, np.float32, ["node", "value"], chunk_rows=CHUNK_ROWS)

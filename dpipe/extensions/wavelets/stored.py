@@ -14,7 +14,8 @@ from dpipe_storage.store import Store
 
 KIND = "wavelets"
 CHUNK_ENTRIES = 1 << 22
-MATRICES, CENTERS = ("scaling", "wavelets", "power"), ("centers", "wavelet_centers")
+MATRICES = ("scaling", "wavelets", "power")
+CENTERS = ("centers", "wavelet_centers")
 CSR_DIMENSIONS = {"data": "entry", "indices": "entry", "indptr": "row_edge"}
 
 
@@ -66,7 +67,8 @@ def write_tree(store: Store, folder: str, tree: Tree) -> None:
             write_array(store, f"{folder}/level={number}/{name}", getattr(level, name), ["function"])
         for name in MATRICES:
             for part, dimension in CSR_DIMENSIONS.items():
-                key, values = f"{folder}/level={number}/{name}/{part}", getattr(getattr(level, name), part)
+                key = f"{folder}/level={number}/{name}/{part}"
+                values = getattr(getattr(level, name), part)
                 write_array(store, key, values, [dimension], chunk_rows=CHUNK_ENTRIES, compress=True)
 
 

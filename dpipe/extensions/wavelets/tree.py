@@ -223,7 +223,10 @@ def _levels(
 def _next_level(
     level: Level, blocks: list[Indices], cut: float, negligible: float, most_entries: int
 ) -> Level:
-    scaling, wavelets, kept, shed = [], [], [], []
+    scaling = []
+    wavelets = []
+    kept = []
+    shed = []
     strips: list[Strip] = []
     for block in blocks:
         strip = strip_of(level.power, block)

@@ -56,7 +56,8 @@ class _Matcher:
 
     def match(self, fingerprint: Fingerprint) -> None:
         """Pair as many of the remaining rows as are proven to be stored. It raises if that is unclear."""
-        history, arrival = self.history, self.arrival
+        history = self.history
+        arrival = self.arrival
         own = history.hash_table(arrival.table, fingerprint)
         distinct, copies = np.unique(own[self.experiences < 0], return_counts=True)
         hits = np.zeros(len(history.batches), np.int64)
@@ -83,7 +84,9 @@ class _Matcher:
 
     def match_short(self, fingerprint: Fingerprint) -> None:
         """A short table proves little by its rows, but its name or its bytes may tell."""
-        history, arrival, table = self.history, self.arrival, self.arrival.table
+        history = self.history
+        arrival = self.arrival
+        table = self.arrival.table
         namesake = next((each for each in reversed(history.editions) if each.name == table.name), None)
         twins = [each for each in history.editions if each.digest == table.digest and each.rows == table.rows]
         has_grown = arrival.is_named and namesake is not None and namesake.rows < table.rows
@@ -91,9 +94,11 @@ class _Matcher:
             return
         own = history.hash_table(table, fingerprint)
         if twins and self._recurrence_chance(own, fingerprint, len(twins)) < PROOF_IF_DISTINCT:
-            edition, is_clear = twins[-1], True
+            edition = twins[-1]
+            is_clear = True
         elif namesake is not None and (has_grown or twins[-1] is history.editions[-1] is namesake):
-            edition, is_clear = namesake, has_grown and namesake.rows >= LEAST_PREFIX
+            edition = namesake
+            is_clear = has_grown and namesake.rows >= LEAST_PREFIX
         else:
             return
         numbers = read_edition(history.store, edition)
@@ -148,7 +153,8 @@ class _Matcher:
 
 
 def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Change:
-    table, change = arrival.table, Change.all_new(arrival.table.rows)
+    table = arrival.table
+    change = Change.all_new(arrival.table.rows)
     if not history.batches or arrival.repeats == "keep":
         return change
     matcher = _Matcher(history, arrival, edits=bool(has_no_id.all()))
@@ -198,7 +204,8 @@ def _keep_corrections(history: History, arrival: Arrival, numbers: Ints, is_edit
     suspects = np.flatnonzero((earlier >= 0) & is_other[history.owners(corrections)])
     if not len(suspects):
         return
-    rows, earlier = rows[suspects], earlier[suspects]
+    rows = rows[suspects]
+    earlier = earlier[suspects]
     fingerprint = of_values(arrival.used)
     undoes = history.hash_table(arrival.table, fingerprint)[rows] == history.take(fingerprint, earlier)
     if undoes.any() and arrival.repeats != "skip":
@@ -213,7 +220,8 @@ def _keep_corrections(history: History, arrival: Arrival, numbers: Ints, is_edit
 
 def _match_used_columns(matcher: _Matcher) -> None:
     """An unused column may tell equal rows apart, as a date of visit does, or not, as a date of export."""
-    arrival, earlier = matcher.arrival, len(matcher.sources)
+    arrival = matcher.arrival
+    earlier = len(matcher.sources)
     matcher.match(of_values(arrival.used))
     if len(matcher.sources) > earlier and arrival.repeats != "skip":
         unused = [name for name in arrival.columns if name not in arrival.used]
@@ -238,7 +246,8 @@ def _suspects(history: History, fingerprint: Fingerprint, own: Hashes, hits: Int
 
 def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch]:
     """Latest first: each table's last edition, each batch, and then runs of short batches."""
-    longest, starts = max(rows, TILE_ROWS), history.starts
+    longest = max(rows, TILE_ROWS)
+    starts = history.starts
     owners = np.flatnonzero(suspects)[::-1].tolist()
     tables = {history.batches[owner].edition_of or history.batches[owner].folder for owner in owners}
     editions = {each.start: each for each in history.editions if each.added and each.folder}

@@ -47,15 +47,18 @@ class _Rows:
 
     def compare(self, numbers: Ints, places: Ints) -> tuple[Mask, Mask]:
         """Whether stored experiences have the cells of the rows at these places, and their used values."""
-        cells, values = of_cells(), of_values(self.arrival.used)
+        cells = of_cells()
+        values = of_values(self.arrival.used)
         if self._own is None:
-            table, hashed = self.arrival.table, self.history.hash_table
+            table = self.arrival.table
+            hashed = self.history.hash_table
             self._own = hashed(table, cells)[self.rows], hashed(table, values)[self.rows]
         take = self.history.take
         return take(cells, numbers) == self._own[0][places], take(values, numbers) == self._own[1][places]
 
     def past(self) -> _Past:
-        history, found = self.history, np.full((6, len(self.ids)), NO_EXPERIENCE)
+        history = self.history
+        found = np.full((6, len(self.ids)), NO_EXPERIENCE)
         for numbers, places in history.find(of_ids(self.column), self.ids):
             kinds = (
                 np.ones(len(numbers), bool),
@@ -79,7 +82,8 @@ class _Rows:
 
 def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, change: Change) -> None:
     """Fill in `change` for the rows that have an id."""
-    own, name = _Rows(history, arrival, column, ids), arrival.table.name
+    own = _Rows(history, arrival, column, ids)
+    name = arrival.table.name
     if repeats := np.count_nonzero(ids) - len(own.rows):
         _refuse_groups(own, np.setdiff1d(np.flatnonzero(ids), own.rows))
         change.notes.append(f"In {name}, {repeats:,} rows have the id of a later one, which stands instead.")
@@ -131,7 +135,8 @@ def find_standing(history: History, column: str, wanted: Hashes) -> Iterator[tup
 
 def require_distinct_ids(history: History, column: str) -> None:
     """Of a column that is named as the id after the store has been filled."""
-    repeats, step = 0, 4 * TILE_ROWS
+    repeats = 0
+    step = 4 * TILE_ROWS
     for start in range(0, history.numbered, step):
         numbers = history.retired.standing(start, min(start + step, history.numbered))
         ids = history.take(of_ids(column), numbers)
@@ -173,7 +178,8 @@ def _find_outdated(own: _Rows, undoing: Mask, unchanged: Mask, repeated: Ints, *
     For each, that is the latest earlier table with its id, unless one before that has over twice as many
     unchanged rows in common with this table. An export is never an edition of a short list of corrections.
     """
-    history, arrival = own.history, own.arrival
+    history = own.history
+    arrival = own.arrival
     if arrival.is_resent:
         return undoing
     lookup = HashSet(own.ids)
@@ -199,7 +205,8 @@ def _find_outdated(own: _Rows, undoing: Mask, unchanged: Mask, repeated: Ints, *
         chosen = ~is_settled[places] & is_closer
         is_export = is_namesake or (count and 2 * is_same.sum() >= edition.rows)
         is_export = is_export or (has_news and count >= EXPORT_ROWS)
-        places, is_same = places[chosen], is_same[chosen]
+        places = places[chosen]
+        is_same = is_same[chosen]
         shared[places] = max(count, is_namesake)
         is_mere_correction = not is_namesake and count < EXPORT_ROWS <= most_shared / 2
         is_outdated[places] = is_same & bool(is_export) | is_mere_correction
@@ -228,7 +235,8 @@ def _refuse_groups(own: _Rows, repeated: Ints) -> None:
 
 def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
     """An export that has lost a column, or whose ids have started again, is no correction."""
-    history, table = own.history, own.arrival.table
+    history = own.history
+    table = own.arrival.table
     columns = [name for name in own.arrival.used if name != own.column]
     if len(sample := np.flatnonzero(replaces)[:SAMPLE_ROWS]) < LEAST_WIPED_ROWS or not columns:
         return
@@ -243,7 +251,8 @@ def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
             f"{own.describe(replaces)}. Send the whole rows or, if that is meant, add it with --restore."
         )
     # The rows are in the order of their ids' hashes, so a row's neighbour is a random one.
-    same, by_chance = (new == old).mean(axis=0), (new == np.roll(old, 1, axis=0)).mean(axis=0)
+    same = (new == old).mean(axis=0)
+    by_chance = (new == np.roll(old, 1, axis=0)).mean(axis=0)
     if (by_chance < 0.5).any() and not (2 * same > 1 + by_chance).any():
         raise InputError(
             f"{table.name} has the ids of {int(replaces.sum()):,} stored rows, such as "
@@ -254,7 +263,8 @@ def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
 
 def _refuse_lost_zeros(own: _Rows, is_new: Mask) -> None:
     """A spreadsheet turns the id 0021 into 21, which would then count as another experience."""
-    history, fingerprint = own.history, of_unpadded_ids(own.column)
+    history = own.history
+    fingerprint = of_unpadded_ids(own.column)
     if not (history.batches and is_new.any()):
         return
     unpadded = history.hash_table(own.arrival.table, fingerprint)[own.rows] * is_new

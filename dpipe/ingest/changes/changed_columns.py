@@ -13,7 +13,8 @@ from dpipe.messages import listed
 from dpipe.space.points import Floats, Mask
 from dpipe_storage.experiences.contents import PLAIN, Batch
 
-FIRST_ROWS, LEAST_FIRST_ROWS = 200, 10
+FIRST_ROWS = 200
+LEAST_FIRST_ROWS = 10
 # Two columns of numbers are one measure if their steps from row to row correlate so well.
 SAME_MEASURE = 0.98
 
@@ -56,7 +57,8 @@ def _steps(history: History, table: Batch, columns: Sequence[str]) -> Floats:
     """Row × column: the change from each of the first rows to the next, and 0 where either is no number."""
     pieces = []
     for piece in read_numbered(history.store, [table], np.arange(min(FIRST_ROWS, table.rows))):
-        numbers, notations = np.full((len(piece), len(columns)), np.nan), notations_of(piece)
+        numbers = np.full((len(piece), len(columns)), np.nan)
+        notations = notations_of(piece)
         for index, name in enumerate(columns):
             if name in piece.column_names:
                 numbers[:, index] = read_numbers(piece.column(name), notations.get(name, PLAIN))[0]

@@ -34,7 +34,8 @@ def unpaired(places: Ints, stored: int) -> Ints:
 
 def _pair_moved(history: History, arrival: Arrival, rows: Ints, numbers: Ints, places: Ints) -> None:
     """Those that equal a missing row in all columns but one, if no two stored rows are that alike."""
-    own, missing = np.flatnonzero(places < 0), unpaired(places, len(numbers))
+    own = np.flatnonzero(places < 0)
+    missing = unpaired(places, len(numbers))
     sampled = numbers[:SAMPLE_ROWS]
     # If no two sampled rows are alike, then at most about so many unrelated pairs are.
     by_chance = len(own) * len(missing) / max(1, len(sampled) * (len(sampled) - 1) / 2)
@@ -83,7 +84,8 @@ def _same_places(places: Ints, stored: int) -> tuple[Ints, Ints, Mask]:
     # The tables' ends count as paired rows.
     offsets = np.concatenate([[0], places[paired] - paired, [stored - len(places)]])
     following = paired.searchsorted(rows)
-    before, after = offsets[following], offsets[following + 1]
+    before = offsets[following]
+    after = offsets[following + 1]
     wanted = rows + np.where(following > 0, before, after)
     is_missing = np.isin(wanted, unpaired(places, stored))
     wanted, firsts = np.unique(wanted[is_missing], return_index=True)

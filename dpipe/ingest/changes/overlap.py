@@ -92,7 +92,8 @@ def collision_chances(cells: Hashes) -> tuple[float, Floats]:
 
 def _split_chance(ours: Ints, others: Ints) -> float:
     """Of the rows that occur just twice in all, chance puts a known share once in each table."""
-    own, theirs = float(ours.sum()), float(others.sum())
+    own = float(ours.sum())
+    theirs = float(others.sum())
     twice = ours + others == 2
     split = np.count_nonzero(twice & (ours == 1))
     share = 2 * own * theirs / ((own + theirs) * (own + theirs - 1))

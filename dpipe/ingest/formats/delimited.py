@@ -65,7 +65,9 @@ def _parse(text: str, separator: str) -> Any:
 
 def _top(text: str, separator: str, is_whole: bool) -> tuple[list[Row], list[int]]:
     """The first rows, and how many lines come before each."""
-    reader, rows, lines = _parse(text, separator), list[Row](), [0]
+    reader = _parse(text, separator)
+    rows = list[Row]()
+    lines = [0]
     with suppress(csv.Error):  # a cell too long for Python's parser, which Arrow's may yet take
         for row in islice(reader, TOP_ROWS):
             rows.append(row)
@@ -192,10 +194,13 @@ class _OddRows:
 
     def put_into(self, piece: pa.RecordBatch) -> pa.RecordBatch:
         """The piece with the mended rows that come within it or right after it. Arrow reads further ahead."""
-        places, mended, start = [], [], 0
+        places = []
+        mended = []
+        start = 0
         while self.waiting and (before := self.waiting[0][0] - self.line) <= len(piece) - start:
             self._pass(piece[start : start + before])
-            start, (line, cells) = start + before, self.waiting.popleft()
+            start = start + before
+            (line, cells) = self.waiting.popleft()
             self.done += 1
             last = self.grid.places[-1]
             if len(cells) < 2 and not filled(cells) and self.grid.request.keeps_empty_rows:

@@ -36,7 +36,8 @@ def find_header(top: Sequence[Row], request: Request) -> Header:
     rows = {number: [cell.strip(FILLER) for cell in row] for number, row in enumerate(top) if filled(row)}
     if not rows:
         raise InputError(f"{request.where} is empty. Give a table with a header and rows.")
-    first, notes = next(iter(rows)), []
+    first = next(iter(rows))
+    notes = []
     if request.reading.header is None:
         at = _first_below_titles(rows)
         at = _with_names(rows, at, request.names)
@@ -52,7 +53,8 @@ def find_header(top: Sequence[Row], request: Request) -> Header:
                 f"If row {at + 1} is a header, give --header {at + 1}."
             )
     else:
-        at, is_given = max(request.reading.header - 1, 0), request.reading.header > 0
+        at = max(request.reading.header - 1, 0)
+        is_given = request.reading.header > 0
         if is_given and at not in rows:
             raise InputError(f"{request.where} has nothing in row {at + 1}. Check --header.")
     below = [row for number, row in rows.items() if number >= at + is_given]
@@ -72,9 +74,11 @@ def is_value(cell: str) -> bool:
 
 def _first_below_titles(rows: dict[int, list[str]]) -> int:
     """A title fills fewer cells than the header does, and names fewer columns."""
-    numbered, usual = list(rows), median(map(filled, rows.values()))
+    numbered = list(rows)
+    usual = median(map(filled, rows.values()))
     for index, at in enumerate(numbered[:MOST_TITLE_ROWS]):
-        row, rivals = rows[at], numbered[index + 1 : index + 1 + RIVAL_ROWS]
+        row = rows[at]
+        rivals = numbered[index + 1 : index + 1 + RIVAL_ROWS]
         # pandas leaves the first name empty, above its index.
         own = filled(row) + (not row[0] and filled(row) > 1)
         is_outdone = any(
@@ -111,7 +115,8 @@ def _names(rows: dict[int, list[str]], at: int) -> int:
 
 
 def _recurs(rows: dict[int, list[str]], at: int, place: int) -> bool:
-    header, cell = rows[at], rows[at][place : place + 1]
+    header = rows[at]
+    cell = rows[at][place : place + 1]
     return any(
         row[place : place + 1] == cell and row != header for number, row in rows.items() if number > at
     )

@@ -23,7 +23,8 @@ def extended(schema: Schema, table: pa.RecordBatch) -> Schema:
 
 
 def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Feature:
-    codes, new = WordCodes(feature), dict[str, str]()
+    codes = WordCodes(feature)
+    new = dict[str, str]()
     for word in map(as_word, cells):
         if (code := codes.find(word)) == UNSEEN:
             new.setdefault(codes.key(word), word)
@@ -33,7 +34,9 @@ def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Featu
 
 
 def _with_values(part: Part, cells: list[object]) -> Part:
-    codes, is_text, found = ActionCodes(part), part.value_type == "text", dict[str, str]()
+    codes = ActionCodes(part)
+    is_text = part.value_type == "text"
+    found = dict[str, str]()
     for text in map(spell if is_text else as_word, cells):
         if codes.find(text) == UNSEEN_ACTION:
             found.setdefault(text if part.exact else action_key(text, is_flag=False), text)

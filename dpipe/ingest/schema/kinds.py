@@ -342,7 +342,8 @@ def _ordered(name: str, profile: Profile, order: tuple[str, ...]) -> Feature:
                 f"({listed(order, 20)}). List them all under [ordered] in a --schema file, or correct the "
                 "table."
             )
-    cells, top = sum(counts), len(order) - 1.0
+    cells = sum(counts)
+    top = len(order) - 1.0
     mean = math.fsum(rank * count for rank, count in enumerate(counts)) / cells if cells else top / 2
     return Feature(name, "ordered", 0.0, top, mean, order, empty=profile.rows - cells)
 

@@ -55,7 +55,8 @@ def find_part(
         if merged.text:
             raise not_a_number(name, merged)
         part = replace(part, values=_bins(roles.bins[name]), edges=roles.bins[name])
-        part, warnings = replace(part, unknown=merged.rows - merged.numbers), []
+        part = replace(part, unknown=merged.rows - merged.numbers)
+        warnings = []
     else:
         _check_categories(name, merged, roles, notation)
         part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
@@ -92,7 +93,8 @@ def _check_categories(name: str, profile: Profile, roles: Roles, notation: Notat
             f"[{', '.join(map(_short, edges))}] under [bins] in a --schema file; or, if its values are "
             f"categories, {declare(name, 'word')}."
         )
-        error.part, error.edges = name, edges
+        error.part = name
+        error.edges = edges
         raise error
     check_count(name, distinct)
 
@@ -103,7 +105,8 @@ def _suggest_edges(profile: Profile, notation: Notation) -> tuple[float, ...]:
     edges = np.interp(shares, [0, 0.5, 1], [profile.low, profile.total / profile.numbers, profile.high])
     if profile.words is not None:
         values = np.array([as_number(word, notation) for word in profile.words], float)
-        known, counts = np.isfinite(values), np.array(list(profile.words.values()))
+        known = np.isfinite(values)
+        counts = np.array(list(profile.words.values()))
         edges = np.quantile(values[known], shares, weights=counts[known], method="inverted_cdf")
     digits = 1 - int(np.floor(np.log10(np.ptp(edges) or profile.high - profile.low)))
     return tuple(sorted({round(float(edge), digits) for edge in edges}))
@@ -124,7 +127,8 @@ def _with_values(part: Part, profiles: Sequence[Profile], types: Sequence[Column
     value_types = set[ValueType]()
     for profile, column_type in zip(profiles, types, strict=True):
         # Within a table 1 and 1.0 are as typed; between tables they are two formats' spellings of one value.
-        earlier, new = ActionCodes(part), dict[str, Counter[str]]()
+        earlier = ActionCodes(part)
+        new = dict[str, Counter[str]]()
         for spelling, count in (profile.words or {}).items():
             if spelling and earlier.find(spelling) < 0:
                 key = spelling if part.exact else action_key(spelling, is_flag=is_flag)
@@ -138,7 +142,8 @@ def _with_values(part: Part, profiles: Sequence[Profile], types: Sequence[Column
 
 
 def _warnings(part: Part, profile: Profile) -> list[str]:
-    known, codes = profile.rows - part.unknown, ActionCodes(part)
+    known = profile.rows - part.unknown
+    codes = ActionCodes(part)
     if len(part.values) > max(20, known / 2):
         return [
             f"The action's part {part.name!r} has {len(part.values):,} values in {known:,} rows, "

@@ -112,13 +112,16 @@ class Profiler:
     """Gathers one column's profile, piece by piece."""
 
     def __init__(self, source: str, columns: int, notation: Notation = PLAIN) -> None:
-        self._source, self._notation = source, notation
+        self._source = source
+        self._notation = notation
         self._span: Span | None = None
         self._offsets: Offsets = ()
         self._sample = ValueSample()
         self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
         self._rows = self._numbers = 0
-        self._total, self._low, self._high = 0.0, math.inf, -math.inf
+        self._total = 0.0
+        self._low = math.inf
+        self._high = -math.inf
         self._whole = self._rising = self._counting = True
         self._cells: dict[str, Cells] = {}
         self._distinct: pa.Array | None = None
@@ -183,7 +186,8 @@ class Profiler:
         if not is_text.any():
             return
         encoded = column.dictionary_encode(null_encoding="encode")
-        text, cells = trimmed(encoded.dictionary), encoded.indices.to_numpy()
+        text = trimmed(encoded.dictionary)
+        cells = encoded.indices.to_numpy()
         seconds, _ = read_moments(encoded.dictionary, self._notation)
         is_date = is_text & ~np.isnan(seconds[cells])
         if is_date.any():
@@ -283,7 +287,8 @@ def standing_profiles(
     key = f"{batch.folder}/profiles-{subject}.json"
     if first == last and store.has(key):
         return dict(zip(batch.columns, store.read(key, list[Profile]), strict=True))
-    profilers, notations = profilers_for(batch), dict(batch.notations)
+    profilers = profilers_for(batch)
+    notations = dict(batch.notations)
     for _, piece in read_standing(
         store, [batch], 0, batch.rows, Retired(retired.numbers[first:last] - start)
     ):

@@ -18,9 +18,12 @@ from dpipe.space.schema import Roles, Schema
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.store import Store
 
-SAMPLE_CELLS, MOST_ROWS, LEAST_ROWS = 4 << 20, 1 << 16, 1 << 12
+SAMPLE_CELLS = 4 << 20
+MOST_ROWS = 1 << 16
+LEAST_ROWS = 1 << 12
 SAMPLE_RUNS = 16
-COMPARED_SUBJECTS, COMPARED_ROWS = 150, 10
+COMPARED_SUBJECTS = 150
+COMPARED_ROWS = 10
 # Agreement within subjects must be so many standard errors above chance.
 CERTAINTY = 4.0
 
@@ -46,14 +49,17 @@ def require_group(store: Store, contents: Contents, schema: Schema, roles: Roles
         return
     encoder = Encoder(schema)
     rows = min(MOST_ROWS, max(LEAST_ROWS, SAMPLE_CELLS // len(contents.batches[0].columns)))
-    pieces, codes, hashes = [], [], []
+    pieces = []
+    codes = []
+    hashes = []
     for piece in read_runs(store, contents, SAMPLE_RUNS, rows // SAMPLE_RUNS):
         pieces.append(encode_table(encoder, piece).points)
         codes.append(encode_labels(encoder, piece).actions)
         hashes.append([hash_words(plain(piece.column(name))) for name in needed])
     if not pieces:
         return
-    points, actions = Points.join(pieces), np.concatenate(codes)
+    points = Points.join(pieces)
+    actions = np.concatenate(codes)
     for (name, evidence), values in zip(needed.items(), np.hstack(hashes), strict=True):
         if _are_subjects(evidence, values, actions) and (
             not evidence.likeness or _likeness(encoder, name, points, values) >= evidence.likeness

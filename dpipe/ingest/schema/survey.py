@@ -27,7 +27,9 @@ def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: N
     """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
     roles = resolve_roles(sources[0].columns, **asdict(columns), needs_action=False)
     with closing(SharedFolder()) as folder:
-        store, batches, warnings = Store.create(folder.path), list[Batch](), list[str]()
+        store = Store.create(folder.path)
+        batches = list[Batch]()
+        warnings = list[str]()
 
         def warn(message: str) -> None:
             warnings.append(message)

@@ -87,7 +87,8 @@ def _giveaways(encoder: Encoder, points: Points, actions: Ints) -> list[str]:
 
 def _sample(store: Store, contents: Contents, encoder: Encoder) -> tuple[Points, Ints] | None:
     """Runs of rows from all over the store, shuffled, since neighbouring rows tend to share their action."""
-    points, actions = [], []
+    points = []
+    actions = []
     for piece in read_runs(store, contents, SAMPLE_RUNS, RUN_ROWS):
         points.append(encode_table(encoder, piece).points)
         actions.append(encode_labels(encoder, piece).actions)
@@ -116,7 +117,8 @@ def _settles(key: Ints, truth: Ints, chance: float, *, ordered: bool) -> bool:
     """Whether rows with equal keys, or with adjacent ones if they are `ordered`, share their action."""
     # NumPy sorts 16-bit keys by radix, several times faster.
     order = key.astype(np.min_scalar_type(key.max())).argsort(kind="stable")
-    differ, alike = np.diff(truth[order]) != 0, np.diff(key[order]) == 0
+    differ = np.diff(truth[order]) != 0
+    alike = np.diff(key[order]) == 0
     if 2 * np.count_nonzero(alike) >= len(key):
         differ = differ[alike]
         unavoidable = 0

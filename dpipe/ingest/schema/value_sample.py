@@ -12,7 +12,8 @@ from dpipe.space.hashing import mix
 from dpipe.space.points import Floats, Ints, Mask
 
 # So many distinct values are drawn. So many more are kept from each end, where far values lie.
-DRAWN, ENDS = 128, 16
+DRAWN = 128
+ENDS = 16
 # Values are far if the gap before them is this many times the range of the rest,
 GAP = 4.0
 # and they are at most this share of the distinct values, or of the cells.
@@ -47,7 +48,8 @@ class ValueSample:
 
     def bulk(self, cells: int) -> Bulk | None:
         """The narrowest range that leaves out only a few far values, if there are any among the `cells`."""
-        values, counts = np.array(self.values), np.array(self.counts)
+        values = np.array(self.values)
+        counts = np.array(self.counts)
         if len(values) < 3:
             return None
         gaps = np.diff(values, prepend=-np.inf, append=np.inf)

@@ -26,7 +26,8 @@ def open_frame(frame: Any) -> Table:
 
     def pieces(_: Note) -> Iterator[Arrays]:
         # Whole columns are converted, so that each has one type in every piece.
-        columns, rows = _columns(frame), piece_rows(len(header))
+        columns = _columns(frame)
+        rows = piece_rows(len(header))
         for start in range(0, len(frame), rows):
             yield [column[start : start + rows] for column in columns]
 

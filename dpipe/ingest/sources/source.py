@@ -99,7 +99,8 @@ class Source:
 
     def pieces(self, note: Note | None = None) -> Iterator[pa.RecordBatch]:
         """The rows in order, in pieces of bounded size. Columns are text, int64, bool, float32 or float64."""
-        note, notations = note or ignore, self.notations
+        note = note or ignore
+        notations = self.notations
         if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
             note(
                 f"{self.where} repeats the names {listed(repeated)}, so the later ones end in _2, _3 and so "
@@ -162,7 +163,8 @@ class Source:
         return self._made_plain(self._table.pieces(note))
 
     def _made_plain(self, typed: Iterable[Arrays]) -> Iterator[pa.RecordBatch]:
-        names, row = self.columns, 1
+        names = self.columns
+        row = 1
         constants = [
             pa.scalar(self.constants[name] or None, pa.string())
             for name in self._names[len(self._table.header) :]
@@ -204,7 +206,9 @@ class Source:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    taken, seen, distinct = set(names), Counter[str](), []
+    taken = set(names)
+    seen = Counter[str]()
+    distinct = []
     for name in names:
         free = name
         while free in taken and (seen[name] or free != name):

@@ -22,7 +22,8 @@ def decide_by_value(
     decide_options: DecideOptions,
 ) -> Decision:
     [action_values] = policy_decider.appraise(query.points, query.vague)
-    actions, ranked = typed_actions(served, policy_decider), action_values.ranked[0].tolist()
+    actions = typed_actions(served, policy_decider)
+    ranked = action_values.ranked[0].tolist()
     candidates = [
         Alternative(
             dict(zip(served.values, actions[index], strict=True)),

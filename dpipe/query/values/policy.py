@@ -87,7 +87,8 @@ class PolicyDecider:
     ) -> None:
         # Without the overlay: the values are those of the fitted nodes.
         self.node_index = NodeIndex(store, version.schema, version.geometry, version.graph, keep=keep)
-        self.function, self.actions = function, np.array(function.actions)
+        self.function = function
+        self.actions = np.array(function.actions)
         spectrum = version.maps.spectrum(function.summary.epsilon)
         self._nystrom = Nystrom(self.node_index, version.settings, spectrum)
         self._values, self._sources, self._support = (
@@ -100,7 +101,9 @@ class PolicyDecider:
         """Of plain points, some at a time. `vague` marks those that lack most of what matters."""
         start = 0
         for step in self._nystrom.steps(points, len(self.actions)):
-            values, confidence, stored = step.mean(self._sources), step.mean(self._support), step.is_stored
+            values = step.mean(self._sources)
+            confidence = step.mean(self._support)
+            stored = step.is_stored
             values[stored] = self._values.take(step.nearest[stored])
             confidence[stored] = self._support.take(step.nearest[stored])
             unfamiliar = np.sqrt(step.squared) > self._familiar
@@ -126,12 +129,14 @@ class PolicyDecider:
         weights = (step.weights / copies)[slots] * np.bincount(owners, tallies[took, Tally.COUNT])
         kept = np.flatnonzero(weights > 0)
         kept = kept[np.lexsort((experiences[kept], -weights[kept], rows[slots[kept]]))]
-        rows, experiences, weights = rows[slots[kept]], experiences[kept], weights[kept]
-        ranks, shares = (
-            np.arange(len(rows)) - rows.searchsorted(rows),
-            weights / np.bincount(rows, weights)[rows],
-        )
-        listed, portions = np.full((len(actions), count), -1), np.zeros((len(actions), count))
+        rows = rows[slots[kept]]
+        experiences = experiences[kept]
+        weights = weights[kept]
+        ranks = np.arange(len(rows)) - rows.searchsorted(rows)
+        shares = weights / np.bincount(rows, weights)[rows]
+        listed = np.full((len(actions), count), -1)
+        portions = np.zeros((len(actions), count))
         places = rows[ranks < count], ranks[ranks < count]
-        listed[places], portions[places] = experiences[ranks < count], shares[ranks < count]
+        listed[places] = experiences[ranks < count]
+        portions[places] = shares[ranks < count]
         return listed, portions

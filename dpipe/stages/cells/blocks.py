@@ -73,7 +73,12 @@ def encode_block(
     rows: range,
 ) -> EncodedBlock:
     encoder = Encoder(schema)
-    pieces, actions, hashes, unit, keys, weights = [], [], [], [], [], []
+    pieces = []
+    actions = []
+    hashes = []
+    unit = []
+    keys = []
+    weights = []
     retired = read_retired(store, contents.retirements)
     block_keys = order.between(store, rows.start, rows.stop)
     for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
@@ -85,7 +90,9 @@ def encode_block(
         hashes.append(np.column_stack([situations, identities(situations, labels)]))
         unit.append(units(block_keys[numbers - rows.start], labels.ids, labels.groups))
         keys.append(split_keys(unit[-1], labels.times, seed))
-    points, action, key = Points.join(pieces), np.concatenate(actions), np.concatenate(keys)
+    points = Points.join(pieces)
+    action = np.concatenate(actions)
+    key = np.concatenate(keys)
     hashed = np.concatenate(hashes)
     if placement is not None:
         points = placement.place(points, key, rows)

@@ -84,8 +84,11 @@ class ShardWriter:
             earlier.rows(name).chunk(shard) for name in ("members", "weights", "member_starts", "identities")
         )
         stands = ~read_retired(self.store, self.contents.retirements).holds(members[:, Member.EXPERIENCE])
-        points, identities = earlier.shard(shard), identities.T
-        rows, members, weights = nodes_of_members(starts)[stands], members[stands], weights[stands]
+        points = earlier.shard(shard)
+        identities = identities.T
+        rows = nodes_of_members(starts)[stands]
+        members = members[stands]
+        weights = weights[stands]
         keys = earlier.member_keys(shard)[stands]
         if slices:
             # The new follow the earlier, so that a node keeps its first experience and its key.
@@ -96,7 +99,8 @@ class ShardWriter:
             keys = np.append(keys, new_keys)
             rows = np.append(rows, len(points) + np.arange(len(new)))
             points = Points.join([points, Points(numbers, codes)])
-            members, weights = np.concatenate([members, new]), np.append(weights, outcomes)
+            members = np.concatenate([members, new])
+            weights = np.append(weights, outcomes)
             identities = np.concatenate([identities, hashes[:, 1:]])
         if not len(members):
             return None
@@ -109,7 +113,8 @@ class ShardWriter:
         return gather(self.store, slices, "order_keys")[:, 0].argsort()
 
     def _write(self, gathered: _Gathered, centres: Floats | None) -> Shard:
-        points, members = gathered.points, gathered.members
+        points = gathered.points
+        members = gathered.members
         vectors = sketch(points, self.word_counts)
         centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
         used, cells, cell_sizes = np.unique(
@@ -136,7 +141,8 @@ class ShardWriter:
         for name, (values, dimensions) in arrays.items():
             write_array(self.store, f"{folder}/{name}", values, dimensions)
 
-        tallies, tallied = listed["tallies"], nodes_of_members(listed["tally_starts"])
+        tallies = listed["tallies"]
+        tallied = nodes_of_members(listed["tally_starts"])
         voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.part_groups]
         return Shard(
             folder,

@@ -59,7 +59,8 @@ def build_cells(
     earlier: Sequence[Sequence[int]] = (),
 ) -> Layout:
     """In the plain distance, unless given a placement. No part group spans two `earlier` ones."""
-    word_counts, total = Encoder(schema).word_counts, contents.count
+    word_counts = Encoder(schema).word_counts
+    total = contents.count
     width = sketch_width(len(schema.features) - len(word_counts), word_counts)
     share = max(
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
@@ -92,8 +93,10 @@ def grow_cells(
     layout: Layout,
 ) -> Layout:
     """An earlier layout with the experiences that have come and gone, in the same shards, cells and folds."""
-    earlier, edges = Situations(run.store, schema, layout.nodes), placement.edges
-    start, centres = len(layout.nodes.of_experiences(run.store)), earlier.index("shard_centres")
+    earlier = Situations(run.store, schema, layout.nodes)
+    edges = placement.edges
+    start = len(layout.nodes.of_experiences(run.store))
+    centres = earlier.index("shard_centres")
     labelled = order.labelled - sum(layout.nodes.labelled)
     shares = Shares(shards=0, folds=SPLIT_SAMPLE_ROWS / max(1, labelled))
     surveys = _encode(run, contents, schema, order, folder, placement, start, shares)
@@ -127,7 +130,8 @@ def _encode(
     shares: Shares,
 ) -> list[EncodedBlock]:
     """The experiences from `start` on."""
-    retired, blocks = read_retired(run.store, contents.retirements), run.plan.blocks(start, contents.numbered)
+    retired = read_retired(run.store, contents.retirements)
+    blocks = run.plan.blocks(start, contents.numbered)
     task = partial(
         encode_block,
         run.store,
@@ -187,7 +191,10 @@ def _join(
     placement: Placement | None,
 ) -> Nodes:
     """From a shard, or None, for each centre."""
-    store, folder, contents, shards = run.store, writer.folder, writer.contents, list(filter(None, written))
+    store = run.store
+    folder = writer.folder
+    contents = writer.contents
+    shards = list(filter(None, written))
     offsets = np.cumsum([0, *(shard.cell_sizes.sum() for shard in shards)]).tolist()
     if offsets[-1] < 2:
         mend = (

@@ -40,7 +40,8 @@ class FittedGuides:
 def fit_guides(
     run: Run, schema: Schema, sample: Sample, inputs: Inputs, folds: int, folder: str
 ) -> FittedGuides:
-    rows, offsets = sample.unreported, Values.of(schema).offsets.tolist()
+    rows = sample.unreported
+    offsets = Values.of(schema).offsets.tolist()
     part_tasks = [
         PartTask(inputs, part, len(offsets), offset, codes, run.settings.seed)
         for part, offset in enumerate(offsets)
@@ -66,7 +67,8 @@ def fit_guides(
         return FittedGuides(importances, None, np.empty((len(rows), 0)))
 
     places = (rows.folds % THIRDS).argsort(kind="stable").argsort()
-    recipes, chances = [], []
+    recipes = []
+    chances = []
     for part_task, thirds in zip(part_tasks, by_part, strict=True):
         unseen = {
             name: np.concatenate([each[name] for _, each in thirds])[places] for name in names[part_task.part]
@@ -108,7 +110,8 @@ def fit_guides(
 def _fit_third(sample: Sample, job: tuple[PartTask, int, list[str]]) -> tuple[Fitted, dict[str, Floats]]:
     part_task, third, names = job
     known, asked = sample.split(third)
-    fitted, inputs = fit_models(part_task, known, names), part_task.inputs(asked.points)
+    fitted = fit_models(part_task, known, names)
+    inputs = part_task.inputs(asked.points)
     return fitted, {name: model.chances(inputs, part_task.values) for name, model in fitted.models.items()}
 
 

@@ -46,7 +46,8 @@ LEAST_ROWS = 20
 # With fewer independent rows or groups, the guide's chances are too unsteady to be coordinates.
 LEAST_GUIDED_UNITS = 100
 RANKED_ROWS = 4000
-LEARNING_SALT, RANKING_SALT = 3, 4
+LEARNING_SALT = 3
+RANKING_SALT = 4
 
 
 def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
@@ -97,7 +98,8 @@ def grow_geometry(
 
 
 def _learn(run: Run, plain: Situations, folder: str) -> Learned:
-    schema, nodes = plain.schema, plain.nodes
+    schema = plain.schema
+    nodes = plain.nodes
     cosine = tuple(f.bounds for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
     fixed = [feature.weight for feature in plain.encoder.features]
     as_given = Learned(
@@ -108,7 +110,8 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
         return as_given
     if run.settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
         return as_given
-    size, every = sample_size(len(fixed), len(schema.parts)), np.ones(nodes.folds)
+    size = sample_size(len(fixed), len(schema.parts))
+    every = np.ones(nodes.folds)
     sample = draw(run, plain, every * size / sum(nodes.labelled), LEARNING_SALT)
     rows = sample.unreported
     if len(rows) < LEAST_ROWS:
@@ -174,10 +177,8 @@ def _try(
     third: int,
 ) -> Floats:
     """Setting × row of this third."""
-    known, asked = (
-        np.flatnonzero(rows.folds % THIRDS != third)[:MOST_KNOWN],
-        np.flatnonzero(rows.folds % THIRDS == third)[:MOST_ASKED],
-    )
+    known = np.flatnonzero(rows.folds % THIRDS != third)[:MOST_KNOWN]
+    asked = np.flatnonzero(rows.folds % THIRDS == third)[:MOST_ASKED]
     mark = partial(row_scores_of, Objective(plain.schema, "score"), rows[known], rows[asked])
     return np.array(
         [

@@ -23,7 +23,8 @@ def telling_empties(encoder: Encoder, rows: Sample) -> tuple[str, ...]:
 
 def with_best_empties(comparison: Comparison, choice: Choice) -> Comparison:
     """The trial's way with empty cells stands, unless it is better to take none of them as values, or all."""
-    decider, served = comparison.decider, choice.rounds[-1]
+    decider = comparison.decider
+    served = choice.rounds[-1]
     schema = decider.fit.schema
     has_empties = np.asarray(stored_empties(Encoder(schema), comparison.questions.points).any(axis=0))
     every = tuple(feature.name for feature, has in zip(schema.features, has_empties, strict=True) if has)
@@ -47,7 +48,8 @@ def for_a_library(comparison: Comparison, choice: Choice) -> Choice:
 
     Hiding such an experience hides its action too, so all rounds score about 0, and luck would choose.
     """
-    fit, winner = comparison.decider.fit, choice.rounds[-1]
+    fit = comparison.decider.fit
+    winner = choice.rounds[-1]
     if all(RARE_COUNT * len(part.values) < fit.nodes.experiences for part in fit.schema.parts):
         return choice
     nearest = Round(kind="weighted" if fit.has_given_distance else "euclidean", k=1)

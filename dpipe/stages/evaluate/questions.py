@@ -23,7 +23,8 @@ from dpipe.version.record import Fit
 from dpipe_storage.store import Store
 
 # A chunk keeps a search for each row and part group, so with many part groups it has fewer rows.
-CHUNK_ROWS, CHUNK_SEARCHES = 2500, 5000
+CHUNK_ROWS = 2500
+CHUNK_SEARCHES = 5000
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class HeldOutDecider:
 
     def new_query(self, chunk: Chunk, rounds: Sequence[Round]) -> Query:
         lookup = _Hidden(self.node_index(chunk.fold), self.fit, chunk, rounds)
-        encoder, points = lookup.node_index.situations["euclidean"].encoder, chunk.questions.points
+        encoder = lookup.node_index.situations["euclidean"].encoder
+        points = chunk.questions.points
         points = without_unused(encoder, points, stored_empties(encoder, points), self.empty_as_value)
         return Query(
             lookup.node_index, lookup, self.fallback, points, chances=chunk.chances, found=lookup.found
@@ -85,10 +87,8 @@ class HeldOutDecider:
 
     def predict(self, rounds: Sequence[Round], chunk: Chunk) -> tuple[Ints, Chunk]:
         """Question × round × part, and the chunk with its searches, so that none is made twice."""
-        query, shape = (
-            self.new_query(chunk, rounds),
-            (len(chunk.places), len(rounds), len(self.fit.schema.parts)),
-        )
+        query = self.new_query(chunk, rounds)
+        shape = (len(chunk.places), len(rounds), len(self.fit.schema.parts))
         predicted = np.empty(shape, np.min_scalar_type(-max(query.node_index.values.sizes)))
         for round, rows, _, codes in self.decide(query, rounds):
             predicted[rows, rounds.index(round)] = codes
@@ -97,7 +97,8 @@ class HeldOutDecider:
     def weigh_guide(self, rounds: Sequence[Round], job: tuple[Chunk, Floats]) -> tuple[Floats, Chunk]:
         """Each round's sums for its trust, given the rows' weights; and the chunk with its searches."""
         chunk, row_weights = job
-        query, sums = self.new_query(chunk, rounds), np.zeros((len(rounds), 2))
+        query = self.new_query(chunk, rounds)
+        sums = np.zeros((len(rounds), 2))
         guided = [replace(round, trust=1.0) for round in rounds]
         for batch in query.in_batches([*rounds, *guided]):
             truth = chunk.questions.actions[batch.rows]
@@ -121,8 +122,10 @@ class _Hidden:
     """The lookup of held-out rows. A map is searched once, for the most binders and voters of any round."""
 
     def __init__(self, node_index: NodeIndex, fit: Fit, chunk: Chunk, rounds: Sequence[Round]) -> None:
-        self.node_index, self.found = node_index, dict(chunk.found)
-        self._fit, self._fields = fit, chunk.fields
+        self.node_index = node_index
+        self.found = dict(chunk.found)
+        self._fit = fit
+        self._fields = chunk.fields
         self._rounds = [round for round in rounds if round.kind in MAP_KINDS]
         self._lists: dict[tuple[float, int, int], tuple[Ints, Ints]] = {}
 
@@ -132,10 +135,8 @@ class _Hidden:
             nodes = np.unique(
                 self.found["weighted", part_group.index][0][:, : max(r.binders for r in self._rounds)]
             )
-            visible, spectrum = (
-                np.full(len(nodes), self.node_index.visible),
-                self._fit.maps.spectrum(round.epsilon),
-            )
+            visible = np.full(len(nodes), self.node_index.visible)
+            spectrum = self._fit.maps.spectrum(round.epsilon)
             self._lists[key] = (
                 nodes,
                 nearest_in_map(

@@ -30,7 +30,9 @@ TASK_ROWS = 3000
 VOTE_BYTES = 16 << 20
 MARKED_ELEMENTS = 1 << 17
 # While a ballot is counted: for itself, for each part of the action, and for each part that it votes on.
-BALLOT_BYTES, TALLIED_PART_BYTES, VOTED_PART_BYTES = 80, 4, 36
+BALLOT_BYTES = 80
+TALLIED_PART_BYTES = 4
+VOTED_PART_BYTES = 36
 # For each value in a binder's vote.
 VALUE_BYTES = 48
 
@@ -85,7 +87,8 @@ def race(
             if done:
                 row_scores[key] = np.concatenate([row_scores[key], result])
             else:
-                row_scores[key], stored[key] = np.ascontiguousarray(result[..., :-1]), result[..., -1]
+                row_scores[key] = np.ascontiguousarray(result[..., :-1])
+                stored[key] = result[..., -1]
         done = end
     return row_scores, stored
 

@@ -35,7 +35,9 @@ class Comparison:
     """Held-out rows, and each round's decisions and scores on them."""
 
     def __init__(self, run: Run, decider: HeldOutDecider, questions: Sample) -> None:
-        self.run, self.decider, self.questions = run, decider, questions
+        self.run = run
+        self.decider = decider
+        self.questions = questions
         self.chunks = chunks_of(questions, decider.fit)
         self.predicted: dict[Round, Ints] = {}
         self.row_scores: dict[Round, Floats] = {}
@@ -67,7 +69,8 @@ class Comparison:
 
     def bound(self) -> WithBinders:
         """Once the fallback, and a weighted vote that is deep enough to hold the binders, are marked."""
-        asked, part_groups = self.questions, range(len(self.decider.fit.nodes.part_groups))
+        asked = self.questions
+        part_groups = range(len(self.decider.fit.nodes.part_groups))
         binders = [
             np.stack([chunk.found["weighted", e][0][:, : max(BINDER_COUNTS)] for e in part_groups], axis=1)
             for chunk in self.chunks
@@ -82,12 +85,16 @@ class Comparison:
 
     def race(self, baseline: Round, level_o: Round, folder: str) -> Raced:
         """A map that is clearly behind `baseline` drops out. The report keeps the first step's scores."""
-        fit, store, first = self.decider.fit, self.run.store, self.questions[: RACE_STEPS[0][0]]
-        own, rows = fit.nodes.of_experiences(store).take(first.experiences), slice(len(first))
+        fit = self.decider.fit
+        store = self.run.store
+        first = self.questions[: RACE_STEPS[0][0]]
+        own = fit.nodes.of_experiences(store).take(first.experiences)
+        rows = slice(len(first))
         raced, stored = race(
             self.run, fit, self.bound(), self.row_scores[baseline], self.questions.units, own
         )
-        epsilons, levels = [pairs.epsilon for pairs in fit.maps.spectra], fit.maps.levels
+        epsilons = [pairs.epsilon for pairs in fit.maps.spectra]
+        levels = fit.maps.levels
 
         def grid(row_scores: Raced) -> Floats:
             by_map = np.array([[row_scores[e, t][rows] for t in levels] for e in epsilons], np.float32)
@@ -154,7 +161,8 @@ def without_evidence(decider: HeldOutDecider) -> Choice:
 
 
 def as_the_paper(comparison: Comparison, folder: str) -> Choice:
-    space, row_scores = level_o(comparison.decider), comparison.row_scores
+    space = level_o(comparison.decider)
+    row_scores = comparison.row_scores
     # The deepest weighted vote finds the binders.
     comparison.mark(
         [MAJORITY, *uniform_votes("euclidean"), *uniform_votes(space), uniform_votes("weighted")[-1]]
@@ -174,13 +182,17 @@ def as_the_paper(comparison: Comparison, folder: str) -> Choice:
 
 
 def as_decides_best(comparison: Comparison, folder: str) -> Choice:
-    fit, row_scores, units = comparison.decider.fit, comparison.row_scores, comparison.questions.units
-    learned, widest = fit.geometry.learned, fit.maps.spectra[0]
+    fit = comparison.decider.fit
+    row_scores = comparison.row_scores
+    units = comparison.questions.units
+    learned = fit.geometry.learned
+    widest = fit.maps.spectra[0]
     values = tuple(len(part.values) for part in fit.schema.parts)
     base = Circumstances(
         sum(fit.nodes.labelled), fit.nodes.experiences, values, learned.guides is not None, bool(learned.beta)
     )
-    direct, diffusing = direct_families(base), field_families(base, widest.epsilon, len(widest.eigenvalues))
+    direct = direct_families(base)
+    diffusing = field_families(base, widest.epsilon, len(widest.eigenvalues))
     if fit.settings.wavelets:
         diffusing += wavelet_families(base, widest.epsilon)
     trusts: dict[Round, float] = {}

@@ -41,7 +41,8 @@ from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
 
 EVALUATE_REVISION = 2
-CHOOSING_ROWS, REPORT_ROWS = RACE_STEPS[-1][0], 10_000
+CHOOSING_ROWS = RACE_STEPS[-1][0]
+REPORT_ROWS = 10_000
 # From the other folds, to tell how much groups or stretches of time vary.
 SPREAD_ROWS = 2500
 ASKING_SALT = 2
@@ -51,7 +52,8 @@ GROUP_PAIRS = 150
 
 
 def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
-    plain, settings = Situations(run.store, fit.schema, fit.plain_nodes), run.settings
+    plain = Situations(run.store, fit.schema, fit.plain_nodes)
+    settings = run.settings
     asked = draw(run, plain, _shares(plain), ASKING_SALT)
     taken, counts = find_actions(run, plain, UNREPORTED)
     whole = settings.whole_actions
@@ -62,7 +64,9 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     served = find_actions(run, plain, ALL_FOLDS)[0]
     write_array(run.store, f"{folder}/actions", served, ["action", "part"])
 
-    decider, chunks, warning = HeldOutDecider(run.store, fit, taken, whole), [], None
+    decider = HeldOutDecider(run.store, fit, taken, whole)
+    chunks = []
+    warning = None
     choice = without_evidence(decider)
     if len(choosing := asked.unreported[:CHOOSING_ROWS]):
         comparison = Comparison(
@@ -71,7 +75,8 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         choice = (as_the_paper if settings.method == "paper" else as_decides_best)(comparison, folder)
         choice = for_a_library(comparison, choice)
         comparison = with_best_empties(comparison, choice)
-        decider, chunks = comparison.decider, comparison.chunks
+        decider = comparison.decider
+        chunks = comparison.chunks
         if fit.schema.group is None and fit.schema.time is None:
             warning = _look_for_groups(run, decider, plain, batches, chunks)
     decider = replace(decider, fallback=choice.fallback)
@@ -107,13 +112,12 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
     asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
-    choice, taken = earlier.choice, find_actions(run, plain, UNREPORTED)[0]
+    choice = earlier.choice
+    taken = find_actions(run, plain, UNREPORTED)[0]
     choice = replace(choice, steps=choice.served_steps)
     empty_as_value = earlier.empty_as_value_in(fit)
-    decider, chunks = (
-        HeldOutDecider(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value),
-        chunks_of(asked, fit),
-    )
+    decider = HeldOutDecider(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value)
+    chunks = chunks_of(asked, fit)
     scores = _report(run, decider, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
     familiar = version.familiar_for(fit.nodes)
     if earlier.has_heat:
@@ -126,7 +130,8 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
 
 def _shares(situations: Situations) -> Floats:
     """How much of each fold to ask."""
-    labelled, schema = np.array(situations.nodes.labelled), situations.schema
+    labelled = np.array(situations.nodes.labelled)
+    schema = situations.schema
     if len(labelled) < 3:
         folds = 0  # with one fold set aside and one asked, nobody would be left to vote
     elif schema.time is not None:
@@ -155,7 +160,8 @@ def _leaders(decider: HeldOutDecider, rounds: Sequence[Round], chunk: Chunk) -> 
     """The leading values' shares, and those values, question × round × part; and the truth."""
     truth = chunk.questions.actions
     shape = (len(truth), len(rounds), truth.shape[1])
-    shares, leaders = np.empty(shape), np.empty(shape, np.int32)
+    shares = np.empty(shape)
+    leaders = np.empty(shape, np.int32)
     for round, rows, votes, _ in decider.decide(decider.new_query(chunk, rounds), rounds):
         shares[rows, rounds.index(round)] = np.maximum.reduceat(votes.totals, votes.values.offsets, axis=1)
         leaders[rows, rounds.index(round)] = votes.winners()
@@ -163,7 +169,8 @@ def _leaders(decider: HeldOutDecider, rounds: Sequence[Round], chunk: Chunk) -> 
 
 
 def _familiar(run: Run, decider: HeldOutDecider, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
-    graph, nothing = decider.fit.graph, np.empty((0, len(decider.fit.nodes.part_groups)))
+    graph = decider.fit.graph
+    nothing = np.empty((0, len(decider.fit.nodes.part_groups)))
     distances = np.concatenate(
         [nothing, *run.each("measuring distances", partial(_distances, decider, space), chunks)]
     )
@@ -228,7 +235,8 @@ def _other_units(
 def _sums(
     decider: HeldOutDecider, choice: Choice, calibration: Calibration, chunk: Chunk
 ) -> tuple[Sums, Ints, Floats]:
-    asked, rounds = chunk.questions, list(dict.fromkeys(choice.steps.values()))
+    asked = chunk.questions
+    rounds = list(dict.fromkeys(choice.steps.values()))
     query = decider.new_query(chunk, rounds)
     policy = decider.policy(query)
     decided = {name: np.empty_like(asked.actions) for name in choice.steps}
@@ -264,7 +272,9 @@ def _group_warning(plain: Situations, batches: Sequence[Batch], own: Ints, nodes
     """From rows whose nearest neighbour is one experience: a situation with many has no one neighbour."""
     is_single = (nodes >= 0) & (plain.rows("multiplicity").take(nodes.clip(min=0)) == 1)
     rows = np.flatnonzero(is_single)[:GROUP_PAIRS]
-    own, theirs, stored = own[rows], plain.firsts.take(nodes[rows]), Experiences(plain.store, batches)
+    own = own[rows]
+    theirs = plain.firsts.take(nodes[rows])
+    stored = Experiences(plain.store, batches)
     columns = [
         *plain.schema.ignored,
         *(feature.name for feature in plain.schema.features if named_like_id(feature.name)),

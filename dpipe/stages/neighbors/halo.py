@@ -96,11 +96,13 @@ def send_halo(
     count: int = HOSTS,
 ) -> Sent:
     """A shard's nodes, or `only` these rows of it, each to up to `count` other shards."""
-    store, travelling = situations.store, slice(None) if only is None else only
+    store = situations.store
+    travelling = slice(None) if only is None else only
     hosts, ratios = _hosts(situations, situations.shard(shard)[travelling], count)
     rows, ranks = np.nonzero((ratios <= ratio) & (hosts != shard))
     order = hosts[rows, ranks].argsort(kind="stable")
-    rows, ranks = rows[order], ranks[order]
+    rows = rows[order]
+    ranks = ranks[order]
     folder = fresh_name(f"{scratch}/halo")
     write_array(store, f"{folder}/halo", situations.nodes_of(shard)[travelling][rows], ["node"])
     write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["node"])
@@ -121,7 +123,8 @@ def _search(
     if in_halo:
         closest = gather(store, in_halo, "ratios").argsort(kind="stable")[:most_halo_nodes]
         nodes = np.sort(np.concatenate([nodes, gather(store, in_halo, "halo")[closest]]))
-    points, firsts = situations.take(nodes), situations.node_keys.take(nodes)
+    points = situations.take(nodes)
+    firsts = situations.node_keys.take(nodes)
     if len(nodes) <= count:
         # Too few to fill the lists, so this small shard looks through all the others.
         nearest = search_everywhere(situations, nodes, count)

@@ -26,18 +26,18 @@ from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
 
 # Wider than a halo, since here only one of two neighbours travels.
-HOSTS, RATIO = 5, 1.5
+HOSTS = 5
+RATIO = 1.5
 # Beyond this fall in recall the graph is built afresh.
 MOST_RECALL_LOST = 0.01
 
 
 def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, folder: str) -> Graph:
     """`earlier` is the graph of `nodes`. An exact graph stays exact."""
-    count, shards = (
-        min(run.settings.neighbors, situations.nodes.count - 1),
-        range(len(situations.nodes.shards)),
-    )
-    scratch, truth = f"{folder}/scratch", find_truth(run, situations, count)
+    count = min(run.settings.neighbors, situations.nodes.count - 1)
+    shards = range(len(situations.nodes.shards))
+    scratch = f"{folder}/scratch"
+    truth = find_truth(run, situations, count)
     insertion = _Insertion(
         situations, Succession(run.store, nodes, situations.nodes), earlier, scratch, count
     )
@@ -63,14 +63,16 @@ class _Insertion:
 
     def carry_over(self, shard: int) -> tuple[str, Sent]:
         """The folder of a shard's earlier lists in the new numbering, and its wanting nodes' visits."""
-        store, graph = self.situations.store, self.earlier.shards
+        store = self.situations.store
+        graph = self.earlier.shards
         origins = self.succession.origins(*self.situations.offsets[shard : shard + 2])
         old = np.flatnonzero(origins != NO_NODE)
         lengths, neighbors = graph.lists(store, "starts", "neighbors").take(origins[old])
         _, squared = graph.lists(store, "starts", "squared_distances").take(origins[old])
         # Beyond its radius a row has only the nodes that chose it, and there may be nearer ones.
         own = squared <= graph.rows(store, "radius").take(origins[old]).repeat(lengths)
-        rows, squared = old.repeat(lengths)[own], squared[own]
+        rows = old.repeat(lengths)[own]
+        squared = squared[own]
         nodes, keys = self.succession.successors(neighbors[own])
         nearest = Nearest.empty(len(origins), self.count)
         nearest.absorb(rows, Nearest(nodes[:, None], squared[:, None], keys.astype(np.int32)[:, None]))
@@ -85,11 +87,15 @@ class _Insertion:
 
     def search(self, job: tuple[int, str, list[Slice]]) -> Sent:
         shard, kept, in_halo = job
-        situations, store = self.situations, self.situations.store
-        own, wanting = situations.nodes_of(shard), map_chunk(store, f"{kept}/wanting")
+        situations = self.situations
+        store = self.situations.store
+        own = situations.nodes_of(shard)
+        wanting = map_chunk(store, f"{kept}/wanting")
         halo_nodes = gather(store, in_halo, "halo") if in_halo else own[:0]
-        nodes, searching = np.sort(np.append(own, halo_nodes)), np.append(own[wanting], halo_nodes)
-        nearest, settled = Nearest.empty(len(nodes), self.count), np.delete(np.arange(len(own)), wanting)
+        nodes = np.sort(np.append(own, halo_nodes))
+        searching = np.append(own[wanting], halo_nodes)
+        nearest = Nearest.empty(len(nodes), self.count)
+        settled = np.delete(np.arange(len(own)), wanting)
         nearest.absorb(nodes.searchsorted(own[settled]), read_nearest(store, kept)[settled])
         if len(searching):
             nearest.absorb(nodes.searchsorted(searching), self._search_shard(shard, searching, len(wanting)))
@@ -110,7 +116,8 @@ class _Insertion:
 
     def _offer(self, offered: Ints, shard: int, places: Ints, rows: Ints, nearest: Nearest) -> None:
         """Improve these places of `nearest`, which are those rows of the shard."""
-        situations, ones = self.situations, np.ones(len(rows), np.int32)
+        situations = self.situations
+        ones = np.ones(len(rows), np.int32)
         tree = exact.Candidates(
             situations.take(offered), offered, situations.node_keys.take(offered), np.ones_like(offered)
         ).tree

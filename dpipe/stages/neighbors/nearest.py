@@ -40,7 +40,8 @@ def read_nearest(store: Store, folder: str) -> Nearest:
 
 def send_edges(situations: Situations, scratch: str, shard: int, nearest: Nearest) -> Sent:
     """Write a shard's final lists, and their edges reversed and sorted by the shard that they now leave."""
-    store, folder = situations.store, fresh_name(f"{scratch}/lists")
+    store = situations.store
+    folder = fresh_name(f"{scratch}/lists")
     write_nearest(store, folder, nearest)
     found = nearest.nodes != NO_NODE
     edges = np.column_stack([nearest.nodes[found], np.nonzero(found)[0] + situations.offsets[shard]])

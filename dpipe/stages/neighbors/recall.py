@@ -15,7 +15,8 @@ from dpipe.version.situations import Situations
 from dpipe_storage.mapped import Rows
 
 # Recall is measured on other nodes than those that size the halo.
-RECALL_NODES, HALO_NODES = 400, 200
+RECALL_NODES = 400
+HALO_NODES = 200
 # A query should find this share of its QUERY_NEIGHBORS nearest.
 QUERY_RECALL = 0.99
 QUERY_NEIGHBORS = 20
@@ -44,10 +45,8 @@ def find_truth(run: Run, situations: Situations, count: int) -> Truth:
     shards = range(len(situations.nodes.shards))
     step = min(len(shards), TASKS_PER_WORKER * run.plan.workers)
     found = run.each("searching for a sample exactly", task, [shards[i::step] for i in range(step)])
-    nodes, squared = (
-        np.hstack([each.nodes for each in found]),
-        np.hstack([each.squared for each in found]),
-    )
+    nodes = np.hstack([each.nodes for each in found])
+    squared = np.hstack([each.squared for each in found])
     others = np.arange(len(sample))[:, None], squared.argsort(axis=1, kind="stable")[:, 1:depth]
     return Truth(sample, nodes[others], squared[others])
 
@@ -55,7 +54,8 @@ def find_truth(run: Run, situations: Situations, count: int) -> Truth:
 def _search_shards(
     situations: Situations, points: Points, sample: Ints, depth: int, shards: range
 ) -> Nearest:
-    nearest, rows = Nearest.empty(len(sample), depth), np.arange(len(sample))
+    nearest = Nearest.empty(len(sample), depth)
+    rows = np.arange(len(sample))
     for shard in shards:
         nearest.absorb(rows, exact.search_one(points, sample, depth, all_candidates(situations, shard)))
     return nearest
@@ -73,7 +73,8 @@ def size_scan(run: Run, situations: Situations) -> int:
     if situations.nodes.count <= FULL_SCAN_NODES:
         return situations.nodes.count
     truth = find_truth(run, situations, QUERY_NEIGHBORS)
-    centres, ranks = situations.cell_centres.astype(np.float64), []
+    centres = situations.cell_centres.astype(np.float64)
+    ranks = []
     norms = np.square(centres).sum(axis=1)
     for vector, nodes in zip(situations.sketch(situations.take(truth.nodes)), truth.neighbors, strict=True):
         scores = norms - 2 * (centres @ vector)

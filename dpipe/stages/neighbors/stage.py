@@ -26,9 +26,12 @@ DISTANCE_SAMPLE_NODES = 100_000
 
 
 def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
-    nodes, scratch = situations.nodes, f"{folder}/scratch"
-    count, shards = min(run.settings.neighbors, nodes.count - 1), range(len(nodes.shards))
-    truth, features = find_truth(run, situations, count), len(situations.schema.features)
+    nodes = situations.nodes
+    scratch = f"{folder}/scratch"
+    count = min(run.settings.neighbors, nodes.count - 1)
+    shards = range(len(nodes.shards))
+    truth = find_truth(run, situations, count)
+    features = len(situations.schema.features)
     is_exact = searches_exactly(nodes.count, features)
     if not is_exact:
         sent = search_with_halo(run, situations, scratch, count, truth)
@@ -54,7 +57,8 @@ def join_graph(
     is_exact: bool,
 ) -> Graph:
     """From each shard's final lists."""
-    nodes, incoming = situations.nodes, deliver(sent)
+    nodes = situations.nodes
+    incoming = deliver(sent)
     shards = range(len(nodes.shards))
     task = partial(_write_rows, situations, folder)
     written = run.each("joining the graph", task, [(s, sent[s].folder, incoming[s]) for s in shards])
@@ -85,10 +89,12 @@ def _write_rows(
 ) -> tuple[str, int, Floats]:
     """One shard's CSR rows: its nodes' own neighbours, and the nodes that chose them."""
     shard, source, incoming = job
-    store, offset = situations.store, situations.offsets[shard]
+    store = situations.store
+    offset = situations.offsets[shard]
     nearest = read_nearest(store, source)
     found = nearest.nodes != NO_NODE
-    pairs, squared = [np.nonzero(found)[0] << 32 | nearest.nodes[found]], [nearest.squared[found]]
+    pairs = [np.nonzero(found)[0] << 32 | nearest.nodes[found]]
+    squared = [nearest.squared[found]]
     if incoming:
         edges = gather(store, incoming, "edges")
         pairs.append((edges[:, 0].astype(np.int64) - offset) << 32 | edges[:, 1])

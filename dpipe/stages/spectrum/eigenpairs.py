@@ -35,7 +35,8 @@ def survey_epsilons(problem: GraphProblem, member: TeamMember) -> Survey:
 def find_eigenpairs(
     problem: GraphProblem, epsilon: float, folder: str, member: TeamMember
 ) -> Eigenpairs | Skipped:
-    settings, share = problem.settings, problem.share(member)
+    settings = problem.settings
+    share = problem.share(member)
     spill_memory, frugal = _divide_memory(problem, share)
     # The matrices are small, and idle BLAS threads spin on the cores that other members need.
     with (
@@ -43,7 +44,8 @@ def find_eigenpairs(
         closing(SpillBuffer(spill_memory, member.scratch_folder)) as spill_buffer,
     ):
         operator = Operator(share, spill_buffer, epsilon, settings.alpha)
-        sent_before, guess = member.bytes_sent, problem.guess(share, epsilon)
+        sent_before = member.bytes_sent
+        guess = problem.guess(share, epsilon)
         # One pair more shows whether the last belongs to a cluster that goes on.
         solution = solve(
             operator,
@@ -112,7 +114,9 @@ def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> 
 def _create_arrays(
     problem: GraphProblem, folder: str, values: Array, members: int, attributes: dict[str, float]
 ) -> None:
-    store, nodes, rows = problem.source.store, problem.source.nodes.count, problem.chunk_rows(members)
+    store = problem.source.store
+    nodes = problem.source.nodes.count
+    rows = problem.chunk_rows(members)
     # A team that lost a member may have got this far.
     store.remove(folder)
     create_group(store, folder, attributes)
@@ -126,7 +130,8 @@ def _create_arrays(
 
 def _write_rows(problem: GraphProblem, folder: str, coordinates: Coordinates) -> None:
     operator = coordinates.operator
-    share, rows = operator.share, problem.chunk_rows(operator.team.size)
+    share = operator.share
+    rows = problem.chunk_rows(operator.team.size)
     readers = {"psi": coordinates.psi, "component": operator.labels}
     if problem.settings.alpha:
         readers["mass"] = operator.masses

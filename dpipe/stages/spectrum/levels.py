@@ -37,7 +37,8 @@ def _create_groups(
         write_array(store, f"{folder}/scale", np.power(pairs.eigenvalues, level), ["coordinate"])
         if materialize:
             # In float32, γ^t would underflow at the higher levels.
-            shape, names = (nodes.experiences, len(pairs.eigenvalues)), ["experience", "coordinate"]
+            shape = (nodes.experiences, len(pairs.eigenvalues))
+            names = ["experience", "coordinate"]
             create_array(store, f"{folder}/coordinates", shape, np.float64, names, chunk_rows=_rows(pairs))
 
 

@@ -80,7 +80,8 @@ def decide(
     from dpipe.query.answers import AnswerRequest, decide_sources
     from dpipe.query.served import DecideOptions
 
-    cluster, decide_options = ClusterOptions(workers, memory_limit, scheduler), DecideOptions(min_confidence)
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
+    decide_options = DecideOptions(min_confidence)
     sources = gather(file, Reading(encoding, sheet, header, separator, decimal, dates))
     target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
     request = AnswerRequest(

@@ -5,7 +5,8 @@ from dpipe.report.wording import Json, held_notes, signed, waiting_note
 from dpipe.selection.scores import Gain
 from dpipe_app.cli.summary import summarise_version
 
-SHOWN_VERSIONS, SHOWN_PROBLEMS = 10, 20
+SHOWN_VERSIONS = 10
+SHOWN_PROBLEMS = 20
 
 
 def summarise_added(added: Json, *, by_value: bool) -> str:
@@ -73,7 +74,8 @@ def summarise_history(info: Json) -> str:
     shown = [each for each in versions if each in versions[-SHOWN_VERSIONS:] or each["state"] == "served"]
     lines = [f"  {'Version':>7}  {'Time (UTC)':<18}{'Fit':<13}{'Experiences':>11}{'Score':>8}  State"]
     for each in shown:
-        time, fit = each["time"][:16].replace("T", " "), "incremental" if each["incremental"] else "full"
+        time = each["time"][:16].replace("T", " ")
+        fit = "incremental" if each["incremental"] else "full"
         score = "" if each["score"] is None else f"{each['score']:.1%}"
         row = f"  {each['version']:>7}  {time:<18}{fit:<13}{each['experiences']:>11,}{score:>8}"
         lines.append(f"{row}  {each['state']}")

@@ -14,7 +14,8 @@ from dpipe_app.cli import options
 from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
 from dpipe_app.cli.running import jobs_on, readable_again
 
-DECISIONS, MAPS = "Decisions", "Maps"
+DECISIONS = "Decisions"
+MAPS = "Maps"
 
 app = Typer()
 
@@ -36,7 +37,8 @@ def demo(
     from dpipe_app.cli.summary import summarise_decision, summarise_scores, summarise_version
 
     cluster = ClusterOptions(workers, memory_limit, scheduler)
-    tables, store = write_demo_tables(folder), str(folder / "synthetic-store")
+    tables = write_demo_tables(folder)
+    store = str(folder / "synthetic-store")
     print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)
     columns = Columns(action=tables.action, schema_file=str(tables.schema))
     with jobs_on(cluster, no_prefect) as jobs:

@@ -157,7 +157,8 @@ def serve(
     from dpipe.living.inbox import check_inbox
     from dpipe_storage.store import Store as Address
 
-    opened, cluster = Address.open(store), ClusterOptions(workers, memory_limit, scheduler)
+    opened = Address.open(store)
+    cluster = ClusterOptions(workers, memory_limit, scheduler)
     folder = check_inbox(store, inbox)
     reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
     cluster_size(cluster)

@@ -11,7 +11,9 @@ from dpipe.errors import InputError
 Number = TypeVar("Number", int, float)
 
 AUTO = "auto"
-CLUSTER, COLUMNS, FILES = "Cluster", "Columns", "Files (found from each file unless given)"
+CLUSTER = "Cluster"
+COLUMNS = "Columns"
+FILES = "Files (found from each file unless given)"
 Store = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://bucket/prefix.", show_default=False)]
 Table = Annotated[
     str,

@@ -21,11 +21,14 @@ from dpipe.report.wording import (
 )
 from dpipe.selection.scores import Gain
 
-SHOWN_PRECEDENTS, SHOWN_WEIGHTS, SHOWN_DIFFERENCES = 3, 5, 3
+SHOWN_PRECEDENTS = 3
+SHOWN_WEIGHTS = 5
+SHOWN_DIFFERENCES = 3
 
 
 def summarise_version(info: Json) -> str:
-    graph, spectra = info["graph"], info["spectra"]
+    graph = info["graph"]
+    spectra = info["spectra"]
     search = "exact" if graph["exact"] else f"recall {graph['recall']:.3f} on a sample"
     coordinates = _span([spectrum["coordinates"] for spectrum in spectra])
     lines = [

@@ -57,7 +57,9 @@ class Cache:
         return self._folder / hashlib.sha256(address.encode()).hexdigest()
 
     def _evict(self) -> None:
-        self._unmeasured, copies, held = 0, [], 0
+        self._unmeasured = 0
+        copies = []
+        held = 0
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
                 copies.append((path.stat(), path))

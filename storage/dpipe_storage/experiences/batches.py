@@ -48,7 +48,9 @@ def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[B
     size = batch.block_rows
     rows = slice(first * size, min(stop * size, batch.rows))
     count = rows.stop - rows.start
-    text, lengths, floats = np.empty(0, np.uint8), np.empty((count, 0), np.int32), np.empty((count, 0))
+    text = np.empty(0, np.uint8)
+    lengths = np.empty((count, 0), np.int32)
+    floats = np.empty((count, 0))
     starts = [0] * (stop - first + 1)
     if any(kind in FLOAT_TYPES for kind in batch.types):
         floats = _read_rows(store, f"{batch.folder}/floats", rows)

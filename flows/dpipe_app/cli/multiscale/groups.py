@@ -57,7 +57,8 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield "Nothing was cut: that takes two distinct situations, and --min-size experiences.\n"
     whole = found["groups"][0]["size"]
     for group in found["groups"]:
-        number, depth = group["number"], group["depth"]
+        number = group["number"]
+        depth = group["depth"]
         # An even number is a first child, whose sibling is still to come.
         rails = ["   " if number >> up & 1 else "│  " for up in reversed(range(depth))]
         branch = "".join(rails[:-1]) + ("└─ " if number & 1 else "├─ ") * (depth > 0)

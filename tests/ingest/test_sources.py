@@ -199,7 +199,8 @@ def test_the_digest_follows_the_content_alone(tmp_path, frame):
 
 def test_encoding_does_not_import_zarr():
     code = (
-        "import sys, dpipe.space.encoder, dpipe_storage.experiences.batches; assert 'pyarrow' not in sys.modules;"
+        "import sys, dpipe.space.encoder, dpipe_storage.experiences.batches;"
+        "assert 'pyarrow' not in sys.modules;"
         "import dpipe.ingest.encode; assert 'zarr' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

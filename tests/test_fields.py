@@ -127,6 +127,7 @@ def test_nystrom_voters_are_the_nearest_to_the_embedded_situation(opened, table)
         assert opened.values["action"][codes[0]] == plain.winner(actions[voters])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "kind"), [(2, "poisson"), (20, "walk")])
 def test_a_few_labels_decide_two_spirals_by_real_precedents(fit, labels, kind):
     table, new = spirals(2500, known=1), spirals(300, known=1, seed=1)

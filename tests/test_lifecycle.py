@@ -55,6 +55,7 @@ def fitted(tmp_path_factory):
     return fit_here(tmp_path_factory.mktemp("lifecycle") / "store", numbered(120), ("action",), id="key")
 
 
+@pytest.mark.slow
 def test_no_order_of_changes_and_crashes_loses_a_row_or_breaks_what_is_served(fitted, tmp_path):
     seen = set()
 

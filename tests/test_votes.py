@@ -32,6 +32,7 @@ def raced(opened, trial, level):
     )
 
 
+@pytest.mark.slow
 def test_every_held_out_vote_is_the_papers(fit_paper):
     table = mixed(300).drop(columns="night")
     table.loc[::4, "gear"] = None
@@ -137,6 +138,7 @@ def test_level_128_of_a_fast_walk_ranks_as_exact_arithmetic(fit_paper):
     np.testing.assert_array_equal(found, nodes[plain.pairwise(exact).argsort(axis=1)[:, :10]])
 
 
+@pytest.mark.slow
 def test_every_copy_of_a_situation_votes(fit_paper):
     corners = np.array([[i & 1, i >> 1 & 1, i >> 2] for i in range(8)])
     # The minority comes first at each corner, so the first k copies alone would get it wrong.

@@ -94,6 +94,7 @@ def test_a_mistake_is_named_and_leaves_nothing(dpipe_command, scheduler, tmp_pat
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_spreadsheets_habits_hold_for_every_command(dpipe_command, scheduler, tmp_path, monkeypatch):
     cluster, quick = ["--scheduler", scheduler, "--no-prefect"], ["--method", "paper", "--epsilons", "0.5"]
     past, new = mixed(300), mixed(30, seed=1)
@@ -142,6 +143,7 @@ def test_decisions_stay_text_in_a_spreadsheet(dpipe_command, tmp_path):
     assert "'" not in dpipe_command("decide", "store", "new.parquet", "--verbatim")[1]
 
 
+@pytest.mark.slow
 def test_beside_piped_rows_tables_keep_their_names(dpipe_command, tmp_path, monkeypatch):
     (tmp_path / "logs/march").mkdir(parents=True)
     mixed(40).to_csv(tmp_path / "logs/march/day.csv", index=False)

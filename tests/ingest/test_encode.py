@@ -57,6 +57,7 @@ COLUMNS = st.sampled_from(list(CELLS)).flatmap(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=500)
 @given(COLUMNS, st.sampled_from(FEATURES))
 def test_a_table_is_encoded_exactly_as_its_rows_are(column, feature):

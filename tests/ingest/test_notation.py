@@ -190,6 +190,7 @@ def test_a_list_in_one_column_turns_no_fractions_into_thousands(ingest):
         ingest('x,tags,act\n1.234,"1,2",a\n2.500,"2,3",b\n')
 
 
+@pytest.mark.slow
 def test_a_stores_notation_lasts_through_later_tables_and_an_export(tmp_path):
     rows = "".join(f"{row}.000,5;{row + 10}/02/2024;{row % 2};{'ab'[row % 2]}\n" for row in range(1, 19))
     (tmp_path / "in").mkdir()

@@ -126,6 +126,7 @@ def test_a_helper_stays_on_its_version_until_refreshed(fit, client):
         base.map(0.5, 1)
 
 
+@pytest.mark.slow
 def test_a_part_is_unfamiliar_where_only_the_others_are_known(fit):
     table = blobs([80, 80])
     table["gear"] = [None] * 80 + ["rope" if x < 100 else "boat" for x in table.x0[80:]]

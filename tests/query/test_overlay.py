@@ -76,6 +76,7 @@ def test_added_rows_are_precedents_after_refresh_with_their_new_words_and_action
     assert (scores["overlap"], scores["part_scores"]["gear"]) == (40, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["paper", "auto"])
 def test_a_round_that_diffuses_hears_late_rows_and_drops_retired_ones(tmp_path, method):
     table = spirals(1000).assign(key=lambda t: "k" + t.index.astype(str))

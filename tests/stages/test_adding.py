@@ -129,6 +129,7 @@ def test_a_further_column_is_stored_but_not_used(plain, caplog):
     assert "remark" not in describe(fit_here(plain))["features"]
 
 
+@pytest.mark.slow
 def test_appends_from_two_processes_each_read_back_once(keyed):
     script = """
 import sys, dpipe

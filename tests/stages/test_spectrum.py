@@ -80,6 +80,7 @@ def test_two_workers_match_dense_eigh(fit, name):
     assert_matches_dense(fitted, sample)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["car", "thyroid"])
 def test_two_workers_on_real_graphs_at_every_default_epsilon(fit, shared_table, name):
     sample = graphs.table(shared_table(name), rows=800)

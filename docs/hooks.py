@@ -9,7 +9,7 @@ from mkdocs.exceptions import PluginError
 
 from dpipe_app.cli.main import app
 
-MARKER = re.compile(r"<!-- command: (\w+) -->")
+MARKER = re.compile(r"<!-- command: ([\w-]+) -->")
 
 
 def on_page_markdown(markdown, page, **_):

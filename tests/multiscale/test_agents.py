@@ -114,7 +114,8 @@ def test_rows_lie_where_they_do_in_the_parent(home, team):
         guided = opened.decider.node_index.situations["guided"]
         nodes = guided.nodes.of_experiences(guided.store).between(0, opened.fitted.numbered)
         keys = [row["key"] for row in opened.experiences.take(np.arange(len(nodes)))]
-        return pd.DataFrame(guided.take(nodes).numbers, keys)
+        live = nodes >= 0  # A withdrawn experience has no node.
+        return pd.DataFrame(guided.take(nodes[live]).numbers, np.array(keys)[live])
 
     theirs, ours = places(home / "moved"), places(team.agents[2])
     common = ours.index.intersection(theirs.index)

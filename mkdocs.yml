@@ -4,7 +4,7 @@ strict: true
 # Pages link to each other as files, so the site can be read without a server.
 use_directory_urls: false
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 hooks: [docs/hooks.py]
 
@@ -37,6 +37,7 @@ plugins:
               warn_unknown_params: false  # the estimators list their constructors' parameters
               returns_multiple_items: false
             docstring_section_style: list
+            extensions: [docs/option_docstrings.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source

@@ -13,8 +13,8 @@ import pandas as pd
 import dpipe
 from benchmarks.values_tasks import TASKS, Act, Task
 from dpipe.cluster.connection import IN_PROCESS
-from dpipe.extensions.options import BASES, PolicyOptions
 from dpipe.extensions.values.lspi import Samples, iterate, sums_of
+from dpipe.extensions.values.options import BASES, PolicyOptions
 from dpipe.extensions.values.stage import check_policy, find_policy, linked
 from dpipe.extensions.values.transitions import read_moves
 from dpipe.ingest.sources.gather import gather

@@ -49,21 +49,21 @@ deployments:
       store: "{{ $DPIPE_STORE }}"
 
   - name: wavelets
-    entrypoint: dpipe_app.multiscale_flows.wavelets
+    entrypoint: dpipe_app.flows.wavelets
     work_pool: *pool
     parameters: *on_demand
 
   - name: groups
-    entrypoint: dpipe_app.multiscale_flows.groups
+    entrypoint: dpipe_app.flows.groups
     work_pool: *pool
     parameters: *on_demand
 
   - name: split
-    entrypoint: dpipe_app.multiscale_flows.split
+    entrypoint: dpipe_app.flows.split
     work_pool: *pool
     parameters: *on_demand
 
   - name: policy
-    entrypoint: dpipe_app.multiscale_flows.policy
+    entrypoint: dpipe_app.flows.policy
     work_pool: *pool
     parameters: *on_demand

@@ -25,10 +25,8 @@ def describe(name, command):
     shown = [parameter for parameter in command.params if not parameter.hidden]
     arguments = [usage(parameter) for parameter in shown if is_argument(parameter)]
     lines = ["```text", " ".join(["dpipe", name, *arguments, "[OPTIONS]"]), "```", "", command.help]
-    panels = list(dict.fromkeys(map(node_index, shown)))
-    for title, parameters in groupby(
-        sorted(shown, key=lambda each: panels.index(node_index(each))), node_index
-    ):
+    panels = list(dict.fromkeys(map(panel, shown)))
+    for title, parameters in groupby(sorted(shown, key=lambda each: panels.index(panel(each))), panel):
         lines += ["", f"| {title} | Meaning |", "|---|---|"]
         lines += [f"| {code(usage(parameter))} | {meaning(parameter)} |" for parameter in parameters]
     return "\n".join(lines)
@@ -38,7 +36,7 @@ def is_argument(parameter):
     return parameter.param_type_name == "argument"
 
 
-def node_index(parameter):
+def panel(parameter):
     return parameter.rich_help_panel or "Argument or option"
 
 

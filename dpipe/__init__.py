@@ -8,9 +8,8 @@ from dpipe.errors import FitError, InputError
 from dpipe.forks import delays_fork
 
 if TYPE_CHECKING:
-    from dpipe.api import accept, add, evaluate, fit, refit, withdraw
+    from dpipe.api import accept, add, evaluate, fit, groups, policy, refit, split, wavelets, withdraw
     from dpipe.extensions.agents.team import Team, open_team
-    from dpipe.extensions.api import groups, policy, split, wavelets
     from dpipe.extensions.groups.attached import Groups, open_groups
     from dpipe.extensions.wavelets.attached import Wavelets, open_wavelets
     from dpipe.extensions.wavelets.tree import wavelet_tree
@@ -63,7 +62,7 @@ _HOMES = {
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.backends.files"),
     **dict.fromkeys(["accept", "add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
-    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.extensions.api"),
+    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.api"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.extensions.groups.attached"),
     **dict.fromkeys(["Team", "open_team"], "dpipe.extensions.agents.team"),
     **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.extensions.wavelets.attached"),

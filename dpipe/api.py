@@ -1,78 +1,41 @@
-"""Fitting, adding and scoring from Python: the flows' stages, without Prefect."""
+"""The jobs as Python functions, which run without Prefect.
+
+A function that takes `workers` starts worker processes unless it is given `client` or `scheduler`, so a
+script must call it under `if __name__ == "__main__":`.
+"""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from dpipe.cluster.connection import start_cluster
-from dpipe.ingest.sources.gather import gather
-from dpipe.keywords import check_keywords
-from dpipe.living import holding, ingest, withdrawing
+from dpipe import jobs
+from dpipe.extensions.agents.options import SplitOptions
+from dpipe.extensions.groups.attached import Groups
+from dpipe.extensions.groups.options import GroupOptions
+from dpipe.extensions.values.options import PolicyOptions
+from dpipe.extensions.wavelets.attached import Wavelets
+from dpipe.extensions.wavelets.options import WaveletOptions
+from dpipe.keywords import build, given, takes
+from dpipe.living import holding, withdrawing
+from dpipe.options import several
 from dpipe.progress import Logged
 from dpipe.query.base import Base
-from dpipe.settings import ClusterOptions, Columns, Reading
+from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.signals import cleanup_on_signal
-from dpipe.stages import pipeline
-from dpipe.stages import refit as refitting
-from dpipe.stages.options import settings_for
-from dpipe.stages.scoring import check_table, score_table
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
-class ReadingOptions(TypedDict, total=False):
-    encoding: str
-    sheet: str
-    header: int
-    separator: str
-    decimal: str
-    dates: str
-
-
-class AddOptions(ReadingOptions, total=False):
-    repeats: str
-
-
-class FitOptions(AddOptions, total=False):
-    """None stands for the automatic choice."""
-
-    epsilons: Iterable[float] | None
-    levels: Iterable[int] | None
-    neighbors: int
-    components: int
-    method: str
-    metric: str
-    guide: bool
-    wavelets: bool
-    whole_actions: bool | None
-    distance: str
-    kernel: str
-    alpha: float
-    materialize: bool
-    seed: int
-    max_products: int
-    shard_rows: int | None
-
-
+@takes(Columns, Settings, Reading, ClusterOptions)
 @cleanup_on_signal()
 def fit(
     store: str | os.PathLike[str],
     source: object = None,
     action: str | Sequence[str] = (),
     *,
-    ignore: str | Sequence[str] = (),
-    id: str | None = None,
-    group: str | Literal[False] | None = None,
-    time: str | None = None,
-    weight: str | None = None,
-    schema: str | os.PathLike[str] | None = None,
-    missing: object = (),
     client: "Client | None" = None,
-    workers: int | None = None,
-    memory_limit: str | None = None,
-    scheduler: str | None = None,
-    **options: Unpack[FitOptions],
+    **options: Any,
 ) -> Base:
     """Add tables to a store, fit everything that it holds, and open the new version.
 
@@ -85,51 +48,7 @@ def fit(
         source: A table or a list of tables, each a path or a data frame. Leave it out to fit only what the
             store already holds.
         action: The column or columns to decide. `"FIRST..LAST"` is a range of columns.
-        ignore: Columns to leave out.
-        id: The column that identifies an experience, so that it can be corrected or withdrawn.
-        group: Rows with the same value in this column are held out together. `False` holds out single rows,
-            even if several are about one subject.
-        time: The latest rows by this column are held out.
-        weight: The column that says how well each action worked, from 0 up. It multiplies the row's vote.
-        schema: The path of a TOML file with kinds, orders, bins, weights and costs.
-        missing: Further values that mean unknown, such as -999.
         client: A Dask client to run on.
-        workers: How many local worker processes to start. The default is one for each core, up to 8. With
-            `scheduler`, it is how many workers to wait for.
-        memory_limit: The memory of each local worker, such as `"1.5GB"`. The default is an equal share of the
-            machine's memory.
-        scheduler: The address of an existing Dask cluster.
-
-    Keyword Args:
-        method: `"auto"`, the default, learns a distance and tries more ways to decide. `"paper"` uses only
-            the published method.
-        metric: What to optimise and report: `"score"` (accuracy averaged over the parts, the default),
-            `"balanced"` (balanced accuracy) or `"exact"` (every part must be right).
-        guide: Whether an ensemble of classifiers helps to find and weigh precedents. The default is `True`.
-        wavelets: Whether also to try a regression on diffusion wavelets. The default is `False`.
-        whole_actions: Whether to decide only combinations of parts that some experience took. The default,
-            `None`, does so if one part determines another.
-        epsilons: The kernel widths of the maps. The default, `None`, chooses six from the data.
-        levels: The numbers of diffusion steps. The default, `None`, doubles from 1.
-        neighbors: How many neighbours each distinct situation has in the graph. The default is 15.
-        components: How many coordinates each map has, up to 512. The default is 32.
-        distance: `"euclidean"`, the default, or `"cosine"`.
-        kernel: `"gaussian"`, the default, `"local"` or `"laplacian"`.
-        alpha: The density normalisation, from 0, the default, to 1.
-        materialize: Whether also to store every level's coordinates, for tools that read Zarr directly. The
-            default is `False`.
-        seed: The seed for the held-out rows, the shards and the searches. The default is 0.
-        max_products: The eigensolver's budget of matrix products for each ε. The default is 20,000.
-        shard_rows: How many distinct situations a shard holds. The default, `None`, is 65,536, or fewer if
-            memory is short.
-        encoding: The encoding of text files. The default is UTF-8, and it is never guessed.
-        sheet: The name of the sheet to read in a workbook.
-        header: The header's row, counted from 1, or 0 if there is no header.
-        separator: The character between the cells of a text file.
-        decimal: The decimal mark, `"."` or `","`.
-        dates: How to read ambiguous dates: `"day-first"`, `"month-first"`, `"year-first"` or `"clock"`.
-        repeats: Whether rows that equal stored ones are the same experiences again (`"skip"`) or new ones
-            (`"keep"`). Give it when an error asks for it.
 
     Returns:
         The new version, ready to decide.
@@ -141,28 +60,19 @@ def fit(
         >>> base.version
         1
     """
-    check_keywords(fit, options, FitOptions)
-    given: dict[str, Any] = dict(options)
-    reading = {name: given.pop(name) for name in options if name in AddOptions.__annotations__}
-    schema_file = None if schema is None else os.fspath(schema)
-    columns = Columns(
-        _names(action),
-        _names(ignore),
-        id,
-        group or None,
-        time,
-        schema_file,
-        weight,
-        _names(missing),
-        no_group=group is False,
+    columns = build(Columns, options | {"action": action})
+    fitted = jobs.fit(
+        _host(client, options),
+        os.fspath(store),
+        [] if source is None else source,
+        columns,
+        given(Settings, options),
+        build(Reading, options),
     )
-    sources = [] if source is None else gather(source, Reading(**reading), columns.action)
-    ingest.check_request(os.fspath(store), sources, columns)
-    settings = settings_for(os.fspath(store), given, Logged().note)
-    with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-        return Base(store, pipeline.fit(os.fspath(store), sources, columns, settings, cluster, Logged()))
+    return Base(store, fitted["version"])
 
 
+@takes(Reading)
 @cleanup_on_signal()
 def add(
     store: str | os.PathLike[str],
@@ -170,7 +80,7 @@ def add(
     *,
     id: str | None = None,
     restore: bool = False,
-    **reading: Unpack[AddOptions],
+    **options: Any,
 ) -> dict[str, Any]:
     """Add tables to a store without fitting. Either all of them are added, or none is.
 
@@ -184,16 +94,6 @@ def add(
         restore: Whether to store the rows as they are, even if that brings back a withdrawn row or undoes a
             correction.
 
-    Keyword Args:
-        encoding: The encoding of text files. The default is UTF-8, and it is never guessed.
-        sheet: The name of the sheet to read in a workbook.
-        header: The header's row, counted from 1, or 0 if there is no header.
-        separator: The character between the cells of a text file.
-        decimal: The decimal mark, `"."` or `","`.
-        dates: How to read ambiguous dates: `"day-first"`, `"month-first"`, `"year-first"` or `"clock"`.
-        repeats: Whether rows that equal stored ones are the same experiences again (`"skip"`) or new ones
-            (`"keep"`). Give it when an error asks for it.
-
     Returns:
         The object that `dpipe add --json` prints.
 
@@ -202,8 +102,9 @@ def add(
         >>> result["added"], result["experiences"]
         (20, 320)
     """
-    check_keywords(add, reading, AddOptions)
-    return ingest.add(os.fspath(store), gather(source, Reading(**reading)), id, Logged(), restore=restore)
+    return jobs.add(
+        _host(None, options), os.fspath(store), source, id, build(Reading, options), restore=restore
+    )
 
 
 @cleanup_on_signal()
@@ -248,18 +149,13 @@ def withdraw(
         >>> dpipe.withdraw("store", ["past-7", "past-8"])["withdrawn"]
         2
     """
-    return withdrawing.withdraw(os.fspath(store), _several(ids), _names(tables), Logged())
+    return withdrawing.withdraw(os.fspath(store), several(ids), _names(tables), Logged())
 
 
+@takes(ClusterOptions)
 @cleanup_on_signal()
 def refit(
-    store: str | os.PathLike[str],
-    *,
-    full: bool = False,
-    client: "Client | None" = None,
-    workers: int | None = None,
-    memory_limit: str | None = None,
-    scheduler: str | None = None,
+    store: str | os.PathLike[str], *, full: bool = False, client: "Client | None" = None, **options: Any
 ) -> dict[str, Any]:
     """Fit what has changed, with the served version's options, and serve the result unless it is worse.
 
@@ -269,11 +165,6 @@ def refit(
         store: The store's folder or `s3://` URL.
         full: Whether to learn and choose everything afresh, even if an incremental re-fit would do.
         client: A Dask client to run on.
-        workers: How many local worker processes to start. The default is one for each core, up to 8. With
-            `scheduler`, it is how many workers to wait for.
-        memory_limit: The memory of each local worker, such as `"1.5GB"`. The default is an equal share of the
-            machine's memory.
-        scheduler: The address of an existing Dask cluster.
 
     Returns:
         The object that `dpipe refit --json` prints.
@@ -283,24 +174,13 @@ def refit(
         >>> dpipe.refit("store", workers=1)["refit"]["outcome"]
         'served'
     """
-    location = os.fspath(store)
-    done = refitting.Refit("unchanged")
-    if refitting.is_due(location, full):
-        with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-            done = refitting.refit(location, full, cluster, Logged())
-    return refitting.report(location, done)
+    return jobs.refit(_host(client, options), os.fspath(store), full)
 
 
+@takes(Reading, ClusterOptions, without=["repeats"])
 @cleanup_on_signal()
 def evaluate(
-    store: str | os.PathLike[str],
-    source: object,
-    *,
-    client: "Client | None" = None,
-    workers: int | None = None,
-    memory_limit: str | None = None,
-    scheduler: str | None = None,
-    **reading: Unpack[ReadingOptions],
+    store: str | os.PathLike[str], source: object, *, client: "Client | None" = None, **options: Any
 ) -> dict[str, Any]:
     """Score the served version on a separate table whose actions are known.
 
@@ -308,19 +188,6 @@ def evaluate(
         store: The store's folder or `s3://` URL.
         source: A table or a list of tables, each a path or a data frame.
         client: A Dask client to run on.
-        workers: How many local worker processes to start. The default is one for each core, up to 8. With
-            `scheduler`, it is how many workers to wait for.
-        memory_limit: The memory of each local worker, such as `"1.5GB"`. The default is an equal share of the
-            machine's memory.
-        scheduler: The address of an existing Dask cluster.
-
-    Keyword Args:
-        encoding: The encoding of text files. The default is UTF-8, and it is never guessed.
-        sheet: The name of the sheet to read in a workbook.
-        header: The header's row, counted from 1, or 0 if there is no header.
-        separator: The character between the cells of a text file.
-        decimal: The decimal mark, `"."` or `","`.
-        dates: How to read ambiguous dates: `"day-first"`, `"month-first"`, `"year-first"` or `"clock"`.
 
     Returns:
         The object that `dpipe evaluate --json` prints.
@@ -330,16 +197,102 @@ def evaluate(
         >>> result["rows"], result["score"] > result["majority_score"]
         (60, True)
     """
-    check_keywords(evaluate, reading, ReadingOptions)
-    sources = gather(source, Reading(**reading))
-    check_table(os.fspath(store), sources)
-    with start_cluster(client or ClusterOptions(workers, memory_limit, scheduler)) as cluster:
-        return score_table(os.fspath(store), sources, cluster, Logged())
+    return jobs.evaluate(_host(client, options), os.fspath(store), source, build(Reading, options))
 
 
-def _several(given: object) -> Iterable[object]:
-    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+@takes(WaveletOptions, ClusterOptions)
+@cleanup_on_signal()
+def wavelets(store: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any) -> Wavelets:
+    """Build a basis of diffusion wavelets on the served version's graph, store it, and open it.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        client: A Dask client to run on.
+
+    Examples:
+        >>> dpipe.wavelets("store", workers=1).info["graph"]
+        'direct'
+    """
+    built = jobs.wavelets(_host(client, options), os.fspath(store), build(WaveletOptions, options))
+    return Wavelets(store, built["version"])
 
 
-def _names(given: object) -> tuple[str, ...]:
-    return tuple(map(str, _several(given)))
+@takes(GroupOptions, ClusterOptions)
+@cleanup_on_signal()
+def groups(store: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any) -> Groups:
+    """Cluster the served version's experiences into nested groups, store them, and open them.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        client: A Dask client to run on.
+
+    Examples:
+        >>> sorted(dpipe.groups("store", depth=2, workers=1).tree)
+        [1, 2, 3, 4, 5, 6, 7]
+    """
+    found = jobs.groups(_host(client, options), os.fspath(store), build(GroupOptions, options))
+    return Groups(store, found["version"])
+
+
+@takes(SplitOptions, ClusterOptions)
+@cleanup_on_signal()
+def split(
+    store: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    client: "Client | None" = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Split the served version into a smaller store for each agent. `dpipe.open_team` opens the result.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        output: A new or empty folder, or an `s3://` prefix, outside the store.
+        client: A Dask client to run on.
+
+    Returns:
+        The object that `dpipe split --json` prints.
+
+    Examples:
+        >>> result = dpipe.split("store", "team", agents=2, overlap=0.5, workers=1)
+        >>> [agent["agent"] for agent in result["agents"]]
+        [1, 2]
+    """
+    return jobs.split(
+        _host(client, options), os.fspath(store), os.fspath(output), build(SplitOptions, options)
+    )
+
+
+@takes(PolicyOptions, ClusterOptions)
+@cleanup_on_signal()
+def policy(
+    store: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any
+) -> dict[str, Any]:
+    """Learn each action's expected reward from stored episodes, so that the served version decides by it.
+
+    Args:
+        store: The folder or `s3://` URL of a store whose schema names `episode`, `step`, `reward` and
+            `ending`.
+        client: A Dask client to run on.
+
+    Returns:
+        The object that `dpipe policy --json` prints.
+
+    Examples:
+        >>> _ = dpipe.fit(
+        ...     "corridor", "walks.csv", schema="walks.toml", method="paper", epsilons=[0.2], workers=1
+        ... )
+        >>> dpipe.policy("corridor", discount=0.9, workers=1)["outcome"]
+        'converged'
+        >>> dpipe.open("corridor").decide({"Place": 10}).action
+        {'Move': 'on'}
+    """
+    return jobs.policy(_host(client, options), os.fspath(store), build(PolicyOptions, options))
+
+
+def _host(client: "Client | None", options: Mapping[str, Any]) -> jobs.Host:
+    return jobs.Host(client or build(ClusterOptions, options), Logged())
+
+
+def _names(tables: object) -> tuple[str, ...]:
+    return tuple(map(str, several(tables)))

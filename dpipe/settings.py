@@ -1,12 +1,11 @@
-"""The options of a fit and its cluster, checked once."""
+"""The options of a fit: for its columns, its files, its decisions and maps, and its cluster."""
 
 import codecs
-import math
-import operator
 from dataclasses import dataclass
-from numbers import Integral, Real
+from functools import partial
 
 from dpipe.errors import InputError
+from dpipe.options import Choice, Flag, ListOf, Names, Number, Options, Positive, Text, Whole, option
 from dpipe.space.kernels import KERNELS
 
 METHODS = ("auto", "paper")
@@ -20,36 +19,73 @@ GRACE_MINUTES = 60.0
 # How long a file in an inbox must have stood unchanged.
 SETTLE_SECONDS = 10.0
 
+CLUSTER_SECTION = "Cluster"
 
-@dataclass(frozen=True)
-class Columns:
-    """What the user said of the columns. `action` and `ignore` may hold ranges, FIRST..LAST."""
-
-    action: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    id: str | None = None
-    group: str | None = None
-    time: str | None = None
-    schema_file: str | None = None
-    weight: str | None = None
-    missing: tuple[str, ...] = ()
-    no_group: bool = False
+column_option = partial(option, section="Columns")
+file_option = partial(option, section="Files (found from each file unless given)")
+decision_option = partial(option, section="Decisions")
+map_option = partial(option, section="Maps")
+cluster_option = partial(option, section=CLUSTER_SECTION)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What the user says of how files are written. What is None is found from each file."""
+class Columns(Options):
+    action: tuple[str, ...] = column_option(
+        (), Names("COL,..."), "The columns to decide. FIRST..LAST is a range of columns."
+    )
+    ignore: tuple[str, ...] = column_option((), Names("COL,..."), "Columns to leave out.")
+    id: str | None = column_option(
+        None,
+        Text("COL"),
+        "The column that identifies an experience, so that it can be corrected or withdrawn.",
+    )
+    group: str | None = column_option(
+        None, Text("COL"), "Rows with the same value in this column are held out together."
+    )
+    time: str | None = column_option(None, Text("COL"), "The latest rows by this column are held out.")
+    schema_file: str | None = column_option(
+        None, Text("FILE.toml"), "A TOML file with kinds, orders, bins, weights and costs.", keyword="schema"
+    )
+    weight: str | None = column_option(
+        None,
+        Text("COL"),
+        "The column that says how well each action worked, from 0 up. It multiplies the row's vote.",
+    )
+    missing: tuple[str, ...] = column_option(
+        (), Names("VALUE,..."), "Further values that mean unknown, such as -999."
+    )
+    no_group: bool = column_option(
+        False, Flag("--no-group"), "Hold out single rows, even if several are about one subject."
+    )
 
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    header: int | None = None  # its row, from 1; 0 if there is none
-    separator: str | None = None
-    decimal: str | None = None
-    dates: str | None = None
-    # Whether rows that equal stored ones are those experiences again ("skip") or new ones ("keep").
-    repeats: str | None = None
+
+@dataclass(frozen=True)
+class Reading(Options):
+    """How files are written. What is None is found from each file."""
+
+    encoding: str = file_option(
+        "utf-8", Text("NAME"), "The encoding of text files, such as cp1252 or utf-16. It is never guessed."
+    )
+    sheet: str | None = file_option(None, Text("NAME"), "The name of the sheet to read in a workbook.")
+    header: int | None = file_option(
+        None, Whole(0, metavar="ROW"), "The header's row, counted from 1, or 0 if there is no header."
+    )
+    separator: str | None = file_option(
+        None, Text("CHAR"), "The character between the cells of a text file, or tab."
+    )
+    decimal: str | None = file_option(None, Choice(".", ","), "The decimal mark.")
+    dates: str | None = file_option(
+        None, Choice(*DATE_ORDERS), "How to read ambiguous dates, such as 01/02/2024."
+    )
+    repeats: str | None = file_option(
+        None,
+        Choice("skip", "keep"),
+        "Rows that equal stored ones are either the same experiences again, to skip, or new ones, to keep. "
+        "Give this when an error asks for it.",
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         try:
             b" ".decode(self.encoding, "ignore")
         except LookupError:
@@ -61,26 +97,25 @@ class Reading:
             len(self.separator) == 1 and self.separator.isascii() and self.separator not in '"\r\n'
         ):
             raise InputError(f"--separator is {self.separator!r}. Give one character, such as ';', or tab.")
-        if self.header is not None:
-            keep_whole(self, "header", 0)
-        for name, allowed in {
-            "decimal": (".", ","),
-            "dates": DATE_ORDERS,
-            "repeats": ("skip", "keep"),
-        }.items():
-            if getattr(self, name) not in (None, *allowed):
-                raise InputError(
-                    f"--{name} is {getattr(self, name)!r}. Use {' or '.join(map(repr, allowed))}."
-                )
 
 
 @dataclass(frozen=True)
-class ClusterOptions:
-    workers: int | None = None
-    memory_limit: str | None = None
-    scheduler: str | None = None
+class ClusterOptions(Options):
+    workers: int | None = cluster_option(
+        None,
+        Whole(1),
+        "How many local worker processes to start. The default is one for each core, up to 8. With a "
+        "scheduler, it is how many workers to wait for.",
+    )
+    memory_limit: str | None = cluster_option(
+        None,
+        Text("SIZE"),
+        "The memory of each local worker, such as 1.5GB. The default is an equal share of the machine's.",
+    )
+    scheduler: str | None = cluster_option(None, Text("ADDRESS"), "The address of an existing Dask cluster.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         # A deployment's unset variable comes as an empty text.
         object.__setattr__(self, "scheduler", self.scheduler or None)
         if self.scheduler is not None and self.memory_limit is not None:
@@ -88,92 +123,65 @@ class ClusterOptions:
                 "--memory-limit sizes local workers, and --scheduler uses an existing cluster's. "
                 "Give one or the other."
             )
-        if self.workers is not None:
-            keep_whole(self, "workers", 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    epsilons: tuple[float, ...] | None = None
-    levels: tuple[int, ...] | None = None
-    neighbors: int = 15
-    components: int = 32
-    method: str = "auto"
-    metric: str = "score"
-    guide: bool = True
-    # Whether a regression on diffusion wavelets is among the candidates.
-    wavelets: bool = False
-    # Whether to decide only actions that some experience took. None does so where parts are nested.
-    whole_actions: bool | None = None
-    distance: str = "euclidean"
-    kernel: str = "gaussian"
-    alpha: float = 0.0
-    materialize: bool = False
-    seed: int = 0
-    # The solver's budget of block products, for each ε.
-    max_products: int = 20_000
-    # Nodes in a shard. None leaves it to the memory plan.
-    shard_rows: int | None = None
+class Settings(Options):
+    """The options that a store keeps from one fit to the next. The fields' names are stored."""
+
+    method: str = decision_option(
+        "auto",
+        Choice(*METHODS),
+        "With auto, dpipe learns a distance and tries more ways to decide. With paper, it uses only the "
+        "published method.",
+    )
+    metric: str = decision_option(
+        "score",
+        Choice(*METRICS),
+        "What to optimise and report: score is accuracy averaged over the parts, balanced is balanced "
+        "accuracy, and exact needs every part to be right.",
+    )
+    guide: bool = decision_option(
+        True, Flag(), "Let an ensemble of classifiers help to find and weigh precedents."
+    )
+    wavelets: bool = decision_option(False, Flag(), "Also try a regression on diffusion wavelets.")
+    whole_actions: bool | None = decision_option(
+        None,
+        Flag("--whole-actions/--part-by-part", auto_switch="--auto-actions"),
+        "Decide only combinations of parts that some experience took. By default, dpipe does so if one part "
+        "determines another.",
+    )
+    epsilons: tuple[float, ...] | None = map_option(
+        None, ListOf(Positive(), "1.0,0.7"), "The kernel widths of the maps. By default, six are chosen."
+    )
+    levels: tuple[int, ...] | None = map_option(
+        None,
+        ListOf(Whole(1, MAX_LEVEL), "1,2,4"),
+        "The numbers of diffusion steps. By default, they double from 1.",
+    )
+    neighbors: int = map_option(15, Whole(1), "How many neighbours each distinct situation has in the graph.")
+    components: int = map_option(
+        32, Whole(1, MAX_COMPONENTS), f"How many coordinates each map has, up to {MAX_COMPONENTS}."
+    )
+    distance: str = map_option("euclidean", Choice(*DISTANCES), "The distance between situations.")
+    kernel: str = map_option("gaussian", Choice(*KERNELS), "How a distance becomes an affinity.")
+    alpha: float = map_option(0.0, Number(0, 1), "The density normalisation, from 0 to 1.")
+    materialize: bool = map_option(
+        False, Flag(), "Also store every level's coordinates, for tools that read Zarr directly."
+    )
+    seed: int = map_option(
+        0, Whole(0, (1 << 31) - 1), "The seed for the held-out rows, the shards and the searches."
+    )
+    max_products: int = map_option(
+        20_000, Whole(1), "The eigensolver's budget of matrix products for each ε."
+    )
+    shard_rows: int | None = map_option(
+        None,
+        Whole(1),
+        "How many distinct situations a shard holds. The default is 65,536, or fewer if memory is short.",
+    )
 
     def __post_init__(self) -> None:
-        for name, allowed in {
-            "method": METHODS,
-            "metric": METRICS,
-            "distance": DISTANCES,
-            "kernel": KERNELS,
-        }.items():
-            if getattr(self, name) not in allowed:
-                raise InputError(f"--{name} is {getattr(self, name)!r}. Use {' or '.join(allowed)}.")
+        super().__post_init__()
         if self.wavelets and self.method == "paper":
             raise InputError("--wavelets adds a round that --method paper does not try. Leave one out.")
-        keep_number(self, "alpha", 0, 1)
-        for name in ("guide", "wavelets", "whole_actions", "materialize"):
-            _keep_flag(self, name, optional=name == "whole_actions")
-        try:
-            epsilons = None if self.epsilons is None else tuple(map(float, self.epsilons))
-            levels = None if self.levels is None else tuple(map(operator.index, self.levels))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"Give epsilons as a list of numbers and levels as a list of whole numbers: {error}."
-            ) from error
-        if epsilons is not None and not (epsilons and all(0 < epsilon < math.inf for epsilon in epsilons)):
-            raise InputError(f"--epsilons is {list(epsilons)}. Give numbers above 0, such as 1.0,0.7.")
-        if levels == ():
-            raise InputError("--levels is empty. Give whole numbers, such as 1,2,4.")
-        object.__setattr__(self, "epsilons", epsilons)
-        object.__setattr__(
-            self, "levels", levels and tuple(_whole("levels", t, 1, MAX_LEVEL) for t in levels)
-        )
-        keep_whole(self, "neighbors", 1)
-        keep_whole(self, "components", 1, MAX_COMPONENTS)
-        keep_whole(self, "seed", 0, (1 << 31) - 1)
-        keep_whole(self, "max_products", 1)
-        if self.shard_rows is not None:
-            keep_whole(self, "shard_rows", 1)
-
-
-# NumPy's numbers have no JSON, so both of these leave Python's in the field.
-def keep_whole(options: object, name: str, least: int, most: float = math.inf) -> None:
-    object.__setattr__(options, name, _whole(name, getattr(options, name), least, most))
-
-
-def keep_number(options: object, name: str, least: float, most: float) -> None:
-    if not (isinstance(value := getattr(options, name), Real) and least <= float(value) <= most):
-        raise InputError(f"--{name} is {value!r}. Give a number from {least:g} to {most:g}.")
-    object.__setattr__(options, name, float(value))
-
-
-def _keep_flag(options: object, name: str, *, optional: bool) -> None:
-    value = getattr(options, name)
-    if value is None and optional:
-        return
-    if value not in (True, False):
-        raise InputError(f"{name} is {value!r}. Give True or False.")
-    object.__setattr__(options, name, bool(value))
-
-
-def _whole(name: str, value: object, least: int, most: float) -> int:
-    if not (isinstance(value, Integral) and least <= int(value) <= most):
-        allowed = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"--{name.replace('_', '-')} is {value!r}. Give a whole number {allowed}.")
-    return int(value)

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Unpack, get_args, get_origin
+from typing import NamedTuple
 
 import pandas as pd
 import pytest
@@ -158,11 +158,7 @@ EXPORTS = [name for name in PUBLIC if name.rpartition(".")[0] not in PUBLIC]
 
 
 def parameters_of(function):
-    for name, parameter in inspect.signature(function).parameters.items():
-        if get_origin(parameter.annotation) is Unpack:
-            yield from get_args(parameter.annotation)[0].__annotations__
-        elif name != "self" and not name.startswith("_"):
-            yield name
+    return [name for name in inspect.signature(function).parameters if name != "self" and name[0] != "_"]
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -21,5 +21,5 @@ def test_a_misspelt_keyword_is_refused_before_anything_is_read(tmp_path, name, k
 
 
 def test_a_keyword_like_no_other_is_answered_with_those_there_are(tmp_path):
-    with pytest.raises(TypeError, match=r"'gamma'\. It takes store, discount, .*, scheduler\.$"):
+    with pytest.raises(TypeError, match=r"'gamma'\. It takes store, client, discount, .*, scheduler\.$"):
         dpipe.policy(tmp_path / "store", gamma=0.9)

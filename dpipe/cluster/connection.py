@@ -57,6 +57,9 @@ class Cluster:
 # No workers at all: the same stages, one task after another.
 IN_PROCESS = Cluster((1, MEMORY_LIMIT), lambda: None)
 
+# Workers to start or to join, a user's client, or a cluster that is running already.
+Workers = ClusterOptions | Client | Cluster
+
 
 def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
     """Without starting anything."""
@@ -71,9 +74,11 @@ def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
 
 
 @contextmanager
-def start_cluster(options: ClusterOptions | Client) -> Iterator[Cluster]:
+def start_cluster(options: Workers) -> Iterator[Cluster]:
     """Local workers start in the background, while the caller reads its tables."""
-    if isinstance(options, Client):
+    if isinstance(options, Cluster):
+        yield options
+    elif isinstance(options, Client):
         yield _joined(options, 1)
     elif options.scheduler is not None:
         with _existing(options.scheduler) as client:

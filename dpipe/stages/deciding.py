@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
-from dpipe.cluster.connection import start_cluster
+from dpipe.cluster.connection import Workers, start_cluster
 from dpipe.cluster.run import stream
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.query.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.served import Served
-from dpipe.settings import ClusterOptions
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 
@@ -22,12 +21,12 @@ def served_at(store: Store, bookmark: Bookmark) -> Served:
 
 
 def decide_on_cluster(
-    location: str, sources: Sequence[Source], request: AnswerRequest, options: ClusterOptions, note: Note
+    location: str, sources: Sequence[Source], request: AnswerRequest, workers: Workers, note: Note
 ) -> Iterator[Answers]:
     store = Store.open(location)
     state = read_state(store)
     pieces = read_pieces(Served(store, None, state=state), sources, request, note)
-    with start_cluster(options) as cluster:
+    with start_cluster(workers) as cluster:
         yield from stream(cluster.client(), partial(_decide, store, Bookmark.of(state), request), pieces)
 
 

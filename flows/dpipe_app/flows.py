@@ -7,19 +7,26 @@ from typing import Any
 from prefect import State
 from prefect.states import Completed, Failed
 
+from dpipe import jobs
 from dpipe.errors import RejectedError
+from dpipe.extensions.agents.options import SplitOptions
+from dpipe.extensions.groups.options import GroupOptions
+from dpipe.extensions.values.options import PolicyOptions
+from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.query.info import describe
 from dpipe.query.served import DecideOptions
 from dpipe.report.wording import held_notes
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
-from dpipe_app import jobs
-from dpipe_app.artifacts import link_report, show_gate, show_scores
+from dpipe_app.artifacts import link_report, show_gate, show_groups, show_scores
 from dpipe_app.cli.changes import summarise_gate
 from dpipe_app.hosting import flow, hosted
 from dpipe_app.run_progress import best_effort
 
 FIT_STAGES = 7
 REFIT_STAGES = 11
+# A split has a further stage for each agent.
+SPLIT_STAGES = 2
+POLICY_STAGES = 3
 
 
 @flow(name="dpipe-ingest")
@@ -28,7 +35,7 @@ def ingest(
 ) -> dict[str, Any]:
     """Add tables to a store, which may be new, without fitting."""
     with hosted(1) as host:
-        return jobs.ingest(store, files, columns or Columns(), host, reading)
+        return jobs.ingest(host, store, files, columns or Columns(), reading)
 
 
 @flow(name="dpipe-add")
@@ -37,7 +44,7 @@ def add(
 ) -> Any:
     """Add tables that the served version can read. Their rows vote at once, unless they contradict it."""
     with hosted(1) as host:
-        done = jobs.add(store, files, id, host, reading, restore=restore)
+        done = jobs.add(host, store, files, id, reading, restore=restore)
     if held := done.get("held_back"):
         return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)
     return done
@@ -53,16 +60,9 @@ def fit(
     reading: Reading | None = None,
 ) -> dict[str, Any]:
     """Add any tables, fit all that the store holds, and serve it. Settings that are not given are kept."""
-    with hosted(FIT_STAGES) as host:
-        info = jobs.fit(
-            store,
-            files or [],
-            columns or Columns(),
-            asdict(settings) if isinstance(settings, Settings) else settings or {},
-            cluster or ClusterOptions(),
-            host,
-            reading,
-        )
+    given = asdict(settings) if isinstance(settings, Settings) else settings or {}
+    with hosted(FIT_STAGES, cluster) as host:
+        info = jobs.fit(host, store, files or [], columns or Columns(), given, reading)
     with best_effort("its table of scores"):
         show_scores(info["held_out"], f"Version {info['version']}, held out")
     link_report(store, info["version"])
@@ -80,10 +80,8 @@ def refit(
     reading: Reading | None = None,
 ) -> Any:
     """Take in an inbox's files, fit what is new, and serve it unless it is clearly worse."""
-    with hosted(REFIT_STAGES) as host:
-        info = jobs.refit(
-            store, full, cluster or ClusterOptions(), jobs.Routine(inbox, settle, keep, reading), host
-        )
+    with hosted(REFIT_STAGES, cluster) as host:
+        info = jobs.refit(host, store, full, jobs.Routine(inbox, settle, keep, reading))
     done = info["refit"]
     state: State[Any]
     if done["outcome"] == "unchanged":
@@ -112,8 +110,8 @@ def evaluate(
     store: str, file: str, cluster: ClusterOptions | None = None, reading: Reading | None = None
 ) -> dict[str, Any]:
     """Score the served version on a separate table."""
-    with hosted(1) as host:
-        scores = jobs.evaluate(store, file, cluster or ClusterOptions(), host, reading)
+    with hosted(1, cluster) as host:
+        scores = jobs.evaluate(host, store, file, reading)
     with best_effort("its table of scores"):
         show_scores(scores, f"Version {scores['version']}")
     return scores
@@ -130,14 +128,45 @@ def decide(
     keep: list[str] | None = None,
 ) -> dict[str, int]:
     """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
-    with hosted(1) as host:
-        return jobs.decide(
-            store,
-            file,
-            output,
-            DecideOptions(min_confidence),
-            cluster or ClusterOptions(),
-            host,
-            reading,
-            keep or (),
-        )
+    with hosted(1, cluster) as host:
+        return jobs.decide(host, store, file, output, DecideOptions(min_confidence), reading, keep or ())
+
+
+@flow(name="dpipe-wavelets")
+def wavelets(
+    store: str, options: WaveletOptions | None = None, cluster: ClusterOptions | None = None
+) -> dict[str, Any]:
+    """Build the served version's tree of diffusion wavelets, and attach it."""
+    with hosted(1, cluster) as host:
+        return jobs.wavelets(host, store, options or WaveletOptions())
+
+
+@flow(name="dpipe-groups")
+def groups(
+    store: str, options: GroupOptions | None = None, cluster: ClusterOptions | None = None
+) -> dict[str, Any]:
+    """Cut the served version's experiences into nested groups, and describe each."""
+    with hosted(1, cluster) as host:
+        found = jobs.groups(host, store, options or GroupOptions())
+    with best_effort("its table of groups"):
+        show_groups(found["groups"], found["version"])
+    link_report(store, found["version"], renew=True)
+    return found
+
+
+@flow(name="dpipe-split")
+def split(
+    store: str, output: str, options: SplitOptions, cluster: ClusterOptions | None = None
+) -> dict[str, Any]:
+    """Write a smaller store for each agent, and the summary from which they bid."""
+    with hosted(SPLIT_STAGES + options.agents, cluster) as host:
+        return jobs.split(host, store, output, options)
+
+
+@flow(name="dpipe-policy")
+def policy(
+    store: str, options: PolicyOptions | None = None, cluster: ClusterOptions | None = None
+) -> dict[str, Any]:
+    """Find a policy from the served version's transitions, and make it decide by value."""
+    with hosted(POLICY_STAGES, cluster) as host:
+        return jobs.policy(host, store, options or PolicyOptions())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,8 +14,11 @@ from prefect.events.schemas.automations import AutomationCore, EventTrigger, Pos
 from prefect.runtime import deployment
 from prefect.settings import get_current_settings
 
+from dpipe.cluster.connection import Cluster
 from dpipe.errors import InputError
-from dpipe_app.jobs import Host
+from dpipe.jobs import Host
+from dpipe.settings import ClusterOptions
+from dpipe_app.progress import show_progress
 from dpipe_app.run_progress import RunProgress, best_effort
 
 Parameters = ParamSpec("Parameters")
@@ -23,6 +27,9 @@ Result = TypeVar("Result")
 RECORDED_FILES = 50
 CRASH_AUTOMATION = "dpipe: a run without heartbeats has crashed"
 MISSED_HEARTBEATS = 3
+
+# A command starts its cluster while Prefect starts. A flow's parameters must be JSON, so it is passed here.
+started_cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 # Importing the server's code takes seconds, which a run on a configured server need not pay.
 if not get_current_settings().api.url:
@@ -56,14 +63,15 @@ def reach_server() -> None:
 
 
 @contextmanager
-def hosted(stages: int) -> Iterator[Host]:
+def hosted(stages: int, cluster: ClusterOptions | None = None) -> Iterator[Host]:
     heartbeat_seconds = get_current_settings().flows.heartbeat_frequency
     if deployment.id and heartbeat_seconds:
         with best_effort("the automation that detects crashes"):
             detect_crashes(timedelta(seconds=MISSED_HEARTBEATS * heartbeat_seconds))
-    progress = RunProgress(stages)
-    yield Host(_as_task, progress)
-    progress.end()
+    run_progress = RunProgress(stages)
+    with show_progress(run_progress) as progress:
+        yield Host(started_cluster.get() or cluster or ClusterOptions(), progress, _as_task)
+    run_progress.end()
 
 
 def _as_task(name: str, stage: Callable[[], Any]) -> Any:

@@ -20,11 +20,11 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 from prefect.types.entrypoint import EntrypointType
 
 from dpipe.errors import InputError
+from dpipe.jobs import Routine
 from dpipe.settings import ClusterOptions
 from dpipe_app import flows
 from dpipe_app.environment import LOOPBACK
 from dpipe_app.hosting import reach_server
-from dpipe_app.jobs import Routine
 from dpipe_app.own_server import STOP_SECONDS, start_server, stop_server
 from dpipe_storage.store import Store
 

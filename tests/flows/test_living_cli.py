@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from dpipe import jobs
+from dpipe.progress import Progress
 from dpipe.query.served import DecideOptions
 from dpipe.settings import ClusterOptions
-from dpipe_app import jobs
 from tests.living import copy_of, fit_here, numbered
 
 
@@ -72,5 +73,7 @@ def test_a_mistake_is_named(dpipe_command, store, arguments, message):
 def test_batch_decisions_are_written_as_the_command_prints_them(dpipe_command, store, scheduler, tmp_path):
     numbered(30, 1).to_csv(table := tmp_path / "new.csv", index=False)
     cluster, output = ClusterOptions(scheduler=scheduler), tmp_path / "decided.csv"
-    assert jobs.decide(str(store), str(table), str(output), DecideOptions(), cluster) == {"rows": 30}
+    assert jobs.decide(
+        jobs.Host(cluster, Progress()), str(store), str(table), str(output), DecideOptions()
+    ) == {"rows": 30}
     assert output.read_text() == dpipe_command("decide", store, table)[1]

@@ -62,7 +62,7 @@ def test_wavelets_groups_split_and_policy_are_flows(on_server, scheduler, tmp_pa
     (tmp_path / "rooms").mkdir()
     rooms = fit_rooms(tmp_path / "rooms", walks())
     script = f"""
-from dpipe_app.multiscale_flows import groups, policy, split, wavelets
+from dpipe_app.flows import groups, policy, split, wavelets
 
 cluster = {{"scheduler": {scheduler!r}}}
 wavelets({str(store)!r}, {{"cells": 30}}, cluster)

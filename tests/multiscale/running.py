@@ -2,10 +2,13 @@
 
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
+from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.agents.stage import split_base
+from dpipe.extensions.groups.options import GroupOptions
 from dpipe.extensions.groups.stage import find_groups
-from dpipe.extensions.options import GroupOptions, PolicyOptions, SplitOptions, WaveletOptions
+from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.values.stage import find_policy
+from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.stage import attach_wavelets
 from dpipe.progress import Progress
 from dpipe.stages.staging import Stages, run_directly

@@ -86,7 +86,7 @@ def test_the_frog_calls_are_nested_and_ask_for_their_group(fit, shared_table):
     parts = ["Family", "Genus", "Species"]
     with pytest.raises(dpipe.InputError, match="--group RecordID"):
         fit(table, parts, ignore="RecordID", **QUICK)
-    store = fit(table, parts, ignore="RecordID", group=False, **QUICK)
+    store = fit(table, parts, ignore="RecordID", no_group=True, **QUICK)
     decided = dpipe.open(store).decide_many(
         table.assign(**{name: table[name].to_numpy()[::-1] for name in table.columns[:11]})
     )

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from dpipe.extensions.groups.hierarchy import Group, Trait, Usual, depth_of
-from dpipe.extensions.options import MOST_DEPTH
+from dpipe.extensions.groups.options import MOST_DEPTH
 from dpipe.report import limits
 from dpipe.report.icicle import draw_icicle
 from dpipe.report.page import keep_report, render

@@ -9,13 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 import dpipe
+from dpipe.cluster import connection
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.living import upkeep
 from dpipe.progress import Progress
 from dpipe.settings import Settings
 from dpipe.stages.options import settings_for
 from dpipe.version.record import read_version
-from dpipe_app import jobs
 from dpipe_app.cli.main import app
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
@@ -51,11 +51,9 @@ def store(fitted, tmp_path):
 
 
 @pytest.fixture
-def in_process():
-    """The jobs use a cluster that is already started, so this spares them their workers."""
-    token = jobs._started.set(IN_PROCESS)
-    yield
-    jobs._started.reset(token)
+def in_process(monkeypatch):
+    start_cluster = connection.start_cluster
+    monkeypatch.setattr(connection, "start_cluster", lambda _: start_cluster(IN_PROCESS))
 
 
 @pytest.mark.parametrize(

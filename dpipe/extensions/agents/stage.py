@@ -10,8 +10,8 @@ from dpipe.cluster.plan import Shape, make_plan
 from dpipe.cluster.run import Run, require_shared
 from dpipe.errors import InputError
 from dpipe.extensions.agents.fit import Inheritance, fit_agent
+from dpipe.extensions.agents.options import LEAST_ROWS, SplitOptions
 from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, deal, find_regions
-from dpipe.extensions.options import SplitOptions
 from dpipe.query.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
 from dpipe.query.served import Served
 from dpipe.stages.gate import count_to_forget
@@ -22,8 +22,6 @@ from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import read_state
 from dpipe_storage.store import ROSTER, Store, fresh_name
-
-LEAST_ROWS = 20
 
 
 def check_split(location: str, output: str, options: SplitOptions) -> None:

@@ -8,10 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from dpipe.cluster.teams import TeamMember
 from dpipe.extensions.groups.hierarchy import HAAR_COLUMNS, haar_function
+from dpipe.extensions.groups.options import GroupOptions
 from dpipe.extensions.groups.partition import Split, partition
 from dpipe.extensions.groups.pieces import read_weights
 from dpipe.extensions.groups.smoothing import smooth
-from dpipe.extensions.options import GroupOptions
 from dpipe.space.kernels import KERNELS
 from dpipe.space.points import Floats
 from dpipe.spectral.share import Share

@@ -12,7 +12,7 @@ from dpipe.errors import InputError
 from dpipe.extensions.groups.cutting import cut_share
 from dpipe.extensions.groups.describing import describe_groups
 from dpipe.extensions.groups.hierarchy import KIND, Hierarchy
-from dpipe.extensions.options import GroupOptions
+from dpipe.extensions.groups.options import GroupOptions
 from dpipe.extensions.subject import served_subject
 from dpipe.query.info import as_json
 from dpipe.stages.staging import Stages

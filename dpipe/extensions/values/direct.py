@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dpipe.errors import FitError
-from dpipe.extensions.options import FINEST_PRECISION
+from dpipe.extensions.wavelets.options import FINEST_PRECISION
 from dpipe.extensions.wavelets.tree import Tree, build_tree
 from dpipe.space.points import Floats
 

@@ -8,11 +8,11 @@ from typing import Any
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run, stream
 from dpipe.errors import FitError, InputError
-from dpipe.extensions.options import PolicyOptions
 from dpipe.extensions.subject import Subject, served_subject
 from dpipe.extensions.values.bases import ValueBasis, count_eigenvectors, eigenvectors
 from dpipe.extensions.values.direct_check import check_direct, evaluate_directly
 from dpipe.extensions.values.lspi import FOLDS, TransitionSums, iterate, solve_halves
+from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.values.shards import shard_sums, write_values
 from dpipe.extensions.values.transitions import Transitions, link_transitions
 from dpipe.extensions.wavelets.basis import coarse_tree, coarsest_functions

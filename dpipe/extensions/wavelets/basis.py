@@ -7,8 +7,8 @@ from importlib import metadata
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.extensions.options import WaveletOptions
 from dpipe.extensions.wavelets.growing import CELLS, dense_limit, grow_tree
+from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.regression import CoarseFunctions
 from dpipe.extensions.wavelets.stored import StoredTree, Vertices, read_tree
 from dpipe.space.points import Floats, Ints

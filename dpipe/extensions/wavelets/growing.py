@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from dpipe.cluster.connection import local_cores
 from dpipe.cluster.plan import IDLE_WORKER_BYTES
 from dpipe.cluster.run import Plan, Run
-from dpipe.extensions.options import MOST_CELLS, WaveletOptions
 from dpipe.extensions.wavelets.coarse import normalized, reach_of
 from dpipe.extensions.wavelets.graph import assign_vertices, weights_between
+from dpipe.extensions.wavelets.options import MOST_CELLS, WaveletOptions
 from dpipe.extensions.wavelets.stored import StoredTree, Vertices, write_tree
 from dpipe.extensions.wavelets.tree import BLOCK_SIZE, MOST_ENTRIES, FillInError, build_tree
 from dpipe.version.coordinates import spectrum_at

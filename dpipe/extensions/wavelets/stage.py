@@ -5,9 +5,9 @@ from typing import Any
 
 from dpipe.cluster.connection import Cluster
 from dpipe.errors import InputError
-from dpipe.extensions.options import WaveletOptions
 from dpipe.extensions.subject import served_subject
 from dpipe.extensions.wavelets.growing import dense_limit, grow_tree, sparse_limit
+from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.stored import KIND, StoredTree, describe_tree
 from dpipe.stages.staging import Stages
 

@@ -24,8 +24,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from dpipe.errors import InputError
-from dpipe.extensions.options import WaveletOptions
 from dpipe.extensions.wavelets.blocks import Indices, blocks_of, places_of
+from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.rotation import Dense, rotation_of
 from dpipe.extensions.wavelets.squaring import Strip, product_rows, sparse_of, strip_of
 

@@ -69,7 +69,7 @@ def require_group(store: Store, contents: Contents, schema: Schema, roles: Roles
                 f"Rows with the same {name!r} tend to have the same action, so a score on single held-out "
                 f"rows would be too high for a new {name!r}. If new situations will have new values of "
                 f"{name!r}, give --group {typed}. If they will have the stored ones, give --no-group "
-                "(group=False in Python)."
+                "(no_group=True in Python)."
             )
 
 

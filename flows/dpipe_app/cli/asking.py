@@ -6,45 +6,48 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from dpipe.settings import ClusterOptions, Reading
-from dpipe_app.cli import options
-from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Table, Workers
-from dpipe_app.cli.running import jobs_on, note, readable_again
+from dpipe.options import Names
+from dpipe.settings import ClusterOptions
+from dpipe_app.cli.options import (
+    AsJson,
+    NoPrefect,
+    ReadingOnly,
+    Store,
+    Table,
+    with_options,
+)
+from dpipe_app.cli.running import launching, note, readable_again
 
 app = Typer()
 
 
 @app.command()
+@with_options
 def evaluate(
+    *,
     store: Store,
     file: Table,
-    encoding: options.Encoding = Reading.encoding,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    reading: ReadingOnly,
+    cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     as_json: AsJson = False,
 ) -> None:
     """Score the served version on a table whose actions are known."""
+    from dpipe import jobs
     from dpipe.ingest.sources.gather import gather
     from dpipe.stages.scoring import check_table
     from dpipe_app.cli.summary import summarise_scores
 
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
-    reading = Reading(encoding, sheet, header, separator, decimal, dates)
     check_table(store, sources := gather(file, reading))
-    with jobs_on(cluster, no_prefect) as jobs:
-        scores = jobs.evaluate(store, *readable_again([file], sources), cluster, reading=reading)
+    with launching(cluster, no_prefect) as launcher:
+        scores = launcher.run(jobs.evaluate, store, readable_again([file], sources)[0], reading)
     print(json.dumps(scores) if as_json else summarise_scores(scores, file))
 
 
 @app.command()
+@with_options
 def decide(
+    *,
     store: Store,
     file: Table,
     min_confidence: Annotated[float, Option(help="Leave a part empty below this confidence, 0 to 1.")] = 0.0,
@@ -63,15 +66,8 @@ def decide(
     verbatim: Annotated[
         bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")
     ] = False,
-    encoding: options.Encoding = Reading.encoding,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    reading: ReadingOnly,
+    cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
@@ -80,12 +76,11 @@ def decide(
     from dpipe.query.answers import AnswerRequest, decide_sources
     from dpipe.query.served import DecideOptions
 
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
     decide_options = DecideOptions(min_confidence)
-    sources = gather(file, Reading(encoding, sheet, header, separator, decimal, dates))
+    sources = gather(file, reading)
     target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
     request = AnswerRequest(
-        decide_options, options.names(keep), as_json if target is None else target.format == "json"
+        decide_options, Names.parse(keep or []), as_json if target is None else target.format == "json"
     )
     if cluster == ClusterOptions():
         pieces = decide_sources(store, sources, request, note)

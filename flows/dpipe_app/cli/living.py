@@ -8,9 +8,14 @@ from typer import Argument, Exit, Option, Typer
 
 from dpipe.errors import InputError, RejectedError
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
-from dpipe_app.cli import options
-from dpipe_app.cli.options import AsJson, MemoryLimit, NoPrefect, Scheduler, Store, Workers
-from dpipe_app.cli.running import jobs_on, quieten_prefect
+from dpipe_app.cli.options import (
+    AsJson,
+    Expanded,
+    NoPrefect,
+    Store,
+    with_options,
+)
+from dpipe_app.cli.running import launching, quieten_prefect
 
 REJECTED = 3
 
@@ -18,38 +23,33 @@ app = Typer()
 
 
 @app.command()
+@with_options
 def add(
+    *,
     store: Store,
     files: Annotated[list[str], Argument(metavar="FILE...", help="Tables of new experiences.")],
     id: Annotated[
         str | None, Option(metavar="COL", help="A row with a known id replaces it. Default: the fit's --id.")
     ] = None,
-    encoding: options.Encoding = Reading.encoding,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
-    repeats: options.Repeats = None,
+    reading: Reading,
     restore: Annotated[
         bool, Option("--restore", help="Store these rows as they are, even over withdrawals and corrections.")
     ] = False,
     as_json: AsJson = False,
     # Adding needs neither, but a script may give every command the same options.
-    workers: Annotated[int | None, Option(hidden=True)] = None,
-    memory_limit: Annotated[str | None, Option(hidden=True)] = None,
-    scheduler: Annotated[str | None, Option(hidden=True)] = None,
+    cluster: Annotated[ClusterOptions, Expanded(ClusterOptions, hidden=True)],
     no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
 ) -> None:
     """Add tables, all of them or none. Their rows vote at once, and `refit` fits them."""
     import dpipe_storage.store
+    from dpipe import jobs
     from dpipe.query.values.policy import POLICY
-    from dpipe_app import jobs
     from dpipe_app.cli.changes import summarise_added
+    from dpipe_app.progress import show_progress
     from dpipe_storage.log import read_state
 
-    reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
-    added = jobs.add(store, files, id, reading=reading, restore=restore)
+    with show_progress() as progress:
+        added = jobs.add(jobs.Host(cluster, progress), store, files, id, reading, restore=restore)
     state = read_state(dpipe_storage.store.Store.open(store))
     by_value = state.attachment(state.served, POLICY) is not None
     print(json.dumps(added) if as_json else summarise_added(added, by_value=by_value))
@@ -100,28 +100,28 @@ def withdraw(
 
 
 @app.command()
+@with_options
 def refit(
+    *,
     store: Store,
     full: Annotated[
         bool, Option("--full", help="Learn, solve and choose afresh, over the whole grid.")
     ] = False,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     as_json: AsJson = False,
 ) -> None:
     """Fit what is new, with the served version's options, and serve the result unless it is worse."""
+    from dpipe import jobs
     from dpipe.stages.refit import Refit, is_due, report
     from dpipe_app.cli.changes import summarise_refit
 
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
     if not is_due(store, full):
         result = report(store, Refit("unchanged"))
     else:
-        with jobs_on(cluster, no_prefect) as jobs:
+        with launching(cluster, no_prefect) as launcher:
             try:
-                result = jobs.refit(store, full, cluster)
+                result = launcher.run(jobs.refit, store, full)
             except RejectedError as rejection:
                 result = rejection.report
     print(json.dumps(result) if as_json else summarise_refit(result))
@@ -130,7 +130,9 @@ def refit(
 
 
 @app.command()
+@with_options
 def serve(
+    *,
     store: Store,
     inbox: Annotated[str, Option(metavar="FOLDER", help="Where new tables are dropped.")],
     cron: Annotated[str, Option(metavar='"*/15 * * * *"', help="When to look there and re-fit, in UTC.")],
@@ -141,16 +143,8 @@ def serve(
     port: Annotated[
         int, Option(min=1, max=65535, help="Of the Prefect server, if none is configured.")
     ] = 4200,
-    encoding: options.Encoding = Reading.encoding,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    dates: options.Dates = None,
-    repeats: options.Repeats = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    reading: Reading,
+    cluster: ClusterOptions,
 ) -> None:
     """Take in an inbox's files and re-fit, on a Prefect schedule, until stopped."""
     from dpipe.cluster.connection import cluster_size
@@ -158,12 +152,10 @@ def serve(
     from dpipe_storage.store import Store as Address
 
     opened = Address.open(store)
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
     folder = check_inbox(store, inbox)
-    reading = Reading(encoding, sheet, header, separator, decimal, dates, repeats)
     cluster_size(cluster)
     quieten_prefect()
+    from dpipe.jobs import Routine
     from dpipe_app import serve as scheduling
-    from dpipe_app.jobs import Routine
 
     scheduling.serve(opened, Routine(os.fspath(folder), settle, keep, reading), cron, port, cluster)

@@ -1,96 +1,131 @@
-"""Options that several commands share, and the parsing of lists."""
+"""Parameters that several commands share, and sets of options as a command's parameters."""
 
-import csv
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, get_args
 
-from typer import Argument, Option
+import typer
 
 from dpipe.errors import InputError
+from dpipe.options import AUTO, REQUIRED, Flag, ListOf, Names, Option, Options
+from dpipe.settings import CLUSTER_SECTION, Reading, Settings
 
-Number = TypeVar("Number", int, float)
-
-AUTO = "auto"
-CLUSTER = "Cluster"
-COLUMNS = "Columns"
-FILES = "Files (found from each file unless given)"
-Store = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://bucket/prefix.", show_default=False)]
+Store = Annotated[
+    str, typer.Argument(metavar="STORE", help="A folder, or s3://bucket/prefix.", show_default=False)
+]
 Table = Annotated[
     str,
-    Argument(
+    typer.Argument(
         metavar="FILE",
         help="A table, a folder or pattern of them, or - for standard input.",
         show_default=False,
     ),
 ]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Epsilon = Annotated[float | None, Option(help="The map whose graph is used. Default: the widest.")]
-Workers = Annotated[
-    int | None, Option(help="Local worker processes. Default: one a core, up to 8.", rich_help_panel=CLUSTER)
-]
-MemoryLimit = Annotated[
-    str | None, Option(metavar="SIZE", help="For each local worker, such as 1.5GB.", rich_help_panel=CLUSTER)
-]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Use an existing Dask cluster.", rich_help_panel=CLUSTER)
-]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 NoPrefect = Annotated[
-    bool, Option("--no-prefect", help="Run the stages directly, without a flow.", rich_help_panel=CLUSTER)
-]
-
-
-def _column(help: str, metavar: str = "COL") -> Any:
-    return Option(metavar=metavar, help=help, rich_help_panel=COLUMNS)
-
-
-def _file(help: str, metavar: str) -> Any:
-    return Option(metavar=metavar, help=help, rich_help_panel=FILES)
-
-
-Action = Annotated[list[str] | None, _column("The columns to decide. FIRST..LAST is a range.", "COL,...")]
-Ignore = Annotated[list[str] | None, _column("Columns to leave out.", "COL,...")]
-Id = Annotated[str | None, _column("The column that identifies an experience.")]
-Group = Annotated[str | None, _column("Rows that share this column are held out together.")]
-NoGroup = Annotated[
     bool,
-    Option(
-        "--no-group",
-        help="Hold out single rows, even if several are about one subject.",
-        rich_help_panel=COLUMNS,
+    typer.Option(
+        "--no-prefect", help="Run the stages directly, without a flow.", rich_help_panel=CLUSTER_SECTION
     ),
 ]
-Time = Annotated[str | None, _column("Hold out the latest rows by this column.")]
-Weight = Annotated[str | None, _column("Weigh each experience's vote by this outcome.")]
-Missing = Annotated[list[str] | None, _column("Further values that mean unknown, such as -999.", "VALUE,...")]
-SchemaFile = Annotated[str | None, _column("Kinds, orders, bins and costs: see `dpipe schema`.", "FILE.toml")]
-
-Encoding = Annotated[str, _file("Of text files, such as cp1252 or utf-16. It is never guessed.", "NAME")]
-Sheet = Annotated[str | None, _file("Of a workbook.", "NAME")]
-Header = Annotated[int | None, _file("The header's row, from 1; 0 if there is none.", "ROW")]
-Separator = Annotated[str | None, _file("Between cells: one character, or tab.", "CHAR")]
-Decimal = Annotated[str | None, _file("The decimal mark.", ".|,")]
-Dates = Annotated[str | None, _file("How 01/02/2024 is read.", "day-first|month-first")]
-Repeats = Annotated[
-    str | None, _file("Whether rows that equal stored ones are those again, or new experiences.", "skip|keep")
-]
 
 
-def names(lists: list[str] | None) -> tuple[str, ...]:
-    """Names between commas. One that holds a comma goes in double quotes, as in a header."""
-    return tuple(name for row in csv.reader(lists or [], skipinitialspace=True) for name in row if name)
+@dataclass(frozen=True)
+class Expanded:
+    """Marks a parameter that stands for a set of options. Its annotation is called with those given."""
+
+    kind: type[Options]
+    without: tuple[str, ...] = ()
+    hidden: bool = False
+
+    @property
+    def options(self) -> list[Option]:
+        return [each for each in self.kind.options() if each.keyword not in self.without]
 
 
-def numbers(option: str, text: str, kind: Callable[[str], Number], example: str) -> tuple[Number, ...] | None:
-    """Numbers between commas, or None for the automatic choice."""
-    try:
-        return None if text == AUTO else tuple(kind(item) for item in text.split(","))
-    except ValueError:
-        raise InputError(f"{option} is {text!r}. Give a list such as {example}, or {AUTO}.") from None
+# For a command that stores no rows.
+ReadingOnly = Annotated[Reading, Expanded(Reading, without=("repeats",))]
+GivenSettings = Annotated[dict[str, Any], Expanded(Settings)]
 
 
-def whole_number(option: str, text: str) -> int | None:
-    """A whole number, or None for the automatic choice."""
-    try:
-        return None if text == AUTO else int(text)
-    except ValueError:
-        raise InputError(f"{option} is {text!r}. Give a whole number, or {AUTO}.") from None
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a parameter for each option of each set of options that it takes."""
+    parameters = []
+    sets = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        annotation, marker = get_args(parameter.annotation) or (parameter.annotation, None)
+        if isinstance(annotation, type) and issubclass(annotation, Options):
+            marker = marker or Expanded(annotation)
+        if isinstance(marker, Expanded):
+            sets[name] = (annotation, marker)
+            parameters += [each for option in marker.options for each in _parameters(option, marker.hidden)]
+        else:
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+
+    @wraps(command)
+    def expanded(**arguments: Any) -> None:
+        built = {name: make(**_given(marker.options, arguments)) for name, (make, marker) in sets.items()}
+        own = {name: arguments[name] for name in inspect.signature(command).parameters if name not in sets}
+        command(**own, **built)
+
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
+
+
+def _parameters(option: Option, hidden: bool) -> Iterator[inspect.Parameter]:
+    """Each is None unless it is given, so that a fit can tell which of the store's options to keep."""
+    values = option.values
+
+    def parameter(name: str, kind: Any, help: str, *switches: str) -> inspect.Parameter:
+        metavar = f"{values.metavar}|{AUTO}" if isinstance(values, ListOf) else values.metavar
+        info = typer.Option(
+            *switches,
+            metavar=metavar,
+            help=help,
+            rich_help_panel=option.section,
+            hidden=hidden,
+            show_default=False,
+        )
+        default = inspect.Parameter.empty if option.default is REQUIRED else None
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind | None, info]
+        )
+
+    if not isinstance(values, Flag):
+        yield parameter(
+            option.keyword, list[str] if isinstance(values, Names) else str, _help(option), option.flag
+        )
+        return
+    switches = values.switches or f"{option.flag}/--no-{option.flag.removeprefix('--')}"
+    yield parameter(option.keyword, bool, _help(option), switches)
+    if values.auto_switch:
+        yield parameter(
+            f"auto_{option.keyword}", bool, f"Undo {switches.replace('/', ' or ')}.", values.auto_switch
+        )
+
+
+def _help(option: Option) -> str:
+    if option.default in (None, (), REQUIRED):
+        return option.help
+    if isinstance(option.values, Flag):
+        return (
+            option.help
+            if option.values.switches
+            else f"{option.help} Default: {'on' if option.default else 'off'}."
+        )
+    return f"{option.help} Default: {option.default}."
+
+
+def _given(options: list[Option], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    given = {}
+    for option in options:
+        if (text := arguments[option.keyword]) is not None:
+            given[option.attribute] = option.parse(text)
+        if isinstance(flag := option.values, Flag) and arguments.get(f"auto_{option.keyword}"):
+            if text is not None:
+                raise InputError(f"{flag.auto_switch} undoes {flag.switches}. Give only one of them.")
+            given[option.attribute] = None
+    return given

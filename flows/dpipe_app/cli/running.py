@@ -1,30 +1,62 @@
 """Running a job as a flow, or without Prefect."""
 
-import importlib
+import inspect
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from dpipe.errors import FitError
 from dpipe.settings import ClusterOptions
 
 if TYPE_CHECKING:
+    from dpipe.cluster.connection import Cluster
     from dpipe.ingest.sources.source import Source
+    from dpipe.jobs import Host
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    options: ClusterOptions
+    cluster: "Cluster"
+    no_prefect: bool
+
+    def run(
+        self,
+        job: "Callable[Concatenate[Host, Parameters], Result]",
+        *arguments: Parameters.args,
+        **keywords: Parameters.kwargs,
+    ) -> Result:
+        """Call one of `dpipe.jobs`, or the flow that has its name and its parameters' names."""
+        if self.no_prefect:
+            from dpipe.jobs import Host
+            from dpipe_app.progress import show_progress
+
+            with show_progress() as progress:
+                return job(Host(self.cluster, progress), *arguments, **keywords)
+
+        from dpipe_app import flows
+
+        named = inspect.signature(job).bind(None, *arguments, **keywords).arguments
+        del named["host"]
+        result: Result = getattr(flows, job.__name__)(**named, cluster=self.options)
+        return result
 
 
 @contextmanager
-def jobs_on(
-    cluster: ClusterOptions, no_prefect: bool, family: str = "", *, resumes: bool = True
-) -> Iterator[Any]:
-    """A family's flows, or the same jobs without Prefect, with their cluster already starting."""
-    from dpipe_app.jobs import shared_cluster
+def launching(options: ClusterOptions, no_prefect: bool, *, resumes: bool = True) -> Iterator[Launcher]:
+    """One cluster for all of a command's jobs. It starts while Prefect does."""
+    from dpipe.cluster.connection import start_cluster
 
-    with shared_cluster(cluster):
+    with start_cluster(options) as cluster:
         try:
-            with nullcontext() if no_prefect else _on_prefect():
-                yield importlib.import_module(f"dpipe_app.{family}{'jobs' if no_prefect else 'flows'}")
+            with nullcontext() if no_prefect else _on_prefect(cluster):
+                yield Launcher(options, cluster, no_prefect)
         except (KeyboardInterrupt, SystemExit):
             rerun = ", and a rerun skips finished stages" if resumes else ""
             print(f"Stopping. The served version stands{rerun}.", file=sys.stderr)
@@ -49,14 +81,15 @@ def quieten_prefect() -> None:
 
 
 @contextmanager
-def _on_prefect() -> Iterator[None]:
+def _on_prefect(cluster: "Cluster") -> Iterator[None]:
     print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
     quieten_prefect()
     import httpx
 
-    from dpipe_app.hosting import reach_server
+    from dpipe_app.hosting import reach_server, started_cluster
 
     reach_server()
+    token = started_cluster.set(cluster)
     try:
         yield
     except httpx.HTTPError as error:
@@ -66,3 +99,5 @@ def _on_prefect() -> Iterator[None]:
             "The stages listed above are done, and `dpipe info` shows which version is served. Mend the "
             "server, or pass --no-prefect."
         ) from error
+    finally:
+        started_cluster.reset(token)

@@ -2,43 +2,40 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option, Typer
+from typer import Typer
 
-from dpipe.extensions.options import GroupOptions
+from dpipe.extensions.groups.options import GroupOptions
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import AsJson, Epsilon, MemoryLimit, NoPrefect, Scheduler, Store, Workers
-from dpipe_app.cli.running import jobs_on
+from dpipe_app.cli.options import (
+    AsJson,
+    NoPrefect,
+    Store,
+    with_options,
+)
+from dpipe_app.cli.running import launching
 
 app = Typer()
 
 
 @app.command()
+@with_options
 def groups(
+    *,
     store: Store,
-    depth: Annotated[int, Option(help="How many times over to cut, from 1 to 8.")] = GroupOptions.depth,
-    min_size: Annotated[
-        int, Option(help="A group with fewer experiences is not cut.")
-    ] = GroupOptions.min_size,
-    smoothing: Annotated[
-        int, Option(help="Diffusion steps that smooth the Haar functions.")
-    ] = GroupOptions.smoothing,
-    epsilon: Epsilon = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    options: GroupOptions,
+    cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     as_json: AsJson = False,
 ) -> None:
     """Cut the experiences into nested groups of like situations, and describe each."""
+    from dpipe import jobs
     from dpipe.extensions.subject import served_subject
 
-    options = GroupOptions(depth=depth, min_size=min_size, smoothing=smoothing, epsilon=epsilon)
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
-    served_subject(store, epsilon)
-    with jobs_on(cluster, no_prefect, "multiscale_") as jobs:
-        found = jobs.groups(store, options, cluster)
+    served_subject(store, options.epsilon)
+    with launching(cluster, no_prefect) as launcher:
+        found = launcher.run(jobs.groups, store, options)
     print(json.dumps(found) if as_json else "\n".join(_lines(found)))
 
 

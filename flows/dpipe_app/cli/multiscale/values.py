@@ -1,51 +1,40 @@
 """The command that makes a store of transitions decide by value."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option, Typer
+from typer import Typer
 
-from dpipe.extensions.options import PolicyOptions
+from dpipe.extensions.values.options import PolicyOptions
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import AsJson, Epsilon, MemoryLimit, NoPrefect, Scheduler, Store, Workers
-from dpipe_app.cli.running import jobs_on
+from dpipe_app.cli.options import (
+    AsJson,
+    NoPrefect,
+    Store,
+    with_options,
+)
+from dpipe_app.cli.running import launching
 
 app = Typer()
 
 
 @app.command()
+@with_options
 def policy(
+    *,
     store: Store,
-    discount: Annotated[
-        float, Option(help="What a reward is worth one step later, from 0 to 0.9999.")
-    ] = PolicyOptions.discount,
-    basis: Annotated[
-        str, Option(metavar="eigenvectors|wavelets", help="The functions that values are written in.")
-    ] = PolicyOptions.basis,
-    size: Annotated[
-        int | None, Option(help="Functions for each action. Default: as many as there are eigenvectors.")
-    ] = None,
-    epsilon: Epsilon = None,
-    iterations: Annotated[int, Option(help="The most policies to try.")] = PolicyOptions.iterations,
-    direct: Annotated[
-        bool, Option("--direct", help="Also evaluate the policy on a wavelet tree of its sampled chain.")
-    ] = False,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    options: PolicyOptions,
+    cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     as_json: AsJson = False,
 ) -> None:
     """Find each action's value from stored transitions, so that the served version decides by value."""
+    from dpipe import jobs
     from dpipe.extensions.values.stage import check_policy
 
-    options = PolicyOptions(
-        discount=discount, basis=basis, size=size, epsilon=epsilon, iterations=iterations, direct=direct
-    )
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
     check_policy(store, options)
-    with jobs_on(cluster, no_prefect, "multiscale_") as jobs:
-        found = jobs.policy(store, options, cluster)
+    with launching(cluster, no_prefect) as launcher:
+        found = launcher.run(jobs.policy, store, options)
     print(json.dumps(found) if as_json else _summarise(found))
 
 

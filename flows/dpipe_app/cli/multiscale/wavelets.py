@@ -1,42 +1,40 @@
 """The `wavelets` command."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option, Typer
+from typer import Typer
 
-from dpipe.extensions.options import WaveletOptions
+from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import AsJson, Epsilon, MemoryLimit, NoPrefect, Scheduler, Store, Workers
-from dpipe_app.cli.running import jobs_on
+from dpipe_app.cli.options import (
+    AsJson,
+    NoPrefect,
+    Store,
+    with_options,
+)
+from dpipe_app.cli.running import launching
 
 app = Typer()
 
 
 @app.command()
+@with_options
 def wavelets(
+    *,
     store: Store,
-    precision: Annotated[
-        float, Option(help="The largest error of a compressed power.")
-    ] = WaveletOptions.precision,
-    epsilon: Epsilon = None,
-    cells: Annotated[
-        int | None, Option(help="Coarsen to so many cells. Default: 2,048, if the graph needs it.")
-    ] = None,
-    workers: Workers = None,
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    options: WaveletOptions,
+    cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     as_json: AsJson = False,
 ) -> None:
     """Build the served version's tree of diffusion wavelets, and attach it."""
+    from dpipe import jobs
     from dpipe.extensions.subject import served_subject
 
-    options = WaveletOptions(precision=precision, epsilon=epsilon, cells=cells)
-    cluster = ClusterOptions(workers, memory_limit, scheduler)
-    served_subject(store, epsilon)
-    with jobs_on(cluster, no_prefect, "multiscale_") as jobs:
-        built = jobs.wavelets(store, options, cluster)
+    served_subject(store, options.epsilon)
+    with launching(cluster, no_prefect) as launcher:
+        built = launcher.run(jobs.wavelets, store, options)
     print(json.dumps(built) if as_json else _summarise(built))
 
 

@@ -1,0 +1,27 @@
+"""The options of `dpipe policy`."""
+
+from dataclasses import dataclass
+
+from dpipe.extensions.options import epsilon_option
+from dpipe.options import Choice, Flag, Number, Options, Whole, option
+
+BASES = ("eigenvectors", "wavelets")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(Options):
+    discount: float = option(
+        0.95, Number(0, 0.9999), "What a reward is worth one step later, from 0 to 0.9999."
+    )
+    basis: str = option("eigenvectors", Choice(*BASES), "The functions that values are written in.")
+    size: int | None = option(
+        None,
+        Whole(1),
+        "How many basis functions each action has. The default is as many as there are eigenvectors, or "
+        "fewer if the values diverge with that many.",
+    )
+    epsilon: float | None = epsilon_option()
+    iterations: int = option(30, Whole(1), "The most policies to try.")
+    direct: bool = option(
+        False, Flag("--direct"), "Also check the policy's values by a method that needs no basis."
+    )

@@ -1,0 +1,162 @@
+"""What dpipe does to a store. The Python functions, the commands and the flows all call these.
+
+Each job takes its host first. It finds what mistakes it can before it starts any worker.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from dpipe.cluster.connection import Workers, start_cluster
+from dpipe.extensions.agents.options import SplitOptions
+from dpipe.extensions.agents.stage import check_split, split_base
+from dpipe.extensions.groups.options import GroupOptions
+from dpipe.extensions.groups.stage import find_groups
+from dpipe.extensions.subject import served_subject
+from dpipe.extensions.values.options import PolicyOptions
+from dpipe.extensions.values.stage import check_policy, find_policy
+from dpipe.extensions.wavelets.options import WaveletOptions
+from dpipe.extensions.wavelets.stage import attach_wavelets
+from dpipe.ingest.sources.gather import gather
+from dpipe.living import ingest as ingesting
+from dpipe.living import upkeep
+from dpipe.living.inbox import take_in
+from dpipe.progress import Progress
+from dpipe.query.answer_files import AnswerFile
+from dpipe.query.answers import AnswerRequest
+from dpipe.query.info import as_json, describe
+from dpipe.query.served import DecideOptions
+from dpipe.settings import SETTLE_SECONDS, Columns, Reading
+from dpipe.stages import pipeline
+from dpipe.stages import refit as refitting
+from dpipe.stages.deciding import decide_on_cluster
+from dpipe.stages.options import settings_for
+from dpipe.stages.scoring import check_table, score_table
+from dpipe.stages.staging import Runner, Stages, run_directly
+from dpipe_storage.backends.files import DamagedError
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where a job's tasks run, who hears how it is going, and what runs each of its stages."""
+
+    workers: Workers
+    progress: Progress
+    runner: Runner = run_directly
+
+    def stages(self, store: str) -> Stages:
+        return Stages(store, self.runner, self.progress)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """What a scheduled re-fit does beside re-fitting."""
+
+    inbox: str | None = None
+    settle: float = SETTLE_SECONDS
+    keep: int | None = None  # None prunes nothing
+    reading: Reading | None = None  # of the inbox's files
+
+
+def ingest(
+    host: Host, store: str, files: object, columns: Columns, reading: Reading | None
+) -> dict[str, Any]:
+    sources = gather(files, reading, columns.action)
+    table = host.stages(store).run("ingest", lambda: ingesting.ingest(store, sources, columns, host.progress))
+    return {"experiences": table.contents.count}
+
+
+def add(
+    host: Host, store: str, files: object, id: str | None, reading: Reading | None, *, restore: bool = False
+) -> dict[str, Any]:
+    sources = gather(files, reading)
+    return host.stages(store).run(
+        "add", lambda: ingesting.add(store, sources, id, host.progress, restore=restore)
+    )
+
+
+def fit(
+    host: Host,
+    store: str,
+    files: object,
+    columns: Columns,
+    settings: Mapping[str, Any],
+    reading: Reading | None = None,
+) -> dict[str, Any]:
+    """The store keeps its own value of each setting that is not given."""
+    sources = gather(files, reading, columns.action)
+    ingesting.check_request(store, sources, columns)
+    complete = settings_for(store, settings, host.progress.note)
+    with start_cluster(host.workers) as cluster:
+        number = pipeline.fit(store, sources, columns, complete, cluster, host.progress, host.runner)
+    return describe(store, number)
+
+
+def refit(host: Host, store: str, full: bool, routine: Routine | None = None) -> dict[str, Any]:
+    """No worker is started unless something is new."""
+    routine = routine or Routine()
+    stages = host.stages(store)
+    done = refitting.Refit("unchanged")
+    further = {}
+    if inbox := routine.inbox:
+        taken = stages.run(
+            "inbox", lambda: take_in(store, inbox, routine.settle, host.progress, routine.reading)
+        )
+        further["inbox"] = as_json(taken)
+    if refitting.is_due(store, full):
+        # First, so that a store on a full disk gets room.
+        if (keep := routine.keep) is not None:
+            # A damaged served version is what the re-fit will replace.
+            with suppress(DamagedError):
+                further["prune"] = stages.run("prune", lambda: upkeep.prune(store, keep))
+        with start_cluster(host.workers) as cluster:
+            done = refitting.refit(store, full, cluster, host.progress, host.runner)
+    return refitting.report(store, done) | further
+
+
+def evaluate(host: Host, store: str, file: object, reading: Reading | None = None) -> dict[str, Any]:
+    sources = gather(file, reading)
+    check_table(store, sources)
+    with start_cluster(host.workers) as cluster:
+        return host.stages(store).run("scoring", lambda: score_table(store, sources, cluster, host.progress))
+
+
+def decide(
+    host: Host,
+    store: str,
+    file: str,
+    output: str,
+    options: DecideOptions,
+    reading: Reading | None = None,
+    keep: Sequence[str] = (),
+) -> dict[str, int]:
+    sources = gather(file, reading)
+    target = AnswerFile.named(output, sources)
+    request = AnswerRequest(options, tuple(keep), as_json=target.format == "json")
+    pieces = decide_on_cluster(store, sources, request, host.workers, host.progress.note)
+    return {"rows": host.stages(store).run("deciding", lambda: target.write(pieces, host.progress.note))}
+
+
+def wavelets(host: Host, store: str, options: WaveletOptions) -> dict[str, Any]:
+    served_subject(store, options.epsilon)
+    with start_cluster(host.workers) as cluster:
+        return attach_wavelets(host.stages(store), options, cluster)
+
+
+def groups(host: Host, store: str, options: GroupOptions) -> dict[str, Any]:
+    served_subject(store, options.epsilon)
+    with start_cluster(host.workers) as cluster:
+        return find_groups(host.stages(store), options, cluster)
+
+
+def split(host: Host, store: str, output: str, options: SplitOptions) -> dict[str, Any]:
+    check_split(store, output, options)
+    with start_cluster(host.workers) as cluster:
+        return split_base(host.stages(store), options, cluster, output)
+
+
+def policy(host: Host, store: str, options: PolicyOptions) -> dict[str, Any]:
+    check_policy(store, options)
+    with start_cluster(host.workers) as cluster:
+        return find_policy(host.stages(store), options, cluster)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from dpipe.options import REQUIRED, Choice, Option, Options
+from dpipe.options import REQUIRED, OneOf, Option, Options
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -69,7 +69,7 @@ def _documented(docstring: str, options: list[Option]) -> str:
 
 def _help(option: Option) -> str:
     sentences = [option.help]
-    if isinstance(option.values, Choice):
+    if isinstance(option.values, OneOf):
         sentences.append(f"Give {option.values.expected()}.")
     if option.default not in (None, (), REQUIRED):
         sentences.append(f"The default is `{option.default!r}`.")

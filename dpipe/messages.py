@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping, Sequence
 
 from dpipe.space.dates import readings
-from dpipe.space.schema import DeclaredKind
 from dpipe.space.values import as_word
 
 
@@ -28,7 +27,7 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def declare(name: str, kind: DeclaredKind) -> str:
+def declare(name: str, kind: str) -> str:
     return f'put {quoted(name)} = "{kind}" under [kinds] in a --schema file'
 
 
@@ -53,3 +52,8 @@ def why_no_date(text: str) -> str:
     if orders:
         return f"which is {next(iter(orders))}, unlike the column's other dates. Write all as in 2024-01-31."
     return "which is no date or time. Write it as in 2024-01-31 14:30, or empty the cell."
+
+
+def first_few(values: list[str], noun: str, shown: int = 4) -> str:
+    listed = ", ".join(values[:shown]) + (", ..." if len(values) > shown else "")
+    return f"{len(values):,} {noun}{'' if len(values) == 1 else 's'}: {listed}"

@@ -18,7 +18,7 @@ from dpipe.errors import InputError
 AUTO = "auto"
 
 
-class Values:
+class AllowedValues:
     """The values that an option allows."""
 
     metavar: str | None = None  # stands for the value in a command's help
@@ -37,7 +37,7 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Flag(Values):
+class Flag(AllowedValues):
     switches: str | None = None  # on the command line, if not --NAME/--no-NAME
     auto_switch: str | None = None  # gives None
 
@@ -50,7 +50,7 @@ class Flag(Values):
 
 
 @dataclass(frozen=True)
-class Text(Values):
+class Text(AllowedValues):
     metavar: str
 
     def expected(self) -> str:
@@ -62,7 +62,7 @@ class Text(Values):
 
 
 @dataclass(frozen=True)
-class Names(Values):
+class Names(AllowedValues):
     metavar: str
 
     def expected(self) -> str:
@@ -77,7 +77,7 @@ class Names(Values):
         return tuple(name for row in csv.reader(text, skipinitialspace=True) for name in row if name)
 
 
-class Choice(Values):
+class OneOf(AllowedValues):
     def __init__(self, *allowed: str) -> None:
         self.allowed = allowed
         self.metavar = "|".join(allowed)
@@ -91,7 +91,7 @@ class Choice(Values):
 
 
 @dataclass(frozen=True)
-class Whole(Values):
+class Whole(AllowedValues):
     least: int
     most: float = math.inf
     metavar: str = "N"
@@ -110,7 +110,7 @@ class Whole(Values):
 
 
 @dataclass(frozen=True)
-class Number(Values):
+class Number(AllowedValues):
     least: float
     most: float
     metavar: str = "X"
@@ -135,8 +135,8 @@ class Positive(Number):
 
 
 @dataclass(frozen=True)
-class ListOf(Values):
-    each: Values
+class ListOf(AllowedValues):
+    each: AllowedValues
     metavar: str  # an example
 
     def expected(self) -> str:
@@ -156,7 +156,7 @@ class Option:
     attribute: str
     keyword: str  # in Python and, with hyphens, on the command line
     default: Any  # None leaves the choice to dpipe, and MISSING makes the option required
-    values: Values
+    values: AllowedValues
     help: str
     section: str | None  # of a command's help
 
@@ -188,7 +188,9 @@ class Option:
         return InputError(f"{name} is {value!r}. Give {self.values.expected()}.")
 
 
-def option(default: Any, values: Values, help: str, *, section: str | None = None, keyword: str = "") -> Any:
+def option(
+    default: Any, values: AllowedValues, help: str, *, section: str | None = None, keyword: str = ""
+) -> Any:
     """A field of a set of options. `keyword` is what users call it, if that is not the field's name."""
     # Prefect's form for a flow's parameters shows the description.
     metadata = {"description": help, "values": values, "section": section, "keyword": keyword}

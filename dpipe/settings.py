@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dpipe.errors import InputError
-from dpipe.options import Choice, Flag, ListOf, Names, Number, Options, Positive, Text, Whole, option
+from dpipe.options import Flag, ListOf, Names, Number, OneOf, Options, Positive, Text, Whole, option
 from dpipe.space.kernels import KERNELS
 
 METHODS = ("auto", "paper")
@@ -73,13 +73,13 @@ class Reading(Options):
     separator: str | None = file_option(
         None, Text("CHAR"), "The character between the cells of a text file, or tab."
     )
-    decimal: str | None = file_option(None, Choice(".", ","), "The decimal mark.")
+    decimal: str | None = file_option(None, OneOf(".", ","), "The decimal mark.")
     dates: str | None = file_option(
-        None, Choice(*DATE_ORDERS), "How to read ambiguous dates, such as 01/02/2024."
+        None, OneOf(*DATE_ORDERS), "How to read ambiguous dates, such as 01/02/2024."
     )
     repeats: str | None = file_option(
         None,
-        Choice("skip", "keep"),
+        OneOf("skip", "keep"),
         "Rows that equal stored ones are either the same experiences again, to skip, or new ones, to keep. "
         "Give this when an error asks for it.",
     )
@@ -131,13 +131,13 @@ class Settings(Options):
 
     method: str = decision_option(
         "auto",
-        Choice(*METHODS),
+        OneOf(*METHODS),
         "With auto, dpipe learns a distance and tries more ways to decide. With paper, it uses only the "
         "published method.",
     )
     metric: str = decision_option(
         "score",
-        Choice(*METRICS),
+        OneOf(*METRICS),
         "What to optimise and report: score is accuracy averaged over the parts, balanced is balanced "
         "accuracy, and exact needs every part to be right.",
     )
@@ -163,8 +163,8 @@ class Settings(Options):
     components: int = map_option(
         32, Whole(1, MAX_COMPONENTS), f"How many coordinates each map has, up to {MAX_COMPONENTS}."
     )
-    distance: str = map_option("euclidean", Choice(*DISTANCES), "The distance between situations.")
-    kernel: str = map_option("gaussian", Choice(*KERNELS), "How a distance becomes an affinity.")
+    distance: str = map_option("euclidean", OneOf(*DISTANCES), "The distance between situations.")
+    kernel: str = map_option("gaussian", OneOf(*KERNELS), "How a distance becomes an affinity.")
     alpha: float = map_option(0.0, Number(0, 1), "The density normalisation, from 0 to 1.")
     materialize: bool = map_option(
         False, Flag(), "Also store every level's coordinates, for tools that read Zarr directly."

@@ -12,7 +12,8 @@ from dpipe.progress import Progress
 from dpipe.query.info import describe
 from dpipe.space.distance import Distance
 from dpipe.space.encoder import Encoder
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.features.feature import Feature
+from dpipe.space.schema import Schema
 from tests.living import fit_here, refit_here
 from tests.tables import frame_of, served
 

@@ -51,7 +51,7 @@ class Shape:
 
     @classmethod
     def of(cls, schema: Schema, rows: int) -> Self:
-        words = [len(feature.words) for feature in schema.features if feature.kind == "word"]
+        words = [len(feature.words) for feature in schema.features if feature.is_coded]
         features = len(schema.features)
         parts = len(schema.parts)
         return cls.with_words(rows, features + parts + len(schema.ignored), features, words, parts)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +21,14 @@ from dpipe.ingest.faults import Faults
 from dpipe.ingest.schema.typed import require_readable
 from dpipe.messages import listed, suggestion, why_no_date
 from dpipe.space.durations import duration_mismatch
-from dpipe.space.encoder import Encoder, Reader, from_seconds
+from dpipe.space.encoder import Encoder
+from dpipe.space.features.feature import Feature
+from dpipe.space.features.kind import Reader
+from dpipe.space.features.registry import kind_of
 from dpipe.space.hashing import Hashes, extend
 from dpipe.space.numbers import as_flag, as_number, readings
 from dpipe.space.points import Floats, Ints, Mask, Points
-from dpipe.space.schema import Episodes, Feature, Schema
+from dpipe.space.schema import Episodes, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
@@ -76,20 +78,14 @@ def encode_table(
     cells = _Cells(table, source, first_row)
     require_features(encoder.schema, table.column_names, source)
     raw = np.empty((len(encoder.scaled), len(table)))
-    seconds = cache(cells.seconds)
     faults = Faults()
     for feature in encoder.schema.features:
         with faults.collecting():
             cells.require_readable(feature.column)
-    for index, (feature, read) in enumerate(zip(encoder.scaled, encoder.readers, strict=True)):
+    for index, feature in enumerate(encoder.scaled):
         with faults.collecting():
-            if feature.kind == "number":
-                cells.check_percent(feature, encoder.schema.notations.get(feature.name, PLAIN))
-                raw[index] = cells.numbers(feature.name, feature.missing)
-            elif feature.kind == "date":
-                raw[index] = from_seconds(feature, seconds(feature.column, feature.missing, feature.zone))
-            else:
-                raw[index] = each_distinct(cells[feature.name], partial(_read_plainly, read), np.float64)
+            stored = encoder.schema.notations.get(feature.column, PLAIN)
+            raw[index] = kind_of(feature).read_column(feature, cells, stored)
     faults.raise_any()
     numbers, unusable = encoder.scale(raw.T)
     unused = np.zeros((len(table), len(places)), bool)
@@ -172,10 +168,6 @@ def _as_ending(value: object) -> float:
     return 0.0 if spell(value).lower() in MISSING else as_flag(value)
 
 
-def _read_plainly(read: Reader, value: object) -> float | None:
-    return read(value, PLAIN)
-
-
 class _Cells:
     """A table's columns, each read in its notation, with errors that name the cell."""
 
@@ -184,6 +176,8 @@ class _Cells:
         self._source = source
         self._first_row = first_row
         self._notations = notations_of(table)
+        # Several features read one column of dates.
+        self._seconds: dict[tuple[str, tuple[str, ...], str], Floats] = {}
 
     def __getitem__(self, name: str) -> pa.Array:
         return plain(self._table.column(name))
@@ -203,6 +197,17 @@ class _Cells:
             raise InputError(f"{place}, but this column holds numbers. {mend}")
         return numbers
 
+    def each(self, name: str, read: Reader, example: str) -> Floats:
+        """With one call of `read` for each distinct cell."""
+        notation = self._notation(name)
+
+        def number_and_fault(value: object) -> tuple[float | None, bool]:
+            return (number := read(value, notation)), number is None
+
+        numbers, is_wrong = each_distinct(self[name], number_and_fault, np.float64).reshape(-1, 2).T
+        self.refuse(is_wrong > 0, name, f"that cannot be read. Write it as in {example}, or empty the cell.")
+        return np.asarray(numbers)
+
     def require_readable(self, name: str) -> None:
         require_readable(name, self._source, self._notation(name))
 
@@ -215,6 +220,11 @@ class _Cells:
             )
 
     def seconds(self, name: str, missing: tuple[str, ...], zone: str) -> Floats:
+        if (name, missing, zone) not in self._seconds:
+            self._seconds[name, missing, zone] = self._read_seconds(name, missing, zone)
+        return self._seconds[name, missing, zone]
+
+    def _read_seconds(self, name: str, missing: tuple[str, ...], zone: str) -> Floats:
         notation = self._notation(name)
         seconds, is_text = read_moments(blanked(self[name], missing, notation), notation, zone=zone)
         if is_text.any():

@@ -18,6 +18,7 @@ from dpipe.living.adding import roles_of
 from dpipe.output import whole_file
 from dpipe.progress import Progress
 from dpipe.query.base import Base
+from dpipe.space.features.registry import kind_of
 from dpipe.space.points import Ints
 from dpipe.version.record import read_version
 from dpipe_storage.experiences.batches import Experiences
@@ -38,7 +39,7 @@ def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch
     if any(batch.notations for batch in contents.batches):
         retired = read_retired(store, contents.retirements)
         schema, _ = infer_schema(store, contents.batches, roles_of(state), retired)
-        values = {each.column for each in schema.features if each.kind in ("number", "date")}
+        values = {each.column for each in schema.features if kind_of(each).has_notation}
         values |= {
             *(part.name for part in schema.parts if part.edges),
             *filter(None, (schema.time, schema.weight)),

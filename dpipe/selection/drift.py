@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from dpipe.messages import listed
 from dpipe.selection.scores import Scores
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.features.feature import Feature
+from dpipe.space.schema import Schema
 from dpipe.space.values import fold
 from dpipe.space.vocabulary import ActionCodes
 

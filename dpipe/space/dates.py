@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -39,15 +39,13 @@ _moment = re.compile(_DATE_AND_CLOCK).fullmatch
 _clock = re.compile(_CLOCK).fullmatch
 _period = re.compile(_PERIOD).fullmatch
 
-Aspect = Literal["", "weekday", "0h to 12h", "6h to 18h", "January to July", "April to October"]
-
 
 def _wave(period: float, lag: float) -> Callable[[Any], Any]:
     return lambda seconds: -np.cos(2 * np.pi * (seconds / period % 1 - lag))
 
 
 # From seconds since 1970, which began on a Thursday. A cycle takes two features, so that its ends meet.
-ASPECTS: dict[Aspect, Callable[[Any], Any]] = {
+ASPECTS: dict[str, Callable[[Any], Any]] = {
     "weekday": lambda seconds: (np.floor(seconds / DAY) + 3) % 7,
     "0h to 12h": _wave(DAY, 0),
     "6h to 18h": _wave(DAY, 0.25),

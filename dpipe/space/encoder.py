@@ -4,31 +4,22 @@ A feature that cannot be used is replaced and reported: an empty number, flag or
 mean, and an unseen unordered word by `UNSEEN`. A number out of range extends beyond [0, 1], up to `REACH`.
 """
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.space import dates as moments
-from dpipe.space import numbers
-from dpipe.space.durations import duration_mismatch
+from dpipe.space.features.feature import Feature
+from dpipe.space.features.registry import kind_of
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.schema import Schema
 from dpipe.space.tails import Tails
-from dpipe.space.values import as_word, fold, rename, restore, spell
+from dpipe.space.values import rename, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, ActionCodes, WordCodes
-from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe_storage.experiences.contents import PLAIN, Notation
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
 REACH = 1000.0
-EXAMPLES = {"number": "1234.5", "date": "2024-01-31 14:30"}
-
-Reader = Callable[[object, Notation], float | None]
 
 
 class Encoder:
@@ -39,12 +30,11 @@ class Encoder:
         self.schema = schema
         by_name = sorted(schema.features, key=lambda feature: feature.name)
         # The feature behind each column of `Points.numbers`, and of `Points.codes`.
-        self.scaled = tuple(feature for feature in by_name if feature.kind != "word")
-        self.coded = tuple(feature for feature in by_name if feature.kind == "word")
+        self.scaled = tuple(feature for feature in by_name if not feature.is_coded)
+        self.coded = tuple(feature for feature in by_name if feature.is_coded)
         self.features = (*self.scaled, *self.coded)
         self.word_counts = tuple(len(feature.words) for feature in self.coded)
-        # For each scaled feature, from a value to its unscaled number: NaN if unusable, None if wrong.
-        self.readers = tuple(_reader(feature) for feature in self.scaled)
+        self._readers = tuple(kind_of(feature).reader_with_missing(feature) for feature in self.scaled)
         self.words = tuple(WordCodes(feature) for feature in self.coded)
         self.actions = tuple(ActionCodes(part) for part in schema.parts)
         self._scaled_columns = tuple(feature.column for feature in self.scaled)
@@ -72,7 +62,7 @@ class Encoder:
         notations = self.schema.notations if notations is None else notations
         raw = [
             read(situation.get(column), notations.get(column, PLAIN))
-            for column, read in zip(self._scaled_columns, self.readers, strict=True)
+            for column, read in zip(self._scaled_columns, self._readers, strict=True)
         ]
         if None in raw:
             feature = self.scaled[raw.index(None)]
@@ -117,57 +107,11 @@ class Encoder:
         return {key: value for key, (_, value) in zip(keys, situation.items(), strict=True)}
 
 
-def from_seconds(feature: Feature, seconds: Any) -> Any:
-    """A date beyond the stored ones counts as the nearest, or every new situation would be unfamiliar."""
-    if feature.aspect:
-        return moments.ASPECTS[feature.aspect](seconds)
-    first, last = feature.extremes or feature.bounds
-    return np.clip(seconds, first, last)
-
-
 def _unreadable(feature: Feature, value: object, notation: Notation) -> InputError:
-    name = feature.column
-    if feature.zone == NO_ZONE and written_offset(spell(value)) is not None:
-        return InputError(f"The situation has {value!r} as its {name!r}, but {NO_ZONE_RULE}")
-    if feature.kind == "number" and (why := duration_mismatch(spell(value), notation.unit)):
-        return InputError(f"The situation has {value!r} as its {name!r}, but {why}")
+    kind = kind_of(feature)
+    if why := kind.why_unreadable(feature, spell(value), notation):
+        return InputError(f"The situation has {value!r} as its {feature.column!r}, but {why}")
     return InputError(
-        f"The feature {name!r} is a {feature.kind}, but the situation has {value!r}. "
-        f"Give it as in {EXAMPLES[feature.kind]}, or None if it is not known."
+        f"The feature {feature.column!r} is a {kind.name}, but the situation has {value!r}. "
+        f"Give it as in {kind.example}, or None if it is not known."
     )
-
-
-def _reader(feature: Feature) -> Reader:
-    read = _reader_of_kind(feature)
-    if not feature.missing:
-        return read
-    return lambda value, notation: (
-        math.nan if numbers.stands_in(value, feature.missing, notation) else read(value, notation)
-    )
-
-
-def _reader_of_kind(feature: Feature) -> Reader:
-    if feature.kind == "ordered":
-        ranks = {key: float(rank) for rank, word in enumerate(feature.words) for key in (fold(word), word)}
-        return lambda value, _: ranks.get(word := as_word(value), ranks.get(fold(word), math.nan))
-    if feature.kind == "flag":
-        return lambda value, _: numbers.as_flag(value)
-    if feature.kind == "date":
-        return partial(_read_date, feature)
-    return _read_share if feature.holds_shares else numbers.as_number
-
-
-def _read_share(value: object, notation: Notation) -> float | None:
-    number = numbers.as_number(value, notation)
-    return (
-        numbers.as_number(value, replace(notation, unit="%"))
-        if number is None and not notation.unit
-        else number
-    )
-
-
-def _read_date(feature: Feature, value: object, notation: Notation) -> float | None:
-    seconds = moments.as_moment(value, notation, zone=feature.zone)
-    # As in a table of one row, a date that can be read only one way settles its own order.
-    seconds = moments.as_moment(value, zone=feature.zone) if seconds is None else seconds
-    return None if seconds is None else float(from_seconds(feature, seconds))

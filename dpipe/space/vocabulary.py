@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from dpipe.space.features.feature import Feature
 from dpipe.space.numbers import stands_in
 from dpipe.space.points import UNSEEN
-from dpipe.space.schema import Feature, Part
+from dpipe.space.schema import Part
 from dpipe.space.values import FLAG_PAIRS, FLAGS, as_word, fold, spell, word_key
 
 EMPTY_WORD = -2

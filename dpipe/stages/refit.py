@@ -195,7 +195,7 @@ def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Versi
     features = zip(served.schema.features, table.schema.features, strict=True)
     schema = replace(
         served.schema,
-        features=tuple(with_words(f, now.words) if f.kind == "word" else f for f, now in features),
+        features=tuple(with_words(f, now.words) if f.is_coded else f for f, now in features),
     )
     inputs: object = (contents, schema, served.geometry)
     plain = stages.keyed(

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from dpipe.progress import Progress
+from dpipe.space.features.registry import describe_feature
 from dpipe.space.schema import Schema
 
 LOG_SECONDS = 10
@@ -42,7 +43,8 @@ class Lines(Progress):
     def found(self, schema: Schema) -> None:
         rows = [(part.name, "action", part.describe()) for part in schema.parts]
         rows += [
-            (feature.name, "feature", feature.describe()) for feature in schema.features[:LISTED_FEATURES]
+            (feature.name, "feature", describe_feature(feature))
+            for feature in schema.features[:LISTED_FEATURES]
         ]
         if len(schema.features) > LISTED_FEATURES:
             rows.append(

@@ -8,7 +8,8 @@ from dpipe.errors import InputError
 from dpipe.ingest.columns import hash_words
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.space.encoder import Encoder
-from dpipe.space.schema import Feature, Part, Schema
+from dpipe.space.features.feature import Feature
+from dpipe.space.schema import Part, Schema
 from dpipe.space.values import as_word
 
 FEATURES = (

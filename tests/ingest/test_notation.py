@@ -17,6 +17,7 @@ from dpipe.ingest.encode import encode_table
 from dpipe.ingest.schema.survey import survey
 from dpipe.settings import Columns
 from dpipe.space.dates import as_moment
+from dpipe.space.features.registry import describe_feature
 from dpipe.space.numbers import as_number
 from tests.living import fit_here, stored
 from tests.tables import source_of
@@ -160,10 +161,10 @@ def test_another_column_a_late_row_or_an_option_settles_a_column(ingest, tmp_pat
     assert ingest('x,y,act\n"1,250",0.5,a\n"2,500",1,b\n').schema.features[0].high == 2500
     monkeypatch.setattr(blocks, "PIECE_CELLS", 100)
     late = ingest("x,act\n" + "01/02/2024,a\n" * 500 + "13/02/2024,b\n")
-    assert late.schema.features[0].describe() == "2024-02-01 to 2024-02-13"
+    assert describe_feature(late.schema.features[0]) == "2024-02-01 to 2024-02-13"
     (tmp_path / "t.csv").write_text("x;at;act\n1.250;01/02/2024;a\n2.500;03/04/2024;b\n")
     told = ingest(source_of(tmp_path / "t.csv", decimal=",", dates="month-first")).schema
-    assert [feature.describe() for feature in told.features[:2]] == [
+    assert [describe_feature(feature) for feature in told.features[:2]] == [
         "number, 1250 to 2500",
         "2024-01-02 to 2024-03-04",
     ]

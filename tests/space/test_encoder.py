@@ -6,8 +6,9 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.space.encoder import REACH, Encoder
+from dpipe.space.features.feature import Feature
 from dpipe.space.points import UNSEEN, squared_distances
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.schema import Schema
 
 ENCODER = Encoder(
     Schema(

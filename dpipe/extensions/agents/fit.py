@@ -20,8 +20,9 @@ from dpipe.progress import Progress
 from dpipe.query.decider import SELDOM_EMPTY
 from dpipe.query.roster import NO_SCORE, ORIGIN, Origin
 from dpipe.rounds.round import Space
+from dpipe.space.features.feature import Feature
 from dpipe.space.points import Floats, Ints, Points
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order
 from dpipe.stages.cells.stage import build_cells

@@ -15,7 +15,7 @@ class SplitOptions(Options):
     agents: int = option(
         REQUIRED,
         Whole(2, MOST_AGENTS),
-        f"How many agents, from 2 to {MOST_AGENTS}. There must be at least {LEAST_ROWS} experiences for each.",
+        f"How many agents, from 2 to {MOST_AGENTS}. Each needs at least {LEAST_ROWS} experiences.",
     )
     # By default an agent holds just under twice an equal share.
     overlap: float = option(

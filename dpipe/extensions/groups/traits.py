@@ -1,6 +1,5 @@
 """What sets a group apart from its sibling, and what was done in it, in the user's units and words."""
 
-import calendar
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,17 +8,19 @@ from datetime import timedelta
 import numpy as np
 
 from dpipe.extensions.groups.hierarchy import Trait, Usual
-from dpipe.space.dates import DAY, EPOCH, YEAR, Aspect
+from dpipe.space.dates import DAY, EPOCH, YEAR
 from dpipe.space.encoder import Encoder
+from dpipe.space.features.feature import Feature
+from dpipe.space.features.registry import kind_of
 from dpipe.space.points import Floats
-from dpipe.space.schema import Feature, Schema
+from dpipe.space.schema import Schema
 
 TRAITS = 3
 LEAST_STRENGTH = 0.05
 # A smaller difference, in standard errors, is left out as chance.
 LEAST_ERRORS = 3
 # A cycle's two features are read together, as an angle.
-SECOND_WAVES: dict[Aspect, Aspect] = {"0h to 12h": "6h to 18h", "January to July": "April to October"}
+SECOND_WAVES = {"0h to 12h": "6h to 18h", "January to July": "April to October"}
 # With a shorter mean vector on the unit circle, a group's times have no centre.
 LEAST_CONCENTRATION = 0.3
 
@@ -73,8 +74,8 @@ def _of_numbers(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> 
         elif (strength := _strength(gaps[place], variances[place])) >= LEAST_STRENGTH:
             span = feature.high - feature.low
             own, other = (feature.low + span * float(each.means[place]) for each in (here, sibling))
-            gap = abs(own - other)
-            yield Trait(feature.column, _mean(feature, own, gap), _mean(feature, other, gap), strength)
+            words = [kind_of(feature).describe_mean(feature, mean, abs(own - other)) for mean in (own, other)]
+            yield Trait(feature.column, words[0], words[1], strength)
 
 
 def _of_words(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> Iterator[Trait]:
@@ -90,31 +91,6 @@ def _of_words(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> It
         shares = np.array([own[code], other[code]])
         strength = _strength(gaps[code] ** 2, (shares * (1 - shares)).sum())
         yield Trait(feature.name, f"{word} in {shares[0]:.0%}", f"{word} in {shares[1]:.0%}", strength)
-
-
-def _mean(feature: Feature, value: float, gap: float) -> str:
-    """Precise enough to show a difference of `gap`."""
-    if feature.kind == "flag" and feature.empty:
-        return f"around {value:.2f}, if yes is 1 and empty {feature.mean:.2f}"
-    if feature.kind == "flag":
-        return f"yes in {value:.0%}"
-    if feature.kind == "ordered":
-        return _rank(feature.words, value)
-    if feature.aspect == "weekday":
-        return _rank(tuple(calendar.day_name), value)
-    if feature.kind == "date":
-        moment = EPOCH + timedelta(seconds=value)
-        clock = moment.time().isoformat("minutes" if gap >= 120 else "seconds")
-        if feature.low >= 0 and feature.high < DAY:
-            return f"around {clock}"
-        return f"around {moment.date()}" + f" {clock}" * (gap < 2 * DAY)
-    decimals = max(0, 1 - math.floor(math.log10(gap)))
-    return f"around {value:z,.{decimals}f}" if decimals < 8 and abs(value) < 1e15 else f"around {value:.6g}"
-
-
-def _rank(words: tuple[str, ...], rank: float) -> str:
-    lower, upper = (words[min(max(round(rank + shift), 0), len(words) - 1)] for shift in (-0.25, 0.25))
-    return f"around {lower}" if lower == upper else f"between {lower} and {upper}"
 
 
 def _phase(feature: Feature, first: float, second: float) -> str:

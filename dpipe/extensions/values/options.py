@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dpipe.extensions.options import epsilon_option
-from dpipe.options import Choice, Flag, Number, Options, Whole, option
+from dpipe.options import Flag, Number, OneOf, Options, Whole, option
 
 BASES = ("eigenvectors", "wavelets")
 
@@ -13,7 +13,7 @@ class PolicyOptions(Options):
     discount: float = option(
         0.95, Number(0, 0.9999), "What a reward is worth one step later, from 0 to 0.9999."
     )
-    basis: str = option("eigenvectors", Choice(*BASES), "The functions that values are written in.")
+    basis: str = option("eigenvectors", OneOf(*BASES), "The functions that values are written in.")
     size: int | None = option(
         None,
         Whole(1),

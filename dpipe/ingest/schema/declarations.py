@@ -5,14 +5,15 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles
-from dpipe.messages import listed
-from dpipe.space.schema import EVERY_COLUMN, DeclaredKind, Episodes, Roles
+from dpipe.messages import listed, quoted
+from dpipe.space.features.registry import declarable_kinds
+from dpipe.space.schema import EVERY_COLUMN, Episodes, Roles
 from dpipe.space.values import as_word, fold
 from dpipe.space.zones import is_zone
 
@@ -85,6 +86,13 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     missing: dict[str, list[str | int | float]] = section(
         "missing", file.missing, list[str | int | float], 'a list, such as [-999, "unknown"]'
     )
+    declarable = declarable_kinds()
+    kinds: dict[str, str] = section(
+        "kinds",
+        file.kinds,
+        Literal[tuple(declarable)],
+        f"one of {', '.join(map(quoted, declarable))}, or list its words under [ordered]",
+    )
     if file.group is True:
         raise InputError(f"{path} has group = true. Name the column in quotes, or give false for none.")
     group = file.group or None
@@ -92,12 +100,7 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         named_roles(columns, f"{path}'s ", file.action, file.ignore, file.id, group, file.time, file.weight),
         no_group=file.group is False,
         episodes=_episodes(path, file, columns),
-        kinds=section(
-            "kinds",
-            file.kinds,
-            DeclaredKind,
-            '"number", "flag", "word", "code" or "date", or list its words under [ordered]',
-        ),
+        kinds=kinds,
         ordered={name: tuple(map(as_word, words)) for name, words in orders.items()},
         missing={name: tuple(map(as_word, values)) for name, values in missing.items()},
         bins=section("bins", file.bins, tuple[float, ...], "the edges between its bins, such as [10, 100]"),

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dpipe.ingest.columns import plain, values_of
+from dpipe.space.features.feature import Feature
 from dpipe.space.points import UNSEEN
-from dpipe.space.schema import Feature, Part, Schema
+from dpipe.space.schema import Part, Schema
 from dpipe.space.values import as_word, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNSEEN_ACTION, ActionCodes, WordCodes, action_key
 
@@ -17,7 +18,7 @@ def extended(schema: Schema, table: pa.RecordBatch) -> Schema:
 
     return replace(
         schema,
-        features=tuple(with_words(f, distinct(f.name)) if f.kind == "word" else f for f in schema.features),
+        features=tuple(with_words(f, distinct(f.name)) if f.is_coded else f for f in schema.features),
         parts=tuple(part if part.edges else _with_values(part, distinct(part.name)) for part in schema.parts),
     )
 

@@ -8,14 +8,16 @@ from itertools import accumulate
 from dpipe.errors import InputError
 from dpipe.ingest.faults import Faults
 from dpipe.ingest.notation import agreed
-from dpipe.ingest.schema.kinds import check_dates, find_features
+from dpipe.ingest.schema.kinds import find_features
 from dpipe.ingest.schema.parts import find_part
 from dpipe.ingest.schema.profile import Profile, merge, standing_profiles
+from dpipe.ingest.schema.profiled_column import check_dates
 from dpipe.ingest.schema.typed import TableColumn, require_readable
 from dpipe.ingest.sources.source import UNNAMED
 from dpipe.messages import listed, suggestion
+from dpipe.space.features.feature import LARGEST_SHARE, Feature
 from dpipe.space.numbers import as_flag
-from dpipe.space.schema import LARGEST_SHARE, Feature, Roles, Schema
+from dpipe.space.schema import Roles, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE
 from dpipe_storage.experiences.contents import PLAIN, Batch
 from dpipe_storage.experiences.retired import NOBODY, Retired

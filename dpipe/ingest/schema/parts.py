@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.ingest.schema.kinds import NEARLY_ALL, not_a_number
+from dpipe.ingest.schema.kinds import NEARLY_ALL
 from dpipe.ingest.schema.profile import LEAST_NUMBER_WORDS, Profile, merge
+from dpipe.ingest.schema.profiled_column import not_a_number
 from dpipe.messages import declare, listed, merged_note, quoted
 from dpipe.space.numbers import as_number
 from dpipe.space.schema import Part, Roles

@@ -4,7 +4,9 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 from dpipe.messages import quoted
-from dpipe.space.schema import Feature, Roles, Schema
+from dpipe.space.features.feature import Feature
+from dpipe.space.features.registry import declarable_kinds, describe_feature
+from dpipe.space.schema import Roles, Schema
 
 WIDTH = 110
 
@@ -42,7 +44,7 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
     ]
     kinds += [f'{quoted(name)} = "{kind}"' for name, kind in roles.kinds.items() if name in roles.action]
     lines += _section(
-        "kinds", '"number", "flag", "date", "word", or "code" for words compared exactly', kinds
+        "kinds", f"{', '.join(map(quoted, declarable_kinds()))}; a code is a word compared exactly", kinds
     )
     orders = {each.name: each.words for each in schema.features if each.kind == "ordered"}
     for title, meaning, entries in [
@@ -64,9 +66,10 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
 
 def _found(features: Sequence[Feature]) -> str:
     cycles = [feature.aspect for feature in features if feature.aspect]
-    described = [feature.describe() for feature in features if not feature.aspect]
+    described = [describe_feature(feature) for feature in features if not feature.aspect]
     described += [f"also {', '.join(cycles)}"] if cycles else []
-    return "; ".join(described + [f"{features[0].empty:,} empty"] * bool(features[0].empty))
+    described += [f"{features[0].empty:,} empty"] if features[0].empty else []
+    return "; ".join(described)
 
 
 def _list(key: str, notes: Mapping[str, str]) -> list[str]:

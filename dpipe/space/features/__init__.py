@@ -1,0 +1,1 @@
+"""Features, and one definition for each kind. `registry` lists the kinds."""

@@ -1,0 +1,99 @@
+"""What a kind of feature defines, and what it is given to work from."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Protocol
+
+from dpipe.space.features.feature import Feature
+from dpipe.space.numbers import stands_in
+from dpipe.space.points import Floats
+from dpipe_storage.experiences.contents import Notation
+
+# From a cell to its unscaled number: NaN if it cannot be used, and None if it is wrong.
+Reader = Callable[[object, Notation], float | None]
+
+
+class StoredColumn(Protocol):
+    """A summary of a column over all stored tables. A method refuses a column that it cannot read so."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def as_number(self) -> Feature:
+        """Its range, its mean and its count of empty cells."""
+
+    def as_date(self) -> Feature | None:
+        """The same in seconds, and its zone. None if it has no date at all."""
+
+    def has_times_of_day(self) -> bool: ...
+
+    def words(self) -> Counter[str]:
+        """Spellings that look alike count as the commonest of them."""
+
+    def spellings(self) -> Counter[str]: ...
+
+    def has_digit_codes(self) -> bool: ...
+
+    def order(self) -> tuple[str, ...]:
+        """Its words from least to most, as declared or found."""
+
+
+class TableCells(Protocol):
+    """A table to encode. Each method reads one column, and names the cell that it cannot read."""
+
+    def numbers(self, name: str, missing: tuple[str, ...]) -> Floats: ...
+
+    def seconds(self, name: str, missing: tuple[str, ...], zone: str) -> Floats: ...
+
+    def each(self, name: str, read: Reader, example: str) -> Floats: ...
+
+    def check_percent(self, feature: Feature, stored: Notation) -> None: ...
+
+
+class FeatureKind:
+    """A new kind defines `name`, `example`, `features` and `reader`. The rest has defaults."""
+
+    name: str  # in schema files and in stores
+    example: str  # of a cell, for errors
+    aspects: tuple[str, ...] = ("",)  # those that its features may have
+    can_be_declared = True  # under [kinds] in a schema file
+    has_notation = False  # whether tables differ in how they write one value, so that an export rewrites it
+
+    def features(self, column: StoredColumn) -> tuple[Feature, ...]:
+        raise NotImplementedError
+
+    def reader(self, feature: Feature) -> Reader:
+        raise NotImplementedError
+
+    def reader_with_missing(self, feature: Feature) -> Reader:
+        read = self.reader(feature)
+        if not feature.missing:
+            return read
+        return lambda value, notation: (
+            math.nan if stands_in(value, feature.missing, notation) else read(value, notation)
+        )
+
+    def read_column(self, feature: Feature, cells: TableCells, stored: Notation) -> Floats:
+        """What `reader` gives for each cell, bit for bit. A kind overrides this to be quicker."""
+        return cells.each(feature.column, self.reader_with_missing(feature), self.example)
+
+    def why_unreadable(self, feature: Feature, text: str, notation: Notation) -> str | None:
+        """Completes "The situation has ..., but", if there is more to say than the example."""
+        return None
+
+    def describe(self, feature: Feature) -> str:
+        return f"{self.name}, {feature.low:g} to {feature.high:g}"
+
+    def describe_mean(self, feature: Feature, mean: float, gap: float) -> str:
+        """A group's unscaled mean, precisely enough to show a difference of `gap`."""
+        decimals = max(0, 1 - math.floor(math.log10(gap)))
+        return f"around {mean:z,.{decimals}f}" if decimals < 8 and abs(mean) < 1e15 else f"around {mean:.6g}"
+
+
+def describe_rank(words: tuple[str, ...], rank: float) -> str:
+    lower, upper = (words[min(max(round(rank + shift), 0), len(words) - 1)] for shift in (-0.25, 0.25))
+    return f"around {lower}" if lower == upper else f"between {lower} and {upper}"

@@ -100,15 +100,15 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.cluster.connection import IN_PROCESS
     from dpipe.cluster.plan import LARGEST_SHARD
     from dpipe.cluster.run import Plan, Run
-    from dpipe.extensions.wavelets.round import write_wavelet_field
+    from dpipe.extensions.wavelets.round import write_field
     from dpipe.ingest.sources.gather import gather
     from dpipe.progress import Progress
     from dpipe.query.decider import Decider
     from dpipe.query.frames import encode_frame
     from dpipe.query.served import Served
     from dpipe.report.wording import signed
-    from dpipe.rounds.round import WAVELET_COUNTS, Round
-    from dpipe.selection.candidates import BANDWIDTHS
+    from dpipe.rounds.kinds import BANDWIDTHS, WAVELET_COUNTS
+    from dpipe.rounds.round import Round
     from dpipe.selection.scores import Gain
     from dpipe.settings import Columns, Settings
     from dpipe.stages import pipeline
@@ -130,7 +130,7 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     for count in WAVELET_COUNTS:
         epsilon = version.maps.spectra[0].epsilon
         round = Round(kind="wavelet", epsilon=epsilon, bandwidth=BANDWIDTHS[0], functions=count)
-        field = write_wavelet_field(run, version, round, f"stages/functions-{count}")
+        field = write_field(run, version, round, f"stages/functions-{count}")
         decider = Decider(
             run.store, version, version.evaluation, Serving(version.serving.folder, (), field), keep=False
         )

@@ -114,7 +114,7 @@ def test_nystrom_voters_are_the_nearest_to_the_embedded_situation(opened, table)
         Round(kind="nystrom", epsilon=0.3, level=8, k=5, binders=20),
         dpipe.open(trial.run.store.root),
     )
-    trial.mark([round])
+    trial.score([round])
     distance, actions = plain.distances(table, table, ["x0", "x1"]), table.action.to_numpy()
     for experience, codes in zip(trial.questions.experiences, trial.predicted[round], strict=True):
         visible = (folds != 0) & (folds != folds[experience])

@@ -8,7 +8,8 @@ import pytest
 
 import dpipe
 from dpipe.query.info import describe
-from dpipe.rounds.round import BINDER_COUNTS, NEAREST, VOTE_SIZES, Round
+from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS, NEAREST, Round
 from dpipe.selection.candidates import uniform_votes
 from dpipe.stages.evaluate.race import predict_in_map
 from dpipe_storage.mapped import Rows
@@ -24,8 +25,8 @@ def components_of(opened, epsilon):
 
 def raced(opened, trial, level):
     """Question × k × λ × part, as the race decides them. Where there is no map, 999."""
-    trial.mark([NEAREST, *uniform_votes("euclidean"), *uniform_votes("weighted")])
-    asked = replace(trial.bound(), fallback=np.full_like(trial.questions.actions, 999))
+    trial.score([NEAREST, *uniform_votes("euclidean"), *uniform_votes("weighted")])
+    asked = replace(trial.with_binders(), fallback=np.full_like(trial.questions.actions, 999))
     decider = opened.decider
     return predict_in_map(
         decider.situations, decider.policy.objective, opened.version.maps.spectra[0], level, asked
@@ -41,7 +42,7 @@ def test_every_held_out_vote_is_the_papers(fit_paper):
     opened, coordinates = served(store), dpipe.open(store).map(0.5, 8, raw=True)[:]
     trial, folds, component = trial_of(opened, 25), folds_of(opened), components_of(opened, 0.5)
     predicted, round = raced(opened, trial, 8), Round(kind="diffusion", epsilon=0.5, level=8, k=10, binders=4)
-    trial.mark([round])
+    trial.score([round])
     np.testing.assert_array_equal(trial.predicted[round], predicted[:, 2, 2])
     distance = plain.distances(table, table, ["x0", "x1", "x2", "weather"])
 
@@ -112,7 +113,7 @@ def test_a_component_with_no_map_falls_back(fit_paper):
     trial, spectrum = trial_of(opened), opened.version.maps.spectra[0]
     predicted = raced(opened, trial, 1)
     components = Rows.of_array(opened.decider.situations.store, f"{spectrum.folder}/component")
-    mapped = np.isin(components.take(trial.bound().binders[:, 0, 0]), list(spectrum.leading))
+    mapped = np.isin(components.take(trial.with_binders().binders[:, 0, 0]), list(spectrum.leading))
     assert 0 < mapped.sum() < len(mapped)
     np.testing.assert_array_equal(predicted[:, 0, 0, 0] != 999, mapped)
 
@@ -158,7 +159,7 @@ def test_a_twin_votes_and_the_held_out_action_does_not(fit_paper):
         fit_paper(pd.concat([twins, frame_of(np.full((400, 2), 9.0), action="far")]), epsilons=[0.5])
     )
     trial, folds, rounds = trial_of(opened), folds_of(opened), uniform_votes("euclidean")
-    trial.mark(rounds)
+    trial.score(rounds)
     asked = trial.questions
     rows = np.flatnonzero(asked.experiences < 200)
     assert not any((trial.predicted[round][rows] == asked.actions[rows]).any() for round in rounds)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.selection.evidence import GridScores
 from dpipe.version.record import read_version
 from dpipe_storage.log import read_state

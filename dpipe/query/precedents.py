@@ -6,7 +6,7 @@ import numpy as np
 
 from dpipe.query.decider import Outcome
 from dpipe.query.voting import Query, depth
-from dpipe.rounds.round import FIELD_KINDS, Round
+from dpipe.rounds.round import Round
 from dpipe.rounds.votes import TINY
 from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
@@ -108,7 +108,7 @@ def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float
     late = totals * (query.late_shares(round)[0] / np.maximum(unguided, TINY)).clip(max=1)
     theirs = _divided(query, query.late_round(round), index, late, late=True)
     # A late twin of a stored node votes in a map, but a field was spread without it.
-    own = _divided(query, round, index, totals - late, late=False if round.kind in FIELD_KINDS else None)
+    own = _divided(query, round, index, totals - late, late=False if round.definition.is_field else None)
     return own + theirs
 
 
@@ -141,13 +141,13 @@ def _divided(
 
 
 def _voters(query: Query, round: Round, part_group: PartGroup) -> tuple[Ints, Floats]:
-    if round.kind in FIELD_KINDS:
+    if round.definition.is_field:
         nodes, portions = _retrace(query, round)
         voting = np.flatnonzero(part_group.ballots(nodes[:, None]).known[:, 0])
         heaviest = voting[(-portions[voting]).argsort(kind="stable")[:LISTED_NODES]]
         if len(heaviest):
             return nodes[heaviest], portions[heaviest]
-    binders = round.binders if round.kind == "diffusion" else 1
+    binders = round.binders if round.definition.pools_binders else 1
     return query.polls(round)[part_group.index].voters(0, round.k or depth(round), binders)
 
 

@@ -1,15 +1,15 @@
 """Any round's vote on some situations. Evaluating and serving both go through here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Protocol
 
 import numpy as np
 
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.new_edges import NewEdges
-from dpipe.rounds.poll import Poll, through_binders
-from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, MATCH, NEAREST, Round, Space
+from dpipe.rounds.poll import Poll
+from dpipe.rounds.round import MAJORITY, MATCH, NEAREST, Round
 from dpipe.rounds.votes import TINY, Ballots, Votes
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.empties import guide_chances, with_likely_numbers
@@ -71,7 +71,7 @@ class Query:
         for round in sorted(rounds, key=depth, reverse=True):
             for index in range(len(self.node_index.part_groups[round.space])):
                 self.nearest(round.space, index, depth(round))
-        if any(round.kind in (*FIELD_KINDS, "nystrom") for round in rounds):
+        if any(round.definition.joins_graph for round in rounds):
             self.nearest("weighted", None, self.node_index.edge_count)
         if any(round.trust for round in rounds):
             self._guess()
@@ -99,7 +99,7 @@ class Query:
         return self._round_votes[round]
 
     def answer(self, round: Round) -> RoundVotes:
-        """What is served: the round's verdict, except where matching experiences overrule it."""
+        """What is served: the round's votes, except where matching experiences overrule it."""
         round_votes = self.round_votes(round)
         node_index = self.node_index
         found = [self.voters(round.space, e.index, depth(round)) for e in node_index.part_groups[round.space]]
@@ -128,7 +128,10 @@ class Query:
         """Who votes, in each part group. For a field or the most common action, these are the nearest."""
         round = round.untrusting
         if round not in self._polls:
-            self._polls[round] = [self._poll(round, e) for e in self.node_index.part_groups[round.space]]
+            self._polls[round] = [
+                round.definition.poll(round, _Search(self, round, part_group))
+                for part_group in self.node_index.part_groups[round.space]
+            ]
         return self._polls[round]
 
     def nearest(self, space: Space, part_group: int | None, count: int) -> Found:
@@ -228,53 +231,59 @@ class Query:
     def _vote(self, round: Round) -> RoundVotes:
         values = self.node_index.values
         prior = self.node_index.prior
-        if round.kind == "majority" or round.kind in FIELD_KINDS:
+        kind = round.definition
+        if kind.is_field or round.kind == MAJORITY.kind:
             totals = (
-                prior.totals.repeat(len(self), axis=0)
-                if round.kind == "majority"
-                else self.lookup.field(round, self)
+                self.lookup.field(round, self) if kind.is_field else prior.totals.repeat(len(self), axis=0)
             )
             votes = Votes(
                 values, totals.astype(np.float64).clip(min=0), prior.turns.repeat(len(self), axis=0)
             )
         else:
-            binders = round.binders if round.kind == "diffusion" else 0
+            binders = round.binders if kind.pools_binders else 0
             columns = [part_group.columns for part_group in self.node_index.part_groups[round.space]]
             votes = Votes.join(values, columns, [poll.votes(round.k, binders) for poll in self.polls(round)])
-        if self.node_index.has_retired and round.kind in (*FIELD_KINDS, "guided"):
+        if self.node_index.has_retired and kind.keeps_fitted_actions:
             votes = replace(votes, totals=votes.totals * ~self.beside_retired())
         votes = votes.as_shares()
         silent = np.add.reduceat(votes.totals, values.offsets, axis=1) == 0
         if round.diffuses and self.node_index.has_late:
             late = self.late_shares(round)
             votes = replace(votes, totals=(1 - values.sums(late)).clip(min=0) * votes.totals + late)
-        falls_back = round.diffuses or round.kind == "guided"
         if silent.any():
-            other = self.round_votes(self.fallback).votes if falls_back else prior
+            other = self.round_votes(self.fallback).votes if kind.falls_back else prior
             columns_ = silent[:, values.parts]
             votes = Votes(
                 values,
                 np.where(columns_, other.totals, votes.totals),
                 np.where(columns_, other.turns, votes.turns),
             )
-        return RoundVotes(votes, silent & falls_back)
+        return RoundVotes(votes, silent & kind.falls_back)
 
-    def _poll(self, round: Round, part_group: PartGroup) -> Poll:
-        ballots_of: Callable[[Ints], Ballots] = partial(part_group.ballots, visible=self.node_index.visible)
-        if round.kind not in MAP_KINDS:
-            nodes, squared = self.voters(round.space, part_group.index, depth(round))
-            return Poll.direct(ballots_of(nodes), squared if round.graded else None)
-        in_map = partial(self.lookup.in_map, round, part_group)
-        nodes = self.nearest(round.space, part_group.index, depth(round))[0][:, : round.binders]
-        if round.kind == "diffusion":
-            return through_binders(
-                nodes, ballots_of(nodes).known, lambda binders: ballots_of(in_map(binders))
-            )
-        binders, places = np.unique(nodes, return_inverse=True)
-        candidates = in_map(binders)[places.ravel()].reshape(len(self), -1)
-        return Poll.direct(
-            ballots_of(self.lookup.by_embedding(round, self.new_edges(), candidates)[:, : round.k])
-        )
+
+@dataclass(frozen=True)
+class _Search:
+    """The `VoterSearch` of one round and one part group."""
+
+    query: Query
+    round: Round
+    part_group: PartGroup
+
+    def nearest(self) -> Found:
+        return self.query.voters(self.round.space, self.part_group.index, depth(self.round))
+
+    def binders(self) -> Ints:
+        nodes, _ = self.query.nearest(self.round.space, self.part_group.index, depth(self.round))
+        return nodes[:, : self.round.binders]
+
+    def in_map(self, binders: Ints) -> Ints:
+        return self.query.lookup.in_map(self.round, self.part_group, binders)
+
+    def by_embedding(self, candidates: Ints) -> Ints:
+        return self.query.lookup.by_embedding(self.round, self.query.new_edges(), candidates)
+
+    def ballots(self, nodes: Ints) -> Ballots:
+        return self.part_group.ballots(nodes, visible=self.query.node_index.visible)
 
 
 def depth(round: Round) -> int:

@@ -10,7 +10,8 @@ import numpy as np
 from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Rule, Series, level_axis, number_axis, shades
 from dpipe.report.estimates import Asked, Estimate
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.selection.evidence import GridScores
 from dpipe.space.points import Floats
 

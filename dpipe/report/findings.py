@@ -10,7 +10,8 @@ import numpy as np
 from dpipe.report.estimates import FEWEST_UNITS, Asked
 from dpipe.report.mixing import ALIKE, EQUAL_EIGENVALUES, SLOW_MIXING, Mixing
 from dpipe.report.wording import signed
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.selection.evidence import GridScores
 from dpipe.selection.scores import Gain
 from dpipe.space.points import Floats

@@ -5,6 +5,8 @@ from typing import Any
 
 from dpipe.errors import counted
 from dpipe.query.roster import NO_SCORE
+from dpipe.rounds.kinds import ROUND_KINDS
+from dpipe.rounds.round import MAJORITY
 from dpipe.selection.scores import Gain
 
 Json = Mapping[str, Any]
@@ -21,27 +23,7 @@ METRICS = {
     "balanced": "balanced: rare values count as much as common ones",
     "exact": "the share of actions with every part right",
 }
-STEPS = {
-    "majority": "always the most common action",
-    "euclidean": "a plain vote of the nearest rows",
-    "weighted": "with the features weighted",
-    "guided": "with the guide",
-    "diffusion": "with diffusion",
-}
-# By the first word of a round's name.
-WINNERS = {
-    "most": "the most common action",
-    "euclidean": "a plain vote of the nearest rows",
-    "weighted": "a vote of the nearest rows by weighted features",
-    "guided": "a vote of the nearest rows in the guided distance",
-    "diffusion": "a vote in a diffusion map",
-    "nystrom": "a vote in a diffusion map",
-    "walk": "a label walk",
-    "adapted": "an adapted label walk",
-    "poisson": "Poisson learning",
-    "regression": "a regression on the eigenvectors",
-    "wavelet": "a regression on diffusion wavelets",
-}
+STEPS = {name: kind.step for name, kind in ROUND_KINDS.items() if kind.step}
 BY_POLICY = (
     "This version decides by the values of its policy. The scores are those of a vote, which is not served, "
     "and say only how often it repeats the actions that were taken. Judge the policy by the rewards it earns."
@@ -161,7 +143,7 @@ def _verdict(info: Json) -> str:
     elif Gain(-gain.mean, gain.margin).is_clear:
         noise = "a loss beyond noise"
     when = " at the last full fit" if info["incremental"] else ""
-    winner = WINNERS[kind]
+    winner = ROUND_KINDS[MAJORITY.kind if info["rounds"][-1] == str(MAJORITY) else kind].title
     if "trust=" in info["rounds"][-1]:
         winner += ", helped by a model that predicts the action"
     return (

@@ -36,7 +36,7 @@ class NewEdges:
 
 
 def mean_over(step: Floats, rows: Floats) -> Floats:
-    """The expected row after one step. `rows` has one for each of the footing's nodes, flat."""
+    """The expected row after one step. `rows` has one for each of the edges' nodes, flat."""
     means: Floats = (step[:, :, None] * rows.reshape(*step.shape, -1)).sum(axis=1)
     return means
 

@@ -2,12 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from dpipe.rounds.votes import Ballots, Votes, seats
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask
+
+
+class VoterSearch(Protocol):
+    """Finds one round's voters for some situations, among the nodes that know one group of parts."""
+
+    def nearest(self) -> tuple[Ints, Floats]:
+        """Situation × rank: at least the round's k nearest nodes, and their squared distances."""
+
+    def binders(self) -> Ints:
+        """Situation × rank: the nearest nodes that have a place in the maps."""
+
+    def in_map(self, binders: Ints) -> Ints:
+        """Each binder's k nearest in the round's map."""
+
+    def by_embedding(self, candidates: Ints) -> Ints:
+        """Each situation's candidates, nearest to its Nyström coordinates first."""
+
+    def ballots(self, nodes: Ints) -> Ballots:
+        """The actions taken at these nodes. NO_NODE has none."""
 
 
 @dataclass(frozen=True)

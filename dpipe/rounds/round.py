@@ -1,27 +1,16 @@
 """A round is one way to reach a decision."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Literal
 
-# The paper's grids: how many experiences vote, and how many binders carry a new situation into a map.
-VOTE_SIZES = (3, 5, 10, 20, 30, 40)
+from dpipe.rounds.kinds import DEFAULT_SIZE, ROUND_KINDS, RoundKind, Space
+
+# The paper's grid of how many binders carry a new situation into a map.
 BINDER_COUNTS = (1, 3, 4, 7, 10, 20)
-GRADED_SIZES = (3, 5, 10, 20, 40, 80)
-WAVELET_COUNTS = (256, 16, 64, 1024)
-
-# A vote of the nearest is named for the distance in which they are found.
-Space = Literal["euclidean", "weighted", "guided"]
-Kind = Literal[
-    Space, "majority", "diffusion", "nystrom", "walk", "poisson", "regression", "adapted", "wavelet", "match"
-]
-MAP_KINDS = ("diffusion", "nystrom")
-# These spread the known actions over the graph beforehand, into a field with a row for each node.
-FIELD_KINDS = ("walk", "poisson", "regression", "adapted", "wavelet")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Round:
-    kind: Kind
+    kind: str  # a key of ROUND_KINDS
     epsilon: float = 0.0
     level: int = 0
     k: int = 0
@@ -33,16 +22,22 @@ class Round:
     graded: bool = False  # whether nearer voters count for more
     trust: float = 0.0  # the guide's say among the values that got votes
 
+    def __post_init__(self) -> None:
+        # While a record is read, this error makes it one of a later release.
+        if self.kind not in ROUND_KINDS:
+            raise ValueError(f"{self.kind!r} is no kind of round")
+
+    @property
+    def definition(self) -> RoundKind:
+        return ROUND_KINDS[self.kind]
+
     @property
     def space(self) -> Space:
-        """Where its search begins."""
-        if self.kind in ("euclidean", "match"):
-            return "euclidean"
-        return "guided" if self.kind == "guided" else "weighted"
+        return self.definition.space
 
     @property
     def diffuses(self) -> bool:
-        return self.kind in MAP_KINDS or self.kind in FIELD_KINDS
+        return self.definition.diffuses
 
     @property
     def untrusting(self) -> "Round":
@@ -66,4 +61,4 @@ MAJORITY = Round(kind="majority")
 # The experiences that match a situation, all of which vote. It overrules any round, and is never stored.
 MATCH = Round(kind="match", k=1 << 30)
 # With `auto`, this decides where a map or a field has nothing to say.
-NEAREST = Round(kind="weighted", k=10, graded=True)
+NEAREST = Round(kind="weighted", k=DEFAULT_SIZE, graded=True)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dpipe.rounds.round import BINDER_COUNTS, MAJORITY, VOTE_SIZES, Round
+from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS, MAJORITY, Round
 from dpipe.selection.choose import SAME_SCORE, mean_of
 from dpipe.selection.scores import Gain
 from dpipe.space.points import Floats, Ints

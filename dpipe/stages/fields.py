@@ -140,7 +140,7 @@ def _read(
 
 
 def _own(share: Share, new_edges: NewEdges, bandwidth: float) -> tuple[Ints, Floats]:
-    """The footing's nodes as this member's rows, and the chance of each step: 0 to others' nodes."""
+    """The edges' nodes as this member's rows, and the chance of each step: 0 to others' nodes."""
     rows = new_edges.nodes - share.start
     own = (rows >= 0) & (rows < share.rows)
     return rows * own, new_edges.walk_step(bandwidth) * own

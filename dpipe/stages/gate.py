@@ -137,9 +137,16 @@ def _plain(run: Run, version: Version) -> Situations:
 def _row_scores(run: Run, version: Version, asked: Sample) -> Floats:
     evaluation = version.evaluation
     taken = find_actions(run, _plain(run, version), UNREPORTED)[0]
-    decider = HeldOutDecider(run.store, version, taken, evaluation.whole_actions, evaluation.choice.fallback)
+    decider = HeldOutDecider(
+        run.store,
+        version,
+        taken,
+        evaluation.whole_actions,
+        evaluation.choice.fallback,
+        evaluation.empty_as_value_in(version),
+    )
     comparison = Comparison(run, decider, asked)
-    comparison.mark(evaluation.choice.rounds[-1:])
+    comparison.score(evaluation.choice.rounds[-1:])
     return comparison.row_scores[evaluation.choice.rounds[-1]]
 
 

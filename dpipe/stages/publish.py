@@ -8,14 +8,13 @@ import msgspec
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.extensions.wavelets.round import write_wavelet_field
 from dpipe.living.ingest import Ingested
 from dpipe.query.decider import Decider
 from dpipe.query.values.policy import POLICY
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.rounds.round import FIELD_KINDS, MAP_KINDS, Round
+from dpipe.rounds.round import Round
 from dpipe.space.points import NO_NODE, Ints
-from dpipe.stages.fields import write_field
+from dpipe.stages.field_builders import builder_of
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Evaluation, Fit, MapNeighbors, Serving, Version
@@ -35,12 +34,12 @@ def prepare_serving(run: Run, fit: Fit, evaluation: Evaluation, folder: str) -> 
     rounds = evaluation.choice.rounds
     shards = range(len(fit.nodes.shards))
     lists = []
-    for epsilon, level, k in sorted({(r.epsilon, r.level, r.k) for r in rounds if r.kind in MAP_KINDS}):
+    for epsilon, level, k in sorted({(r.epsilon, r.level, r.k) for r in rounds if r.definition.uses_map}):
         task = partial(_write_lists, situations, maps.spectrum(epsilon), level, k, folder)
         folders = run.each(f"listing neighbours at level {level}", task, shards)
         lists.append(MapNeighbors(epsilon, level, Shards(tuple(folders), fit.nodes.shards.offsets)))
-    write = write_wavelet_field if rounds[-1].kind == "wavelet" else write_field
-    field = write(run, fit, rounds[-1], folder) if rounds[-1].kind in FIELD_KINDS else ()
+    served = rounds[-1]
+    field = builder_of(served).write_field(run, fit, served, folder) if served.definition.is_field else ()
 
     for part_group in range(len(fit.nodes.part_groups)):
         silent = np.empty(0, np.int32)

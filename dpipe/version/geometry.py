@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpipe.rounds.round import Space
+from dpipe.rounds.kinds import Space
 from dpipe.space.distance import Distance
 from dpipe.space.guide import Guide, Inputs, with_chances
 from dpipe.space.points import Floats, Ints, Points

@@ -6,8 +6,9 @@ too rare to win a vote. Held-out rows cannot show this, since hiding one leaves 
 
 import numpy as np
 
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.poll import Poll
-from dpipe.rounds.round import MATCH, Space
+from dpipe.rounds.round import MATCH
 from dpipe.rounds.votes import Votes
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.node_index import NodeIndex

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.rounds.round import Space
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points

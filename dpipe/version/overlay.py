@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.prior import Prior
-from dpipe.rounds.round import Space
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import FOLDS
 from dpipe.space.hashing import Hashes

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe.rounds.round import Space
+from dpipe.rounds.kinds import Space
 from dpipe.space.cells import Centres
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import NO_NODE, Ints, Mask, Points

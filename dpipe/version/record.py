@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from dpipe.rounds.confidence import Calibration
-from dpipe.rounds.round import Round, Space
+from dpipe.rounds.kinds import Space
+from dpipe.rounds.round import Round
 from dpipe.selection.choose import Choice
 from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Scores

@@ -12,7 +12,8 @@ import dpipe
 from dpipe.query.info import describe
 from dpipe.report import explorer
 from dpipe.report.estimates import Asked
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.selection.evidence import Answers
 from dpipe_storage.store import Store
 from tests import plain

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from dpipe.rounds.kinds import Circumstances
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import MAJORITY, Round
-from dpipe.selection.candidates import Circumstances, direct_families, field_families
+from dpipe.selection.candidates import direct_families, field_families
 from dpipe.selection.choose import champion_of, choose
 from dpipe.selection.paper import find_peak, first_round, refinements
 from dpipe.selection.scores import Gain, Sums
@@ -40,8 +41,8 @@ def test_the_papers_diffusion_must_beat_level_o_and_the_most_common_action():
 
 def chosen(shares, rows=ROWS, labelled=1000):
     """Rounds are right on the share of rows that is given for their kind, or else on 80%."""
-    base = Circumstances(labelled, 1000, (2,), guide=True, guided_space=True)
-    direct, diffusing = direct_families(base), field_families(base, 1.0, 32)
+    base = Circumstances(labelled, 1000, (2,), guide=True, guided_space=True, epsilon=1.0, eigenvectors=32)
+    direct, diffusing = direct_families(base), field_families(base)
     rounds = [MAJORITY, *(round for family in [*direct.values(), *diffusing] for round in family.rounds)]
     row_scores = {
         round: right_on(({"majority": 0.5} | shares).get(round.kind, 0.8), rows=rows) for round in rounds

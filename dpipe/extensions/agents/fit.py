@@ -19,7 +19,7 @@ from dpipe.living.ingest import Ingested
 from dpipe.progress import Progress
 from dpipe.query.decider import SELDOM_EMPTY
 from dpipe.query.roster import NO_SCORE, ORIGIN, Origin
-from dpipe.rounds.round import Space
+from dpipe.rounds.kinds import Space
 from dpipe.space.features.feature import Feature
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
@@ -70,9 +70,9 @@ class _AsInParent(Placement):
         return Placer(self.placer.store, learned).stored(self.space, points, folds)
 
 
-def fit_agent(heritage: Inheritance, store: Store, share: AgentShare, cluster: Cluster) -> Version:
+def fit_agent(inheritance: Inheritance, store: Store, share: AgentShare, cluster: Cluster) -> Version:
     """Publish the first version of a store that has the share's batches."""
-    parent = heritage.parent
+    parent = inheritance.parent
     stages = Stages(store.root, run_directly, Progress())
     state = append(store, lambda _: Add(share.batches, parent.state.roles))
     contents = state.contents
@@ -81,17 +81,17 @@ def fit_agent(heritage: Inheritance, store: Store, share: AgentShare, cluster: C
     run = start_run(store, table, settings, cluster, stages.progress)
     schema = table.schema
 
-    lay_out = partial(_lay_out, run, heritage, share, contents, schema)
+    lay_out = partial(_lay_out, run, inheritance, share, contents, schema)
     plain = stages.keyed("cells", contents, Layout, lay_out, "euclidean")
-    geometry = stages.keyed("distance", plain, Geometry, _geometry, store, heritage, lay_out, plain)
+    geometry = stages.keyed("distance", plain, Geometry, _geometry, store, inheritance, lay_out, plain)
     nodes = geometry.layouts["weighted"].nodes
     graph = stages.keyed("neighbors", nodes, Graph, build_graph, run, Situations(store, schema, nodes))
     maps = stages.keyed("spectrum", graph, Maps, _solve, run, parent, nodes, graph)
     fitted = Fit(schema, settings, geometry, graph, maps)
-    evaluation = stages.keyed("evaluate", maps, Evaluation, _evaluation, store, heritage, fitted)
+    evaluation = stages.keyed("evaluate", maps, Evaluation, _evaluation, store, inheritance, fitted)
     version = finish(stages, run, table, fitted, evaluation)
     number, _ = publish(store, version, table)
-    attach(store, number, ORIGIN, heritage.origin, Origin, lambda _: heritage.origin)
+    attach(store, number, ORIGIN, inheritance.origin, Origin, lambda _: inheritance.origin)
     return version
 
 
@@ -109,7 +109,7 @@ def _scaled(parent: Parent, rows: int) -> Schema:
 
 def _lay_out(
     run: Run,
-    heritage: Inheritance,
+    inheritance: Inheritance,
     share: AgentShare,
     contents: Contents,
     schema: Schema,
@@ -117,18 +117,18 @@ def _lay_out(
     folder: str,
     order: Order | None = None,
 ) -> Layout:
-    parent = heritage.parent
+    parent = inheritance.parent
     order = order or extend_order(run, contents, schema, folder)
     edges = Situations(parent.store, schema, parent.version.nodes).index("fold_edges")
     placer = Placer(parent.store, parent.version.geometry.learned)
-    placement = _AsInParent(placer, space, edges, heritage.team, share.folds)
+    placement = _AsInParent(placer, space, edges, inheritance.team, share.folds)
     return build_cells(run, contents, schema, order, folder, placement, parent.version.nodes.part_groups)
 
 
 def _geometry(
-    store: Store, heritage: Inheritance, lay_out: partial[Layout], plain: Layout, folder: str
+    store: Store, inheritance: Inheritance, lay_out: partial[Layout], plain: Layout, folder: str
 ) -> Geometry:
-    theirs = heritage.parent.version.geometry.layouts
+    theirs = inheritance.parent.version.geometry.layouts
     layouts = {
         space: plain
         if layout == theirs["euclidean"]
@@ -136,10 +136,10 @@ def _geometry(
         for space, layout in theirs.items()
     }
     # By its own share, an action that fills its region would seem likely anywhere, and a stray one precious.
-    prior = np.tile(heritage.prior / plain.nodes.folds, (plain.nodes.folds, 1))
+    prior = np.tile(inheritance.prior / plain.nodes.folds, (plain.nodes.folds, 1))
     write_array(store, key := f"{folder}/prior", prior, ["fold", "value"])
     layouts = {space: replace(own, nodes=replace(own.nodes, prior=key)) for space, own in layouts.items()}
-    return Geometry(_copy_learned(store, heritage.parent, folder), layouts)
+    return Geometry(_copy_learned(store, inheritance.parent, folder), layouts)
 
 
 def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
@@ -179,14 +179,14 @@ def _solve(run: Run, parent: Parent, nodes: Nodes, graph: Graph, folder: str) ->
         return solve(None)
 
 
-def _evaluation(store: Store, heritage: Inheritance, fit: Fit, folder: str) -> Evaluation:
+def _evaluation(store: Store, inheritance: Inheritance, fit: Fit, folder: str) -> Evaluation:
     """The parent's choice and calibration, without its scores, and without a round that has no map here."""
-    version = heritage.parent.version
+    version = inheritance.parent.version
     theirs = version.evaluation
     calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
     rounds = tuple(filter(fit.supports, calibrations))
     steps = {name: round for name, round in theirs.choice.served_steps.items() if fit.supports(round)}
-    write_array(store, f"{folder}/actions", heritage.actions, ["action", "part"])
+    write_array(store, f"{folder}/actions", inheritance.actions, ["action", "part"])
     return Evaluation(
         folder,
         replace(theirs.choice, rounds=rounds, steps=steps | {"served": rounds[-1]}),

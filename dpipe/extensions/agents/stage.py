@@ -50,10 +50,10 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
     check_split(stages.location, output, options)
     agents = options.agents
     overlap = options.overlap
-    heritage = _inheritance(Store.open(stages.location), Store.at(output), agents, overlap)
-    parent = heritage.parent
-    origin = heritage.origin
-    team = heritage.team
+    inheritance = _inheritance(Store.open(stages.location), Store.at(output), agents, overlap)
+    parent = inheritance.parent
+    origin = inheritance.origin
+    team = inheritance.team
     settings = parent.version.settings
     # No spectrum is of the whole base, so an agent's rows size the plan.
     shape = Shape.of(parent.schema, int(parent.state.contents.count * (1 + overlap) / agents))
@@ -68,7 +68,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
         regions, reaches = stages.run("regions", partial(find_regions, run, parent, origin))
         shares = stages.run("shares", partial(deal, run, parent, regions, reaches, team))
         versions = [
-            stages.run(f"agent {agent}", partial(_fit, heritage, agent, share, cluster))
+            stages.run(f"agent {agent}", partial(_fit, inheritance, agent, share, cluster))
             for agent, share in enumerate(shares, 1)
         ]
         team.remove(SCRATCH)
@@ -146,9 +146,9 @@ def _taken(team: Store) -> InputError:
     return InputError(f"--output {team.root} {found}. Name a new folder, or delete this one.")
 
 
-def _fit(heritage: Inheritance, agent: int, share: AgentShare, cluster: Cluster) -> Version:
+def _fit(inheritance: Inheritance, agent: int, share: AgentShare, cluster: Cluster) -> Version:
     try:
-        return fit_agent(heritage, agent_store(heritage.team, agent), share, cluster)
+        return fit_agent(inheritance, agent_store(inheritance.team, agent), share, cluster)
     except InputError as error:
         raise InputError(f"Agent {agent} cannot be fitted, and fewer --agents may help. {error}") from error
 

@@ -8,9 +8,10 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.extensions.wavelets.basis import WaveletBasis, coarse_tree, coarsest_functions
 from dpipe.extensions.wavelets.stored import Vertices
+from dpipe.rounds.kinds import WAVELET_COUNTS
 from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.rounds.round import WAVELET_COUNTS, Round
+from dpipe.rounds.round import Round
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
 from dpipe.space.points import Floats
@@ -23,12 +24,10 @@ from dpipe_storage.store import Store
 CHUNK_ROWS = 16_384
 
 
-def read_wavelet_fields(
+def read_fields(
     run: Run, fit: Fit, rounds: Sequence[Round], edge_batches: Mapping[int, NewEdges]
 ) -> dict[Round, dict[int, Floats]]:
     """Each round's field at each fold's questions, with that fold's actions hidden. They share their ε."""
-    if not rounds:
-        return {}
     basis = _basis(run, fit, rounds[0].epsilon)
     vertex = basis.vertices.of_nodes(run.store)
     read = {round: dict[int, Floats]() for round in rounds}
@@ -40,7 +39,7 @@ def read_wavelet_fields(
     return read
 
 
-def write_wavelet_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...]:
+def write_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...]:
     basis = _basis(run, fit, round.epsilon)
     key = f"{folder}/field=0"
     nodes = fit.nodes.count

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.encode import encode_labels, encode_table, identities
-from dpipe.rounds.round import Space
+from dpipe.rounds.kinds import Space
 from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import Centres, sketch
 from dpipe.space.encoder import Encoder

@@ -20,8 +20,8 @@ from dpipe.learn.trials import (
     find_projection,
     row_scores_of,
 )
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.round import Space
 from dpipe.selection.choose import champion_of
 from dpipe.space.distance import Distance
 from dpipe.space.guide import with_chances

@@ -38,7 +38,7 @@ def with_best_empties(comparison: Comparison, choice: Choice) -> Comparison:
         return comparison
     # Under the paper's method, the race has scored the maps but not kept their decisions.
     for each in comparisons.values():
-        each.mark([decider.fallback, served])
+        each.score([decider.fallback, served])
     row_scores = {names: each.row_scores[served] for names, each in comparisons.items()}
     return comparisons[champion_of(list(comparisons), row_scores, comparison.questions.units)]
 
@@ -53,7 +53,7 @@ def for_a_library(comparison: Comparison, choice: Choice) -> Choice:
     if all(RARE_COUNT * len(part.values) < fit.nodes.experiences for part in fit.schema.parts):
         return choice
     nearest = Round(kind="weighted" if fit.has_given_distance else "euclidean", k=1)
-    comparison.mark([nearest, winner])
+    comparison.score([nearest, winner])
     if (
         champion(nearest, {winner: choice.candidates}, comparison.row_scores, comparison.questions.units)
         == winner

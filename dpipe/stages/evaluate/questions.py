@@ -7,10 +7,11 @@ import numpy as np
 
 from dpipe.learn.sample import Sample
 from dpipe.query.voting import Found, Query
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
-from dpipe.rounds.round import MAP_KINDS, NEAREST, Round, Space
+from dpipe.rounds.round import NEAREST, Round
 from dpipe.rounds.votes import Votes
 from dpipe.selection.trust import trust_sums
 from dpipe.space.points import Floats, Ints
@@ -126,7 +127,7 @@ class _Hidden:
         self.found = dict(chunk.found)
         self._fit = fit
         self._fields = chunk.fields
-        self._rounds = [round for round in rounds if round.kind in MAP_KINDS]
+        self._rounds = [round for round in rounds if round.definition.uses_map]
         self._lists: dict[tuple[float, int, int], tuple[Ints, Ints]] = {}
 
     def in_map(self, round: Round, part_group: PartGroup, binders: Ints) -> Ints:

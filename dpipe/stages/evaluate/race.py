@@ -7,10 +7,11 @@ from itertools import product
 import numpy as np
 
 from dpipe.cluster.run import Run
+from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import Policy
 from dpipe.rounds.poll import Poll
-from dpipe.rounds.round import BINDER_COUNTS, VOTE_SIZES
+from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.rounds.votes import Votes
 from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds

@@ -7,19 +7,17 @@ from functools import partial
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.extensions.wavelets.round import read_wavelet_fields
 from dpipe.learn.sample import Sample
+from dpipe.rounds.kinds import Circumstances, Space
 from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.round import BINDER_COUNTS, FIELD_KINDS, MAJORITY, NEAREST, Round, Space
+from dpipe.rounds.round import BINDER_COUNTS, MAJORITY, NEAREST, Round
 from dpipe.selection.candidates import (
-    Circumstances,
     direct_families,
     field_families,
     map_family,
     trusting,
     uniform_votes,
-    wavelet_families,
 )
 from dpipe.selection.choose import Choice, Family, champion_of, choose
 from dpipe.selection.evidence import GridScores
@@ -28,7 +26,7 @@ from dpipe.selection.trust import fitted_trust
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
 from dpipe.stages.evaluate.race import RACE_STEPS, WithBinders, race
-from dpipe.stages.fields import read_fields
+from dpipe.stages.field_builders import builder_of
 
 
 class Comparison:
@@ -45,7 +43,7 @@ class Comparison:
         self._row_weights = self._objective.row_weights(questions.actions, questions.weights)
         self._order = np.concatenate([chunk.places for chunk in self.chunks]).argsort()
 
-    def mark(self, rounds: Iterable[Round]) -> None:
+    def score(self, rounds: Iterable[Round]) -> None:
         if not (new := [round for round in dict.fromkeys(rounds) if round not in self.row_scores]):
             return
         chunks = with_fields(self.run, self.decider, self.chunks, new)
@@ -53,9 +51,9 @@ class Comparison:
         self.chunks = [chunk for _, chunk in results]
         predicted = np.concatenate([codes for codes, _ in results])[self._order]
         for round, codes in zip(new, predicted.swapaxes(0, 1), strict=True):
-            self.predicted[round], self.row_scores[round] = (
-                codes,
-                self._objective.row_scores(codes, self.questions.actions, self._row_weights),
+            self.predicted[round] = codes
+            self.row_scores[round] = self._objective.row_scores(
+                codes, self.questions.actions, self._row_weights
             )
 
     def trusts(self, rounds: Sequence[Round]) -> dict[Round, float]:
@@ -67,8 +65,8 @@ class Comparison:
             zip(rounds, map(fitted_trust, np.sum([sums for sums, _ in results], axis=0)), strict=True)
         )
 
-    def bound(self) -> WithBinders:
-        """Once the fallback, and a weighted vote that is deep enough to hold the binders, are marked."""
+    def with_binders(self) -> WithBinders:
+        """Once the fallback, and a weighted vote that is deep enough to hold the binders, are scored."""
         asked = self.questions
         part_groups = range(len(self.decider.fit.nodes.part_groups))
         binders = [
@@ -91,7 +89,7 @@ class Comparison:
         own = fit.nodes.of_experiences(store).take(first.experiences)
         rows = slice(len(first))
         raced, stored = race(
-            self.run, fit, self.bound(), self.row_scores[baseline], self.questions.units, own
+            self.run, fit, self.with_binders(), self.row_scores[baseline], self.questions.units, own
         )
         epsilons = [pairs.epsilon for pairs in fit.maps.spectra]
         levels = fit.maps.levels
@@ -117,7 +115,7 @@ def with_fields(
     run: Run, decider: HeldOutDecider, chunks: Sequence[Chunk], rounds: Sequence[Round]
 ) -> list[Chunk]:
     """The chunks, with the fields that these rounds read."""
-    wanted = dict.fromkeys(round.untrusting for round in rounds if round.kind in FIELD_KINDS)
+    wanted = dict.fromkeys(round.untrusting for round in rounds if round.definition.is_field)
     if not (rounds := [round for round in wanted if any(round not in chunk.fields for chunk in chunks)]):
         return list(chunks)
     joined = run.each("joining held-out rows to the graph", decider.new_edges, chunks)
@@ -133,9 +131,10 @@ def with_fields(
         )
         for fold, pieces in by_fold.items()
     }
-    read = read_wavelet_fields(run, decider.fit, [r for r in rounds if r.kind == "wavelet"], edge_batches)
-    if walked := [round for round in rounds if round not in read]:
-        read |= read_fields(run, decider.fit, walked, edge_batches)
+    read: dict[Round, dict[int, Floats]] = {}
+    for builder in dict.fromkeys(map(builder_of, rounds)):
+        own = [round for round in rounds if builder_of(round) is builder]
+        read |= builder.read_fields(run, decider.fit, own, edge_batches)
     return [
         replace(
             chunk,
@@ -164,7 +163,7 @@ def as_the_paper(comparison: Comparison, folder: str) -> Choice:
     space = level_o(comparison.decider)
     row_scores = comparison.row_scores
     # The deepest weighted vote finds the binders.
-    comparison.mark(
+    comparison.score(
         [MAJORITY, *uniform_votes("euclidean"), *uniform_votes(space), uniform_votes("weighted")[-1]]
     )
     steps = {"majority": MAJORITY} | {
@@ -187,14 +186,18 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
     units = comparison.questions.units
     learned = fit.geometry.learned
     widest = fit.maps.spectra[0]
-    values = tuple(len(part.values) for part in fit.schema.parts)
     base = Circumstances(
-        sum(fit.nodes.labelled), fit.nodes.experiences, values, learned.guides is not None, bool(learned.beta)
+        labelled=sum(fit.nodes.labelled),
+        experiences=fit.nodes.experiences,
+        values=tuple(len(part.values) for part in fit.schema.parts),
+        guide=learned.guides is not None,
+        guided_space=bool(learned.beta),
+        epsilon=widest.epsilon,
+        eigenvectors=len(widest.eigenvalues),
+        wavelets=fit.settings.wavelets,
     )
     direct = direct_families(base)
-    diffusing = field_families(base, widest.epsilon, len(widest.eigenvalues))
-    if fit.settings.wavelets:
-        diffusing += wavelet_families(base, widest.epsilon)
+    diffusing = field_families(base)
     trusts: dict[Round, float] = {}
     if base.guide:
         trusts = comparison.trusts(_rounds([direct["guided"], *diffusing]))
@@ -203,7 +206,7 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
             [round for round in guided if round.trust or round.kind == "guided"] or guided
         )
         diffusing = [trusting(family, trusts) for family in diffusing]
-    comparison.mark([MAJORITY, *_rounds([*direct.values(), *diffusing])])
+    comparison.score([MAJORITY, *_rounds([*direct.values(), *diffusing])])
 
     nearest = champion_of(direct["weighted"].rounds, row_scores, units)
     raced = comparison.race(
@@ -211,7 +214,7 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
     )
     peak, tau = find_peak(raced, row_scores[nearest])
     diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
-    comparison.mark(diffusing[-1].rounds)
+    comparison.score(diffusing[-1].rounds)
     # What the user has said of the distance holds, even if the plain one scores better.
     is_free = not fit.has_given_distance
     scarce = base.scarce and len(diffusing) > 1

@@ -11,10 +11,11 @@ from dpipe.cluster.run import Run
 from dpipe.ingest.schema.kinds import named_like_id
 from dpipe.query.confidence import probabilities_of
 from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.policy import has_nested_parts
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.rounds.round import Round, Space
+from dpipe.rounds.round import Round
 from dpipe.selection.calibrate import calibrate
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, GridScores

@@ -17,7 +17,7 @@ from scipy.linalg import subspace_angles
 import dpipe
 from benchmarks.inputs import read
 from dpipe.query.frames import encode_frame
-from dpipe.query.served import Served
+from dpipe.query.served import Served, open_served
 from dpipe.space.points import Points
 from dpipe_storage.store import Store
 
@@ -30,7 +30,7 @@ SAME_EIGENVALUE = 1e-4
 
 
 def one_hot(served: Served, points: Points) -> np.ndarray:
-    counts = served.decider.situations.encoder.word_counts
+    counts = served.encoder.word_counts
     words = [
         (codes[:, None] == np.arange(n)) * np.sqrt(cost / 2)
         for codes, n, cost in zip(points.codes.T, counts, points.word_costs, strict=True)
@@ -40,7 +40,7 @@ def one_hot(served: Served, points: Points) -> np.ndarray:
 
 def stored_vectors(served: Served, space: str = "euclidean") -> np.ndarray:
     """A row for each experience, in the table's order."""
-    situations = served.decider.node_index.situations[space]
+    situations = served.node_index.situations[space]
     nodes = situations.nodes.of_experiences(situations.store)
     return one_hot(served, situations.take(nodes.between(0, len(nodes))))
 
@@ -58,7 +58,7 @@ def recall(vectors: np.ndarray, queries: np.ndarray, distances: np.ndarray) -> f
 def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
     from scipy.sparse.linalg import eigsh
 
-    situations, graph = served.decider.situations, served.version.graph.shards
+    situations, graph = served.node_index.situations["weighted"], served.version.graph.shards
     spectrum, nodes = served.version.maps.spectrum(float(epsilon)), np.arange(situations.nodes.count)
     lengths, columns = graph.lists(situations.store, "starts", "neighbors").take(nodes)
     _, squared = graph.lists(situations.store, "starts", "squared_distances").take(nodes)
@@ -125,7 +125,7 @@ def scanpy(served: Served, most_seconds: str) -> dict[str, Any]:
     seconds = time.perf_counter() - started
     # Its kernel is another, so the maps can only be alike: how much of our leading coordinates its map spans.
     rows = slice(None, None, max(1, len(vectors) // 50_000))
-    ours = dpipe.open(served.decider.situations.store.root).map(served.version.maps.spectra[0].epsilon, 1)
+    ours = dpipe.open(served.store.root).map(served.version.maps.spectra[0].epsilon, 1)
     angles = subspace_angles(ours[rows, :COMPARED_COORDINATES], theirs[rows].astype(np.float64))
     return {"seconds": seconds, "spanned": float(np.mean(np.cos(angles) ** 2))}
 
@@ -149,9 +149,9 @@ def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
 
     names = [np.sort(part.astype(str).unique()) for _, part in read(base)[parts].items()]
     theirs = np.column_stack([values[codes] for values, codes in zip(names, predicted.T, strict=True)])
-    ours = dpipe.open(served.decider.situations.store.root).decide_many(read(unseen))[parts].astype(str)
+    ours = dpipe.open(served.store.root).decide_many(read(unseen))[parts].astype(str)
     # Our recall is measured in the space where the served round searches.
-    node_index, space, asked = served.decider.node_index, served.rounds[-1].space, points[:RECALL_ROWS]
+    node_index, space, asked = served.node_index, served.rounds[-1].space, points[:RECALL_ROWS]
     placer = node_index.placer
     asked = (
         placer.guided(asked, placer.chances(asked, None))
@@ -172,4 +172,4 @@ def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     peer = {"eigsh": eigsh, "pynndescent": pynndescent, "scanpy": scanpy, "knn": knn}[sys.argv[1]]
-    print(json.dumps(peer(Served(Store.open(sys.argv[2]), None, keep=False), *sys.argv[3:])))
+    print(json.dumps(peer(open_served(Store.open(sys.argv[2]), None, keep=False), *sys.argv[3:])))

@@ -11,7 +11,7 @@ import numpy as np
 from dpipe.cluster.connection import connect
 from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
-from dpipe.query.served import Served
+from dpipe.query.served import open_served
 from dpipe.spectral.kernels import new_block
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
@@ -44,7 +44,7 @@ def main(location: str, workers: int) -> None:
     from benchmarks.products import time_products
 
     store = Store.open(location)
-    version = Served(store, None).version
+    version = open_served(store, None).version
     problem = GraphProblem(StoredGraph(store, version.nodes, version.graph), version.settings, 0, 0)
     with connect(workers) as client:
         run = Run(client, store, version.settings, Plan(workers, 0, 0))

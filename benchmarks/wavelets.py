@@ -105,7 +105,7 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.progress import Progress
     from dpipe.query.decider import Decider
     from dpipe.query.frames import encode_frame
-    from dpipe.query.served import Served
+    from dpipe.query.served import open_served
     from dpipe.report.wording import signed
     from dpipe.rounds.kinds import BANDWIDTHS, WAVELET_COUNTS
     from dpipe.rounds.round import Round
@@ -118,15 +118,15 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     settings = Settings(wavelets=True, levels=(1, 8, 64))
     pipeline.fit(store, gather(base), Columns((action,)), settings, IN_PROCESS, Progress())
     run = Run(None, Store.open(store), settings, Plan(*IN_PROCESS.size, LARGEST_SHARD))
-    served = Served(run.store, None)
+    served = open_served(run.store, None)
     version, points = served.version, encode_frame(served, unseen).points
     words = np.array(version.schema.parts[0].values, str)
 
     def row_scores(decider: Decider, round: Round) -> np.ndarray:
-        codes = decider.policy.choose(decider.new_query(points).round_votes(round).votes)[:, 0]
+        codes = decider.rule.choose(decider.new_query(points).round_votes(round).votes)[:, 0]
         return 1.0 * (words[codes] == unseen[action].astype(str).to_numpy())
 
-    winner, gains = row_scores(served.decider, served.rounds[-1]), {}
+    winner, gains = row_scores(served, served.rounds[-1]), {}
     for count in WAVELET_COUNTS:
         epsilon = version.maps.spectra[0].epsilon
         round = Round(kind="wavelet", epsilon=epsilon, bandwidth=BANDWIDTHS[0], functions=count)

@@ -20,7 +20,7 @@ from dpipe.ingest.sources.gather import gather
 from dpipe.progress import Progress
 from dpipe.query.base import Base
 from dpipe.query.frames import encode_frame
-from dpipe.query.served import Served
+from dpipe.query.served import open_served
 from dpipe.settings import MAX_COMPONENTS, Columns, Settings
 from dpipe.shared_folder import SharedFolder
 from dpipe.signals import cleanup_on_signal
@@ -68,7 +68,7 @@ class _TemporaryStore:
     def _open(self) -> None:
         location = Path(self.folder, "store")
         self.base = Base(location)
-        self.served = Served(Store.open(location), None)
+        self.served = open_served(Store.open(location), None)
 
     def __getstate__(self) -> bytes:
         packed = io.BytesIO()
@@ -261,8 +261,8 @@ class ExperienceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         chances = np.empty((len(frame), len(self.classes_)))
         round = served.rounds[-1]
         encoded = encode_frame(served, frame)
-        for batch in served.decider.new_query(encoded.points, encoded.unused).in_batches([round]):
-            outcome = served.decider.run(round, batch)
+        for batch in served.new_query(encoded.points, encoded.unused).in_batches([round]):
+            outcome = served.run(round, batch)
             rows = outcome.probabilities
             np.put_along_axis(rows, outcome.codes, rows.max(axis=1, keepdims=True) + 1e-9, axis=1)
             chances[batch.rows, np.array(served.values[ACTION], int)] = rows / rows.sum(axis=1, keepdims=True)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from dpipe.cluster.run import Plan, Run
 from dpipe.ingest.sources.gather import gather
-from dpipe.query.served import Served
+from dpipe.query.served import open_served
 from dpipe.settings import Reading
 from dpipe.stages.evaluate.questions import HeldOutDecider
 from dpipe.stages.evaluate.selecting import Comparison
@@ -15,7 +15,7 @@ from dpipe_storage.tables import Member
 
 
 def served(store):
-    return Served(Store.open(store), None)
+    return open_served(Store.open(store), None)
 
 
 def frame_of(points, **columns):
@@ -52,24 +52,22 @@ def blobs(sizes, seed=0):
 
 
 def folds_of(opened):
-    situations = opened.decider.situations
+    situations = opened.node_index.situations["weighted"]
     shards = range(len(situations.nodes.shards))
     members = np.concatenate([situations.rows("members").chunk(shard) for shard in shards])
     return members[members[:, Member.EXPERIENCE].argsort(), Member.FOLD]
 
 
 def in_process(opened):
-    store, settings = opened.decider.situations.store, opened.version.settings
+    store, settings = opened.store, opened.version.settings
     return Run(None, store, settings, Plan(1, 1 << 33, 0))
 
 
 def trial_of(opened, rows=None):
     """Labelled experiences of a fitted store, ready to be asked with their folds hidden."""
     run, version = in_process(opened), opened.version
-    asked = draw(run, opened.decider.node_index.situations["euclidean"], np.ones(10), 0)[:rows]
-    return Comparison(
-        run, HeldOutDecider(run.store, version, opened.decider.policy.taken, whole=False), asked
-    )
+    asked = draw(run, opened.node_index.situations["euclidean"], np.ones(10), 0)[:rows]
+    return Comparison(run, HeldOutDecider(run.store, version, opened.rule.taken, whole=False), asked)
 
 
 def source_of(table, **reading):

@@ -75,7 +75,7 @@ def test_the_guide_can_be_turned_off(fit):
 def test_a_stored_experience_is_placed_by_a_guide_that_never_saw_it(fit):
     table = buried(600).assign(action=np.random.default_rng(1).choice(["go", "wait"], 600))
     opened = served(fit(table, **QUICK))
-    node_index, right = opened.decider.node_index, {"stored": [], "served": []}
+    node_index, right = opened.node_index, {"stored": [], "served": []}
     situations = node_index.situations["euclidean"]
     members, points = situations.rows("members").chunk(0), situations.shard(0)
     for fold in range(10):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def reported(store):
     opened = served(store)
-    folder, source = opened.version.evaluation.folder, opened.decider.situations.store
+    folder, source = opened.version.evaluation.folder, opened.store
     experiences, codes = (map_chunk(source, f"{folder}/{name}") for name in ("experiences", "predictions"))
     return pd.Series(np.array(opened.values["action"])[codes[:, 0]], experiences)
 

@@ -69,7 +69,7 @@ def answers(store, asked):
     base, columns = dpipe.open(store), [feature.column for feature in served(store).version.schema.features]
     decided = base.decide_many(asked[columns])
     # A helper leaves out a round that was timed as no quicker than a better one, and timings vary.
-    base._served.rounds = list(base._served.decider.rounds)
+    base._served.timed_rounds = list(base._served.rounds)
     rounds = [list(base.refine(situation)) for situation in asked[columns][:10].to_dict("records")]
     confidence = decided[sorted(name for name in decided if "confidence" in name)].to_numpy().ravel().tolist()
     confidence += [each.confidence[part] for steps in rounds for each in steps for part in PARTS]

@@ -18,7 +18,7 @@ from tests.tables import blobs, folds_of, frame_of, mixed, served, spirals, tria
 
 
 def components_of(opened, epsilon):
-    store, version = opened.decider.situations.store, opened.version
+    store, version = opened.store, opened.version
     labels = Rows.of_array(store, f"{version.maps.spectrum(epsilon).folder}/component")
     return labels.take(version.nodes.of_experiences(store).between(0, version.nodes.experiences))
 
@@ -27,9 +27,13 @@ def raced(opened, trial, level):
     """Question × k × λ × part, as the race decides them. Where there is no map, 999."""
     trial.score([NEAREST, *uniform_votes("euclidean"), *uniform_votes("weighted")])
     asked = replace(trial.with_binders(), fallback=np.full_like(trial.questions.actions, 999))
-    decider = opened.decider
+    decider = opened
     return predict_in_map(
-        decider.situations, decider.policy.objective, opened.version.maps.spectra[0], level, asked
+        decider.node_index.situations["weighted"],
+        decider.rule.objective,
+        opened.version.maps.spectra[0],
+        level,
+        asked,
     )
 
 
@@ -70,7 +74,7 @@ def test_every_served_round_is_the_papers(spirals_store):
         spirals(60, seed=1),
     )
     rounds, actions, voters = (
-        opened.decider.rounds,
+        opened.rounds,
         table.action.to_numpy(),
         np.flatnonzero(table.action.notna()),
     )
@@ -112,7 +116,7 @@ def test_a_component_with_no_map_falls_back(fit_paper):
     opened = served(fit_paper(blobs([4] * 60), components=4, neighbors=3))
     trial, spectrum = trial_of(opened), opened.version.maps.spectra[0]
     predicted = raced(opened, trial, 1)
-    components = Rows.of_array(opened.decider.situations.store, f"{spectrum.folder}/component")
+    components = Rows.of_array(opened.store, f"{spectrum.folder}/component")
     mapped = np.isin(components.take(trial.with_binders().binders[:, 0, 0]), list(spectrum.leading))
     assert 0 < mapped.sum() < len(mapped)
     np.testing.assert_array_equal(predicted[:, 0, 0, 0] != 999, mapped)
@@ -126,9 +130,9 @@ def test_level_128_of_a_fast_walk_ranks_as_exact_arithmetic(fit_paper):
     opened, base = served(store), dpipe.open(store)
     gamma = base.eigenvalues(0.6)
     assert gamma[0] ** 128 < np.finfo(np.float32).tiny
-    nodes = opened.version.nodes.of_experiences(opened.decider.situations.store).between(0, 120)
+    nodes = opened.version.nodes.of_experiences(opened.store).between(0, 120)
     found = nearest_in_map(
-        opened.decider.node_index.part_groups["weighted"][0],
+        opened.node_index.part_groups["weighted"][0],
         opened.version.maps.spectra[0],
         128,
         nodes,

@@ -9,7 +9,7 @@ import numpy as np
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_numbered
 from dpipe.ingest.encode import encode_labels, encode_table
-from dpipe.query.served import Served
+from dpipe.query.served import Served, open_served
 from dpipe.selection.agreement import LEAST_ROWS, SIGNIFICANCE, Agreement, held_out_recalls
 from dpipe.selection.evidence import Answers
 from dpipe.space.hashing import hash_points, uniform
@@ -47,7 +47,7 @@ def find_contradictions(
     if replaced is not None and 2 * replaced.count <= state.contents.count:
         voting = voting.plus((), replaced)
     try:
-        served = Served(store, None, keep=False, state=replace(state, contents=voting))
+        served = open_served(store, None, keep=False, state=replace(state, contents=voting))
         return _judge(store, served, batches, recent, roles) if served.version.evaluation.has_answers else {}
     except (DamagedError, InputError):  # the fit that follows mends the version, or changes its columns
         return {}
@@ -118,9 +118,8 @@ def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Bat
 
 def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, size: int) -> list[Agreement]:
     """For each part."""
-    decider = served.decider
-    round = served.decider.rounds[-1]
-    encoder = decider.situations.encoder
+    round = served.rounds[-1]
+    encoder = served.encoder
     sample = np.sort(uniform(np.arange(batch.rows), SCREENING_SALT).argsort()[:size])
     by_part: list[list[Agreement]] = [[] for _ in recalls]
     for table in read_numbered(store, [batch], sample):
@@ -129,8 +128,8 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
         units = hash_points(encoded.points)
         if labels.groups is not None:
             units = np.where(labels.groups != 0, labels.groups, units)
-        for query in decider.new_query(encoded.points, encoded.unused).in_batches([round]):
-            outcome = decider.run(round, query)
+        for query in served.new_query(encoded.points, encoded.unused).in_batches([round]):
+            outcome = served.run(round, query)
             confidence = outcome.confidence(outcome.codes)
             for part, pieces in enumerate(by_part):
                 pieces.append(

@@ -14,9 +14,8 @@ from dpipe.ingest.schema.naming import expand_ranges
 from dpipe.ingest.sources.source import Source
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.frames import decide_encoded, free_name, read_encoded
-from dpipe.query.served import DecideOptions, Served
-from dpipe.query.values.deciding import decide_by_value
-from dpipe.query.values.policy import lacks_policy
+from dpipe.query.policy import lacks_policy
+from dpipe.query.served import DecideOptions, Question, Served, open_served
 from dpipe.space.schema import Schema
 from dpipe_storage.store import Store
 
@@ -46,7 +45,7 @@ class InputPiece:
 def decide_sources(
     location: str, sources: Sequence[Source], request: AnswerRequest, note: Note
 ) -> Iterator[Answers]:
-    served = Served(Store.open(location), None)
+    served = open_served(Store.open(location), None)
     return (answer(served, request, piece) for piece in read_pieces(served, sources, request, note))
 
 
@@ -54,8 +53,8 @@ def read_pieces(
     served: Served, sources: Sequence[Source], request: AnswerRequest, note: Note
 ) -> Iterator[InputPiece]:
     """Rows are numbered from 1, and on through the tables, so that no two have one number."""
-    encoder = served.decider.situations.encoder
-    if served.version.schema.episodes is not None and served.policy_decider is None:
+    encoder = served.encoder
+    if served.version.schema.episodes is not None and not served.by_value:
         note(lacks_policy(served.number))
     names = _copied_names(encoder.schema, sources, request.keep)
     first_row = 1
@@ -113,7 +112,5 @@ def _as_json_lines(served: Served, decide_options: DecideOptions, piece: InputPi
 def _decide_row(served: Served, decide_options: DecideOptions, encoded: Encoded, row: int) -> Decision:
     features = served.version.schema.features
     unused = tuple(features[index].name for index in np.flatnonzero(encoded.unused[row]))
-    query = served.decider.new_query(encoded.points[row : row + 1], encoded.unused[row : row + 1])
-    if served.policy_decider is not None:
-        return decide_by_value(served, served.policy_decider, query, unused, decide_options)
-    return served.decision(unused, served.decider.run(served.rounds[-1], query), decide_options)
+    query = served.new_query(encoded.points[row : row + 1], encoded.unused[row : row + 1])
+    return served.decide(Question(query, unused, decide_options))

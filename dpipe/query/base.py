@@ -14,11 +14,10 @@ from dpipe.forks import Lock, delays_fork
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
-from dpipe.query.served import Accept, DecideOptions, Served
-from dpipe.query.values.deciding import decide_by_value
-from dpipe.query.values.policy import lacks_policy
+from dpipe.query.policy import lacks_policy
+from dpipe.query.served import Accept, DecideOptions, Served, open_served
 from dpipe.space.points import Floats
-from dpipe.version.coordinates import LazyMap, Nystrom, spectrum_at
+from dpipe.version.coordinates import LazyMap, spectrum_at
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import read_state
 from dpipe_storage.mapped import Rows
@@ -26,9 +25,6 @@ from dpipe_storage.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# A coarse clock may not move during a round.
-SHORTEST_SECONDS = 1e-6
 
 
 class Base:
@@ -47,7 +43,7 @@ class Base:
     def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
         self._store = Store.open(store)
         state = read_state(self._store)
-        self._opened: Served | None = Served(self._store, version, state=state)
+        self._opened: Served | None = open_served(self._store, version, state=state)
         self._bookmark = Bookmark.of(state, version)
         # A slow refresh must not undo a later one.
         self._opening = Lock()
@@ -108,10 +104,10 @@ class Base:
             earlier = self._opened
             if earlier is not None and earlier.is_current(state):
                 return
-            served = Served(self._store, None, state=state, earlier=earlier)
+            served = open_served(self._store, None, state=state, earlier=earlier)
             self._opened = served
             self._bookmark = Bookmark.of(state)
-            if earlier is not None and earlier.policy_decider is not None and served.policy_decider is None:
+            if earlier is not None and earlier.by_value and not served.by_value:
                 logging.getLogger("dpipe").warning(lacks_policy(served.number))
 
     @delays_fork
@@ -151,24 +147,12 @@ class Base:
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started = time.perf_counter()
         served = self._served
-        query, unused = served.new_query(situation, decide_options)
-        if served.policy_decider is not None:
-            return decide_by_value(served, served.policy_decider, query, unused, decide_options)
-        decider = served.decider
-        rounds = served.rounds
-        if deadline is None:
-            return served.decision(unused, decider.run(rounds[-1], query), decide_options)
-        best = decider.run(rounds[0], query)
-        begun = time.perf_counter()
-        first_cost = max(begun - started, SHORTEST_SECONDS)
-        left = (started + deadline - begun) / first_cost
-        # The best round that fits: the ones before it would only be replaced.
-        for index in reversed(range(1, len(rounds))):
-            if served.costs[index].admits(left):
-                best = decider.run(rounds[index], query)
-                served.costs[index].record((time.perf_counter() - begun) / first_cost, left)
-                break
-        return served.decision(unused, best, decide_options)
+        question = served.question(situation, decide_options)
+        return (
+            served.decide(question)
+            if deadline is None
+            else served.decide_in_time(question, started, deadline)
+        )
 
     def refine(
         self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
@@ -190,8 +174,8 @@ class Base:
             {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
         served = self._served
-        decide_options = DecideOptions(min_confidence, accept)
-        decisions = _refinements(served, situation, decide_options)
+        question = delays_fork(served.question)(situation, DecideOptions(min_confidence, accept))
+        decisions = served.refine(question)
         advance = delays_fork(lambda: next(decisions, None))
         while (decision := advance()) is not None:
             yield decision
@@ -277,23 +261,8 @@ class Base:
 
         served = self._served
         spectrum = spectrum_at(served.version.maps, epsilon)
-        nystrom = Nystrom(served.decider.node_index, served.version.settings, spectrum)
-        layout = None if raw else served.layout(spectrum)
         encoded = encode_frame(served, frame)
-        return nystrom.embed(
-            _level(level), served.decider.new_query(encoded.points, encoded.unused).points, layout
-        )
-
-
-def _refinements(
-    served: Served, situation: Mapping[str, object], decide_options: DecideOptions
-) -> Iterator[Decision]:
-    query, unused = served.new_query(situation, decide_options)
-    if served.policy_decider is not None:
-        yield decide_by_value(served, served.policy_decider, query, unused, decide_options)
-        return
-    for round in served.rounds:
-        yield served.decision(unused, served.decider.run(round, query), decide_options)
+        return served.embed(encoded.points, encoded.unused, spectrum, _level(level), raw=raw)
 
 
 def _level(level: int) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from dpipe.query.served import Served
+from dpipe.query.served import Served, open_served
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store, StoreError
 
@@ -30,4 +30,4 @@ class Bookmark:
                 "call refresh()."
             )
         state = latest if latest.entries == self.entries else read_state(store, self.entries)
-        return Served(store, self.version, keep=keep, state=state)
+        return open_served(store, self.version, keep=keep, state=state)

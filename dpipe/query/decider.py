@@ -8,8 +8,8 @@ from dpipe.query.confidence import probabilities_of
 from dpipe.query.voting import Query, RoundVotes
 from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import MATCH, Round
+from dpipe.rounds.rule import DecisionRule
 from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.version.coordinates import Nystrom
@@ -82,6 +82,8 @@ class Published:
 
 
 class Decider:
+    """It needs no entry in the log, so a fit can use it before it publishes."""
+
     def __init__(
         self,
         store: Store,
@@ -95,11 +97,12 @@ class Decider:
         self.node_index = node_index = NodeIndex(
             store, fit.schema, fit.geometry, fit.graph, keep=keep, overlay=overlay
         )
-        self.situations = node_index.situations["weighted"]
+        self.store = store
+        self.encoder = node_index.situations["weighted"].encoder
         self.rounds = evaluation.choice.rounds
         taken = map_chunk(store, f"{evaluation.folder}/actions")
         taken = overlay.whole_actions(taken) if overlay else taken
-        self.policy = Policy(
+        self.rule = DecisionRule(
             Objective(node_index.schema, fit.settings.metric),
             node_index.prior,
             taken,
@@ -122,7 +125,7 @@ class Decider:
         if unused is not None:
             vague = (unused @ self._needs > MOST_LACKING) | unused.all(axis=1) | outside
             vague |= (np.abs(points.numbers) >= REACH).any(axis=1)
-            points = without_unused(self.situations.encoder, points, unused, self.empty_as_value)
+            points = without_unused(self.encoder, points, unused, self.empty_as_value)
         return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, query: Query) -> Outcome:
@@ -139,7 +142,7 @@ class Decider:
             columns = self.node_index.part_groups["weighted"][index].columns
             probabilities[rows, columns] = np.minimum(probabilities[rows, columns], prior[0, columns])
         return Outcome(
-            round, query, round_votes, self.policy.choose(votes), probabilities, np.asarray(far.any(axis=1))
+            round, query, round_votes, self.rule.choose(votes), probabilities, np.asarray(far.any(axis=1))
         )
 
     def _far(self, round: Round, query: Query) -> Mask:

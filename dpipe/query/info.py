@@ -7,13 +7,12 @@ from typing import Any
 
 import msgspec
 
+from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.roster import ORIGIN
-from dpipe.query.served import ladder
-from dpipe.query.values.policy import POLICY, ValueFunction
+from dpipe.query.served import rounds_worth_running
 from dpipe.space.encoder import Encoder
 from dpipe.version.backlog import count_waiting, reach_of
 from dpipe.version.record import Version, read_version
-from dpipe_storage.attachments import attached
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.holds import Hold
 from dpipe_storage.experiences.retired import read_retired
@@ -30,9 +29,9 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
     choice = version.evaluation.choice
     scores = version.evaluation.scores
     learned = version.geometry.learned
-    rounds = ladder(version)
+    rounds = rounds_worth_running(version)
     fitted = state.fitted(number)
-    policy = attached(store, state, number, POLICY, ValueFunction)
+    policy = policy_reader().read_summary(store, state, number) if state.attachment(number, POLICY) else None
     since = state.contents.retirements[len(fitted.retirements) :]
     held = read_retired(store, tuple(each for each in since if each.held)).numbers
     held_since = int((held >= fitted.numbered).sum())
@@ -94,7 +93,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         "timings": version.timings,
         "incremental": version.lineage is not None,
         "attached": sorted(state.versions[number - 1].attachments.keys() - {ORIGIN}),
-        "policy": policy and policy.summary,
+        "policy": policy,
         "versions": list_versions(state),
         "waiting": count_waiting(
             store, state.contents, reach_of(store, state, version.schema, fitted.numbered)

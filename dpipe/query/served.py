@@ -1,7 +1,8 @@
 """One version, opened."""
 
 import math
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -10,27 +11,29 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.query.deadline import RoundCost
+from dpipe.query.decided_rows import DecidedRows, decide_by_vote
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.precedents import load_precedents
-from dpipe.query.values.policy import POLICY, PolicyDecider, ValueFunction
 from dpipe.query.voting import Query
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.misspelling import refuse_misspelled_keys
-from dpipe.space.points import Ints
+from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.version.backlog import Reach, read_overlay, stands_as_fitted
+from dpipe.version.coordinates import Nystrom
 from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version, read_version
-from dpipe_storage.attachments import attached
 from dpipe_storage.experiences.batches import Experiences
-from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
 ALTERNATIVES = 5
+# A coarse clock may not move during a round.
+SHORTEST_SECONDS = 1e-6
 
 Accept = Callable[[dict[str, object]], object]
 
@@ -56,8 +59,8 @@ class DecideOptions:
         return tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
 
 
-def ladder(version: Version) -> dict[Round, float]:
-    """The rounds worth running, best last, each with its measured seconds.
+def rounds_worth_running(version: Version) -> dict[Round, float]:
+    """Best last, each with its measured seconds.
 
     Between the first and the last, a round is left out unless it is cheaper than every better one.
     """
@@ -70,23 +73,23 @@ def ladder(version: Version) -> dict[Round, float]:
     }
 
 
-class Served:
-    """A call holds on to one of these, so that no answer mixes versions."""
+@dataclass(frozen=True)
+class Question:
+    """One encoded situation, and what its caller asks of the decision."""
+
+    query: Query
+    unused: tuple[str, ...]  # the features that could not be used
+    options: DecideOptions
+
+
+class Served(Decider):
+    """A published version that decides by vote. A call holds on to one, so no answer mixes versions."""
+
+    by_value = False
 
     def __init__(
-        self,
-        store: Store,
-        number: int | None,
-        *,
-        keep: bool = True,
-        state: State | None = None,
-        earlier: "Served | None" = None,
+        self, store: Store, number: int | None, state: State, *, keep: bool, earlier: "Served | None"
     ) -> None:
-        """The served version has an overlay, and one asked for by number is as it was fitted.
-
-        Late experiences that an `earlier` one has read are not read again.
-        """
-        state = state or read_state(store)
         self.number, self.version = read_version(store, state, number)
         self.fitted = state.fitted(self.number)
         self.contents = state.contents if number is None else self.fitted
@@ -95,43 +98,64 @@ class Served:
             known = earlier._overlaid if earlier is not None and earlier.number == self.number else None
             self._overlaid = read_overlay(store, state, self.version, self.fitted.numbered, known)
         overlay = None if self._overlaid is None else self._overlaid[1]
-        evaluation = self.version.evaluation
-        serving = self.version.serving
-        self.decider = Decider(store, self.version, evaluation, serving, keep=keep, overlay=overlay)
+        version = self.version
+        super().__init__(store, version, version.evaluation, version.serving, keep=keep, overlay=overlay)
         self.experiences = Experiences(store, self.contents.batches)
-        encoder = self.decider.situations.encoder
-        self.values = {part.name: encoder.typed_values(i) for i, part in enumerate(self.version.schema.parts)}
-        seconds = ladder(self.version)
-        self.rounds = list(seconds)
-        self.costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
-        self._policy = state.attachment(self.number, POLICY)
+        self.values = {part.name: self.encoder.typed_values(i) for i, part in enumerate(version.schema.parts)}
+        seconds = rounds_worth_running(version)
+        self.timed_rounds = list(seconds)
+        self._costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
+        self._policy_folder = state.attachment(self.number, POLICY)
         self._layouts: dict[float, MapLayout | None] = {}
-        self.policy_decider = None
-        if function := attached(store, state, self.number, POLICY, ValueFunction):
-            retired = read_retired(store, self.contents.retirements)
-            self.policy_decider = PolicyDecider(store, self.version, function, retired, keep=keep)
+
+    def is_current(self, state: State) -> bool:
+        folder = state.attachment(self.number, POLICY)
+        return (state.served, state.contents, folder) == (self.number, self.contents, self._policy_folder)
 
     def layout(self, pairs: Eigenpairs) -> MapLayout | None:
         if pairs.epsilon not in self._layouts:
-            self._layouts[pairs.epsilon] = layout_of(self.decider.situations.store, self.version, pairs)
+            self._layouts[pairs.epsilon] = layout_of(self.store, self.version, pairs)
         return self._layouts[pairs.epsilon]
 
-    def is_current(self, state: State) -> bool:
-        policy = state.attachment(self.number, POLICY)
-        return (state.served, state.contents, policy) == (self.number, self.contents, self._policy)
+    def embed(self, points: Points, unused: Mask, pairs: Eigenpairs, level: int, *, raw: bool) -> Floats:
+        nystrom = Nystrom(self.node_index, self.version.settings, pairs)
+        return nystrom.embed(
+            level, self.new_query(points, unused).points, None if raw else self.layout(pairs)
+        )
 
-    def new_query(
-        self, situation: Mapping[str, object], decide_options: DecideOptions
-    ) -> tuple[Query, tuple[str, ...]]:
-        """And the features that could not be used."""
-        points, unused = self.decider.situations.encoder.encode_one(situation)
-        if not unused:
-            return self.decider.new_query(points, outside=decide_options.outside), unused
-        refuse_misspelled_keys(self.version.schema, situation.keys())
-        mask = np.array([[feature.name in unused for feature in self.version.schema.features]])
-        return self.decider.new_query(points, mask, outside=decide_options.outside), unused
+    def question(self, situation: Mapping[str, object], options: DecideOptions) -> Question:
+        points, unused = self.encoder.encode_one(situation)
+        mask = None
+        if unused:
+            refuse_misspelled_keys(self.version.schema, situation.keys())
+            mask = np.array([[feature.name in unused for feature in self.version.schema.features]])
+        return Question(self.new_query(points, mask, outside=options.outside), unused, options)
 
-    def decision(self, unused: tuple[str, ...], outcome: Outcome, decide_options: DecideOptions) -> Decision:
+    def decide(self, question: Question) -> Decision:
+        return self._decision(question, self.run(self.rounds[-1], question.query))
+
+    def decide_in_time(self, question: Question, started: float, deadline: float) -> Decision:
+        """The first round, and then the best that fits: the ones before that would only be replaced."""
+        best = self.run(self.rounds[0], question.query)
+        begun = time.perf_counter()
+        first_cost = max(begun - started, SHORTEST_SECONDS)
+        left = (started + deadline - begun) / first_cost
+        for index in reversed(range(1, len(self._costs))):
+            if self._costs[index].admits(left):
+                best = self.run(self.timed_rounds[index], question.query)
+                self._costs[index].record((time.perf_counter() - begun) / first_cost, left)
+                break
+        return self._decision(question, best)
+
+    def refine(self, question: Question) -> Iterator[Decision]:
+        for round in self.timed_rounds:
+            yield self._decision(question, self.run(round, question.query))
+
+    def decide_rows(self, points: Points, unused: Mask, options: DecideOptions) -> DecidedRows:
+        return decide_by_vote(self, self.new_query(points, unused, outside=options.outside))
+
+    def _decision(self, question: Question, outcome: Outcome) -> Decision:
+        decide_options = question.options
         rank = 0 if decide_options.accept is None else self._first_accepted(outcome, decide_options.accept)
         chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
         abstained = decide_options.abstentions(chosen, accepted=rank is not None)
@@ -141,7 +165,7 @@ class Served:
             version=self.number,
             round=str(outcome.deciding(0, 0)),
             unfamiliar=bool(outcome.unfamiliar[0]),
-            unused=unused,
+            unused=question.unused,
             abstained=abstained,
             _load_precedents=partial(load_precedents, self.experiences, outcome),
             # What was abstained on is the first thing to offer.
@@ -161,8 +185,8 @@ class Served:
 
     def _ranked(self, outcome: Outcome) -> Ints:
         # With the prior's say in the confidence, so that both put the other values in the same order.
-        shares = outcome.round_votes.votes.totals[0] + PRIOR_VOTE * self.decider.node_index.prior.totals[0]
-        return self.decider.policy.ranked(shares, outcome.codes[0])
+        shares = outcome.round_votes.votes.totals[0] + PRIOR_VOTE * self.node_index.prior.totals[0]
+        return self.rule.ranked(shares, outcome.codes[0])
 
     def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:
         action = {
@@ -172,3 +196,22 @@ class Served:
         return Alternative(
             action, dict(zip(self.values, outcome.confidence(codes[None])[0].tolist(), strict=True))
         )
+
+
+def open_served(
+    store: Store,
+    number: int | None,
+    *,
+    keep: bool = True,
+    state: State | None = None,
+    earlier: Served | None = None,
+) -> Served:
+    """The served version has an overlay, and one asked for by number is as it was fitted.
+
+    Late experiences that an `earlier` one has read are not read again.
+    """
+    state = state or read_state(store)
+    wanted = state.served if number is None else number
+    has_policy = wanted in range(1, len(state.versions) + 1) and state.attachment(wanted, POLICY)
+    kind: type[Served] = policy_reader().ServedPolicy if has_policy else Served
+    return kind(store, number, state, keep=keep, earlier=earlier)

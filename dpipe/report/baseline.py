@@ -1,7 +1,7 @@
 """The one action that the verdict's baseline gives for every row."""
 
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.policy import Policy
+from dpipe.rounds.rule import DecisionRule
 from dpipe.selection.split import UNREPORTED
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
@@ -13,7 +13,7 @@ def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
     evaluation = version.evaluation
     prior = situations.prior.votes(UNREPORTED)
     taken = read_array(situations.store, f"{evaluation.folder}/actions")
-    policy = Policy(
+    policy = DecisionRule(
         Objective(version.schema, version.settings.metric), prior, taken, evaluation.whole_actions
     )
     codes = policy.choose(prior)[0].tolist()

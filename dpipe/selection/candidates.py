@@ -46,4 +46,4 @@ def trusting(family: Family, trusts: Mapping[Round, float]) -> Family:
 
 
 def _family(kind: RoundKind, base: Circumstances) -> Family:
-    return Family([Round(**({"kind": kind.name} | settings)) for settings in kind.candidates(base)])
+    return Family([replace(Round(kind=kind.name), **settings) for settings in kind.candidates(base)])

@@ -9,7 +9,7 @@ from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.query.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe.query.bookmark import Bookmark
-from dpipe.query.served import Served
+from dpipe.query.served import Served, open_served
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 
@@ -25,7 +25,7 @@ def decide_on_cluster(
 ) -> Iterator[Answers]:
     store = Store.open(location)
     state = read_state(store)
-    pieces = read_pieces(Served(store, None, state=state), sources, request, note)
+    pieces = read_pieces(open_served(store, None, state=state), sources, request, note)
     with start_cluster(workers) as cluster:
         yield from stream(cluster.client(), partial(_decide, store, Bookmark.of(state), request), pieces)
 

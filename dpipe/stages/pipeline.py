@@ -1,7 +1,6 @@
 """The fit, stage by stage. Each stage's output is keyed by its inputs, so a rerun resumes."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -9,11 +8,10 @@ from importlib import metadata
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import Shape, make_plan, searches_exactly
 from dpipe.cluster.run import Run, require_shared
-from dpipe.extensions.values.stage import renew_policy
 from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
-from dpipe.query.values.policy import POLICY, ValueFunction
+from dpipe.query.policy import POLICY, policy_stage
 from dpipe.settings import Columns, Settings
 from dpipe.stages.cells.stage import CELLS_REVISION, PlainCells, build_plain_cells
 from dpipe.stages.distance.stage import find_geometry
@@ -29,8 +27,6 @@ from dpipe.stages.stored_graph import Earlier
 from dpipe.version.geometry import Geometry
 from dpipe.version.record import Evaluation, Fit, Serving, Version
 from dpipe.version.situations import Situations
-from dpipe_storage.attachments import attached
-from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.store import Store
 
@@ -112,16 +108,7 @@ def finish(stages: Stages, run: Run, table: Ingested, fit: Fit, scored: Evaluati
 
 def renewed_policy(stages: Stages, run: Run, table: Ingested, version: Version) -> str | None:
     """The folder of a policy like the served one. Without it a new version would repeat what was tried."""
-    state = table.state
-    earlier = None
-    if state.served and version.schema.episodes is not None:
-        with suppress(DamagedError):
-            earlier = attached(run.store, state, state.served, POLICY, ValueFunction)
-    if earlier is not None:
-        return renew_policy(stages, run, version, table.contents, earlier.summary)
-    if state.attachment(state.served, POLICY):
-        run.progress.note(
-            f"Version {state.served} has a policy, which stays with it. The new version decides by "
-            "precedent until you run `dpipe policy` again."
-        )
-    return None
+    if not table.state.attachment(table.state.served, POLICY):
+        return None
+    folder: str | None = policy_stage().renew_policy(stages, run, version, table.state)
+    return folder

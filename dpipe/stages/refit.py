@@ -11,8 +11,8 @@ from dpipe.living.holding import hold_rejected, late_tables
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
 from dpipe.query.info import as_json, describe
+from dpipe.query.policy import POLICY
 from dpipe.query.roster import ORIGIN
-from dpipe.query.values.policy import POLICY
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
 from dpipe.settings import Columns

@@ -17,8 +17,8 @@ from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
-from dpipe.query.served import Served
-from dpipe.query.values.policy import POLICY
+from dpipe.query.policy import POLICY
+from dpipe.query.served import open_served
 from dpipe.rounds.round import Round
 from dpipe.selection.scores import ENOUGH_UNITS, Sums
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
@@ -56,8 +56,8 @@ def score_table(
     overlap = 0
     rows = 0
     _refuse_policy(state)
-    served = Served(store, None, keep=False, state=state)
-    encoder = served.decider.situations.encoder
+    served = open_served(store, None, keep=False, state=state)
+    encoder = served.encoder
     steps = list(served.version.evaluation.choice.served_steps)
     stretches = _stretches(encoder, sources)
     if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
@@ -70,7 +70,7 @@ def score_table(
         rows = rows + count
         progress.advance(f"scoring {name}", rows, None)
     progress.advance(f"scoring {name}", rows, rows)
-    scores = total and total.scores(served.decider.policy.objective, steps)
+    scores = total and total.scores(served.rule.objective, steps)
     if scores is None:
         raise InputError(
             f"{name} has no row with a known action, so nothing can be scored. Use `dpipe decide`."
@@ -128,13 +128,13 @@ def score_rows(
         list(dict.fromkeys(steps.values()))
     ):
         for name, round in steps.items():
-            decided[name][batch.rows] = decider.policy.choose(batch.round_votes(round).votes)
+            decided[name][batch.rows] = decider.rule.choose(batch.round_votes(round).votes)
         outcome = decider.run(steps["served"], batch)
         decided["served"][batch.rows] = outcome.codes
         confidence[batch.rows] = outcome.confidence(decided["served"][batch.rows])
         unfamiliar += int(outcome.unfamiliar.sum())
     return Sums.of(
-        decider.policy.objective, decided, confidence, labels.actions, labels.weights, unit
+        decider.rule.objective, decided, confidence, labels.actions, labels.weights, unit
     ), unfamiliar
 
 
@@ -144,10 +144,10 @@ def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Pi
     unit: Ints = units(row + np.arange(len(encoded.points)), labels.ids, labels.groups)
     if stretches is not None and labels.times is not None:
         unit = assign_folds(labels.times, stretches)
-    sums, _ = score_rows(served.decider, served.version.evaluation.choice.served_steps, encoded, labels, unit)
+    sums, _ = score_rows(served, served.version.evaluation.choice.served_steps, encoded, labels, unit)
     return (
         sums,
-        _overlap(served.decider.node_index, identities(hash_points(encoded.points), labels)),
+        _overlap(served.node_index, identities(hash_points(encoded.points), labels)),
         len(unit),
     )
 

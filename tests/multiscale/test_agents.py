@@ -111,7 +111,7 @@ def test_with_the_same_precedents_an_agent_decides_as_the_parent(home, team):
 def test_rows_lie_where_they_do_in_the_parent(home, team):
     def places(store):
         opened = served(store)
-        guided = opened.decider.node_index.situations["guided"]
+        guided = opened.node_index.situations["guided"]
         nodes = guided.nodes.of_experiences(guided.store).between(0, opened.fitted.numbered)
         keys = [row["key"] for row in opened.experiences.take(np.arange(len(nodes)))]
         live = nodes >= 0  # A withdrawn experience has no node.

@@ -108,7 +108,7 @@ def test_confidence_falls_when_the_empty_feature_was_the_one_that_mattered(tmp_p
 
 @pytest.mark.parametrize("scan", [10**6, 1200])
 def test_the_search_is_that_of_the_given_features(tmp_path_factory, scan):
-    situations = served(searched(tmp_path_factory.getbasetemp())).decider.situations
+    situations = served(searched(tmp_path_factory.getbasetemp())).node_index.situations["weighted"]
     stored = Points.join([situations.shard(shard) for shard in range(len(situations.nodes.shards))])
     random = np.random.default_rng(0)
     left_out = random.random((50, 5)) < 0.3

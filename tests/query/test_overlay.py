@@ -46,9 +46,7 @@ def test_the_vote_is_that_of_the_experiences_that_stand(store):
     dpipe.withdraw(store, [f"0-{row}" for row in range(100, 180)] + ["1-5"])
     opened, asked = served(store), pd.concat([mixed(40, seed=2), late[:10], numbered(400)[:40]])
     votes = (
-        opened.decider.new_query(encode_frame(opened, asked).points)
-        .round_votes(Round(kind="euclidean", k=3))
-        .votes
+        opened.new_query(encode_frame(opened, asked).points).round_votes(Round(kind="euclidean", k=3)).votes
     )
     expected = [plain_shares(opened, stored(store), asked, part, 3) for part in ("action", "gear")]
     np.testing.assert_allclose(votes.totals, np.hstack(expected), atol=1e-9)
@@ -128,7 +126,7 @@ def test_beyond_its_limit_whole_adds_wait_and_withdrawals_do_not(store, tmp_path
         pd.testing.assert_frame_equal(helper.decide_many(asked)[columns], expected)
 
     dpipe.withdraw(store, numbered(20, 1)["key"])
-    assert len(served(store).decider.node_index.overlay.late) == 12 and describe(store)["waiting"] == 0
+    assert len(served(store).node_index.overlay.late) == 12 and describe(store)["waiting"] == 0
 
 
 def test_a_table_that_the_version_cannot_read_waits_with_its_corrections(tmp_path, caplog):

@@ -32,7 +32,10 @@ def brute_force(situations, nodes, queries, count):
 
 @pytest.mark.parametrize("voters_only", [False, True])
 def test_a_full_scan_is_exact_with_ties_in_order(opened, queries, voters_only):
-    situations, part_group = opened.decider.situations, opened.decider.node_index.part_groups["weighted"][0]
+    situations, part_group = (
+        opened.node_index.situations["weighted"],
+        opened.node_index.part_groups["weighted"][0],
+    )
     nodes = np.arange(situations.nodes.count)
     if voters_only:
         nodes = nodes[part_group.ballots(nodes[:, None]).known[:, 0] > 0]
@@ -41,7 +44,7 @@ def test_a_full_scan_is_exact_with_ties_in_order(opened, queries, voters_only):
 
 
 def test_a_partial_scan_finds_most_and_the_same_alone_as_in_a_batch(opened, queries):
-    situations = opened.decider.situations
+    situations = opened.node_index.situations["weighted"]
     search = Search(situations, None, 1500)
     together, _ = search.nearest(queries, 10)
     np.testing.assert_array_equal(
@@ -53,6 +56,6 @@ def test_a_partial_scan_finds_most_and_the_same_alone_as_in_a_batch(opened, quer
 
 def test_a_scan_widens_until_it_has_enough(opened, queries):
     found, squared = Search(
-        opened.decider.situations, opened.decider.node_index.part_groups["weighted"][0], 1
+        opened.node_index.situations["weighted"], opened.node_index.part_groups["weighted"][0], 1
     ).nearest(queries, 100)
     assert (found >= 0).all() and (np.diff(squared) >= 0).all()

@@ -13,7 +13,7 @@ QUICK = {"components": 2, "levels": [1], "epsilons": [1.0]}
 
 def stored_graph(store):
     opened = served(store)
-    situations, graph = opened.decider.situations, opened.version.graph
+    situations, graph = opened.node_index.situations["weighted"], opened.version.graph
     nodes = np.arange(situations.nodes.count)
     lengths, columns = graph.shards.lists(situations.store, "starts", "neighbors").take(nodes)
     _, squared = graph.shards.lists(situations.store, "starts", "squared_distances").take(nodes)

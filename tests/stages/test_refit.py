@@ -9,7 +9,7 @@ from dpipe.living import upkeep
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.query.info import describe
-from dpipe.query.served import Served
+from dpipe.query.served import open_served
 from dpipe.stages.neighbors import stage as neighbors
 from dpipe.stages.scoring import score_table
 from dpipe_storage.store import Store
@@ -104,10 +104,10 @@ def test_insertion_into_an_approximate_graph_keeps_its_recall(tmp_path, monkeypa
     assert not refit_here(store).full
     opened = served(store)
     nodes, graph = (
-        opened.version.nodes.of_experiences(opened.decider.node_index.store).between(0, 4400),
+        opened.version.nodes.of_experiences(opened.node_index.store).between(0, 4400),
         opened.version.graph,
     )
-    lengths, ends = graph.shards.lists(opened.decider.node_index.store, "starts", "neighbors").take(nodes)
+    lengths, ends = graph.shards.lists(opened.node_index.store, "starts", "neighbors").take(nodes)
     vectors = placed(opened, table)
     true = np.array([np.square(vectors - row).sum(axis=1).argsort()[1:16] for row in vectors])
     found = np.array(
@@ -211,7 +211,7 @@ def test_rows_that_come_and_go_between_refits_need_none_but_fitted_ones_do(store
     refit_here(store)
     dpipe.withdraw(store, "2-0")
     assert refit_here(store).outcome == "served"
-    assert served(store).version.schema == Served(Store.open(store), 1).version.schema
+    assert served(store).version.schema == open_served(Store.open(store), 1).version.schema
 
 
 def test_the_gate_hides_the_new_actions_from_the_candidate(store):

@@ -13,7 +13,7 @@ from dpipe.extensions.agents.fit import Inheritance, fit_agent
 from dpipe.extensions.agents.options import LEAST_ROWS, SplitOptions
 from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, deal, find_regions
 from dpipe.query.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
-from dpipe.query.served import Served
+from dpipe.query.served import open_served
 from dpipe.stages.gate import count_to_forget
 from dpipe.stages.staging import Stages
 from dpipe.version.record import Version, read_version
@@ -105,8 +105,8 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
 
 def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inheritance:
     state = read_state(store)
-    served = Served(store, None, keep=False, state=state)
-    node_index = served.decider.node_index
+    served = open_served(store, None, keep=False, state=state)
+    node_index = served.node_index
     start = served.fitted.numbered
     late = read_retired(store, state.contents.retirements).standing(start, state.contents.numbered)
     if len(late) > len((node_index.overlay and node_index.overlay.late) or ()):
@@ -123,8 +123,8 @@ def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inhe
         )
     parent = Parent(store, state, served.number, served.version, node_index.schema)
     origin = Origin(served.number, agents, overlap)
-    prior = served.decider.situations.prior.weights
-    return Inheritance(parent, origin, team, served.decider.policy.taken, prior.sum(axis=0))
+    prior = served.node_index.situations["weighted"].prior.weights
+    return Inheritance(parent, origin, team, served.rule.taken, prior.sum(axis=0))
 
 
 @contextmanager

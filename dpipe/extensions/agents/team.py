@@ -50,7 +50,7 @@ class _Agent(Base):
 
         # It reads them itself, since its store may have been added to or fitted again.
         served = self._served
-        encoded = encode_table(served.decider.situations.encoder, table.take(rows))
+        encoded = encode_table(served.encoder, table.take(rows))
         return decide_encoded(served, encoded, decide_options).set_axis(rows)
 
 

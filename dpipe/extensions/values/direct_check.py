@@ -8,8 +8,8 @@ from scipy import sparse
 from dpipe.cluster.run import Run
 from dpipe.errors import FitError, InputError
 from dpipe.extensions.values.direct import evaluate_chain
+from dpipe.extensions.values.function import Direct
 from dpipe.extensions.values.transitions import Transitions, read_moves
-from dpipe.query.values.policy import Direct
 from dpipe.space.points import NO_NODE, Floats, Ints
 from dpipe_storage.arrays import write_array
 from dpipe_storage.layout import Nodes, Shards

@@ -1,5 +1,6 @@
 """The policy's stages: link the transitions, iterate on the shards' sums, and write the values."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -11,23 +12,27 @@ from dpipe.errors import FitError, InputError
 from dpipe.extensions.subject import Subject, served_subject
 from dpipe.extensions.values.bases import ValueBasis, count_eigenvectors, eigenvectors
 from dpipe.extensions.values.direct_check import check_direct, evaluate_directly
+from dpipe.extensions.values.function import Summary, ValueFunction
 from dpipe.extensions.values.lspi import FOLDS, TransitionSums, iterate, solve_halves
 from dpipe.extensions.values.options import PolicyOptions
+from dpipe.extensions.values.served import read_summary
 from dpipe.extensions.values.shards import shard_sums, write_values
 from dpipe.extensions.values.transitions import Transitions, link_transitions
 from dpipe.extensions.wavelets.basis import coarse_tree, coarsest_functions
 from dpipe.extensions.wavelets.stored import KIND as WAVELETS
 from dpipe.extensions.wavelets.stored import StoredTree
 from dpipe.query.info import as_json
-from dpipe.query.values.policy import POLICY, Summary, ValueFunction
+from dpipe.query.policy import POLICY
 from dpipe.space.points import Floats
 from dpipe.stages.staging import Stages
 from dpipe.version.record import Fit
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.attachments import attached
+from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.layout import Eigenpairs, Shards
+from dpipe_storage.log import State
 from dpipe_storage.outputs import find_or_build
 
 # Actions times functions. The driver holds a square of this side for each fold.
@@ -70,8 +75,18 @@ def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dic
     return {"version": subject.number, **as_json(found.summary)}
 
 
-def renew_policy(stages: Stages, run: Run, fit: Fit, contents: Contents, earlier: Summary) -> str:
-    """The folder of a policy for a version that is not yet published, found as the earlier one was."""
+def renew_policy(stages: Stages, run: Run, fit: Fit, state: State) -> str | None:
+    """The folder of a policy for a version that is not yet published, found as the served one was."""
+    earlier = None
+    if state.served and fit.schema.episodes is not None:
+        with suppress(DamagedError):
+            earlier = read_summary(run.store, state, state.served)
+    if earlier is None:
+        run.progress.note(
+            f"Version {state.served} has a policy, which stays with it. The new version decides by "
+            "precedent until you run `dpipe policy` again."
+        )
+        return None
     same = [pairs for pairs in fit.maps.spectra if pairs.epsilon == earlier.epsilon]
     spectrum = same[0] if same else fit.maps.spectra[0]
     most = count_eigenvectors(spectrum) if earlier.basis == "eigenvectors" else fit.nodes.count
@@ -81,7 +96,7 @@ def renew_policy(stages: Stages, run: Run, fit: Fit, contents: Contents, earlier
         size=min(earlier.size, most),
         iterations=max(earlier.iterations, PolicyOptions.iterations),
     )
-    transitions = linked(stages, run, fit, contents)
+    transitions = linked(stages, run, fit, state.contents)
     basis = stages.run("basis", partial(_basis, run, fit, spectrum, transitions, options, None))
     # Nobody is at hand to give another size, so it may shrink as the default one does.
     options = replace(options, size=None)

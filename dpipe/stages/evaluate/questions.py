@@ -10,8 +10,8 @@ from dpipe.query.voting import Found, Query
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.policy import Policy
 from dpipe.rounds.round import NEAREST, Round
+from dpipe.rounds.rule import DecisionRule
 from dpipe.rounds.votes import Votes
 from dpipe.selection.trust import trust_sums
 from dpipe.space.points import Floats, Ints
@@ -74,17 +74,17 @@ class HeldOutDecider:
             lookup.node_index, lookup, self.fallback, points, chances=chunk.chances, found=lookup.found
         )
 
-    def policy(self, query: Query) -> Policy:
+    def rule(self, query: Query) -> DecisionRule:
         objective = Objective(self.fit.schema, self.fit.settings.metric)
-        return Policy(objective, query.node_index.prior, self.taken, self.whole)
+        return DecisionRule(objective, query.node_index.prior, self.taken, self.whole)
 
     def decide(self, query: Query, rounds: Sequence[Round]) -> Iterator[tuple[Round, slice, Votes, Ints]]:
         """Each round's votes and decisions, some rows at a time."""
-        policy = self.policy(query)
+        rule = self.rule(query)
         for batch in query.in_batches(rounds):
             for round in rounds:
                 votes = batch.round_votes(round).votes
-                yield round, batch.rows, votes, policy.choose(votes)
+                yield round, batch.rows, votes, rule.choose(votes)
 
     def predict(self, rounds: Sequence[Round], chunk: Chunk) -> tuple[Ints, Chunk]:
         """Question × round × part, and the chunk with its searches, so that none is made twice."""

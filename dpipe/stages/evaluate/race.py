@@ -9,9 +9,9 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.policy import Policy
 from dpipe.rounds.poll import Poll
 from dpipe.rounds.round import BINDER_COUNTS
+from dpipe.rounds.rule import DecisionRule
 from dpipe.rounds.votes import Votes
 from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds
@@ -144,8 +144,8 @@ def predict_in_map(
                 part_group.ballots(binders[rows], visible_folds(folds)).known,
             )
             prior = Votes(part_group.values, priors[:, part_group.columns][folds], np.empty(0, int))
-            policy = Policy(narrowed, prior, np.empty(0, int), whole=False)
-            predicted[rows, :, :, parts] = _decide(poll, policy, asked.fallback[rows, parts], ways)
+            rule = DecisionRule(narrowed, prior, np.empty(0, int), whole=False)
+            predicted[rows, :, :, parts] = _decide(poll, rule, asked.fallback[rows, parts], ways)
     return predicted
 
 
@@ -174,7 +174,7 @@ def _listed(
     )
 
 
-def _decide(poll: Poll, policy: Policy, fallback: Ints, ways: int) -> Ints:
+def _decide(poll: Poll, rule: DecisionRule, fallback: Ints, ways: int) -> Ints:
     """Question × k × λ × part."""
     # After the λ comes the last binder alone, whether or not it is a voter.
     last = Poll(poll.ballots, poll.binders[:, -1:], np.ones_like(poll.known[:, -1:]))
@@ -183,6 +183,6 @@ def _decide(poll: Poll, policy: Policy, fallback: Ints, ways: int) -> Ints:
     for i, k in enumerate(VOTE_SIZES):
         counted = poll.ballots.count(k)
         for j, (pooled, count) in enumerate(pools):
-            chosen = policy.choose(pooled.pool(counted, count))
+            chosen = rule.choose(pooled.pool(counted, count))
             decided[:, i, j] = np.where(pooled.mapped[:, None], chosen, fallback)
     return decided

@@ -13,9 +13,9 @@ from dpipe.query.confidence import probabilities_of
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.policy import has_nested_parts
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
+from dpipe.rounds.rule import has_nested_parts
 from dpipe.selection.calibrate import calibrate
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, GridScores
@@ -239,19 +239,19 @@ def _sums(
     asked = chunk.questions
     rounds = list(dict.fromkeys(choice.steps.values()))
     query = decider.new_query(chunk, rounds)
-    policy = decider.policy(query)
+    rule = decider.rule(query)
     decided = {name: np.empty_like(asked.actions) for name in choice.steps}
     confidence = np.empty(asked.actions.shape)
     for batch in query.in_batches(rounds):
         for name, round in choice.steps.items():
             round_votes = batch.answer(round) if name == "served" else batch.round_votes(round)
-            decided[name][batch.rows] = codes = policy.choose(round_votes.votes)
+            decided[name][batch.rows] = codes = rule.choose(round_votes.votes)
             if name == "served":
                 chances = probabilities_of(batch, round, round_votes, calibration)
                 confidence[batch.rows] = np.take_along_axis(
                     chances, codes + batch.node_index.values.offsets, axis=1
                 )
-    sums = Sums.of(policy.objective, decided, confidence, asked.actions, asked.weights, asked.units)
+    sums = Sums.of(rule.objective, decided, confidence, asked.actions, asked.weights, asked.units)
     return sums, decided["served"], confidence
 
 

@@ -43,7 +43,7 @@ def add(
     """Add tables, all of them or none. Their rows vote at once, and `refit` fits them."""
     import dpipe_storage.store
     from dpipe import jobs
-    from dpipe.query.values.policy import POLICY
+    from dpipe.query.policy import POLICY
     from dpipe_app.cli.changes import summarise_added
     from dpipe_app.progress import show_progress
     from dpipe_storage.log import read_state

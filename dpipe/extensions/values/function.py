@@ -14,7 +14,6 @@ from dpipe_storage.layout import Shards
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Tally
 
-POLICY = "policy"
 # What a decision by value gives as its round.
 BY_VALUE = "value"
 # A situation is unfamiliar beyond this many times the usual length of a node's longest edge.
@@ -60,13 +59,6 @@ class ValueFunction:
     summary: Summary
 
 
-def lacks_policy(version: int) -> str:
-    return (
-        f"Version {version} holds transitions but has no policy, so it repeats the actions that were taken, "
-        "whatever they earned. Run `dpipe policy` to decide by value."
-    )
-
-
 @dataclass(frozen=True)
 class ActionValues:
     """Of some situations. `values` and `confidence` are situation × action."""
@@ -81,7 +73,7 @@ class ActionValues:
         return (-self.values).argsort(axis=1, kind="stable")
 
 
-class PolicyDecider:
+class ValueReader:
     def __init__(
         self, store: Store, version: Version, function: ValueFunction, retired: Retired, *, keep: bool
     ) -> None:
@@ -97,7 +89,7 @@ class PolicyDecider:
         self._familiar = FAMILIAR_REACHES * version.graph.reach
         self._retired = retired
 
-    def appraise(self, points: Points, vague: Mask | None) -> Iterator[ActionValues]:
+    def values_at(self, points: Points, vague: Mask | None) -> Iterator[ActionValues]:
         """Of plain points, some at a time. `vague` marks those that lack most of what matters."""
         start = 0
         for step in self._nystrom.steps(points, len(self.actions)):

@@ -21,7 +21,7 @@ LEAST_CHANCES = 10
 
 
 @dataclass(frozen=True)
-class Policy:
+class DecisionRule:
     objective: Objective
     prior: Votes  # of one row
     # Actions that some experience took, commonest first. With `whole`, no other is decided.

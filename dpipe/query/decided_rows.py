@@ -1,0 +1,77 @@
+"""Many situations' decisions, as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpipe.query.decider import Decider, Outcome
+from dpipe.query.voting import Query, depth
+from dpipe.rounds.round import MATCH
+from dpipe.rounds.votes import Votes
+from dpipe.space.points import Floats, Ints, Mask
+
+NAMED_PRECEDENTS = 3
+
+
+@dataclass(frozen=True)
+class DecidedRows:
+    """A row for each situation. The first three have a column for each part."""
+
+    codes: Ints
+    seconds: Ints
+    confidence: Floats
+    unfamiliar: Mask
+    rounds: NDArray[np.object_]
+    precedents: Ints
+    values: tuple[tuple[str, Floats], ...] = ()  # a named column for each action of a policy
+
+
+def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
+    shape = (len(query), len(decider.encoder.schema.parts))
+    last = decider.rounds[-1]
+    codes = np.empty(shape, np.int64)
+    seconds = np.empty(shape, np.int64)
+    confidence = np.empty(shape)
+    unfamiliar = np.empty(len(query), bool)
+    deciding = np.empty(len(query), np.int8)
+    voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
+    for batch in query.in_batches([last]):
+        outcome = decider.run(last, batch)
+        rows = batch.rows
+        codes[rows] = outcome.codes
+        seconds[rows] = _runners_up(outcome)
+        confidence[rows] = outcome.confidence(outcome.codes)
+        unfamiliar[rows] = outcome.unfamiliar
+        deciding[rows] = _deciding(outcome)
+        voters[rows] = _leading_voters(outcome)
+    rounds = np.array([str(last), str(query.fallback), str(MATCH)], object)[deciding]
+    return DecidedRows(codes, seconds, confidence, unfamiliar, rounds, voters)
+
+
+def _runners_up(outcome: Outcome) -> Ints:
+    """Each part's likeliest value but for the decided one."""
+    votes = outcome.round_votes.votes
+    others = outcome.probabilities.copy()
+    np.put_along_axis(others, outcome.codes + votes.values.offsets, 0, axis=1)
+    return Votes(votes.values, others, votes.turns).winners()
+
+
+def _deciding(outcome: Outcome) -> Ints:
+    """What decided each first part: 0 for the round, 1 for its fallback, and 2 for a match."""
+    round_votes = outcome.round_votes
+    deciding = round_votes.fell_back[:, 0].astype(np.int8)
+    if round_votes.matches is not None:
+        deciding[round_votes.matches[:, 0] > 0] = 2
+    return deciding
+
+
+def _leading_voters(outcome: Outcome) -> Ints:
+    query = outcome.query
+    deciding = _deciding(outcome)
+    voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
+    for index, round in enumerate([outcome.round, query.fallback, MATCH]):
+        if (rows := deciding == index).any():
+            poll = query.polls(round)[0]
+            voters[rows] = poll.leading_voters(round.k or depth(round), NAMED_PRECEDENTS)[rows]
+    return voters

@@ -1,1 +1,0 @@
-"""Deciding by value."""

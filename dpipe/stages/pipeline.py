@@ -1,7 +1,7 @@
 """The fit, stage by stage. Each stage's output is keyed by its inputs, so a rerun resumes."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 
@@ -13,9 +13,11 @@ from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
 from dpipe.query.policy import POLICY, policy_stage
 from dpipe.settings import Columns, Settings
-from dpipe.stages.cells.stage import CELLS_REVISION, PlainCells, build_plain_cells
+from dpipe.space.schema import Schema
+from dpipe.stages.cells.stage import PlainCells, build_plain_cells
 from dpipe.stages.distance.stage import find_geometry
-from dpipe.stages.evaluate.stage import EVALUATE_REVISION, evaluate_rounds
+from dpipe.stages.evaluate.stage import evaluate_rounds
+from dpipe.stages.keys import run_keyed
 from dpipe.stages.neighbors.halo import import_meanwhile
 from dpipe.stages.neighbors.stage import build_graph
 from dpipe.stages.options import keep_settings
@@ -23,14 +25,24 @@ from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.spectrum.stage import find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
-from dpipe.stages.stored_graph import Earlier
-from dpipe.version.geometry import Geometry
+from dpipe.version.geometry import Geometry, Layout
 from dpipe.version.record import Evaluation, Fit, Serving, Version
-from dpipe.version.situations import Situations
-from dpipe_storage.layout import Graph, Maps
+from dpipe_storage.experiences.contents import Batch, Contents
+from dpipe_storage.layout import Graph, Maps, Nodes
 from dpipe_storage.store import Store
 
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed")
+
+
+@dataclass(frozen=True)
+class Builders:
+    """What builds each stage's output. The defaults fit afresh."""
+
+    cells: Callable[[Run, Contents, Schema, str], PlainCells] = build_plain_cells
+    distance: Callable[[Run, Contents, Schema, Layout, str], Geometry] = find_geometry
+    neighbors: Callable[[Run, Schema, Nodes, str], Graph] = build_graph
+    spectrum: Callable[[Run, Nodes, Graph, str], Maps] = find_spectrum
+    evaluate: Callable[[Run, Sequence[Batch], Fit, str], Evaluation] = evaluate_rounds
 
 
 def fit(
@@ -51,7 +63,7 @@ def fit(
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     keep_settings(store, settings)
     run = start_run(store, table, settings, cluster, progress)
-    version = fit_afresh(stages, run, table)
+    version = build_version(stages, run, table, Builders())
     number, is_served = publish(store, version, table, policy=renewed_policy(stages, run, table, version))
     if not is_served:
         progress.note(f"Version {number} is kept but not served: a rollback or a later fit came meanwhile.")
@@ -65,36 +77,19 @@ def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluste
     return run
 
 
-def fit_afresh(stages: Stages, run: Run, table: Ingested, earlier: Earlier | None = None) -> Version:
-    schema = table.schema
+def build_version(stages: Stages, run: Run, table: Ingested, builders: Builders) -> Version:
+    """The one sequence of stages, for a full fit, a re-fit and an agent's fit."""
+    stage = partial(run_keyed, stages, run)
     contents = table.contents
-    settings = run.settings
-    inputs: object = (CELLS_REVISION, contents, schema, settings.seed, run.plan.shard_rows)
-    cells = stages.keyed("cells", inputs, PlainCells, build_plain_cells, run, contents, schema)
+    cells = stage("cells", PlainCells, builders.cells, contents, table.schema)
     schema = cells.schema
-    plain = cells.layout
-    inputs = (plain, settings.method, settings.guide, settings.distance)
-    geometry = stages.keyed("distance", inputs, Geometry, find_geometry, run, contents, schema, plain)
+    geometry = stage("distance", Geometry, builders.distance, contents, schema, cells.layout)
     nodes = geometry.layouts["weighted"].nodes
-    situations = Situations(run.store, schema, nodes)
-    graph = stages.keyed("neighbors", (nodes, settings.neighbors), Graph, build_graph, run, situations)
-    # A budget changes no result, and how decisions are made changes no map.
-    inputs = (
-        graph,
-        replace(settings, max_products=1, metric="score", guide=True, wavelets=False, whole_actions=None),
-        earlier,
-    )
-    maps = stages.keyed("spectrum", inputs, Maps, partial(find_spectrum, earlier=earlier), run, nodes, graph)
-    fitted = Fit(schema, settings, geometry, graph, maps)
-    inputs = (maps, geometry.learned.folder, settings.metric, settings.whole_actions, settings.wavelets)
-    scored = stages.keyed(
-        "evaluate", (EVALUATE_REVISION, inputs), Evaluation, evaluate_rounds, run, contents.batches, fitted
-    )
-    return finish(stages, run, table, fitted, scored)
-
-
-def finish(stages: Stages, run: Run, table: Ingested, fit: Fit, scored: Evaluation) -> Version:
-    serving = stages.keyed("publish", scored, Serving, prepare_serving, run, fit, scored)
+    graph = stage("neighbors", Graph, builders.neighbors, schema, nodes)
+    maps = stage("spectrum", Maps, builders.spectrum, nodes, graph)
+    fit = Fit(schema, run.settings, geometry, graph, maps)
+    scored = stage("evaluate", Evaluation, builders.evaluate, contents.batches, fit)
+    serving = stage("publish", Serving, prepare_serving, fit, scored)
     libraries = {name: metadata.version(name) for name in LIBRARIES}
     return Version(
         **vars(fit),

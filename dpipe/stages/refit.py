@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run
-from dpipe.ingest.schema.extend import with_words
 from dpipe.living.holding import hold_rejected, late_tables
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
@@ -16,23 +15,18 @@ from dpipe.query.roster import ORIGIN
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
 from dpipe.settings import Columns
-from dpipe.stages.distance.stage import grow_geometry, grow_layout
-from dpipe.stages.evaluate.stage import score_again
 from dpipe.stages.gate import compare, count_to_forget, find_drift
-from dpipe.stages.neighbors.insertion import grow_graph
+from dpipe.stages.incremental import inserting_into
 from dpipe.stages.options import kept_settings
-from dpipe.stages.pipeline import finish, fit_afresh, renewed_policy, start_run
+from dpipe.stages.pipeline import Builders, build_version, renewed_policy, start_run
 from dpipe.stages.publish import publish
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
 from dpipe.version.backlog import stands_as_fitted
-from dpipe.version.geometry import Geometry, Layout
-from dpipe.version.record import Evaluation, Fit, Lineage, Version, read_version
-from dpipe.version.situations import Situations
+from dpipe.version.record import Lineage, Version, read_version
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.retired import read_retired
-from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
@@ -177,8 +171,9 @@ def _reasons(store: Store, table: Ingested, served: Version) -> list[str]:
 def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, reasons: list[str]) -> Version:
     run.progress.note(f"This is a full fit, because {'; '.join(reasons)}.")
     earlier = None if served is None else Earlier(served.nodes, served.maps, warm=False)
+    builders = Builders(spectrum=partial(find_spectrum, earlier=earlier))
     try:
-        return replace(fit_afresh(stages, run, table, earlier), reasons=tuple(reasons))
+        return replace(build_version(stages, run, table, builders), reasons=tuple(reasons))
     except NoMapError:
         if run.settings.epsilons is None:
             raise
@@ -189,36 +184,5 @@ def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, r
 
 
 def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
-    """The served scales, distance, guide, folds and rounds stay. Only their ε and the widest are solved."""
-    contents = table.contents
-    rounds = served.evaluation.choice.rounds
-    features = zip(served.schema.features, table.schema.features, strict=True)
-    schema = replace(
-        served.schema,
-        features=tuple(with_words(f, now.words) if f.is_coded else f for f, now in features),
-    )
-    inputs: object = (contents, schema, served.geometry)
-    plain = stages.keyed(
-        "cells", inputs, Layout, grow_layout, run, contents, schema, served.geometry, "euclidean"
-    )
-    geometry = stages.keyed(
-        "distance", plain, Geometry, grow_geometry, run, contents, schema, served.geometry, plain
-    )
-    nodes = geometry.layouts["weighted"].nodes
-    situations = Situations(run.store, schema, nodes)
-    graph = stages.keyed(
-        "neighbors", (nodes, served.graph), Graph, grow_graph, run, situations, served.nodes, served.graph
-    )
-
-    narrowed = replace(
-        run, settings=replace(run.settings, epsilons=served.needed_epsilons, levels=served.maps.levels)
-    )
-    solve = partial(find_spectrum, earlier=Earlier(served.nodes, served.maps, warm=True))
-    maps = stages.keyed(
-        "spectrum", (graph, served.maps, narrowed.settings), Maps, solve, narrowed, nodes, graph
-    )
-    fitted = Fit(schema, served.settings, geometry, graph, maps)
-    if not all(map(fitted.supports, rounds)):
-        raise NoMapError
-    scored = stages.keyed("evaluate", (maps, served.evaluation), Evaluation, score_again, run, fitted, served)
-    return replace(finish(stages, run, table, fitted, scored), lineage=_lineage(table, served))
+    version = build_version(stages, run, table, inserting_into(served))
+    return replace(version, lineage=_lineage(table, served))

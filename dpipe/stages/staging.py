@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import metadata
 from typing import Any, TypeVar
 
 from dpipe.progress import Progress
@@ -42,7 +41,6 @@ class Stages:
         self, name: str, inputs: object, kind: type[Result], build: Callable[..., Result], *arguments: object
     ) -> Result:
         """`build(*arguments, folder)`, unless the store has this stage's output for these inputs."""
-        key = (metadata.version("dpipe"), inputs)
         return self.run(
-            name, lambda: output_of(Store.at(self.location), name, key, kind, partial(build, *arguments))
+            name, lambda: output_of(Store.at(self.location), name, inputs, kind, partial(build, *arguments))
         )

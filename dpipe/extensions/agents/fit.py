@@ -6,8 +6,8 @@ the guide that it keeps, so it has no held-out score.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -25,10 +25,9 @@ from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order
-from dpipe.stages.cells.stage import build_cells
+from dpipe.stages.cells.stage import PlainCells, build_cells
 from dpipe.stages.distance.guides import write_guide
-from dpipe.stages.neighbors.stage import build_graph
-from dpipe.stages.pipeline import finish, start_run
+from dpipe.stages.pipeline import Builders, build_version, start_run
 from dpipe.stages.publish import publish
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Stages, run_directly
@@ -38,7 +37,7 @@ from dpipe.version.record import Evaluation, Fit, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.attachments import attach
-from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.experiences.retired import NOBODY
 from dpipe_storage.layout import Graph, Maps, Nodes, Order
 from dpipe_storage.log import Add, append
@@ -79,17 +78,9 @@ def fit_agent(inheritance: Inheritance, store: Store, share: AgentShare, cluster
     settings = replace(parent.version.settings, materialize=False)
     table = Ingested(state, roles_of(state), _scaled(parent, contents.count), (NO_SCORE,))
     run = start_run(store, table, settings, cluster, stages.progress)
-    schema = table.schema
-
-    lay_out = partial(_lay_out, run, inheritance, share, contents, schema)
-    plain = stages.keyed("cells", contents, Layout, lay_out, "euclidean")
-    geometry = stages.keyed("distance", plain, Geometry, _geometry, store, inheritance, lay_out, plain)
-    nodes = geometry.layouts["weighted"].nodes
-    graph = stages.keyed("neighbors", nodes, Graph, build_graph, run, Situations(store, schema, nodes))
-    maps = stages.keyed("spectrum", graph, Maps, _solve, run, parent, nodes, graph)
-    fitted = Fit(schema, settings, geometry, graph, maps)
-    evaluation = stages.keyed("evaluate", maps, Evaluation, _evaluation, store, inheritance, fitted)
-    version = finish(stages, run, table, fitted, evaluation)
+    own = _AgentStages(inheritance, share)
+    builders = Builders(cells=own.cells, distance=own.distance, spectrum=own.spectrum, evaluate=own.evaluate)
+    version = build_version(stages, run, table, builders)
     number, _ = publish(store, version, table)
     attach(store, number, ORIGIN, inheritance.origin, Origin, lambda _: inheritance.origin)
     return version
@@ -107,39 +98,73 @@ def _scaled(parent: Parent, rows: int) -> Schema:
     return replace(parent.schema, features=tuple(map(scaled, parent.schema.features)), parts=parts)
 
 
-def _lay_out(
-    run: Run,
-    inheritance: Inheritance,
-    share: AgentShare,
-    contents: Contents,
-    schema: Schema,
-    space: Space,
-    folder: str,
-    order: Order | None = None,
-) -> Layout:
-    parent = inheritance.parent
-    order = order or extend_order(run, contents, schema, folder)
-    edges = Situations(parent.store, schema, parent.version.nodes).index("fold_edges")
-    placer = Placer(parent.store, parent.version.geometry.learned)
-    placement = _AsInParent(placer, space, edges, inheritance.team, share.folds)
-    return build_cells(run, contents, schema, order, folder, placement, parent.version.nodes.part_groups)
+@dataclass(frozen=True)
+class _AgentStages:
+    """An agent's store is new, so its stages need no key for what they take from the parent."""
 
+    inheritance: Inheritance
+    share: AgentShare
 
-def _geometry(
-    store: Store, inheritance: Inheritance, lay_out: partial[Layout], plain: Layout, folder: str
-) -> Geometry:
-    theirs = inheritance.parent.version.geometry.layouts
-    layouts = {
-        space: plain
-        if layout == theirs["euclidean"]
-        else lay_out(space, f"{folder}/{space}", plain.nodes.order)
-        for space, layout in theirs.items()
-    }
-    # By its own share, an action that fills its region would seem likely anywhere, and a stray one precious.
-    prior = np.tile(inheritance.prior / plain.nodes.folds, (plain.nodes.folds, 1))
-    write_array(store, key := f"{folder}/prior", prior, ["fold", "value"])
-    layouts = {space: replace(own, nodes=replace(own.nodes, prior=key)) for space, own in layouts.items()}
-    return Geometry(_copy_learned(store, inheritance.parent, folder), layouts)
+    def cells(self, run: Run, contents: Contents, schema: Schema, folder: str) -> PlainCells:
+        return PlainCells(schema, self._lay_out(run, contents, schema, "euclidean", None, folder))
+
+    def distance(self, run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
+        parent = self.inheritance.parent
+        theirs = parent.version.geometry.layouts
+        layouts = {
+            space: plain
+            if layout == theirs["euclidean"]
+            else self._lay_out(run, contents, schema, space, plain.nodes.order, f"{folder}/{space}")
+            for space, layout in theirs.items()
+        }
+        # By its own share, an action that fills its region would seem likely anywhere, and a stray one rare.
+        prior = np.tile(self.inheritance.prior / plain.nodes.folds, (plain.nodes.folds, 1))
+        write_array(run.store, key := f"{folder}/prior", prior, ["fold", "value"])
+        layouts = {space: replace(own, nodes=replace(own.nodes, prior=key)) for space, own in layouts.items()}
+        return Geometry(_copy_learned(run.store, parent, folder), layouts)
+
+    def spectrum(self, run: Run, nodes: Nodes, graph: Graph, folder: str) -> Maps:
+        """The served ε and the widest, or the share's own grid if none of them suits it."""
+
+        def solve(grid: tuple[float, ...] | None) -> Maps:
+            settings = replace(
+                run.settings, epsilons=grid, levels=self.inheritance.parent.version.maps.levels
+            )
+            return find_spectrum(replace(run, settings=settings), nodes, graph, folder)
+
+        try:
+            return solve(self.inheritance.parent.version.needed_epsilons)
+        except NoMapError:
+            run.store.remove(folder)
+            return solve(None)
+
+    def evaluate(self, run: Run, _: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
+        """The parent's choice and calibration, without its scores or a round that has no map here."""
+        version = self.inheritance.parent.version
+        theirs = version.evaluation
+        calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
+        rounds = tuple(filter(fit.supports, calibrations))
+        steps = {name: round for name, round in theirs.choice.served_steps.items() if fit.supports(round)}
+        write_array(run.store, f"{folder}/actions", self.inheritance.actions, ["action", "part"])
+        return Evaluation(
+            folder,
+            replace(theirs.choice, rounds=rounds, steps=steps | {"served": rounds[-1]}),
+            tuple(calibrations[round] for round in rounds),
+            theirs.whole_actions,
+            scores=None,
+            familiar=version.familiar_for(fit.nodes),
+            warnings=(),
+        )
+
+    def _lay_out(
+        self, run: Run, contents: Contents, schema: Schema, space: Space, order: Order | None, folder: str
+    ) -> Layout:
+        parent = self.inheritance.parent
+        order = order or extend_order(run, contents, schema, folder)
+        edges = Situations(parent.store, schema, parent.version.nodes).index("fold_edges")
+        placer = Placer(parent.store, parent.version.geometry.learned)
+        placement = _AsInParent(placer, space, edges, self.inheritance.team, self.share.folds)
+        return build_cells(run, contents, schema, order, folder, placement, parent.version.nodes.part_groups)
 
 
 def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
@@ -163,36 +188,3 @@ def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
         served=served,
     )
     return replace(learned, folder=folder, guides=guides)
-
-
-def _solve(run: Run, parent: Parent, nodes: Nodes, graph: Graph, folder: str) -> Maps:
-    """The served ε and the widest, or the share's own grid if none of them suits it."""
-
-    def solve(grid: tuple[float, ...] | None) -> Maps:
-        settings = replace(run.settings, epsilons=grid, levels=parent.version.maps.levels)
-        return find_spectrum(replace(run, settings=settings), nodes, graph, folder)
-
-    try:
-        return solve(parent.version.needed_epsilons)
-    except NoMapError:
-        run.store.remove(folder)
-        return solve(None)
-
-
-def _evaluation(store: Store, inheritance: Inheritance, fit: Fit, folder: str) -> Evaluation:
-    """The parent's choice and calibration, without its scores, and without a round that has no map here."""
-    version = inheritance.parent.version
-    theirs = version.evaluation
-    calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
-    rounds = tuple(filter(fit.supports, calibrations))
-    steps = {name: round for name, round in theirs.choice.served_steps.items() if fit.supports(round)}
-    write_array(store, f"{folder}/actions", inheritance.actions, ["action", "part"])
-    return Evaluation(
-        folder,
-        replace(theirs.choice, rounds=rounds, steps=steps | {"served": rounds[-1]}),
-        tuple(calibrations[round] for round in rounds),
-        theirs.whole_actions,
-        scores=None,
-        familiar=version.familiar_for(fit.nodes),
-        warnings=(),
-    )

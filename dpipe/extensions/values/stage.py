@@ -38,6 +38,7 @@ from dpipe_storage.outputs import find_or_build
 # Actions times functions. The driver holds a square of this side for each fold.
 MOST_UNKNOWNS = 2048
 LEAST_CELLS = 512
+TRANSITIONS_REVISION = 1
 CELLS_PER_FUNCTION = 32
 
 
@@ -108,7 +109,7 @@ def renew_policy(stages: Stages, run: Run, fit: Fit, state: State) -> str | None
 
 def linked(stages: Stages, run: Run, fit: Fit, contents: Contents) -> Transitions:
     situations = Situations(run.store, fit.schema, fit.nodes)
-    inputs = (fit.schema, fit.nodes)
+    inputs = (TRANSITIONS_REVISION, fit.schema, fit.nodes)
     transitions = stages.keyed(
         "transitions", inputs, Transitions, link_transitions, run, situations, contents
     )

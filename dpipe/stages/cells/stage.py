@@ -28,8 +28,6 @@ from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Nodes, Order, Shards
 from dpipe_storage.store import Store
 
-# Part of the stage's key, so that output which an earlier release left is not taken for this one's.
-CELLS_REVISION = 2
 SAMPLE_BYTES = 16 << 20
 MOST_SAMPLE_ROWS = 50_000
 LEAST_SAMPLE_ROWS_PER_SHARD = 64

@@ -41,7 +41,6 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
 
-EVALUATE_REVISION = 2
 CHOOSING_ROWS = RACE_STEPS[-1][0]
 REPORT_ROWS = 10_000
 # From the other folds, to tell how much groups or stretches of time vary.

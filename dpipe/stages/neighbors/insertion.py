@@ -49,7 +49,7 @@ def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, f
     recall = measure_recall(situations, truth, [lists.folder for lists in sent])
     if recall < earlier.recall - MOST_RECALL_LOST:
         run.progress.note(f"Inserting found {recall:.1%} of the neighbours, so the graph is built afresh.")
-        return build_graph(run, situations, folder)
+        return build_graph(run, situations.schema, situations.nodes, folder)
     return join_graph(run, situations, folder, sent, truth, count, is_exact=earlier.exact)
 
 

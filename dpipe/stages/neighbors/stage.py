@@ -10,13 +10,14 @@ from dpipe.cluster.run import Run
 from dpipe.graph.lists import Nearest
 from dpipe.space.hashing import uniform
 from dpipe.space.points import NO_NODE, Floats
+from dpipe.space.schema import Schema
 from dpipe.stages.neighbors.halo import search_with_halo
 from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges
 from dpipe.stages.neighbors.recall import Truth, find_truth, measure_recall
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
-from dpipe_storage.layout import Graph, Shards
+from dpipe_storage.layout import Graph, Nodes, Shards
 from dpipe_storage.store import fresh_name
 
 # Below this recall the search is redone exactly, if nodes² × features is within some minutes' work.
@@ -25,8 +26,8 @@ RESCUE_WORK = 4e13
 DISTANCE_SAMPLE_NODES = 100_000
 
 
-def build_graph(run: Run, situations: Situations, folder: str) -> Graph:
-    nodes = situations.nodes
+def build_graph(run: Run, schema: Schema, nodes: Nodes, folder: str) -> Graph:
+    situations = Situations(run.store, schema, nodes)
     scratch = f"{folder}/scratch"
     count = min(run.settings.neighbors, nodes.count - 1)
     shards = range(len(nodes.shards))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.confidence import probabilities_of
+from dpipe.query.confidence import confidence_of
 from dpipe.query.voting import Query, RoundVotes
 from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.objective import Objective
@@ -130,20 +130,10 @@ class Decider:
 
     def run(self, round: Round, query: Query) -> Outcome:
         round_votes = query.answer(round)
-        prior = self.node_index.prior.totals
-        votes = round_votes.votes
         far = self._far(round, query)
-        probabilities = probabilities_of(query, round, round_votes, self._calibrations[round])
-        if round_votes.matches is not None:
-            far &= round_votes.matches[:, [e.parts[0] for e in self.node_index.part_groups["weighted"]]] == 0
-        # Far-off precedents may agree with each other and still say nothing about this situation.
-        for index in np.flatnonzero(far.any(axis=0)):
-            rows = np.flatnonzero(far[:, index])[:, None]
-            columns = self.node_index.part_groups["weighted"][index].columns
-            probabilities[rows, columns] = np.minimum(probabilities[rows, columns], prior[0, columns])
-        return Outcome(
-            round, query, round_votes, self.rule.choose(votes), probabilities, np.asarray(far.any(axis=1))
-        )
+        probabilities, unfamiliar = confidence_of(query, round, round_votes, self._calibrations[round], far)
+        codes = self.rule.choose(round_votes.votes)
+        return Outcome(round, query, round_votes, codes, probabilities, unfamiliar)
 
     def _far(self, round: Round, query: Query) -> Mask:
         far: Mask = query.distances(round.space) > self._familiar[round.space]

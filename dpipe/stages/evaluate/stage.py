@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.ingest.schema.kinds import named_like_id
-from dpipe.query.confidence import probabilities_of
+from dpipe.query.confidence import confidence_of
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
@@ -51,6 +51,15 @@ FAMILIAR_MARGIN = 1.5
 GROUP_PAIRS = 150
 
 
+@dataclass(frozen=True)
+class _ServedRound:
+    """The choice, and what the confidence of its last round rests on."""
+
+    choice: Choice
+    calibration: Calibration
+    familiar: tuple[float, ...]  # the greatest usual distance to a voter, for each part group
+
+
 def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
     settings = run.settings
@@ -84,11 +93,12 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
 
     # With one fold, hiding it leaves nobody to vote.
     reported = chunks_of(asked[asked.folds == REPORT_FOLD], fit) if fit.nodes.folds > 1 else []
-    scores = _report(run, decider, choice, calibrations[-1], reported, folder) if reported else None
     familiar = {
         space: _familiar(run, decider, space, [*chunks, *reported[:1]])
         for space in sorted({round.space for round in choice.rounds})
     }
+    served_round = _ServedRound(choice, calibrations[-1], familiar[choice.steps["served"].space])
+    scores = _report(run, decider, served_round, reported, folder) if reported else None
     warnings = (*filter(None, [warning]), *undecidable(plain, served if whole else None))
     for message in warnings:
         run.progress.note(message)
@@ -118,8 +128,9 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     empty_as_value = earlier.empty_as_value_in(fit)
     decider = HeldOutDecider(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value)
     chunks = chunks_of(asked, fit)
-    scores = _report(run, decider, choice, earlier.calibrations[-1], chunks, folder) if chunks else None
     familiar = version.familiar_for(fit.nodes)
+    served_round = _ServedRound(choice, earlier.calibrations[-1], familiar[choice.steps["served"].space])
+    scores = _report(run, decider, served_round, chunks, folder) if chunks else None
     if earlier.has_heat:
         # No map races again, and the earlier folder may be pruned.
         GridScores.read(run.store, earlier.folder).write(run.store, folder)
@@ -190,14 +201,13 @@ def _distances(decider: HeldOutDecider, space: Space, chunk: Chunk) -> Floats:
 def _report(
     run: Run,
     decider: HeldOutDecider,
-    choice: Choice,
-    calibration: Calibration,
+    served: _ServedRound,
     chunks: Sequence[Chunk],
     folder: str,
 ) -> Scores | None:
-    chunks = with_fields(run, decider, chunks, list(choice.steps.values()))
+    chunks = with_fields(run, decider, chunks, list(served.choice.steps.values()))
     sums, predicted, confidence = zip(
-        *run.each("scoring the choice on fresh rows", partial(_sums, decider, choice, calibration), chunks),
+        *run.each("scoring the choice on fresh rows", partial(_sums, decider, served), chunks),
         strict=True,
     )
     Answers(
@@ -208,12 +218,14 @@ def _report(
         confidence=np.concatenate(confidence),
     ).write(run.store, folder)
     summed: Sums = reduce(operator.add, sums)
-    others = _other_units(run, decider, choice, calibration, chunks)
-    return summed.scores(Objective(decider.fit.schema, run.settings.metric), list(choice.steps), others)
+    others = _other_units(run, decider, served, chunks)
+    return summed.scores(
+        Objective(decider.fit.schema, run.settings.metric), list(served.choice.steps), others
+    )
 
 
 def _other_units(
-    run: Run, decider: HeldOutDecider, choice: Choice, calibration: Calibration, reported: Sequence[Chunk]
+    run: Run, decider: HeldOutDecider, served: _ServedRound, reported: Sequence[Chunk]
 ) -> Sums | None:
     """Rows of the other folds, if the reported ones lie in too few groups or stretches of time."""
     fit = decider.fit
@@ -226,27 +238,26 @@ def _other_units(
     shares = is_other * SPREAD_ROWS / max(1, sum(plain.nodes.labelled[1:]))
     if not (chunks := chunks_of(draw(run, plain, shares, ASKING_SALT), decider.fit)):
         return None
-    chunks = with_fields(run, decider, chunks, list(choice.steps.values()))
-    results = run.each("measuring how scores vary", partial(_sums, decider, choice, calibration), chunks)
+    chunks = with_fields(run, decider, chunks, list(served.choice.steps.values()))
+    results = run.each("measuring how scores vary", partial(_sums, decider, served), chunks)
     others: Sums = reduce(operator.add, (sums for sums, _, _ in results))
     return others
 
 
-def _sums(
-    decider: HeldOutDecider, choice: Choice, calibration: Calibration, chunk: Chunk
-) -> tuple[Sums, Ints, Floats]:
+def _sums(decider: HeldOutDecider, served: _ServedRound, chunk: Chunk) -> tuple[Sums, Ints, Floats]:
     asked = chunk.questions
-    rounds = list(dict.fromkeys(choice.steps.values()))
+    rounds = list(dict.fromkeys(served.choice.steps.values()))
     query = decider.new_query(chunk, rounds)
     rule = decider.rule(query)
-    decided = {name: np.empty_like(asked.actions) for name in choice.steps}
+    decided = {name: np.empty_like(asked.actions) for name in served.choice.steps}
     confidence = np.empty(asked.actions.shape)
     for batch in query.in_batches(rounds):
-        for name, round in choice.steps.items():
+        for name, round in served.choice.steps.items():
             round_votes = batch.answer(round) if name == "served" else batch.round_votes(round)
             decided[name][batch.rows] = codes = rule.choose(round_votes.votes)
             if name == "served":
-                chances = probabilities_of(batch, round, round_votes, calibration)
+                far = batch.distances(round.space) > np.array(served.familiar)
+                chances, _ = confidence_of(batch, round, round_votes, served.calibration, far)
                 confidence[batch.rows] = np.take_along_axis(
                     chances, codes + batch.node_index.values.offsets, axis=1
                 )

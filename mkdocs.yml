@@ -86,4 +86,5 @@ nav:
       - explanation/quality.md
       - explanation/performance.md
       - explanation/architecture.md
+      - explanation/extending.md
   - Glossary: glossary.md

@@ -20,6 +20,7 @@ from dpipe.living import holding, withdrawing
 from dpipe.options import several
 from dpipe.progress import Logged
 from dpipe.query.base import Base
+from dpipe.results import AddResult, EvaluateResult, RefitResult, WithdrawResult
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.signals import cleanup_on_signal
 
@@ -81,7 +82,7 @@ def add(
     id: str | None = None,
     restore: bool = False,
     **options: Any,
-) -> dict[str, Any]:
+) -> AddResult:
     """Add tables to a store without fitting. Either all of them are added, or none is.
 
     The new rows vote at once, and `dpipe.refit` learns from them. A table that contradicts the served version
@@ -108,7 +109,7 @@ def add(
 
 
 @cleanup_on_signal()
-def accept(store: str | os.PathLike[str], tables: str | Sequence[str] = ()) -> dict[str, int]:
+def accept(store: str | os.PathLike[str], tables: str | Sequence[str] = ()) -> AddResult:
     """Let tables that were held back vote.
 
     Args:
@@ -134,7 +135,7 @@ def accept(store: str | os.PathLike[str], tables: str | Sequence[str] = ()) -> d
 @cleanup_on_signal()
 def withdraw(
     store: str | os.PathLike[str], ids: object = (), *, tables: str | Sequence[str] = ()
-) -> dict[str, int]:
+) -> WithdrawResult:
     """Stop experiences from voting, and leave them out of later versions. Their bytes stay in the store.
 
     Args:
@@ -156,7 +157,7 @@ def withdraw(
 @cleanup_on_signal()
 def refit(
     store: str | os.PathLike[str], *, full: bool = False, client: "Client | None" = None, **options: Any
-) -> dict[str, Any]:
+) -> RefitResult:
     """Fit what has changed, with the served version's options, and serve the result unless it is worse.
 
     A rejected version raises no error, so check `result["refit"]["outcome"]`.
@@ -181,7 +182,7 @@ def refit(
 @cleanup_on_signal()
 def evaluate(
     store: str | os.PathLike[str], source: object, *, client: "Client | None" = None, **options: Any
-) -> dict[str, Any]:
+) -> EvaluateResult:
     """Score the served version on a separate table whose actions are known.
 
     Args:

@@ -1,6 +1,6 @@
 """Errors that a user can mend. Each message names the cause and the mend."""
 
-from typing import Any
+from dpipe.results import RefitResult
 
 
 class InputError(ValueError):
@@ -30,9 +30,9 @@ class FitError(RuntimeError):
 class RejectedError(FitError):
     """Ends a flow whose re-fit the gate has kept from being served."""
 
-    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
+    def __init__(self, message: str, report: RefitResult | None = None) -> None:
         super().__init__(message)
-        self.report = report or {}
+        self.report = report
 
 
 def counted(number: int, noun: str) -> str:

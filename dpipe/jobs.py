@@ -27,6 +27,7 @@ from dpipe.query.answer_files import AnswerFile
 from dpipe.query.answers import AnswerRequest
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import DecideOptions
+from dpipe.results import AddResult, DecideResult, EvaluateResult, InfoResult, IngestResult, RefitResult
 from dpipe.settings import SETTLE_SECONDS, Columns, Reading
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
@@ -59,9 +60,7 @@ class Routine:
     reading: Reading | None = None  # of the inbox's files
 
 
-def ingest(
-    host: Host, store: str, files: object, columns: Columns, reading: Reading | None
-) -> dict[str, Any]:
+def ingest(host: Host, store: str, files: object, columns: Columns, reading: Reading | None) -> IngestResult:
     sources = gather(files, reading, columns.action)
     table = host.stages(store).run("ingest", lambda: ingesting.ingest(store, sources, columns, host.progress))
     return {"experiences": table.contents.count}
@@ -69,7 +68,7 @@ def ingest(
 
 def add(
     host: Host, store: str, files: object, id: str | None, reading: Reading | None, *, restore: bool = False
-) -> dict[str, Any]:
+) -> AddResult:
     sources = gather(files, reading)
     return host.stages(store).run(
         "add", lambda: ingesting.add(store, sources, id, host.progress, restore=restore)
@@ -83,7 +82,7 @@ def fit(
     columns: Columns,
     settings: Mapping[str, Any],
     reading: Reading | None = None,
-) -> dict[str, Any]:
+) -> InfoResult:
     """The store keeps its own value of each setting that is not given."""
     sources = gather(files, reading, columns.action)
     ingesting.check_request(store, sources, columns)
@@ -93,29 +92,35 @@ def fit(
     return describe(store, number)
 
 
-def refit(host: Host, store: str, full: bool, routine: Routine | None = None) -> dict[str, Any]:
+def refit(host: Host, store: str, full: bool, routine: Routine | None = None) -> RefitResult:
     """No worker is started unless something is new."""
     routine = routine or Routine()
     stages = host.stages(store)
     done = refitting.Refit("unchanged")
-    further = {}
+    inbox_result = None
+    prune_result = None
     if inbox := routine.inbox:
         taken = stages.run(
             "inbox", lambda: take_in(store, inbox, routine.settle, host.progress, routine.reading)
         )
-        further["inbox"] = as_json(taken)
+        inbox_result = as_json(taken)
     if refitting.is_due(store, full):
         # First, so that a store on a full disk gets room.
         if (keep := routine.keep) is not None:
             # A damaged served version is what the re-fit will replace.
             with suppress(DamagedError):
-                further["prune"] = stages.run("prune", lambda: upkeep.prune(store, keep))
+                prune_result = stages.run("prune", lambda: upkeep.prune(store, keep))
         with start_cluster(host.workers) as cluster:
             done = refitting.refit(store, full, cluster, host.progress, host.runner)
-    return refitting.report(store, done) | further
+    result = refitting.report(store, done)
+    if inbox_result is not None:
+        result["inbox"] = inbox_result
+    if prune_result is not None:
+        result["prune"] = prune_result
+    return result
 
 
-def evaluate(host: Host, store: str, file: object, reading: Reading | None = None) -> dict[str, Any]:
+def evaluate(host: Host, store: str, file: object, reading: Reading | None = None) -> EvaluateResult:
     sources = gather(file, reading)
     check_table(store, sources)
     with start_cluster(host.workers) as cluster:
@@ -130,7 +135,7 @@ def decide(
     options: DecideOptions,
     reading: Reading | None = None,
     keep: Sequence[str] = (),
-) -> dict[str, int]:
+) -> DecideResult:
     sources = gather(file, reading)
     target = AnswerFile.named(output, sources)
     request = AnswerRequest(options, tuple(keep), as_json=target.format == "json")

@@ -175,7 +175,7 @@ def _decimal(own: _Evidence, others: str, before: Notation | None, table: Table)
     if own.is_numeric and +own.marks:
         mark = str(own.mark or "?")
     elif not others:
-        return stored or "?" * (table.marks == "suspect" and own.is_numeric)
+        return stored or ("?" if table.marks == "suspect" and own.is_numeric else "")
     elif stored in (".", ",") and stored != others:
         return "?"
     elif others == "," != stored and "." in own.either and table.marks != "suspect":

@@ -69,7 +69,7 @@ def map_of(
         columns = dict(zip(("source", "row"), experiences.source(numbers), strict=True))
         columns |= {f"psi_{index}": column for index, column in enumerate(values.T, 1)}
         if id_column is not None:
-            columns = {id_column + "_" * (id_column in columns): piece.column(id_column), **columns}
+            columns = {id_column + ("_" if id_column in columns else ""): piece.column(id_column), **columns}
         yield pa.record_batch(columns)
 
 

@@ -17,6 +17,7 @@ from dpipe.ingest.changes.forms import find_predecessors, read_identities, read_
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.write import copy_rows
 from dpipe.messages import listed
+from dpipe.results import AddResult
 from dpipe.space.points import Ints
 from dpipe_storage.experiences.contents import Batch, Contents, Retirement
 from dpipe_storage.experiences.holds import Hold, Review
@@ -75,7 +76,7 @@ def hold_rejected(store: Store, began: State, reason: str) -> None:
     append(store, propose)
 
 
-def accept(location: str, tables: Sequence[str] = ()) -> dict[str, int]:
+def accept(location: str, tables: Sequence[str] = ()) -> AddResult:
     """Let the held tables with these names vote, or with no names all of them."""
     store = Store.open(location)
     done = {"added": 0, "replaced": 0}
@@ -92,7 +93,7 @@ def accept(location: str, tables: Sequence[str] = ()) -> dict[str, int]:
         return _add_copies(store, state, numbers, retirement, review)
 
     experiences = append(store, propose).contents.count
-    return done | {"experiences": experiences}
+    return {"added": done["added"], "replaced": done["replaced"], "experiences": experiences}
 
 
 def accept_fitted(location: str, state: State) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -20,6 +19,7 @@ from dpipe.living.adding import add_tables, roles_of
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.info import list_held
+from dpipe.results import AddResult
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Roles, Schema
@@ -111,7 +111,7 @@ def add(
     confirm: Callable[[], None] = lambda: None,
     *,
     restore: bool = False,
-) -> dict[str, Any]:
+) -> AddResult:
     """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
     store = Store.open(location)
     request = check_request(location, sources, Columns(id=id_column))
@@ -142,7 +142,7 @@ def add(
             progress.note(
                 f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
             )
-    done: dict[str, Any] = {"added": 0, "replaced": 0, "experiences": state.contents.count}
+    done: AddResult = {"added": 0, "replaced": 0, "experiences": state.contents.count}
     if proposal.review is not None:
         return done | {"held_back": list_held(state.contents, proposal.review.held)}
     done["replaced"] = proposal.replaced.count if proposal.replaced else 0

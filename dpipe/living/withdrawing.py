@@ -19,6 +19,7 @@ from dpipe.living.adding import NAMELESS, roles_of
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.roster import agent_store, read_roster
+from dpipe.results import WithdrawResult
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe.space.values import spell
@@ -38,7 +39,7 @@ class _Outcome:
 
 def withdraw(
     location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress
-) -> dict[str, int]:
+) -> WithdrawResult:
     """The experiences with these ids, and all those of the stored tables with these names.
 
     From a team's folder, each agent loses its copies, and the counts are sums over the agents.

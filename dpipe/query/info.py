@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.roster import ORIGIN
 from dpipe.query.served import rounds_worth_running
+from dpipe.results import HeldTable, InfoResult
 from dpipe.space.encoder import Encoder
 from dpipe.version.backlog import count_waiting, reach_of
 from dpipe.version.record import Version, read_version
@@ -20,7 +21,7 @@ from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
 
-def describe(location: str | os.PathLike[str], number: int | None = None) -> dict[str, Any]:
+def describe(location: str | os.PathLike[str], number: int | None = None) -> InfoResult:
     store = Store.open(location)
     state = read_state(store)
     number, version = read_version(store, state, number)
@@ -100,10 +101,10 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> dic
         ),
         "held_back": list_held(state.contents, state.held),
     }
-    return as_json(described)
+    return cast(InfoResult, as_json(described))
 
 
-def list_held(contents: Contents, holds: Sequence[Hold]) -> list[dict[str, Any]]:
+def list_held(contents: Contents, holds: Sequence[Hold]) -> list[HeldTable]:
     names = {batch.folder: batch.name for batch in contents.batches}
     return [{"table": names[hold.table], "rows": hold.rows.count, "reason": hold.reason} for hold in holds]
 

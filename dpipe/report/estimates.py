@@ -75,7 +75,7 @@ class Asked:
         if schema.group is not None:
             return f"{rows} in {counted(self.unit_count, 'group')} of “{clipped(schema.group)}”"
         if schema.time is not None:
-            return f"{rows} in {self.unit_count:,} stretch{'es' * (self.unit_count > 1)} of time"
+            return f"{rows} in {self.unit_count:,} stretch{('es' if self.unit_count > 1 else '')} of time"
         return rows
 
     def _mean(self, amounts: Floats | Mask, doubt: float) -> Gain:

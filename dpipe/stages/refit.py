@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run
@@ -12,6 +12,7 @@ from dpipe.progress import Progress
 from dpipe.query.info import as_json, describe
 from dpipe.query.policy import POLICY
 from dpipe.query.roster import ORIGIN
+from dpipe.results import RefitResult
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
 from dpipe.settings import Columns
@@ -41,9 +42,9 @@ class Refit:
     gate: Gate | None = None
 
 
-def report(location: str, done: Refit) -> dict[str, Any]:
+def report(location: str, done: Refit) -> RefitResult:
     """What `dpipe refit --json` prints: the served version, and what the re-fit did."""
-    return describe(location) | {"refit": as_json(done)}
+    return cast(RefitResult, {**describe(location), "refit": as_json(done)})
 
 
 def is_due(location: str, full: bool) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.policy import POLICY
 from dpipe.query.served import open_served
+from dpipe.results import EvaluateResult, ScoresResult
 from dpipe.rounds.round import Round
 from dpipe.selection.scores import ENOUGH_UNITS, Sums
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
@@ -47,7 +48,7 @@ def check_table(location: str, sources: Sequence[Source]) -> None:
 
 def score_table(
     location: str, sources: Sequence[Source], cluster: Cluster, progress: Progress
-) -> dict[str, Any]:
+) -> EvaluateResult:
     """`overlap` counts rows whose id or group the store holds or, with no id, their situation and action."""
     store = Store.open(location)
     name = sources[0].name if len(sources) == 1 else f"{len(sources):,} tables"
@@ -80,7 +81,7 @@ def score_table(
             f"Overlap: the store already holds {overlap:,} of the {rows:,} rows of {name} (the same id, "
             "group, or situation and action). Unless repeats will be as common in use, the score is too high."
         )
-    return {"version": served.number, **as_json(scores), "overlap": overlap}
+    return {"version": served.number, **cast(ScoresResult, as_json(scores)), "overlap": overlap}
 
 
 def _refuse_policy(state: State) -> None:

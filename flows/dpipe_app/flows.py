@@ -16,6 +16,7 @@ from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.query.info import describe
 from dpipe.query.served import DecideOptions
 from dpipe.report.wording import held_notes
+from dpipe.results import DecideResult, EvaluateResult, InfoResult, IngestResult
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe_app.artifacts import link_report, show_gate, show_groups, show_scores
 from dpipe_app.cli.changes import summarise_gate
@@ -32,7 +33,7 @@ POLICY_STAGES = 3
 @flow(name="dpipe-ingest")
 def ingest(
     store: str, files: list[str], columns: Columns | None = None, reading: Reading | None = None
-) -> dict[str, Any]:
+) -> IngestResult:
     """Add tables to a store, which may be new, without fitting."""
     with hosted(1) as host:
         return jobs.ingest(host, store, files, columns or Columns(), reading)
@@ -58,7 +59,7 @@ def fit(
     settings: dict[str, Any] | Settings | None = None,
     cluster: ClusterOptions | None = None,
     reading: Reading | None = None,
-) -> dict[str, Any]:
+) -> InfoResult:
     """Add any tables, fit all that the store holds, and serve it. Settings that are not given are kept."""
     given = asdict(settings) if isinstance(settings, Settings) else settings or {}
     with hosted(FIT_STAGES, cluster) as host:
@@ -84,7 +85,7 @@ def refit(
         info = jobs.refit(host, store, full, jobs.Routine(inbox, settle, keep, reading))
     done = info["refit"]
     state: State[Any]
-    if done["outcome"] == "unchanged":
+    if done["version"] is None:
         state = Completed(name="Unchanged", message="Nothing is new.", data=info)
     else:
         with best_effort("its tables of scores"):
@@ -108,7 +109,7 @@ def refit(
 @flow(name="dpipe-evaluate")
 def evaluate(
     store: str, file: str, cluster: ClusterOptions | None = None, reading: Reading | None = None
-) -> dict[str, Any]:
+) -> EvaluateResult:
     """Score the served version on a separate table."""
     with hosted(1, cluster) as host:
         scores = jobs.evaluate(host, store, file, reading)
@@ -126,7 +127,7 @@ def decide(
     cluster: ClusterOptions | None = None,
     reading: Reading | None = None,
     keep: list[str] | None = None,
-) -> dict[str, int]:
+) -> DecideResult:
     """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
     with hosted(1, cluster) as host:
         return jobs.decide(host, store, file, output, DecideOptions(min_confidence), reading, keep or ())

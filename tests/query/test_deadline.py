@@ -25,7 +25,8 @@ def test_a_helper_returns_to_its_best_round_after_a_busy_spell(
         return run(decider, round, query)
 
     monkeypatch.setattr(Decider, "run", timed)
-    monkeypatch.setattr("dpipe.query.base.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    for module in ("base", "served"):
+        monkeypatch.setattr(f"dpipe.query.{module}.time", SimpleNamespace(perf_counter=lambda: clock.now))
 
     def rounds(calls):
         return [base.decide(SITUATION, deadline=1.0).round for _ in range(calls)]

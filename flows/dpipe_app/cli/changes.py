@@ -79,7 +79,9 @@ def summarise_history(info: Json) -> str:
         score = "" if each["score"] is None else f"{each['score']:.1%}"
         row = f"  {each['version']:>7}  {time:<18}{fit:<13}{each['experiences']:>11,}{score:>8}"
         lines.append(f"{row}  {each['state']}")
-    return "\n".join(lines + ["  --json lists them all."] * (len(shown) < len(versions)))
+    if len(shown) < len(versions):
+        lines.append("  --json lists them all.")
+    return "\n".join(lines)
 
 
 def summarise_pruned(done: Json) -> str:
@@ -103,12 +105,10 @@ def summarise_verified(found: Json) -> str:
         problems = [problem for problem in found["problems"] if problem["mend"] == mend]
         lines.append("These can be rebuilt:" if problems[0]["rebuildable"] else "These cannot be rebuilt:")
         for problem in problems[:SHOWN_PROBLEMS]:
-            versions = ", ".join(f"{n}{' (served)' * (n == found['served'])}" for n in problem["versions"])
-            lines.append(
-                f"  {problem['key']} {problem['problem']}" + f", in version {versions}" * bool(versions)
-            )
-        lines += [f"  and {len(problems) - SHOWN_PROBLEMS:,} more, which --json lists"] * (
-            len(problems) > SHOWN_PROBLEMS
-        )
+            versions = [f"{n} (served)" if n == found["served"] else str(n) for n in problem["versions"]]
+            where = f", in version {', '.join(versions)}" if versions else ""
+            lines.append(f"  {problem['key']} {problem['problem']}{where}")
+        if len(problems) > SHOWN_PROBLEMS:
+            lines.append(f"  and {len(problems) - SHOWN_PROBLEMS:,} more, which --json lists")
         lines.append(mend)
     return "\n".join(lines)

@@ -123,6 +123,7 @@ def refit(
             try:
                 result = launcher.run(jobs.refit, store, full)
             except RejectedError as rejection:
+                assert rejection.report is not None
                 result = rejection.report
     print(json.dumps(result) if as_json else summarise_refit(result))
     if result["refit"]["outcome"] == "rejected":

@@ -101,7 +101,8 @@ def summarise_decision(decision: Decision) -> str:
 def _deciding(info: Json) -> str:
     if info["policy"]:
         return "value, on {size} {basis} at discount {discount:g} ({outcome})".format(**info["policy"])
-    return f"{info['rounds'][-1]}" + ", among whole actions that were taken" * bool(info["whole_actions"])
+    among = ", among whole actions that were taken" if info["whole_actions"] else ""
+    return f"{info['rounds'][-1]}{among}"
 
 
 def _version_option(info: Json) -> str:
@@ -122,7 +123,7 @@ def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) ->
         if name in STEPS:
             interval = "{:.1%} to {:.1%}".format(*step["interval"])
             added = "" if step["gain"] is None else signed(Gain(**step["gain"]))
-            mark = "  (served)" * (name == served)
+            mark = "  (served)" if name == served else ""
             lines.append(f"  {STEPS[name]:<35}{step['score']:6.1%}  {interval:<17}{added}{mark}".rstrip())
     lines.append("")
     return lines + score_notes(scores)
@@ -134,7 +135,7 @@ def _distance(distance: Json) -> str:
     described = (
         "every feature counts alike"
         if set(weights.values()) == {1}
-        else f"weights {heaviest}" + ", ..." * (len(weights) > SHOWN_WEIGHTS)
+        else f"weights {heaviest}" + (", ..." if len(weights) > SHOWN_WEIGHTS else "")
     )
     notes = {"numbers scaled by rank": distance["ranked"], "cosine": distance["cosine"]}
     return "; ".join([described, *(note for note, applies in notes.items() if applies)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import LARGEST_SHARD
@@ -15,6 +14,9 @@ from dpipe_storage.attachments import attach
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Record, Store
+
+# Raise this when the same inputs would give another attachment than in the last release.
+REVISION = 1
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Subject:
         self, stages: Stages, kind: str, inputs: object, record: type[Record], build: Callable[[str], Record]
     ) -> Record:
         """As a stage of its own, which is skipped if these inputs have been built."""
-        key = (metadata.version("dpipe"), self.spectrum.folder, inputs)
+        key = (REVISION, self.spectrum.folder, inputs)
         return stages.run(kind, lambda: attach(self.store, self.number, kind, key, record, build))
 
 

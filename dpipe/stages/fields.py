@@ -103,10 +103,12 @@ class _Job:
                 share, labels, psi, component, pairs.components, [round.eigenvectors for round in self.rounds]
             )
         steps = [round.steps for round in self.rounds]
-        return (
-            adapted(walk, labels, steps)
-            if first.kind == "adapted"
-            else walked(walk, labels, steps, poisson=first.kind == "poisson")
+        if first.kind == "adapted":
+            return adapted(walk, labels, steps)
+        if first.kind in ("walk", "poisson"):
+            return walked(walk, labels, steps, poisson=first.kind == "poisson")
+        raise NotImplementedError(
+            f"The {first.kind} round needs its own way to spread actions, or a builder."
         )
 
 

@@ -129,7 +129,7 @@ class Query:
         round = round.untrusting
         if round not in self._polls:
             self._polls[round] = [
-                round.definition.poll(round, _Search(self, round, part_group))
+                round.definition.poll(round, _RoundSearch(self, round, part_group))
                 for part_group in self.node_index.part_groups[round.space]
             ]
         return self._polls[round]
@@ -262,7 +262,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class _Search:
+class _RoundSearch:
     """The `VoterSearch` of one round and one part group."""
 
     query: Query

@@ -133,6 +133,9 @@ class Positive(Number):
     def expected(self) -> str:
         return "a number above 0"
 
+    def convert(self, value: Any) -> float:
+        return super().convert(float(value))
+
 
 @dataclass(frozen=True)
 class ListOf(AllowedValues):

@@ -1,19 +1,26 @@
 """What the core knows of a policy: its kind of attachment, and where its code is found."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Protocol, cast
+
+from dpipe_storage.log import State
+from dpipe_storage.store import Store
+
+if TYPE_CHECKING:
+    from dpipe.query.served import Served
 
 POLICY = "policy"
 
 
-def policy_reader() -> ModuleType:
-    """It has `ServedPolicy` and `read_summary`, and is as light as the rest of a query."""
-    return importlib.import_module("dpipe.extensions.values.served")
+class PolicyReader(Protocol):
+    ServedPolicy: "type[Served]"
+
+    def read_summary(self, store: Store, state: State, number: int) -> object: ...
 
 
-def policy_stage() -> ModuleType:
-    """It has `renew_policy`."""
-    return importlib.import_module("dpipe.extensions.values.stage")
+def policy_reader() -> PolicyReader:
+    """It is as light as the rest of a query."""
+    return cast(PolicyReader, importlib.import_module("dpipe.extensions.values.served"))
 
 
 def lacks_policy(version: int) -> str:

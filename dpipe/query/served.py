@@ -213,5 +213,5 @@ def open_served(
     state = state or read_state(store)
     wanted = state.served if number is None else number
     has_policy = wanted in range(1, len(state.versions) + 1) and state.attachment(wanted, POLICY)
-    kind: type[Served] = policy_reader().ServedPolicy if has_policy else Served
+    kind = policy_reader().ServedPolicy if has_policy else Served
     return kind(store, number, state, keep=keep, earlier=earlier)

@@ -1,5 +1,6 @@
 """The fit, stage by stage. Each stage's output is keyed by its inputs, so a rerun resumes."""
 
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from dpipe.cluster.run import Run, require_shared
 from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
-from dpipe.query.policy import POLICY, policy_stage
+from dpipe.query.policy import POLICY
 from dpipe.settings import Columns, Settings
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.stage import PlainCells, build_plain_cells
@@ -29,9 +30,11 @@ from dpipe.version.geometry import Geometry, Layout
 from dpipe.version.record import Evaluation, Fit, Serving, Version
 from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.layout import Graph, Maps, Nodes
+from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed")
+POLICY_RENEWAL = "dpipe.extensions.values.stage:renew_policy"
 
 
 @dataclass(frozen=True)
@@ -105,5 +108,5 @@ def renewed_policy(stages: Stages, run: Run, table: Ingested, version: Version) 
     """The folder of a policy like the served one. Without it a new version would repeat what was tried."""
     if not table.state.attachment(table.state.served, POLICY):
         return None
-    folder: str | None = policy_stage().renew_policy(stages, run, version, table.state)
-    return folder
+    renew: Callable[[Stages, Run, Fit, State], str | None] = pkgutil.resolve_name(POLICY_RENEWAL)
+    return renew(stages, run, version, table.state)

@@ -171,8 +171,10 @@ def _reasons(store: Store, table: Ingested, served: Version) -> list[str]:
 
 def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, reasons: list[str]) -> Version:
     run.progress.note(f"This is a full fit, because {'; '.join(reasons)}.")
-    earlier = None if served is None else Earlier(served.nodes, served.maps, warm=False)
-    builders = Builders(spectrum=partial(find_spectrum, earlier=earlier))
+    builders = Builders()
+    if served is not None:
+        earlier = Earlier(served.nodes, served.maps, warm=False)
+        builders = Builders(spectrum=partial(find_spectrum, earlier=earlier))
     try:
         return replace(build_version(stages, run, table, builders), reasons=tuple(reasons))
     except NoMapError:

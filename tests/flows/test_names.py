@@ -1,5 +1,6 @@
 """The packages' names: a user's own modules hide none of them, and the old entry points lead to the flows."""
 
+import inspect
 import subprocess
 import sys
 
@@ -39,3 +40,14 @@ def test_a_users_own_storage_and_flows_break_nothing(tmp_path):
 
 def test_a_deployment_of_the_last_release_finds_its_flow(tmp_path):
     assert printed(tmp_path, ENTRY_POINTS) == ["dpipe-refit", "dpipe-groups"]
+
+
+@pytest.mark.parametrize("name", ["fit", "evaluate", "wavelets", "groups", "split", "policy"])
+def test_a_flow_takes_the_parameters_of_the_job_that_a_command_launches(name):
+    from dpipe import jobs
+    from dpipe_app import flows
+
+    of_job, of_flow = (
+        set(inspect.signature(each).parameters) for each in (getattr(jobs, name), getattr(flows, name).fn)
+    )
+    assert of_job - {"host"} == of_flow - {"cluster"}

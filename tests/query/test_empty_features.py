@@ -8,7 +8,7 @@ import dpipe
 from dpipe.selection.empties import tells_of_actions
 from dpipe.space.points import Points
 from dpipe.version.search import Search
-from tests.living import copy_of, fit_here
+from tests.living import copy_of, fit_here, refit_here
 from tests.tables import mixed, served
 
 SIZES = ["length", "width", "height", "girth", "weight"]
@@ -93,8 +93,12 @@ def test_an_empty_cell_that_tells_of_the_action_matches_empty_cells(tmp_path):
         table.loc[::5, ["width", "action"]] = [np.nan, "measure"]
         return table[(table.length - 0.5).abs() > 0.2]
 
-    base, new = dpipe.open(fit_here(tmp_path / "store", unmeasured(800, 0), ("action",))), unmeasured(400, 1)
-    assert (base.decide_many(new[new.width.isna()]).action == "measure").mean() > 0.95
+    store, new = fit_here(tmp_path / "store", unmeasured(800, 0), ("action",)), unmeasured(400, 1)
+    assert (dpipe.open(store).decide_many(new[new.width.isna()]).action == "measure").mean() > 0.95
+
+    # The gate of a re-fit scores what is served.
+    dpipe.add(store, unmeasured(100, 2))
+    assert refit_here(store).gate.served_score > 0.9
 
 
 def test_confidence_falls_when_the_empty_feature_was_the_one_that_mattered(tmp_path):

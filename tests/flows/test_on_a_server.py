@@ -128,9 +128,10 @@ def test_a_fit_neither_waits_for_its_artifacts_nor_fails_with_them(on_server, tm
 
 def test_a_flow_gets_more_files_than_the_server_would_record(on_server, tmp_path):
     script = """
-from dpipe_app import flows, jobs
+from dpipe import jobs
+from dpipe_app import flows
 
-jobs.ingest = lambda store, files, *_: len(files)
+jobs.ingest = lambda host, store, files, *_: len(files)
 print(flows.ingest("store", [f"{number:060}.csv" for number in range(11_000)]))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=on_server) == b"11000\n"

@@ -245,10 +245,10 @@ def test_a_column_that_is_constant_in_a_share_is_still_read(tmp_path):
     store = fit_here(tmp_path / "store", tmp_path / "past.csv", ("action",))
     split_here(store, tmp_path / "team", agents=2, overlap=0)
     situation = {"x0": 1, "x1": 0, "site": "south", "load": "1,250"}
-    expected = served(store).new_query(situation, DecideOptions())[0].points
+    expected = served(store).question(situation, DecideOptions()).query.points
     for agent in dpipe.open_team(tmp_path / "team").agents.values():
         assert stored(agent).site.nunique() == 1
-        points = served(agent).new_query(situation, DecideOptions())[0].points
+        points = served(agent).question(situation, DecideOptions()).query.points
         assert (points.numbers == expected.numbers).all() and (points.codes == expected.codes).all()
 
 

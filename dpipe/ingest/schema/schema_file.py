@@ -43,9 +43,8 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         if first.kind != "ordered"
     ]
     kinds += [f'{quoted(name)} = "{kind}"' for name, kind in roles.kinds.items() if name in roles.action]
-    lines += _section(
-        "kinds", f"{', '.join(map(quoted, declarable_kinds()))}; a code is a word compared exactly", kinds
-    )
+    choices = ", ".join(quoted(kind) for kind in declarable_kinds() if kind != "code")
+    lines += _section("kinds", f'{choices}, or "code" for words compared exactly', kinds)
     orders = {each.name: each.words for each in schema.features if each.kind == "ordered"}
     for title, meaning, entries in [
         ("ordered", 'least first, as in Level = ["Low", "High"]; move a word here from [kinds]', orders),

@@ -11,9 +11,9 @@ FEATURE_KINDS: dict[str, FeatureKind] = {
     for kind in (
         NumberKind(),
         FlagKind(),
+        DateKind(),
         WordKind(),
         CodeKind(),
-        DateKind(),
         OrderedKind(),
     )
 }

@@ -14,6 +14,7 @@ from dpipe.spectral.kernels import Array
 from dpipe.spectral.lanczos import Lanczos
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
+from dpipe.spectral.orthogonal import orthonormalize
 from dpipe.spectral.team import agree, eigh
 
 TOLERANCE = 1e-5
@@ -109,7 +110,10 @@ class _Search:
             polynomial = self._start_from(guess)
         width = 1
         while True:
-            solution, stalled = self._iterate(Lanczos(self.basis, polynomial, width, self.capacity))
+            lanczos = Lanczos(self.basis, polynomial, width, self.capacity)
+            solution, stalled = self._iterate(lanczos)
+            if stalled and not solution.converged and width == self.blocks:
+                solution = self._polish(lanczos) or solution
             if solution.converged and not _may_miss_copies(solution.values, width):
                 return solution
             if not self._affords(polynomial):
@@ -163,6 +167,29 @@ class _Search:
                 return solution, False
             if lanczos.is_full:
                 lanczos.shrink(ritz, max(self.blocks, (self.capacity - lanczos.width) // 3))
+
+    def _polish(self, lanczos: Lanczos) -> Solution | None:
+        """One step of subspace iteration, for when even the widest start stalls. None if it costs too much.
+
+        A filter of high degree rounds so coarsely that its Ritz vectors keep a little of the eigenvectors
+        below the cut. Filtering them damps that, and a projection under T itself does not mix it back in.
+        """
+        basis = self.basis
+        if basis.operator.products + self.blocks * (lanczos.polynomial.degree + 2) > self.budget:
+            return None
+        for position, slot in enumerate(self.slots):
+            basis.load(slot)
+            lanczos.polynomial.apply(basis)
+            orthonormalize(basis, position)
+            basis.save(position)
+        columns = []
+        for position in range(self.blocks):
+            basis.load(position)
+            basis.multiply()
+            columns.append(basis.overlap(range(self.blocks)))
+        projection = np.hstack(columns)
+        _, mixtures = eigh(basis.team, (projection + projection.T) / 2)
+        return self._measure(lanczos, mixtures)
 
     def _affords(self, polynomial: Filter) -> bool:
         return self.basis.operator.products + polynomial.degree + self.blocks <= self.budget

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from dpipe.spectral.lanczos import Lanczos
 from dpipe.spectral.scales import survey
 from dpipe.spectral.solver import TOLERANCE, solve
 from tests.spectral import graphs
@@ -68,6 +71,19 @@ def test_a_node_with_copies_stands_for_them_all():
     merged = checked_values(graphs.nearest(points).with_copies(copies), 0.5, 32)
     whole = graphs.nearest(points.repeat(copies, axis=0), neighbors=99)
     np.testing.assert_allclose(merged, whole.eigenvalues(0.5)[:7], atol=1e-6)
+
+
+def test_ritz_vectors_that_rounding_has_blurred_are_polished(monkeypatch):
+    exact_ritz, random = Lanczos.ritz, np.random.default_rng(0)
+
+    def blurred(lanczos):
+        ritz = exact_ritz(lanczos)
+        return replace(ritz, mixtures=ritz.mixtures + 1e-5 * random.normal(size=ritz.mixtures.shape))
+
+    monkeypatch.setattr(Lanczos, "ritz", blurred)
+    sample = graphs.cloud(700)
+    found = checked_values(sample, 0.1, 33, budget=2000)
+    np.testing.assert_allclose(found, sample.eigenvalues(0.1)[:33], atol=1e-6)
 
 
 @pytest.mark.parametrize("budget", [1, 10, 40])

@@ -62,6 +62,8 @@ def find_order(words: Collection[str]) -> tuple[str, ...] | None:
 
 def _order_of_ranges(words: Collection[str]) -> tuple[str, ...] | None:
     """Of intervals that do not overlap, as `pandas.cut` gives, or of counts that end in one such as 3+."""
+    if all(word.isdigit() for word in words):
+        return None
     bounds = {}
     for word in words:
         if found := _interval(fold(word)):

@@ -10,6 +10,7 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest.encode import encode_table
+from dpipe.ingest.schema.scales import find_order
 from dpipe.ingest.schema.survey import survey
 from dpipe.ingest.sources.gather import gather
 from dpipe.settings import Columns
@@ -48,6 +49,7 @@ def test_abbreviated_amounts_are_numbers_once_the_phrase_beside_them_is_explaine
 def test_lower_bounds_are_numbers_and_a_few_small_ones_are_ordered(ingest):
     assert span(ingest(column(INSTALLS * 5))) == (0, 50_000)
     assert ingest(column(["3+", "1", "2", "0"] * 9)).schema.features[0].words == ("0", "1", "2", "3+")
+    assert find_order(["0", "1", "2", "3"]) is None
 
 
 @pytest.mark.parametrize("form", ["${}.5M", "{}k+", "<{}", "{}B"])

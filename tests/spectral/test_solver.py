@@ -82,8 +82,8 @@ def test_ritz_vectors_that_rounding_has_blurred_are_polished(monkeypatch):
 
     monkeypatch.setattr(Lanczos, "ritz", blurred)
     sample = graphs.cloud(700)
-    found = checked_values(sample, 0.1, 33, budget=2000)
-    np.testing.assert_allclose(found, sample.eigenvalues(0.1)[:33], atol=1e-6)
+    found = checked_values(sample, 0.05, 33, budget=2500)
+    np.testing.assert_allclose(found, sample.eigenvalues(0.05)[:33], atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("budget", [1, 10, 40])

@@ -8,14 +8,7 @@ from typer import Option, Typer
 
 from dpipe.options import Names
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import (
-    AsJson,
-    NoPrefect,
-    ReadingOnly,
-    Store,
-    Table,
-    with_options,
-)
+from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, with_options
 from dpipe_app.cli.running import launching, note, readable_again
 
 app = Typer()

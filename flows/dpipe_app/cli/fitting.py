@@ -9,13 +9,7 @@ from typer import Argument, Option, Typer
 
 import dpipe
 from dpipe.settings import ClusterOptions, Columns, Reading
-from dpipe_app.cli.options import (
-    AsJson,
-    GivenSettings,
-    NoPrefect,
-    Store,
-    with_options,
-)
+from dpipe_app.cli.options import AsJson, GivenSettings, NoPrefect, Store, with_options
 from dpipe_app.cli.running import launching, readable_again
 
 app = Typer()

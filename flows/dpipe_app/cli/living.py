@@ -8,13 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 from dpipe.errors import InputError, RejectedError
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
-from dpipe_app.cli.options import (
-    AsJson,
-    Expanded,
-    NoPrefect,
-    Store,
-    with_options,
-)
+from dpipe_app.cli.options import AsJson, Expanded, NoPrefect, Store, with_options
 from dpipe_app.cli.running import launching, quieten_prefect
 
 REJECTED = 3

@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Argument, Typer
 
 from dpipe.settings import Columns
-from dpipe_app.cli.options import (
-    AsJson,
-    ReadingOnly,
-    with_options,
-)
+from dpipe_app.cli.options import AsJson, ReadingOnly, with_options
 from dpipe_app.cli.running import note
 
 app = Typer()

@@ -7,12 +7,7 @@ from typer import Option, Typer
 
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import (
-    AsJson,
-    NoPrefect,
-    Store,
-    with_options,
-)
+from dpipe_app.cli.options import AsJson, NoPrefect, Store, with_options
 from dpipe_app.cli.running import launching
 
 app = Typer()

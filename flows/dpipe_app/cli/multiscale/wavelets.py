@@ -7,12 +7,7 @@ from typer import Typer
 
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import (
-    AsJson,
-    NoPrefect,
-    Store,
-    with_options,
-)
+from dpipe_app.cli.options import AsJson, NoPrefect, Store, with_options
 from dpipe_app.cli.running import launching
 
 app = Typer()

@@ -27,6 +27,7 @@ from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version, read_version
 from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
@@ -88,17 +89,25 @@ class Served(Decider):
     by_value = False
 
     def __init__(
-        self, store: Store, number: int | None, state: State, *, keep: bool, earlier: "Served | None"
+        self,
+        store: Store,
+        state: State,
+        number: int,
+        version: Version,
+        contents: Contents,
+        *,
+        keep: bool,
+        earlier: "Served | None",
     ) -> None:
-        self.number, self.version = read_version(store, state, number)
-        self.fitted = state.fitted(self.number)
-        self.contents = state.contents if number is None else self.fitted
+        self.number = number
+        self.version = version
+        self.fitted = state.fitted(number)
+        self.contents = contents
         self._overlaid: tuple[Reach, Overlay] | None = None
         if not stands_as_fitted(store, self.contents, self.fitted):
             known = earlier._overlaid if earlier is not None and earlier.number == self.number else None
             self._overlaid = read_overlay(store, state, self.version, self.fitted.numbered, known)
         overlay = None if self._overlaid is None else self._overlaid[1]
-        version = self.version
         super().__init__(store, version, version.evaluation, version.serving, keep=keep, overlay=overlay)
         self.experiences = Experiences(store, self.contents.batches)
         self.values = {part.name: self.encoder.typed_values(i) for i, part in enumerate(version.schema.parts)}
@@ -211,7 +220,7 @@ def open_served(
     Late experiences that an `earlier` one has read are not read again.
     """
     state = state or read_state(store)
-    wanted = state.served if number is None else number
-    has_policy = wanted in range(1, len(state.versions) + 1) and state.attachment(wanted, POLICY)
-    kind = policy_reader().ServedPolicy if has_policy else Served
-    return kind(store, number, state, keep=keep, earlier=earlier)
+    found, version = read_version(store, state, number)
+    contents = state.contents if number is None else state.fitted(found)
+    kind = policy_reader().ServedPolicy if state.attachment(found, POLICY) else Served
+    return kind(store, state, found, version, contents, keep=keep, earlier=earlier)

@@ -12,7 +12,9 @@ from dpipe.query.policy import POLICY
 from dpipe.query.precedents import Precedent, precedents_of
 from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, Served
 from dpipe.space.points import Mask, Points
+from dpipe.version.record import Version
 from dpipe_storage.attachments import attached
+from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
@@ -28,9 +30,17 @@ class ServedPolicy(Served):
     by_value = True
 
     def __init__(
-        self, store: Store, number: int | None, state: State, *, keep: bool, earlier: Served | None
+        self,
+        store: Store,
+        state: State,
+        number: int,
+        version: Version,
+        contents: Contents,
+        *,
+        keep: bool,
+        earlier: Served | None,
     ) -> None:
-        super().__init__(store, number, state, keep=keep, earlier=earlier)
+        super().__init__(store, state, number, version, contents, keep=keep, earlier=earlier)
         function = _read_function(store, state, self.number)
         retired = read_retired(store, self.contents.retirements)
         self._reader = ValueReader(store, self.version, function, retired, keep=keep)

@@ -1,6 +1,9 @@
 """Errors that a user can mend. Each message names the cause and the mend."""
 
-from dpipe.results import RefitResult
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dpipe.results import RefitResult
 
 
 class InputError(ValueError):
@@ -30,7 +33,7 @@ class FitError(RuntimeError):
 class RejectedError(FitError):
     """Ends a flow whose re-fit the gate has kept from being served."""
 
-    def __init__(self, message: str, report: RefitResult | None = None) -> None:
+    def __init__(self, message: str, report: "RefitResult | None" = None) -> None:
         super().__init__(message)
         self.report = report
 

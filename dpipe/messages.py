@@ -4,6 +4,7 @@ import difflib
 import json
 from collections.abc import Mapping, Sequence
 
+from dpipe.errors import counted
 from dpipe.space.dates import readings
 from dpipe.space.values import as_word
 
@@ -56,4 +57,4 @@ def why_no_date(text: str) -> str:
 
 def first_few(values: list[str], noun: str, shown: int = 4) -> str:
     listed = ", ".join(values[:shown]) + (", ..." if len(values) > shown else "")
-    return f"{len(values):,} {noun}{'' if len(values) == 1 else 's'}: {listed}"
+    return f"{counted(len(values), noun)}: {listed}"

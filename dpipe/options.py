@@ -179,11 +179,10 @@ class Option:
         if text == AUTO and self.default is None and isinstance(self.values, Whole | Number | ListOf):
             return None
         try:
-            return self.check(self.values.parse(text))
-        except InputError:
-            raise
+            value = self.values.parse(text)
         except ValueError:
             raise self._refusal(text) from None
+        return self.check(value)
 
     def _refusal(self, value: Any) -> InputError:
         # A flag can only be wrong in Python.

@@ -13,8 +13,8 @@ def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
     evaluation = version.evaluation
     prior = situations.prior.votes(UNREPORTED)
     taken = read_array(situations.store, f"{evaluation.folder}/actions")
-    policy = DecisionRule(
+    rule = DecisionRule(
         Objective(version.schema, version.settings.metric), prior, taken, evaluation.whole_actions
     )
-    codes = policy.choose(prior)[0].tolist()
+    codes = rule.choose(prior)[0].tolist()
     return {part.name: part.values[code] for part, code in zip(version.schema.parts, codes, strict=True)}

@@ -38,8 +38,8 @@ from dpipe_storage.outputs import find_or_build
 # Actions times functions. The driver holds a square of this side for each fold.
 MOST_UNKNOWNS = 2048
 LEAST_CELLS = 512
-TRANSITIONS_REVISION = 1
 CELLS_PER_FUNCTION = 32
+TRANSITIONS_REVISION = 1
 
 
 def check_policy(location: str, options: PolicyOptions) -> Subject:

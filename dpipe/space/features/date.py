@@ -18,7 +18,7 @@ from dpipe_storage.experiences.contents import Notation
 class DateKind(FeatureKind):
     name = "date"
     example = "2024-01-31 14:30"
-    aspects = ("", *ASPECTS)
+    aspects = tuple(ASPECTS)
     has_notation = True
 
     def features(self, column: StoredColumn) -> tuple[Feature, ...]:

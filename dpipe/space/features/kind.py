@@ -59,7 +59,7 @@ class FeatureKind:
 
     name: str  # in schema files and in stores
     example: str  # of a cell, for errors
-    aspects: tuple[str, ...] = ("",)  # those that its features may have
+    aspects: tuple[str, ...] = ()  # what its features may take from a column, beside the value itself
     can_be_declared = True  # under [kinds] in a schema file
     has_notation = False  # whether tables differ in how they write one value, so that an export rewrites it
 

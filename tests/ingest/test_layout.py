@@ -106,7 +106,7 @@ def test_headers(read, text, names, count):
 def test_sparse_and_total_rows_that_are_data_stay(read):
     assert len(read(CLEAN + "n30,,,\n")[0]) == 31
     assert len(read(CLEAN + "Total,2,rain,a\n")[0]) == 31
-    with pytest.raises(InputError, match="line 32 has 1 cells"):
+    with pytest.raises(InputError, match="line 32 has 1 cell "):
         read(CLEAN + "n30\nn31,1,rain\n")
     assert len(read("loss,size\n" + "total,1\npartial,2\n" * 9 + "total,3\n")[0]) == 19
 

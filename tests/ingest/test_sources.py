@@ -80,7 +80,7 @@ def test_every_format_gives_the_same_schema_points_and_labels(ingest, frame, tmp
         ("t.csv", b"a,b", "no rows"),
         ("t.csv", b"a,b\n,\n", "no rows"),
         ("t.csv", b"a,b,c\n1,2,3\n4,5", "line 3 has 2 cells"),
-        ("t.csv", b"a,b,c\n1,2,3\nA note\n4,5,6\n", "line 3 has 1 cells"),
+        ("t.csv", b"a,b,c\n1,2,3\nA note\n4,5,6\n", "line 3 has 1 cell "),
         ("t.csv", "a,b\n1,2\n".encode("utf-16"), "--encoding utf-16"),
         pytest.param("t.csv", b"a," * 10_001 + b"\n", "at most 10,000", id="wide"),
         pytest.param(

@@ -1,4 +1,4 @@
-"""The rows below a header, without the blank ones, the header's repeats and a footer."""
+"""The rows below a header, without blank rows, repeats of the header or a footer."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,42 +12,43 @@ from dpipe.ingest.formats.header import FILLER, Header, filled
 from dpipe.ingest.formats.table import Arrays, Note, Request, ignore
 from dpipe.space.points import Mask
 
-# A row of nothing else is a rule, or says that no column has a unit.
+# A row of nothing but dashes is a ruled line, or says that no column has a unit.
 DASHES = "-–—"
 
-# It gives the header's columns as text, and tells `Note` of what it leaves out.
+# A function that reads the rows below the header as text, and reports what it leaves out.
 Read = Callable[[Note], Iterable[Arrays]]
 
 
 def body(read: Read, header: Header, request: Request, note: Note) -> Iterator[Arrays]:
+    """Yield the rows of data. The last few are held back until it is known whether they are a footer."""
     for text in header.notes:
         note(text)
     skipped = Counter[str]()
-    held = None
+    last_rows = None
     follows_gap = np.empty(0, bool)
-    given = 0
+    yielded = 0
     for piece, after_blank in _rows(read(note), header, request, skipped):
         follows_gap = np.append(follows_gap, after_blank)[-FOOTER_ROWS:]
-        if held is not None and len(piece) >= FOOTER_ROWS:
-            given += len(held)
-            yield held.columns
-        elif held is not None:
-            piece = pa.concat_batches([held, piece])
-        held = piece[-FOOTER_ROWS:]
-        if sure := len(piece) - len(held):
-            given += sure
-            yield piece[:sure].columns
+        if last_rows is not None and len(piece) >= FOOTER_ROWS:
+            yielded += len(last_rows)
+            yield last_rows.columns
+        elif last_rows is not None:
+            piece = pa.concat_batches([last_rows, piece])
+        last_rows = piece[-FOOTER_ROWS:]
+        if ready := len(piece) - len(last_rows):
+            yielded += ready
+            yield piece[:ready].columns
 
     def above() -> Iterator[Arrays]:
-        left = given
+        left = yielded
         for piece, _ in _rows(read(ignore), header, request, Counter()):
             yield piece[:left].columns
             left = max(0, left - len(piece))
 
-    if held is not None and len(held):
-        rows = [[(cell or "").strip(FILLER) for cell in row.values()] for row in held.to_pylist()]
+    if last_rows is not None and len(last_rows):
+        rows = [[(cell or "").strip(FILLER) for cell in row.values()] for row in last_rows.to_pylist()]
         end = footer_start(rows, follows_gap.tolist(), above)
-        yield held[:end].columns
+        yield last_rows[:end].columns
         if end < len(rows):
             note(footer_note(request.where, [row for row in rows[end:] if filled(row)]))
         skipped["gaps"] -= int(follows_gap[end:].sum())
@@ -60,13 +61,15 @@ def body(read: Read, header: Header, request: Request, note: Note) -> Iterator[A
 def _rows(
     pieces: Iterable[Arrays], header: Header, request: Request, skipped: Counter[str]
 ) -> Iterator[tuple[pa.RecordBatch, Mask]]:
-    """Each piece's rows, and which of them follow a blank one or are a blank one that is kept."""
+    """Yield each piece without its skipped rows, and a mask of the rows that are blank or follow a blank."""
     names = [str(place) for place in header.places]
     ends_blank = False
     for piece in filter(len, (pa.record_batch(list(arrays), names=names) for arrays in pieces)):
         is_blank = _rows_equal(piece, [""] * len(names), FILLER + DASHES)
         is_repeat = _rows_equal(piece, header.names, FILLER) & header.is_given
-        is_left_out = is_blank & _has_rule(piece) if request.keeps_empty_rows and is_blank.any() else is_blank
+        is_left_out = is_blank
+        if request.keeps_empty_rows and is_blank.any():
+            is_left_out = is_blank & _is_ruled_line(piece)
         kept = ~(is_left_out | is_repeat)
         after_blank = (np.append(ends_blank, is_blank[:-1]) | is_blank)[kept]
         ends_blank = bool(is_blank[-1])
@@ -74,8 +77,8 @@ def _rows(
         yield piece if kept.all() else piece.filter(kept), after_blank
 
 
-def _has_rule(piece: pa.RecordBatch) -> Mask:
-    """One dash or two mean a missing value."""
+def _is_ruled_line(piece: pa.RecordBatch) -> Mask:
+    """It takes three dashes to make a line, because one or two mean a missing value."""
     found = [pc.match_substring(column.fill_null(""), "---").to_numpy(False) for column in piece.columns]
     return np.asarray(np.any(found, axis=0))
 

@@ -1,4 +1,4 @@
-"""A text file's rows, judged from its start, so that a plan can be checked before any work."""
+"""Estimating a text file's number of rows from its start, so that a plan can be checked before any work."""
 
 from pathlib import Path
 

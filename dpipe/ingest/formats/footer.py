@@ -1,6 +1,7 @@
-"""Proving that a table's last rows are a footer. A row that only looks like one is kept.
+"""Deciding whether a table's last rows are a footer. A row that only looks like one is kept.
 
-A summary is proven by its arithmetic, and a remark by being text that its column cannot hold.
+A row of totals or means must agree with the numbers above it. A remark must be text that is unlike anything
+in its column.
 """
 
 import math
@@ -26,10 +27,11 @@ from dpipe_storage.experiences.contents import Notation
 FOOTER_ROWS = 12
 # With fewer numbers above it, a cell may equal their mean or median by chance.
 LEAST_NUMBERS = 5
-# So may one that this share of the column equals, or a mean that is rounded by more of a standard deviation.
+# A value that fills over this share of its column may also equal a statistic by chance.
 COMMON_SHARE = 0.1
+# A mean may be rounded by at most this share of a standard deviation.
 MEAN_ROUNDING = 0.05
-# A row with no label and no sum needs so many statistics.
+# A row with no label and no sum must hold this many statistics to be a footer.
 LEAST_UNLABELLED = 3
 
 Statistic = Literal["sum", "mean", "median", "count", "positives", "min", "max", "deviation"]
@@ -60,16 +62,17 @@ def footer_note(where: str, rows: Sequence[Row]) -> str:
 
 
 def is_total(row: Row) -> bool:
-    """Whether its one word says so."""
+    """Tell whether the row's only word is a label such as "Total"."""
     return _statistic(row) == "sum"
 
 
 def is_summary(row: Row) -> bool:
+    """Tell whether the row's only word names a statistic, such as "Total" or "Mean"."""
     return _statistic(row) is not None
 
 
 def is_remark(row: Row) -> bool:
-    """Whether it begins as a note does, or is one sentence and nothing else."""
+    """Tell whether the row begins like a note, or holds one sentence and nothing else."""
     cell = next((cell.strip(FILLER) for cell in row if cell.strip(FILLER)), "")
     return bool(_is_note(cell)) or (filled(row) == 1 and len(cell.split()) > 2 and not is_value(cell))
 
@@ -77,7 +80,7 @@ def is_remark(row: Row) -> bool:
 def footer_start(
     rows: Sequence[Row], follows_gap: Sequence[bool], above: Callable[[], Iterable[Arrays]]
 ) -> int:
-    """Where the footer starts among a table's last `rows`. `above` reads the rest again, if it is needed."""
+    """Find where the footer starts among a table's last `rows`. `above` reads the earlier rows again."""
     first = len(rows)
     while first and _may_be_footer(rows[first - 1], any(follows_gap[:first])):
         first -= 1
@@ -126,8 +129,8 @@ def _proof(row: Row, follows_gap: bool, columns: dict[int, "_Column"]) -> _Proof
     statistic = _statistic(row)
     if _words(row) and not statistic:
         column, cell = cells[0]
-        is_alien = not column.holds_words or (follows_gap and len(cell.split()) > column.most_words)
-        is_proven = is_remark(row) and (is_alien or (_is_note(cell) and not column.holds_notes))
+        is_unlike_column = not column.holds_words or (follows_gap and len(cell.split()) > column.most_words)
+        is_proven = is_remark(row) and (is_unlike_column or (_is_note(cell) and not column.holds_notes))
         return _Proof.PROVEN if is_proven and column.cells else _Proof.FITS
     found = [column.statistics(cell) for column, cell in cells if is_value(cell)]
     if statistic == "sum":
@@ -135,21 +138,21 @@ def _proof(row: Row, follows_gap: bool, columns: dict[int, "_Column"]) -> _Proof
         is_summed = any(each.get("sum") for each in found)
         return _Proof.PROVEN if is_summed and 2 * sum(map(bool, found)) >= len(found) else _Proof.NONE
     if statistic:
-        is_new = not any(cell in column.repeated for column, cell in cells if not is_value(cell))
-        if not (is_new and found and all(statistic in each for each in found)):
+        is_new_label = not any(cell in column.repeated for column, cell in cells if not is_value(cell))
+        if not (is_new_label and found and all(statistic in each for each in found)):
             return _Proof.NONE
         return _Proof.PROVEN if any(each[statistic] for each in found) else _Proof.FITS
     if not all(found):
         return _Proof.NONE
     is_summed = any(
-        each.get("sum") and column.dwarfed_by_sum for (column, _), each in zip(cells, found, strict=True)
+        each.get("sum") and column.has_large_sum for (column, _), each in zip(cells, found, strict=True)
     )
-    is_telling = follows_gap and sum(any(each.values()) for each in found) >= LEAST_UNLABELLED
-    return _Proof.PROVEN if is_summed or is_telling else _Proof.FITS
+    is_significant = follows_gap and sum(any(each.values()) for each in found) >= LEAST_UNLABELLED
+    return _Proof.PROVEN if is_summed or is_significant else _Proof.FITS
 
 
 class _Column:
-    """What a column holds above the rows in question, whose `cells` it is asked about."""
+    """A running summary of a column, against which the `cells` of a possible footer are tested."""
 
     def __init__(self, cells: Sequence[str]) -> None:
         self._labels = {cell for cell in cells if not is_value(cell)}
@@ -179,24 +182,24 @@ class _Column:
             self.repeated |= {cell for cell in self._labels if pc.equal(lower, cell.lower()).true_count}
 
     @property
-    def dwarfed_by_sum(self) -> bool:
-        """Whether its sum is too large to be one more of its numbers."""
+    def has_large_sum(self) -> bool:
+        """Whether the column's sum is too large to be just one more of its numbers."""
         return any(abs(each.total) > 2 * max(-each.low, each.high) > 0 for each in self._numbers.values())
 
     def statistics(self, cell: str) -> dict[Statistic, bool]:
-        """Those that the cell equals, each with whether that is unlikely to be chance."""
+        """Return the statistics that the cell equals, each with whether that is unlikely to be chance."""
         found: dict[Statistic, bool] = {}
         for notation, value in self._readings[cell].items():
             if value == self.cells:
                 found["count"] = value >= LEAST_NUMBERS
-            for statistic, is_telling in self._numbers[notation].statistics(value).items():
-                found[statistic] = found.get(statistic, False) or is_telling
+            for statistic, is_significant in self._numbers[notation].statistics(value).items():
+                found[statistic] = found.get(statistic, False) or is_significant
         return found
 
 
 @dataclass
 class _Numbers:
-    ranks: dict[float, tuple[int, int]]  # for each value in question, how many are below it and equal to it
+    ranks: dict[float, tuple[int, int]]  # how many numbers are below each tested value, and how many equal it
     count: int = 0
     positives: int = 0
     total: float = 0.0

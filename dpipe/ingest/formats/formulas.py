@@ -1,4 +1,4 @@
-"""Keeping users' text as text in CSV, which a spreadsheet may open."""
+"""Keeping a spreadsheet from running the cells of a CSV file as formulas."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 from dpipe.ingest.formats.table import Note
 from dpipe.space.numbers import NUMBER
 
-# A spreadsheet runs a cell that begins so, unless it is a number.
+# A spreadsheet runs a cell that matches this as a formula, unless the cell is a number.
 FORMULA = r"(?s)^[=+\-@\t\r]."
 
 
 class FormulaGuard:
-    """Puts a ' before such cells and names, and counts them."""
+    """Puts a ' before each cell or column name that would run as a formula, and counts them."""
 
     def __init__(self) -> None:
         self._count = 0

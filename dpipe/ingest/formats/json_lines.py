@@ -1,4 +1,4 @@
-"""JSON Lines. The whole file settles the columns and their types, since a key may first come at its end."""
+"""JSON Lines. The whole file is scanned for columns and types, since a key may first appear at its end."""
 
 import io
 import json
@@ -18,7 +18,7 @@ from dpipe.messages import listed
 from dpipe.space.values import name_key
 
 CHUNK_BYTES = 1 << 20
-# A chunk becomes a table with every column, however few keys its lines have.
+# Lines are limited too, because a chunk gets every column, however few keys its lines have.
 CHUNK_LINES = 1024
 
 Record = dict[str, Any]
@@ -54,7 +54,10 @@ def open_json_lines(path: Path, _: Request) -> Table:
 
 @lru_cache(maxsize=64)
 def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_KeyColumn], int]:
-    """Spellings of one name, such as Speed and speed, are one column unless some line has two of them."""
+    """Find the columns and count the rows. `state` only keeps a changed file out of the cache.
+
+    Spellings of one name, such as Speed and speed, are one column unless some line has two of them.
+    """
     kinds: dict[str, set[str]] = {}
     names: dict[str, str] = {}
     apart: set[str] = set()

@@ -41,7 +41,7 @@ def open_parquet(path: Path, _: Request) -> Table:
 
 
 def _lost_types(file: pyarrow.parquet.ParquetFile) -> dict[int, pa.DataType]:
-    """Arrow reads categories of durations as bare counts, and those of times without their zone."""
+    """Find the categories of durations or times, which Arrow would read without their unit or zone."""
     written = (file.metadata.metadata or {}).get(b"ARROW:schema")
     if written is None:
         return {}

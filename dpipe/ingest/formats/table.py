@@ -1,4 +1,4 @@
-"""What every format gives: a header at once, and rows on demand."""
+"""What the reader of every format returns: a header at once, and rows on demand."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,8 @@ from dpipe.settings import Reading
 
 Arrays = Sequence[pa.Array]
 Note = Callable[[str], None]
-# What the format says of decimal marks: that semicolons suggest commas, or that no number was typed.
+# What a format reveals of the decimal mark. "suspect" means that semicolons suggest decimal commas, and
+# "native" that every number is stored as a number and not as text.
 Marks = Literal["unknown", "suspect", "native"]
 
 MOST_COLUMNS = 10_000
@@ -23,27 +24,31 @@ UNSAVED_FORMULAS = "formulas with no saved value"
 @dataclass(frozen=True)
 class Table:
     header: Sequence[object]
-    # It tells `Note` of the rows that it leaves out.
+    # Reads the rows, and writes a note about any that it leaves out.
     pieces: Callable[[Note], Iterator[Arrays]]
-    rows: Callable[[], int]  # about how many
+    rows: Callable[[], int]  # estimates their number
     marks: Marks = "unknown"
-    # By a column's place, what it holds if that has no value to read, as in "complex numbers".
+    # What each unreadable column holds, such as "complex numbers", by the column's position.
     unreadable: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a format is told beside the file."""
+    """What a reader needs to know besides the file's path."""
 
     where: str  # the file, for messages
     reading: Reading
     names: tuple[str, ...]  # columns that it probably has
-    # Whether a row of empty cells is a row, as it is where each row gets an answer.
+    # True when deciding, because then even a row of empty cells gets an answer.
     keeps_empty_rows: bool = False
 
 
 def ignore(_: str) -> None:
-    """A `Note` for a pass whose notes another pass gives."""
+    """Drop a note, because another pass over the table reports it."""
+
+
+def empty_table(where: str) -> InputError:
+    return InputError(f"{where} is empty. Give a table with a header and rows.")
 
 
 def check_width(where: str, columns: int) -> None:

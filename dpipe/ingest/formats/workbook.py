@@ -16,7 +16,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.blocks import piece_rows
 from dpipe.ingest.formats.body import body
 from dpipe.ingest.formats.header import MOST_TITLE_ROWS, TOP_ROWS, Header, Row, find_header
-from dpipe.ingest.formats.table import UNSAVED_FORMULAS, Arrays, Marks, Note, Request, Table
+from dpipe.ingest.formats.table import UNSAVED_FORMULAS, Arrays, Marks, Note, Request, Table, empty_table
 from dpipe.ingest.formats.xlsx import Outline, cell_name, is_xlsx, outline_of
 from dpipe.messages import listed
 from dpipe.space.values import fold, rename, spell
@@ -24,7 +24,7 @@ from dpipe.space.values import fold, rename, spell
 MOST_WORKBOOK_BYTES = 200_000_000
 # A sheet with less than this share of the largest one's cells is taken for notes.
 NOTES_SHARE = 0.1
-# A sheet may span so many cells, or as many as a file of its size could fill.
+# A sheet may span this many cells, or as many as a file of its size could fill.
 FREE_CELLS = 2_000_000
 MOST_CELLS_PER_BYTE = 20
 
@@ -51,7 +51,9 @@ def open_workbook(path: Path, request: Request) -> Table:
             "Parquet."
         )
     try:
-        sheets = _survey(path, request.reading.sheet, (status.st_ino, status.st_size, status.st_ctime_ns))
+        sheets = _candidate_sheets(
+            path, request.reading.sheet, (status.st_ino, status.st_size, status.st_ctime_ns)
+        )
     except (calamine.CalamineError, BadZipFile) as error:
         if "Cell limit" in str(error):
             raise _too_sparse(path, "a sheet reaches far beyond its table") from error
@@ -64,7 +66,7 @@ def open_workbook(path: Path, request: Request) -> Table:
 
     def pieces(note: Note) -> Iterator[Arrays]:
         if request.reading.sheet is None and len(sheets) > 1:
-            note(f"{request.where}: the sheet {sheet.name!r} is read. --sheet names another.")
+            note(f"{request.where}: the sheet {sheet.name!r} is read. To read another, give --sheet.")
         if sheet.outline.summaries:
             note(f"{request.where}: rows whose formulas sum up the column above them are skipped.")
         return body(lambda _: _pieces(path, sheet, header), header, request, note)
@@ -79,8 +81,8 @@ def open_workbook(path: Path, request: Request) -> Table:
 
 
 @lru_cache(maxsize=4)
-def _survey(path: Path, named: str | None, state: tuple[int, ...]) -> list[_Sheet]:
-    """The sheet that is named; or else the visible ones that hold anything; or else the hidden ones."""
+def _candidate_sheets(path: Path, named: str | None, state: tuple[int, ...]) -> list[_Sheet]:
+    """Return the named sheet. Without a name, return the visible sheets with data, or else the hidden."""
     with calamine.CalamineWorkbook.from_path(path) as book:
         found = [about for about in book.sheets_metadata if about.typ == calamine.SheetTypeEnum.WorkSheet]
         names = [about.name for about in found]
@@ -96,11 +98,11 @@ def _read_tops(path: Path, book: calamine.CalamineWorkbook, names: Sequence[str]
     sheets = []
     for name in names:
         outline = outline_of(path, name) if is_xlsx(path) else Outline()
-        _check_reach(path, name, outline.last_row, outline.last_column)
+        _check_extent(path, name, outline.last_row, outline.last_column)
         sheet = book.get_sheet_by_name(name)
         if sheet.start is None or sheet.end is None:
             continue
-        _check_reach(path, name, *sheet.end)
+        _check_extent(path, name, *sheet.end)
         top = [list(map(_spelled, row)) for row in islice(_rows(sheet), TOP_ROWS)]
         typed = any(
             isinstance(cell, str) and _typed_number(cell) for row in sheet.iter_rows() for cell in row
@@ -111,8 +113,8 @@ def _read_tops(path: Path, book: calamine.CalamineWorkbook, names: Sequence[str]
     return sheets
 
 
-def _check_reach(path: Path, sheet: str, last_row: int, last_column: int) -> None:
-    """calamine holds every cell up to the last, whether or not it is filled."""
+def _check_extent(path: Path, sheet: str, last_row: int, last_column: int) -> None:
+    """Refuse a huge and nearly empty sheet, because calamine would hold even its empty cells in memory."""
     if (last_row + 1) * (last_column + 1) > max(FREE_CELLS, MOST_CELLS_PER_BYTE * path.stat().st_size):
         raise _too_sparse(
             path, f"the sheet {sheet!r} is nearly empty up to {cell_name(last_row, last_column)}"
@@ -121,14 +123,14 @@ def _check_reach(path: Path, sheet: str, last_row: int, last_column: int) -> Non
 
 def _too_sparse(path: Path, cause: str) -> InputError:
     return InputError(
-        f"{path} would take too much memory: {cause}. Delete the rows and columns beyond the table, where a "
-        "stray space may be; or name another sheet with --sheet."
+        f"{path} would take too much memory: {cause}. Delete the rows and columns beyond the table, which "
+        "may hold a stray space. Or name another sheet with --sheet."
     )
 
 
 def _choose(sheets: list[_Sheet], request: Request) -> _Sheet:
     if not sheets:
-        raise InputError(f"{request.where} is empty. Give a table with a header and rows.")
+        raise empty_table(request.where)
     wanted = set(map(fold, request.names))
 
     def most_wanted(sheet: _Sheet) -> int:
@@ -146,7 +148,7 @@ def _choose(sheets: list[_Sheet], request: Request) -> _Sheet:
 
 
 def _rows(sheet: Any) -> Iterator[list[object]]:
-    """A cell that is merged downwards stands in each of its rows."""
+    """Yield a sheet's rows. A cell that is merged downwards is repeated in each of its rows."""
     left = sheet.start[1]
     merged: dict[int, list[tuple[int, int]]] = {}
     for (first, column), (last, last_column) in sheet.merged_cell_ranges or ():

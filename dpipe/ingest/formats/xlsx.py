@@ -1,4 +1,7 @@
-"""What calamine does not tell of an .xlsx file: how far a sheet reaches, and which formulas have no value."""
+"""Reading an .xlsx file's XML for what calamine does not report: a sheet's extent, and unsaved formulas.
+
+openpyxl reports both, but it needs two passes and is several times slower.
+"""
 
 import posixpath
 import re
@@ -24,13 +27,13 @@ _range = re.compile(rb"^[A-Z.]+\((?:[0-9]+,)?\$?([A-Z]+)\$?[0-9]+:\$?\1\$?([0-9]
 
 @dataclass
 class Outline:
-    """Rows and columns count from 0."""
+    """The extent of a sheet, and its formulas that have no saved value. Rows and columns count from 0."""
 
     last_row: int = 0
     last_column: int = 0
     # For each column, the last row that has a formula with no saved value.
     unsaved: dict[int, int] = field(default_factory=dict)
-    # The rows in which such a formula sums up the column above it.
+    # The rows in which such a formula summarises the column above it.
     summaries: set[int] = field(default_factory=set)
 
 
@@ -44,7 +47,6 @@ def is_xlsx(path: Path) -> bool:
 def outline_of(path: Path, sheet: str) -> Outline:
     outline = Outline()
     # A library that cannot calculate saves no value, or saves 0 for all and asks for a calculation.
-    absent = Outline()
     zeros = Outline()
     with ZipFile(path) as archive:
         all_are_zero = _asks_for_calculation(archive.read(WORKBOOK)) is not None
@@ -54,12 +56,14 @@ def outline_of(path: Path, sheet: str) -> Outline:
                 outline.last_column = max(outline.last_column, *map(_place, {cell[0] for cell in cells}))
             for letters, row, attributes, formula, value in _formulas(chunk) if _has_formula(chunk) else ():
                 if not value and b't="str"' not in attributes:
-                    _note_unsaved(absent, letters, int(row) - 1, formula)
-                elif all_are_zero := all_are_zero and value == b"0":
+                    _note_unsaved(outline, letters, int(row) - 1, formula)
+                elif value != b"0":
+                    all_are_zero = False
+                elif all_are_zero:
                     _note_unsaved(zeros, letters, int(row) - 1, formula)
-    for found in (absent, zeros) if all_are_zero else (absent,):
-        outline.unsaved |= found.unsaved
-        outline.summaries |= found.summaries
+    if all_are_zero:
+        outline.unsaved |= zeros.unsaved
+        outline.summaries |= zeros.summaries
     return outline
 
 

@@ -35,7 +35,7 @@ def open_frame(frame: Any) -> Table:
 
 
 def is_lazy(data: Any) -> bool:
-    """Whether reading it computes it, or uses it up."""
+    """Tell whether reading this table computes it, or uses it up."""
     kind = type(data)
     return any(
         hasattr(kind, name) for name in ("to_delayed", "collect_batches", "scanner", "read_next_batch")
@@ -43,7 +43,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def save_lazy(data: Any, path: Path) -> None:
-    """As Parquet, a partition at a time, since a table is read more than once."""
+    """Save a lazy table as Parquet, one partition at a time, so that it can be read more than once."""
     parts = iter(_partitions(data))
     first = next(parts, None)
     if first is None:
@@ -77,7 +77,7 @@ def _as_arrow(frame: Any) -> pa.Table:
 
 
 def _for_parquet(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Plain, but with its zone or its order."""
+    """Convert a column to a plain type, but keep its time zone or the order of its categories."""
     if order := declared_by_type(column).order:
         cells = pa.array(each_distinct(plain(column), as_word, object), pa.string())
         words = pa.array(order)
@@ -107,7 +107,7 @@ def _columns(frame: Any) -> Arrays:
 
 
 def _own_columns(frame: Any) -> list[Any]:
-    """Of a NumPy, pandas or Polars table."""
+    """Return the columns of a NumPy, pandas or Polars table, in that library's own types."""
     if isinstance(frame, np.ndarray):
         return [frame[name] for name in frame.dtype.names or ()] or list(frame.T)
     if hasattr(type(frame), "iloc"):
@@ -126,7 +126,7 @@ def _converted(column: Any) -> pa.Array:
         array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         return spelled(column)
-    # Arrow would give all objects the first one's type: its zone to a time without, its unit to a number.
+    # Arrow gives every object the first one's type, so a time or a number could gain a zone or a unit.
     is_coerced = (
         pa.types.is_temporal(array.type) or pa.types.is_nested(array.type) or array.type == pa.binary()
     )
@@ -138,11 +138,11 @@ def _holds_objects(column: Any) -> bool:
 
 
 def _unreadable(frame: Any) -> dict[int, str]:
-    """The columns that hold things with no value that could be compared."""
+    """Describe, by position, the columns whose contents cannot be compared."""
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return {}
     found = {}
-    for place, column in enumerate(
-        [] if isinstance(frame, pa.Table | pa.RecordBatch) else _own_columns(frame)
-    ):
+    for place, column in enumerate(_own_columns(frame)):
         if str(getattr(column, "dtype", "")).startswith("complex"):
             found[place] = "complex numbers"
         elif _holds_objects(column):

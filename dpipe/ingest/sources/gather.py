@@ -1,4 +1,4 @@
-"""From what a user names (files, folders, patterns, standard input or frames) to sources."""
+"""Turning the files, folders, patterns, standard input or frames that a user names into sources."""
 
 import glob
 import os
@@ -20,16 +20,16 @@ from dpipe.settings import Reading
 from dpipe.shared_folder import SharedFolder
 
 STANDARD_INPUT = "-"
-# Editors' locks, and the markers that Spark and its kin leave.
+# Editors' lock files and Spark's marker files begin with these.
 NO_TABLE_PREFIXES = (".", "~$", "_")
-# Passing these over would lose their rows without a word.
+# These are refused, because skipping them would lose their rows silently.
 UNREAD_TABLES = (".orc", ".avro", ".feather", ".arrow")
-UNREAD_PACKINGS = (".zip", ".bz2", ".xz", ".zst", ".lz4", ".snappy")
+UNREAD_COMPRESSIONS = (".zip", ".bz2", ".xz", ".zst", ".lz4", ".snappy")
 # How Hive, Spark and Arrow name the partition of an empty value.
 EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # A text file that is any longer has more than a header.
 MOST_HEADER_BYTES = 1 << 14
-# What marks a folder whose log says which of its Parquet files and rows are live, and what reads that.
+# In these formats only a log says which rows are current. Each has a marker, a name and a reader.
 LOGGED_TABLES = {
     "_delta_log": ("a Delta table", "deltalake.DeltaTable(folder).to_pyarrow_dataset()"),
     ".hoodie": ("a Hudi table", "the hudi package"),
@@ -38,7 +38,7 @@ LOGGED_TABLES = {
 
 
 def gather(given: object, reading: Reading | None = None, wanted: Sequence[str] = ()) -> list[Source]:
-    """`given` is one of those, or a list of them. A folder's or a pattern's files come in order of name."""
+    """Return a source for each table in `given`, which may be a list. A folder's files are sorted by name."""
     template = Source(None, reading or Reading(), wanted=tuple(wanted))
     items = given if isinstance(given, list | tuple) else [given]
     sources = [source for item in items for source in _sources(item, template)]
@@ -94,19 +94,19 @@ def _tables(name: str, root: Path, paths: Sequence[Path]) -> list[Path]:
     tables = [path for path in files if format_of(path)]
     unpacked = set(tables)
     for path in files:
-        is_packed = path.suffix.lower() in UNREAD_PACKINGS and format_of(inner := path.with_suffix(""))
+        is_packed = path.suffix.lower() in UNREAD_COMPRESSIONS and format_of(inner := path.with_suffix(""))
         if (is_packed and inner not in unpacked) or path.suffix.lower() in UNREAD_TABLES:
             raise InputError(
                 f"{name} holds {path.name}, a table in a form that dpipe does not read. Save it as CSV or "
                 "Parquet, or name the other tables with a pattern."
             )
     if not tables:
-        raise InputError(f"{name} holds no tables. Their names end in {', '.join(FORMATS)}.")
+        raise InputError(f"{name} holds no tables. A table's name must end in {', '.join(FORMATS)}.")
     return tables
 
 
 def _without_notes(found: Iterable[Source]) -> list[Source]:
-    """A .txt file beside other tables is a README, unless it has their columns."""
+    """Leave out a .txt file that lies beside other tables and lacks their columns, such as a README."""
     sources = list(found)
     texts = {source for source in sources if Path(str(source.data)).suffix.lower() == ".txt"}
     table = next((source for source in sources if source not in texts), None)
@@ -144,7 +144,7 @@ def _refuse_logged_tables(sources: Sequence[Source]) -> None:
             if any(folder.glob(marker)):
                 raise InputError(
                     f"{folder} is {kind}, whose Parquet files also hold rows that were deleted or replaced. "
-                    f"Read its live rows with {reader}, and give those, or save them in another folder."
+                    f"Read its live rows with {reader}, and give dpipe that table or an export of it."
                 )
 
 
@@ -166,7 +166,7 @@ def _file(path: Path, name: str, template: Source) -> Source:
 
 
 def _saved(stream: BinaryIO, template: Source) -> Source:
-    """A table is read more than once, and a stream only once. It holds JSON Lines, or else CSV."""
+    """Copy a stream to a temporary file, so that it can be read again. It holds JSON Lines or CSV."""
     scratch = SharedFolder()
     start = stream.read(1)
     path = (scratch.path / template.name).with_suffix(".jsonl" if start == b"{" else ".csv")

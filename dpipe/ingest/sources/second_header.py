@@ -1,4 +1,4 @@
-"""Refusing a second row of headings, as surveys have. It would add a word to every column."""
+"""Refusing a second row of headings, as surveys have. As data, it would add a word to every column."""
 
 from collections import Counter
 
@@ -12,14 +12,18 @@ from dpipe.space.values import MISSING, spell
 # What survey tools write under a question, in lower case.
 SURVEY_HEADINGS = ("response", "open-ended response", "other (please specify)")
 QUALTRICS_HEADING = '{"importid"'
-# With fewer rows below it, nothing shows that a row is unlike them.
+# It takes this many rows to show that the first is unlike the others.
 LEAST_ROWS = 10
-# A column is a choice if each of its words comes so often on average.
+# A column holds categories if each of its words occurs this often on average.
 LEAST_REPEATS = 4
 
 
 def refuse_second_header(piece: pa.RecordBatch, where: str, *, by_words_alone: bool) -> None:
-    """`piece` is a table's first. A situation to be decided may well be unlike the others."""
+    """Check the first row of a table's first piece.
+
+    With `by_words_alone`, only the known headings of survey tools are refused. That suits situations to be
+    decided, where the first row may well be unlike the others.
+    """
     first = [spell(column[0].as_py()) for column in piece.columns]
     places = [place for place, cell in enumerate(first) if not is_value(cell)]
     named = [place for place in places if _is_survey_heading(first[place])]
@@ -34,8 +38,8 @@ def refuse_second_header(piece: pa.RecordBatch, where: str, *, by_words_alone: b
     if len(headings) > 1:
         raise InputError(
             f"{where}, row 1 looks like a second header or a row of units: it has "
-            f"{shown([first[place] for place in headings])}, unlike the rows below. Delete it; or, if it is "
-            "the header, give --header; or, if it is an experience, move it further down."
+            f"{shown([first[place] for place in headings])}, unlike the rows below. Delete it. If it is "
+            "the real header, give --header instead. If it is an experience, move it further down."
         )
 
 
@@ -49,5 +53,5 @@ def _below(piece: pa.RecordBatch, place: int) -> Counter[str]:
 
 
 def _is_closed(cells: Counter[str]) -> bool:
-    """Whether a column holds numbers, dates or a choice of words, so that one more word stands out."""
+    """Tell whether a column holds only numbers, dates or a few words, so that a new word stands out."""
     return len(cells) > 1 and (cells.total() >= LEAST_REPEATS * len(cells) or all(map(is_value, cells)))

@@ -17,7 +17,16 @@ from dpipe.ingest.arrow_types import declared_by_type
 from dpipe.ingest.blocks import regroup, to_blocks
 from dpipe.ingest.columns import noted, plain
 from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
-from dpipe.ingest.formats.table import MOST_CELL_BYTES, Arrays, Note, Request, Table, check_width, ignore
+from dpipe.ingest.formats.table import (
+    MOST_CELL_BYTES,
+    Arrays,
+    Note,
+    Request,
+    Table,
+    check_width,
+    empty_table,
+    ignore,
+)
 from dpipe.ingest.formats.workbook import open_workbook
 from dpipe.ingest.notation import agreed, find_notations
 from dpipe.ingest.sources.frames import WHERE, open_frame
@@ -34,13 +43,13 @@ UNNAMED = "Unnamed: "
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One table. `dpipe.ingest.sources.gather` makes these of what a user names."""
+    """One table. `dpipe.ingest.sources.gather` makes a source for each table that a user names."""
 
     data: object  # a Path, or a table in memory
     reading: Reading = field(default_factory=Reading)
-    name: str = FRAME  # of its batch, and so of its precedents
+    name: str = FRAME  # what the store and its precedents call the table
     where: str = WHERE  # for messages
-    # Columns that the names of its folders give, as in year=2024.
+    # Columns that come from its folders' names, as in year=2024.
     constants: Mapping[str, str] = field(default_factory=dict)
     # The store's columns, with how it writes each.
     known: Mapping[str, Notation] = field(default_factory=dict)
@@ -50,7 +59,7 @@ class Source:
     keeps_empty_rows: bool = False
 
     def expecting(self, columns: Sequence[str], notations: Mapping[str, Notation]) -> "Source":
-        """The same, with names spelled as these are, and these notations where its own cells settle none."""
+        """Return this source with its names spelled as in `columns`, and with `notations` as defaults."""
         known = {name: notations.get(name, PLAIN) for name in columns}
         return self if known == self.known else replace(self, known=known)
 
@@ -58,7 +67,7 @@ class Source:
         return self.expecting(batches[0].columns, agreed(batches)) if batches else self
 
     def for_schema(self, schema: Schema) -> "Source":
-        """To be decided, so that every row is kept."""
+        """Return this source ready to be decided, which keeps even its empty rows."""
         return replace(self.expecting(schema.columns, schema.notations), keeps_empty_rows=True)
 
     @cached_property
@@ -70,7 +79,7 @@ class Source:
         return self._find_notations()
 
     def first_piece(self) -> pa.RecordBatch | None:
-        """The first rows, in the notations that they alone suggest."""
+        """Return the first rows, in the number and date formats that those rows alone suggest."""
         with self._explained():
             piece = next(self._pieces(ignore), None)
         return None if piece is None else noted(piece, self._find_notations(most_pieces=1))
@@ -80,7 +89,7 @@ class Source:
             return self._table.rows()
 
     def digest(self) -> str:
-        """SHA-256 of a file's bytes once unzipped, or of a sheet's or frame's names, types and cells."""
+        """Return the SHA-256 of a file's unzipped bytes, or of a sheet's or frame's types and cells."""
         digest = hashlib.sha256("".join(map(repr, self.constants.items())).encode())
         with self._explained():
             if isinstance(self.data, Path) and format_of(self.data) is not open_workbook:
@@ -98,7 +107,7 @@ class Source:
         return digest.hexdigest()
 
     def pieces(self, note: Note | None = None) -> Iterator[pa.RecordBatch]:
-        """The rows in order, in pieces of bounded size. Columns are text, int64, bool, float32 or float64."""
+        """Yield the rows in order, in pieces of bounded size. Columns are text, int64, bool or floats."""
         note = note or ignore
         notations = self.notations
         if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
@@ -123,7 +132,7 @@ class Source:
                     f"{', '.join(FORMATS)} (and then .gz, if it is gzipped text)."
                 )
             if not self.data.stat().st_size:
-                raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
+                raise empty_table(self.where)
             names = (*self.known, *self.wanted)
             return open_table(self.data, Request(self.where, self.reading, names, self.keeps_empty_rows))
 
@@ -131,13 +140,13 @@ class Source:
     def _names(self) -> list[str]:
         names = [" ".join(spell(name).splitlines()) for name in self._table.header]
         if not names:
-            raise InputError(f"{self.where} is empty. Give a table with a header and rows.")
+            raise empty_table(self.where)
         check_width(self.where, len(names))
         names = [name or f"{UNNAMED}{index}" for index, name in enumerate(names)]
         return names + [name for name in self.constants if name not in names]
 
     def _find_notations(self, most_pieces: int | None = None) -> dict[str, Notation]:
-        """From the cells, and from the types that the columns came in."""
+        """Infer each column's notation from its cells and from its original type."""
         declared = {
             self.columns[at]: Notation(unreadable=what) for at, what in self._table.unreadable.items()
         }
@@ -190,18 +199,19 @@ class Source:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn a library's error into one that names the table and says what to do."""
         try:
             yield
         except UnicodeError as error:
             raise InputError(
                 f"{self.where} is not text in {self.reading.encoding.upper()} ({error}). Name its encoding, "
-                "such as --encoding cp1252 for Excel's CSV in the West, or --encoding utf-16 for its "
-                "Unicode text."
+                "such as --encoding cp1252 for Excel's CSV in Western Europe and the Americas, or "
+                "--encoding utf-16 for Excel's Unicode text."
             ) from error
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"{self.where} cannot be read: {str(error).rstrip('.')}. Check that it is whole and "
-                "readable, and that its name ends as its format does."
+                "readable, and that its extension matches its format."
             ) from error
 
 

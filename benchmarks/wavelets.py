@@ -132,7 +132,11 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
         round = Round(kind="wavelet", epsilon=epsilon, bandwidth=BANDWIDTHS[0], functions=count)
         field = write_field(run, version, round, f"stages/functions-{count}")
         decider = Decider(
-            run.store, version, version.evaluation, Serving(version.serving.folder, (), field), keep=False
+            served.node_index,
+            version,
+            version.evaluation,
+            Serving(version.serving.folder, (), field),
+            version.empty_as_value,
         )
         gains[count] = Gain.of(row_scores(decider, round) - winner, np.arange(len(winner)))
     best = max(gains, key=lambda count: gains[count].mean)

@@ -86,7 +86,7 @@ class InfoResult(TypedDict):
     round_seconds: list[float]
     whole_actions: bool
     distance: Json
-    selection: Json
+    selection: Json | None
     graph: Json
     epsilons: list[float]
     levels: list[int]
@@ -101,6 +101,7 @@ class InfoResult(TypedDict):
     versions: list[Json]
     waiting: int
     held_back: list[HeldTable]
+    awaited: list[str]
 
 
 class RefitOutcome(TypedDict):
@@ -109,6 +110,7 @@ class RefitOutcome(TypedDict):
     full: bool
     reasons: list[str]
     gate: Json | None
+    kept_geometry: bool
 
 
 class RefitResult(InfoResult):

@@ -104,12 +104,13 @@ def encode_labels(
 ) -> Labels:
     schema = encoder.schema
     cells = _Cells(table, source, first_row)
-    _require([part.name for part in schema.parts], "the action's parts", table.column_names, source)
     for name in schema.columns:
         cells.require_readable(name)
     actions = np.empty((len(table), len(schema.parts)), np.int32)
     for index, (part, codes) in enumerate(zip(schema.parts, encoder.actions, strict=True)):
-        if part.edges:
+        if part.name not in table.column_names:
+            actions[:, index] = UNKNOWN_ACTION
+        elif part.edges:
             amounts = cells.numbers(part.name, part.missing)
             actions[:, index] = np.where(np.isnan(amounts), UNKNOWN_ACTION, np.digitize(amounts, part.edges))
         else:
@@ -154,6 +155,10 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
 
 def require_features(schema: Schema, present: Sequence[str], source: str) -> None:
     _require([feature.column for feature in schema.features], "the store's features", present, source)
+
+
+def require_parts(schema: Schema, present: Sequence[str], source: str) -> None:
+    _require([part.name for part in schema.parts], "the action's parts", present, source)
 
 
 def _require(names: Sequence[str], what: str, present: Sequence[str], source: str) -> None:

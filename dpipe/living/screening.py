@@ -48,7 +48,7 @@ def find_contradictions(
         voting = voting.plus((), replaced)
     try:
         served = open_served(store, None, keep=False, state=replace(state, contents=voting))
-        return _judge(store, served, batches, recent, roles) if served.version.evaluation.has_answers else {}
+        return _judge(store, served, batches, recent, roles) if served.version.evaluated.has_answers else {}
     except (DamagedError, InputError):  # the fit that follows mends the version, or changes its columns
         return {}
 
@@ -107,7 +107,7 @@ def _judge_each_action(
 
 
 def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Batch, list[Agreement]]:
-    answers = Answers.read(store, served.version.evaluation.folder)
+    answers = Answers.read(store, served.version.evaluated.folder)
     recalls = [
         held_out_recalls(answers.truth[:, index], answers.predictions[:, index], len(values))
         for index, values in enumerate(served.values.values())

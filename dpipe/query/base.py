@@ -14,10 +14,13 @@ from dpipe.forks import Lock, delays_fork
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
+from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import lacks_policy
-from dpipe.query.served import Accept, DecideOptions, Served, open_served
+from dpipe.query.precedents import Precedent
+from dpipe.query.served import Accept, DecideOptions, Served, deciding, open_version
+from dpipe.query.similar import SimilarOptions, similar_to
 from dpipe.space.points import Floats
-from dpipe.version.coordinates import LazyMap, spectrum_at
+from dpipe.version.coordinates import LazyMap, checked_level, spectrum_at
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import read_state
 from dpipe_storage.mapped import Rows
@@ -43,7 +46,7 @@ class Base:
     def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
         self._store = Store.open(store)
         state = read_state(self._store)
-        self._opened: Served | None = open_served(self._store, version, state=state)
+        self._opened: OpenVersion | None = open_version(self._store, version, state=state)
         self._bookmark = Bookmark.of(state, version)
         # A slow refresh must not undo a later one.
         self._opening = Lock()
@@ -61,11 +64,15 @@ class Base:
         self._opening = Lock()
 
     @property
-    def _served(self) -> Served:
+    def _current(self) -> OpenVersion:
         return self._opened or self._open_bookmark()
 
+    @property
+    def _served(self) -> Served:
+        return deciding(self._current)
+
     @delays_fork
-    def _open_bookmark(self) -> Served:
+    def _open_bookmark(self) -> OpenVersion:
         with self._opening:
             self._opened = self._opened or self._bookmark.open(self._store)
             return self._opened
@@ -73,22 +80,22 @@ class Base:
     @property
     def version(self) -> int:
         """The number of the version that decides."""
-        return self._served.number
+        return self._current.number
 
     @property
     def epsilons(self) -> list[float]:
         """The kernel widths ε for which the version has maps."""
-        return [spectrum.epsilon for spectrum in self._served.version.maps.spectra]
+        return [spectrum.epsilon for spectrum in self._current.version.maps.spectra]
 
     @property
     def levels(self) -> list[int]:
         """The levels, or numbers of diffusion steps, that the fit tried."""
-        return list(self._served.version.maps.levels)
+        return list(self._current.version.maps.levels)
 
     @property
     def weights(self) -> dict[str, float]:
         """Each feature's weight in the distance, from 0 to 1, largest first."""
-        return feature_weights(self._served.version)
+        return feature_weights(self._current.version)
 
     @delays_fork
     def refresh(self) -> None:
@@ -104,7 +111,7 @@ class Base:
             earlier = self._opened
             if earlier is not None and earlier.is_current(state):
                 return
-            served = open_served(self._store, None, state=state, earlier=earlier)
+            served = open_version(self._store, None, state=state, earlier=earlier)
             self._opened = served
             self._bookmark = Bookmark.of(state)
             if earlier is not None and earlier.by_value and not served.by_value:
@@ -201,6 +208,35 @@ class Base:
 
         return decide_frame(self._served, frame, DecideOptions(min_confidence))
 
+    @delays_fork
+    def similar(
+        self,
+        situation: Mapping[str, object],
+        count: int = 10,
+        *,
+        level: int | None = None,
+        epsilon: float | None = None,
+    ) -> list[Precedent]:
+        """Return the experiences that are nearest to a situation, nearest first, whatever their actions.
+
+        Nothing is voted on, so each one's `share` is 0.
+
+        Args:
+            situation: The features' values by name, as for `decide`.
+            count: How many experiences to return, at most.
+            level: The number of diffusion steps of the map to search in. Each `distance` is then the
+                diffusion distance, and rows added since the fit are not found. By default, the search is in
+                the weighted features.
+            epsilon: The kernel width of that map, which is one of `epsilons`. The default is the widest.
+
+        Examples:
+            >>> base = dpipe.open("store")
+            >>> nearest = base.similar({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}, count=3)
+            >>> [each.values["Level"] for each in nearest]
+            ['High', 'High', 'High']
+        """
+        return similar_to(self._current, situation, SimilarOptions(count, level, epsilon))
+
     def eigenvalues(self, epsilon: float) -> Floats:
         """Return a map's non-trivial eigenvalues, largest first.
 
@@ -212,7 +248,7 @@ class Base:
             >>> bool(1 > values[0] > values[-1])
             True
         """
-        return np.array(spectrum_at(self._served.version.maps, epsilon).eigenvalues)
+        return np.array(spectrum_at(self._current.version.maps, epsilon).eigenvalues)
 
     @delays_fork
     def map(self, epsilon: float | None = None, level: int = 1, *, raw: bool = False) -> LazyMap:
@@ -232,10 +268,10 @@ class Base:
             >>> dpipe.open("store").map(level=4)[:10].shape
             (10, 32)
         """
-        served = self._served
+        served = self._current
         spectrum = spectrum_at(served.version.maps, epsilon)
         psi = Rows.of_array(self._store, f"{spectrum.folder}/psi")
-        scale = np.array(spectrum.eigenvalues) ** _level(level)
+        scale = np.array(spectrum.eigenvalues) ** checked_level(level)
         retired = read_retired(self._store, served.fitted.retirements)
         layout = None if raw else served.layout(spectrum)
         return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale, layout)
@@ -259,13 +295,7 @@ class Base:
         """
         from dpipe.query.frames import encode_frame
 
-        served = self._served
+        served = self._current
         spectrum = spectrum_at(served.version.maps, epsilon)
         encoded = encode_frame(served, frame)
-        return served.embed(encoded.points, encoded.unused, spectrum, _level(level), raw=raw)
-
-
-def _level(level: int) -> int:
-    if not isinstance(level, int | np.integer) or level < 1:
-        raise InputError(f"level is {level!r}. Give a whole number of 1 or more, such as one of `levels`.")
-    return int(level)
+        return served.embed(encoded.points, encoded.unused, spectrum, checked_level(level), raw=raw)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from dpipe.query.served import Served, open_served
+from dpipe.query.opened import OpenVersion
+from dpipe.query.served import open_version
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store, StoreError
 
@@ -21,7 +22,7 @@ class Bookmark:
     def of(cls, state: State, version: int | None = None) -> Self:
         return cls(state.entries, state.versions[-1].published.record, version)
 
-    def open(self, store: Store, *, keep: bool = True) -> Served:
+    def open(self, store: Store, *, keep: bool = True) -> OpenVersion:
         latest = read_state(Store.open(store.root))
         records = {listing.published.record for listing in latest.versions}
         if self.record not in records or latest.entries < self.entries:
@@ -30,4 +31,4 @@ class Bookmark:
                 "call refresh()."
             )
         state = latest if latest.entries == self.entries else read_state(store, self.entries)
-        return open_served(store, self.version, keep=keep, state=state)
+        return open_version(store, self.version, keep=keep, state=state)

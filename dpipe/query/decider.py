@@ -15,11 +15,9 @@ from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.version.coordinates import Nystrom
 from dpipe.version.empties import without_unused
 from dpipe.version.node_index import NodeIndex
-from dpipe.version.overlay import Overlay
 from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Evaluation, Fit, Serving
 from dpipe_storage.mapped import Rows, map_chunk
-from dpipe_storage.store import Store
 
 # A situation is unfamiliar if it lacks over this share of the distance, in features that are seldom empty,
 # or lacks every feature, or has a number that is out of all range.
@@ -86,18 +84,17 @@ class Decider:
 
     def __init__(
         self,
-        store: Store,
+        node_index: NodeIndex,
         fit: Fit,
         evaluation: Evaluation,
         serving: Serving,
-        *,
-        keep: bool,
-        overlay: Overlay | None = None,
+        empty_as_value: tuple[str, ...],
     ) -> None:
-        self.node_index = node_index = NodeIndex(
-            store, fit.schema, fit.geometry, fit.graph, keep=keep, overlay=overlay
-        )
-        self.store = store
+        store = node_index.store
+        keep = node_index.keep
+        overlay = node_index.overlay
+        self.node_index = node_index
+        self.empty_as_value = empty_as_value
         self.encoder = node_index.situations["weighted"].encoder
         self.rounds = evaluation.choice.rounds
         taken = map_chunk(store, f"{evaluation.folder}/actions")
@@ -115,7 +112,6 @@ class Decider:
         self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in part_groups]
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
         self._needs = _needs(fit)
-        self.empty_as_value = evaluation.empty_as_value_in(fit)
         fitted = [part_group.fitted for part_group in part_groups]
         self._familiar = {space: np.take(limits, fitted) for space, limits in evaluation.familiar.items()}
 

@@ -13,6 +13,7 @@ from dpipe.ingest.encode import Encoded, encode_table, require_features
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
+from dpipe.query.opened import OpenVersion
 from dpipe.query.served import DecideOptions, Served
 from dpipe.rounds.votes import UNDECIDED
 from dpipe.space.encoder import Encoder
@@ -60,7 +61,7 @@ def tables_of(frame: object) -> list[Source]:
     return gather(frame)
 
 
-def encode_frame(served: Served, frame: object) -> Encoded:
+def encode_frame(served: OpenVersion, frame: object) -> Encoded:
     pieces = [encoded for _, encoded in read_encoded(served.encoder, tables_of(frame))]
     return Encoded(
         Points.join([piece.points for piece in pieces]), np.concatenate([p.unused for p in pieces])

@@ -13,7 +13,7 @@ from dpipe.query.served import rounds_worth_running
 from dpipe.results import HeldTable, InfoResult
 from dpipe.space.encoder import Encoder
 from dpipe.version.backlog import count_waiting, reach_of
-from dpipe.version.record import Version, read_version
+from dpipe.version.record import Evaluation, Version, read_version
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.holds import Hold
 from dpipe_storage.experiences.retired import read_retired
@@ -27,8 +27,8 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
     number, version = read_version(store, state, number)
     graph = version.graph
     maps = version.maps
-    choice = version.evaluation.choice
-    scores = version.evaluation.scores
+    evaluation = version.evaluation
+    scores = evaluation and evaluation.scores
     learned = version.geometry.learned
     rounds = rounds_worth_running(version)
     fitted = state.fitted(number)
@@ -58,7 +58,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
         "held_out": scores,
         "rounds": [str(round) for round in rounds],
         "round_seconds": list(rounds.values()),
-        "whole_actions": version.evaluation.whole_actions,
+        "whole_actions": bool(evaluation and evaluation.whole_actions),
         "distance": {
             "weights": feature_weights(version),
             "ranked": learned.ranked,
@@ -66,15 +66,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
             "guide": learned.guides and learned.guides.recipes,
             "beta": learned.beta,
         },
-        "selection": {
-            "rows": choice.rows,
-            "diffusion_used": choice.rounds[-1].diffuses,
-            "candidates": choice.candidates,
-            "steps": {name: str(round) for name, round in choice.steps.items()},
-            "peak": choice.peak and str(choice.peak),
-            "tau": choice.tau,
-            "warnings": version.evaluation.warnings,
-        },
+        "selection": evaluation and _selection(evaluation),
         "graph": {
             "neighbors": graph.neighbors,
             "shards": len(graph.shards),
@@ -100,8 +92,24 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
             store, state.contents, reach_of(store, state, version.schema, fitted.numbered)
         ),
         "held_back": list_held(state.contents, state.held),
+        "awaited": version.schema.awaited,
     }
     return cast(InfoResult, as_json(described))
+
+
+def _selection(evaluation: Evaluation) -> dict[str, Any]:
+    choice = evaluation.choice
+    return {
+        "rows": choice.rows,
+        "diffusion_used": choice.rounds[-1].diffuses,
+        "candidates": choice.candidates,
+        "steps": {name: str(round) for name, round in choice.steps.items()},
+        "peak": choice.peak and str(choice.peak),
+        "tau": choice.tau,
+        "warnings": evaluation.warnings,
+        "chosen": choice.rounds[-1].definition.title,
+        "guide_helps": bool(choice.rounds[-1].trust),
+    }
 
 
 def list_held(contents: Contents, holds: Sequence[Hold]) -> list[HeldTable]:

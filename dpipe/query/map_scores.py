@@ -39,12 +39,12 @@ def map_scores(store: str | os.PathLike[str], version: int | None = None) -> "pd
 
     opened = Store.open(store)
     number, fitted = read_version(opened, read_state(opened), version)
-    if not fitted.evaluation.has_heat:
+    if not fitted.evaluated.has_heat:
         raise InputError(
             f"Version {number} has no scores of its maps, since it had too few labelled rows or groups to "
             "hold any out. Add some, and run `dpipe refit --full`."
         )
-    grid = GridScores.read(opened, fitted.evaluation.folder)
+    grid = GridScores.read(opened, fitted.evaluated.folder)
     maps = (grid.epsilons.tolist(), grid.levels.tolist())
     methods = {
         "euclidean": (grid.euclidean, product([None], [None], VOTE_SIZES, [None])),

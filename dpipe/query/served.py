@@ -7,28 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
-import numpy as np
-
 from dpipe.errors import InputError
 from dpipe.query.deadline import RoundCost
 from dpipe.query.decided_rows import DecidedRows, decide_by_vote
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.precedents import load_precedents
 from dpipe.query.voting import Query
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
-from dpipe.space.misspelling import refuse_misspelled_keys
-from dpipe.space.points import Floats, Ints, Mask, Points
-from dpipe.version.backlog import Reach, read_overlay, stands_as_fitted
-from dpipe.version.coordinates import Nystrom
-from dpipe.version.map_layout import MapLayout, layout_of
-from dpipe.version.overlay import Overlay
-from dpipe.version.record import Version, read_version
-from dpipe_storage.experiences.batches import Experiences
+from dpipe.space.points import Ints, Mask, Points
+from dpipe.version.record import Version, read_version, why_no_action
 from dpipe_storage.experiences.contents import Contents
-from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
@@ -65,8 +57,8 @@ def rounds_worth_running(version: Version) -> dict[Round, float]:
 
     Between the first and the last, a round is left out unless it is cheaper than every better one.
     """
-    rounds = version.evaluation.choice.rounds
-    costs = version.serving.costs
+    rounds = version.rounds
+    costs = version.serving.costs if version.serving else ()
     return {
         round: cost
         for index, (round, cost) in enumerate(zip(rounds, costs, strict=True))
@@ -83,10 +75,8 @@ class Question:
     options: DecideOptions
 
 
-class Served(Decider):
-    """A published version that decides by vote. A call holds on to one, so no answer mixes versions."""
-
-    by_value = False
+class Served(OpenVersion, Decider):
+    """A version that decides by vote."""
 
     def __init__(
         self,
@@ -97,47 +87,19 @@ class Served(Decider):
         contents: Contents,
         *,
         keep: bool,
-        earlier: "Served | None",
+        earlier: OpenVersion | None,
     ) -> None:
-        self.number = number
-        self.version = version
-        self.fitted = state.fitted(number)
-        self.contents = contents
-        self._overlaid: tuple[Reach, Overlay] | None = None
-        if not stands_as_fitted(store, self.contents, self.fitted):
-            known = earlier._overlaid if earlier is not None and earlier.number == self.number else None
-            self._overlaid = read_overlay(store, state, self.version, self.fitted.numbered, known)
-        overlay = None if self._overlaid is None else self._overlaid[1]
-        super().__init__(store, version, version.evaluation, version.serving, keep=keep, overlay=overlay)
-        self.experiences = Experiences(store, self.contents.batches)
+        OpenVersion.__init__(self, store, state, number, version, contents, keep=keep, earlier=earlier)
+        Decider.__init__(
+            self, self.node_index, version, version.evaluated, version.published, version.empty_as_value
+        )
         self.values = {part.name: self.encoder.typed_values(i) for i, part in enumerate(version.schema.parts)}
         seconds = rounds_worth_running(version)
         self.timed_rounds = list(seconds)
         self._costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
-        self._policy_folder = state.attachment(self.number, POLICY)
-        self._layouts: dict[float, MapLayout | None] = {}
-
-    def is_current(self, state: State) -> bool:
-        folder = state.attachment(self.number, POLICY)
-        return (state.served, state.contents, folder) == (self.number, self.contents, self._policy_folder)
-
-    def layout(self, pairs: Eigenpairs) -> MapLayout | None:
-        if pairs.epsilon not in self._layouts:
-            self._layouts[pairs.epsilon] = layout_of(self.store, self.version, pairs)
-        return self._layouts[pairs.epsilon]
-
-    def embed(self, points: Points, unused: Mask, pairs: Eigenpairs, level: int, *, raw: bool) -> Floats:
-        nystrom = Nystrom(self.node_index, self.version.settings, pairs)
-        return nystrom.embed(
-            level, self.new_query(points, unused).points, None if raw else self.layout(pairs)
-        )
 
     def question(self, situation: Mapping[str, object], options: DecideOptions) -> Question:
-        points, unused = self.encoder.encode_one(situation)
-        mask = None
-        if unused:
-            refuse_misspelled_keys(self.version.schema, situation.keys())
-            mask = np.array([[feature.name in unused for feature in self.version.schema.features]])
+        points, mask, unused = self.encode_one(situation)
         return Question(self.new_query(points, mask, outside=options.outside), unused, options)
 
     def decide(self, question: Question) -> Decision:
@@ -207,14 +169,14 @@ class Served(Decider):
         )
 
 
-def open_served(
+def open_version(
     store: Store,
     number: int | None,
     *,
     keep: bool = True,
     state: State | None = None,
-    earlier: Served | None = None,
-) -> Served:
+    earlier: OpenVersion | None = None,
+) -> OpenVersion:
     """The served version has an overlay, and one asked for by number is as it was fitted.
 
     Late experiences that an `earlier` one has read are not read again.
@@ -222,5 +184,18 @@ def open_served(
     state = state or read_state(store)
     found, version = read_version(store, state, number)
     contents = state.contents if number is None else state.fitted(found)
-    kind = policy_reader().ServedPolicy if state.attachment(found, POLICY) else Served
+    kind: type[OpenVersion] = Served if version.evaluation else OpenVersion
+    if state.attachment(found, POLICY):
+        kind = policy_reader().ServedPolicy
     return kind(store, state, found, version, contents, keep=keep, earlier=earlier)
+
+
+def deciding(opened: OpenVersion) -> Served:
+    if not isinstance(opened, Served):
+        raise InputError(why_no_action(opened.version.schema.awaited))
+    return opened
+
+
+def open_served(store: Store, number: int | None, *, keep: bool = True, state: State | None = None) -> Served:
+    """As `open_version`, for a use that needs actions."""
+    return deciding(open_version(store, number, keep=keep, state=state))

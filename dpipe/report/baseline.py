@@ -10,7 +10,7 @@ from dpipe_storage.arrays import read_array
 
 def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
     """Each part's value. With costs, or among whole actions, it need not be the part's most common one."""
-    evaluation = version.evaluation
+    evaluation = version.evaluated
     prior = situations.prior.votes(UNREPORTED)
     taken = read_array(situations.store, f"{evaluation.folder}/actions")
     rule = DecisionRule(

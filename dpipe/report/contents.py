@@ -79,13 +79,13 @@ def gather(store: Store, number: int | None) -> ReportContents:
     number, version = read_version(store, state, number)
     info = describe(store.root, number)
     maps = version.maps
-    peak = version.evaluation.choice.peak
+    peak = version.evaluated.choice.peak
     # A re-fit solves the best map's ε only if it is served.
     pairs = next((each for each in maps.spectra if peak and each.epsilon == peak.epsilon), maps.spectra[0])
     situations = Situations(store, version.schema, version.nodes)
     census = take_census(situations, pairs)
     hierarchy = read_hierarchy(store, state, number)
-    baseline = baseline_action(situations, version) if version.evaluation.scores else {}
+    baseline = baseline_action(situations, version) if version.evaluated.scores else {}
     return ReportContents(
         name=store.root.rpartition("/")[2],
         info=info,
@@ -104,7 +104,7 @@ def gather(store: Store, number: int | None) -> ReportContents:
 
 
 def _race(store: Store, version: Version) -> Race:
-    evaluation = version.evaluation
+    evaluation = version.evaluated
     is_plain = version.geometry.learned.distance.is_plain
     if evaluation.has_heat:
         heat = GridScores.read(store, evaluation.folder)
@@ -116,14 +116,14 @@ def _race(store: Store, version: Version) -> Race:
 
 
 def _review(store: Store, version: Version) -> AnswerReview:
-    if version.evaluation.scores is None:
+    if version.evaluated.scores is None:
         return AnswerReview(
             [], lacking="No rows were held out, so there is nothing to check the answers against."
         )
-    if not version.evaluation.has_answers:
+    if not version.evaluated.has_answers:
         return AnswerReview([], lacking=NOT_KEPT)
-    answers = Answers.read(store, version.evaluation.folder)
-    parts = review(answers, version.schema, version.evaluation.scores)
+    answers = Answers.read(store, version.evaluated.folder)
+    parts = review(answers, version.schema, version.evaluated.scores)
     return AnswerReview(parts, Asked.equally(answers.units).describe(version.schema))
 
 
@@ -140,7 +140,7 @@ def _drawing(
     if not len(drawn.experiences):
         return None
     atlas = make_atlas(store, schema, pairs, drawn)
-    peak = version.evaluation.choice.peak
+    peak = version.evaluated.choice.peak
     labels = [label for label in census.mapped if label in drawn.components]
     # A component in which one action was always taken has little to show.
     sizes = {label: census.mapped[label] for label in sorted(labels, key=lambda label: -atlas.variety(label))}

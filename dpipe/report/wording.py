@@ -6,8 +6,8 @@ from typing import Any
 from dpipe.errors import counted
 from dpipe.query.roster import NO_SCORE
 from dpipe.rounds.kinds import ROUND_KINDS
-from dpipe.rounds.round import MAJORITY
 from dpipe.selection.scores import Gain
+from dpipe.version.record import why_no_action
 
 Json = Mapping[str, Any]
 
@@ -32,6 +32,8 @@ BY_POLICY = (
 
 def unscored_reason(info: Json) -> str | None:
     """Why no score says how good this version's decisions are, if none does."""
+    if not info["action"]:
+        return why_no_action(info["awaited"])
     if info["policy"]:
         return BY_POLICY
     if NO_SCORE in info["warnings"]:
@@ -132,10 +134,9 @@ def _verdict(info: Json) -> str:
     """What won, by how much, and whether that is more than noise."""
     selection = info["selection"]
     scores = info["held_out"]
-    kind = info["rounds"][-1].split()[0]
     if not selection["rows"]:
         return "There are too few rows or groups to choose on, so a vote of the three nearest decides."
-    rival = "majority" if kind == "euclidean" else "euclidean"
+    rival = "majority" if selection["chosen"] == ROUND_KINDS["euclidean"].title else "euclidean"
     gain = Gain(**scores[f"gain_over_{rival}"])
     noise = "within noise"
     if gain.is_clear:
@@ -143,8 +144,8 @@ def _verdict(info: Json) -> str:
     elif Gain(-gain.mean, gain.margin).is_clear:
         noise = "a loss beyond noise"
     when = " at the last full fit" if info["incremental"] else ""
-    winner = ROUND_KINDS[MAJORITY.kind if info["rounds"][-1] == str(MAJORITY) else kind].title
-    if "trust=" in info["rounds"][-1]:
+    winner = selection["chosen"]
+    if selection["guide_helps"]:
         winner += ", helped by a model that predicts the action"
     return (
         f"dpipe compared {selection['candidates']:,} ways to decide{when}, and chose {winner}. "

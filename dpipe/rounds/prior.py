@@ -21,5 +21,5 @@ class Prior:
     def votes(self, visible: int) -> Votes:
         """The shares of a vote among all experiences in these folds. The lowest key wins a tie."""
         shown = (visible >> np.arange(len(self.weights)) & 1)[:, None]
-        turns = np.where(shown, self.firsts, self.firsts.max()).min(axis=0).astype(np.int64)
+        turns = np.where(shown, self.firsts, self.firsts.max(initial=0)).min(axis=0).astype(np.int64)
         return Votes(self.values, (shown * self.weights).sum(axis=0)[None], turns[None]).as_shares()

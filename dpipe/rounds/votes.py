@@ -40,11 +40,11 @@ class Values:
 
     @cached_property
     def offsets(self) -> Ints:
-        return np.cumsum([0, *self.sizes[:-1]])
+        return np.cumsum([0, *self.sizes])[:-1]
 
     @cached_property
     def parts(self) -> Ints:
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return np.arange(len(self.sizes)).repeat(np.diff([*self.offsets, self.count]))
 
     def columns(self, parts: Sequence[int]) -> Ints:
         return np.flatnonzero(np.isin(self.parts, parts))

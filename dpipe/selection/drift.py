@@ -16,6 +16,7 @@ MOST_STRETCH = 0.2
 MOST_UNFAMILIAR = 0.1
 LEAST_UNFAMILIAR_ROWS = 5
 LEAST_FALL = 0.02
+CHANGED_COLUMNS = "the columns have changed their kinds or roles"
 
 
 def growth_reasons(experiences: int, changed: int, labelled: int, labelled_now: int) -> Iterator[str]:
@@ -27,14 +28,23 @@ def growth_reasons(experiences: int, changed: int, labelled: int, labelled_now: 
 
 
 def schema_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
+    if found.parts and not fitted.parts:
+        yield "the first actions have come, together with new situations"
+    elif _parts(fitted) != _parts(found) or _columns(fitted) != _columns(found):
+        yield CHANGED_COLUMNS
+    else:
+        yield from situation_reasons(fitted, found)
+        yield from new_actions(fitted, found)
+
+
+def situation_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
+    """Those that lie outside the action."""
     if _columns(fitted) != _columns(found):
-        yield "the columns have changed their kinds or roles"
-        return
-    if stretched := [
+        yield CHANGED_COLUMNS
+    elif stretched := [
         old.name for old, new in zip(fitted.features, found.features, strict=True) if _moved(old, new)
     ]:
         yield f"drift: the range of {listed(stretched)} has changed"
-    yield from new_actions(fitted, found)
 
 
 def new_actions(fitted: Schema, found: Schema) -> Iterator[str]:
@@ -63,8 +73,11 @@ def _columns(schema: Schema) -> object:
     features = [
         (f.name, f.kind, f.weight, f.kind == "ordered" and [*map(fold, f.words)]) for f in schema.features
     ]
-    parts = [(part.name, part.weight) for part in schema.parts]
-    return features, parts, schema.id, schema.group, schema.time, schema.weight
+    return features, schema.id, schema.group, schema.time, schema.weight
+
+
+def _parts(schema: Schema) -> object:
+    return [(part.name, part.weight) for part in schema.parts]
 
 
 def _moved(old: Feature, new: Feature) -> bool:

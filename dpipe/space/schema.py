@@ -53,6 +53,8 @@ class Schema:
     # What the stored tables agree on, which settles a cell that could mean two things.
     notations: dict[str, Notation] = field(default_factory=dict)
     episodes: Episodes | None = None
+    # The action's columns, if they are empty in every row. There are no parts then.
+    awaited: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for feature in self.features:
@@ -63,7 +65,7 @@ class Schema:
         """Those that are used."""
         names = [*(feature.column for feature in self.features), *(part.name for part in self.parts)]
         roles = [name for name in (self.id, self.group, self.time, self.weight) if name is not None]
-        return tuple(dict.fromkeys(names + roles))
+        return tuple(dict.fromkeys([*names, *self.awaited, *roles]))
 
 
 @dataclass(frozen=True)

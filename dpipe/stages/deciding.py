@@ -9,7 +9,7 @@ from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.query.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe.query.bookmark import Bookmark
-from dpipe.query.served import Served, open_served
+from dpipe.query.served import Served, deciding, open_served
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 
@@ -17,7 +17,7 @@ from dpipe_storage.store import Store
 @lru_cache(maxsize=1)
 def served_at(store: Store, bookmark: Bookmark) -> Served:
     """All the pieces of a table meet one version and one overlay, which each worker reads once."""
-    return bookmark.open(store, keep=False)
+    return deciding(bookmark.open(store, keep=False))
 
 
 def decide_on_cluster(

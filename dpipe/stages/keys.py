@@ -17,13 +17,13 @@ REVISIONS = {"cells": 2, "distance": 1, "neighbors": 1, "spectrum": 1, "evaluate
 
 _OF_DISTANCE = ("method", "guide", "distance")
 _OF_MAPS = ("epsilons", "levels", "components", "kernel", "alpha", "materialize", "shard_rows")
-_OF_DECISIONS = ("metric", "wavelets", "whole_actions")
+OF_DECISIONS = ("metric", "wavelets", "whole_actions")
 # A stage sees the defaults of these options, so its output outlasts a change to them. It sees all others.
 WITHHELD = {
-    "cells": (*_OF_DISTANCE, "neighbors", *_OF_MAPS, *_OF_DECISIONS),
-    "distance": ("neighbors", *_OF_MAPS, *_OF_DECISIONS),
-    "neighbors": (*_OF_DISTANCE, *_OF_MAPS, *_OF_DECISIONS),
-    "spectrum": ("guide", *_OF_DECISIONS),
+    "cells": (*_OF_DISTANCE, "neighbors", *_OF_MAPS, *OF_DECISIONS),
+    "distance": ("neighbors", *_OF_MAPS, *OF_DECISIONS),
+    "neighbors": (*_OF_DISTANCE, *_OF_MAPS, *OF_DECISIONS),
+    "spectrum": ("guide", *OF_DECISIONS),
 }
 
 

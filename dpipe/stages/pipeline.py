@@ -2,7 +2,6 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 
@@ -14,38 +13,23 @@ from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
 from dpipe.query.policy import POLICY
 from dpipe.settings import Columns, Settings
-from dpipe.space.schema import Schema
-from dpipe.stages.cells.stage import PlainCells, build_plain_cells
-from dpipe.stages.distance.stage import find_geometry
-from dpipe.stages.evaluate.stage import evaluate_rounds
+from dpipe.stages.builders import Builders
+from dpipe.stages.cells.stage import PlainCells
 from dpipe.stages.keys import run_keyed
 from dpipe.stages.neighbors.halo import import_meanwhile
-from dpipe.stages.neighbors.stage import build_graph
 from dpipe.stages.options import keep_settings
 from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
-from dpipe.stages.spectrum.stage import find_spectrum
+from dpipe.stages.refitting.relabel import awaits_these_actions, relabelling
 from dpipe.stages.staging import Runner, Stages, run_directly
-from dpipe.version.geometry import Geometry, Layout
-from dpipe.version.record import Evaluation, Fit, Serving, Version
-from dpipe_storage.experiences.contents import Batch, Contents
-from dpipe_storage.layout import Graph, Maps, Nodes
+from dpipe.version.geometry import Geometry
+from dpipe.version.record import Evaluation, Fit, Serving, Version, served_version
+from dpipe_storage.layout import Graph, Maps
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed")
 POLICY_RENEWAL = "dpipe.extensions.values.stage:renew_policy"
-
-
-@dataclass(frozen=True)
-class Builders:
-    """What builds each stage's output. The defaults fit afresh."""
-
-    cells: Callable[[Run, Contents, Schema, str], PlainCells] = build_plain_cells
-    distance: Callable[[Run, Contents, Schema, Layout, str], Geometry] = find_geometry
-    neighbors: Callable[[Run, Schema, Nodes, str], Graph] = build_graph
-    spectrum: Callable[[Run, Nodes, Graph, str], Maps] = find_spectrum
-    evaluate: Callable[[Run, Sequence[Batch], Fit, str], Evaluation] = evaluate_rounds
 
 
 def fit(
@@ -66,7 +50,12 @@ def fit(
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     keep_settings(store, settings)
     run = start_run(store, table, settings, cluster, progress)
-    version = build_version(stages, run, table, Builders())
+    served = served_version(store, table.state)
+    builders = Builders()
+    if served is not None and awaits_these_actions(run, table, served):
+        progress.note("The situations are unchanged, so this fit keeps their graph and maps.")
+        builders = relabelling(served)
+    version = build_version(stages, run, table, builders)
     number, is_served = publish(store, version, table, policy=renewed_policy(stages, run, table, version))
     if not is_served:
         progress.note(f"Version {number} is kept but not served: a rollback or a later fit came meanwhile.")
@@ -91,14 +80,17 @@ def build_version(stages: Stages, run: Run, table: Ingested, builders: Builders)
     graph = stage("neighbors", Graph, builders.neighbors, schema, nodes)
     maps = stage("spectrum", Maps, builders.spectrum, nodes, graph)
     fit = Fit(schema, run.settings, geometry, graph, maps)
-    scored = stage("evaluate", Evaluation, builders.evaluate, contents.batches, fit)
-    serving = stage("publish", Serving, prepare_serving, fit, scored)
+    scored = None
+    serving = None
+    if schema.parts:
+        scored = stage("evaluate", Evaluation, builders.evaluate, contents.batches, fit)
+        serving = stage("publish", Serving, prepare_serving, fit, scored)
     libraries = {name: metadata.version(name) for name in LIBRARIES}
     return Version(
         **vars(fit),
         evaluation=scored,
         serving=serving,
-        warnings=table.warnings + scored.warnings,
+        warnings=table.warnings + (scored.warnings if scored else ()),
         timings=stages.timings,
         libraries=libraries,
     )

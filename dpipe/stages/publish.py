@@ -16,6 +16,7 @@ from dpipe.rounds.round import Round
 from dpipe.space.points import NO_NODE, Ints
 from dpipe.stages.field_builders import builder_of
 from dpipe.stages.map_search import nearest_in_map
+from dpipe.version.node_index import NodeIndex
 from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Evaluation, Fit, MapNeighbors, Serving, Version
 from dpipe.version.situations import Situations
@@ -55,7 +56,8 @@ def prepare_serving(run: Run, fit: Fit, evaluation: Evaluation, folder: str) -> 
 
 def _time_rounds(store: Store, fit: Fit, evaluation: Evaluation, serving: Serving) -> tuple[float, ...]:
     """The first round's seconds, and what each later one adds to it. The second of two passes counts."""
-    decider = Decider(store, fit, evaluation, serving, keep=True)
+    node_index = NodeIndex(store, fit.schema, fit.geometry, fit.graph, keep=True)
+    decider = Decider(node_index, fit, evaluation, serving, empty_as_value=())
     points = decider.node_index.situations["euclidean"].shard(0)[:TIMED_SITUATIONS]
 
     def seconds(round: Round, row: int) -> float:
@@ -104,7 +106,7 @@ def publish(
     """
     record = f"{fresh_name('versions/fit')}.json"
     contents = table.contents
-    scores = version.evaluation.scores
+    scores = version.evaluation and version.evaluation.scores
     attachments = {POLICY: policy} if policy else {}
     store.write(record, version)
 

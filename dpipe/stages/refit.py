@@ -16,16 +16,19 @@ from dpipe.results import RefitResult
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
 from dpipe.settings import Columns
-from dpipe.stages.gate import compare, count_to_forget, find_drift
-from dpipe.stages.incremental import inserting_into
+from dpipe.space.schema import Schema
+from dpipe.stages.builders import Builders
 from dpipe.stages.options import kept_settings
-from dpipe.stages.pipeline import Builders, build_version, renewed_policy, start_run
+from dpipe.stages.pipeline import build_version, renewed_policy, start_run
 from dpipe.stages.publish import publish
+from dpipe.stages.refitting.gate import compare, count_to_forget, find_drift
+from dpipe.stages.refitting.incremental import inserting_into
+from dpipe.stages.refitting.relabel import only_actions_came, relabelling
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
 from dpipe.version.backlog import stands_as_fitted
-from dpipe.version.record import Lineage, Version, read_version
+from dpipe.version.record import Lineage, Version, served_version
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import State, read_state
@@ -40,6 +43,7 @@ class Refit:
     full: bool = False
     reasons: tuple[str, ...] = ()
     gate: Gate | None = None
+    kept_geometry: bool = False  # whether it has the served version's graph and maps
 
 
 def report(location: str, done: Refit) -> RefitResult:
@@ -68,22 +72,26 @@ def refit(
         return Refit("unchanged")
     table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress, is_refit=True))
     state = table.state
-    served = _served(store, table.state)
+    served = served_version(store, table.state)
     run = start_run(store, table, kept_settings(store, state), cluster, progress)
 
     reasons = ["it was asked for" if full else "there is no sound version to add to"]
     version = None
     if served is not None and not full:
         try:
-            reasons = _reasons(store, table, served) or stages.run(
-                "drift", partial(_changes, run, table, served)
-            )
-            version = (
-                None if reasons else _gated(stages, run, table, served, _insert(stages, run, table, served))
-            )
+            if only_actions_came(run, table, served):
+                version = _relabel(stages, run, table, served)
+            elif not (
+                reasons := _reasons(store, table, served)
+                or stages.run("drift", partial(_changes, run, table, served))
+            ):
+                version = _insert(stages, run, table, served)
+            version = version and _gated(stages, run, table, served, version)
         except NoMapError:
+            version = None
             reasons = ["the served ε no longer gives a usable map"]
         except DamagedError:
+            version = None
             reasons = ["a file that inserting needs is damaged"]
     # The fault may lie with the old distance and rounds, and not with the new rows.
     if version is not None and _is_rejected(store, state, version):
@@ -98,7 +106,8 @@ def refit(
     policy = renewed_policy(stages, run, table, version)
     number, is_served = publish(store, version, table, rejected=rejected, policy=policy)
     outcome: Any = "rejected" if rejected else "served" if is_served else "overtaken"
-    return Refit(outcome, number, version.lineage is None, version.reasons, version.gate)
+    kept_geometry = served is not None and version.lineage is not None and version.graph == served.graph
+    return Refit(outcome, number, version.lineage is None, version.reasons, version.gate, kept_geometry)
 
 
 def _gated(stages: Stages, run: Run, table: Ingested, served: Version | None, version: Version) -> Version:
@@ -138,16 +147,14 @@ def _changes(run: Run, table: Ingested, served: Version) -> list[str]:
     return find_drift(run, served, contents, fitted.numbered)
 
 
-def _served(store: Store, state: State) -> Version | None:
-    try:
-        return read_version(store, state)[1] if state.served else None
-    except DamagedError:
-        return None
+def _known(schema: Schema, experiences: int) -> int:
+    """How many experiences know the part that most know."""
+    return max((experiences - part.unknown for part in schema.parts), default=0)
 
 
 def _lineage(table: Ingested, served: Version) -> Lineage:
     fitted = table.state.fitted(table.state.served or 0)
-    known = max(fitted.count - part.unknown for part in served.schema.parts)
+    known = _known(served.schema, fitted.count)
     return served.lineage or Lineage(fitted.numbered, fitted.retired, known)
 
 
@@ -156,12 +163,12 @@ def _reasons(store: Store, table: Ingested, served: Version) -> list[str]:
     contents = table.contents
     since = _lineage(table, served)
     changed = len(read_retired(store, contents.retirements).standing(since.numbered, contents.numbered))
-    known = max(contents.count - part.unknown for part in table.schema.parts)
+    known = _known(table.schema, contents.count)
     reasons = [
         *schema_reasons(served.schema, table.schema),
         *growth_reasons(since.numbered - since.retired, changed, since.labelled, known),
     ]
-    if not served.evaluation.choice.rows:
+    if served.evaluation and not served.evaluation.choice.rows:
         reasons.append("the served version had too few rows to choose on")
     if table.state.attachment(table.state.served, ORIGIN):
         # Its guide has seen its rows, so scoring them again would hold nothing out.
@@ -189,3 +196,12 @@ def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, r
 def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
     version = build_version(stages, run, table, inserting_into(served))
     return replace(version, lineage=_lineage(table, served))
+
+
+def _relabel(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
+    version = build_version(stages, run, table, relabelling(served))
+    # A row that has come again with its action is no growth.
+    again = table.contents.numbered - table.state.fitted(table.state.served or 0).numbered
+    since = _lineage(table, served)
+    known = _known(table.schema, table.contents.count)
+    return replace(version, lineage=Lineage(since.numbered + again, since.retired + again, known))

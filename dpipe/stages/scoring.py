@@ -10,7 +10,7 @@ import numpy as np
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import stream
 from dpipe.errors import InputError
-from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, identities
+from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, identities, require_parts
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.progress import Progress
@@ -28,7 +28,6 @@ from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.deciding import served_at
 from dpipe.version.node_index import NodeIndex
-from dpipe.version.record import read_version
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
@@ -43,7 +42,7 @@ def check_table(location: str, sources: Sequence[Source]) -> None:
     store = Store.open(location)
     state = read_state(store)
     _refuse_policy(state)
-    next(_pieces(Encoder(read_version(store, state)[1].schema), sources), None)
+    next(_pieces(open_served(store, None, keep=False, state=state).encoder, sources), None)
 
 
 def score_table(
@@ -59,7 +58,7 @@ def score_table(
     _refuse_policy(state)
     served = open_served(store, None, keep=False, state=state)
     encoder = served.encoder
-    steps = list(served.version.evaluation.choice.served_steps)
+    steps = list(served.version.evaluated.choice.served_steps)
     stretches = _stretches(encoder, sources)
     if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
         progress.note(f"{name} has few distinct times, so the intervals hold for those times only.")
@@ -97,6 +96,7 @@ def _pieces(encoder: Encoder, sources: Sequence[Source], note: Note | None = Non
     for source in sources:
         row = 1
         for table in source.for_schema(encoder.schema).pieces(note):
+            require_parts(encoder.schema, table.column_names, source.name)
             for start in range(0, len(table), TASK_ROWS):
                 piece = table.slice(start, TASK_ROWS)
                 encoded = encode_table(encoder, piece, source=source.name, first_row=row)
@@ -145,7 +145,7 @@ def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Pi
     unit: Ints = units(row + np.arange(len(encoded.points)), labels.ids, labels.groups)
     if stretches is not None and labels.times is not None:
         unit = assign_folds(labels.times, stretches)
-    sums, _ = score_rows(served, served.version.evaluation.choice.served_steps, encoded, labels, unit)
+    sums, _ = score_rows(served, served.version.evaluated.choice.served_steps, encoded, labels, unit)
     return (
         sums,
         _overlap(served.node_index, identities(hash_points(encoded.points), labels)),

@@ -81,6 +81,12 @@ def spectrum_at(maps: Maps, epsilon: float | None) -> Eigenpairs:
     raise InputError(f"This version has no map for epsilon {epsilon!r}. Use one of {stored}.")
 
 
+def checked_level(level: int) -> int:
+    if not isinstance(level, int | np.integer) or level < 1:
+        raise InputError(f"level is {level!r}. Give a whole number of 1 or more, such as one of `levels`.")
+    return int(level)
+
+
 def level_scale(eigenvalues: Floats, leading: int, level: int) -> Floats:
     """|γ_k / γ_max|^t from the `leading` coordinate on: the order of γ_k^t, without its underflow."""
     sizes = np.abs(eigenvalues)
@@ -123,7 +129,7 @@ class Nystrom:
         """Of plain points. In a layout, each joins the piece of its nearest node."""
         tiles = []
         for step in self.steps(points, len(self._eigenvalues)):
-            coordinates = self._stepped(step) * self._eigenvalues ** (level - 1)
+            coordinates = self.stepped(step) * self._eigenvalues ** (level - 1)
             tiles.append(coordinates if layout is None else layout.place(coordinates, step.nearest))
         return np.concatenate(tiles)
 
@@ -178,7 +184,8 @@ class Nystrom:
         weights = np.exp(-exponents * kernel.rate(self.spectrum.epsilon)) * self._masses.take(nodes)
         return WalkStep(starts, nodes, weights, nearest[:, 0], closest[:, 0])
 
-    def _stepped(self, step: WalkStep) -> Floats:
+    def stepped(self, step: WalkStep) -> Floats:
+        """The coordinates at level 1."""
         stepped = step.mean(self._psi)
         # A stored situation has its own edges, which ties at its radius would blur.
         stepped[step.is_stored] = self._psi.take(step.nearest[step.is_stored]) * self._eigenvalues

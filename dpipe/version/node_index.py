@@ -65,7 +65,7 @@ class NodeIndex:
         self.part_groups = {space: PartGroup.all_of(nodes) for space, nodes in self.situations.items()}
         self.prior = self.situations["weighted"].prior.votes(self.visible)
         self._searches: dict[tuple[Space, int | None], Search] = {}
-        self._late_searches: dict[tuple[Space, int], LateSearch] = {}
+        self._late_searches: dict[tuple[Space, int | None], LateSearch] = {}
 
     def nearest(
         self, space: Space, part_group: int | None, points: Points, count: int
@@ -80,10 +80,11 @@ class NodeIndex:
         return search.nearest(points, count)
 
     def with_late(
-        self, space: Space, part_group: int, points: Points, found: tuple[Ints, Floats]
+        self, space: Space, part_group: int | None, points: Points, found: tuple[Ints, Floats]
     ) -> tuple[Ints, Floats]:
         if (space, part_group) not in self._late_searches:
-            self._late_searches[space, part_group] = LateSearch(self.part_groups[space][part_group])
+            voters = None if part_group is None else self.part_groups[space][part_group]
+            self._late_searches[space, part_group] = LateSearch(self.situations[space], voters)
         return self._late_searches[space, part_group].merge(points, *found)
 
     @cached_property

@@ -1,7 +1,10 @@
 """A version: the record of one fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dpipe.errors import InputError
+from dpipe.messages import listed
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.round import Round
@@ -14,7 +17,7 @@ from dpipe.version.empties import often_empty
 from dpipe.version.geometry import Geometry
 from dpipe.version.unrecorded_zones import with_zones
 from dpipe_storage.attachments import attached
-from dpipe_storage.backends.files import PrunedError
+from dpipe_storage.backends.files import DamagedError, PrunedError
 from dpipe_storage.layout import Graph, Maps, Nodes, Shards
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Record, Store, StoreError, top_folder
@@ -36,12 +39,6 @@ class Evaluation:
     has_answers: bool = False
     # The features in which empty matches empty. Any other is left out of the match where it is empty.
     empty_as_value: tuple[str, ...] | None = None
-
-    def empty_as_value_in(self, fit: "Fit") -> tuple[str, ...]:
-        """A version that did not choose them was scored with empty as a value wherever that was common."""
-        if self.empty_as_value is None:
-            return often_empty(fit.schema, fit.nodes.experiences)
-        return self.empty_as_value
 
 
 @dataclass(frozen=True)
@@ -108,8 +105,9 @@ class Lineage:
 
 @dataclass(frozen=True)
 class Version(Fit):
-    evaluation: Evaluation
-    serving: Serving
+    # Both are None if no action is known. Such a version has maps, but cannot decide.
+    evaluation: Evaluation | None
+    serving: Serving | None
     warnings: tuple[str, ...]
     timings: dict[str, float]
     libraries: dict[str, str]
@@ -118,22 +116,60 @@ class Version(Fit):
     gate: Gate | None = None
 
     @property
+    def evaluated(self) -> Evaluation:
+        """Its evaluation, for a use that needs actions."""
+        if self.evaluation is None:
+            raise InputError(why_no_action(self.schema.awaited))
+        return self.evaluation
+
+    @property
+    def published(self) -> Serving:
+        """What its rounds read, for a use that needs actions."""
+        if self.serving is None:
+            raise InputError(why_no_action(self.schema.awaited))
+        return self.serving
+
+    @property
+    def rounds(self) -> tuple[Round, ...]:
+        return self.evaluation.choice.rounds if self.evaluation else ()
+
+    @property
+    def empty_as_value(self) -> tuple[str, ...]:
+        """A version that did not choose them matches empty with empty wherever that is common."""
+        if self.evaluation is None or self.evaluation.empty_as_value is None:
+            return often_empty(self.schema, self.nodes.experiences)
+        return self.evaluation.empty_as_value
+
+    @property
     def folders(self) -> set[str]:
         """Of the stages' outputs that it refers to."""
         keys = [layout.nodes.folder for layout in self.geometry.layouts.values()]
         keys += [self.geometry.learned.folder, self.graph.shards.folders[0], self.maps.folder]
-        return set(map(top_folder, [*keys, self.evaluation.folder, self.serving.folder]))
+        keys += [stage.folder for stage in (self.evaluation, self.serving) if stage]
+        return set(map(top_folder, keys))
 
     @property
     def needed_epsilons(self) -> tuple[float, ...]:
         """The widest, and those of its rounds."""
-        used = (round.epsilon for round in self.evaluation.choice.rounds if round.epsilon)
+        used = (round.epsilon for round in self.rounds if round.epsilon)
         return tuple(sorted({self.maps.spectra[0].epsilon, *used}))
 
     def familiar_for(self, nodes: Nodes) -> dict[Space, tuple[float, ...]]:
         """Its limits of familiarity, for the part groups of other nodes."""
         owners = [self.nodes.part_group_of(parts[0]) for parts in nodes.part_groups]
-        return {space: tuple(limits[o] for o in owners) for space, limits in self.evaluation.familiar.items()}
+        return {space: tuple(limits[o] for o in owners) for space, limits in self.evaluated.familiar.items()}
+
+
+def why_no_action(awaited: Sequence[str]) -> str:
+    if awaited:
+        return (
+            f"This version has maps but cannot decide, because {listed(awaited)} was empty in every "
+            "row. Fill in some rows, then run `dpipe add` with them and `dpipe refit`."
+        )
+    return (
+        "This version has maps but cannot decide, because it was fitted without an action. Name the column "
+        "to decide with `dpipe fit STORE --action COLUMN`, or find similar rows with `dpipe similar`."
+    )
 
 
 def report_key(record: str) -> str:
@@ -162,6 +198,14 @@ def read_version(store: Store, state: State, number: int | None = None) -> tuple
             raise pruned from None
         raise
     return number, replace(version, schema=with_zones(version.schema, store, state.fitted(number).batches))
+
+
+def served_version(store: Store, state: State) -> Version | None:
+    """None if there is none yet, or if it is damaged."""
+    try:
+        return read_version(store, state)[1] if state.served else None
+    except DamagedError:
+        return None
 
 
 def read_attachment(

@@ -169,10 +169,10 @@ class Search:
 
 
 class LateSearch:
-    """Finds a part group's late nodes, exactly."""
+    """Finds a part group's late nodes, or with None any, exactly."""
 
-    def __init__(self, part_group: PartGroup) -> None:
-        self._situations = situations = part_group.situations
+    def __init__(self, situations: Situations, part_group: PartGroup | None) -> None:
+        self._situations = situations
         assert situations.overlay_shards is not None
         self._overlay_shards = situations.overlay_shards
         points = situations.overlay_shards.points
@@ -180,7 +180,8 @@ class LateSearch:
         stretch = _ScanRange(
             points.numbers, points.codes, norms, situations.nodes.count + np.arange(len(points))
         )
-        self._stretch = stretch[part_group.folds(len(situations.nodes.shards)) != 0]
+        late_shard = len(situations.nodes.shards)
+        self._stretch = stretch if part_group is None else stretch[part_group.folds(late_shard) != 0]
 
     def merge(self, queries: Points, stored: Ints, stored_squared: Floats) -> tuple[Ints, Floats]:
         """As many of the nearest as were found among the stored nodes, from those and the late ones."""

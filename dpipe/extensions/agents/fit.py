@@ -23,11 +23,12 @@ from dpipe.rounds.kinds import Space
 from dpipe.space.features.feature import Feature
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
+from dpipe.stages.builders import Builders
 from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order
 from dpipe.stages.cells.stage import PlainCells, build_cells
 from dpipe.stages.distance.guides import write_guide
-from dpipe.stages.pipeline import Builders, build_version, start_run
+from dpipe.stages.pipeline import build_version, start_run
 from dpipe.stages.publish import publish
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Stages, run_directly
@@ -141,7 +142,7 @@ class _AgentStages:
     def evaluate(self, run: Run, _: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
         """The parent's choice and calibration, without its scores or a round that has no map here."""
         version = self.inheritance.parent.version
-        theirs = version.evaluation
+        theirs = version.evaluated
         calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
         rounds = tuple(filter(fit.supports, calibrations))
         steps = {name: round for name, round in theirs.choice.served_steps.items() if fit.supports(round)}

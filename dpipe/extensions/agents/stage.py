@@ -14,7 +14,7 @@ from dpipe.extensions.agents.options import LEAST_ROWS, SplitOptions
 from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, deal, find_regions
 from dpipe.query.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
 from dpipe.query.served import open_served
-from dpipe.stages.gate import count_to_forget
+from dpipe.stages.refitting.gate import count_to_forget
 from dpipe.stages.staging import Stages
 from dpipe.version.record import Version, read_version
 from dpipe_storage.arrays import write_array
@@ -79,9 +79,9 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
         distance = parent.version.geometry.learned.distance
         team.write(ROSTER, Roster(origin, parent.schema, distance, summary, tuple(reaches.tolist())))
 
-    served = parent.version.evaluation.choice.rounds[-1]
+    served = parent.version.evaluated.choice.rounds[-1]
     for agent, version in enumerate(versions, 1):
-        if (own := version.evaluation.choice.rounds[-1]) != served:
+        if (own := version.evaluated.choice.rounds[-1]) != served:
             stages.progress.note(f"Agent {agent} has no usable map for {served}, and decides by {own}.")
     return {
         "team": team.root,
@@ -96,7 +96,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
                 "store": store.root,
                 "experiences": version.nodes.experiences,
                 "bytes": team.size(agent_key(agent)),
-                "round": str(version.evaluation.choice.rounds[-1]),
+                "round": str(version.evaluated.choice.rounds[-1]),
             }
             for agent, (store, version) in enumerate(zip(stores, versions, strict=True), 1)
         ],

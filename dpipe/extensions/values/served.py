@@ -8,6 +8,7 @@ import numpy as np
 from dpipe.extensions.values.function import BY_VALUE, ActionValues, Summary, ValueFunction, ValueReader
 from dpipe.query.decided_rows import NAMED_PRECEDENTS, DecidedRows
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import POLICY
 from dpipe.query.precedents import Precedent, precedents_of
 from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, Served
@@ -38,7 +39,7 @@ class ServedPolicy(Served):
         contents: Contents,
         *,
         keep: bool,
-        earlier: Served | None,
+        earlier: OpenVersion | None,
     ) -> None:
         super().__init__(store, state, number, version, contents, keep=keep, earlier=earlier)
         function = _read_function(store, state, self.number)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from dpipe.errors import InputError
@@ -17,7 +18,7 @@ from dpipe.ingest.sources.source import UNNAMED
 from dpipe.messages import listed, suggestion
 from dpipe.space.features.feature import LARGEST_SHARE, Feature
 from dpipe.space.numbers import as_flag
-from dpipe.space.schema import Roles, Schema
+from dpipe.space.schema import Part, Roles, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE
 from dpipe_storage.experiences.contents import PLAIN, Batch
 from dpipe_storage.experiences.retired import NOBODY, Retired
@@ -28,14 +29,19 @@ def infer_schema(
     store: Store, batches: Sequence[Batch], roles: Roles, retired: Retired = NOBODY
 ) -> tuple[Schema, list[str]]:
     """The schema, and what the user should be warned of. The first batch settles the columns."""
-    if sum(batch.rows for batch in batches) - len(retired) < 2:
+    rows = sum(batch.rows for batch in batches) - len(retired)
+    if rows < 2:
         held = f"{batches[0].name} has only one row" if batches else "There are no rows"
         raise InputError(f"{held}. A fit needs at least two experiences, and is of use with a few dozen.")
     columns = list(dict.fromkeys(name for batch in batches for name in batch.columns))
     named = [name for names in roles.by_option().values() for name in names]
     needed = dict.fromkeys([*required_columns(batches), *named])
+    # Tables from before the action's columns first came have no known action.
+    unseen = set(roles.action)
     for batch in batches:
-        require_columns(batch.name, batch.columns, [name for name in needed if name not in roles.ignore])
+        unseen.difference_update(batch.columns)
+        required = [name for name in needed if name not in roles.ignore and name not in unseen]
+        require_columns(batch.name, batch.columns, required)
     starts = accumulate((batch.rows for batch in batches), initial=0)
     profiles = [
         standing_profiles(store, *pair, retired, roles) for pair in zip(batches, starts, strict=False)
@@ -47,6 +53,7 @@ def infer_schema(
         found = [
             TableColumn(batch.name, profile[name], table.get(name, PLAIN))
             for batch, profile, table in zip(batches, profiles, tables, strict=True)
+            if name in profile
         ]
         for column in found:
             require_readable(name, column.table, column.notation)
@@ -73,10 +80,10 @@ def infer_schema(
     parts = []
     for name in roles.action:
         with faults.collecting():
-            types = [batch.types[batch.columns.index(name)] for batch in batches]
+            types = [batch.types[batch.columns.index(name)] for batch in batches if name in batch.columns]
             own = [column.profile for column in by_table(name)]
             part, doubts = find_part(name, own, types, roles, notations.get(name, PLAIN))
-            parts.append(part)
+            parts.append(replace(part, unknown=part.unknown + rows - sum(each.rows for each in own)))
             warnings += doubts
     for role, check in ((roles.time, _check_times), (roles.weight, _check_weights)):
         if role is not None:
@@ -97,8 +104,21 @@ def infer_schema(
     if all(feature.weight == 0 for feature in features):
         raise InputError("Every feature has weight 0 under [distance] in --schema. Give one more.")
     special = (roles.id, roles.group, roles.time, ignored, roles.weight)
-    schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes)
+    awaited = _awaited(parts, rows)
+    schema = Schema(
+        tuple(features), () if awaited else tuple(parts), *special, notations, roles.episodes, awaited
+    )
     return schema, [warning for warning in warnings if warning]
+
+
+def _awaited(parts: Sequence[Part], rows: int) -> tuple[str, ...]:
+    """The parts' names, if no row knows any of them."""
+    empty = tuple(part.name for part in parts if part.unknown == rows)
+    if 0 < len(empty) < len(parts):
+        raise InputError(
+            f"The action's part {empty[0]!r} is empty in every row. Fill some in, or drop it from --action."
+        )
+    return empty
 
 
 def required_columns(batches: Sequence[Batch]) -> list[str]:

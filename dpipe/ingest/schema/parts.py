@@ -63,9 +63,7 @@ def find_part(
         part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
         warnings = _warnings(part, merged)
     if part.unknown == merged.rows:
-        raise InputError(
-            f"The action's part {name!r} is empty in every row. Fill some in, or drop it from --action."
-        )
+        return part, []
     return replace(part, costs=_costs(part, roles.costs.get(name, {}))), warnings
 
 

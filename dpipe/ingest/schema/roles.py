@@ -29,7 +29,6 @@ def resolve_roles(
     missing: Sequence[str] = (),
     no_group: bool = False,
     previous: Roles | None = None,
-    needs_action: bool = True,
 ) -> Roles:
     """`action` and `ignore` hold names, or ranges such as FIRST..LAST."""
     roles = previous or Roles()
@@ -54,11 +53,6 @@ def resolve_roles(
     named = named_roles(columns, "--", action or (), ignore or (), id, group, time, weight)
     roles = _override(roles, replace(named, no_group=no_group))
     _check_episodes(roles)
-    if needs_action and not roles.action:
-        raise InputError(
-            "No column is named as the action. Say which to decide with --action COLUMN. "
-            f"The columns are {listed(columns, 20)}."
-        )
     taken = {name for names in roles.by_option().values() for name in names}
     if absent := sorted(taken.difference(columns, roles.ignore)):
         raise InputError(f"The table lacks {listed(absent)}, which the store's last fit used. Add it.")

@@ -17,8 +17,12 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
     for warning in warnings:
         lines += [*_comment(f"Check: {warning}"), ""]
     if not roles.action:
-        lines += _comment("Name the columns to decide here, and remove them below.")
-    lines += _list("action", {part.name: part.describe() for part in schema.parts})
+        lines += _comment("To decide a column, name it here and remove it below.")
+    lines += _list(
+        "action",
+        {part.name: part.describe() for part in schema.parts}
+        | dict.fromkeys(schema.awaited, "empty in every row"),
+    )
     lines += _list("ignore", schema.ignored)
     of_episodes = roles.of_episodes
     for role, (name, meaning) in {

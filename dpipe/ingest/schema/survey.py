@@ -25,7 +25,7 @@ from dpipe_storage.store import Store
 
 def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: None) -> dict[str, Any]:
     """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
-    roles = resolve_roles(sources[0].columns, **asdict(columns), needs_action=False)
+    roles = resolve_roles(sources[0].columns, **asdict(columns))
     with closing(SharedFolder()) as folder:
         store = Store.create(folder.path)
         batches = list[Batch]()

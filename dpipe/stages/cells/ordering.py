@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -45,6 +45,12 @@ def find_order(run: Run, contents: Contents, schema: Schema, folder: str) -> tup
     blocks = _read(run, contents, schema, folder, 0)
     recoding = find_recoding(run, schema, [block.key for block in blocks])
     return recoding.apply_to(schema), _sort(run, contents, folder, blocks, recoding, None)
+
+
+def with_values_in_order(run: Run, contents: Contents, schema: Schema, folder: str) -> Schema:
+    """The schema with its parts' values numbered by content. Its features' words keep their codes."""
+    recoding = find_recoding(run, schema, [block.key for block in _read(run, contents, schema, folder, 0)])
+    return replace(schema, parts=recoding.apply_to(schema).parts)
 
 
 def extend_order(

@@ -75,7 +75,7 @@ class ShardWriter:
         numbers, codes = (take(self.store, slices, name, order[firsts]) for name in ("numbers", "codes"))
         points = Points(numbers, codes, self.word_costs)
         gathered = _Gathered(points, firsts, places, members, weights[:, 0], keys[:, 0], hashes[:, 1:])
-        return self._write(gathered, None)
+        return self._write(*self._in_cells(gathered, None))
 
     def grown(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard | None:
         """An earlier shard with these rows and without the retired, in its own cells."""
@@ -107,23 +107,42 @@ class ShardWriter:
         _, firsts, places = np.unique(hash_points(points)[rows], return_index=True, return_inverse=True)
         first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
         gathered = _Gathered(points[rows[firsts]], firsts, places, members, weights, keys, identities)
-        return self._write(gathered, earlier.cell_centres[first:last])
+        return self._write(*self._in_cells(gathered, earlier.cell_centres[first:last]))
+
+    def relabelled(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard:
+        """An earlier shard's very nodes and cells, with these rows as their experiences."""
+        shard, slices = job
+        order = self._canonical(slices)
+        members, hashes, weights, keys = (
+            gather(self.store, slices, name)[order] for name in ("members", "hashes", "weights", "order_keys")
+        )
+        points = earlier.shard(shard)
+        _, firsts, places = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
+        by_hash = hash_points(points).argsort()
+        gathered = _Gathered(
+            points[by_hash], firsts, places, members, weights[:, 0], keys[:, 0], hashes[:, 1:]
+        )
+        first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
+        sizes = np.diff(earlier.cell_starts[first : last + 1])
+        return self._write(gathered, by_hash.argsort(), earlier.cell_centres[first:last], sizes)
 
     def _canonical(self, slices: Sequence[Slice]) -> Ints:
         return gather(self.store, slices, "order_keys")[:, 0].argsort()
 
-    def _write(self, gathered: _Gathered, centres: Floats | None) -> Shard:
-        points = gathered.points
-        members = gathered.members
-        vectors = sketch(points, self.word_counts)
+    def _in_cells(self, gathered: _Gathered, centres: Floats | None) -> tuple[_Gathered, Ints, Floats, Ints]:
+        """With the order of its points by cell, and the centres and sizes of the cells that are not empty."""
+        vectors = sketch(gathered.points, self.word_counts)
         centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
-        used, cells, cell_sizes = np.unique(
+        used, cells, sizes = np.unique(
             Centres(centres).nearest(vectors)[0][:, 0], return_inverse=True, return_counts=True
         )
-        del vectors
+        return gathered, np.lexsort((gathered.keys[gathered.firsts], cells)), centres[used], sizes
+
+    def _write(self, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints) -> Shard:
+        points = gathered.points
+        members = gathered.members
         firsts = members[gathered.firsts, Member.EXPERIENCE]
         node_keys = gathered.keys[gathered.firsts]
-        order = np.lexsort((node_keys, cells))
         nodes = order.argsort()[gathered.places]
         listed = list_members(len(order), nodes, members, gathered.weights)
         member_keys = gathered.keys[nodes.argsort(kind="stable")]
@@ -143,13 +162,17 @@ class ShardWriter:
 
         tallies = listed["tallies"]
         tallied = nodes_of_members(listed["tally_starts"])
-        voters = [np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0]) for parts in self.part_groups]
+        cells = np.arange(len(centres)).repeat(cell_sizes)
+        cell_voters = np.zeros((len(centres), len(self.part_groups)), np.int64)
+        for index, parts in enumerate(self.part_groups):
+            voters = np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0])
+            cell_voters[:, index] = np.bincount(cells[voters], minlength=len(centres))
         return Shard(
             folder,
             self.numbering.send(members[:, Member.EXPERIENCE], nodes),
-            centres[used],
+            centres,
             cell_sizes,
-            np.column_stack([np.bincount(cells[order][v], minlength=len(used)) for v in voters]),
+            cell_voters,
             np.bincount(tallies[:, Tally.FOLD], tallies[:, Tally.COUNT], self.folds).astype(np.int64),
             *count_actions(self.values, self.folds, listed["members"], listed["weights"], member_keys),
         )

@@ -117,6 +117,33 @@ def grow_cells(
     return Layout(nodes, layout.scan * nodes.count // layout.nodes.count)
 
 
+def relabel_cells(
+    run: Run,
+    contents: Contents,
+    schema: Schema,
+    order: Order,
+    folder: str,
+    placement: Placement | None,
+    layout: Layout,
+) -> Layout:
+    """The same situations with other actions. Every node keeps its number, so a graph on them still holds."""
+    earlier = Situations(run.store, schema, layout.nodes)
+    shares = Shares(shards=0, folds=SPLIT_SAMPLE_ROWS / max(1, order.labelled))
+    surveys = _encode(run, contents, schema, order, folder, placement, 0, shares)
+    centres = earlier.index("shard_centres")
+    edges = _fold_edges(surveys, FOLDS) if placement is None else placement.edges
+    stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
+    costs = layout.nodes.word_costs
+    router = Router(
+        run.store, f"{folder}/scratch", earlier.encoder.word_counts, costs, centres, edges, stretches
+    )
+    slices = _route(run, router, surveys)
+    part_groups = _part_groups([range(len(schema.parts))], surveys)
+    writer = _writer(run, contents, schema, order, folder, costs, part_groups, edges)
+    shards = run.each("relabelling shards", partial(writer.relabelled, earlier), enumerate(slices))
+    return Layout(_join(run, writer, shards, centres, edges, placement), layout.scan)
+
+
 def _encode(
     run: Run,
     contents: Contents,

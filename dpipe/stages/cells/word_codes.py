@@ -62,6 +62,8 @@ def find_recoding(run: Run, schema: Schema, blocks: Sequence[str]) -> Recoding:
     vocabularies = [feature.words for feature in encoder.coded] + [part.values for part in parts]
     # The columns' words are listed end to end. Each column begins with a place for the unknown.
     sizes = [1 + len(words) for words in vocabularies]
+    if not sizes:
+        return Recoding(0, ())
     starts = np.cumsum([0, *sizes[:-1]])
     ranks = np.arange(len(sizes)).repeat(sizes)
     for measure in (_count, _numbers, _other_words, _other_words):

@@ -51,7 +51,7 @@ RANKING_SALT = 4
 
 
 def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
-    learned = _learn(run, Situations(run.store, schema, plain.nodes), folder)
+    learned = learn(run, Situations(run.store, schema, plain.nodes), folder)
     edges = Situations(run.store, schema, plain.nodes).index("fold_edges")
 
     def lay_out(space: Space) -> Layout:
@@ -97,7 +97,8 @@ def grow_geometry(
     return Geometry(earlier.learned, layouts)
 
 
-def _learn(run: Run, plain: Situations, folder: str) -> Learned:
+def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None) -> Learned:
+    """With a `kept` distance, only the guide is learned."""
     schema = plain.schema
     nodes = plain.nodes
     cosine = tuple(f.bounds for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
@@ -105,6 +106,8 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
     as_given = Learned(
         folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)
     )
+    if kept is not None:
+        as_given = Learned(folder, kept.distance, kept.ranked, kept.power)
     # The actions of transitions were tried, not found to work, so they say nothing of the distance.
     if schema.episodes is not None:
         return as_given
@@ -122,13 +125,16 @@ def _learn(run: Run, plain: Situations, folder: str) -> Learned:
     scaling = Scaling.of(spread, fixed, cosine)
     fitted_guides = fit_guides(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
 
-    # Ranks would bend the angles.
-    shapes = [shape for shape in SHAPES if not (cosine and shape[0])]
-    ranked, power = _best(
-        run, plain, rows, shapes, partial(_shaped, scaling, fitted_guides.importances), VOTERS
-    )
-    distance = scaling.distance(ranked, power, fitted_guides.importances.mean(axis=0))
-    learned = Learned(folder, distance, ranked, power, fitted_guides.guides)
+    learned = replace(as_given, guides=fitted_guides.guides)
+    if kept is None:
+        # Ranks would bend the angles.
+        shapes = [shape for shape in SHAPES if not (cosine and shape[0])]
+        ranked, power = _best(
+            run, plain, rows, shapes, partial(_shaped, scaling, fitted_guides.importances), VOTERS
+        )
+        distance = scaling.distance(ranked, power, fitted_guides.importances.mean(axis=0))
+        learned = replace(learned, distance=distance, ranked=ranked, power=power)
+    distance = learned.distance
     is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS
     if fitted_guides.guides is None or not is_steady:
         return learned

@@ -118,14 +118,14 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
 
 def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
     """An earlier choice, with its calibration, on all the rows that now lie in the reported fold."""
-    earlier = version.evaluation
+    earlier = version.evaluated
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
     asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
     choice = earlier.choice
     taken = find_actions(run, plain, UNREPORTED)[0]
     choice = replace(choice, steps=choice.served_steps)
-    empty_as_value = earlier.empty_as_value_in(fit)
+    empty_as_value = version.empty_as_value
     decider = HeldOutDecider(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value)
     chunks = chunks_of(asked, fit)
     familiar = version.familiar_for(fit.nodes)

@@ -1,4 +1,4 @@
-"""The commands that ask the served version: evaluate, decide and info."""
+"""The commands that ask the served version: evaluate, decide, similar and info."""
 
 import json
 import sys
@@ -12,6 +12,7 @@ from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, 
 from dpipe_app.cli.running import launching, note, readable_again
 
 app = Typer()
+Verbatim = Annotated[bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")]
 
 
 @app.command()
@@ -56,9 +57,7 @@ def decide(
             metavar="FILE_OR_FOLDER", help="A .csv, .jsonl or .parquet file, or a folder/ of Parquet files."
         ),
     ] = None,
-    verbatim: Annotated[
-        bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")
-    ] = False,
+    verbatim: Verbatim = False,
     reading: ReadingOnly,
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
@@ -86,6 +85,32 @@ def decide(
     else:
         rows = target.write(pieces, note, verbatim=verbatim)
         print(f"Wrote {rows:,} decisions to {output}.", file=sys.stderr)
+
+
+@app.command()
+@with_options
+def similar(
+    *,
+    store: Store,
+    file: Table,
+    count: Annotated[int, Option(help="How many experiences to list for each row.")] = 10,
+    level: Annotated[
+        int | None, Option(help="Search in the map of so many diffusion steps, not in the weighted features.")
+    ] = None,
+    epsilon: Annotated[
+        float | None, Option(help="The kernel width of that map. The default is the widest.")
+    ] = None,
+    verbatim: Verbatim = False,
+    reading: ReadingOnly,
+) -> None:
+    """Print CSV with the stored experiences that are nearest to each row, nearest first."""
+    from dpipe.ingest.sources.gather import gather
+    from dpipe.query.answer_files import write_text
+    from dpipe.query.similar import SimilarOptions
+    from dpipe.query.similar_table import similar_rows
+
+    pieces = similar_rows(store, gather(file, reading), SimilarOptions(count, level, epsilon), note)
+    write_text(pieces, sys.stdout, note, verbatim=verbatim)
 
 
 @app.command()

@@ -41,12 +41,12 @@ def summarise_refit(info: Json) -> str:
     if done["outcome"] == "unchanged":
         unchanged = f"Nothing is new since the last fit. Version {info['version']} is served."
         return "\n".join([unchanged, *held_notes(info["held_back"])])
-    lines = [
-        f"Version {done['version']} is a full fit, because {'; '.join(done['reasons'])}."
-        if done["full"]
-        else f"Version {done['version']} has the changes inserted, in the same distance and rounds.",
-        summarise_gate(done),
-    ]
+    how = "has the changes inserted, in the same distance and rounds"
+    if done["full"]:
+        how = f"is a full fit, because {'; '.join(done['reasons'])}"
+    elif done["kept_geometry"]:
+        how = "has learned from the new actions, in the same graph and maps"
+    lines = [f"Version {done['version']} {how}.", summarise_gate(done)]
     if done["outcome"] == "served":
         return "\n".join([summarise_version(info), "", *lines])
     why = (

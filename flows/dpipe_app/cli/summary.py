@@ -36,14 +36,13 @@ def summarise_version(info: Json) -> str:
         f"Version {info['version']} of {info['store']}",
         f"  {info['fitted_experiences']:,} experiences, {info['situations']:,} distinct situations, "
         f"{counted(len(info['features']), 'feature')}, {counted(len(info['action']), 'action part')}",
-        f"  Action: {listed(info['action'])}; known in {info['labelled_experiences']:,} experiences"
-        + (f", whose votes are weighed by {info['weight']!r}" if info["weight"] else ""),
+        *([_action(info)] if info["action"] else []),
         f"  Features: {listed(list(info['features']))}",
         f"  Graph: {graph['neighbors']} neighbours each ({search}); "
         f"connected components: {_span([spectrum['components'] for spectrum in spectra])}",
         f"  Maps: {len(spectra)} ε × {counted(len(info['levels']), 'level')}, of {coordinates} coordinates",
         f"  Distance of the graph: {_distance(info['distance'])}",
-        f"  Decides by: {_deciding(info)}",
+        *([f"  Decides by: {_deciding(info)}"] if info["action"] else []),
         *([f"  Attached: {', '.join(info['attached'])}"] if info["attached"] else []),
         "",
     ]
@@ -51,7 +50,7 @@ def summarise_version(info: Json) -> str:
         rounds = None if info["policy"] else info["selection"]["steps"]
         lines += _scores(info["held_out"], "held out from every choice", rounds)
     lines += verdicts(info)
-    lines += info["selection"]["warnings"]
+    lines += info["selection"]["warnings"] if info["selection"] else []
     lines += version_notes(info)
     lines.append(f"For the figures, run: dpipe report {shlex.quote(info['store'])}{_version_option(info)}")
     return "\n".join(lines)
@@ -96,6 +95,13 @@ def summarise_decision(decision: Decision) -> str:
         if precedent.differences:
             lines.append(f"    differs most in {', '.join(list(precedent.differences)[:SHOWN_DIFFERENCES])}")
     return "\n".join(lines)
+
+
+def _action(info: Json) -> str:
+    weighed = f", whose votes are weighed by {info['weight']!r}" if info["weight"] else ""
+    return (
+        f"  Action: {listed(info['action'])}; known in {info['labelled_experiences']:,} experiences{weighed}"
+    )
 
 
 def _deciding(info: Json) -> str:

@@ -7,11 +7,11 @@ from functools import partial
 from dpipe.cluster.run import Run
 from dpipe.ingest.schema.extend import with_words
 from dpipe.space.schema import Schema
+from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells
 from dpipe.stages.distance.stage import grow_geometry, grow_layout
 from dpipe.stages.evaluate.stage import score_again
 from dpipe.stages.neighbors.insertion import grow_graph
-from dpipe.stages.pipeline import Builders
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.stored_graph import Earlier
 from dpipe.version.geometry import Geometry, Layout
@@ -56,6 +56,6 @@ def _solve_again(run: Run, nodes: Nodes, graph: Graph, folder: str, *, served: V
 
 
 def _score_again(run: Run, _: Sequence[Batch], fit: Fit, folder: str, *, served: Version) -> Evaluation:
-    if not all(map(fit.supports, served.evaluation.choice.rounds)):
+    if not all(map(fit.supports, served.rounds)):
         raise NoMapError("The served rounds have no usable map with the new rows.")
     return score_again(run, fit, served, folder)

@@ -26,6 +26,7 @@ from dpipe.stages.evaluate.selecting import Comparison
 from dpipe.stages.evaluate.whole_actions import find_actions
 from dpipe.stages.sampling import draw
 from dpipe.stages.scoring import score_rows
+from dpipe.version.node_index import NodeIndex
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
 from dpipe_storage.backends.files import DamagedError
@@ -41,7 +42,8 @@ GATE_SALT = 6
 
 def find_drift(run: Run, served: Version, contents: Contents, start: int) -> list[str]:
     """Reasons for a full fit, from the served decisions on a sample of the experiences from `start` on."""
-    if not len(numbers := read_retired(run.store, contents.retirements).standing(start, contents.numbered)):
+    numbers = read_retired(run.store, contents.retirements).standing(start, contents.numbered)
+    if served.evaluation is None or not len(numbers):
         return []
     sample = np.sort(numbers[uniform(numbers, run.settings.seed + DRIFT_SALT).argsort()[:SAMPLE_ROWS]])
     (reasons,) = run.each("deciding new rows", partial(_drift, run.store, served, contents), [sample])
@@ -61,6 +63,17 @@ def count_to_forget(store: Store, served: Version, contents: Contents, fitted: C
     if not counts.all():
         counts |= ~np.isin(situations, _situations(store, served, contents, late)[0])
     return int(counts.sum())
+
+
+def brings_only_actions(store: Store, served: Version, contents: Contents, fitted: Contents) -> bool:
+    """Whether the same situations stand as were fitted, and no row that has been replaced had an action."""
+    if contents.count != fitted.count:
+        return False
+    since = read_retired(store, contents.retirements[len(fitted.retirements) :]).numbers
+    late = read_retired(store, contents.retirements).standing(fitted.numbered, contents.numbered)
+    gone, had_action = _situations(store, served, contents, since[since < fitted.numbered])
+    come, _ = _situations(store, served, contents, late)
+    return not had_action.any() and np.array_equal(np.sort(gone), np.sort(come))
 
 
 def compare(
@@ -135,7 +148,7 @@ def _plain(run: Run, version: Version) -> Situations:
 
 
 def _row_scores(run: Run, version: Version, asked: Sample) -> Floats:
-    evaluation = version.evaluation
+    evaluation = version.evaluated
     taken = find_actions(run, _plain(run, version), UNREPORTED)[0]
     decider = HeldOutDecider(
         run.store,
@@ -143,7 +156,7 @@ def _row_scores(run: Run, version: Version, asked: Sample) -> Floats:
         taken,
         evaluation.whole_actions,
         evaluation.choice.fallback,
-        evaluation.empty_as_value_in(version),
+        version.empty_as_value,
     )
     comparison = Comparison(run, decider, asked)
     comparison.score(evaluation.choice.rounds[-1:])
@@ -157,14 +170,15 @@ def _as_served(store: Store, served: Version, contents: Contents, asked: Sample)
 
 def _drift(store: Store, served: Version, contents: Contents, sample: Ints) -> list[str]:
     encoded, labels = _read(store, served, contents, sample)
-    decider = Decider(store, served, served.evaluation, served.serving, keep=False)
+    node_index = NodeIndex(store, served.schema, served.geometry, served.graph)
+    decider = Decider(node_index, served, served.evaluated, served.published, served.empty_as_value)
     unit: Ints = units(sample, labels.ids, labels.groups)
     if labels.times is not None:
         unit = labels.times.argsort().argsort() * STRETCHES // len(sample)
-    steps = served.evaluation.choice.served_steps
+    steps = served.evaluated.choice.served_steps
     sums, unfamiliar = score_rows(decider, steps, encoded, labels, unit)
     scores = sums.scores(Objective(served.schema, served.settings.metric), list(steps))
-    return list(decision_reasons(len(sample), unfamiliar, served.evaluation.scores, scores))
+    return list(decision_reasons(len(sample), unfamiliar, served.evaluated.scores, scores))
 
 
 def _read(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Encoded, Labels]:

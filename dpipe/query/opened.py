@@ -1,0 +1,87 @@
+"""One version, opened: its experiences and its maps, which need no action."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dpipe.query.policy import POLICY
+from dpipe.space.misspelling import refuse_misspelled_keys
+from dpipe.space.points import Floats, Mask, Points
+from dpipe.version.backlog import Reach, read_overlay, stands_as_fitted
+from dpipe.version.coordinates import Nystrom
+from dpipe.version.empties import without_unused
+from dpipe.version.map_layout import MapLayout, layout_of
+from dpipe.version.node_index import NodeIndex
+from dpipe.version.overlay import Overlay
+from dpipe.version.record import Version
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.layout import Eigenpairs
+from dpipe_storage.log import State
+from dpipe_storage.store import Store
+
+
+class OpenVersion:
+    """A call holds on to one, so that no answer mixes versions."""
+
+    by_value = False
+
+    def __init__(
+        self,
+        store: Store,
+        state: State,
+        number: int,
+        version: Version,
+        contents: Contents,
+        *,
+        keep: bool,
+        earlier: "OpenVersion | None",
+    ) -> None:
+        self.store = store
+        self.number = number
+        self.version = version
+        self.fitted = state.fitted(number)
+        self.contents = contents
+        self._overlaid: tuple[Reach, Overlay] | None = None
+        if not stands_as_fitted(store, contents, self.fitted):
+            known = earlier._overlaid if earlier is not None and earlier.number == number else None
+            self._overlaid = read_overlay(store, state, version, self.fitted.numbered, known)
+        overlay = None if self._overlaid is None else self._overlaid[1]
+        self.node_index = NodeIndex(
+            store, version.schema, version.geometry, version.graph, keep=keep, overlay=overlay
+        )
+        self.encoder = self.node_index.situations["weighted"].encoder
+        self.experiences = Experiences(store, contents.batches)
+        self._policy_folder = state.attachment(number, POLICY)
+        self._layouts: dict[float, MapLayout | None] = {}
+
+    def is_current(self, state: State) -> bool:
+        folder = state.attachment(self.number, POLICY)
+        return (state.served, state.contents, folder) == (self.number, self.contents, self._policy_folder)
+
+    def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, Mask | None, tuple[str, ...]]:
+        """Its point, and the features that could not be used: as a mask, if there are any, and by name."""
+        points, unused = self.encoder.encode_one(situation)
+        if not unused:
+            return points, None, unused
+        refuse_misspelled_keys(self.version.schema, situation.keys())
+        return (
+            points,
+            np.array([[feature.name in unused for feature in self.version.schema.features]]),
+            unused,
+        )
+
+    def as_given(self, points: Points, unused: Mask | None) -> Points:
+        """The points, leaving out of any distance what their situations do not give."""
+        if unused is None:
+            return points
+        return without_unused(self.encoder, points, unused, self.version.empty_as_value)
+
+    def layout(self, pairs: Eigenpairs) -> MapLayout | None:
+        if pairs.epsilon not in self._layouts:
+            self._layouts[pairs.epsilon] = layout_of(self.store, self.version, pairs)
+        return self._layouts[pairs.epsilon]
+
+    def embed(self, points: Points, unused: Mask, pairs: Eigenpairs, level: int, *, raw: bool) -> Floats:
+        nystrom = Nystrom(self.node_index, self.version.settings, pairs)
+        return nystrom.embed(level, self.as_given(points, unused), None if raw else self.layout(pairs))

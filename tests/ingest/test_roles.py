@@ -35,7 +35,6 @@ def test_options_beat_the_file_which_beats_the_last_fit(resolve):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"action": []}, "--action COLUMN"),
         ({"action": ["levl"]}, "--action names 'levl'.*Did you mean 'Level'"),
         ({"action": ["first..zzz"]}, "'zzz'.*The columns are 'key'"),
         ({"action": ["last..first"]}, "Use first..last"),

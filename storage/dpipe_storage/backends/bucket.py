@@ -1,7 +1,7 @@
 """A store's files in S3, or in a service like it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
@@ -17,7 +17,7 @@ DELETING_THREADS = 16
 
 
 class Bucket:
-    """Some tools mark each folder with an empty object whose key ends in a slash. That is no file."""
+    """The files below an S3 prefix. The empty objects that some tools use to mark folders are ignored."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -25,14 +25,8 @@ class Bucket:
         self._prefix = f"{prefix}/" if prefix else ""
         self._cache = Cache()
         self._has_answered = False
-        retries = self._retries()
-        while True:
-            try:
-                # This may ask a service for a role's credentials.
-                self._client = shared_client()
-                return
-            except FAILURES as error:
-                retries.wait_or_raise(error, "")
+        # This may ask a service for a role's credentials.
+        self._client = self._retried(shared_client, "")
 
     def has(self, key: str) -> bool:
         return self._stat(key) is not None
@@ -61,22 +55,24 @@ class Bucket:
         self._cache.forget(f"{self._url}/{key}")
 
     def create(self, key: str, data: bytes) -> bool:
-        retries = self._retries()
-        while True:
+        def put_if_absent() -> bool:
             try:
                 self._client.put_object(
                     Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*"
                 )
-                return True
             except FAILURES as error:
-                if answer_of(error)[0] != PRECONDITION_FAILED:
-                    retries.wait_or_raise(error, key)
-                    continue
-            # A request whose answer was lost is sent again, and then meets its own object.
-            try:
-                return b"".join(self.pieces(key)) == data
-            except FileNotFoundError:
-                return False
+                if answer_of(error)[0] == PRECONDITION_FAILED:
+                    return False
+                raise
+            return True
+
+        if self._retried(put_if_absent, key):
+            return True
+        # If an answer was lost, the repeated request finds the object that the first one wrote.
+        try:
+            return b"".join(self.pieces(key)) == data
+        except FileNotFoundError:
+            return False
 
     def put(self, key: str, data: bytes) -> None:
         self._request("put_object", Key=self._prefix + key, Body=data)
@@ -137,15 +133,18 @@ class Bucket:
             parameters["ContinuationToken"] = page["NextContinuationToken"]
 
     def _request(self, operation: str, **parameters: Any) -> Any:
+        send = partial(getattr(self._client, operation), Bucket=self._bucket, **parameters)
+        answer = self._retried(send, parameters.get("Key", ""))
+        self._has_answered = True
+        return answer
+
+    def _retried(self, attempt: Callable[[], Any], key: str) -> Any:
         retries = self._retries()
         while True:
             try:
-                answer = getattr(self._client, operation)(Bucket=self._bucket, **parameters)
+                return attempt()
             except FAILURES as error:
-                retries.wait_or_raise(error, parameters.get("Key", ""))
-            else:
-                self._has_answered = True
-                return answer
+                retries.wait_or_raise(error, key)
 
     def _retries(self) -> Retries:
         return Retries(self._url, has_answered=self._has_answered)

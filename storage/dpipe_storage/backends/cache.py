@@ -1,4 +1,4 @@
-"""Copies of objects on this machine's disk, shared by its processes. The least recently opened go first."""
+"""Local copies of S3's objects, shared by a machine's processes. The least recently used are evicted."""
 
 import hashlib
 import os
@@ -36,7 +36,7 @@ class Cache:
         if self._unmeasured > SLACK * self._limit:
             self._evict()
         descriptor, draft = tempfile.mkstemp(dir=self._folder)
-        # Whatever another process evicts from here on, this file stays open.
+        # The file stays readable through this descriptor even if another process evicts it.
         file = os.fdopen(descriptor, "w+b")
         try:
             file.writelines(fetch())

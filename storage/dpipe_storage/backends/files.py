@@ -1,4 +1,4 @@
-"""What a store needs of the place that holds its files. Keys are paths below it, with forward slashes."""
+"""The operations that a store needs on its files. A key is a relative path with forward slashes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,35 +43,35 @@ class Stat:
 
 
 class Files(Protocol):
-    """Hidden files, such as a file manager leaves, are never listed. A missing file is FileNotFoundError."""
+    """A place for files. Hidden files are never listed, and a missing one raises FileNotFoundError."""
 
     def has(self, key: str) -> bool: ...
 
     def pieces(self, key: str) -> Iterator[bytes]:
-        """A file's bytes, from where it is kept and never from a cache."""
+        """Yield a file's bytes, bypassing any cache."""
 
     def open(self, key: str) -> BinaryIO:
-        """A file that will not change, on this machine's disk, so that it can be mapped."""
+        """Open a file that never changes. It is on a local disk, so it can be memory-mapped."""
 
     def forget(self, key: str) -> None:
-        """Have `open` fetch this file again."""
+        """Drop any cached copy, so that `open` fetches the file again."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """A durable file. False if the key is taken: of racing writers, exactly one wins."""
+        """Write a new file durably, or return False if it exists. Of racing writers, exactly one wins."""
 
     def put(self, key: str, data: bytes) -> None:
-        """A whole file, in place of any earlier one. It is durable only after `make_durable`."""
+        """Write or replace a whole file. It is durable only after `make_durable`."""
 
     def names(self, folder: str) -> list[str]:
-        """Of the files and folders right inside a folder, sorted."""
+        """Return the sorted names of the files and folders directly inside a folder."""
 
     def walk(self, folder: str) -> dict[str, Stat]:
-        """Every file below a folder by its key, or the file itself."""
+        """Return the size and time of every file below a folder, by key. A file's key gives that file."""
 
     def make_durable(self, folder: str) -> None:
-        """Before a record names a folder."""
+        """Flush a folder's files to disk. Call this before writing a record that names the folder."""
 
     def remove(self, key: str) -> None:
-        """A folder or a file, if it is there."""
+        """Delete a folder or a file, if it exists."""
 
     def free_bytes(self) -> float: ...

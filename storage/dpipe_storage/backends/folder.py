@@ -43,7 +43,7 @@ class Folder:
                 try:
                     os.link(draft, target)
                 except FileExistsError:
-                    # On NFS a link whose answer was lost is sent again, and then meets itself.
+                    # On NFS a link whose answer was lost is sent again, and then finds its own file.
                     if not draft.samefile(target):
                         return False
             self._flush_parents(target)
@@ -113,7 +113,7 @@ class Folder:
 
 @contextmanager
 def _draft(target: Path, data: bytes) -> Iterator[Path]:
-    """A hidden file beside the target, so that nobody reads half of one."""
+    """Write the data to a hidden file beside the target, so that nobody reads a half-written file."""
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:

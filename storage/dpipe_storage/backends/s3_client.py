@@ -1,6 +1,6 @@
-"""A client for S3 that takes its settings from the environment, and asks no service that is not named there.
+"""An S3 client that takes its settings from the environment, and contacts only the services named there.
 
-It is botocore's, which has no threads of its own, so a forked process can make another.
+botocore is used because it has no threads of its own, so a forked process can make a new client.
 """
 
 import os
@@ -25,12 +25,12 @@ SOURCES = (
     ("instance", ("AWS_METADATA_ENDPOINT",)),
 )
 CONNECTIONS = 32
-# A request is sent again after so long without a byte. A slow transfer may take any time.
+# A request is sent again after this many seconds without a byte. A slow transfer may take any time.
 STALL_SECONDS = 10
 
 
 def credential_source(environment: Mapping[str, str]) -> str:
-    """Half a set of variables is refused, since the next source would be another identity."""
+    """Name the source of credentials. Half a set is refused, as the next source is another identity."""
     if environment.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "yes", "y", "on"):
         return "none"
     for source, names in SOURCES:
@@ -49,7 +49,7 @@ def credential_source(environment: Mapping[str, str]) -> str:
 
 
 def shared_client() -> Any:
-    """Making one takes a tenth of a second, and a team opens many stores."""
+    """Return this process's client. Making one takes a tenth of a second, and a team opens many stores."""
     return _client(frozenset(item for item in os.environ.items() if item[0].startswith("AWS_") and item[1]))
 
 
@@ -82,7 +82,7 @@ def _client(variables: frozenset[tuple[str, str]]) -> Any:
     )
     endpoint = next(filter(None, map(environment.get, ENDPOINTS)), None)
     client = session.create_client("s3", endpoint_url=endpoint, config=config)
-    # Asking leave to send each body would double the round trips of a put.
+    # Waiting for "100 Continue" before each body would double the round trips of a put.
     client.meta.events.unregister("before-call.s3", handlers.add_expect_header)
     return client
 

@@ -1,4 +1,4 @@
-"""The version that a later product is made from, and attached to."""
+"""Opening the served version that an extension works on, and attaching the extension's result to it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,23 +15,25 @@ from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Record, Store
 
-# Raise this when the same inputs would give another attachment than in the last release.
+# Raise this when the same inputs would give a different attachment from the last release.
 REVISION = 1
 
 
 @dataclass(frozen=True)
 class Subject:
+    """The served version, and the map whose graph an extension uses."""
+
     store: Store
     state: State
     number: int
     version: Version
-    spectrum: Eigenpairs  # of the map whose graph is used
+    spectrum: Eigenpairs
 
     def start(self, cluster: Cluster, progress: Progress) -> Run:
         if self.state.fitted(self.number) != self.state.contents:
             progress.note(
-                f"Experiences have come or gone since version {self.number} was fitted, and this is of those "
-                "that it was fitted on. Run `dpipe refit` first to take the changes in."
+                f"Experiences have been added or withdrawn since version {self.number} was fitted, and this "
+                "result ignores those changes. To include them, run `dpipe refit` first."
             )
         plan = Plan(*cluster.size, LARGEST_SHARD)
         run = Run(cluster.client(), self.store, self.version.settings, plan, progress)
@@ -41,7 +43,7 @@ class Subject:
     def attach(
         self, stages: Stages, kind: str, inputs: object, record: type[Record], build: Callable[[str], Record]
     ) -> Record:
-        """As a stage of its own, which is skipped if these inputs have been built."""
+        """Build and attach a record in a stage of its own, unless it was built from these inputs before."""
         key = (REVISION, self.spectrum.folder, inputs)
         return stages.run(kind, lambda: attach(self.store, self.number, kind, key, record, build))
 

@@ -272,7 +272,7 @@ def test_a_fit_of_transitions_has_only_their_situations_as_features_and_learns_n
         ({"reward": "much"}, SCHEMA, "holds numbers"),
         ({"ending": "maybe"}, SCHEMA, "an ending is a flag"),
         ({"episode": "one"}, SCHEMA, r"row \d+ and frame, row \d+ have the same episode and step"),
-        ({"step": WALKS["step"] * 10}, SCHEMA, "steps count up by 1"),
+        ({"step": WALKS["step"] * 10}, SCHEMA, "Steps must count up by 1"),
         ({}, 'action = "action"\nignore = "episode"', "holds no transitions"),
     ],
 )

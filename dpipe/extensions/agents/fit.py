@@ -1,8 +1,8 @@
-"""An agent's version: the parent's schema, distance and rounds, with a graph and maps of its own.
+"""An agent's version, which has its parent's schema, distance and rounds, and a graph and maps of its own.
 
-Of the parent's five guides it keeps the served one. Its rows are placed by the other four while the parent is
-at hand, each by the guide that never saw it, and so lie where they do in the parent. No row is hidden from
-the guide that it keeps, so it has no held-out score.
+An agent keeps only the served one of its parent's five guides. During the split, each of its rows is placed
+by the parent's guide that was trained without that row, so the row lies where it does in the parent. The
+served guide was trained on every row, so an agent has no held-out score.
 """
 
 import math
@@ -60,12 +60,12 @@ class _AsInParent(Placement):
     """Places an agent's rows by their folds in the parent."""
 
     team: Store
-    folds: str  # as in a Share
+    folds: str  # the key of `AgentShare.folds`
 
     def place(self, points: Points, keys: Floats, rows: range) -> Points:
         learned = self.placer.learned
         folds = map_chunk(self.team, self.folds)[rows.start : rows.stop]
-        if guides := learned.guides:  # LATE takes the last
+        if guides := learned.guides:  # the fold LATE indexes the last guide
             learned = replace(learned, guides=replace(guides, by_fold=(*guides.by_fold, guides.served)))
         return Placer(self.placer.store, learned).stored(self.space, points, folds)
 
@@ -88,7 +88,7 @@ def fit_agent(inheritance: Inheritance, store: Store, share: AgentShare, cluster
 
 
 def _scaled(parent: Parent, rows: int) -> Schema:
-    """The counts of empty cells, in proportion: a feature is seldom empty here if it is in the parent."""
+    """Scale the schema's counts of empty cells to `rows`, so that the same features are seldom empty."""
     whole = parent.version.nodes.experiences
 
     def scaled(feature: Feature) -> Feature:
@@ -101,7 +101,7 @@ def _scaled(parent: Parent, rows: int) -> Schema:
 
 @dataclass(frozen=True)
 class _AgentStages:
-    """An agent's store is new, so its stages need no key for what they take from the parent."""
+    """The stages that differ for an agent. Its store is new, so their cache keys can omit the parent."""
 
     inheritance: Inheritance
     share: AgentShare
@@ -118,14 +118,14 @@ class _AgentStages:
             else self._lay_out(run, contents, schema, space, plain.nodes.order, f"{folder}/{space}")
             for space, layout in theirs.items()
         }
-        # By its own share, an action that fills its region would seem likely anywhere, and a stray one rare.
+        # The agent's own frequencies would overrate the actions that are common in its region.
         prior = np.tile(self.inheritance.prior / plain.nodes.folds, (plain.nodes.folds, 1))
         write_array(run.store, key := f"{folder}/prior", prior, ["fold", "value"])
         layouts = {space: replace(own, nodes=replace(own.nodes, prior=key)) for space, own in layouts.items()}
         return Geometry(_copy_learned(run.store, parent, folder), layouts)
 
     def spectrum(self, run: Run, nodes: Nodes, graph: Graph, folder: str) -> Maps:
-        """The served ε and the widest, or the share's own grid if none of them suits it."""
+        """Solve for the parent's served and widest ε, or for a new grid if neither gives a map."""
 
         def solve(grid: tuple[float, ...] | None) -> Maps:
             settings = replace(
@@ -140,7 +140,7 @@ class _AgentStages:
             return solve(None)
 
     def evaluate(self, run: Run, _: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
-        """The parent's choice and calibration, without its scores or a round that has no map here."""
+        """Copy the parent's choice and calibration, but not its scores or a round with no map here."""
         version = self.inheritance.parent.version
         theirs = version.evaluated
         calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
@@ -175,13 +175,13 @@ def _copy_learned(store: Store, parent: Parent, folder: str) -> Learned:
         write_array(store, f"{folder}/projection", projection, ["value", "direction"])
     if (guides := learned.guides) is None:
         return replace(learned, folder=folder)
-    # A late action moves the numbers of the later parts' values.
+    # A value that was added after the fit shifts the numbers of the later parts' values.
     columns = Overlay(parent.version.schema, parent.schema, 0, None, NOBODY).columns
     guide = read_guide(parent.store, guides.served)
     served = f"{folder}/guides/served"
     values = np.where(guide.values >= 0, columns[guide.values], guide.values).astype(np.int32)
     write_guide(store, served, replace(guide, values=values))
-    # Only a re-fit's gate asks by fold, and of new rows alone, which the served guide has not seen.
+    # Only a re-fit's gate uses the folds' guides, and only on new rows, which the served guide never saw.
     guides = replace(
         guides,
         values=tuple(columns[list(guides.values)].tolist()),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dpipe.errors import InputError
 from dpipe.options import REQUIRED, Number, Options, Whole, option
 
-# An experience's holders are the bits of one word.
+# The agents that hold an experience are stored as the bits of a 64-bit integer.
 MOST_AGENTS = 64
 LEAST_ROWS = 20
 

@@ -1,4 +1,4 @@
-"""Compact regions with equal shares of a sample: k-means, with a handicap for each centre."""
+"""Dividing a sample into compact regions of equal size, by k-means with an offset for each centre."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ BALANCING_ROUNDS = 10
 
 
 def balanced_centres(vectors: Floats, count: int, seed: int) -> tuple[Floats, Floats]:
-    """Centres c and handicaps h, such that each ‖x − c‖² + h is least for about as many vectors."""
+    """Return centres c and handicaps h such that each ‖x − c‖² + h is least for equally many vectors."""
     vectors = vectors.astype(np.float64)
-    centres = _spread(vectors, count, np.random.default_rng(seed))
+    centres = _first_centres(vectors, count, np.random.default_rng(seed))
     handicaps = np.zeros(count)
     for round in range(MOVING_ROUNDS + BALANCING_ROUNDS):
         squared = np.square(centres).sum(axis=1)[:, None] - 2 * centres @ vectors.T
@@ -29,7 +29,7 @@ def balanced_centres(vectors: Floats, count: int, seed: int) -> tuple[Floats, Fl
 
 
 def find_reaches(bids: Floats, overlap: float) -> Floats:
-    """How far each agent must reach beyond its region to hold 1 + `overlap` times an equal share."""
+    """Find how far each agent must reach beyond its region to hold 1 + `overlap` equal shares."""
     share = (1 + overlap) / bids.shape[1]
     if share >= 1:
         return np.full(bids.shape[1], np.inf)
@@ -37,13 +37,13 @@ def find_reaches(bids: Floats, overlap: float) -> Floats:
 
 
 def holders(bids: Floats, reaches: Floats) -> Mask:
-    """Situation × agent. The best bidder always holds it."""
+    """Return which agents hold each situation, as situation × agent. The highest bidder always does."""
     held: Mask = (bids == bids.max(axis=1, keepdims=True)) | (bids > -reaches)
     return held
 
 
-def _spread(vectors: Floats, count: int, random: np.random.Generator) -> Floats:
-    """k-means++. At least `count` of the vectors differ."""
+def _first_centres(vectors: Floats, count: int, random: np.random.Generator) -> Floats:
+    """Choose the first centres by k-means++. At least `count` of the vectors must differ."""
     centres = [vectors[random.integers(len(vectors))]]
     squared = np.full(len(vectors), np.inf)
     while len(centres) < count:

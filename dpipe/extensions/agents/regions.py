@@ -16,7 +16,7 @@ import numpy as np
 from dpipe.space.points import Floats
 
 TILE_ELEMENTS = 1 << 18
-# A matrix product rounds a row differently in different batches, and this hides it.
+# A matrix product rounds a row differently in different batches, and rounding the bids hides that.
 DECIMALS = 9
 LEAST_SPACING = 1e-12
 
@@ -27,7 +27,7 @@ class Regions:
     handicaps: Floats
 
     def bids(self, vectors: Floats) -> Floats:
-        """Situation × agent."""
+        """Return the bids, as situation × agent."""
         agents = len(self.centres)
         bids = np.empty((len(vectors), agents))
         step = max(1, TILE_ELEMENTS // agents**2)

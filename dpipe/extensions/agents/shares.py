@@ -1,4 +1,4 @@
-"""Which agents hold each experience, and the copying of their rows."""
+"""Deciding which agents hold each experience, and copying their rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -34,19 +34,19 @@ from dpipe_storage.store import Store, fresh_name
 
 SCRATCH = "scratch"
 SPLITTING_SALT = 7
-# In place of a fold, for an experience that came after the fit, and that no guide has seen.
+# The fold of an experience that was added after the fit, which no guide has seen.
 LATE = -1
 
 
 @dataclass(frozen=True)
 class Parent:
-    """The whole base, as it is served."""
+    """The served version of the store that is being split."""
 
     store: Store
     state: State
     number: int
     version: Version
-    schema: Schema  # with the words and actions of late experiences
+    schema: Schema  # with the words and actions that were added after the fit
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class AgentShare:
 
 
 def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Floats]:
-    """And how far beyond its region each agent reaches."""
+    """Return the agents' regions, and how far beyond its region each agent reaches."""
     count = parent.state.contents.count
     rows = min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * Shape.of(parent.schema, count).sketch))
     sample = np.concatenate(
@@ -77,25 +77,28 @@ def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Flo
     return regions, find_reaches(regions.bids(sample), origin.overlap)
 
 
-def deal(run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store) -> list[AgentShare]:
+def distribute_rows(
+    run: Run, parent: Parent, regions: Regions, reaches: Floats, team: Store
+) -> list[AgentShare]:
+    """Copy each experience to the store of every agent that holds it."""
     total = parent.state.contents.numbered
     step = run.plan.block_rows
-    # Fresh, because a bucket's arrays are cached by name, and an earlier split may have had this folder.
-    dealt = fresh_name(f"{SCRATCH}/dealt")
+    # The name is new, because S3's arrays are cached by name and an earlier split may have used this one.
+    folder = fresh_name(f"{SCRATCH}/dealt")
     for name, dtype in (("holders", np.uint64), ("folds", np.int8)):
-        create_array(team, f"{dealt}/{name}", [total], dtype, ["experience"], chunk_rows=step)
-    task = partial(_assign, parent, regions, reaches, team, dealt)
+        create_array(team, f"{folder}/{name}", [total], dtype, ["experience"], chunk_rows=step)
+    task = partial(_assign, parent, regions, reaches, team, folder)
     known = np.sum(run.each("assigning rows", task, enumerate(run.plan.blocks(0, total))), axis=0)
     for agent, part in np.argwhere(known == 0).tolist():
         raise InputError(
             f"Agent {agent + 1} would hold no experience in which {parent.schema.parts[part].name!r} is "
             "known. Lower --agents, or raise --overlap."
         )
-    return run.each("copying rows", partial(_copy, parent, team, dealt), range(1, len(reaches) + 1))
+    return run.each("copying rows", partial(_copy, parent, team, folder), range(1, len(reaches) + 1))
 
 
 def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Ints]]:
-    """Piece by piece, the standing experiences: their numbers, vectors, folds and actions."""
+    """Yield the current experiences in pieces: their numbers, vectors, folds and actions."""
     version = parent.version
     contents = parent.state.contents
     encoder = Encoder(parent.schema)
@@ -113,7 +116,7 @@ def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Int
 
 
 def _keys(parent: Parent, numbers: Ints) -> Ints:
-    """The order keys of ascending experiences. A late one has none yet, and goes by its number."""
+    """Return these ascending experiences' order keys. One added after the fit uses its number instead."""
     keys = numbers.copy()
     fitted = numbers[numbers < parent.state.fitted(parent.number).numbered]
     if len(fitted):
@@ -132,9 +135,9 @@ def _sample(parent: Parent, share: float, rows: range) -> Floats:
 
 
 def _assign(
-    parent: Parent, regions: Regions, reaches: Floats, team: Store, dealt: str, job: tuple[int, range]
+    parent: Parent, regions: Regions, reaches: Floats, team: Store, folder: str, job: tuple[int, range]
 ) -> Ints:
-    """Writes a bit for each holder. Gives agent × part: in how many of its rows that part is known."""
+    """Write a bit for each agent that holds a row. Return the counts of known actions, as agent × part."""
     index, rows = job
     bits = np.zeros(len(rows), np.uint64)
     all_folds = np.zeros(len(rows), np.int8)
@@ -144,13 +147,13 @@ def _assign(
         bits[numbers - rows.start] = held @ (np.uint64(1) << np.arange(len(reaches), dtype=np.uint64))
         all_folds[numbers - rows.start] = folds
         known += held.T.astype(np.int64) @ (actions >= 0)
-    write_chunk(team, f"{dealt}/holders", index, bits)
-    write_chunk(team, f"{dealt}/folds", index, all_folds)
+    write_chunk(team, f"{folder}/holders", index, bits)
+    write_chunk(team, f"{folder}/folds", index, all_folds)
     return known
 
 
-def _copy(parent: Parent, team: Store, dealt: str, agent: int) -> AgentShare:
-    bits, all_folds = (Rows.of_array(team, f"{dealt}/{name}") for name in ("holders", "folds"))
+def _copy(parent: Parent, team: Store, folder: str, agent: int) -> AgentShare:
+    bits, all_folds = (Rows.of_array(team, f"{folder}/{name}") for name in ("holders", "folds"))
     copies = list[Batch]()
     folds = []
     start = 0

@@ -1,4 +1,4 @@
-"""The split: find regions, deal out the rows, fit each agent, and write the roster last."""
+"""The stages of a split: find the regions, copy the rows, fit each agent, and write the roster last."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +11,8 @@ from dpipe.cluster.run import Run, require_shared
 from dpipe.errors import InputError
 from dpipe.extensions.agents.fit import Inheritance, fit_agent
 from dpipe.extensions.agents.options import LEAST_ROWS, SplitOptions
-from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, deal, find_regions
+from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, distribute_rows, find_regions
+from dpipe.extensions.results import SplitResult
 from dpipe.query.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
 from dpipe.query.served import open_served
 from dpipe.stages.refitting.gate import count_to_forget
@@ -25,7 +26,7 @@ from dpipe_storage.store import ROSTER, Store, fresh_name
 
 
 def check_split(location: str, output: str, options: SplitOptions) -> None:
-    """Find what mistakes can be found before anything is started or written."""
+    """Refuse a split that cannot work, before anything is started or written."""
     store = Store.open(location)
     team = Store.at(output)
     number, version = read_version(store, state := read_state(store))
@@ -42,11 +43,11 @@ def check_split(location: str, output: str, options: SplitOptions) -> None:
     if f"{team.root}/".startswith(f"{store.root}/"):
         raise InputError(f"--output {output} is within the store. Name a new folder outside it.")
     if not team.is_vacant() or team.files.names(""):
-        raise _taken(team)
+        raise _output_in_use(team)
 
 
 def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: str) -> dict[str, Any]:
-    """The result is what `dpipe split --json` prints."""
+    """Split the served version among agents, and return what `dpipe split --json` prints."""
     check_split(stages.location, output, options)
     agents = options.agents
     overlap = options.overlap
@@ -55,7 +56,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
     origin = inheritance.origin
     team = inheritance.team
     settings = parent.version.settings
-    # No spectrum is of the whole base, so an agent's rows size the plan.
+    # Only the agents' graphs are solved, so the plan is sized for one agent's rows.
     shape = Shape.of(parent.schema, int(parent.state.contents.count * (1 + overlap) / agents))
     run = Run(
         cluster.client(), parent.store, settings, make_plan(shape, settings, *cluster.size), stages.progress
@@ -66,7 +67,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
         for store in (parent.store, stores[0]):
             require_shared(run.client, store)
         regions, reaches = stages.run("regions", partial(find_regions, run, parent, origin))
-        shares = stages.run("shares", partial(deal, run, parent, regions, reaches, team))
+        shares = stages.run("shares", partial(distribute_rows, run, parent, regions, reaches, team))
         versions = [
             stages.run(f"agent {agent}", partial(_fit, inheritance, agent, share, cluster))
             for agent, share in enumerate(shares, 1)
@@ -83,7 +84,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
     for agent, version in enumerate(versions, 1):
         if (own := version.evaluated.choice.rounds[-1]) != served:
             stages.progress.note(f"Agent {agent} has no usable map for {served}, and decides by {own}.")
-    return {
+    result: SplitResult = {
         "team": team.root,
         "version": parent.number,
         "overlap": origin.overlap,
@@ -101,6 +102,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
             for agent, (store, version) in enumerate(zip(stores, versions, strict=True), 1)
         ],
     }
+    return dict(result)
 
 
 def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inheritance:
@@ -129,8 +131,9 @@ def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inhe
 
 @contextmanager
 def _claimed(team: Store, origin: Origin) -> Iterator[None]:
+    """Reserve the output folder against another split, and empty it again if this split fails."""
     if not team.write(CLAIM, origin):
-        raise _taken(team)
+        raise _output_in_use(team)
     try:
         yield
     except BaseException:
@@ -140,7 +143,7 @@ def _claimed(team: Store, origin: Origin) -> Iterator[None]:
         raise
 
 
-def _taken(team: Store) -> InputError:
+def _output_in_use(team: Store) -> InputError:
     unfinished = team.has(CLAIM) and not team.has(ROSTER)
     found = "holds a split that has not finished" if unfinished else "is a file, or is not empty"
     return InputError(f"--output {team.root} {found}. Name a new folder, or delete this one.")
@@ -150,9 +153,9 @@ def _fit(inheritance: Inheritance, agent: int, share: AgentShare, cluster: Clust
     try:
         return fit_agent(inheritance, agent_store(inheritance.team, agent), share, cluster)
     except InputError as error:
-        raise InputError(f"Agent {agent} cannot be fitted, and fewer --agents may help. {error}") from error
+        raise InputError(f"Agent {agent} cannot be fitted. {error} Fewer --agents may help.") from error
 
 
 def _size(store: Store, contents: Contents, version: Version) -> int:
-    """Of the tables and this version alone: older versions would flatter the agents."""
+    """Return the bytes of the tables and this version. Counting older versions would favour the agents."""
     return sum(map(store.size, contents.folders | version.folders))

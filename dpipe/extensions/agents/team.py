@@ -1,4 +1,4 @@
-"""The query helper of a team: the best bidder that is present decides."""
+"""Deciding with a team of agents. The highest bidder that is present decides."""
 
 import logging
 import os
@@ -48,7 +48,7 @@ class _Agent(Base):
         from dpipe.ingest.encode import encode_table
         from dpipe.query.frames import decide_encoded
 
-        # It reads them itself, since its store may have been added to or fitted again.
+        # The agent encodes the rows itself, because its store may have changed since the split.
         served = self._served
         encoded = encode_table(served.encoder, table.take(rows))
         return decide_encoded(served, encoded, decide_options).set_axis(rows)
@@ -133,7 +133,7 @@ class Team:
             question = partial(ask, outside=bool(self._is_outside(bids, number)[0]))
             if number not in away and (decision := self._ask(number, question)) is not None:
                 return replace(decision, agent=number)
-        raise self._nobody()
+        raise self._all_absent()
 
     @delays_fork
     def decide_many(
@@ -152,7 +152,9 @@ class Team:
         """
         decide_options = DecideOptions(min_confidence)
         away = self._checked(absent)
-        return _joined([self._share_out(*piece, decide_options, away) for piece in self._read(frame)], frame)
+        return _joined(
+            [self._decide_piece(*piece, decide_options, away) for piece in self._read(frame)], frame
+        )
 
     @delays_fork
     def bids(self, frame: object) -> "pd.DataFrame":
@@ -173,7 +175,7 @@ class Team:
         return self._regions.bids(sketch(self._roster.distance(points), self._encoder.word_counts))
 
     def _is_outside(self, bids: Floats, number: int) -> Mask:
-        """Whether each situation lies beyond an agent's region and its margin."""
+        """Mark the situations that lie beyond an agent's region and its margin."""
         reach = self._roster.reaches[number - 1] if self._roster.reaches else 0.0
         own = bids[:, number - 1]
         outside: Mask = (own < bids.max(axis=1)) & (own <= -reach)
@@ -185,9 +187,10 @@ class Team:
         for table, encoded in read_encoded(self._encoder, tables_of(frame)):
             yield table, self._bids(encoded.points)
 
-    def _share_out(
+    def _decide_piece(
         self, table: "pa.RecordBatch", bids: Floats, decide_options: DecideOptions, away: set[int]
     ) -> "pd.DataFrame":
+        """Have each row decided by its highest bidder that is present, and return the answers in order."""
         import pandas as pd
 
         from dpipe.query.frames import free_name
@@ -197,7 +200,7 @@ class Team:
         answers = list[pd.DataFrame]()
         while waiting.any() or not answers:
             if not present:
-                raise self._nobody()
+                raise self._all_absent()
             best = np.take(present, bids[:, np.subtract(present, 1)].argmax(axis=1))
             number = int(best[waiting][0]) if waiting.any() else present[0]
             own = waiting & (best == number)
@@ -216,6 +219,7 @@ class Team:
         return pd.concat(answers).sort_index()
 
     def _ask(self, number: int, question: Callable[[_Agent], Answer]) -> Answer | None:
+        """Return the agent's answer, or None if its store cannot be read."""
         if time.monotonic() < self._retry_at.get(number, 0):
             return None
         try:
@@ -243,10 +247,10 @@ class Team:
             raise InputError(f"absent is {absent!r}. Give a list of agents, from 1 to {len(self._numbers)}.")
         return {int(number) for number in numbers if number is not None}
 
-    def _nobody(self) -> StoreError:
+    def _all_absent(self) -> StoreError:
         return StoreError(
-            f"Every agent of {self._folder.root} is absent. Name fewer as absent, or restore their stores "
-            "and call refresh()."
+            f"Every agent of {self._folder.root} is absent. List fewer agents in `absent`, or restore their "
+            "stores and call refresh()."
         )
 
 

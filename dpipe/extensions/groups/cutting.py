@@ -1,4 +1,4 @@
-"""What each member of the team does for the groups: read its rows, cut them, and write its arrays."""
+"""Each worker's part in finding groups: it reads its rows of the graph, cuts them and writes its arrays."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -9,7 +9,7 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.extensions.groups.hierarchy import Cut, Group, depth_of
 from dpipe.extensions.groups.partition import Split
-from dpipe.extensions.groups.totals import Totals, add_up, growth, lineage
+from dpipe.extensions.groups.totals import Totals, add_up, ancestor_matrix, dimension_sums
 from dpipe.extensions.groups.traits import GroupProfile, find_traits, usual_actions
 from dpipe.space.points import Floats
 from dpipe.version.membership import nodes_of_members
@@ -21,21 +21,21 @@ from dpipe_storage.tables import Member
 
 
 def describe_groups(run: Run, fit: Fit, shards: Shards, splits: list[Split]) -> tuple[Group, ...]:
-    """Each group before its children."""
+    """Describe every group, listing each before its children."""
     store = run.store
     cuts = {split.group: _cut(split) for split in splits}
     count = 2 * max(cuts, default=0) + 2
-    # The graph's nodes may be in a learned distance, from which the user's units cannot be had back.
+    # The graph's nodes may be in a learned distance, which cannot be converted to the user's units.
     plain = Situations(store, fit.schema, fit.plain_nodes)
     adding = partial(_add_up_shard, plain, fit.nodes, shards, count)
     totals = reduce(operator.add, run.each("describing groups", adding, range(len(plain.nodes.shards))))
-    measuring = partial(_growth_in_shard, store, fit.graph, shards, count)
-    grown = np.sum(run.each("measuring dimensions", measuring, range(len(fit.graph.shards))), axis=0)
-    totals = totals.mixed(family := lineage(count))
-    grown = family @ grown
+    measuring = partial(_dimension_sums_in_shard, store, fit.graph, shards, count)
+    sums = np.sum(run.each("measuring dimensions", measuring, range(len(fit.graph.shards))), axis=0)
+    totals = totals.mixed(ancestry := ancestor_matrix(count))
+    sums = ancestry @ sums
 
     def descend(number: int) -> Iterator[Group]:
-        (neighbors, logs) = grown[number]
+        neighbors, logs = sums[number]
         own = _profile(totals, number)
         yield Group(
             number,
@@ -79,7 +79,7 @@ def _add_up_shard(plain: Situations, nodes: Nodes, shards: Shards, count: int, s
     )
 
 
-def _growth_in_shard(store: Store, graph: Graph, shards: Shards, count: int, shard: int) -> Floats:
+def _dimension_sums_in_shard(store: Store, graph: Graph, shards: Shards, count: int, shard: int) -> Floats:
     groups = shards.rows(store, "group").between(*graph.shards.offsets[shard : shard + 2])
     names = ("starts", "squared_distances", "radius")
-    return growth(count, groups, *(graph.shards.rows(store, name).chunk(shard) for name in names))
+    return dimension_sums(count, groups, *(graph.shards.rows(store, name).chunk(shard) for name in names))

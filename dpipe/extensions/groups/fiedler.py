@@ -17,7 +17,7 @@ from dpipe.space.points import Floats, Ints, Mask
 from dpipe.spectral.share import Share
 from dpipe.spectral.team import agree, total
 
-# The residual is held against 1 − γ, because the gaps between eigenvalues shrink with that.
+# This is relative to 1 − γ, because the gaps between eigenvalues shrink in proportion to that.
 TOLERANCE = 1e-3
 LEAST_RESIDUAL = 1e-8
 MOST_STEPS = 5000
@@ -27,7 +27,7 @@ MOST_STEPS = 5000
 class Eigenvector:
     values: Floats  # on the piece's rows
     eigenvalue: float
-    residual: float  # ‖Tv − γv‖, as the recurrence has it
+    residual: float  # ‖Tv − γv‖, as estimated by the recurrence
     converged: bool
 
 
@@ -42,7 +42,10 @@ class _Step:
 def first_eigenvectors(
     share: Share, pieces: list[Piece], within: Mask, start: Floats, most_steps: int = MOST_STEPS
 ) -> list[Eigenvector]:
-    """`within` marks one component of each piece, of two nodes or more. `start` is random."""
+    """Solve all the pieces together, from the random vector `start`.
+
+    `within` marks one connected component of each piece, which must have two nodes or more.
+    """
     lengths = np.full(len(pieces), most_steps)
     diagonal, beside = np.zeros((2, len(pieces), most_steps))
 
@@ -75,7 +78,7 @@ def _is_converged(eigenvalue: float, residual: float) -> bool:
 
 
 def _top_pair(diagonal: Floats, beside: Floats) -> Floats:
-    """The largest Ritz value, its residual, and then its vector's coefficients on V."""
+    """Return one array with the largest Ritz value, its residual and its vector's coefficients on V."""
     last = len(diagonal) - 1
     values, vectors = eigh_tridiagonal(diagonal, beside[:-1], select="i", select_range=(last, last))
     return np.concatenate([values, [abs(beside[-1] * vectors[-1, 0])], vectors[:, 0]])
@@ -84,7 +87,7 @@ def _top_pair(diagonal: Floats, beside: Floats) -> Floats:
 def _recurrence(
     share: Share, pieces: list[Piece], within: Mask, start: Floats, lengths: Ints
 ) -> Iterator[_Step]:
-    """Each piece runs for its length, which the caller may shorten meanwhile."""
+    """Yield the Lanczos steps. Piece i takes `lengths[i]` steps, which the caller may lower meanwhile."""
     team = share.team
     spread = np.ones(share.extent)
 
@@ -116,7 +119,7 @@ def _recurrence(
         [diagonal] = dots(running, following, vectors)
         for piece in running:
             following[piece] -= diagonal[piece] * vectors[piece]
-        # √d goes last, or what rounding left of it in the vectors would grow with every step.
+        # √d is projected out last, or the rounding error along it would grow with every step.
         squares, overlaps = dots(running, following, following, trivial)
         for piece in running:
             following[piece] -= overlaps[piece] / volumes[piece] * trivial[piece]

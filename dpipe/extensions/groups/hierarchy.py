@@ -1,4 +1,4 @@
-"""The record of a version's groups. Group 1 is the base, and group g is cut into 2g and 2g + 1."""
+"""The record of a version's groups. Group 1 holds everything, and group g is cut into 2g and 2g + 1."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Trait:
     feature: str
     here: str
     sibling: str
-    strength: float  # the share of the feature's variance that lies between the two, were they of one size
+    strength: float  # the share of the feature's variance between the two groups, at equal sizes
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,14 @@ def depth_of(group: int) -> int:
 
 
 def ancestors(groups: Ints, depth: int) -> Ints:
-    """Each group's ancestor at a depth, or itself if it is no deeper."""
+    """Return each group's ancestor at this depth, or the group itself if it is no deeper."""
     above: Ints = groups >> np.maximum(np.frexp(groups)[1] - 1 - depth, 0)
     return above
 
 
 def haar_function(leaves: Ints, group: int, sizes: tuple[int, int]) -> Floats:
-    """Constant on each child and 0 elsewhere. Over the experiences its sum is 0, and its squares' is 1."""
-    (first, second) = sizes
+    """Return the function that is constant on each child and 0 elsewhere, with sum 0 and norm 1."""
+    first, second = sizes
     children = ancestors(leaves, depth_of(group) + 1)
     height = math.sqrt(first * second / (first + second))
-    values: Floats = (children == 2 * group) * (height / first) - (children == 2 * group + 1) * (
-        height / second
-    )
-    return values
+    return np.select([children == 2 * group, children == 2 * group + 1], [height / first, -height / second])

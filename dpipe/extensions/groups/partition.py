@@ -1,7 +1,7 @@
-"""Cut every group in two, one depth at a time. Group 1 is the base, and g is cut into 2g and 2g + 1.
+"""Cutting every group in two, one depth at a time. Group g is cut into 2g and 2g + 1.
 
-A group whose graph has several components is cut between them. The graph says nothing of which belong
-together, so their centres do. Any other is cut by the sign of its own first non-trivial eigenvector.
+A connected group is cut by the sign of its own first non-trivial eigenvector. A group with several components
+is cut between them. No edge says which components belong together, so their centres are clustered.
 """
 
 from collections.abc import Callable
@@ -20,8 +20,8 @@ from dpipe.spectral.share import Share
 from dpipe.spectral.team import agree, total
 
 # A component below this share of its group's largest gets no cut of its own, or a few outliers would use
-# up every depth. It goes with the nearest one that is larger.
-CRUMB = 0.01
+# up every depth. It joins the nearest large component.
+LEAST_COMPONENT_SHARE = 0.01
 MOST_ANCHORS = 256
 
 # The situations of a range of nodes, as vectors.
@@ -41,7 +41,7 @@ class Split:
 def partition(
     share: Share, weights: sparse.csr_array, vectors: Vectors, *, depth: int, min_size: int, seed: int
 ) -> tuple[Ints, list[Split]]:
-    """The last group of each of the member's rows and its halo, and the splits from the top down."""
+    """Return the smallest group of each of the worker's rows and its halo, and the splits from the top."""
     groups = np.ones(share.extent, np.int32)
     splits = []
     copies = share.multiplicity()[: share.rows]
@@ -70,7 +70,7 @@ def _draw(share: Share, tile: slice, seed: int) -> Floats:
 
 
 def _count(share: Share, labels: Ints, copies: Ints, count: int) -> Ints:
-    """The nodes, and the experiences, that have each label in the whole team. −1 is no label."""
+    """Count the nodes and the experiences that have each label, over all workers. −1 means no label."""
     counts = [np.bincount(labels + 1, each, count + 1)[1:] for each in (None, copies)]
     return total(share.team, np.array(counts, np.int64))
 
@@ -78,7 +78,7 @@ def _count(share: Share, labels: Ints, copies: Ints, count: int) -> Ints:
 def _cut(
     share: Share, pieces: list[Piece], vectors: Vectors, copies: Ints, start: Floats
 ) -> tuple[Mask, list[Eigenvector | None]]:
-    """Each row's side, and the eigenvector of each piece that one has cut."""
+    """Return each row's side of its cut, and each piece's eigenvector if it was cut by one."""
     count, labels = label_components(share, pieces)
     nodes, sizes = _count(share, labels, copies, count)
     owners = np.zeros(count, np.int64)
@@ -86,7 +86,7 @@ def _cut(
         owners += index * np.bincount(labels[piece.rows], minlength=count)
     owners = total(share.team, owners) // nodes
     owned = [np.flatnonzero(owners == index) for index in range(len(pieces))]
-    anchors = [_anchors(each, nodes, sizes) for each in owned]
+    anchors = [_large_components(each, nodes, sizes) for each in owned]
 
     whole = [index for index, each in enumerate(anchors) if len(each) == 1]
     within = np.isin(labels, [anchors[index][0] for index in whole])
@@ -95,7 +95,8 @@ def _cut(
     # The positive part becomes a component of its own.
     for label, (index, vector) in enumerate(found.items(), count):
         labels[pieces[index].rows[vector.values > 0]] = label
-        owned[index], anchors[index] = np.append(owned[index], label), np.append(anchors[index], label)
+        owned[index] = np.append(owned[index], label)
+        anchors[index] = np.append(anchors[index], label)
 
     sides = np.zeros(count + len(found), bool)
     sides[[each[1] for each in anchors]] = True
@@ -107,11 +108,11 @@ def _cut(
     return sides[labels], [found.get(index) for index in range(len(pieces))]
 
 
-def _anchors(components: Ints, nodes: Ints, sizes: Ints) -> Ints:
-    """The components that decide a group's cut."""
+def _large_components(components: Ints, nodes: Ints, sizes: Ints) -> Ints:
+    """Return the components that are large enough to decide a group's cut."""
     largest = components[np.argsort(-sizes[components], kind="stable")[:MOST_ANCHORS]]
-    anchors: Ints = largest[sizes[largest] >= CRUMB * sizes[largest[0]]]
-    # Copies of one situation cannot be parted.
+    anchors: Ints = largest[sizes[largest] >= LEAST_COMPONENT_SHARE * sizes[largest[0]]]
+    # Copies of one situation cannot be separated.
     return largest if nodes[anchors].sum() == 1 else anchors
 
 
@@ -132,7 +133,7 @@ def _sides_by_centre(centres: Floats, sizes: Ints, components: Ints, anchors: In
 
 
 def _halves(centres: Floats, sizes: Ints) -> Mask:
-    """The last two clusters of Ward's linkage. SciPy's takes no weights."""
+    """Split the centres into the last two clusters of Ward's linkage. SciPy's version takes no weights."""
     centres = centres.copy()
     masses = sizes.astype(np.float64)
     clusters = np.arange(len(sizes))

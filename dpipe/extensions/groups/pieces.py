@@ -1,4 +1,4 @@
-"""The weights W_ij = μ_i μ_j w_ij, with w_ii = 1, and the graphs that they leave within groups."""
+"""The edge weights W_ij = μ_i μ_j w_ij, with w_ii = 1, and the subgraph of each group."""
 
 from dataclasses import dataclass
 
@@ -17,18 +17,18 @@ BLOCK_ENTRIES = 1 << 20
 
 @dataclass(frozen=True)
 class Piece:
-    """A member's rows of one group, without the links that leave the group."""
+    """A worker's rows of one group, without the edges that leave the group."""
 
     rows: Ints
     blocks: list[sparse.csr_array]
 
     def times(self, vector: Floats) -> Floats:
-        """`vector` covers all the member's rows and its halo."""
+        """Multiply these rows by a vector that covers all the worker's rows and its halo."""
         return np.concatenate([np.empty(0), *(block @ vector for block in self.blocks)])
 
 
 def read_weights(share: Share, epsilon: float, masses: Floats) -> sparse.csr_array:
-    """A member's rows of W, as the maps have it. `masses` is μ on its rows and halo."""
+    """Read a worker's rows of W, weighted as for the maps. `masses` is μ on its rows and halo."""
     multiplicity = share.multiplicity()
     degrees = np.empty(share.extent)
     tiles = [sparse.csr_array((0, share.extent), dtype=np.float32)]
@@ -60,7 +60,7 @@ def piece_of(weights: sparse.csr_array, groups: Ints, group: int) -> Piece:
 
 
 def label_components(share: Share, pieces: list[Piece]) -> tuple[int, Ints]:
-    """How many components the pieces have, and each row's; −1 for a row in no piece."""
+    """Return the number of components in all the pieces, and each row's component, or −1 if it has none."""
     sets = np.arange(share.extent, dtype=np.int32)
     count = share.extent
     inside = np.zeros(share.rows, bool)
@@ -72,8 +72,8 @@ def label_components(share: Share, pieces: list[Piece]) -> tuple[int, Ints]:
             links = sparse.coo_array((np.ones(len(left), bool), (left, sets[block.indices])), (count, count))
             count, joined = connected_components(links, directed=False)
             sets = joined[sets]
-            done = done + block.shape[0]
-    # Each set's least node spreads through the halos until nothing changes.
+            done += block.shape[0]
+    # Workers exchange each component's lowest node number through their halos until nothing changes.
     labels = share.ids()
     changes = 1
     while changes:

@@ -1,4 +1,4 @@
-"""Functions on the nodes, after some steps of the whole graph's random walk P = D⁻¹W."""
+"""Smoothing functions on the nodes by steps of the whole graph's random walk P = D⁻¹W."""
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +8,7 @@ from dpipe.spectral.share import Share
 
 
 def smooth(share: Share, weights: sparse.csr_array, functions: Floats, steps: int) -> Floats:
-    """Pˢ times `functions`, which cover the member's rows and halo and are overwritten. Gives its rows."""
+    """Return the worker's rows of Pˢ f. `functions` holds f on its rows and halo, and is overwritten."""
     degrees = weights @ np.ones((share.extent, 1), np.float32)
     for _ in range(steps):
         functions[: share.rows] = weights @ functions / degrees

@@ -11,7 +11,7 @@ from dpipe.space.points import Floats, Ints, Points
 
 @dataclass(frozen=True)
 class Totals:
-    """A row for each group's number. Words and values are counted, and numbered end to end."""
+    """Each array has a row for each group. The counts of all words, or of all values, are concatenated."""
 
     sizes: Floats
     sums: Floats
@@ -29,7 +29,7 @@ class Totals:
 def add_up(
     count: int, groups: Ints, nodes: Ints, points: Points, words: list[int], actions: Ints, values: list[int]
 ) -> Totals:
-    """Of experiences in these groups, at these of the points, with these actions."""
+    """Sum the experiences by group. Experience i is in `groups[i]`, and lies at `points[nodes[i]]`."""
     copies = sparse.csr_array((np.ones(len(groups)), (groups, nodes)), (count, len(points)))
     numbers = points.numbers.astype(np.float64)
     return Totals(
@@ -47,17 +47,17 @@ def _count_codes(count: int, groups: Ints, codes: Ints, sizes: list[int]) -> spa
     return sparse.csr_array((np.ones(len(rows)), (groups[rows], places)), (count, sum(sizes)))
 
 
-def lineage(count: int) -> sparse.csr_array:
-    """Group × group: 1 where the row is the column or one of its ancestors."""
+def ancestor_matrix(count: int) -> sparse.csr_array:
+    """Return a group × group matrix that is 1 where the row's group is the column's or an ancestor of it."""
     pairs = np.array([(group >> up, group) for group in range(1, count) for up in range(group.bit_length())])
     return sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
 
 
-def growth(count: int, groups: Ints, starts: Ints, squared: Floats, radii: Floats) -> Floats:
-    """For each group: the neighbours within its nodes' radii R, and Σ log(R / r) over their distances r.
+def dimension_sums(count: int, groups: Ints, starts: Ints, squared: Floats, radii: Floats) -> Floats:
+    """For each group, count the neighbours within its nodes' radii R, and sum log(R / r) over them.
 
-    In d dimensions the neighbours within r grow as rᵈ, and the first over the second is the maximum
-    likelihood estimate of d (Levina and Bickel's, pooled over the nodes).
+    In d dimensions the number of neighbours within a distance r grows as rᵈ. The count divided by the sum is
+    Levina and Bickel's maximum likelihood estimate of d, pooled over the nodes.
     """
     nodes = np.arange(len(radii)).repeat(np.diff(starts))
     inside = (squared > 0) & (squared <= radii[nodes])

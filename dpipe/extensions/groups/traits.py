@@ -21,13 +21,13 @@ LEAST_STRENGTH = 0.05
 LEAST_ERRORS = 3
 # A cycle's two features are read together, as an angle.
 SECOND_WAVES = {"0h to 12h": "6h to 18h", "January to July": "April to October"}
-# With a shorter mean vector on the unit circle, a group's times have no centre.
+# If their mean on the unit circle is shorter than this, a group's times are too spread to have a centre.
 LEAST_CONCENTRATION = 0.3
 
 
 @dataclass(frozen=True)
 class GroupProfile:
-    """One group's experiences: its scaled numbers' moments, and each word's share, end to end."""
+    """The means and variances of one group's scaled numbers, and the share of each of its words."""
 
     size: float
     means: Floats
@@ -36,17 +36,17 @@ class GroupProfile:
 
 
 def find_traits(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> tuple[Trait, ...]:
-    """The strongest first."""
+    """Return the features that best tell a group from its sibling, strongest first."""
     found = [*_of_numbers(encoder, here, sibling), *_of_words(encoder, here, sibling)]
     # The difference's square, in standard errors, is about this times the strength.
     evidence = 4 / (1 / here.size + 1 / sibling.size)
     least = max(LEAST_STRENGTH, LEAST_ERRORS**2 / evidence)
-    telling = [trait for trait in found if trait.strength >= least and trait.here != trait.sibling]
-    return tuple(sorted(telling, key=lambda trait: -trait.strength)[:TRAITS])
+    clear = [trait for trait in found if trait.strength >= least and trait.here != trait.sibling]
+    return tuple(sorted(clear, key=lambda trait: -trait.strength)[:TRAITS])
 
 
 def usual_actions(schema: Schema, counts: Floats) -> tuple[Usual, ...]:
-    """From the counts of all the parts' values, end to end. A part that is never known is left out."""
+    """Return each part's most common value, from the concatenated counts. Skip a part that is never known."""
     by_part = np.split(counts, np.cumsum([len(part.values) for part in schema.parts])[:-1])
     return tuple(
         Usual(part.name, part.values[own.argmax()], float(own.max() / own.sum()), int(own.sum()))
@@ -84,7 +84,7 @@ def _of_words(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> It
         words = feature.words + feature.later_words
         own, other = (each.shares[start : start + len(words)] for each in (here, sibling))
         start += len(words)
-        # The word that the group has more of, unless one that it lacks says much more.
+        # Prefer a word that is more common here, unless a rarer word's gap is twice as large.
         gaps = own - other
         code = int(np.maximum(gaps, -gaps / 2).argmax())
         word = words[code] or "(empty)"
@@ -94,7 +94,7 @@ def _of_words(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> It
 
 
 def _phase(feature: Feature, first: float, second: float) -> str:
-    """The scaled waves are (1 − cos θ) / 2 and (1 − sin θ) / 2."""
+    """Describe a mean time of day or year. `first` is (1 − cos θ) / 2, and `second` is (1 − sin θ) / 2."""
     cosine = 1 - 2 * first
     sine = 1 - 2 * second
     is_daily = feature.aspect == "0h to 12h"

@@ -1,4 +1,4 @@
-"""The functions in which values are written, read for any of a version's nodes."""
+"""The basis functions whose weighted sums approximate the actions' values."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -25,18 +25,18 @@ class ValueBasis(Protocol):
 
     @property
     def gains(self) -> Floats:
-        """At a new situation, a function is its mean after a step of the walk, times this."""
+        """At a new situation, each function is this factor times its mean over one step of the walk."""
 
     def at(self, store: Store, nodes: Ints) -> Floats:
-        """Node × function."""
+        """Return the functions' values at these nodes, as node × function."""
 
     def first(self, size: int) -> "ValueBasis":
-        """Its smoothest functions."""
+        """Return the basis of only the `size` smoothest functions."""
 
 
 @dataclass(frozen=True)
 class Eigenvectors:
-    """The trivial ones first: the constant, and an indicator for each of the `marked` components."""
+    """A basis of the constant, an indicator for each `marked` component, and then the eigenvectors."""
 
     spectrum: Eigenpairs
     marked: tuple[int, ...]

@@ -25,7 +25,7 @@ class Evaluated:
 
 
 def sum_powers(tree: Tree, signal: Floats, discount: float = 1.0) -> Floats:
-    """Σ_t (βT)^t f, for the tree's T. The sum must converge: β is below 1, or all of T's eigenvalues are."""
+    """Return Σ_t (βT)^t f for the tree's T. Either β or all of T's eigenvalues must be below 1."""
     total = np.array(signal, np.float64)
     last = len(tree.levels) - 1
     power = tree.levels[0].power
@@ -38,7 +38,7 @@ def sum_powers(tree: Tree, signal: Floats, discount: float = 1.0) -> Floats:
 
 
 def evaluate_chain(chain: sparse.csr_array, rewards: Floats, discount: float) -> Evaluated:
-    """V = R + βPV, where a row of P sums to 1 less its chance of an ending.
+    """Solve V = R + βPV, where each row of P sums to 1 minus the chance that the episode ends there.
 
     A tree needs a symmetric operator, and a policy's chain is hardly ever reversible. So with A = I − βP and
     c ≥ ‖A‖², the tree is that of T = I − AᵀA / c, and V = (I − T)⁻¹ AᵀR / c.
@@ -58,5 +58,6 @@ def evaluate_chain(chain: sparse.csr_array, rewards: Floats, discount: float) ->
         if (residual := float(np.abs(residuals).max())) <= TOLERANCE * np.abs(rewards).max():
             return Evaluated(values, len(tree.levels) - 1, residual)
     raise FitError(
-        f"Direct evaluation left a Bellman residual of {residual:.1e}. Give a --discount further below 1."
+        f"Direct evaluation did not converge: its Bellman residual is {residual:.1e}. Give a smaller "
+        "--discount."
     )

@@ -1,4 +1,4 @@
-"""A check of a policy: its values on the chain that the transitions sampled, without any basis."""
+"""Checking a policy by computing its values on the sampled transitions, without any basis."""
 
 from functools import partial
 
@@ -22,15 +22,15 @@ MOST_SITUATIONS = 1500
 def check_direct(nodes: Nodes) -> None:
     if nodes.count > MOST_SITUATIONS:
         raise InputError(
-            f"--direct is for up to {MOST_SITUATIONS:,} distinct situations, each met many times, and this "
-            f"version has {nodes.count:,}. Leave it out, or round the features."
+            f"--direct handles up to {MOST_SITUATIONS:,} distinct situations, and this version has "
+            f"{nodes.count:,}. Leave it out, or round the features so that situations recur."
         )
 
 
 def evaluate_directly(
     run: Run, transitions: Transitions, found: Shards, discount: float, folder: str
 ) -> Direct | None:
-    """Of the policy that is greedy in the `values` of `found`. A check that fails costs no policy."""
+    """Evaluate the policy that takes the best action in `found`. If that fails, note why and return None."""
     values = found.rows(run.store, "values").between(0, found.offsets[-1])
     count = partial(_count, run.store, values.argmax(axis=1))
     counts, earned = zip(*run.each("counting transitions", count, transitions.shards), strict=True)
@@ -40,12 +40,12 @@ def evaluate_directly(
     try:
         return run.each("evaluating on the wavelet tree", evaluate, [folder])[0]
     except (FitError, InputError) as error:
-        run.progress.note(f"The policy stands, without its direct check. {error}")
+        run.progress.note(f"The policy is kept, but its direct check failed. {error}")
         return None
 
 
 def _count(store: Store, chosen: Ints, shard: str) -> tuple[sparse.csr_array, Floats]:
-    """Of the transitions that took the chosen action: node × successor, endings last; and the rewards."""
+    """Count the chosen actions' transitions as node × successor, with endings last, and sum their rewards."""
     moves = read_moves(store, shard)
     size = len(chosen)
     took = moves.actions == chosen[moves.nodes]

@@ -14,7 +14,7 @@ from dpipe_storage.layout import Shards
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Tally
 
-# What a decision by value gives as its round.
+# The name of the round in a decision by value.
 BY_VALUE = "value"
 # A situation is unfamiliar beyond this many times the usual length of a node's longest edge.
 FAMILIAR_REACHES = 1.5
@@ -52,7 +52,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class ValueFunction:
-    """In each shard, node × action: `values`, `sources` and `support`. See docs/reference/store.md."""
+    """A stored policy. Each shard has the node × action arrays `values`, `sources` and `support`."""
 
     shards: Shards
     actions: tuple[tuple[int, ...], ...]  # each as its parts' codes
@@ -61,7 +61,7 @@ class ValueFunction:
 
 @dataclass(frozen=True)
 class ActionValues:
-    """Of some situations. `values` and `confidence` are situation × action."""
+    """The actions' values at some situations. `values` and `confidence` are situation × action."""
 
     step: WalkStep
     values: Floats
@@ -77,7 +77,7 @@ class ValueReader:
     def __init__(
         self, store: Store, version: Version, function: ValueFunction, retired: Retired, *, keep: bool
     ) -> None:
-        # Without the overlay: the values are those of the fitted nodes.
+        # Rows added since the fit have no values, so the index leaves them out.
         self.node_index = NodeIndex(store, version.schema, version.geometry, version.graph, keep=keep)
         self.function = function
         self.actions = np.array(function.actions)
@@ -90,7 +90,7 @@ class ValueReader:
         self._retired = retired
 
     def values_at(self, points: Points, vague: Mask | None) -> Iterator[ActionValues]:
-        """Of plain points, some at a time. `vague` marks those that lack most of what matters."""
+        """Yield the values at these points, in pieces. `vague` marks points that lack important features."""
         start = 0
         for step in self._nystrom.steps(points, len(self.actions)):
             values = step.mean(self._sources)
@@ -107,7 +107,10 @@ class ValueReader:
             yield ActionValues(step, values, confidence, unfamiliar)
 
     def examples(self, step: WalkStep, actions: Ints, count: int) -> tuple[Ints, Floats]:
-        """Situation × count: the experiences one step away that took its action, or −1; and their shares."""
+        """Find up to `count` experiences one step from each situation that took the situation's action.
+
+        Return their numbers, padded with −1, and their shares of the step. Both are situation × count.
+        """
         lists = self.node_index.situations["weighted"].lists("tally_starts", "tallies")
         lengths, tallies = lists.take(step.nodes)
         rows = np.arange(len(actions)).repeat(np.diff(step.starts, append=len(step.nodes)))

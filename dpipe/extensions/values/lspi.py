@@ -19,7 +19,7 @@ from scipy.linalg import block_diag, hadamard
 
 from dpipe.space.points import Floats, Ints
 
-# Relative to each function's mean square. Where an action was never tried, it alone sets the value.
+# The ridge is relative to each function's mean square. It alone sets the value of an untried action.
 RIDGE = 1e-9
 # Values that differ by less than this share of their size are the same.
 TOLERANCE = 1e-6
@@ -59,7 +59,7 @@ class TransitionSums:
         )
 
     def norm(self, weights: Floats) -> float:
-        """Of the values that these weights give the sampled situations and actions."""
+        """Return the norm of the values that these weights give the sampled situations and actions."""
         return float(np.sqrt(np.abs((weights[:, None] @ self.gram @ weights[:, :, None]).sum())))
 
 
@@ -71,7 +71,7 @@ class PolicySolution:
 
 
 def sums_of(samples: Samples, actions: int, weights: Floats | None) -> TransitionSums:
-    """For the policy that is greedy in `weights`, or with None the one that acts at random."""
+    """Return G, C and b for the policy that is greedy in `weights`, or for the random one if that is None."""
     sums = replace(
         TransitionSums.zero(actions, samples.here.shape[1]),
         totals=samples.here.sum(axis=0),
@@ -93,7 +93,10 @@ def sums_of(samples: Samples, actions: int, weights: Floats | None) -> Transitio
 
 
 def solve(sums: TransitionSums, discount: float) -> Floats:
-    """The ridge pulls towards the lowest possible value. At 0, what is untried would beat every cost."""
+    """Solve for the weights, with a ridge that pulls them towards the lowest possible value.
+
+    A ridge towards 0 would make an untried action look better than any action that has a cost.
+    """
     constant = np.linalg.lstsq(sums.gram.sum(axis=0), sums.totals)[0]
     lowest = np.tile(constant * sums.least_reward / (1 - discount), len(sums.gram))
     scales, gram, cross = _scaled(sums)
@@ -104,16 +107,17 @@ def solve(sums: TransitionSums, discount: float) -> Floats:
 
 
 def diverges(sums: TransitionSums, discount: float) -> bool:
-    """Whether a step of βG⁻¹C enlarges some function, as no discounted walk does.
+    """Tell whether βG⁻¹C enlarges some function, which a real discounted walk never does.
 
-    The system still has a solution, but it is no sum of rewards: endless costs can come out as a gain.
+    The system then still has a solution, but that is not a sum of rewards: endless costs can come out as a
+    gain.
     """
     _, gram, cross = _scaled(sums)
     return bool(discount * np.linalg.eigvals(np.linalg.solve(gram, cross)).real.max() >= 1)
 
 
 def _scaled(sums: TransitionSums) -> tuple[Floats, Floats, Floats]:
-    """What gives each function a mean square of 1, and then G with the ridge, and C."""
+    """Return the scales that give each function a mean square of 1, the scaled G plus ridge, and C."""
     squares = np.einsum("aii->i", sums.gram) / len(sums.gram)
     scales = np.tile(1 / np.sqrt(np.where(squares > 0, squares, 1)), len(sums.gram))
     both = np.outer(scales, scales)
@@ -125,9 +129,9 @@ def _scaled(sums: TransitionSums) -> tuple[Floats, Floats, Floats]:
 
 
 def iterate(gather: Callable[[Floats | None], TransitionSums], discount: float, most: int) -> PolicySolution:
-    """From the random policy. `gather` is `sums_of` over all the transitions.
+    """Improve the policy, starting from the random one. `gather` is `sums_of` over all the transitions.
 
-    With an approximate Q the policies may go round for ever, and then the cycle's mean weights are taken.
+    Q is approximate, so the policies may cycle for ever. The mean of the cycle's weights is then returned.
     """
     history: list[Floats] = []
     outcome: Outcome = "stopped"
@@ -147,9 +151,9 @@ def iterate(gather: Callable[[Floats | None], TransitionSums], discount: float, 
 
 
 def solve_halves(folds: Sequence[TransitionSums], discount: float) -> Floats:
-    """Half × action × function, from balanced halves of the folds.
+    """Solve on balanced halves of the folds, and return the weights as half × action × function.
 
-    A half's solution strays from the whole's about as far as the whole's would from that of endless samples.
+    The halves' solutions differ from the full solution by about its sampling error.
     """
     signs = hadamard(len(folds))[1:]
     halves = (reduce(add, compress(folds, row > 0)) for row in np.vstack([signs, -signs]))
@@ -157,12 +161,11 @@ def solve_halves(folds: Sequence[TransitionSums], discount: float) -> Floats:
 
 
 def support(functions: Floats, halves: Floats) -> Floats:
-    """Situation × action: the share of the halves in which it has the highest value. Ties share it."""
+    """Return the share of the halves in which each action is best, as situation × action. Ties are split."""
     wins = np.zeros((len(functions), halves.shape[1]))
     for weights in halves:
         values = functions @ weights.T
-        best = values >= values.max(axis=1, keepdims=True) - TOLERANCE * np.abs(values).max(
-            axis=1, keepdims=True
-        )
+        slack = TOLERANCE * np.abs(values).max(axis=1, keepdims=True)
+        best = values >= values.max(axis=1, keepdims=True) - slack
         wins += best / best.sum(axis=1, keepdims=True)
     return wins / len(halves)

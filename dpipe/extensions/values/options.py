@@ -13,7 +13,9 @@ class PolicyOptions(Options):
     discount: float = option(
         0.95, Number(0, 0.9999), "What a reward is worth one step later, from 0 to 0.9999."
     )
-    basis: str = option("eigenvectors", OneOf(*BASES), "The functions that values are written in.")
+    basis: str = option(
+        "eigenvectors", OneOf(*BASES), "The kind of basis functions that approximate the values."
+    )
     size: int | None = option(
         None,
         Whole(1),
@@ -21,7 +23,7 @@ class PolicyOptions(Options):
         "fewer if the values diverge with that many.",
     )
     epsilon: float | None = epsilon_option()
-    iterations: int = option(30, Whole(1), "The most policies to try.")
+    iterations: int = option(30, Whole(1), "The largest number of policy iterations.")
     direct: bool = option(
         False, Flag("--direct"), "Also check the policy's values by a method that needs no basis."
     )

@@ -1,4 +1,4 @@
-"""A version with a policy, opened: it decides by value."""
+"""Deciding by value, for a version that has a policy."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""What a worker does for a policy: a shard's sums, and its nodes' values."""
+"""A worker's tasks for a policy: summing a shard's transitions, and writing its nodes' values."""
 
 from collections.abc import Iterator
 

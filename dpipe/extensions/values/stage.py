@@ -6,9 +6,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import msgspec
+
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run, stream
 from dpipe.errors import FitError, InputError
+from dpipe.extensions.results import PolicyResult
 from dpipe.extensions.subject import Subject, served_subject
 from dpipe.extensions.values.bases import ValueBasis, count_eigenvectors, eigenvectors
 from dpipe.extensions.values.direct_check import check_direct, evaluate_directly
@@ -35,7 +38,7 @@ from dpipe_storage.layout import Eigenpairs, Shards
 from dpipe_storage.log import State
 from dpipe_storage.outputs import find_or_build
 
-# Actions times functions. The driver holds a square of this side for each fold.
+# This limits actions × functions, because the driver holds a square matrix of that size for each fold.
 MOST_UNKNOWNS = 2048
 LEAST_CELLS = 512
 CELLS_PER_FUNCTION = 32
@@ -43,19 +46,18 @@ TRANSITIONS_REVISION = 1
 
 
 def check_policy(location: str, options: PolicyOptions) -> Subject:
-    """Find what mistakes the version's record shows, before anything is started."""
+    """Refuse options that do not suit the served version, before anything is started."""
     subject = served_subject(location, options.epsilon)
     if subject.version.schema.episodes is None:
         raise InputError(
             f"Version {subject.number} of {subject.store.root} holds no transitions. Name the columns "
             "episode, step, reward and ending in a schema file, and run `dpipe fit` with --schema."
         )
-    if options.basis == "eigenvectors" and (options.size or 0) > (
-        most := count_eigenvectors(subject.spectrum)
-    ):
+    most = count_eigenvectors(subject.spectrum)
+    if options.basis == "eigenvectors" and (options.size or 0) > most:
         raise InputError(
-            f"--size is {options.size}, and this version has {most} eigenvectors, the constant among them. "
-            "Give fewer, or fit with more --components."
+            f"--size is {options.size}, and this version has {most} eigenvectors, counting the constant one. "
+            "Give a smaller --size, or fit with more --components."
         )
     if options.direct:
         check_direct(subject.version.nodes)
@@ -63,7 +65,7 @@ def check_policy(location: str, options: PolicyOptions) -> Subject:
 
 
 def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dict[str, Any]:
-    """Attach a policy to the served version. The result is what `dpipe policy --json` prints."""
+    """Attach a policy to the served version, and return what `dpipe policy --json` prints."""
     subject = check_policy(stages.location, options)
     run = subject.start(cluster, stages.progress)
     version = subject.version
@@ -73,18 +75,18 @@ def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dic
     basis = stages.run("basis", partial(_basis, run, version, spectrum, transitions, options, tree))
     build = partial(_solve, run, version, spectrum, transitions, basis, options)
     found = subject.attach(stages, POLICY, (transitions, basis, options), ValueFunction, build)
-    return {"version": subject.number, **as_json(found.summary)}
+    return dict(msgspec.convert({"version": subject.number, **as_json(found.summary)}, PolicyResult))
 
 
 def renew_policy(stages: Stages, run: Run, fit: Fit, state: State) -> str | None:
-    """The folder of a policy for a version that is not yet published, found as the served one was."""
+    """Find a policy for an unpublished version with the served policy's options, and return its folder."""
     earlier = None
     if state.served and fit.schema.episodes is not None:
         with suppress(DamagedError):
             earlier = read_summary(run.store, state, state.served)
     if earlier is None:
         run.progress.note(
-            f"Version {state.served} has a policy, which stays with it. The new version decides by "
+            f"Version {state.served} has a policy, which is not carried over. The new version decides by "
             "precedent until you run `dpipe policy` again."
         )
         return None
@@ -99,7 +101,7 @@ def renew_policy(stages: Stages, run: Run, fit: Fit, state: State) -> str | None
     )
     transitions = linked(stages, run, fit, state.contents)
     basis = stages.run("basis", partial(_basis, run, fit, spectrum, transitions, options, None))
-    # Nobody is at hand to give another size, so it may shrink as the default one does.
+    # A re-fit runs unattended, so the basis may shrink if the values diverge.
     options = replace(options, size=None)
     build = partial(_solve, run, fit, spectrum, transitions, basis, options)
     return stages.run(
@@ -108,6 +110,7 @@ def renew_policy(stages: Stages, run: Run, fit: Fit, state: State) -> str | None
 
 
 def linked(stages: Stages, run: Run, fit: Fit, contents: Contents) -> Transitions:
+    """Return the version's transitions, or refuse them if no policy can be learned from them."""
     situations = Situations(run.store, fit.schema, fit.nodes)
     inputs = (TRANSITIONS_REVISION, fit.schema, fit.nodes)
     transitions = stages.keyed(
@@ -116,7 +119,7 @@ def linked(stages: Stages, run: Run, fit: Fit, contents: Contents) -> Transition
     if transitions.count == transitions.endings and (transitions.cut_short or not transitions.count):
         raise InputError(
             "No row with an action and a reward is followed by the next step of its episode. "
-            "Check the schema's episode and step: steps count up by 1."
+            "Check the schema's episode and step columns. Steps must count up by 1."
         )
     if len(transitions.actions) < 2:
         raise InputError("Every transition takes the same action. A policy needs samples of two or more.")
@@ -144,7 +147,7 @@ def _basis(
         tree = coarse_tree(run, fit, spectrum.epsilon, max(LEAST_CELLS, CELLS_PER_FUNCTION * size))
     if size > tree.vertices.count:
         raise InputError(
-            f"--size is {size}, and the wavelet tree has {tree.vertices.count:,} functions. Give fewer."
+            f"--size is {size}, and the wavelet tree has {tree.vertices.count:,} functions. Lower --size."
         )
     return coarsest_functions(run, tree, size)
 
@@ -176,8 +179,8 @@ def _solve(
         solution = iterate(gather, options.discount, options.iterations)
     if solution.outcome == "diverged":
         raise FitError(
-            f"The values diverge with {basis.size} functions, so they are no sums of rewards. Give a smaller "
-            "--size or --discount, or leave --size out."
+            f"The values diverge with {basis.size} functions, so they do not estimate rewards. Give a "
+            "smaller --size or --discount, or leave --size out."
         )
     if not solution.weights.any():
         raise InputError(
@@ -187,12 +190,13 @@ def _solve(
     run.progress.advance("gathering sums", passes, passes)
     if solution.outcome == "stopped":
         run.progress.note(
-            f"The policy was still changing after {options.iterations} iterations. Try it before you trust "
-            "it, or give more --iterations, more transitions or another --size."
+            f"The policy was still changing after {options.iterations} iterations. Test it before you trust "
+            "it. More --iterations, more transitions or another --size may let it converge."
         )
     write_array(run.store, f"{folder}/weights", solution.weights, ["action", "function"])
     write = partial(write_values, run.store, basis, solution.weights, halves, folder)
     shards = Shards(tuple(run.each("writing values", write, pairwise(offsets))), offsets)
+    direct = evaluate_directly(run, transitions, shards, options.discount, folder) if options.direct else None
     summary = Summary(
         basis=options.basis,
         size=basis.size,
@@ -205,8 +209,6 @@ def _solve(
         incomplete=transitions.incomplete,
         iterations=solution.iterations,
         outcome=solution.outcome,
-        direct=evaluate_directly(run, transitions, shards, options.discount, folder)
-        if options.direct
-        else None,
+        direct=direct,
     )
     return ValueFunction(shards, transitions.actions, summary)

@@ -30,7 +30,7 @@ BLOCKS_PER_BUCKET = 4
 
 
 class Column(IntEnum):
-    """Of the int64 tables of rows and of transitions."""
+    """The columns of the int64 tables that hold rows and transitions."""
 
     EXPERIENCE = 0
     NODE = 1
@@ -156,8 +156,8 @@ def _link(
     )
     arrivals = arrivals[arrivals[:, Column.LINK].argsort(kind="stable")]
     keys = arrivals[:, Column.LINK]
-    if len(twins := np.flatnonzero(keys[1:] == keys[:-1])):
-        raise _repeated_step(store, contents, arrivals[twins[0] : twins[0] + 2, Column.EXPERIENCE])
+    if len(repeats := np.flatnonzero(keys[1:] == keys[:-1])):
+        raise _repeated_step(store, contents, arrivals[repeats[0] : repeats[0] + 2, Column.EXPERIENCE])
     goes_on = (table[:, Column.ENDING] == 0) & np.isin(table[:, Column.LINK], keys)
     successors = np.full(len(table), NO_NODE)
     successors[goes_on] = arrivals[keys.searchsorted(table[goes_on, Column.LINK]), Column.NODE]
@@ -195,6 +195,6 @@ def _repeated_step(store: Store, contents: Contents, experiences: Ints) -> Input
     sources, rows = Experiences(store, contents.batches).source(experiences)
     first, second = (f"{source}, row {row}" for source, row in zip(sources, rows, strict=True))
     return InputError(
-        f"{first} and {second} have the same episode and step. Give each episode a name of its own across "
-        "all tables: withdraw the table, add it again with other names, and re-fit."
+        f"{first} and {second} have the same episode and step. Episode names must be unique across all "
+        "tables. Withdraw the table, add it again with other names, and re-fit."
     )

@@ -2,7 +2,6 @@
 
 import os
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,7 +38,7 @@ class Wavelets:
         self._store = Store.open(store)
         number, fitted, self._stored = read_attachment(self._store, version, KIND, StoredTree)
         self._nodes = fitted.nodes
-        self.info: dict[str, Any] = describe_tree(number, self._stored)
+        self.info = describe_tree(number, self._stored)
 
     @cached_property
     def tree(self) -> Tree:

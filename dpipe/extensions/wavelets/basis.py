@@ -7,7 +7,7 @@ from importlib import metadata
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.extensions.wavelets.growing import CELLS, dense_limit, grow_tree
+from dpipe.extensions.wavelets.growing import CELLS, build_stored_tree, dense_limit
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.regression import CoarseFunctions
 from dpipe.extensions.wavelets.stored import StoredTree, Vertices, read_tree
@@ -44,14 +44,14 @@ class WaveletBasis:
 
 
 def coarse_tree(run: Run, fit: Fit, epsilon: float, cells: int = CELLS) -> StoredTree:
-    """On so many cells at most. It is built once, and attached to no version."""
+    """Return a tree on at most this many cells. It is cached, and is not attached to a version."""
     options = WaveletOptions(epsilon=epsilon, cells=min(cells, CELLS, dense_limit(run.plan)))
     inputs = (metadata.version("dpipe"), fit.maps.folder, options)
-    return output_of(run.store, "tree", inputs, StoredTree, partial(grow_tree, run, fit, options))
+    return output_of(run.store, "tree", inputs, StoredTree, partial(build_stored_tree, run, fit, options))
 
 
 def coarsest_functions(run: Run, tree: StoredTree, size: int) -> WaveletBasis:
-    """So many, or all that the tree has."""
+    """Return the tree's `size` coarsest functions, or all of them if it has fewer."""
 
     def build(folder: str) -> WaveletBasis:
         return run.each("extending wavelets", partial(_write_functions, run.store, tree, size), [folder])[0]

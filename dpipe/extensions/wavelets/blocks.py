@@ -9,7 +9,7 @@ Indices = NDArray[np.intp]
 
 
 def places_of(operator: sparse.csr_array, block_size: int) -> Indices:
-    """Each node's place in an order whose halves, quarters and so on are compact pieces of the graph."""
+    """Order the nodes so that halves, quarters and so on are compact, and return each node's position."""
     links = sparse.csr_array(operator != 0)
 
     def ordered(nodes: Indices) -> Indices:
@@ -23,7 +23,7 @@ def places_of(operator: sparse.csr_array, block_size: int) -> Indices:
 
 
 def blocks_of(places: Indices, nodes: int, block_size: int) -> list[Indices]:
-    """Functions centred at `places`, grouped by halving the order until no piece has over `block_size`."""
+    """Group the functions centred at `places`, by halving the order until each block fits `block_size`."""
     order = np.argsort(places)
     ascending = places[order]
 
@@ -38,7 +38,7 @@ def blocks_of(places: Indices, nodes: int, block_size: int) -> list[Indices]:
 
 
 def _end_to_end(links: sparse.csr_array) -> Indices:
-    """The nodes by component, and the largest component from one of its ends to the other."""
+    """Order the nodes by component, and those of the largest component from one end to the other."""
     component = csgraph.connected_components(links, directed=False)[1]
     inside = component == np.bincount(component).argmax()
 

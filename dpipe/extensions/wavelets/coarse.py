@@ -1,4 +1,4 @@
-"""Cells that stand in for the nodes of a graph which is too large or too dense for a tree of its own."""
+"""Coarsening a graph that is too large or too dense for a tree, by merging its nodes into cells."""
 
 from itertools import pairwise
 
@@ -16,10 +16,10 @@ HOPS = 8
 
 
 def split_into_cells(points: Floats, components: Indices, count: int) -> Indices:
-    """Each point's cell, among `count` of about one size, by repeated cuts across the widest direction.
+    """Assign the points to `count` cells of similar size, by repeated cuts across the widest direction.
 
-    A cell that spanned two components would join them, so the largest ones are cut apart. The rest, which
-    would take over half the cells, are cut as one.
+    A cell that spanned two components would connect them, so each large component is cut separately. If there
+    are more components than half the cells, the smallest are treated as one.
     """
     _, pieces, sizes = np.unique(components, return_inverse=True, return_counts=True)
     pieces = (-sizes).argsort(kind="stable").argsort()[pieces].clip(max=count // 2)
@@ -54,7 +54,7 @@ def _along_widest(points: Floats) -> Floats:
 
 
 def normalized(weights: sparse.csr_array) -> tuple[sparse.csr_array, Dense]:
-    """T = D^(-1/2) W D^(-1/2), and the degrees. W is made symmetric first, so that ‖T‖ is exactly 1."""
+    """Return T = D^(-1/2) W D^(-1/2) and the degrees. W is made symmetric first, so ‖T‖ is exactly 1."""
     weights = (weights + weights.T) / 2
     degrees = weights.sum(axis=1)
     scale = sparse.diags_array(degrees**-0.5)
@@ -62,7 +62,7 @@ def normalized(weights: sparse.csr_array) -> tuple[sparse.csr_array, Dense]:
 
 
 def reach_of(weights: sparse.csr_array) -> float:
-    """The mean number of nodes within `HOPS` edges of one: the entries in a row of that power."""
+    """Estimate how many nodes lie within `HOPS` edges of a node. A row of T^HOPS has that many entries."""
     probes = np.linspace(0, weights.shape[0] - 1, PROBES).astype(int)
     hops = csgraph.dijkstra(weights, indices=probes, unweighted=True, limit=HOPS)
     return float(np.isfinite(hops).sum(axis=1).mean())

@@ -1,7 +1,7 @@
-"""The graph that a tree is built on: a version's own, or one whose vertices are cells of its nodes.
+"""The graph that a tree is built on. Its vertices are a version's nodes, or cells of those nodes.
 
-Between two cells the weight is the sum of those between their nodes, so the coarse walk is the fine one,
-started in its steady state and seen cell by cell.
+The weight between two cells is the sum of the weights between their nodes. One step of the coarse walk
+therefore moves between cells as the fine walk does in its steady state.
 """
 
 from functools import partial
@@ -23,7 +23,7 @@ from dpipe_storage.store import Store, fresh_name
 
 
 def assign_vertices(run: Run, fit: Fit, epsilon: float, count: int, folder: str) -> Vertices:
-    """About `count` cells, none across shards. With as many as there are nodes, each node is its own."""
+    """Merge the nodes into about `count` cells, each within one shard. With enough cells, none merge."""
     offsets = fit.nodes.shards.offsets
     shares = np.diff(np.array(offsets) * min(count, fit.nodes.count) // fit.nodes.count).clip(min=1)
     jobs = zip(range(len(shares)), (shares.cumsum() - shares).tolist(), shares.tolist(), strict=True)
@@ -38,7 +38,7 @@ def weights_between(run: Run, fit: Fit, epsilon: float, vertices: Vertices) -> s
 
 
 def _assign(situations: Situations, spectrum: Eigenpairs, folder: str, job: tuple[int, int, int]) -> str:
-    (shard, first, count) = job
+    shard, first, count = job
     folder = fresh_name(f"{folder}/shard")
     points = situations.shard(shard)
     cells = np.arange(count)
@@ -51,7 +51,7 @@ def _assign(situations: Situations, spectrum: Eigenpairs, folder: str, job: tupl
 
 
 def _weights(store: Store, fit: Fit, epsilon: float, vertices: Vertices, shard: int) -> sparse.csr_array:
-    """The affinities of the version's spectrum, for the edges that leave one shard's nodes."""
+    """Sum the weights of one shard's edges by vertex, using the same affinities as the version's maps."""
     graph = fit.graph.shards
     kernel = KERNELS[fit.settings.kernel]
     starts, ends, squared = (

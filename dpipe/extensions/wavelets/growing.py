@@ -1,4 +1,4 @@
-"""A tree on a version's graph or, where its powers would not fit, on a coarsened one."""
+"""Building a tree on a version's graph, or on a coarsened graph if the powers would not fit in memory."""
 
 from contextlib import suppress
 from functools import partial
@@ -21,7 +21,7 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.store import Store, fresh_name
 
 CELLS = 2048
-# Any graph up to this size is taken whole. Its powers are dense, and take so much for each pair of vertices.
+# A graph up to this size is never too dense, although its powers need memory for every pair of vertices.
 MOST_DENSE_VERTICES = MOST_CELLS
 BYTES_PER_PAIR = 120
 # A larger one must be as sparse as a surface, on which the rank falls before the powers fill in.
@@ -29,24 +29,24 @@ MOST_SPARSE_VERTICES = 20_000
 BYTES_PER_VERTEX = 170_000
 MOST_DEGREE = 32
 MOST_REACH = 1200
-# Of a power while it is being made, with the one before it.
+# The memory for each entry of a power while it is computed, including the previous power.
 BYTES_PER_ENTRY = 36
 
 
 def dense_limit(plan: Plan) -> int:
-    """The most vertices whose powers fit a worker however they fill in."""
-    return min(MOST_DENSE_VERTICES, isqrt(_room(plan) // BYTES_PER_PAIR))
+    """Return the most vertices whose powers fit in a worker's memory even if they are dense."""
+    return min(MOST_DENSE_VERTICES, isqrt(_free_bytes(plan) // BYTES_PER_PAIR))
 
 
 def sparse_limit(plan: Plan) -> int:
-    return min(MOST_SPARSE_VERTICES, _room(plan) // BYTES_PER_VERTEX)
+    return min(MOST_SPARSE_VERTICES, _free_bytes(plan) // BYTES_PER_VERTEX)
 
 
-def _room(plan: Plan) -> int:
+def _free_bytes(plan: Plan) -> int:
     return plan.worker_memory - IDLE_WORKER_BYTES
 
 
-def grow_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> StoredTree:
+def build_stored_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> StoredTree:
     epsilon = spectrum_at(fit.maps, options.epsilon).epsilon
     precision = options.precision
     cells = options.cells
@@ -55,15 +55,15 @@ def grow_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> Store
         vertices = assign_vertices(run, fit, epsilon, count, folder)
         return vertices, weights_between(run, fit, epsilon, vertices)
 
-    def grown(vertices: Vertices, weights: sparse.csr_array, coarsened: str | None) -> StoredTree:
-        task = partial(_grow, run.store, run.plan, precision, folder)
-        ((written, sizes, entries),) = run.each("building the tree", task, [weights])
+    def tree_on(vertices: Vertices, weights: sparse.csr_array, coarsened: str | None) -> StoredTree:
+        task = partial(_build_on_worker, run.store, run.plan, precision, folder)
+        [(written, sizes, entries)] = run.each("building the tree", task, [weights])
         return StoredTree(written, epsilon, precision, vertices, coarsened, sizes, entries)
 
     nodes = fit.nodes.count
     reason = "the powers of its own graph fill in"
     if nodes <= (cells or dense_limit(run.plan)):
-        return grown(*graph(nodes), None)
+        return tree_on(*graph(nodes), None)
     if cells:
         reason = "that was asked for"
     elif nodes > MOST_SPARSE_VERTICES:
@@ -74,17 +74,17 @@ def grow_tree(run: Run, fit: Fit, options: WaveletOptions, folder: str) -> Store
         vertices, weights = graph(nodes)
         if reach_of(weights) <= MOST_REACH:
             with suppress(FillInError):
-                return grown(vertices, weights, None)
-    return grown(*graph(cells or min(CELLS, dense_limit(run.plan))), reason)
+                return tree_on(vertices, weights, None)
+    return tree_on(*graph(cells or min(CELLS, dense_limit(run.plan))), reason)
 
 
-def _grow(
+def _build_on_worker(
     store: Store, plan: Plan, precision: float, folder: str, weights: sparse.csr_array
 ) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
     operator, degrees = normalized(weights)
     # Blocks gain nothing on a small graph, and with one the levels are as small as they can be.
     block_size = len(degrees) if len(degrees) <= min(CELLS, dense_limit(plan)) else BLOCK_SIZE
-    most_entries = min(MOST_ENTRIES, _room(plan) // BYTES_PER_ENTRY)
+    most_entries = min(MOST_ENTRIES, _free_bytes(plan) // BYTES_PER_ENTRY)
     # The other workers are idle meanwhile.
     with threadpool_limits(min(plan.workers, local_cores()), "blas"):
         tree = build_tree(operator, precision, block_size=block_size, most_entries=most_entries)

@@ -11,9 +11,9 @@ from dpipe.extensions.wavelets.rotation import Dense
 from dpipe.extensions.wavelets.tree import Tree
 from dpipe.rounds.votes import Values
 
-# The weight of roughness at a node of mean degree, beside the misfit of one known action.
+# The penalty on roughness at a node of mean degree, relative to the error on one known action.
 SMOOTHING = 0.1
-# Keeps a function that is constant on a component from being free.
+# Without this floor, a function that is constant on a component would have no penalty.
 LEAST_ROUGHNESS = 1e-6
 
 
@@ -29,7 +29,7 @@ class CoarseFunctions:
         return cls(basis * np.sqrt(degrees.sum() / degrees)[:, None], roughness.clip(min=LEAST_ROUGHNESS))
 
     def regress(self, counts: Dense, values: Values, sizes: Sequence[int]) -> Dense:
-        """Size × node × value: the shares fitted on so many functions to `counts`, node × value."""
+        """Fit the shares of `counts` (node × value) on each number of functions, as size × node × value."""
         fields = np.zeros((len(sizes), *counts.shape))
         for part in range(len(values.sizes)):
             columns = values.columns([part])

@@ -1,8 +1,8 @@
-"""Splitting one block's functions into those that a power of T keeps and those that it has worn away.
+"""Splitting one block's functions into those that a power of T keeps and those that it makes negligible.
 
-With A the block's rows of the power, the left singular vectors of A above the cut span what is kept. They
-spread over the whole block, so each of the two spaces is given another basis: the orthonormal one nearest
-to a choice of the block's own functions. Pivoted QR of the space makes that choice.
+Let A be the block's rows of the power. The left singular vectors of A above the cut span what is kept, but
+they spread over the whole block. Each of the two spaces therefore gets a more local basis: the orthonormal
+one nearest to some of the block's own functions, which pivoted QR chooses.
 """
 
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Rotation:
 
 
 def rotation_of(columns: Dense, cut: float, least_shed: int) -> Rotation | None:
-    """The rotation for A = columnsᵀ, with ‖waveletsᵀA‖ ≤ cut. None if it sheds fewer than `least_shed`."""
+    """Return the rotation with ‖waveletsᵀA‖ ≤ cut for A = columnsᵀ, or None if it drops too few functions."""
     values, vectors = _left_singular(columns, cut)
     above = values > cut
     if np.count_nonzero(~above) < least_shed:
@@ -49,13 +49,13 @@ def _left_singular(columns: Dense, cut: float) -> tuple[Dense, Dense]:
 
 
 def _pivots(space: Dense) -> Indices:
-    """The columns that pivoted QR takes from spaceᵀ; pivoted Cholesky of the projector finds them faster."""
+    """Return the columns that pivoted QR would pick from spaceᵀ. Pivoted Cholesky finds them faster."""
     order = linalg.lapack.dpstrf(space @ space.T, tol=1e-10, overwrite_a=True)[1]
     return np.sort(order[: space.shape[1]] - 1).astype(np.intp)
 
 
 def _nearest(space: Dense, chosen: Indices) -> Dense:
-    """The orthonormal basis of `space` nearest to the unit vectors `chosen` (Löwdin's)."""
+    """Return the orthonormal basis of `space` nearest to the unit vectors `chosen` (Löwdin's method)."""
     if not len(chosen):
         return space
     left, _, right = linalg.svd(space[chosen])

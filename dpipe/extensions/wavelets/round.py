@@ -1,4 +1,4 @@
-"""The `wavelet` round's field: read at held-out situations, or written out to be served."""
+"""The `wavelet` round's predictions, which are read at held-out situations or written out to be served."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -27,7 +27,7 @@ CHUNK_ROWS = 16_384
 def read_fields(
     run: Run, fit: Fit, rounds: Sequence[Round], edge_batches: Mapping[int, NewEdges]
 ) -> dict[Round, dict[int, Floats]]:
-    """Each round's field at each fold's questions, with that fold's actions hidden. They share their ε."""
+    """Predict each fold's situations with its actions hidden, for each round. The rounds share one ε."""
     basis = _basis(run, fit, rounds[0].epsilon)
     vertex = basis.vertices.of_nodes(run.store)
     read = {round: dict[int, Floats]() for round in rounds}
@@ -56,7 +56,7 @@ def _basis(run: Run, fit: Fit, epsilon: float) -> WaveletBasis:
 
 
 def _fields(run: Run, fit: Fit, basis: WaveletBasis, rounds: Sequence[Round], visible: int) -> Floats:
-    """Round × vertex × value."""
+    """Regress the visible folds' actions on the basis, and return the shares as round × vertex × value."""
     count = partial(_count, Situations(run.store, fit.schema, fit.nodes), basis.vertices, visible)
     counts = np.sum(run.each("counting actions", count, range(len(fit.nodes.shards))), axis=0)
     task = partial(_regress, run.store, basis, Values.of(fit.schema), [round.functions for round in rounds])

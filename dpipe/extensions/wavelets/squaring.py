@@ -1,4 +1,4 @@
-"""The next power, R Rᵀ for R = Φᵀ(power), from dense strips of R that are cut to where they are not zero."""
+"""Computing the next power R Rᵀ, where R = Φᵀ(power), from dense strips of R without their zero columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def strip_of(power: sparse.csr_array, block: Indices) -> Strip:
 
 
 def product_rows(strips: Sequence[Strip], index: int, negligible: float) -> sparse.csr_array:
-    """The rows of R Rᵀ that belong to one strip, without the entries below `negligible`."""
+    """Return the rows of R Rᵀ that belong to one strip, without the entries below `negligible`."""
     # Both sides of the diagonal come from the same product, so the result is symmetric to the last bit.
     tiles = [
         _tile(strips[index], other, negligible)
@@ -47,7 +47,7 @@ def _tile(first: Strip, second: Strip, negligible: float) -> sparse.csr_array:
 
 
 def sparse_of(matrix: Dense, negligible: float = 0.0) -> sparse.csr_array:
-    """Several times faster than SciPy's own conversion, which goes through coordinates."""
+    """Convert to CSR. SciPy's own conversion goes through coordinates, and is several times slower."""
     kept = np.abs(matrix) > negligible
     columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)[kept]
     starts = np.concatenate([[0], np.cumsum(kept.sum(axis=1))]).astype(np.int32)

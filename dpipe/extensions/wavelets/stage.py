@@ -5,23 +5,25 @@ from typing import Any
 
 from dpipe.cluster.connection import Cluster
 from dpipe.errors import InputError
+from dpipe.extensions.results import WaveletsResult
 from dpipe.extensions.subject import served_subject
-from dpipe.extensions.wavelets.growing import dense_limit, grow_tree, sparse_limit
+from dpipe.extensions.wavelets.growing import build_stored_tree, dense_limit, sparse_limit
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.stored import KIND, StoredTree, describe_tree
 from dpipe.stages.staging import Stages
 
 
 def attach_wavelets(stages: Stages, options: WaveletOptions, cluster: Cluster) -> dict[str, Any]:
-    """The result is what `dpipe wavelets --json` prints."""
+    """Attach wavelets to the served version, and return what `dpipe wavelets --json` prints."""
     subject = served_subject(stages.location, options.epsilon)
     run = subject.start(cluster, stages.progress)
     if min(options.cells or 0, subject.version.nodes.count) > (most := dense_limit(run.plan)):
         raise InputError(
-            f"--cells is {options.cells:,}, and a worker has memory for {most:,}. Raise --memory-limit."
+            f"--cells is {options.cells:,}, and a worker has memory for {most:,}. Lower --cells, or raise "
+            "--memory-limit."
         )
     inputs = (options.precision, options.cells, most, sparse_limit(run.plan))
     stored = subject.attach(
-        stages, KIND, inputs, StoredTree, partial(grow_tree, run, subject.version, options)
+        stages, KIND, inputs, StoredTree, partial(build_stored_tree, run, subject.version, options)
     )
-    return describe_tree(subject.number, stored) | {"timings": stages.timings}
+    return dict(WaveletsResult(**describe_tree(subject.number, stored), timings=stages.timings))

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from scipy import sparse
 
+from dpipe.extensions.results import TreeResult
 from dpipe.extensions.wavelets.tree import Level, Tree
 from dpipe_storage.arrays import read_array, write_array
 from dpipe_storage.layout import Shards
@@ -21,7 +21,7 @@ CSR_DIMENSIONS = {"data": "entry", "indices": "entry", "indptr": "row_edge"}
 
 @dataclass(frozen=True)
 class Vertices:
-    """In each shard, the array `vertex` has each node's vertex."""
+    """The vertex of each node, which each shard stores in its array `vertex`."""
 
     shards: Shards
     count: int
@@ -41,8 +41,8 @@ class StoredTree:
     entries: tuple[int, ...]  # in each level's power
 
 
-def describe_tree(number: int, stored: StoredTree) -> dict[str, Any]:
-    """What `dpipe wavelets --json` prints."""
+def describe_tree(number: int, stored: StoredTree) -> TreeResult:
+    """Return what `dpipe wavelets --json` prints, apart from the timings."""
     sizes = stored.sizes
     levels = zip((sizes[0], *sizes), sizes, stored.entries, strict=False)
     return {

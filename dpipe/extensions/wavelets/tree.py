@@ -32,7 +32,7 @@ from dpipe.extensions.wavelets.squaring import Strip, product_rows, sparse_of, s
 DEPTH = 20
 BLOCK_SIZE = 1280
 MOST_ENTRIES = 100_000_000
-# A rotation fills its block's rows of every later power, so it has to be worth that.
+# A rotation fills its block's rows of every later power, so it must drop this share of the block.
 LEAST_SHED_SHARE = 0.25
 
 
@@ -50,7 +50,7 @@ class Level:
     """W_j, n_(j-1) by n_(j-1) - n_j: each column is a wavelet, written on the scaling functions of level
     j - 1. A level that sheds nothing has none, and its `scaling` is a permutation."""
     _power: sparse.csr_array | Callable[[], sparse.csr_array] = field(repr=False)
-    """Or how to read it: the powers are most of a tree, and a transform needs none."""
+    """The power, or a function that reads it. Powers take most of the space, and transforms need none."""
     centers: Indices
     """The node that each scaling function is centred on."""
     wavelet_centers: Indices
@@ -207,7 +207,7 @@ def _levels(
     level = Level(identity, sparse.csr_array((nodes, 0)), operator, np.arange(nodes), np.arange(0))
     yield level
     for remaining in range(depth, 0, -1):
-        # Each squaring doubles an error in an eigenvalue near 1, so early levels may make very little.
+        # Each squaring doubles an error in an eigenvalue near 1, so early levels need smaller errors.
         drift = precision / 2**remaining
         if level.size <= 1 or abs(level.size - level.power.trace()) <= drift:
             return
@@ -262,6 +262,6 @@ def _next_level(
 def _check_fill(entries: int, most: int) -> None:
     if entries > most:
         raise FillInError(
-            f"A power of the operator fills in beyond {most:,} entries before its rank falls. "
+            f"A power of the operator has over {most:,} non-zero entries, which is too many to hold. "
             "Build the tree on a coarser graph."
         )

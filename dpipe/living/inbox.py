@@ -23,8 +23,8 @@ UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", ".filepart", ".crdownload", 
 class Intake:
     taken: list[str] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
-    rejected: dict[str, str] = field(default_factory=dict)  # with the reason
-    held_back: dict[str, str] = field(default_factory=dict)  # the same, of those that were taken
+    rejected: dict[str, str] = field(default_factory=dict)  # the reason for each file
+    held_back: dict[str, str] = field(default_factory=dict)  # the reason for each taken file that is held
 
 
 class _StillWrittenError(Exception):
@@ -43,10 +43,10 @@ def check_inbox(location: str, inbox: str) -> Path:
 def take_in(
     location: str, inbox: str, settle: float, progress: Progress, reading: Reading | None = None
 ) -> Intake:
-    """Oldest first. A crash between adding a file and moving it does no harm: it adds nothing again."""
+    """Add the inbox's files, oldest first. After a crash, a file that was already added adds nothing."""
     folder = check_inbox(location, inbox)
     intake = Intake()
-    found = {path: seen for path in folder.iterdir() if _may_be_table(path) and (seen := _look(path))}
+    found = {path: seen for path in folder.iterdir() if _may_be_table(path) and (seen := _status_of(path))}
     written = _open_for_writing() if found else set()
     for path in sorted(found, key=lambda path: (found[path].modified, path.name)):
         try:
@@ -74,15 +74,15 @@ def take_in(
 class _Seen:
     size: int
     modified: float
-    # A copy may keep its source's time of modification, but never this one.
+    # A copy may keep its source's time of modification, but it always gets a new time of change.
     changed: float
 
 
 def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progress: Progress) -> str | None:
-    """Gives the reason, if the table is held back."""
+    """Add one file. If its table is held back, return the reason."""
 
     def confirm() -> None:
-        if _look(path) != seen:
+        if _status_of(path) != seen:
             raise _StillWrittenError
 
     try:
@@ -97,13 +97,11 @@ def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progre
 
 
 def _may_be_table(path: Path) -> bool:
-    is_unfinished = path.name.startswith(UNFINISHED_PREFIXES) or path.name.lower().endswith(
-        UNFINISHED_SUFFIXES
-    )
-    return path.is_file() and not is_unfinished
+    name = path.name.lower()
+    return path.is_file() and not (name.startswith(UNFINISHED_PREFIXES) or name.endswith(UNFINISHED_SUFFIXES))
 
 
-def _look(path: Path) -> _Seen | None:
+def _status_of(path: Path) -> _Seen | None:
     with suppress(FileNotFoundError):
         status = path.stat()
         return _Seen(status.st_size, status.st_mtime, status.st_ctime)
@@ -111,7 +109,7 @@ def _look(path: Path) -> _Seen | None:
 
 
 def _open_for_writing() -> set[Path]:
-    """By the processes that this one may look at. Others' writers are known only by the file's changes."""
+    """Return the files that are open for writing, by the processes that this one is allowed to inspect."""
     files = (
         file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ()
     )

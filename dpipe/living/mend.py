@@ -1,4 +1,4 @@
-"""Mending the damage that needs neither a backup nor a fit."""
+"""Repairing the damage to a store that needs neither a backup nor a fit."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ from dpipe_storage.store import MARKER, MEND, REDUNDANT, Store
 
 
 def mend(location: str) -> dict[str, Any]:
-    """What `verify` then finds, with the keys that were `mended` and the damaged versions now `pruned`."""
+    """Repair the store, and return what `verify` then finds, with the `mended` keys and `pruned` versions."""
     store = Store.at(location)
     state, problems = find_problems(location)
     keys = [each.key for each in problems if each.mend == MEND and not each.versions]
@@ -33,6 +33,8 @@ def mend(location: str) -> dict[str, Any]:
 
 
 def _describe_again(store: Store, state: State, keys: set[str]) -> None:
+    """Rewrite the damaged Zarr descriptions among `keys`, from what the log implies."""
+
     def cleared(folder: str) -> bool:
         key = f"{folder}/{DESCRIPTION}"
         if key in keys:
@@ -69,7 +71,7 @@ def _mend_file(store: Store, contents: Contents, key: str) -> None:
         with suppress(DamagedError):
             _profile_again(store, batch)
     elif REDUNDANT.fullmatch(key):
-        # It only saved time.
+        # The file is only a cache.
         store.remove(key)
 
 
@@ -83,7 +85,7 @@ def _profile_again(store: Store, batch: Batch) -> None:
 
 
 def _prune(store: Store, damaged: set[int]) -> list[int]:
-    """A later prune deletes their files."""
+    """Mark the damaged versions that are not served as pruned. A later prune deletes their files."""
     numbers: list[int] = []
 
     def propose(state: State) -> Prune | None:

@@ -14,18 +14,20 @@ from dpipe_storage.store import Store
 
 
 def rollback(location: str, number: int | None) -> dict[str, Any]:
-    """Serve this version, or the last one that was served before the one that is."""
+    """Serve version `number`. The default is the newest earlier version that has been served."""
     store = Store.open(location)
     replaced = read_state(store).served
 
     def serve(state: State) -> Serve | None:
         if state.served != replaced:
-            raise InputError(f"Version {state.served} has just been served. Look at `dpipe info` again.")
+            raise InputError(
+                f"Another run has just served version {state.served}. Check `dpipe info`, and try again."
+            )
         earlier = [
             n for n, v in enumerate(state.versions[: (replaced or 1) - 1], 1) if v.was_served and not v.pruned
         ]
         if number is None and not earlier:
-            raise InputError(f"{location} has no earlier version to go back to. `dpipe info` lists them.")
+            raise InputError(f"{location} has no earlier version to go back to. See `dpipe info`.")
         wanted, _ = read_version(store, state, earlier[-1] if number is None else number)
         return None if wanted == replaced else Serve(wanted, replaced)
 
@@ -36,7 +38,7 @@ def rollback(location: str, number: int | None) -> dict[str, Any]:
 
 def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE_MINUTES) -> dict[str, Any]:
     if keep < 0 or not 0 <= grace_minutes < 1e9:
-        raise InputError("--keep and --grace are 0 or more.")
+        raise InputError("--keep and --grace must be 0 or more.")
     store = Store.open(location)
 
     def needs(listing: Listing) -> set[str]:

@@ -1,4 +1,4 @@
-"""Retiring experiences: by their ids, or a stored table at a time."""
+"""Withdrawing experiences, by their ids or a whole table at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,9 +40,9 @@ class _Outcome:
 def withdraw(
     location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress
 ) -> WithdrawResult:
-    """The experiences with these ids, and all those of the stored tables with these names.
+    """Withdraw the experiences with these ids, and all those in the stored tables with these names.
 
-    From a team's folder, each agent loses its copies, and the counts are sums over the agents.
+    If `location` is a team's folder, every agent loses its copies, and the counts are summed over the agents.
     """
     stores = _stores_at(location)
     texts = np.array([text for value in ids if (text := spell(value))], object)
@@ -111,7 +111,7 @@ def _withdraw_from(
 
 
 def _refuse_held_namesake(state: State, names: Sequence[str], going: Sequence[str]) -> None:
-    """Whoever names the file that was held back does not mean the sound table that came under its name."""
+    """Refuse a name that a held table arrived under, since it would withdraw an earlier, good table."""
     staying = {hold.table for hold in state.held} - set(going)
     for batch in state.contents.batches:
         if batch.folder in staying and (name := given_name(batch)) in names and name not in NAMELESS:
@@ -124,7 +124,7 @@ def _refuse_held_namesake(state: State, names: Sequence[str], going: Sequence[st
 def _refuse_held(
     history: History, column: str, ids: Hashes, texts: Sequence[str], going: Sequence[str]
 ) -> None:
-    """A held row is retired already, so nothing would keep it out once its table was accepted."""
+    """Refuse an id in a held table. Its row cannot be withdrawn yet, and would vote once accepted."""
     for numbers, places in history.find(of_ids(column), ids) if len(history.pending) else ():
         is_held = history.pending.holds(numbers)
         for number, place in zip(numbers[is_held], places[is_held], strict=True):
@@ -154,7 +154,7 @@ def _id_column(location: str, state: State) -> str:
 
 
 def _editions(batches: Sequence[Batch], name: str) -> list[Batch]:
-    """A table, with the copies that accepting it has made and its later editions under the same name."""
+    """Return a table's batches: the table, its accepted copies and later editions of the same name."""
     folders = {batch.folder for batch in batches if batch.name == name}
     return [
         batch

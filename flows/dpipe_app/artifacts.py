@@ -3,10 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prefect.artifacts import (
-    create_link_artifact,
-    create_table_artifact,
-)
+from prefect.artifacts import create_link_artifact, create_table_artifact
 
 from dpipe.report.page import keep_report
 from dpipe_app.run_progress import best_effort
@@ -38,7 +35,7 @@ def link_report(store: str, version: int, *, renew: bool = False) -> None:
 
 
 def show_groups(groups: Sequence[Mapping[str, Any]], version: int) -> None:
-    """Numbers alone, because the UI would read the user's words as Markdown. The report has them."""
+    """Show only numbers, because the UI would read the user's words as Markdown. The report has the words."""
     rows = [
         {
             "group": group["number"],

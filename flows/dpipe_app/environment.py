@@ -16,4 +16,4 @@ def prepare(environment: MutableMapping[str, str] = os.environ) -> None:
     exempt = environment.get("no_proxy") or environment.get("NO_PROXY", "")
     if exempt != "*" and any(name.lower().endswith("_proxy") for name in environment):
         hosts = dict.fromkeys([*filter(None, exempt.split(",")), *LOOPBACK_NAMES])
-        environment["no_proxy"] = environment["NO_PROXY"] = ",".join(hosts)
+        environment.update(dict.fromkeys(["no_proxy", "NO_PROXY"], ",".join(hosts)))

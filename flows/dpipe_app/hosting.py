@@ -40,7 +40,7 @@ if not get_current_settings().api.url:
 
 class _Flow(Flow[Parameters, Result]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """The server's copy is only a record, and it refuses a long one. The run gets all the files."""
+        """Shorten a long list of files, which the server would refuse. The run still gets them all."""
         files = parameters.get("files")
         if isinstance(files, list) and len(files) > RECORDED_FILES:
             shortened = [*files[:RECORDED_FILES], f"and {len(files) - RECORDED_FILES:,} more"]
@@ -83,13 +83,13 @@ def _as_task(name: str, stage: Callable[[], Any]) -> Any:
 
 
 def detect_crashes(silence: timedelta) -> None:
-    """When its machine dies, nobody reports a run's end, and Prefect would show it as running for ever."""
+    """Have Prefect mark a silent run as crashed. If its machine died, it would show as running for ever."""
     trigger = EventTrigger.model_validate(
         {
             "match": {"prefect.resource.id": "prefect.flow-run.*"},
             "match_related": {"prefect.resource.role": "flow", "prefect.resource.name": "dpipe-*"},
             "after": {"prefect.flow-run.heartbeat"},
-            # Any state counts, since the flows give some of theirs names of their own.
+            # Any state counts, because the flows give some states custom names.
             "expect": {"prefect.flow-run.*"},
             "for_each": {"prefect.resource.id"},
             "posture": Posture.Proactive,
@@ -99,6 +99,6 @@ def detect_crashes(silence: timedelta) -> None:
     message = f"The run sent no heartbeat for {silence.total_seconds():.0f} s."
     crash = ChangeFlowRunState(name=None, state=StateType.CRASHED, message=message, force=False)
     with get_client(sync_client=True) as client:
-        # One that is there stays as it is, since the user may have changed or paused it.
+        # An existing automation is left alone, since the user may have changed or paused it.
         if not client.read_automations_by_name(CRASH_AUTOMATION):
             client.create_automation(AutomationCore(name=CRASH_AUTOMATION, trigger=trigger, actions=[crash]))

@@ -1,4 +1,4 @@
-"""The Prefect servers that dpipe starts: the one of `dpipe serve`, and the temporary one."""
+"""The Prefect servers that dpipe starts: one for `dpipe serve`, and a temporary one for other commands."""
 
 import atexit
 import os
@@ -21,7 +21,7 @@ STOP_SECONDS = 20
 def start_server(
     listener: socket.socket, *options: str, log: IO[str] | None = None
 ) -> subprocess.Popen[bytes]:
-    """A server that has taken over this socket and answers on it. It ends with this process at the latest."""
+    """Start a server on this socket, and wait until it answers. It does not outlive this process."""
     port = listener.getsockname()[1]
     # With -P, no file in the user's folder is taken for a module.
     command = [sys.executable, "-P", "-m", "dpipe_app.server", "--port", str(port), *options]
@@ -57,7 +57,7 @@ def stop_server(server: subprocess.Popen[bytes]) -> None:
 
 
 class TemporaryServer(SubprocessASGIServer):
-    """Prefect starts the first instance of its class that was made, whenever it has no server's address."""
+    """Replaces Prefect's temporary server. With no address set, Prefect starts the first instance made."""
 
     _starting = threading.Lock()
 

@@ -17,7 +17,7 @@ LISTED_FEATURES = 60
 
 
 def plain_console() -> Console:
-    """Users' text stays text: no markup, no emoji codes and, in a log, no wrapping."""
+    """Return a console that prints users' text unchanged: no markup, no emoji and, in a log, no wrapping."""
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 1000
@@ -46,14 +46,8 @@ class Lines(Progress):
             (feature.name, "feature", describe_feature(feature))
             for feature in schema.features[:LISTED_FEATURES]
         ]
-        if len(schema.features) > LISTED_FEATURES:
-            rows.append(
-                (
-                    "...",
-                    "feature",
-                    f"{len(schema.features) - LISTED_FEATURES:,} more; see `dpipe info --json`",
-                )
-            )
+        if unlisted := len(schema.features[LISTED_FEATURES:]):
+            rows.append(("...", "feature", f"{unlisted:,} more; see `dpipe info --json`"))
         roles = {"id": schema.id, "group": schema.group, "time": schema.time}
         roles |= vars(schema.episodes) if schema.episodes else {}
         rows += [(name, role, "") for role, name in roles.items() if name is not None]
@@ -71,7 +65,7 @@ class Lines(Progress):
 
 
 class Bars(Lines):
-    """A bar for the step in hand, below the lines."""
+    """Shows a bar for the current step, below the printed lines."""
 
     def __init__(self, console: Console) -> None:
         super().__init__(console)

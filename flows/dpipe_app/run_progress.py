@@ -19,7 +19,7 @@ UPDATE_SECONDS = 5
 
 @contextmanager
 def best_effort(what: str) -> Iterator[None]:
-    """For what a run can do without. A version may be served by now, and must not look as if it failed."""
+    """Only log a failure in an optional step, so that a run that has served its version still succeeds."""
     try:
         # Prefect's retries take a minute.
         with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
@@ -29,7 +29,7 @@ def best_effort(what: str) -> Iterator[None]:
 
 
 class RunProgress(Progress):
-    """One bar for the run, by its finished stages, with the step in hand as its description."""
+    """One bar that counts the run's finished stages, and names the current step."""
 
     def __init__(self, stages: int) -> None:
         self._stages = stages
@@ -61,7 +61,7 @@ class RunProgress(Progress):
         self._await_sender()
 
     def _show(self, description: str) -> None:
-        """In the background, and not at all while the last update is still on its way."""
+        """Update the bar in the background, unless the last update is still being sent."""
         if self._bar is None or (self._sender and self._sender.is_alive()):
             return
         self._updated = time.monotonic()

@@ -30,7 +30,7 @@ from dpipe_storage.store import Store
 
 
 def serve(store: Store, routine: Routine, cron: str, port: int, cluster: ClusterOptions) -> None:
-    """Until it is stopped."""
+    """Run the re-fit on its schedule until the process is stopped."""
     try:
         CronSchedule(cron=cron)
     except ValueError:
@@ -61,21 +61,21 @@ def serve(store: Store, routine: Routine, cron: str, port: int, cluster: Cluster
 
 
 def _free_slot(name: str) -> None:
-    """A server that died during a run has forgotten its lease, and would cancel every later run."""
+    """Release the re-fit's concurrency slot. After a server crash it stays taken, and cancels every run."""
     with prefect.get_client(sync_client=True) as client, suppress(ObjectNotFound):
         if limit := client.read_deployment_by_name(name).global_concurrency_limit:
             client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
 
 
 def _name_of(store: Store) -> str:
-    """Two stores on one server must not replace each other's deployment."""
+    """Name the deployment uniquely, so that two stores on one server do not replace each other's."""
     name = re.sub(r"[^\w.-]+", "-", store.root.rpartition("/")[2])
     return f"{name}-{hashlib.sha256(store.root.encode()).hexdigest()[:8]}"
 
 
 @contextmanager
 def _own_server(port: int) -> Iterator[str]:
-    """Schedules never fire on Prefect's temporary server."""
+    """Run a full server and yield its address, because schedules never fire on a temporary one."""
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -106,7 +106,7 @@ def _end_runs(spared: list[psutil.Process]) -> None:
 
 
 def _is_tracker(process: psutil.Process) -> bool:
-    """multiprocessing's helper ignores signals, and ends with this process."""
+    """Recognise multiprocessing's resource tracker, which ignores signals and ends with this process."""
     with suppress(psutil.Error):
         return "resource_tracker" in " ".join(process.cmdline())
     return True

@@ -24,7 +24,7 @@ SHUTDOWN_SECONDS = 5
 
 
 def refusal(headers: Mapping[str, str], names: Collection[str]) -> str | None:
-    """Why a request is refused, if it is. A page can set none of these headers; its browser does."""
+    """Return the reason to refuse a request, or None. Only the browser, not a page, can set these headers."""
     try:
         host = urlsplit(f"//{headers.get('host', '')}")
         origin = urlsplit(headers["origin"]) if "origin" in headers else host
@@ -34,7 +34,7 @@ def refusal(headers: Mapping[str, str], names: Collection[str]) -> str | None:
         )
     except ValueError:
         return "The request's Host or Origin is not an address."
-    # Anyone can point a name of their own at this machine, and their page is then of the same origin.
+    # Anyone can point a domain at this machine, and their page would then count as the same origin.
     if host.hostname not in (*LOOPBACK_NAMES, *names) and not _is_ip_address(host.hostname or ""):
         return "This server does not go by that name. If it should, start it with --allow-host NAME."
     if not is_own_page or headers.get("sec-fetch-dest") in EMBEDDED:
@@ -51,7 +51,7 @@ def _is_ip_address(host: str) -> bool:
 
 
 def guarded(app: ASGIApp, names: Collection[str]) -> ASGIApp:
-    """Prefect's own CORS and CSRF settings cover neither its WebSockets nor a foreign host name."""
+    """Add `refusal` to an app. Prefect's CORS and CSRF settings cover neither WebSockets nor host names."""
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         reason = None if scope["type"] == "lifespan" else refusal(Headers(scope=scope), names)
@@ -106,7 +106,7 @@ def main() -> None:
 
 
 def _end_with_parent(server: uvicorn.Server) -> None:
-    """The parent needs the server to record how a run ended, so a signal to both must not stop it."""
+    """Stop when the parent does, and ignore signals, since the parent still has to record how a run ended."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
 
     def wait() -> None:

@@ -36,7 +36,7 @@ def test_a_store_through_its_life(dpipe_command, store, scheduler, tmp_path):
     assert "Nothing is new" in says("refit")
     assert "Added 40 experiences" in says("add", new)
     assert "40 rows have been added" in says("info")
-    assert "Version 2 has the changes inserted" in says("refit", *cluster)
+    assert "Version 2 is an incremental fit" in says("refit", *cluster)
     says("add", wild)
     rejected = says("refit", *cluster, status=3)
     assert "kept but not served" in rejected and "wild.csv is held back" in rejected

@@ -41,7 +41,7 @@ def summarise_refit(info: Json) -> str:
     if done["outcome"] == "unchanged":
         unchanged = f"Nothing is new since the last fit. Version {info['version']} is served."
         return "\n".join([unchanged, *held_notes(info["held_back"])])
-    how = "has the changes inserted, in the same distance and rounds"
+    how = "is an incremental fit, with the same distance and rounds"
     if done["full"]:
         how = f"is a full fit, because {'; '.join(done['reasons'])}"
     elif done["kept_geometry"]:
@@ -50,7 +50,9 @@ def summarise_refit(info: Json) -> str:
     if done["outcome"] == "served":
         return "\n".join([summarise_version(info), "", *lines])
     why = (
-        "it is clearly worse" if done["outcome"] == "rejected" else "a rollback or a later fit came meanwhile"
+        "it is clearly worse"
+        if done["outcome"] == "rejected"
+        else "a rollback or a later fit happened in the meantime"
     )
     lines.append(
         f"It is kept but not served, because {why}. Version {info['version']} is served. "
@@ -61,7 +63,7 @@ def summarise_refit(info: Json) -> str:
 
 def summarise_gate(done: Json) -> str:
     if (gate := done["gate"]) is None:
-        return "It was not compared with an earlier version, for lack of rows to ask both."
+        return "It was not compared with an earlier version, because no rows could test both."
     return (
         f"On {counted(gate['rows'], gate['asked'] + ' row')} it scores {gate['candidate_score']:.1%} "
         f"against version {gate['served']}'s {gate['served_score']:.1%} "
@@ -91,7 +93,7 @@ def summarise_pruned(done: Json) -> str:
     if done["waiting"]:
         lines.append(
             f"The files of {counted(len(done['waiting']), 'version')} stay for readers that may use them. "
-            "A later prune deletes them, and so does --grace 0 now."
+            "A later prune deletes them. To delete them now, give --grace 0."
         )
     return "\n".join(lines)
 

@@ -55,11 +55,11 @@ def add(
 def accept(
     store: Store,
     tables: Annotated[
-        list[str] | None, Argument(metavar="[TABLE...]", help="As `info` names them. Default: all.")
+        list[str] | None, Argument(metavar="[TABLE...]", help="Names from `dpipe info`. Default: all.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Let tables that were held back vote: their actions are right, and the world has changed."""
+    """Let tables that were held back vote. Use this if their actions are right and practice has changed."""
     from dpipe.living import holding
     from dpipe_app.cli.changes import summarise_accepted
 
@@ -70,10 +70,10 @@ def accept(
 @app.command()
 def withdraw(
     store: Store,
-    ids: Annotated[list[str] | None, Argument(metavar="[ID...]", help="As in the column of --id.")] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="[ID...]", help="Values of the --id column.")] = None,
     ids_from: Annotated[str | None, Option(metavar="FILE", help="A table with a column of the ids.")] = None,
     table: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Every experience of the stored table with this name.")
+        list[str] | None, Option(metavar="NAME", help="Withdraw every experience of this stored table.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -98,9 +98,7 @@ def withdraw(
 def refit(
     *,
     store: Store,
-    full: Annotated[
-        bool, Option("--full", help="Learn, solve and choose afresh, over the whole grid.")
-    ] = False,
+    full: Annotated[bool, Option("--full", help="Fit from scratch, and do not update the last fit.")] = False,
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     as_json: AsJson = False,
@@ -132,11 +130,12 @@ def serve(
     inbox: Annotated[str, Option(metavar="FOLDER", help="Where new tables are dropped.")],
     cron: Annotated[str, Option(metavar='"*/15 * * * *"', help="When to look there and re-fit, in UTC.")],
     settle: Annotated[
-        float, Option(min=0, help="Seconds for which a file must not have changed.")
+        float, Option(min=0, help="Seconds that a file must stay unchanged before it is added.")
     ] = SETTLE_SECONDS,
     keep: Annotated[int, Option(min=1, help="Versions to keep. Older ones are pruned.")] = 10,
     port: Annotated[
-        int, Option(min=1, max=65535, help="Of the Prefect server, if none is configured.")
+        int,
+        Option(min=1, max=65535, help="The Prefect server's port, if none is configured."),
     ] = 4200,
     reading: Reading,
     cluster: ClusterOptions,

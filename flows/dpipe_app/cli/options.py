@@ -1,4 +1,4 @@
-"""Parameters that several commands share, and sets of options as a command's parameters."""
+"""The parameters that several commands share, and the expansion of a set of options into parameters."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -76,7 +76,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameters(option: Option, hidden: bool) -> Iterator[inspect.Parameter]:
-    """Each is None unless it is given, so that a fit can tell which of the store's options to keep."""
+    """Yield an option's parameters. Each defaults to None, so that a fit knows which were not given."""
     values = option.values
 
     def parameter(name: str, kind: Any, help: str, *switches: str) -> inspect.Parameter:

@@ -15,12 +15,12 @@ app = Typer()
 def report(
     store: Store,
     output: Annotated[
-        str | None, Option(metavar="FILE.html", help="Default: NAME-report-vN.html, in this folder.")
+        str | None, Option(metavar="FILE.html", help="The file to write. Default: NAME-report-vN.html.")
     ] = None,
-    version: Annotated[int | None, Option(help="Default: the served one.")] = None,
+    version: Annotated[int | None, Option(help="The version. Default: the served one.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write one HTML file with the verdict, the figures and a map to explore. It works offline."""
+    """Write one HTML file with the scores, the figures and a map to explore. It works offline."""
     from dpipe.report.page import write_report
 
     path = write_report(store, output, version=version)
@@ -29,7 +29,8 @@ def report(
 
 @app.command("map-scores")
 def map_scores(
-    store: Store, version: Annotated[int | None, Option(help="Default: the served one.")] = None
+    store: Store,
+    version: Annotated[int | None, Option(help="The version. Default: the served one.")] = None,
 ) -> None:
     """Print the held-out score of every ε, level, k and λ, as CSV."""
     print(dpipe.map_scores(store, version).to_csv(index=False, float_format="%.7g"), end="")

@@ -50,7 +50,7 @@ class Launcher:
 
 @contextmanager
 def launching(options: ClusterOptions, no_prefect: bool, *, resumes: bool = True) -> Iterator[Launcher]:
-    """One cluster for all of a command's jobs. It starts while Prefect does."""
+    """Start one cluster for all of a command's jobs. It starts in the background while Prefect does."""
     from dpipe.cluster.connection import start_cluster
 
     with start_cluster(options) as cluster:
@@ -64,7 +64,7 @@ def launching(options: ClusterOptions, no_prefect: bool, *, resumes: bool = True
 
 
 def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
-    """A flow is given names, and a pipe can be read only once, so it gets the saved copy's."""
+    """Replace the name of each pipe by that of its saved copy, because a flow reads its files again."""
     from dpipe.ingest.sources.gather import is_stream
 
     copies = (str(source.data) for source in sources if source.scratch)
@@ -76,7 +76,7 @@ def note(message: str) -> None:
 
 
 def quieten_prefect() -> None:
-    """The command tells of progress and errors itself. Prefect's server still gets the log."""
+    """Silence Prefect's console log, since the command reports progress itself. The server still gets it."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
 
@@ -96,7 +96,7 @@ def _on_prefect(cluster: "Cluster") -> Iterator[None]:
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise FitError(
             f"The Prefect server did not record the run ({cause}). "
-            "The stages listed above are done, and `dpipe info` shows which version is served. Mend the "
+            "The stages listed above are done, and `dpipe info` shows which version is served. Repair the "
             "server, or pass --no-prefect."
         ) from error
     finally:

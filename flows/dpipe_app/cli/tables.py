@@ -25,9 +25,5 @@ def show_schema(
     from dpipe.ingest.schema.survey import survey
     from dpipe.ingest.sources.gather import gather
 
-    found = survey(
-        gather(files, reading, columns.action),
-        columns,
-        note,
-    )
+    found = survey(gather(files, reading, columns.action), columns, note)
     print(json.dumps(found) if as_json else found["toml"].rstrip())

@@ -30,7 +30,7 @@ def rollback(
 @app.command()
 def prune(
     store: Store,
-    keep: Annotated[int, Option(help="The newest versions to keep, beside the served one.")] = KEPT_VERSIONS,
+    keep: Annotated[int, Option(help="How many versions to keep, besides the served one.")] = KEPT_VERSIONS,
     grace: Annotated[
         float, Option(help="Minutes for which a replaced version's files stay, for readers.")
     ] = GRACE_MINUTES,
@@ -48,7 +48,7 @@ def prune(
 def verify(
     store: Store,
     mend: Annotated[
-        bool, Option("--mend", help="First mend what needs no backup, and prune damaged versions not served.")
+        bool, Option("--mend", help="First repair what needs no backup, and prune damaged unserved versions.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -66,10 +66,10 @@ def verify(
 @app.command()
 def export(
     store: Store,
-    output: Annotated[str, Argument(metavar="FILE", help="Ends in .parquet or .csv.")],
-    map: Annotated[bool, Option("--map", help="A map's coordinates, in place of the experiences.")] = False,
-    epsilon: Annotated[float | None, Option(help="Of the map. Default: the widest.")] = None,
-    level: Annotated[int | None, Option(help="Of the map. Default: 1.")] = None,
+    output: Annotated[str, Argument(metavar="FILE", help="The file to write, ending in .parquet or .csv.")],
+    map: Annotated[bool, Option("--map", help="Write a map's coordinates instead.")] = False,
+    epsilon: Annotated[float | None, Option(help="The map's ε. Default: the widest.")] = None,
+    level: Annotated[int | None, Option(help="The map's level. Default: 1.")] = None,
     raw: Annotated[bool, Option("--raw", help="Do not lay the map's pieces side by side.")] = False,
     version: Annotated[int | None, Option(help="Default: the served map, or all the experiences.")] = None,
     as_json: AsJson = False,

@@ -5,6 +5,8 @@ docs/reference/output.md explains each key.
 
 from typing import Literal, TypedDict
 
+from dpipe.results import Json
+
 
 class LevelResult(TypedDict):
     steps: int
@@ -29,45 +31,19 @@ class WaveletsResult(TreeResult):
     timings: dict[str, float]
 
 
-class TraitResult(TypedDict):
-    feature: str
-    here: str
-    sibling: str
-    strength: float
-
-
-class UsualActionResult(TypedDict):
-    part: str
-    value: str
-    share: float
-    known: int
-
-
-class CutResult(TypedDict):
-    by: Literal["eigenvector", "components"]
-    eigenvalue: float | None
-    residual: float | None
-    converged: bool
-
-
 class GroupResult(TypedDict):
     number: int
     depth: int
     size: int
     dimension: float | None
-    features: list[TraitResult]
-    actions: list[UsualActionResult]
-    cut: CutResult | None
-
-
-class ArraysResult(TypedDict):
-    folders: list[str]
-    offsets: list[int]
+    features: list[Json]
+    actions: list[Json]
+    cut: Json | None
 
 
 class GroupsResult(TypedDict):
     version: int
-    arrays: ArraysResult
+    arrays: Json
     timings: dict[str, float]
     epsilon: float
     depth: int
@@ -94,15 +70,6 @@ class SplitResult(TypedDict):
     agents: list[AgentResult]
 
 
-class DirectResult(TypedDict):
-    array: str
-    mean_value: float
-    gap: float
-    untried: int
-    levels: int
-    residual: float
-
-
 class PolicyResult(TypedDict):
     version: int
     basis: str
@@ -116,4 +83,4 @@ class PolicyResult(TypedDict):
     incomplete: int
     iterations: int
     outcome: str
-    direct: DirectResult | None
+    direct: Json | None

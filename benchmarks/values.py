@@ -82,7 +82,9 @@ def peer_policy(stages: Stages, task: Task, options: PolicyOptions, functions: F
 
     pieces = [(at(m.nodes), m.actions, m.rewards, at(m.successors)) for m in shards]
     samples = Samples(*map(np.concatenate, zip(*pieces, strict=True)))
-    actions = np.take(encoder.typed_values(0), np.ravel(transitions.actions))
+    from dpipe.space.parts.kinds import typed_values
+
+    actions = np.take(typed_values(encoder.schema.parts[0]), np.ravel(transitions.actions))
     found = iterate(partial(sums_of, samples, len(actions)), options.discount, options.iterations)
 
     def act(states: np.ndarray) -> np.ndarray:

@@ -55,6 +55,7 @@ class ScoresResult(TypedDict):
     exact_match: float
     part_scores: dict[str, float | None]
     calibration_errors: dict[str, float | None]
+    amounts: dict[str, Json]
 
 
 class EvaluateResult(ScoresResult):
@@ -102,6 +103,7 @@ class InfoResult(TypedDict):
     waiting: int
     held_back: list[HeldTable]
     awaited: list[str]
+    parts: dict[str, str]
 
 
 class RefitOutcome(TypedDict):

@@ -54,6 +54,11 @@ class Columns(Options):
     missing: tuple[str, ...] = column_option(
         (), Names("VALUE,..."), "Further values that mean unknown, such as -999."
     )
+    amount: tuple[str, ...] = column_option(
+        (),
+        Names("COL,..."),
+        "Parts of the action that are amounts, not categories. Measurements are recognised without this.",
+    )
     no_group: bool = column_option(
         False, Flag("--no-group"), "Hold out single rows, even if several are about one subject."
     )

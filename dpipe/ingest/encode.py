@@ -27,6 +27,7 @@ from dpipe.space.features.kind import Reader
 from dpipe.space.features.registry import kind_of
 from dpipe.space.hashing import Hashes, extend
 from dpipe.space.numbers import as_flag, as_number, readings
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Episodes, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
@@ -48,7 +49,7 @@ class Encoded:
 class Labels:
     """What a table says beside its situations. A column that it or the schema lacks is None."""
 
-    actions: NDArray[np.int32]  # rows × parts: an index into `Part.values`, UNKNOWN_ACTION or UNSEEN_ACTION
+    actions: NDArray[np.int32]  # rows × parts: a code, UNKNOWN_ACTION or UNSEEN_ACTION
     ids: NDArray[np.uint64] | None  # hashes, with 0 for an empty cell
     groups: NDArray[np.uint64] | None
     times: Floats | None
@@ -106,15 +107,10 @@ def encode_labels(
     cells = _Cells(table, source, first_row)
     for name in schema.columns:
         cells.require_readable(name)
-    actions = np.empty((len(table), len(schema.parts)), np.int32)
-    for index, (part, codes) in enumerate(zip(schema.parts, encoder.actions, strict=True)):
-        if part.name not in table.column_names:
-            actions[:, index] = UNKNOWN_ACTION
-        elif part.edges:
-            amounts = cells.numbers(part.name, part.missing)
-            actions[:, index] = np.where(np.isnan(amounts), UNKNOWN_ACTION, np.digitize(amounts, part.edges))
-        else:
-            actions[:, index] = each_distinct(cells[part.name], codes.find, np.int32)
+    actions = np.full((len(table), len(schema.parts)), UNKNOWN_ACTION, np.int32)
+    for index, part in enumerate(schema.parts):
+        if part.name in table.column_names:
+            actions[:, index] = kind_of_part(part).read_column(part, cells)
     id_name, group, time, weight = (
         name if name in table.column_names else None
         for name in (schema.id, schema.group, schema.time, schema.weight)

@@ -46,6 +46,7 @@ class PartTask:
     offset: int  # of its values, when those of all the parts are numbered end to end
     codes: Ints  # the values that the guide speaks for
     seed: int
+    kind: str = "category"  # of the part
 
     @property
     def values(self) -> Ints:
@@ -154,11 +155,13 @@ def _regress(
     return export.of_logistic(logistic, values, inputs.shape[1])
 
 
-def find_says(chances: Mapping[str, Floats], truth: Floats) -> dict[str, float]:
+def find_says(
+    chances: Mapping[str, Floats], truth: Floats, default_says: Mapping[str, float] = DEFAULT_SAYS
+) -> dict[str, float]:
     """The mixture with the least squared error on unseen rows, pulled towards the defaults."""
     from scipy.optimize import nnls
 
-    defaults = np.array([DEFAULT_SAYS[name] for name in chances])
+    defaults = np.array([default_says[name] for name in chances])
     pull = math.sqrt(PULL) * np.eye(len(defaults))
     columns = np.column_stack([each.ravel() for each in chances.values()])
     says = nnls(np.vstack([columns, pull]), np.append(truth, pull @ defaults / defaults.sum()))[0]

@@ -6,6 +6,7 @@ from dpipe.learn.sample import Sample
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.votes import FALLOFF, TINY
 from dpipe.space.cells import sketch
+from dpipe.space.parts.scale import positions_of
 from dpipe.space.points import Floats, Points
 
 # How far numbers move towards their ranks, and the power of the importances. The default comes first.
@@ -40,8 +41,8 @@ def row_scores_of(
         votes = (
             np.exp(-FALLOFF * beyond / (beyond.max(axis=1, keepdims=True) + TINY)) * known.weights[nearest]
         )
-        actions = known.actions[nearest]
-        truth = asked.actions[rows]
+        actions = values.of_actions(known.actions[nearest])
+        truth = values.of_actions(asked.actions[rows])
         places = np.arange(len(nearest))[:, None]
         totals = np.zeros((len(nearest), values.count))
         np.add.at(
@@ -51,9 +52,14 @@ def row_scores_of(
         )
         errors = values.shares(totals)
         errors[places, truth.clip(min=0) + values.offsets] -= 1
-        row_scores[rows] = (
-            -(np.add.reduceat(np.square(errors), values.offsets, axis=1) * (truth >= 0)) @ objective.weights
-        )
+        losses = np.add.reduceat(np.square(errors), values.offsets, axis=1)
+        for part in values.amounts:
+            cast = votes * (actions[:, :, part] >= 0)
+            means = (cast * positions_of(known.actions[nearest, part])).sum(axis=1) / (
+                cast.sum(axis=1) + TINY
+            )
+            losses[:, part] = 2 * np.abs(means - positions_of(asked.actions[rows, part]))
+        row_scores[rows] = -(losses * (truth >= 0)) @ objective.weights
     return row_scores.round(9)
 
 

@@ -19,6 +19,7 @@ from dpipe.output import whole_file
 from dpipe.progress import Progress
 from dpipe.query.base import Base
 from dpipe.space.features.registry import kind_of
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints
 from dpipe.version.record import read_version
 from dpipe_storage.experiences.batches import Experiences
@@ -41,7 +42,7 @@ def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch
         schema, _ = infer_schema(store, contents.batches, roles_of(state), retired)
         values = {each.column for each in schema.features if kind_of(each).has_notation}
         values |= {
-            *(part.name for part in schema.parts if part.edges),
+            *(part.name for part in schema.parts if kind_of_part(part).holds_numbers),
             *filter(None, (schema.time, schema.weight)),
         }
     return (piece for _, piece in _rows(store, contents, values))

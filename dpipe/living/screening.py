@@ -108,9 +108,12 @@ def _judge_each_action(
 
 def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Batch, list[Agreement]]:
     answers = Answers.read(store, served.version.evaluated.folder)
+    values = served.node_index.values
+    truth = values.of_actions(answers.truth)
+    predictions = values.of_actions(answers.predictions)
     recalls = [
-        held_out_recalls(answers.truth[:, index], answers.predictions[:, index], len(values))
-        for index, values in enumerate(served.values.values())
+        held_out_recalls(truth[:, index], predictions[:, index], size)
+        for index, size in enumerate(values.sizes)
     ]
     size = max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS // len(batches))
     return {batch: _ask(store, served, recalls, batch, size) for batch in batches}
@@ -125,6 +128,7 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
     for table in read_numbered(store, [batch], sample):
         encoded = encode_table(encoder, table)
         labels = encode_labels(encoder, table)
+        taken = served.node_index.values.of_actions(labels.actions)
         units = hash_points(encoded.points)
         if labels.groups is not None:
             units = np.where(labels.groups != 0, labels.groups, units)
@@ -137,7 +141,7 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
                         outcome.codes[:, part],
                         confidence[:, part],
                         ~outcome.unfamiliar,
-                        labels.actions[query.rows, part],
+                        taken[query.rows, part],
                         recalls[part],
                         units[query.rows],
                     )

@@ -87,8 +87,17 @@ def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]
 def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece) -> pa.RecordBatch:
     decisions = decide_encoded(served, piece.encoded, decide_options)
     # A column that is all empty shows no type, yet every piece must have the same.
-    of_parts = [pa.array(values).type for values in served.values.values()]
-    types = [*of_parts, *[pa.float64()] * len(of_parts), *of_parts, pa.bool_(), *[pa.string()] * 3]
+    of_parts = [None if part.scale else pa.array(served.values[part.name]).type for part in served.parts]
+    of_categories = [kind for kind in of_parts if kind is not None]
+    of_ranges = [None] * 2 * (len(of_parts) - len(of_categories))
+    types = [
+        *of_parts,
+        *[pa.float64()] * len(of_categories),
+        *of_categories,
+        *of_ranges,
+        pa.bool_(),
+        *[pa.string()] * 3,
+    ]
     types += [None] * (decisions.shape[1] - len(types))
     columns = {
         name: pa.array(cells.to_numpy(), kind, from_pandas=True)

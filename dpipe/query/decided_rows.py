@@ -25,6 +25,7 @@ class DecidedRows:
     rounds: NDArray[np.object_]
     precedents: Ints
     values: tuple[tuple[str, Floats], ...] = ()  # a named column for each action of a policy
+    ranges: Ints | None = None  # situation × amount × (low, high)
 
 
 def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
@@ -36,17 +37,19 @@ def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
     unfamiliar = np.empty(len(query), bool)
     deciding = np.empty(len(query), np.int8)
     voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
+    ranges = np.empty((len(query), len(decider.node_index.values.amounts), 2), np.int32)
     for batch in query.in_batches([last]):
         outcome = decider.run(last, batch)
         rows = batch.rows
-        codes[rows] = outcome.codes
+        codes[rows] = outcome.actions
+        ranges[rows] = outcome.ranges
         seconds[rows] = _runners_up(outcome)
         confidence[rows] = outcome.confidence(outcome.codes)
         unfamiliar[rows] = outcome.unfamiliar
         deciding[rows] = _deciding(outcome)
         voters[rows] = _leading_voters(outcome)
     rounds = np.array([str(last), str(query.fallback), str(MATCH)], object)[deciding]
-    return DecidedRows(codes, seconds, confidence, unfamiliar, rounds, voters)
+    return DecidedRows(codes, seconds, confidence, unfamiliar, rounds, voters, ranges=ranges)
 
 
 def _runners_up(outcome: Outcome) -> Ints:

@@ -1,11 +1,14 @@
 """Runs a version's rounds on encoded situations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from dpipe.query.amounts import Estimates, ranges_of, with_amounts
 from dpipe.query.confidence import confidence_of
 from dpipe.query.voting import Query, RoundVotes
+from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import MATCH, Round
@@ -32,9 +35,11 @@ class Outcome:
     round: Round
     query: Query
     round_votes: RoundVotes
-    codes: Ints
+    codes: Ints  # the decided values. An amount's is only the range that most votes lie in.
     probabilities: Floats  # of every value
     unfamiliar: Mask
+    actions: Ints  # the same, with the amounts themselves
+    ranges: Ints  # situation × amount × (low, high)
 
     def confidence(self, codes: Ints) -> Floats:
         columns = codes + self.round_votes.votes.values.offsets
@@ -45,6 +50,28 @@ class Outcome:
         if self.round_votes.matches is not None and self.round_votes.matches[row, part]:
             return MATCH
         return self.query.fallback if self.round_votes.fell_back[row, part] else self.round
+
+
+def outcome_of(
+    query: Query,
+    round: Round,
+    rule: DecisionRule,
+    calibration: Calibration,
+    is_far: Callable[[Round, Query], Mask],
+) -> Outcome:
+    """As it is served, and as held-out rows score it."""
+    round_votes = query.answer(round)
+    probabilities, unfamiliar = confidence_of(query, round, round_votes, calibration, is_far(round, query))
+    codes = rule.choose(round_votes.votes)
+    estimates = with_amounts(query, round, round_votes, codes)
+    ranges = ranges_of(query, estimates, calibration, unfamiliar)
+    return Outcome(round, query, round_votes, codes, probabilities, unfamiliar, estimates.actions, ranges)
+
+
+def decide_plainly(query: Query, round: Round, rule: DecisionRule) -> Estimates:
+    """The round's own decisions, which no matching experience overrules."""
+    round_votes = query.round_votes(round)
+    return with_amounts(query, round, round_votes, rule.choose(round_votes.votes))
 
 
 class Published:
@@ -125,11 +152,7 @@ class Decider:
         return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, query: Query) -> Outcome:
-        round_votes = query.answer(round)
-        far = self._far(round, query)
-        probabilities, unfamiliar = confidence_of(query, round, round_votes, self._calibrations[round], far)
-        codes = self.rule.choose(round_votes.votes)
-        return Outcome(round, query, round_votes, codes, probabilities, unfamiliar)
+        return outcome_of(query, round, self.rule, self._calibrations[round], self._far)
 
     def _far(self, round: Round, query: Query) -> Mask:
         far: Mask = query.distances(round.space) > self._familiar[round.space]

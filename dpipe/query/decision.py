@@ -34,7 +34,7 @@ class Decision:
 
     Attributes:
         action: The value of each part, or `None` for a part that is left undecided.
-        confidence: For each part, the calibrated probability that its value is right.
+        confidence: For each part that is no amount, the calibrated probability that its value is right.
         version: The number of the version that decided.
         round: How it was decided. The wording is meant for people, and may change.
         unfamiliar: Whether the situation is far from every experience with a known action, or lacks most of
@@ -45,6 +45,8 @@ class Decision:
         agent: The number of the agent that decided, or `None` outside a team.
         values: Each action's expected discounted reward, highest first, or `None` without a policy. An action
             with several parts is a tuple.
+        ranges: For each amount, the lowest and highest value of a range that holds the right amount in 90% of
+            situations.
 
     Examples:
         >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
@@ -69,6 +71,7 @@ class Decision:
     agent: int | None = None  # in a team, the one that decided
     # With a policy, each action's expected discounted reward, highest first. Several parts make a tuple.
     values: dict[object, float] | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @cached_property
     @delays_fork
@@ -110,6 +113,7 @@ class Decision:
                 "precedents": [vars(precedent) for precedent in self.precedents],
                 "agent": self.agent,
                 "values": values,
+                "ranges": self.ranges,
             }
         )
         return record

@@ -18,8 +18,9 @@ from dpipe.query.served import DecideOptions, Served
 from dpipe.rounds.votes import UNDECIDED
 from dpipe.space.encoder import Encoder
 from dpipe.space.misspelling import misspellings, unknown_names
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints, Mask, Points
-from dpipe.space.schema import Schema
+from dpipe.space.schema import Part, Schema
 
 
 def read_encoded(
@@ -75,18 +76,25 @@ def decide_frame(served: Served, frame: object, decide_options: DecideOptions) -
 
 def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptions) -> pd.DataFrame:
     found = served.decide_rows(encoded.points, encoded.unused, decide_options)
-    codes = np.where(found.confidence < decide_options.min_confidence, UNDECIDED, found.codes)
+    values = served.node_index.values
+    is_unsure = (found.confidence < decide_options.min_confidence) & values.is_category
+    codes = np.where(is_unsure, UNDECIDED, found.codes)
     columns: dict[str, Any] = {
-        name: _typed(values, codes[:, part]) for part, (name, values) in enumerate(served.values.items())
+        part.name: _typed(served, part, codes[:, index]) for index, part in enumerate(served.parts)
     }
+    categories = [(index, part) for index, part in enumerate(served.parts) if values.is_category[index]]
+    amounts = [served.parts[index] for index in values.amounts]
     further = {
+        **{f"{part.name}_confidence": found.confidence[:, index].round(4) for index, part in categories},
         **{
-            f"{name}_confidence": found.confidence[:, part].round(4)
-            for part, name in enumerate(served.values)
+            f"{part.name}_alternative": _typed(served, part, found.seconds[:, index])
+            for index, part in categories
         },
         **{
-            f"{name}_alternative": _typed(values, found.seconds[:, part])
-            for part, (name, values) in enumerate(served.values.items())
+            f"{part.name}_{end}": _typed(served, part, found.ranges[:, place, side])
+            for place, part in enumerate(amounts)
+            for side, end in enumerate(("low", "high"))
+            if found.ranges is not None
         },
         "unfamiliar": found.unfamiliar,
         "unused_features": _names(
@@ -95,8 +103,8 @@ def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptio
         "round": found.rounds,
         "precedents": _sources(served, found.precedents),
     }
-    for name, values in [*further.items(), *found.values]:
-        columns[free_name(name, columns)] = values
+    for name, cells in [*further.items(), *found.values]:
+        columns[free_name(name, columns)] = cells
     return pd.DataFrame(columns)
 
 
@@ -105,7 +113,10 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free_name(f"{name}_", taken) if name in taken else name
 
 
-def _typed(values: tuple[object, ...], codes: Ints) -> Any:
+def _typed(served: Served, part: Part, codes: Ints) -> Any:
+    if part.scale:
+        return np.array(kind_of_part(part).typed(part, codes), int if part.value_type == "int" else float)
+    values = served.values[part.name]
     # Beside None, whole numbers must not turn into floats.
     typed = np.array([*values, None], object) if (codes == UNDECIDED).any() else pd.Series(values).to_numpy()
     return typed[codes]

@@ -92,6 +92,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
             store, state.contents, reach_of(store, state, version.schema, fitted.numbered)
         ),
         "held_back": list_held(state.contents, state.held),
+        "parts": {part.name: part.kind for part in version.schema.parts},
         "awaited": version.schema.awaited,
     }
     return cast(InfoResult, as_json(described))

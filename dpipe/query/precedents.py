@@ -128,7 +128,12 @@ def _divided(
         weights = weights[rows]
     votes = np.bincount(repeats, portions)[places] * weights
     shares = np.zeros(len(places))
+    values = node_index.values
     for part in part_group.parts:
+        if not values.is_category[part]:
+            share = totals[values.columns([part])].sum()
+            shares += node_index.schema.parts[part].weight * share * votes / max(votes.sum(), TINY)
+            continue
         columns = members[:, Member.ACTION + part] + node_index.values.offsets[part]
         shares += (
             node_index.schema.parts[part].weight

@@ -3,11 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
+from typing import cast
 
 from dpipe.errors import InputError
+from dpipe.query.amounts import ranges_of, with_amounts
 from dpipe.query.deadline import RoundCost
 from dpipe.query.decided_rows import DecidedRows, decide_by_vote
 from dpipe.query.decider import Decider, Outcome
@@ -18,6 +20,7 @@ from dpipe.query.precedents import load_precedents
 from dpipe.query.voting import Query
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
+from dpipe.space.parts.kinds import kind_of_part, typed_values
 from dpipe.space.points import Ints, Mask, Points
 from dpipe.version.record import Version, read_version, why_no_action
 from dpipe_storage.experiences.contents import Contents
@@ -48,8 +51,11 @@ class DecideOptions:
 
     def abstentions(self, chosen: Alternative, *, accepted: bool) -> tuple[str, ...]:
         """The parts to leave empty."""
-        least = self.min_confidence if accepted else math.inf
-        return tuple(name for name, confidence in chosen.confidence.items() if confidence < least)
+        if not accepted:
+            return tuple(chosen.action)
+        return tuple(
+            name for name, confidence in chosen.confidence.items() if confidence < self.min_confidence
+        )
 
 
 def rounds_worth_running(version: Version) -> dict[Round, float]:
@@ -93,7 +99,8 @@ class Served(OpenVersion, Decider):
         Decider.__init__(
             self, self.node_index, version, version.evaluated, version.published, version.empty_as_value
         )
-        self.values = {part.name: self.encoder.typed_values(i) for i, part in enumerate(version.schema.parts)}
+        self.parts = self.node_index.schema.parts
+        self.values = {part.name: typed_values(part) for part in self.parts}
         seconds = rounds_worth_running(version)
         self.timed_rounds = list(seconds)
         self._costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
@@ -128,8 +135,14 @@ class Served(OpenVersion, Decider):
     def _decision(self, question: Question, outcome: Outcome) -> Decision:
         decide_options = question.options
         rank = 0 if decide_options.accept is None else self._first_accepted(outcome, decide_options.accept)
-        chosen = self._candidate(outcome, self._ranked(outcome)[rank] if rank else outcome.codes[0])
+        final = self._deciding(outcome, self._ranked(outcome)[rank]) if rank else outcome
+        chosen = self._as_alternative(final)
         abstained = decide_options.abstentions(chosen, accepted=rank is not None)
+        amounts = [self.parts[index] for index in self.node_index.values.amounts]
+        ranges = {
+            part.name: tuple(kind_of_part(part).typed(part, ends))
+            for part, ends in zip(amounts, final.ranges[0], strict=True)
+        }
         return Decision(
             action=chosen.action | dict.fromkeys(abstained),
             confidence=chosen.confidence,
@@ -141,6 +154,7 @@ class Served(OpenVersion, Decider):
             _load_precedents=partial(load_precedents, self.experiences, outcome),
             # What was abstained on is the first thing to offer.
             _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
+            ranges=cast(dict[str, tuple[float, float]], ranges),
         )
 
     def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:
@@ -160,13 +174,21 @@ class Served(OpenVersion, Decider):
         return self.rule.ranked(shares, outcome.codes[0])
 
     def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:
+        return self._as_alternative(self._deciding(outcome, codes))
+
+    def _deciding(self, outcome: Outcome, codes: Ints) -> Outcome:
+        """One situation's outcome with other values, and with the amounts that go with those."""
+        estimates = with_amounts(outcome.query, outcome.round, outcome.round_votes, codes[None])
+        ranges = ranges_of(outcome.query, estimates, self._calibrations[outcome.round], outcome.unfamiliar)
+        return replace(outcome, codes=codes[None], actions=estimates.actions, ranges=ranges)
+
+    def _as_alternative(self, outcome: Outcome) -> Alternative:
         action = {
-            name: values[code]
-            for (name, values), code in zip(self.values.items(), codes.tolist(), strict=True)
+            part.name: kind_of_part(part).typed(part, codes)[0]
+            for part, codes in zip(self.parts, outcome.actions.T, strict=True)
         }
-        return Alternative(
-            action, dict(zip(self.values, outcome.confidence(codes[None])[0].tolist(), strict=True))
-        )
+        chances = zip(self.parts, outcome.confidence(outcome.codes)[0].tolist(), strict=True)
+        return Alternative(action, {part.name: chance for part, chance in chances if not part.scale})
 
 
 def open_version(

@@ -74,7 +74,7 @@ class Query:
         if any(round.definition.joins_graph for round in rounds):
             self.nearest("weighted", None, self.node_index.edge_count)
         if any(round.trust for round in rounds):
-            self._guess()
+            self.guide_chances()
         size = sum(max(1, round.binders) * self.node_index.values.count for round in rounds)
         voters = sum(
             max(1, round.binders) * max(round.k, depth(round))
@@ -82,7 +82,10 @@ class Query:
             if not round.trust or len(rounds) == 1
         )
         part_groups = len(self.node_index.part_groups["euclidean"])
-        size += voters * (len(self.node_index.schema.parts) + BALLOT_ELEMENTS * (part_groups - 1))
+        ballots = self.node_index.part_groups["euclidean"][0].ballots_per_node
+        size += int(ballots * voters) * (
+            len(self.node_index.schema.parts) + BALLOT_ELEMENTS * (part_groups - 1)
+        )
         step = max(1, VOTE_ELEMENTS // size)
         for start in range(0, len(self), step):
             rows = slice(start, start + step)
@@ -203,7 +206,7 @@ class Query:
         if space not in self._placements:
             distance = self.node_index.geometry.learned.distance
             if space == "guided":
-                placed = self.node_index.placer.with_chances(self._placed("weighted"), self._guess())
+                placed = self.node_index.placer.with_chances(self._placed("weighted"), self.guide_chances())
             else:
                 placed = distance(
                     with_likely_numbers(self.node_index, self.points) if distance.cosine else self.points
@@ -211,21 +214,33 @@ class Query:
             self._placements[space] = placed
         return self._placements[space]
 
-    def _guess(self) -> Floats:
+    def guide_chances(self) -> Floats:
         if self.chances is None:
             self.chances = guide_chances(self.node_index, self.points)
         return self.chances
 
-    def _trust(self, round: Round) -> RoundVotes:
-        round_votes = self.round_votes(round.untrusting)
-        trust: float | Floats = round.trust
+    def trust_in(self, round: Round) -> Floats:
+        """Situation × value: the guide's say."""
+        values = self.node_index.values
+        trust = np.full((len(self), values.count), round.trust)
         if self.node_index.has_late:
             # The guide has not seen the late experiences, so it has no say in their share.
-            trust = trust * (1 - self.node_index.values.sums(self.late_shares(round)))
+            trust *= 1 - values.sums(self.late_shares(round))
         if self.node_index.has_retired:
-            trust = trust * ~self.beside_retired().repeat(self.node_index.values.count, axis=1)
+            trust *= ~self.beside_retired()
+        return trust
+
+    def _trust(self, round: Round) -> RoundVotes:
+        round_votes = self.round_votes(round.untrusting)
+        values = self.node_index.values
+        columns = self.node_index.guided
+        chances = self.guide_chances()
+        if values.amounts:
+            is_chance = values.is_category[values.parts[columns]]
+            columns = columns[is_chance]
+            chances = chances[:, is_chance]
         return RoundVotes(
-            round_votes.votes.trusting(trust, self.node_index.guided, self._guess()), round_votes.fell_back
+            round_votes.votes.trusting(self.trust_in(round), columns, chances), round_votes.fell_back
         )
 
     def _vote(self, round: Round) -> RoundVotes:

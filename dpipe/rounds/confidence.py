@@ -10,6 +10,16 @@ from dpipe.space.points import Floats, Ints
 
 # A value that nobody voted for keeps a chance: this share of a vote is split as the whole base is.
 PRIOR_VOTE = 0.1
+# How often an amount's range holds the truth.
+COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Margin:
+    """An amount's range reaches `factor` × (the voters' spread + `floor`) to each side of the decision."""
+
+    floor: float
+    factor: float | None  # None if too few rows were held out to find it
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,7 @@ class Calibration:
 
     shares: tuple[tuple[float, ...], ...]
     chances: tuple[tuple[float, ...], ...]
+    margins: tuple[Margin, ...] = ()  # for each amount
 
     def probabilities(self, values: Values, shares: Floats, leaders: Ints, prior: Floats) -> Floats:
         """Each value's chance. What the leader leaves goes to the others by their votes and by the prior."""

@@ -41,6 +41,7 @@ class Circumstances:
     epsilon: float  # of the widest map
     eigenvectors: int  # of that map
     wavelets: bool = False
+    has_amounts: bool = False
 
     @property
     def scarce(self) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dpipe.rounds.votes import Values
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
 from dpipe.space.vocabulary import UNKNOWN_ACTION
@@ -26,31 +27,31 @@ class Objective:
 
     @cached_property
     def credits(self) -> dict[int, Floats]:
-        """For each part that has costs, right × decided value: 1 less the cost over the dearest mistake's."""
-        credits = {}
-        for index, part in enumerate(self.schema.parts):
-            if part.costs:
-                costs = 1 - np.eye(len(part.values))
-                for right, decided, cost in part.costs:
-                    costs[right, decided] = cost
-                credits[index] = 1 - costs / (costs.max() or 1)
-        return credits
+        """For each part that has costs."""
+        return {index: part.credits for index, part in enumerate(self.schema.parts) if part.costs}
 
     def credit(self, decided: Ints, truth: Ints) -> Floats:
-        """From 0 to 1 for each part, which is on the last axis. An unknown part earns 0."""
+        """What each part earns, at most 1. Parts are on the last axis, and an unknown one earns 0."""
         earned: Floats = ((decided == truth) & (truth >= 0)).astype(np.float64)
-        for part, credits in self.credits.items():
-            right = truth[..., part]
-            earned[..., part] = credits[right.clip(min=0), decided[..., part]] * (right >= 0)
+        for index in [*self.credits, *self.values.amounts]:
+            part = self.schema.parts[index]
+            own, right = np.broadcast_arrays(decided[..., index], truth[..., index])
+            earned[..., index] = kind_of_part(part).credit(part, own, right) * (right >= 0)
+        if self.metric == "exact":
+            earned[..., self.values.is_category] = self.is_exact(decided, truth)[..., None]
         return earned
 
     def is_exact(self, decided: Ints, truth: Ints) -> Floats:
-        return np.asarray(((decided == truth) | (truth == UNKNOWN_ACTION)).all(axis=-1), np.float64)
+        """Whether every category is right."""
+        is_fine = (decided == truth) | (truth == UNKNOWN_ACTION) | ~self.values.is_category
+        return np.asarray(is_fine.all(axis=-1), np.float64)
 
     def strata(self, truth: Ints) -> Ints:
         """A number for each part's true value. The values that the base never had share one in each part."""
         return np.where(
-            truth >= 0, truth + self.values.offsets, self.values.count + np.arange(truth.shape[1])
+            truth >= 0,
+            truth * self.values.is_category + self.values.offsets,
+            self.values.count + np.arange(truth.shape[1]),
         )
 
     def row_weights(self, truth: Ints, outcomes: Floats) -> Floats:
@@ -70,8 +71,6 @@ class Objective:
 
     def row_scores(self, decided: Ints, truth: Ints, row_weights: Floats) -> Floats:
         """What each row adds to the score."""
-        if self.metric == "exact":
-            return np.asarray(self.is_exact(decided, truth) * row_weights.sum(axis=-1))
         return np.asarray((self.credit(decided, truth) * row_weights).sum(axis=-1))
 
     def scorable(self, truth: Ints) -> Ints:

@@ -38,6 +38,8 @@ class DecisionRule:
             for start in range(0, len(worth), step)
         ]
         chosen: Ints = self.taken[np.concatenate(best)]
+        if amounts := votes.values.amounts:
+            chosen[:, amounts] = votes.winners()[:, amounts]
         return chosen
 
     def ranked(self, shares: Floats, decided: Ints) -> Ints:
@@ -53,7 +55,7 @@ class DecisionRule:
                 np.arange(values.count) - values.offsets[values.parts]
             )
             candidates.append(changed)
-        actions = np.concatenate(candidates)
+        actions = np.where(values.is_category, np.concatenate(candidates), decided)
         actions = actions[np.sort(np.unique(actions, axis=0, return_index=True)[1])]
         merits = self._merits(self._worth(shares[None]), actions)[0]
         merits[0] = np.inf

@@ -11,7 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from dpipe.space.points import Floats, Ints
+from dpipe.space.parts.kinds import kind_of_part
+from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Schema
 
 UNDECIDED = -1
@@ -29,10 +30,31 @@ class Values:
     """The values of several parts, numbered end to end."""
 
     sizes: tuple[int, ...]
+    # For each amount among the parts: its place, and the codes at which its values begin.
+    edges: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
     @classmethod
     def of(cls, schema: Schema, parts: Sequence[int] | None = None) -> Self:
-        return cls(tuple(len(schema.parts[part].values) for part in parts or range(len(schema.parts))))
+        own = [schema.parts[index] for index in parts or range(len(schema.parts))]
+        edges = ((place, kind_of_part(part).edges(part)) for place, part in enumerate(own))
+        return cls(tuple(len(part.values) for part in own), tuple((p, e) for p, e in edges if e is not None))
+
+    @cached_property
+    def amounts(self) -> list[int]:
+        """The parts that are estimated from their voters, and not decided by the vote."""
+        return [part for part, _ in self.edges]
+
+    @cached_property
+    def is_category(self) -> Mask:
+        return ~np.isin(np.arange(len(self.sizes)), self.amounts)
+
+    def of_actions(self, actions: Ints) -> Ints:
+        """Each known part's value, by its number within the part. Parts are on the last axis."""
+        actions = actions.copy() if self.edges else actions
+        for part, edges in self.edges:
+            codes = actions[..., part]
+            actions[..., part] = np.where(codes < 0, codes, np.searchsorted(edges, codes, "right"))
+        return actions
 
     @cached_property
     def count(self) -> int:
@@ -128,6 +150,8 @@ class Ballots:
     weights: Floats
     actions: Ints
     firsts: Ints
+    # Every part of each ballot's action, if the parts that it votes on include an amount.
+    whole_actions: Ints | None = None
 
     def portions(self, k: int, squared: Floats | None = None) -> Floats:
         """How much of a vote each experience at each node has. With their distances, the vote is graded."""
@@ -147,7 +171,7 @@ class Ballots:
         portions = portions.ravel()[self.slots]
         cast = np.flatnonzero(portions)
         places = (self.slots[cast] // width * self.values.count)[:, None] + self.values.offsets
-        places = (places + self.actions[cast]).ravel()
+        places = (places + self.values.of_actions(self.actions[cast])).ravel()
         parts = len(self.values.sizes)
         size = rows * self.values.count
         totals = np.bincount(places, (portions[cast] * self.weights[cast]).repeat(parts), size)

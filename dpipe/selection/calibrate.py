@@ -1,9 +1,11 @@
 """Fitting confidence to held-out rows."""
 
+import math
+
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.confidence import COVERAGE, Calibration, Margin
 from dpipe.space.points import Floats, Mask
 
 # A curve has about one step for so many rows.
@@ -11,12 +13,24 @@ STEP_ROWS = 60
 MOST_STEPS = 20
 # Each step also counts so many imagined rows, right as often as their share says, and one at even odds.
 IMAGINED_ROWS = 6
+# Voters may agree by luck, so a range has at least this share of the usual spread.
+SPREAD_FLOOR = 0.25
+LEAST_FLOOR = 1e-4
 
 
 def calibrate(shares: Floats, right: Mask, known: Mask) -> Calibration:
     """From the leading values' shares and whether they were right, each row × part."""
     curves = [_curve(shares[rows, part], right[rows, part]) for part, rows in enumerate(known.T)]
-    return Calibration(*zip(*curves, strict=True))
+    return Calibration(tuple(shares for shares, _ in curves), tuple(chances for _, chances in curves))
+
+
+def conformal_margin(errors: Floats, spreads: Floats) -> Margin:
+    """Split conformal prediction, from held-out rows' absolute errors and their voters' spreads."""
+    floor = max(LEAST_FLOOR, SPREAD_FLOOR * float(spreads.mean()) if len(spreads) else 0)
+    rank = math.ceil(COVERAGE * (len(errors) + 1))
+    return Margin(
+        floor, float(np.sort(errors / (spreads + floor))[rank - 1]) if rank <= len(errors) else None
+    )
 
 
 def _curve(shares: Floats, right: Mask) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -24,7 +24,8 @@ def direct_families(base: Circumstances) -> dict[str, Family]:
 
 
 def field_families(base: Circumstances) -> list[Family]:
-    if sum(base.values) > MOST_FIELD_VALUES:
+    # A field keeps no voters, and an amount is estimated from them.
+    if base.has_amounts or sum(base.values) > MOST_FIELD_VALUES:
         return []
     kinds = [kind for kind in ROUND_KINDS.values() if isinstance(kind, FieldKind)]
     kinds.sort(key=lambda kind: not kind.is_default(base))

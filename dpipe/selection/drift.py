@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dpipe.messages import listed
 from dpipe.selection.scores import Scores
 from dpipe.space.features.feature import Feature
-from dpipe.space.schema import Schema
+from dpipe.space.schema import AMOUNT, Schema
 from dpipe.space.values import fold
 from dpipe.space.vocabulary import ActionCodes
 
@@ -50,7 +50,8 @@ def situation_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
 def new_actions(fitted: Schema, found: Schema) -> Iterator[str]:
     for old, new in zip(fitted.parts, found.parts, strict=True):
         known = ActionCodes(old)
-        if values := [value for value in new.values if known.find(value) < 0]:
+        values = [value for value in new.values if known.find(value) < 0]
+        if values and new.kind != AMOUNT:
             yield f"{old.name!r} has the new action {listed(values)}"
 
 
@@ -77,7 +78,7 @@ def _columns(schema: Schema) -> object:
 
 
 def _parts(schema: Schema) -> object:
-    return [(part.name, part.weight) for part in schema.parts]
+    return [(part.name, part.kind, part.weight) for part in schema.parts]
 
 
 def _moved(old: Feature, new: Feature) -> bool:

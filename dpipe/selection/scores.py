@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from dpipe.rounds.confidence import COVERAGE
 from dpipe.rounds.objective import Objective
+from dpipe.selection.amount_scores import AmountScores, amount_sums
 from dpipe.space.hashing import mix
 from dpipe.space.points import Floats, Ints
 from dpipe.space.vocabulary import UNKNOWN_ACTION
@@ -83,6 +85,9 @@ class Scores:
     gain_over_euclidean: Gain
     # From the most common action to the served round. The keys are those of `Choice.steps`.
     steps: dict[str, Step]
+    amounts: dict[str, AmountScores] = field(
+        default_factory=dict
+    )  # of the parts that are, if any row knows them
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,7 @@ class Sums:
     exact: Floats  # the rows' outcomes, and those of the exact matches
     # Part × range of confidence: rows that know the part, those that are right, and their confidence.
     parts: Floats
+    amounts: Floats  # for each, as `amount_sums` gives them
 
     @classmethod
     def of(
@@ -109,8 +115,9 @@ class Sums:
         truth: Ints,
         outcomes: Floats,
         units: Ints,
+        amount_ranges: Ints | None = None,
     ) -> Self:
-        """`confidence` is that of decided["served"]."""
+        """`confidence` and `amount_ranges` are those of decided["served"]."""
         rows = objective.scorable(truth)
         truth = truth[rows]
         outcomes = outcomes[rows].astype(np.float64)
@@ -132,21 +139,26 @@ class Sums:
             amounts = (row_weights * outcomes[:, None] * credit).ravel()
             return np.asarray(np.bincount(places, amounts, math.prod(shape)), np.float64).reshape(shape)
 
-        def credit(codes: Ints) -> Floats:
-            return (
-                objective.is_exact(codes, truth)[:, None]
-                if objective.metric == "exact"
-                else objective.credit(codes, truth)
-            )
-
         ranges = (confidence[rows] * RANGES).astype(np.int64).clip(max=RANGES - 1) + RANGES * np.arange(count)
+        is_right = np.where(objective.values.is_category, served == truth, objective.credit(served, truth))
         parts = [
             np.bincount(ranges.ravel(), (known * amounts).ravel(), count * RANGES).reshape(count, RANGES)
-            for amounts in (1.0, served == truth, confidence[rows])
+            for amounts in (1.0, is_right, confidence[rows])
         ]
-        earned = {name: total(credit(codes[rows])) for name, codes in decided.items()}
+        earned = {name: total(objective.credit(codes[rows], truth)) for name, codes in decided.items()}
         exact = np.array([outcomes.sum(), outcomes @ objective.is_exact(served, truth)])
-        return cls(len(rows), total(1.0), earned, exact, np.array(parts, np.float64))
+        amounts = [
+            amount_sums(
+                objective.schema.parts[part].amount_scale,
+                served[:, part],
+                amount_ranges[rows, place],
+                truth[:, part],
+                outcomes,
+            )
+            for place, part in enumerate(objective.values.amounts)
+            if amount_ranges is not None
+        ]
+        return cls(len(rows), total(1.0), earned, exact, np.array(parts, np.float64), np.array(amounts))
 
     def __add__(self, other: "Sums") -> "Sums":
         earned = {name: sums + other.earned[name] for name, sums in self.earned.items()}
@@ -156,6 +168,7 @@ class Sums:
             earned,
             self.exact + other.exact,
             self.parts + other.parts,
+            self.amounts + other.amounts,
         )
 
     def gain(self, objective: Objective, name: str, over: str, others: "Sums | None" = None) -> Gain:
@@ -177,6 +190,10 @@ class Sums:
         if objective.metric == "balanced":
             doubt = float(np.square(pooled._worth(objective) / (pooled._independent_by_stratum + 1)).sum())
         spread = Gain.of_errors(pooled_mean, errors, pooled._units, doubt)
+        if objective.values.amounts:
+            # An amount's score is no share of rows, and may be below 0.
+            margin = 1.0 if spread.margin is None else spread.margin * math.sqrt(self._inflation(pooled))
+            return mean, (mean - margin, min(1.0, mean + margin))
         count = effective_rows(spread, pooled._independent_rows) / self._inflation(pooled)
         return mean, wilson(mean, count)
 
@@ -199,6 +216,13 @@ class Sums:
                 for name, (amount, rows) in zip(names, pairs, strict=True)
             }
 
+        calibration_errors = by_part(np.abs(right - confidence))
+        amounts = {}
+        for index, sums in zip(objective.values.amounts, self.amounts, strict=False):
+            part = objective.schema.parts[index]
+            if found := AmountScores.of_sums(part.amount_scale, sums):
+                amounts[part.name] = found
+                calibration_errors[part.name] = abs(found.coverage - COVERAGE)
         return Scores(
             rows=self.rows,
             metric=objective.metric,
@@ -209,10 +233,11 @@ class Sums:
             majority_score=scored["majority"].score,
             exact_match=float(self.exact[1] / self.exact[0]),
             part_scores=by_part(right),
-            calibration_errors=by_part(np.abs(right - confidence)),
+            calibration_errors=calibration_errors,
             gain_over_majority=self.gain(objective, "served", "majority", others),
             gain_over_euclidean=self.gain(objective, "served", "euclidean", others),
             steps=scored,
+            amounts=amounts,
         )
 
     def _worth(self, objective: Objective) -> Floats:

@@ -14,8 +14,8 @@ from dpipe.space.features.registry import kind_of
 from dpipe.space.points import UNSEEN, Floats, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe.space.tails import Tails
-from dpipe.space.values import rename, restore, spell
-from dpipe.space.vocabulary import EMPTY_WORD, ActionCodes, WordCodes
+from dpipe.space.values import rename, spell
+from dpipe.space.vocabulary import EMPTY_WORD, WordCodes
 from dpipe_storage.experiences.contents import PLAIN, Notation
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
@@ -36,14 +36,12 @@ class Encoder:
         self.word_counts = tuple(len(feature.words) for feature in self.coded)
         self._readers = tuple(kind_of(feature).reader_with_missing(feature) for feature in self.scaled)
         self.words = tuple(WordCodes(feature) for feature in self.coded)
-        self.actions = tuple(ActionCodes(part) for part in schema.parts)
         self._scaled_columns = tuple(feature.column for feature in self.scaled)
         self._names = frozenset(feature.column for feature in schema.features)
         self._low = np.array([feature.low for feature in self.scaled], np.float64)
         self._span = np.array([(feature.high - feature.low) or 1.0 for feature in self.scaled], np.float64)
         self._tails = Tails([feature.bounds for feature in self.scaled])
         self._fill = (np.array([feature.mean for feature in self.scaled]) - self._low) / self._span
-        self._typed = tuple(tuple(restore(v, part.value_type) for v in part.values) for part in schema.parts)
 
     def __reduce__(self) -> tuple[type["Encoder"], tuple[Schema]]:
         return Encoder, (self.schema,)
@@ -91,10 +89,6 @@ class Encoder:
                 np.clip(scaled, -REACH, REACH, out=scaled)
         scaled += 0  # −0 becomes 0, so that equal points have equal bytes
         return scaled, unusable
-
-    def typed_values(self, part_index: int) -> tuple[object, ...]:
-        """A part's values as the user had them, by code."""
-        return self._typed[part_index]
 
     def _with_plain_keys(self, situation: Mapping[str, object]) -> dict[str, object]:
         """Keys spelled as the store's columns are. A frame's may be numbers, or in another letter case."""

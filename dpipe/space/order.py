@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpipe.space.points import Ints
-from dpipe.space.schema import Schema
+from dpipe.space.schema import AMOUNT, Schema
 
 Cells = NDArray[np.uint32]
 
@@ -20,8 +20,12 @@ KEY_BITS = 31
 
 
 def parts_by_name(schema: Schema) -> list[int]:
-    """The indices of the action's parts, in an order that their columns' order does not change."""
-    return sorted(range(len(schema.parts)), key=lambda index: schema.parts[index].name)
+    """The indices of the action's parts, in an order that their columns' order does not change.
+
+    Amounts come last, since their codes are no numbers of values.
+    """
+    parts = schema.parts
+    return sorted(range(len(parts)), key=lambda index: (parts[index].kind == AMOUNT, parts[index].name))
 
 
 def as_cells(arrays: Sequence[NDArray[Any]]) -> Cells:

@@ -2,13 +2,17 @@
 
 from dataclasses import asdict, dataclass, field
 
-from dpipe.messages import first_few
+import numpy as np
+
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import require_known
+from dpipe.space.parts.scale import AmountScale
+from dpipe.space.points import Floats
 from dpipe.space.values import ValueType
 from dpipe_storage.experiences.contents import Notation
 
 EVERY_COLUMN = "*"
+AMOUNT = "amount"
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,25 @@ class Part:
     missing: tuple[str, ...] = ()
     # If its cells are numbers and its values are bins: where each bin but the first begins.
     edges: tuple[float, ...] = ()
+    scale: AmountScale | None = None  # of an amount
 
-    def describe(self) -> str:
-        return first_few(list(self.values), "value")
+    @property
+    def kind(self) -> str:
+        """A key of PART_KINDS."""
+        return AMOUNT if self.scale else "bins" if self.edges else "category"
+
+    @property
+    def amount_scale(self) -> AmountScale:
+        assert self.scale is not None
+        return self.scale
+
+    @property
+    def credits(self) -> Floats:
+        """Right × decided value: 1 less the cost over the dearest mistake's."""
+        costs = 1 - np.eye(len(self.values))
+        for right, decided, cost in self.costs:
+            costs[right, decided] = cost
+        return np.asarray(1 - costs / (costs.max() or 1))
 
 
 @dataclass(frozen=True)
@@ -90,7 +110,7 @@ class Roles:
     no_group: bool = False  # whether the user has said that single rows may be held out
 
     def __post_init__(self) -> None:
-        for kind in self.kinds.values():
+        for kind in set(self.kinds.values()) - {AMOUNT}:
             require_known(kind)
 
     @property

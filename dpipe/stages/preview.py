@@ -38,10 +38,12 @@ def estimate(source: Source, roles: Roles) -> TableEstimate:
     dates = set()
     notations = notations_of(first)
     for name, column in zip(first.column_names, first.columns, strict=True):
-        if read_numbers(column, notation := notations.get(name, PLAIN))[1].any():
+        notation = notations.get(name, PLAIN)
+        if (is_text := read_numbers(column, notation)[1]).any():
             words[name] = len(pc.unique(column))
             dates |= set() if read_moments(column[:100], notation)[1].any() else {name}
-            if name in roles.action and name not in roles.bins:
+            # A slip among numbers is better named by the fit, with its row.
+            if name in roles.action and name not in roles.bins and is_text.mean() > 0.01:
                 check_count(name, words[name] - 1)
     words = {name: count for name, count in words.items() if name not in dates}
     return TableEstimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates)

@@ -18,6 +18,7 @@ from dpipe.query.bookmark import Bookmark
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.policy import POLICY
+from dpipe.query.scoring import decide_steps
 from dpipe.query.served import open_served
 from dpipe.results import EvaluateResult, ScoresResult
 from dpipe.rounds.round import Round
@@ -122,21 +123,10 @@ def score_rows(
     decider: Decider, steps: Mapping[str, Round], encoded: Encoded, labels: Labels, unit: Ints
 ) -> tuple[Sums, int]:
     """And how many of the situations are unfamiliar."""
-    decided = {name: np.empty_like(labels.actions) for name in steps}
-    confidence = np.empty(labels.actions.shape)
-    unfamiliar = 0
-    for batch in decider.new_query(encoded.points, encoded.unused).in_batches(
-        list(dict.fromkeys(steps.values()))
-    ):
-        for name, round in steps.items():
-            decided[name][batch.rows] = decider.rule.choose(batch.round_votes(round).votes)
-        outcome = decider.run(steps["served"], batch)
-        decided["served"][batch.rows] = outcome.codes
-        confidence[batch.rows] = outcome.confidence(decided["served"][batch.rows])
-        unfamiliar += int(outcome.unfamiliar.sum())
-    return Sums.of(
-        decider.rule.objective, decided, confidence, labels.actions, labels.weights, unit
-    ), unfamiliar
+    decided = decide_steps(
+        decider.new_query(encoded.points, encoded.unused), steps, decider.rule, decider.run
+    )
+    return decided.sums(decider.rule, labels.actions, labels.weights, unit), decided.unfamiliar
 
 
 def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Piece) -> tuple[Sums, int, int]:

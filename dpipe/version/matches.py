@@ -71,10 +71,9 @@ def _is_telling(node_index: NodeIndex, space: Space, index: int, nodes: Ints, vo
     """Whether each node has an action that is rare, or that lost the vote."""
     part_group = node_index.part_groups[space][index]
     ballots = part_group.ballots(nodes[:, None], node_index.visible)
-    columns = ballots.actions + node_index.values.offsets[part_group.parts]
-    is_odd = (
-        ballots.actions != votes.winners()[ballots.slots][:, part_group.parts]
-    ) | node_index.rare_values[columns]
+    taken = part_group.values.of_actions(ballots.actions)
+    columns = taken + node_index.values.offsets[part_group.parts]
+    is_odd = (taken != votes.winners()[ballots.slots][:, part_group.parts]) | node_index.rare_values[columns]
     telling = np.zeros(len(nodes), bool)
     telling[ballots.slots[is_odd.any(axis=1)]] = True
     return telling & (ballots.known[:, 0] < ENOUGH_COPIES)

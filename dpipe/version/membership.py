@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpipe.rounds.votes import Values
-from dpipe.space.hashing import extend, mix
+from dpipe.space.hashing import Hashes, extend, mix
 from dpipe.space.points import Floats, Ints
 from dpipe_storage.tables import Member
 
+# A situation may have a million amounts, and votes with at most so many for each fold and other action.
+TALLIED_AMOUNTS = 15
 DIMENSIONS = {
     "member_starts": ["node_edge"],
     "members": ["member", "member_field"],
@@ -20,7 +22,9 @@ DIMENSIONS = {
 }
 
 
-def list_members(count: int, nodes: Ints, members: Ints, weights: Floats) -> dict[str, NDArray[Any]]:
+def list_members(
+    values: Values, count: int, nodes: Ints, members: Ints, weights: Floats
+) -> dict[str, NDArray[Any]]:
     """For `count` nodes, from members at these. Each node's stay in the order given."""
     order = nodes.argsort(kind="stable")
     edges = np.arange(count + 1)
@@ -28,11 +32,19 @@ def list_members(count: int, nodes: Ints, members: Ints, weights: Floats) -> dic
     members = members[order]
     weights = weights[order]
     labelled = np.flatnonzero((members[:, Member.ACTION :] >= 0).any(axis=1))
-    kinds = extend(mix(nodes[labelled]), members[labelled, Member.FOLD :])
+    counted = members[labelled]
+    for part in values.amounts:
+        others = counted[:, Member.FOLD :].copy()
+        others[:, 1 + np.array(values.amounts)] = 0
+        column = Member.ACTION + part
+        counted[:, column] = _thinned(counted[:, column], extend(mix(nodes[labelled]), others))
+    kinds = extend(mix(nodes[labelled]), counted[:, Member.FOLD :])
     _, firsts, places, counts = np.unique(kinds, return_index=True, return_inverse=True, return_counts=True)
     order = firsts.argsort()
     rows = labelled[firsts[order]]
-    tallies = np.column_stack([members[rows, Member.EXPERIENCE], counts[order], members[rows, Member.FOLD :]])
+    tallies = np.column_stack(
+        [members[rows, Member.EXPERIENCE], counts[order], counted[firsts[order], Member.FOLD :]]
+    )
     return {
         "member_starts": nodes.searchsorted(edges),
         "members": members,
@@ -41,6 +53,19 @@ def list_members(count: int, nodes: Ints, members: Ints, weights: Floats) -> dic
         "tallies": tallies.astype(np.int32),
         "tally_weights": np.bincount(places, weights[labelled])[order].astype(np.float32),
     }
+
+
+def _thinned(codes: Ints, groups: Hashes) -> Ints:
+    """Each group's known amounts, cut into equal slices that each take their middle one."""
+    known = np.flatnonzero(codes >= 0)
+    order = known[np.lexsort((codes[known], groups[known]))]
+    starts = groups[order].searchsorted(groups[order])
+    sizes = groups[order].searchsorted(groups[order], "right") - starts
+    slices = np.minimum(sizes, TALLIED_AMOUNTS)
+    own = (np.arange(len(order)) - starts) * slices // sizes
+    thinned = codes.copy()
+    thinned[order] = codes[order[starts + (2 * own + 1) * sizes // (2 * slices)]]
+    return thinned
 
 
 def nodes_of_members(starts: Ints) -> Ints:
@@ -54,7 +79,7 @@ def count_actions(
     shape = (folds, values.count)
     counts = np.zeros(shape)
     firsts = np.full(shape, np.iinfo(np.int32).max, np.int32)
-    for offset, action in zip(values.offsets, members[:, Member.ACTION :].T, strict=True):
+    for offset, action in zip(values.offsets, values.of_actions(members[:, Member.ACTION :]).T, strict=True):
         known = action >= 0
         places = (members[known, Member.FOLD], offset + action[known])
         np.add.at(counts, places, weights[known].astype(np.float64))

@@ -67,6 +67,9 @@ class NodeIndex:
         self._searches: dict[tuple[Space, int | None], Search] = {}
         self._late_searches: dict[tuple[Space, int | None], LateSearch] = {}
 
+    def part_group_of(self, part: int) -> PartGroup:
+        return next(group for group in self.part_groups["weighted"] if part in group.parts)
+
     def nearest(
         self, space: Space, part_group: int | None, points: Points, count: int
     ) -> tuple[Ints, Floats]:

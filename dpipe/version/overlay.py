@@ -95,6 +95,7 @@ class Overlay:
 
     def whole_actions(self, taken: Ints) -> Ints:
         late = self.actions[self.keys.argsort()]
+        late = late * self._values.is_category
         actions = np.concatenate([taken, late[(late >= 0).all(axis=1)]])
         return actions[np.sort(np.unique(actions, axis=0, return_index=True)[1])]
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpipe.rounds.kinds import Space
+from dpipe.rounds.votes import Values
 from dpipe.space.cells import Centres
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import NO_NODE, Ints, Mask, Points
@@ -32,6 +33,7 @@ class OverlayShards:
     def __init__(self, stored: Situations, overlay: Overlay, space: Space) -> None:
         self.overlay = overlay
         self._stored = stored
+        self._values = Values.of(overlay.schema)
         self._shards = len(stored.nodes.shards)
         order = overlay.keys.argsort()
         self._late = late = (overlay.late or _nobody(stored, space))[order]
@@ -45,7 +47,7 @@ class OverlayShards:
             "codes": self.points.codes,
             "first": late.members[firsts, Member.EXPERIENCE].astype(np.int64),
             "node_keys": overlay.keys[order][firsts],
-            **list_members(len(firsts), self._nodes, late.members, late.weights),
+            **list_members(self._values, len(firsts), self._nodes, late.members, late.weights),
         }
         self._twins, self._amended = lru_cache(None)(self._find_twins), lru_cache(KEPT_SHARDS)(self._amend)
 
@@ -110,6 +112,7 @@ class OverlayShards:
         lost = np.zeros(len(starts) - 1, bool)
         lost[nodes[gone & (members[:, Member.ACTION :] >= 0).any(axis=1)]] = True
         return {"lost": lost} | list_members(
+            self._values,
             len(lost),
             np.append(nodes[~gone], twins[own.searchsorted(self._nodes[joining])]),
             np.concatenate([members[~gone], late.members[joining]]),

@@ -7,6 +7,8 @@ import numpy as np
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.votes import Ballots, Values
 from dpipe.space.points import NO_NODE, Floats, Ints
+from dpipe.space.schema import AMOUNT
+from dpipe.version.membership import TALLIED_AMOUNTS
 from dpipe.version.situations import Situations
 from dpipe_storage.tables import Member, Tally
 
@@ -35,7 +37,10 @@ class PartGroup:
     def ballots_per_node(self) -> float:
         """At most, on average. Copies of a situation share a ballot if their fold and action are the same."""
         nodes = self.situations.nodes
-        kinds = nodes.folds * math.prod(len(part.values) + 1 for part in self.situations.schema.parts)
+        kinds = nodes.folds * math.prod(
+            TALLIED_AMOUNTS if part.kind == AMOUNT else len(part.values) + 1
+            for part in self.situations.schema.parts
+        )
         return max(1, min(sum(nodes.labelled) / nodes.count, kinds))
 
     def folds(self, shard: int) -> Ints:
@@ -54,6 +59,7 @@ class PartGroup:
         masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
         voting = (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
         slots = slots[voting]
+        whole = tallies[voting, Tally.ACTION :] if self.values.amounts else None
         # A copy of only these columns: a view would keep those of every other part in memory too.
         tallies = tallies.take(self._kept_fields, axis=1)[voting]
         counts = tallies[:, Tally.COUNT]
@@ -62,7 +68,7 @@ class PartGroup:
             weights = self._tally_weights.take(nodes.ravel()[listed])[1][voting]
         known = np.bincount(slots, counts, nodes.size).astype(np.int64).reshape(nodes.shape)
         actions = tallies[:, Tally.ACTION :]
-        return Ballots(self.values, nodes, known, slots, weights, actions, tallies[:, Tally.FIRST])
+        return Ballots(self.values, nodes, known, slots, weights, actions, tallies[:, Tally.FIRST], whole)
 
     def members(self, nodes: Ints) -> tuple[Ints, Ints, Floats]:
         """The voters at these nodes: each one's place in `nodes`, its row of `members`, and its weight."""

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from dpipe.progress import Progress
 from dpipe.space.features.registry import describe_feature
+from dpipe.space.parts.kinds import describe_part
 from dpipe.space.schema import Schema
 
 LOG_SECONDS = 10
@@ -41,7 +42,7 @@ class Lines(Progress):
         self._print(f"{stage}: done in {seconds:.1f} s")
 
     def found(self, schema: Schema) -> None:
-        rows = [(part.name, "action", part.describe()) for part in schema.parts]
+        rows = [(part.name, "action", describe_part(part)) for part in schema.parts]
         rows += [
             (feature.name, "feature", describe_feature(feature))
             for feature in schema.features[:LISTED_FEATURES]

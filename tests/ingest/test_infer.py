@@ -5,8 +5,10 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest import blocks
+from dpipe.space.parts.kinds import typed_values
 from dpipe.space.points import squared_distances
 from dpipe.space.schema import Schema
+from dpipe.space.vocabulary import ActionCodes
 
 NUMBERS = [str(value * 37 % 101 / 4) for value in range(60)]
 
@@ -150,7 +152,7 @@ def test_renaming_categories_and_reordering_columns_changes_no_distance(ingest):
 def test_actions_stay_as_typed(ingest):
     typed = ["None", "NA", "007", "7", "1.0", "1", "yes", "?"]
     found = ingest("x,act\n" + "".join(f"{row % 3},{value}\n" for row, value in enumerate([*typed, ""])))
-    assert found.encoder.typed_values(0) == tuple(typed)
+    assert typed_values(found.encoder.schema.parts[0]) == tuple(typed)
     assert found.labels("actions").ravel().tolist() == [*range(8), -1]
     assert [row["act"] for row in found.rows()] == [*typed, None]
 
@@ -158,7 +160,7 @@ def test_actions_stay_as_typed(ingest):
 @pytest.mark.parametrize("values", [[3, 2**60 + 1], [True, False], [0.1, 2.0], ["007", "1.0"]])
 def test_a_frames_actions_keep_their_type(ingest, values):
     found = ingest(pd.DataFrame({"x": [2, 5], "act": values}))
-    assert repr(found.encoder.typed_values(0)) == repr(tuple(values))
+    assert repr(typed_values(found.encoder.schema.parts[0])) == repr(tuple(values))
 
 
 def test_two_formats_spellings_of_an_action_are_one_value(ingest):
@@ -179,7 +181,6 @@ def test_weights_sum_to_one(ingest):
         (["x,act,y\n1,,a\n2,,b\n"], {"action": ["act", "y"]}, "'act' is empty in every row"),
         (["x,act\n1,a\n1,b\n"], {}, "No column is left.*'x': constant"),
         (["x,y,act\n1,2,a\n", "x,act\n1,a\n"], {}, "t1.csv lacks 'y'"),
-        ([table(NUMBERS)], {"action": ["x"]}, "measurements"),
         ([table(range(2001))], {"action": ["x"]}, r"\[500, 1000, 1500\] under \[bins\]"),
         ([table(f"w{row}" for row in range(2001))], {"action": ["x"]}, "more than 2,000 distinct values"),
         ([table(["2024-01-31", "soon"])], {"time": "x"}, "row 2, column 'x' has 'soon'"),
@@ -197,7 +198,9 @@ def test_wide_tables_and_many_values(ingest):
     rows = random.permutation(12_000)
     found = ingest(pd.DataFrame({"w": [f"w {row % 4000}" for row in rows], "act": rows % 1000}))
     assert found.encoder.word_counts == (4000,)
-    assert np.take(found.encoder.typed_values(0), found.labels("actions")[:, 0]).tolist() == list(rows % 1000)
+    assert np.take(
+        typed_values(found.encoder.schema.parts[0]), found.labels("actions")[:, 0]
+    ).tolist() == list(rows % 1000)
 
 
 def test_features_that_give_the_action_away_are_named(ingest):
@@ -243,7 +246,7 @@ def test_words_and_actions_that_differ_in_case_are_one_unless_declared_codes(ing
 def test_an_actions_spellings_of_yes_and_no_are_two_values(ingest):
     found = ingest("x,act\n1,yes\n2,Y\n4,yes\n8,FALSE\n")
     assert found.schema.parts[0].values == ("yes", "FALSE")
-    assert found.encoder.actions[0].find(0) == 1
+    assert ActionCodes(found.encoder.schema.parts[0]).find(0) == 1
 
 
 def test_bins_cut_a_part_and_keep_its_unknown_cells(ingest):

@@ -11,6 +11,7 @@ from dpipe.extensions.groups.hierarchy import Cut, Group, depth_of
 from dpipe.extensions.groups.partition import Split
 from dpipe.extensions.groups.totals import Totals, add_up, ancestor_matrix, dimension_sums
 from dpipe.extensions.groups.traits import GroupProfile, find_traits, usual_actions
+from dpipe.rounds.votes import Values
 from dpipe.space.points import Floats
 from dpipe.version.membership import nodes_of_members
 from dpipe.version.record import Fit
@@ -74,7 +75,7 @@ def _add_up_shard(plain: Situations, nodes: Nodes, shards: Shards, count: int, s
         nodes_of_members(plain.rows("member_starts").chunk(shard)),
         plain.shard(shard),
         [len(feature.words + feature.later_words) for feature in plain.encoder.coded],
-        members[:, Member.ACTION :],
+        Values.of(plain.schema).of_actions(members[:, Member.ACTION :]),
         [len(part.values) for part in plain.schema.parts],
     )
 

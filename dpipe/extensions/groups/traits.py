@@ -47,7 +47,7 @@ def find_traits(encoder: Encoder, here: GroupProfile, sibling: GroupProfile) -> 
 
 def usual_actions(schema: Schema, counts: Floats) -> tuple[Usual, ...]:
     """Return each part's most common value, from the concatenated counts. Skip a part that is never known."""
-    by_part = np.split(counts, np.cumsum([len(part.values) for part in schema.parts])[:-1])
+    by_part = np.split(counts, np.cumsum([len(part.values) for part in schema.parts], dtype=int))[:-1]
     return tuple(
         Usual(part.name, part.values[own.argmax()], float(own.max() / own.sum()), int(own.sum()))
         for part, own in zip(schema.parts, by_part, strict=True)

@@ -13,7 +13,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles
 from dpipe.messages import listed, quoted
 from dpipe.space.features.registry import declarable_kinds
-from dpipe.space.schema import EVERY_COLUMN, Episodes, Roles
+from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Episodes, Roles
 from dpipe.space.values import as_word, fold
 from dpipe.space.zones import is_zone
 
@@ -86,7 +86,7 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     missing: dict[str, list[str | int | float]] = section(
         "missing", file.missing, list[str | int | float], 'a list, such as [-999, "unknown"]'
     )
-    declarable = declarable_kinds()
+    declarable = [*declarable_kinds(), AMOUNT]
     kinds: dict[str, str] = section(
         "kinds",
         file.kinds,

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from dpipe.ingest.columns import plain, values_of
 from dpipe.space.features.feature import Feature
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import UNSEEN
 from dpipe.space.schema import Part, Schema
 from dpipe.space.values import as_word, restore, spell
@@ -19,7 +20,10 @@ def extended(schema: Schema, table: pa.RecordBatch) -> Schema:
     return replace(
         schema,
         features=tuple(with_words(f, distinct(f.name)) if f.is_coded else f for f in schema.features),
-        parts=tuple(part if part.edges else _with_values(part, distinct(part.name)) for part in schema.parts),
+        parts=tuple(
+            part if kind_of_part(part).holds_numbers else _with_values(part, distinct(part.name))
+            for part in schema.parts
+        ),
     )
 
 

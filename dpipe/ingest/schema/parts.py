@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
-
 from dpipe.errors import InputError
+from dpipe.ingest.schema.amounts import with_scale
 from dpipe.ingest.schema.kinds import NEARLY_ALL
 from dpipe.ingest.schema.profile import LEAST_NUMBER_WORDS, Profile, merge
 from dpipe.ingest.schema.profiled_column import not_a_number
-from dpipe.messages import declare, listed, merged_note, quoted
-from dpipe.space.numbers import as_number
-from dpipe.space.schema import Part, Roles
+from dpipe.messages import listed, merged_note, quoted
+from dpipe.space.schema import AMOUNT, Part, Roles
 from dpipe.space.values import ValueType, word_key
 from dpipe.space.vocabulary import ActionCodes, action_key, are_flags
 from dpipe_storage.experiences.contents import PLAIN, ColumnType, Notation
@@ -23,7 +21,6 @@ MOST_PART_VALUES = LEAST_NUMBER_WORDS
 MOST_PART_NUMBERS = 50
 # Whole ones are, if they leave most of their range unused and this share of them comes only once.
 LONE_SHARE = 0.1
-SUGGESTED_BINS = 4
 
 _VALUE_TYPES: dict[ColumnType, ValueType] = {
     "text": "text",
@@ -32,13 +29,6 @@ _VALUE_TYPES: dict[ColumnType, ValueType] = {
     "float32": "float",
     "float64": "float",
 }
-
-
-class ContinuousPartError(InputError):
-    """It has the bins that it suggests, so that `dpipe schema` can write them."""
-
-    part: str
-    edges: tuple[float, ...]
 
 
 def find_part(
@@ -52,16 +42,24 @@ def find_part(
     merged = merge(profiles)
     weight = roles.weights.get(name, 1.0) / sum(roles.weights.get(part, 1.0) for part in roles.action)
     part = Part(name, (), weight, exact=roles.kinds.get(name) == "code", missing=roles.missing_in(name))
-    if name in roles.bins:
+    if name in roles.bins or _is_amount(name, merged, roles):
         if merged.text:
             raise not_a_number(name, merged)
-        part = replace(part, values=_bins(roles.bins[name]), edges=roles.bins[name])
-        part = replace(part, unknown=merged.rows - merged.numbers)
+        part = replace(part, edges=roles.bins.get(name, ()), unknown=merged.rows - merged.numbers)
+        if name not in roles.bins and merged.numbers:
+            _check_amount(name, roles)
+            part = with_scale(part, merged, notation)
+        part = replace(part, values=_bins(part.edges))
         warnings = []
     else:
-        _check_categories(name, merged, roles, notation)
+        check_count(name, _count_distinct(merged))
         part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
         warnings = _warnings(part, merged)
+        if len(part.values) > MOST_PART_NUMBERS and not merged.text and name not in roles.kinds:
+            warnings = [
+                f"{name!r} has {len(part.values):,} whole numbers, which count as categories. If a near miss "
+                f"is better than a far one, give --amount {quoted(name)}."
+            ]
     if part.unknown == merged.rows:
         return part, []
     return replace(part, costs=_costs(part, roles.costs.get(name, {}))), warnings
@@ -70,48 +68,43 @@ def find_part(
 def check_count(name: str, distinct: int) -> None:
     if distinct > MOST_PART_VALUES:
         raise InputError(
-            f"The action's part {name!r} has more than {MOST_PART_VALUES:,} distinct values, but a part is a "
-            "choice among categories. Merge them into fewer or, if they are numbers, give the edges of bins "
-            "under [bins] in a --schema file. `dpipe schema` suggests some."
+            f"The action's part {name!r} has more than {MOST_PART_VALUES:,} distinct values that are not all "
+            "numbers. Merge them into fewer categories, or write them all as numbers to decide an amount."
         )
 
 
-def _check_categories(name: str, profile: Profile, roles: Roles, notation: Notation) -> None:
-    distinct = MOST_PART_VALUES + 1 if profile.words is None else len(profile.words.keys() - {""})
-    if profile.whole:
-        lone = sum(count == 1 for count in (profile.words or {}).values())
-        is_sparse = profile.high - profile.low > 3 * distinct and lone >= LONE_SHARE * distinct
-        is_measured = distinct > MOST_PART_VALUES or (distinct > MOST_PART_NUMBERS and is_sparse)
-    else:
-        is_measured = distinct > min(MOST_PART_NUMBERS, max(10, NEARLY_ALL * profile.numbers))
-    if is_measured and not profile.text and name not in roles.kinds:
-        edges = _suggest_edges(profile, notation)
-        error = ContinuousPartError(
-            f"The action's part {name!r} holds measurements, from {profile.low:g} to {profile.high:g}, but "
-            f"a part is a choice among categories. To bin it, put {quoted(name)} = "
-            f"[{', '.join(map(_short, edges))}] under [bins] in a --schema file; or, if its values are "
-            f"categories, {declare(name, 'word')}."
-        )
-        error.part = name
-        error.edges = edges
-        raise error
-    check_count(name, distinct)
+def _count_distinct(profile: Profile) -> int:
+    return MOST_PART_VALUES + 1 if profile.words is None else len(profile.words.keys() - {""})
 
 
-def _suggest_edges(profile: Profile, notation: Notation) -> tuple[float, ...]:
-    """Round numbers near the quartiles or, if the values were too many to count, around the mean."""
-    shares = np.arange(1, SUGGESTED_BINS) / SUGGESTED_BINS
-    edges = np.interp(shares, [0, 0.5, 1], [profile.low, profile.total / profile.numbers, profile.high])
-    if profile.words is not None:
-        values = np.array([as_number(word, notation) for word in profile.words], float)
-        known = np.isfinite(values)
-        counts = np.array(list(profile.words.values()))
-        edges = np.quantile(values[known], shares, weights=counts[known], method="inverted_cdf")
-    digits = 1 - int(np.floor(np.log10(np.ptp(edges) or profile.high - profile.low)))
-    return tuple(sorted({round(float(edge), digits) for edge in edges}))
+def _is_amount(name: str, profile: Profile, roles: Roles) -> bool:
+    if name in roles.kinds:
+        return roles.kinds[name] == AMOUNT
+    distinct = _count_distinct(profile)
+    # A stray word among measurements is a slip to point out, and makes no categories of them.
+    if profile.text and (
+        100 * profile.text_count > profile.numbers
+        or 2 * distinct < min(profile.numbers, 2 * MOST_PART_VALUES)
+    ):
+        return False
+    if not profile.whole:
+        return distinct > min(MOST_PART_NUMBERS, max(10, NEARLY_ALL * profile.numbers))
+    lone = sum(count == 1 for count in (profile.words or {}).values())
+    is_sparse = profile.high - profile.low > 3 * distinct and lone >= LONE_SHARE * distinct
+    return distinct > MOST_PART_VALUES or (distinct > MOST_PART_NUMBERS and is_sparse)
+
+
+def _check_amount(name: str, roles: Roles) -> None:
+    mend = f"Give the edges of its bins under [bins] in the --schema file, as in {quoted(name)} = [10, 50]."
+    if name in roles.costs:
+        raise InputError(f"[costs] names {name!r}, which is an amount and has no values to confuse. {mend}")
+    if roles.episodes is not None:
+        raise InputError(f"A policy chooses among a few actions, but {name!r} is an amount. {mend}")
 
 
 def _bins(edges: Sequence[float]) -> tuple[str, ...]:
+    if not edges:
+        return ("any amount",)
     between = [f"from {_short(low)} to under {_short(high)}" for low, high in pairwise(edges)]
     return f"under {_short(edges[0])}", *between, f"from {_short(edges[-1])}"
 

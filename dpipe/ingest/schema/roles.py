@@ -7,9 +7,9 @@ from pathlib import Path
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_schema_file
-from dpipe.ingest.schema.naming import named_roles
-from dpipe.messages import listed
-from dpipe.space.schema import EVERY_COLUMN, Roles
+from dpipe.ingest.schema.naming import expand_ranges, named_roles
+from dpipe.messages import declare, listed
+from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
 from dpipe.space.values import as_word
 
 # An episode may be held out together, and its steps may be the time.
@@ -27,6 +27,7 @@ def resolve_roles(
     weight: str | None = None,
     schema_file: str | os.PathLike[str] | None = None,
     missing: Sequence[str] = (),
+    amount: Sequence[str] = (),
     no_group: bool = False,
     previous: Roles | None = None,
 ) -> Roles:
@@ -52,6 +53,7 @@ def resolve_roles(
         raise InputError("--group and --no-group contradict each other. Give one of them.")
     named = named_roles(columns, "--", action or (), ignore or (), id, group, time, weight)
     roles = _override(roles, replace(named, no_group=no_group))
+    roles = _with_amounts(roles, expand_ranges(columns, amount, "--amount"))
     _check_episodes(roles)
     taken = {name for names in roles.by_option().values() for name in names}
     if absent := sorted(taken.difference(columns, roles.ignore)):
@@ -80,6 +82,21 @@ def resolve_roles(
     if roles.action and not any(weights.get(name, 1.0) for name in roles.action):
         raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
     return replace(roles, weights=weights, bins={n: e for n, e in roles.bins.items() if n in roles.action})
+
+
+def _with_amounts(roles: Roles, names: tuple[str, ...]) -> Roles:
+    """With no other action, these are the action."""
+    if not roles.action:
+        roles = _override(roles, Roles(action=names))
+    bins = {name: edges for name, edges in roles.bins.items() if name not in names}
+    kinds = roles.kinds | dict.fromkeys(names, AMOUNT)
+    for name, kind in kinds.items():
+        if kind == AMOUNT and name not in roles.action:
+            raise InputError(
+                f"{name!r} is named as an amount, but only a part of the action can be one. Add it to "
+                f"--action or, if it is a feature, {declare(name, 'number')}."
+            )
+    return replace(roles, kinds=kinds, bins=bins)
 
 
 def _check_episodes(roles: Roles) -> None:

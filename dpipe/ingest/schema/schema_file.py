@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dpipe.messages import quoted
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import declarable_kinds, describe_feature
-from dpipe.space.schema import Roles, Schema
+from dpipe.space.parts.kinds import describe_part
+from dpipe.space.schema import AMOUNT, Roles, Schema
 
 WIDTH = 110
 
@@ -20,7 +21,7 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         lines += _comment("To decide a column, name it here and remove it below.")
     lines += _list(
         "action",
-        {part.name: part.describe() for part in schema.parts}
+        {part.name: describe_part(part) for part in schema.parts}
         | dict.fromkeys(schema.awaited, "empty in every row"),
     )
     lines += _list("ignore", schema.ignored)
@@ -46,9 +47,12 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         for name, (first, *cycles) in columns.items()
         if first.kind != "ordered"
     ]
-    kinds += [f'{quoted(name)} = "{kind}"' for name, kind in roles.kinds.items() if name in roles.action]
+    of_parts = roles.kinds | {part.name: AMOUNT for part in schema.parts if part.kind == AMOUNT}
+    kinds += [f'{quoted(name)} = "{kind}"' for name, kind in of_parts.items() if name in roles.action]
     choices = ", ".join(quoted(kind) for kind in declarable_kinds() if kind != "code")
-    lines += _section("kinds", f'{choices}, or "code" for words compared exactly', kinds)
+    lines += _section(
+        "kinds", f'{choices}, "code" for words compared exactly, or "{AMOUNT}" for a part', kinds
+    )
     orders = {each.name: each.words for each in schema.features if each.kind == "ordered"}
     for title, meaning, entries in [
         ("ordered", 'least first, as in Level = ["Low", "High"]; move a word here from [kinds]', orders),

@@ -10,6 +10,7 @@ from dpipe.ingest.blocks import read_runs
 from dpipe.ingest.columns import hash_words, plain
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.messages import quoted
+from dpipe.rounds.votes import Values
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes
@@ -59,7 +60,7 @@ def require_group(store: Store, contents: Contents, schema: Schema, roles: Roles
     if not pieces:
         return
     points = Points.join(pieces)
-    actions = np.concatenate(codes)
+    actions = Values.of(schema).of_actions(np.concatenate(codes))
     for (name, evidence), values in zip(needed.items(), np.hstack(hashes), strict=True):
         if _are_subjects(evidence, values, actions) and (
             not evidence.likeness or _likeness(encoder, name, points, values) >= evidence.likeness

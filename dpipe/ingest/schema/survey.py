@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from dpipe.errors import InputError
-from dpipe.ingest.faults import faults_in
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.infer import infer_schema
-from dpipe.ingest.schema.parts import ContinuousPartError
 from dpipe.ingest.schema.roles import resolve_roles
 from dpipe.ingest.schema.schema_file import write_schema
 from dpipe.ingest.schema.subjects import require_group
@@ -37,17 +35,7 @@ def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: N
 
         for source in sources:
             batches.append(write_batch(store, source.following(batches), note=warn))
-        while True:
-            try:
-                schema, doubts = infer_schema(store, batches, roles)
-                break
-            except InputError as error:
-                measured = [each for each in faults_in(error) if isinstance(each, ContinuousPartError)]
-                if not measured:
-                    raise
-                for fault in measured:
-                    roles = replace(roles, bins=roles.bins | {fault.part: fault.edges})
-                    warn(f"{fault.part!r} holds measurements, so [bins] cuts it into ranges.")
+        schema, doubts = infer_schema(store, batches, roles)
         try:
             require_group(store, Contents(tuple(batches)), schema, roles)
         except InputError as refusal:

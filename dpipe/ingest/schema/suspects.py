@@ -9,6 +9,7 @@ import numpy as np
 from dpipe.ingest.blocks import read_runs
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.messages import listed
+from dpipe.rounds.votes import Values
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
@@ -95,7 +96,7 @@ def _sample(store: Store, contents: Contents, encoder: Encoder) -> tuple[Points,
     if not points:
         return None
     order = np.random.default_rng(0).permutation(sum(map(len, points)))
-    return Points.join(points)[order], np.concatenate(actions)[order]
+    return Points.join(points)[order], Values.of(encoder.schema).of_actions(np.concatenate(actions)[order])
 
 
 def _settling(keys: dict[str, Ints], scaled: set[str], truth: Ints) -> Iterator[tuple[str, ...]]:

@@ -46,6 +46,13 @@ class ValueSample:
         counts = np.bincount(places, np.concatenate([(), *(s.counts for s in samples)]))
         return _thinned(values, counts.astype(np.int64))
 
+    def weighted(self, cells: int) -> tuple[Floats, Floats]:
+        """The values, and how many of the `cells` each stands for. Those at the ends stand for their own."""
+        counts = np.array(self.counts, float)
+        if len(between := counts[ENDS:-ENDS]):
+            between *= (cells - counts.sum() + between.sum()) / between.sum()
+        return np.array(self.values), counts
+
     def bulk(self, cells: int) -> Bulk | None:
         """The narrowest range that leaves out only a few far values, if there are any among the `cells`."""
         values = np.array(self.values)

@@ -144,7 +144,7 @@ class ShardWriter:
         firsts = members[gathered.firsts, Member.EXPERIENCE]
         node_keys = gathered.keys[gathered.firsts]
         nodes = order.argsort()[gathered.places]
-        listed = list_members(len(order), nodes, members, gathered.weights)
+        listed = list_members(self.values, len(order), nodes, members, gathered.weights)
         member_keys = gathered.keys[nodes.argsort(kind="stable")]
         arrays: dict[str, tuple[NDArray[Any], list[str]]] = {
             "numbers": (points.numbers[order], ["node", "number"]),

@@ -15,7 +15,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import mix
 from dpipe.space.order import Cells, parts_by_name
 from dpipe.space.points import Floats, Ints
-from dpipe.space.schema import Part, Schema
+from dpipe.space.schema import AMOUNT, Part, Schema
 from dpipe.space.values import fold
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store
@@ -29,7 +29,7 @@ Measure = Callable[[Floats, Ints], Ints]
 
 @dataclass(frozen=True)
 class Recoding:
-    """For each word feature and then each part, by name: the new code of each old one."""
+    """For each word feature and then each part that is no amount, by name: the new code of each old one."""
 
     numbers: int  # how many cells of a row come before its codes
     codes: tuple[Ints, ...]
@@ -47,18 +47,21 @@ class Recoding:
             feature.name: replace(feature, words=_rearranged(feature.words, codes))
             for feature, codes in zip(coded, self.codes, strict=False)
         }
-        parts = dict(zip(parts_by_name(schema), self.codes[len(coded) :], strict=True))
+        parts = dict(zip(parts_by_name(schema), self.codes[len(coded) :], strict=False))
         return replace(
             schema,
             features=tuple(features.get(feature.name, feature) for feature in schema.features),
-            parts=tuple(_recoded_part(part, parts[index]) for index, part in enumerate(schema.parts)),
+            parts=tuple(
+                _recoded_part(part, parts[index]) if index in parts else part
+                for index, part in enumerate(schema.parts)
+            ),
         )
 
 
 def find_recoding(run: Run, schema: Schema, blocks: Sequence[str]) -> Recoding:
     """From scratch arrays whose rows begin with the numbers, the words and the parts by name."""
     encoder = Encoder(schema)
-    parts = [schema.parts[index] for index in parts_by_name(schema)]
+    parts = [schema.parts[index] for index in parts_by_name(schema) if schema.parts[index].kind != AMOUNT]
     vocabularies = [feature.words for feature in encoder.coded] + [part.values for part in parts]
     # The columns' words are listed end to end. Each column begins with a place for the unknown.
     sizes = [1 + len(words) for words in vocabularies]

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.learn.models import MOST_VALUES, Fitted, PartTask, find_says, fit_models, mix, suited
-from dpipe.learn.sample import THIRDS, Sample, commonest
+from dpipe.learn.learners import LEARNERS
+from dpipe.learn.models import Fitted, PartTask, find_says, mix
+from dpipe.learn.sample import THIRDS, Sample
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import REPORT_FOLD
 from dpipe.space.guide import Guide, Inputs
@@ -43,12 +44,12 @@ def fit_guides(
     rows = sample.unreported
     offsets = Values.of(schema).offsets.tolist()
     part_tasks = [
-        PartTask(inputs, part, len(offsets), offset, codes, run.settings.seed)
+        PartTask(inputs, part, len(offsets), offset, codes, run.settings.seed, schema.parts[part].kind)
         for part, offset in enumerate(offsets)
-        if len(codes := commonest(rows.actions[:, part], MOST_VALUES))
+        if len(codes := LEARNERS[schema.parts[part].kind].codes(rows.actions[:, part]))
     ]
     names = {
-        one.part: suited(one, int((rows.actions[:, one.part] >= 0).sum()))
+        one.part: LEARNERS[one.kind].suited(one, int((rows.actions[:, one.part] >= 0).sum()))
         if run.settings.guide
         else ["forest"]
         for one in part_tasks
@@ -74,10 +75,12 @@ def fit_guides(
             name: np.concatenate([each[name] for _, each in thirds])[places] for name in names[part_task.part]
         }
         truth = rows.actions[:, part_task.part]
+        learner = LEARNERS[part_task.kind]
         recipes.append(
             find_says(
-                {name: each[truth >= 0] for name, each in unseen.items()},
-                (truth[truth >= 0, None] == part_task.codes) * 1.0,
+                {name: learner.error_scale * each[truth >= 0] for name, each in unseen.items()},
+                learner.error_scale * learner.targets(part_task, truth[truth >= 0]),
+                learner.default_says,
             )
         )
         chances.append(sum(say * unseen[name] for name, say in recipes[-1].items()))
@@ -110,7 +113,7 @@ def fit_guides(
 def _fit_third(sample: Sample, job: tuple[PartTask, int, list[str]]) -> tuple[Fitted, dict[str, Floats]]:
     part_task, third, names = job
     known, asked = sample.split(third)
-    fitted = fit_models(part_task, known, names)
+    fitted = LEARNERS[part_task.kind].fit(part_task, known, names)
     inputs = part_task.inputs(asked.points)
     return fitted, {name: model.chances(inputs, part_task.values) for name, model in fitted.models.items()}
 
@@ -129,7 +132,10 @@ def _fit_whole(
 
 def _fit_mixed(sample: Sample, job: tuple[PartTask, dict[str, float], bool]) -> Guide:
     part_task, recipe, served = job
-    return mix(fit_models(part_task, sample if served else sample.unreported, recipe).models, recipe)
+    return mix(
+        LEARNERS[part_task.kind].fit(part_task, sample if served else sample.unreported, recipe).models,
+        recipe,
+    )
 
 
 def _write(store: Store, folder: str, parts: Sequence[Guide]) -> None:

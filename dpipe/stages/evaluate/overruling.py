@@ -6,9 +6,11 @@ import numpy as np
 
 from dpipe.learn.sample import Sample
 from dpipe.rounds.round import Round
+from dpipe.rounds.votes import Values
 from dpipe.selection.choose import Choice, champion, champion_of
 from dpipe.selection.empties import tells_of_actions
 from dpipe.space.encoder import Encoder
+from dpipe.space.schema import AMOUNT
 from dpipe.stages.evaluate.selecting import Comparison
 from dpipe.version.empties import stored_empties
 from dpipe.version.node_index import RARE_COUNT
@@ -18,7 +20,8 @@ def telling_empties(encoder: Encoder, rows: Sample) -> tuple[str, ...]:
     """The features whose empty cells go with other actions than their filled ones do."""
     empties = stored_empties(encoder, rows.points).T
     features = zip(encoder.schema.features, empties, strict=True)
-    return tuple(feature.name for feature, is_empty in features if tells_of_actions(is_empty, rows.actions))
+    taken = Values.of(encoder.schema).of_actions(rows.actions)
+    return tuple(feature.name for feature, is_empty in features if tells_of_actions(is_empty, taken))
 
 
 def with_best_empties(comparison: Comparison, choice: Choice) -> Comparison:
@@ -50,7 +53,10 @@ def for_a_library(comparison: Comparison, choice: Choice) -> Choice:
     """
     fit = comparison.decider.fit
     winner = choice.rounds[-1]
-    if all(RARE_COUNT * len(part.values) < fit.nodes.experiences for part in fit.schema.parts):
+    if all(
+        RARE_COUNT * len(part.values) < fit.nodes.experiences or part.kind == AMOUNT
+        for part in fit.schema.parts
+    ):
         return choice
     nearest = Round(kind="weighted" if fit.has_given_distance else "euclidean", k=1)
     comparison.score([nearest, winner])

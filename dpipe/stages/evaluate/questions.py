@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dpipe.learn.sample import Sample
+from dpipe.query.amounts import Estimates, guide_estimates, voters_medians
+from dpipe.query.decider import decide_plainly
 from dpipe.query.voting import Found, Query
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.new_edges import NewEdges
@@ -13,7 +15,8 @@ from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import NEAREST, Round
 from dpipe.rounds.rule import DecisionRule
 from dpipe.rounds.votes import Votes
-from dpipe.selection.trust import trust_sums
+from dpipe.selection.trust import amount_trust_sums, trust_sums
+from dpipe.space.parts.scale import positions_of
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.version.coordinates import Nystrom
@@ -78,21 +81,23 @@ class HeldOutDecider:
         objective = Objective(self.fit.schema, self.fit.settings.metric)
         return DecisionRule(objective, query.node_index.prior, self.taken, self.whole)
 
-    def decide(self, query: Query, rounds: Sequence[Round]) -> Iterator[tuple[Round, slice, Votes, Ints]]:
+    def decide(
+        self, query: Query, rounds: Sequence[Round]
+    ) -> Iterator[tuple[Round, slice, Votes, Estimates]]:
         """Each round's votes and decisions, some rows at a time."""
         rule = self.rule(query)
         for batch in query.in_batches(rounds):
             for round in rounds:
-                votes = batch.round_votes(round).votes
-                yield round, batch.rows, votes, rule.choose(votes)
+                yield round, batch.rows, batch.round_votes(round).votes, decide_plainly(batch, round, rule)
 
     def predict(self, rounds: Sequence[Round], chunk: Chunk) -> tuple[Ints, Chunk]:
         """Question × round × part, and the chunk with its searches, so that none is made twice."""
         query = self.new_query(chunk, rounds)
         shape = (len(chunk.places), len(rounds), len(self.fit.schema.parts))
-        predicted = np.empty(shape, np.min_scalar_type(-max(query.node_index.values.sizes)))
-        for round, rows, _, codes in self.decide(query, rounds):
-            predicted[rows, rounds.index(round)] = codes
+        values = query.node_index.values
+        predicted = np.empty(shape, np.int32 if values.amounts else np.min_scalar_type(-max(values.sizes)))
+        for round, rows, _, estimates in self.decide(query, rounds):
+            predicted[rows, rounds.index(round)] = estimates.actions
         return predicted, replace(chunk, found=query.found, chances=query.chances)
 
     def weigh_guide(self, rounds: Sequence[Round], job: tuple[Chunk, Floats]) -> tuple[Floats, Chunk]:
@@ -112,6 +117,13 @@ class HeldOutDecider:
                 )
                 for own, other in zip(rounds, guided, strict=True)
             ]
+            for part in batch.node_index.values.amounts:
+                if (guessed := guide_estimates(batch, part)) is not None:
+                    known = positions_of(truth[:, part]), row_weights[batch.rows, part]
+                    sums += [
+                        amount_trust_sums(voters_medians(batch, round, part).centres, guessed, *known)
+                        for round in rounds
+                    ]
         return sums, replace(chunk, found=query.found, chances=query.chances)
 
     def new_edges(self, chunk: Chunk) -> tuple[NewEdges, Chunk]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.rounds.kinds import VOTE_SIZES
+from dpipe.rounds.medians import medians_of, pooled
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.poll import Poll
 from dpipe.rounds.round import BINDER_COUNTS
@@ -15,6 +16,7 @@ from dpipe.rounds.rule import DecisionRule
 from dpipe.rounds.votes import Votes
 from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds
+from dpipe.space.parts.scale import codes_at
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.map_search import nearest_in_map
 from dpipe.version.part_group import PartGroup
@@ -182,7 +184,12 @@ def _decide(poll: Poll, rule: DecisionRule, fallback: Ints, ways: int) -> Ints:
     decided = np.empty((len(fallback), len(VOTE_SIZES), ways, fallback.shape[1]), np.int32)
     for i, k in enumerate(VOTE_SIZES):
         counted = poll.ballots.count(k)
-        for j, (pooled, count) in enumerate(pools):
-            chosen = rule.choose(pooled.pool(counted, count))
-            decided[:, i, j] = np.where(pooled.mapped[:, None], chosen, fallback)
+        medians = {
+            part: medians_of(poll.ballots, poll.ballots.portions(k), part) for part in counted.values.amounts
+        }
+        for j, (own, count) in enumerate(pools):
+            chosen = rule.choose(own.pool(counted, count))
+            for part, of_lists in medians.items():
+                chosen[:, part] = codes_at(pooled(own, of_lists, count).centres)
+            decided[:, i, j] = np.where(own.mapped[:, None], chosen, fallback)
     return decided

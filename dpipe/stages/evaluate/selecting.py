@@ -12,6 +12,7 @@ from dpipe.rounds.kinds import Circumstances, Space
 from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import BINDER_COUNTS, MAJORITY, NEAREST, Round
+from dpipe.rounds.votes import Values
 from dpipe.selection.candidates import (
     direct_families,
     field_families,
@@ -195,6 +196,7 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
         epsilon=widest.epsilon,
         eigenvectors=len(widest.eigenvalues),
         wavelets=fit.settings.wavelets,
+        has_amounts=bool(Values.of(fit.schema).amounts),
     )
     direct = direct_families(base)
     diffusing = field_families(base)

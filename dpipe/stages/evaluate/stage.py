@@ -4,25 +4,30 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.ingest.schema.kinds import named_like_id
-from dpipe.query.confidence import confidence_of
+from dpipe.query.decider import outcome_of
+from dpipe.query.scoring import decide_steps
+from dpipe.query.voting import Query
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import has_nested_parts
-from dpipe.selection.calibrate import calibrate
+from dpipe.rounds.votes import Values
+from dpipe.selection.calibrate import calibrate, conformal_margin
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, GridScores
 from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
-from dpipe.space.points import Floats, Ints
+from dpipe.space.parts.scale import positions_of
+from dpipe.space.points import Floats, Ints, Mask
 from dpipe.stages.evaluate.overruling import for_a_library, telling_empties, with_best_empties
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
 from dpipe.stages.evaluate.race import RACE_STEPS
@@ -58,6 +63,16 @@ class _ServedRound:
     choice: Choice
     calibration: Calibration
     familiar: tuple[float, ...]  # the greatest usual distance to a voter, for each part group
+
+
+class _Calibrating(NamedTuple):
+    """What a round said of some held-out rows, each question × part."""
+
+    shares: Floats  # of the leading values
+    leaders: Ints
+    actions: Ints
+    spreads: Floats  # of the amounts alone
+    truth: Ints
 
 
 def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
@@ -160,23 +175,43 @@ def _shares(situations: Situations) -> Floats:
 def _calibrate(
     run: Run, decider: HeldOutDecider, choice: Choice, chunks: Sequence[Chunk]
 ) -> tuple[Calibration, ...]:
-    shape = (0, len(choice.rounds), len(decider.fit.schema.parts))
-    nothing = (np.empty(shape), np.empty(shape, int), np.empty((0, shape[2]), int))
-    results = run.each("calibrating", partial(_leaders, decider, choice.rounds), chunks)
-    shares, leaders, truth = map(np.concatenate, zip(nothing, *results, strict=True))
-    return tuple(calibrate(shares[:, i], leaders[:, i] == truth, truth >= 0) for i in range(shape[1]))
+    values = Values.of(decider.fit.schema)
+    parts = len(values.sizes)
+    nothing = _Calibrating(
+        np.empty((0, parts)),
+        np.empty((0, parts), int),
+        np.empty((0, parts), int),
+        np.empty((0, len(values.amounts))),
+        np.empty((0, parts), int),
+    )
+    results = run.each("calibrating", partial(_ask_rounds, decider, choice.rounds), chunks)
+    calibrations = []
+    for round in choice.rounds:
+        pieces = [nothing, *(piece for result in results for piece in result[round])]
+        shares, leaders, actions, spreads, truth = map(np.concatenate, zip(*pieces, strict=True))
+        known = truth >= 0
+        errors = np.abs(positions_of(actions) - positions_of(truth))
+        margins = tuple(
+            conformal_margin(errors[known[:, part], part], spreads[known[:, part], place])
+            for place, part in enumerate(values.amounts)
+        )
+        calibrations.append(
+            replace(calibrate(shares, leaders == values.of_actions(truth), known), margins=margins)
+        )
+    return tuple(calibrations)
 
 
-def _leaders(decider: HeldOutDecider, rounds: Sequence[Round], chunk: Chunk) -> tuple[Floats, Ints, Ints]:
-    """The leading values' shares, and those values, question × round × part; and the truth."""
-    truth = chunk.questions.actions
-    shape = (len(truth), len(rounds), truth.shape[1])
-    shares = np.empty(shape)
-    leaders = np.empty(shape, np.int32)
-    for round, rows, votes, _ in decider.decide(decider.new_query(chunk, rounds), rounds):
-        shares[rows, rounds.index(round)] = np.maximum.reduceat(votes.totals, votes.values.offsets, axis=1)
-        leaders[rows, rounds.index(round)] = votes.winners()
-    return shares, leaders, truth
+def _ask_rounds(
+    decider: HeldOutDecider, rounds: Sequence[Round], chunk: Chunk
+) -> dict[Round, list[_Calibrating]]:
+    pieces: dict[Round, list[_Calibrating]] = {round: [] for round in rounds}
+    for round, rows, votes, estimates in decider.decide(decider.new_query(chunk, rounds), rounds):
+        shares = np.maximum.reduceat(votes.totals, votes.values.offsets, axis=1)
+        truth = chunk.questions.actions[rows]
+        pieces[round].append(
+            _Calibrating(shares, votes.winners(), estimates.actions, estimates.spreads, truth)
+        )
+    return pieces
 
 
 def _familiar(run: Run, decider: HeldOutDecider, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
@@ -246,23 +281,21 @@ def _other_units(
 
 def _sums(decider: HeldOutDecider, served: _ServedRound, chunk: Chunk) -> tuple[Sums, Ints, Floats]:
     asked = chunk.questions
-    rounds = list(dict.fromkeys(served.choice.steps.values()))
-    query = decider.new_query(chunk, rounds)
+    steps = served.choice.steps
+    query = decider.new_query(chunk, list(dict.fromkeys(steps.values())))
     rule = decider.rule(query)
-    decided = {name: np.empty_like(asked.actions) for name in served.choice.steps}
-    confidence = np.empty(asked.actions.shape)
-    for batch in query.in_batches(rounds):
-        for name, round in served.choice.steps.items():
-            round_votes = batch.answer(round) if name == "served" else batch.round_votes(round)
-            decided[name][batch.rows] = codes = rule.choose(round_votes.votes)
-            if name == "served":
-                far = batch.distances(round.space) > np.array(served.familiar)
-                chances, _ = confidence_of(batch, round, round_votes, served.calibration, far)
-                confidence[batch.rows] = np.take_along_axis(
-                    chances, codes + batch.node_index.values.offsets, axis=1
-                )
-    sums = Sums.of(rule.objective, decided, confidence, asked.actions, asked.weights, asked.units)
-    return sums, decided["served"], confidence
+
+    def is_far(round: Round, batch: Query) -> Mask:
+        return batch.distances(round.space) > np.array(served.familiar)
+
+    decided = decide_steps(
+        query, steps, rule, lambda round, batch: outcome_of(batch, round, rule, served.calibration, is_far)
+    )
+    return (
+        decided.sums(rule, asked.actions, asked.weights, asked.units),
+        decided.actions["served"],
+        decided.confidence,
+    )
 
 
 def _look_for_groups(

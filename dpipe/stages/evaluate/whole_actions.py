@@ -8,6 +8,7 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.messages import listed
 from dpipe.rounds.prior import ALL_FOLDS
+from dpipe.rounds.votes import Values
 from dpipe.space.hashing import extend
 from dpipe.space.order import parts_by_name
 from dpipe.space.points import Ints
@@ -30,7 +31,8 @@ def find_actions(run: Run, situations: Situations, visible: int) -> tuple[Ints, 
 def undecidable(situations: Situations, whole_actions: Ints | None) -> Iterator[str]:
     """Warnings of stored values that no decision can have."""
     prior = situations.prior.votes(ALL_FOLDS)
-    for index, part in enumerate(situations.schema.parts):
+    for index in np.flatnonzero(prior.values.is_category).tolist():
+        part = situations.schema.parts[index]
         reasons = {
             "--weight is 0 wherever they were taken": prior.totals[0, prior.values.columns([index])] == 0
         }
@@ -43,7 +45,9 @@ def undecidable(situations: Situations, whole_actions: Ints | None) -> Iterator[
 
 
 def _of_shard(situations: Situations, visible: int, shard: int) -> Ints:
-    tallies = situations.rows("tallies").chunk(shard)
+    tallies = situations.rows("tallies").chunk(shard).copy()
+    # Any amount may go with any categories.
+    tallies[:, Tally.ACTION :] *= Values.of(situations.schema).is_category
     return _merged(
         situations.schema,
         tallies[(tallies[:, Tally.ACTION :] >= 0).all(axis=1) & (visible >> tallies[:, Tally.FOLD] & 1 != 0)],

@@ -81,7 +81,7 @@ def compare(
 ) -> Gate | None:
     """The comparison that rejects the candidate or, if neither does, the one on new rows."""
     folds = min(served.nodes.folds, candidate.nodes.folds)
-    names = [[part.name for part in version.schema.parts] for version in (served, candidate)]
+    names = [[(part.name, part.kind) for part in version.schema.parts] for version in (served, candidate)]
     if folds < 3 or names[0] != names[1]:
         return None
     since = contents.retirements[len(fitted.retirements) :]
@@ -90,7 +90,7 @@ def compare(
 
     def gate(kind: Literal["new", "older"], asked: Sample) -> Gate:
         (theirs,) = run.each("reading rows", partial(_as_served, run.store, served, contents), [asked])
-        before = _row_scores(run, served, theirs)
+        before = _row_scores(run, _scored_like(served, candidate), theirs)
         after = _row_scores(run, candidate, asked)
         # Both versions answer the same rows, so with a few days or groups the rows still tell them apart.
         is_few = len(np.unique(asked.units)) < LEAST_UNITS
@@ -108,6 +108,24 @@ def compare(
         run.progress.note(f"Version {number} cannot be compared with the new one. {error}")
         return None
     return max(gates, key=lambda each: each.rejects, default=None)
+
+
+def _scored_like(served: Version, candidate: Version) -> Version:
+    """An amount's errors count in units of its deviation, which must be the same for both versions."""
+    parts = tuple(
+        replace(
+            own,
+            scale=replace(
+                own.scale,
+                deviation=other.amount_scale.deviation,
+                largest_error=other.amount_scale.largest_error,
+            ),
+        )
+        if own.scale
+        else own
+        for own, other in zip(served.schema.parts, candidate.schema.parts, strict=True)
+    )
+    return replace(served, schema=replace(served.schema, parts=parts))
 
 
 def _new_rows(run: Run, candidate: Version, stop: int, start: int, folds: int) -> Sample:

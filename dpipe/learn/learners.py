@@ -1,0 +1,41 @@
+"""The fitting half of each kind of part: which models its guide has, and what they learn."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.learn import models, regression
+from dpipe.learn.models import Fitted, PartTask
+from dpipe.learn.sample import Sample, commonest
+from dpipe.space.points import Floats, Ints
+from dpipe.space.schema import AMOUNT
+
+
+@dataclass(frozen=True)
+class Learner:
+    codes: Callable[[Ints], Ints]  # from the rows' codes, the values that the guide speaks for
+    suited: Callable[[PartTask, int], list[str]]  # the models to try with so many rows
+    fit: Callable[[PartTask, Sample, Collection[str]], Fitted]
+    targets: Callable[[PartTask, Ints], Floats]  # what a perfect guide would give for known codes
+    default_says: Mapping[str, float]
+    # Errors are multiplied by this when the says are fitted, so that the defaults weigh alike for all kinds.
+    error_scale: float = 1.0
+
+
+CLASSIFIERS = Learner(
+    lambda codes: commonest(codes, models.MOST_VALUES),
+    models.suited,
+    models.fit_models,
+    lambda part_task, codes: (codes[:, None] == part_task.codes) * 1.0,
+    models.DEFAULT_SAYS,
+)
+REGRESSORS = Learner(
+    lambda codes: np.zeros(int((codes >= 0).any()), int),
+    regression.suited,
+    regression.fit_models,
+    regression.targets,
+    regression.DEFAULT_SAYS,
+    error_scale=3.0,
+)
+LEARNERS = {"category": CLASSIFIERS, "bins": CLASSIFIERS, AMOUNT: REGRESSORS}

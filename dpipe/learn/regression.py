@@ -1,0 +1,107 @@
+"""The models of an amount's guide. They learn its position on its scale."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from dpipe.learn import export
+from dpipe.learn.binning import Bins
+from dpipe.learn.models import FOREST_LEAVES, TREE_ROWS, Fitted, PartTask
+from dpipe.learn.sample import Sample
+from dpipe.space.guide import Guide
+from dpipe.space.parts.scale import positions_of
+from dpipe.space.points import Floats, Ints
+
+# Each model's say before any evidence. "short boosting" is the first quarter of the rounds.
+DEFAULT_SAYS = {"forest": 0.1, "extra trees": 0.25, "boosting": 0.35, "short boosting": 0.1, "ridge": 0.2}
+# Over all the parts, and the fewest for any one.
+FOREST_TREES = 60
+LEAST_FOREST_TREES = 12
+BOOSTED_TREES = 600
+LEAST_BOOSTED_TREES = 100
+LEAST_BOOSTED_ROWS = 50
+RIDGE_PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
+# Twice as many standard deviations from the centre. A wilder amount would draw every model to itself.
+FARTHEST_POSITION = 3.0
+
+
+def suited(part_task: PartTask, rows: int) -> list[str]:
+    return [name for name in DEFAULT_SAYS if rows >= LEAST_BOOSTED_ROWS or "boosting" not in name]
+
+
+def targets(part_task: PartTask, codes: Ints) -> Floats:
+    return positions_of(codes).clip(-FARTHEST_POSITION, FARTHEST_POSITION)[:, None]
+
+
+def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> Fitted:
+    from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+
+    sample = sample[sample.actions[:, part_task.part] >= 0]
+    inputs = part_task.inputs(sample.points)
+    truth = targets(part_task, sample.actions[:, part_task.part])[:, 0]
+    importances = np.zeros(sample.points.width)
+    if len(truth) < 3 or np.ptp(truth) == 0:
+        constant = _linear(part_task, np.zeros(inputs.shape[1]), float(truth.mean()) if len(truth) else 0.0)
+        return Fitted(dict.fromkeys(names, constant), importances)
+    weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
+    options = {
+        "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
+        "max_features": max(min(inputs.shape[1], 6), min(inputs.shape[1] // 3, 40)),
+        "max_leaf_nodes": FOREST_LEAVES,
+        "random_state": part_task.seed,
+    }
+    drawn = {"bootstrap": True, "max_samples": TREE_ROWS} if len(sample) > TREE_ROWS else {}
+    models = {}
+    for name, kind in {"forest": RandomForestRegressor, "extra trees": ExtraTreesRegressor}.items():
+        if name in names:
+            forest = kind(**options, **drawn).fit(inputs, truth, weights)
+            models[name] = export.of_forest(forest, part_task.values)
+            if name == "forest":
+                owners = part_task.inputs.owners(sample.points.numbers.shape[1])
+                importances += np.bincount(
+                    owners, 2 * truth.var() * forest.feature_importances_, len(importances)
+                )
+    if "boosting" in names or "short boosting" in names:
+        models |= _boost(part_task, inputs, truth, weights, names)
+    if "ridge" in names:
+        models["ridge"] = _ridge(part_task, inputs, truth, weights)
+    return Fitted(models, importances)
+
+
+def _boost(
+    part_task: PartTask, inputs: Floats, truth: Floats, weights: Floats | None, names: Collection[str]
+) -> dict[str, Guide]:
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    rounds = max(LEAST_BOOSTED_TREES, BOOSTED_TREES // part_task.parts)
+    lengths = {
+        name: n for name, n in {"boosting": rounds, "short boosting": rounds // 4}.items() if name in names
+    }
+    bins = Bins.of(inputs)
+    boosting = HistGradientBoostingRegressor(
+        max_iter=max(lengths.values()),
+        learning_rate=min(0.2, 40 / rounds),
+        max_leaf_nodes=int(np.clip(np.sqrt(len(inputs)) / 3, 4, 63)),
+        min_samples_leaf=int(np.clip(len(inputs) // 200, 3, 20)),
+        max_features=0.5 if inputs.shape[1] < 50 else 0.2,
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=part_task.seed,
+    ).fit(bins.codes(inputs), truth, weights)
+    guides = {name: export.of_boosting(boosting, bins, part_task.values, n) for name, n in lengths.items()}
+    return {name: replace(guide, logits=np.zeros(1, bool)) for name, guide in guides.items()}
+
+
+def _ridge(part_task: PartTask, inputs: Floats, truth: Floats, weights: Floats | None) -> Guide:
+    from sklearn.linear_model import RidgeCV
+
+    # A word's code is no quantity.
+    seen = inputs.shape[1] - len(part_task.inputs.coded)
+    ridge = RidgeCV(RIDGE_PENALTIES).fit(inputs[:, :seen].astype(np.float64), truth, weights)
+    return _linear(part_task, np.pad(ridge.coef_, (0, inputs.shape[1] - seen)), float(ridge.intercept_))
+
+
+def _linear(part_task: PartTask, slopes: Floats, intercept: float) -> Guide:
+    guide = export.constant(int(part_task.values[0]), len(slopes))
+    return replace(guide, linear=np.append(slopes, intercept)[:, None])

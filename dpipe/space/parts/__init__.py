@@ -1,0 +1,1 @@
+"""One definition for each kind of part of an action."""

@@ -235,12 +235,14 @@ class Query:
         values = self.node_index.values
         columns = self.node_index.guided
         chances = self.guide_chances()
+        trust = self.trust_in(round)
         if values.amounts:
+            trust *= values.is_category[values.parts]
             is_chance = values.is_category[values.parts[columns]]
             columns = columns[is_chance]
             chances = chances[:, is_chance]
         return RoundVotes(
-            round_votes.votes.trusting(self.trust_in(round), columns, chances), round_votes.fell_back
+            round_votes.votes.trusting(trust, columns, chances), round_votes.fell_back
         )
 
     def _vote(self, round: Round) -> RoundVotes:

@@ -12,6 +12,7 @@ from dpipe import jobs
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.groups.attached import Groups
 from dpipe.extensions.groups.options import GroupOptions
+from dpipe.extensions.results import PolicyResult, SplitResult
 from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.wavelets.attached import Wavelets
 from dpipe.extensions.wavelets.options import WaveletOptions
@@ -243,7 +244,7 @@ def split(
     *,
     client: "Client | None" = None,
     **options: Any,
-) -> dict[str, Any]:
+) -> SplitResult:
     """Split the served version into a smaller store for each agent. `dpipe.open_team` opens the result.
 
     Args:
@@ -266,9 +267,7 @@ def split(
 
 @takes(PolicyOptions, ClusterOptions)
 @cleanup_on_signal()
-def policy(
-    store: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any
-) -> dict[str, Any]:
+def policy(store: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any) -> PolicyResult:
     """Learn each action's expected reward from stored episodes, so that the served version decides by it.
 
     Args:

@@ -11,6 +11,7 @@ from dpipe import jobs
 from dpipe.errors import RejectedError
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.groups.options import GroupOptions
+from dpipe.extensions.results import GroupsResult, PolicyResult, SplitResult, WaveletsResult
 from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.query.info import describe
@@ -136,7 +137,7 @@ def decide(
 @flow(name="dpipe-wavelets")
 def wavelets(
     store: str, options: WaveletOptions | None = None, cluster: ClusterOptions | None = None
-) -> dict[str, Any]:
+) -> WaveletsResult:
     """Build the served version's tree of diffusion wavelets, and attach it."""
     with hosted(1, cluster) as host:
         return jobs.wavelets(host, store, options or WaveletOptions())
@@ -145,7 +146,7 @@ def wavelets(
 @flow(name="dpipe-groups")
 def groups(
     store: str, options: GroupOptions | None = None, cluster: ClusterOptions | None = None
-) -> dict[str, Any]:
+) -> GroupsResult:
     """Cut the served version's experiences into nested groups, and describe each."""
     with hosted(1, cluster) as host:
         found = jobs.groups(host, store, options or GroupOptions())
@@ -158,7 +159,7 @@ def groups(
 @flow(name="dpipe-split")
 def split(
     store: str, output: str, options: SplitOptions, cluster: ClusterOptions | None = None
-) -> dict[str, Any]:
+) -> SplitResult:
     """Write a smaller store for each agent, and the summary from which they bid."""
     with hosted(SPLIT_STAGES + options.agents, cluster) as host:
         return jobs.split(host, store, output, options)
@@ -167,7 +168,7 @@ def split(
 @flow(name="dpipe-policy")
 def policy(
     store: str, options: PolicyOptions | None = None, cluster: ClusterOptions | None = None
-) -> dict[str, Any]:
+) -> PolicyResult:
     """Find a policy from the served version's transitions, and make it decide by value."""
     with hosted(POLICY_STAGES, cluster) as host:
         return jobs.policy(host, store, options or PolicyOptions())

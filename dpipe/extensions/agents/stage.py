@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import Shape, make_plan
@@ -46,7 +45,7 @@ def check_split(location: str, output: str, options: SplitOptions) -> None:
         raise _output_in_use(team)
 
 
-def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: str) -> dict[str, Any]:
+def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: str) -> SplitResult:
     """Split the served version among agents, and return what `dpipe split --json` prints."""
     check_split(stages.location, output, options)
     agents = options.agents
@@ -84,7 +83,7 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
     for agent, version in enumerate(versions, 1):
         if (own := version.evaluated.choice.rounds[-1]) != served:
             stages.progress.note(f"Agent {agent} has no usable map for {served}, and decides by {own}.")
-    result: SplitResult = {
+    return {
         "team": team.root,
         "version": parent.number,
         "overlap": origin.overlap,
@@ -102,7 +101,6 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
             for agent, (store, version) in enumerate(zip(stores, versions, strict=True), 1)
         ],
     }
-    return dict(result)
 
 
 def _inheritance(store: Store, team: Store, agents: int, overlap: float) -> Inheritance:

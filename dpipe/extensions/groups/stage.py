@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import msgspec
 
@@ -29,7 +28,7 @@ NODE_BYTES = 200
 LEAST_EDGES_PER_WORKER = 250_000
 
 
-def find_groups(stages: Stages, options: GroupOptions, cluster: Cluster) -> dict[str, Any]:
+def find_groups(stages: Stages, options: GroupOptions, cluster: Cluster) -> GroupsResult:
     """Attach groups to the served version, and return what `dpipe groups --json` prints."""
     subject = served_subject(stages.location, options.epsilon)
     _require_memory(subject.version, *cluster.size)
@@ -44,7 +43,7 @@ def find_groups(stages: Stages, options: GroupOptions, cluster: Cluster) -> dict
         )
     found = as_json(hierarchy)
     found |= {"version": subject.number, "arrays": found.pop("shards"), "timings": stages.timings}
-    return dict(msgspec.convert(found, GroupsResult))
+    return msgspec.convert(found, GroupsResult)
 
 
 def _build(run: Run, fit: Fit, pairs: Eigenpairs, options: GroupOptions, folder: str) -> Hierarchy:

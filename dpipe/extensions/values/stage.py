@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import msgspec
 
@@ -64,7 +63,7 @@ def check_policy(location: str, options: PolicyOptions) -> Subject:
     return subject
 
 
-def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dict[str, Any]:
+def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> PolicyResult:
     """Attach a policy to the served version, and return what `dpipe policy --json` prints."""
     subject = check_policy(stages.location, options)
     run = subject.start(cluster, stages.progress)
@@ -75,7 +74,7 @@ def find_policy(stages: Stages, options: PolicyOptions, cluster: Cluster) -> dic
     basis = stages.run("basis", partial(_basis, run, version, spectrum, transitions, options, tree))
     build = partial(_solve, run, version, spectrum, transitions, basis, options)
     found = subject.attach(stages, POLICY, (transitions, basis, options), ValueFunction, build)
-    return dict(msgspec.convert({"version": subject.number, **as_json(found.summary)}, PolicyResult))
+    return msgspec.convert({"version": subject.number, **as_json(found.summary)}, PolicyResult)
 
 
 def renew_policy(stages: Stages, run: Run, fit: Fit, state: State) -> str | None:

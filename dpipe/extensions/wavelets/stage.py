@@ -1,7 +1,6 @@
 """The stage of `dpipe wavelets`."""
 
 from functools import partial
-from typing import Any
 
 from dpipe.cluster.connection import Cluster
 from dpipe.errors import InputError
@@ -13,7 +12,7 @@ from dpipe.extensions.wavelets.stored import KIND, StoredTree, describe_tree
 from dpipe.stages.staging import Stages
 
 
-def attach_wavelets(stages: Stages, options: WaveletOptions, cluster: Cluster) -> dict[str, Any]:
+def attach_wavelets(stages: Stages, options: WaveletOptions, cluster: Cluster) -> WaveletsResult:
     """Attach wavelets to the served version, and return what `dpipe wavelets --json` prints."""
     subject = served_subject(stages.location, options.epsilon)
     run = subject.start(cluster, stages.progress)
@@ -26,4 +25,4 @@ def attach_wavelets(stages: Stages, options: WaveletOptions, cluster: Cluster) -
     stored = subject.attach(
         stages, KIND, inputs, StoredTree, partial(build_stored_tree, run, subject.version, options)
     )
-    return dict(WaveletsResult(**describe_tree(subject.number, stored), timings=stages.timings))
+    return WaveletsResult(**describe_tree(subject.number, stored), timings=stages.timings)

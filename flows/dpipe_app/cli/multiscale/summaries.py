@@ -1,12 +1,12 @@
 """The extensions' results in plain words, from the objects that `--json` prints."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from dpipe.errors import counted
+from dpipe.extensions.results import GroupsResult, PolicyResult, SplitResult, WaveletsResult
 
 
-def summarise_wavelets(built: dict[str, Any]) -> str:
+def summarise_wavelets(built: WaveletsResult) -> str:
     graph = (
         f"a coarsened graph, {built['vertices']:,} cells for {built['nodes']:,} nodes, as {built['reason']}"
         if built["reason"]
@@ -26,11 +26,11 @@ def summarise_wavelets(built: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def summarise_groups(found: dict[str, Any]) -> str:
+def summarise_groups(found: GroupsResult) -> str:
     return "\n".join(_group_lines(found))
 
 
-def _group_lines(found: dict[str, Any]) -> Iterator[str]:
+def _group_lines(found: GroupsResult) -> Iterator[str]:
     from dpipe.report.limits import PARTS, clipped
 
     def plain(text: str) -> str:
@@ -63,7 +63,7 @@ def _group_lines(found: dict[str, Any]) -> Iterator[str]:
             yield f"{margin}{plain(trait['feature'])}: {plain(trait['here'])} ({plain(trait['sibling'])})"
 
 
-def summarise_split(done: dict[str, Any]) -> str:
+def summarise_split(done: SplitResult) -> str:
     lines = [
         f"Version {done['version']}, of {done['experiences']:,} experiences and "
         f"{done['bytes'] / 1e6:,.1f} MB, is split into {done['team']}"
@@ -77,7 +77,7 @@ def summarise_split(done: dict[str, Any]) -> str:
     return "\n".join([*lines, f"To decide, in Python: dpipe.open_team({done['team']!r}).decide(situation)"])
 
 
-def summarise_policy(found: dict[str, Any]) -> str:
+def summarise_policy(found: PolicyResult) -> str:
     summary = (
         "Version {version} decides by value among {actions} actions, on {size} {basis} at discount "
         "{discount:g}.\nThe policy {outcome} at iteration {iterations}, from {transitions:,} transitions, "

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.learn import models, regression
 from dpipe.learn.models import Fitted, PartTask
-from dpipe.learn.sample import Sample, commonest
+from dpipe.learn.sample import MOST_ROWS, Sample, commonest
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import AMOUNT
 
@@ -21,6 +21,7 @@ class Learner:
     default_says: Mapping[str, float]
     # Errors are multiplied by this when the says are fitted, so that the defaults weigh alike for all kinds.
     error_scale: float = 1.0
+    most_rows: int = MOST_ROWS
 
 
 CLASSIFIERS = Learner(
@@ -37,5 +38,7 @@ REGRESSORS = Learner(
     regression.targets,
     regression.DEFAULT_SAYS,
     error_scale=3.0,
+    # A boosting round grows one tree, and not one for each class.
+    most_rows=3 * MOST_ROWS,
 )
 LEARNERS = {"category": CLASSIFIERS, "bins": CLASSIFIERS, AMOUNT: REGRESSORS}

@@ -53,8 +53,8 @@ class Sample:
         return rows[rows.folds % THIRDS != third], rows[rows.folds % THIRDS == third]
 
 
-def sample_size(features: int, parts: int) -> int:
-    return min(MOST_ROWS, max(LEAST_ROWS, MOST_PART_ROWS // parts), MOST_BYTES // (4 * features))
+def sample_size(features: int, parts: int, most: int = MOST_ROWS) -> int:
+    return min(most, max(LEAST_ROWS, MOST_PART_ROWS // parts), MOST_BYTES // (4 * features))
 
 
 def commonest(codes: Ints, count: int) -> Ints:

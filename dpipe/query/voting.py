@@ -241,9 +241,7 @@ class Query:
             is_chance = values.is_category[values.parts[columns]]
             columns = columns[is_chance]
             chances = chances[:, is_chance]
-        return RoundVotes(
-            round_votes.votes.trusting(trust, columns, chances), round_votes.fell_back
-        )
+        return RoundVotes(round_votes.votes.trusting(trust, columns, chances), round_votes.fell_back)
 
     def _vote(self, round: Round) -> RoundVotes:
         values = self.node_index.values

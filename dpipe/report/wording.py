@@ -55,6 +55,13 @@ def metric_of(scores: Json) -> str:
     return METRICS[scores["metric"]]
 
 
+def step_name(step: str, scores: Json) -> str:
+    if step == "majority" and scores["amounts"]:
+        is_mixed = len(scores["amounts"]) < len(scores["part_scores"])
+        return "always the usual action" if is_mixed else "always the median"
+    return STEPS[step]
+
+
 def served_step(rounds: Mapping[str, str]) -> str | None:
     return next((name for name in STEPS if rounds.get(name) == rounds["served"]), None)
 

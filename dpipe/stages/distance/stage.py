@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dpipe.cluster.run import Run
+from dpipe.learn.learners import LEARNERS
 from dpipe.learn.sample import THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
 from dpipe.learn.trials import (
@@ -113,7 +114,8 @@ def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None)
         return as_given
     if run.settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
         return as_given
-    size = sample_size(len(fixed), len(schema.parts))
+    most = min(LEARNERS[part.kind].most_rows for part in schema.parts)
+    size = sample_size(len(fixed), len(schema.parts), most)
     every = np.ones(nodes.folds)
     sample = draw(run, plain, every * size / sum(nodes.labelled), LEARNING_SALT)
     rows = sample.unreported

@@ -15,6 +15,7 @@ from dpipe.report.wording import (
     score_notes,
     served_step,
     signed,
+    step_name,
     unscored_reason,
     verdicts,
     version_notes,
@@ -73,8 +74,12 @@ def summarise_plan(plan: Json) -> str:
 def summarise_scores(scores: Json, file: str) -> str:
     lines = _scores(scores, f"of {file}")
     if len(scores["part_scores"]) > 1 or scores["with_costs"]:
-        parts = [f"{name} {score:.1%}" for name, score in scores["part_scores"].items() if score is not None]
-        lines.append(f"Right, by part: {', '.join(parts)}.")
+        parts = [
+            f"{name} {score:.1%}"
+            for name, score in scores["part_scores"].items()
+            if score is not None and name not in scores["amounts"]
+        ]
+        lines += [f"Right, by part: {', '.join(parts)}."] if parts else []
     if scores["overlap"]:
         lines.append(
             f"The score may be too high: {scores['overlap']:,} of these rows overlap with the store."
@@ -84,10 +89,9 @@ def summarise_scores(scores: Json, file: str) -> str:
 
 def summarise_decision(decision: Decision) -> str:
     width = max(len(name) for name in decision.action)
-    lines = [
-        f"  {name:<{width}}  {value} (confidence {decision.confidence[name]:.0%})"
-        for name, value in decision.action.items()
-    ]
+    doubts = {name: f"confidence {chance:.0%}" for name, chance in decision.confidence.items()}
+    doubts |= {name: f"likely {low} to {high}" for name, (low, high) in decision.ranges.items()}
+    lines = [f"  {name:<{width}}  {value} ({doubts[name]})" for name, value in decision.action.items()]
     lines.append(f"It rests on {counted(len(decision.precedents), 'precedent')}, first these:")
     for precedent in decision.precedents[:SHOWN_PRECEDENTS]:
         action = ", ".join(str(precedent.values[name]) for name in decision.action)
@@ -130,7 +134,9 @@ def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) ->
             interval = "{:.1%} to {:.1%}".format(*step["interval"])
             added = "" if step["gain"] is None else signed(Gain(**step["gain"]))
             mark = "  (served)" if name == served else ""
-            lines.append(f"  {STEPS[name]:<35}{step['score']:6.1%}  {interval:<17}{added}{mark}".rstrip())
+            lines.append(
+                f"  {step_name(name, scores):<35}{step['score']:6.1%}  {interval:<17}{added}{mark}".rstrip()
+            )
     lines.append("")
     return lines + score_notes(scores)
 

@@ -16,8 +16,8 @@ from scipy.linalg import subspace_angles
 
 import dpipe
 from benchmarks.inputs import read
-from dpipe.query.frames import encode_frame
 from dpipe.query.served import Served, open_served
+from dpipe.query.tables.frames import encode_frame
 from dpipe.space.points import Points
 from dpipe_storage.store import Store
 

@@ -104,8 +104,8 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.ingest.sources.gather import gather
     from dpipe.progress import Progress
     from dpipe.query.decider import Decider
-    from dpipe.query.frames import encode_frame
     from dpipe.query.served import open_served
+    from dpipe.query.tables.frames import encode_frame
     from dpipe.report.wording import signed
     from dpipe.rounds.kinds import BANDWIDTHS, WAVELET_COUNTS
     from dpipe.rounds.round import Round

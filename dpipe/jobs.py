@@ -24,10 +24,10 @@ from dpipe.living import ingest as ingesting
 from dpipe.living import upkeep
 from dpipe.living.inbox import take_in
 from dpipe.progress import Progress
-from dpipe.query.answer_files import AnswerFile
-from dpipe.query.answers import AnswerRequest
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import DecideOptions
+from dpipe.query.tables.answer_files import AnswerFile
+from dpipe.query.tables.answers import AnswerRequest
 from dpipe.results import AddResult, DecideResult, EvaluateResult, InfoResult, IngestResult, RefitResult
 from dpipe.settings import SETTLE_SECONDS, Columns, Reading
 from dpipe.stages import pipeline

@@ -19,8 +19,8 @@ from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.sources.gather import gather
 from dpipe.progress import Progress
 from dpipe.query.base import Base
-from dpipe.query.frames import encode_frame
 from dpipe.query.served import open_served
+from dpipe.query.tables.frames import encode_frame
 from dpipe.settings import MAX_COMPONENTS, Columns, Settings
 from dpipe.shared_folder import SharedFolder
 from dpipe.signals import cleanup_on_signal

@@ -126,7 +126,7 @@ def test_the_scores_are_scikit_learn_s(store):
 
 def test_late_amounts_vote_beyond_the_fitted_range_and_are_fitted(store, tmp_path):
     store = copy_of(store, tmp_path)
-    late = prices(60, seed=4).assign(x2=lambda rows: 3 + rows["x2"] / 10, price=5000.0)
+    late = prices(60, seed=4).assign(x0=lambda rows: 3 + rows["x0"] / 10, price=5000.0)
     dpipe.add(store, late)
     situation = late.iloc[0].to_dict()
     assert dpipe.open(store).decide(situation).action["price"] == pytest.approx(5000, rel=0.01)

@@ -204,7 +204,7 @@ class Base:
             >>> len(decided), list(decided.columns[:2])
             (3, ['Approach', 'Handling'])
         """
-        from dpipe.query.frames import decide_frame
+        from dpipe.query.tables.frames import decide_frame
 
         return decide_frame(self._served, frame, DecideOptions(min_confidence))
 
@@ -293,7 +293,7 @@ class Base:
             >>> dpipe.open("store").embed("new.csv", level=4).shape
             (3, 32)
         """
-        from dpipe.query.frames import encode_frame
+        from dpipe.query.tables.frames import encode_frame
 
         served = self._current
         spectrum = spectrum_at(served.version.maps, epsilon)

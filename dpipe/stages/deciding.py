@@ -7,9 +7,9 @@ from dpipe.cluster.connection import Workers, start_cluster
 from dpipe.cluster.run import stream
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
-from dpipe.query.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.served import Served, deciding, open_served
+from dpipe.query.tables.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dpipe.errors import InputError
 from dpipe.ingest.columns import hash_words
-from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.encode import encode_labels, encode_table, require_parts
 from dpipe.space.encoder import Encoder
 from dpipe.space.features.feature import Feature
 from dpipe.space.schema import Part, Schema
@@ -108,7 +108,7 @@ def test_errors_name_the_file_row_and_column():
     with pytest.raises(InputError, match=r"lacks 'flag'.*Did you mean 'Flag'"):
         encode_table(ENCODER, table.rename_columns({"flag": "Flag"}))
     with pytest.raises(InputError, match="lacks 'act'"):
-        encode_labels(ENCODER, table)
+        require_parts(ENCODER.schema, table.column_names, "new.csv")
 
 
 def test_labels():

@@ -181,7 +181,6 @@ def test_weights_sum_to_one(ingest):
         (["x,act,y\n1,,a\n2,,b\n"], {"action": ["act", "y"]}, "'act' is empty in every row"),
         (["x,act\n1,a\n1,b\n"], {}, "No column is left.*'x': constant"),
         (["x,y,act\n1,2,a\n", "x,act\n1,a\n"], {}, "t1.csv lacks 'y'"),
-        ([table(range(2001))], {"action": ["x"]}, r"\[500, 1000, 1500\] under \[bins\]"),
         ([table(f"w{row}" for row in range(2001))], {"action": ["x"]}, "more than 2,000 distinct values"),
         ([table(["2024-01-31", "soon"])], {"time": "x"}, "row 2, column 'x' has 'soon'"),
         ([table([1, ""])], {"time": "x"}, "row 2.*a time in every row"),

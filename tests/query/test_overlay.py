@@ -7,8 +7,8 @@ from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.sources.gather import gather
 from dpipe.living.ingest import ingest
 from dpipe.progress import Progress
-from dpipe.query.frames import encode_frame
 from dpipe.query.info import describe
+from dpipe.query.tables.frames import encode_frame
 from dpipe.rounds.round import Round
 from dpipe.settings import Columns
 from dpipe.stages.scoring import score_table

@@ -46,7 +46,7 @@ class _Agent(Base):
         self, table: "pa.RecordBatch", rows: Ints, decide_options: DecideOptions
     ) -> "pd.DataFrame":
         from dpipe.ingest.encode import encode_table
-        from dpipe.query.frames import decide_encoded
+        from dpipe.query.tables.frames import decide_encoded
 
         # The agent encodes the rows itself, because its store may have changed since the split.
         served = self._served
@@ -182,7 +182,7 @@ class Team:
         return outside
 
     def _read(self, frame: object) -> Iterator[tuple["pa.RecordBatch", Floats]]:
-        from dpipe.query.frames import read_encoded, tables_of
+        from dpipe.query.tables.frames import read_encoded, tables_of
 
         for table, encoded in read_encoded(self._encoder, tables_of(frame)):
             yield table, self._bids(encoded.points)
@@ -193,7 +193,7 @@ class Team:
         """Have each row decided by its highest bidder that is present, and return the answers in order."""
         import pandas as pd
 
-        from dpipe.query.frames import free_name
+        from dpipe.query.tables.frames import free_name
 
         present = [number for number in self._numbers if number not in away]
         waiting = np.ones(len(table), bool)

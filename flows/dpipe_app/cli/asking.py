@@ -64,9 +64,9 @@ def decide(
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
     from dpipe.ingest.sources.gather import gather
-    from dpipe.query.answer_files import AnswerFile, write_text
-    from dpipe.query.answers import AnswerRequest, decide_sources
     from dpipe.query.served import DecideOptions
+    from dpipe.query.tables.answer_files import AnswerFile, write_text
+    from dpipe.query.tables.answers import AnswerRequest, decide_sources
 
     decide_options = DecideOptions(min_confidence)
     sources = gather(file, reading)
@@ -105,9 +105,9 @@ def similar(
 ) -> None:
     """Print CSV with the stored experiences that are nearest to each row, nearest first."""
     from dpipe.ingest.sources.gather import gather
-    from dpipe.query.answer_files import write_text
     from dpipe.query.similar import SimilarOptions
-    from dpipe.query.similar_table import similar_rows
+    from dpipe.query.tables.answer_files import write_text
+    from dpipe.query.tables.similar import similar_rows
 
     pieces = similar_rows(store, gather(file, reading), SimilarOptions(count, level, epsilon), note)
     write_text(pieces, sys.stdout, note, verbatim=verbatim)

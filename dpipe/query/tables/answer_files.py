@@ -16,7 +16,7 @@ from dpipe.ingest.formats.formulas import FormulaGuard
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.output import whole_file
-from dpipe.query.answers import Answers
+from dpipe.query.tables.answers import Answers
 from dpipe.shared_folder import SharedFolder
 
 Format = Literal["csv", "json", "parquet", "folder"]

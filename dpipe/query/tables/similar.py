@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
-from dpipe.query.frames import free_name, read_encoded
 from dpipe.query.opened import OpenVersion
 from dpipe.query.served import open_version
 from dpipe.query.similar import Nearby, SimilarOptions, find_nearby
+from dpipe.query.tables.frames import free_name, read_encoded
 from dpipe.space.points import Ints
 from dpipe.space.values import spell
 from dpipe_storage.store import Store

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS ?= dev,docs
+EXTRAS ?= dev,docs,text
 # The benchmarks' inputs and stores take tens of gigabytes.
 BENCH_FOLDER ?= bench-data
 # scanpy needs Python 3.12.
@@ -56,4 +56,4 @@ bench-quality: bench-install
 	$(BENCH) benchmarks.quality $(TABLES) $(BENCH_FOLDER)/quality
 
 bench-install:
-	$(MAKE) install PYTHON=$(BENCH_PYTHON) VENV=.venv-bench EXTRAS=bench
+	$(MAKE) install PYTHON=$(BENCH_PYTHON) VENV=.venv-bench EXTRAS=bench,text

@@ -62,6 +62,15 @@ class Columns(Options):
     no_group: bool = column_option(
         False, Flag("--no-group"), "Hold out single rows, even if several are about one subject."
     )
+    text: tuple[str, ...] = column_option(
+        (), Names("COL,..."), "Columns of free text. Those that hold sentences are found without this."
+    )
+    text_model: str | None = column_option(
+        None,
+        Text("NAME_OR_FOLDER"),
+        "The sentence model that reads text: its name on the Hugging Face Hub, or its folder. The default is "
+        "built-in, which needs no download.",
+    )
 
 
 @dataclass(frozen=True)

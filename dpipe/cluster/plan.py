@@ -41,7 +41,7 @@ LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 class Shape:
     rows: int
     columns: int
-    features: int
+    features: int  # the columns of a point, of which a text or a vector has many
     sketch: int  # the width of a situation as a vector
     parts: int
 
@@ -52,9 +52,8 @@ class Shape:
     @classmethod
     def of(cls, schema: Schema, rows: int) -> Self:
         words = [len(feature.words) for feature in schema.features if feature.is_coded]
-        features = len(schema.features)
         parts = len(schema.parts)
-        return cls.with_words(rows, features + parts + len(schema.ignored), features, words, parts)
+        return cls.with_words(rows, schema.width + parts + len(schema.ignored), schema.width, words, parts)
 
     def neighbors(self, settings: Settings) -> int:
         return max(1, min(settings.neighbors, self.rows - 1))

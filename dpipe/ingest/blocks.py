@@ -104,6 +104,15 @@ def read_numbered(store: Store, batches: Sequence[Batch], numbers: Ints) -> Iter
                 row += len(piece)
 
 
+def read_with_numbers(
+    store: Store, batches: Sequence[Batch], numbers: Ints
+) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+    """The same, with each piece's numbers beside it."""
+    for piece in read_numbered(store, batches, numbers):
+        yield numbers[: len(piece)], piece
+        numbers = numbers[len(piece) :]
+
+
 def _read_rows(store: Store, batch: Batch, start: int, stop: int) -> Iterator[pa.RecordBatch]:
     size = batch.block_rows
     largest = int(np.diff(text_starts(store, batch)).max())

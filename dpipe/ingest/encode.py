@@ -16,6 +16,7 @@ from dpipe.ingest.columns import (
     plain,
     read_moments,
     read_numbers,
+    values_of,
 )
 from dpipe.ingest.faults import Faults
 from dpipe.ingest.schema.typed import require_readable
@@ -23,7 +24,7 @@ from dpipe.messages import listed, suggestion, why_no_date
 from dpipe.space.durations import duration_mismatch
 from dpipe.space.encoder import Encoder
 from dpipe.space.features.feature import Feature
-from dpipe.space.features.kind import Reader
+from dpipe.space.features.kind import Embedder, Reader
 from dpipe.space.features.registry import kind_of
 from dpipe.space.hashing import Hashes, extend
 from dpipe.space.numbers import as_flag, as_number, readings
@@ -33,7 +34,8 @@ from dpipe.space.schema import Episodes, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
-from dpipe_storage.experiences.contents import PLAIN, Notation
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 
 # Beyond this a float64 cannot tell a step from the next.
 LAST_STEP = 2**53
@@ -72,9 +74,14 @@ class Steps:
 
 
 def encode_table(
-    encoder: Encoder, table: pa.RecordBatch | pa.Table, *, source: str = "", first_row: int = 1
+    encoder: Encoder,
+    table: pa.RecordBatch | pa.Table,
+    *,
+    source: str = "",
+    first_row: int = 1,
+    vectors: Sequence[Floats] | None = None,
 ) -> Encoded:
-    """`source` and `first_row` say where the table came from, for errors."""
+    """`source` and `first_row` say where the table came from, for errors. Stored rows have `vectors`."""
     places = {feature.name: place for place, feature in enumerate(encoder.schema.features)}
     cells = _Cells(table, source, first_row)
     require_features(encoder.schema, table.column_names, source)
@@ -88,16 +95,28 @@ def encode_table(
             stored = encoder.schema.notations.get(feature.column, PLAIN)
             raw[index] = kind_of(feature).read_column(feature, cells, stored)
     faults.raise_any()
-    numbers, unusable = encoder.scale(raw.T)
+    if vectors is None:
+        vectors = [cells.vectors(*pair) for pair in zip(encoder.embedded, encoder.embedders, strict=True)]
+    numbers, unusable = encoder.scale(raw.T, vectors)
     unused = np.zeros((len(table), len(places)), bool)
     if unusable.any():
-        unused[:, [places[feature.name] for feature in encoder.scaled]] = unusable
+        unused[:, [places[feature.name] for feature in (*encoder.scaled, *encoder.embedded)]] = unusable
     codes = np.empty((len(table), len(encoder.coded)), np.int32)
     for index, (feature, words) in enumerate(zip(encoder.coded, encoder.words, strict=True)):
         found = each_distinct(cells[feature.name], words.find, np.int32)
         unused[:, places[feature.name]] = found < 0
         codes[:, index] = np.where(found == EMPTY_WORD, words.empty, found)
     return Encoded(Points(numbers, codes), unused)
+
+
+def encode_stored(
+    encoder: Encoder, batches: Sequence[Batch], numbers: Ints, table: pa.RecordBatch
+) -> Encoded:
+    """A piece that has the experiences with these numbers. Their texts are not embedded again."""
+    if encoder.store is None or not encoder.embedded:
+        return encode_table(encoder, table)
+    vectors = encoder.stored_vectors(Experiences(encoder.store, batches), numbers)
+    return encode_table(encoder, table, vectors=vectors)
 
 
 def encode_labels(
@@ -208,6 +227,17 @@ class _Cells:
         numbers, is_wrong = each_distinct(self[name], number_and_fault, np.float64).reshape(-1, 2).T
         self.refuse(is_wrong > 0, name, f"that cannot be read. Write it as in {example}, or empty the cell.")
         return np.asarray(numbers)
+
+    def vectors(self, feature: Feature, embed: Embedder) -> Floats:
+        encoded = self[feature.name].dictionary_encode(null_encoding="encode")
+        places = encoded.indices.to_numpy()
+        vectors = np.empty((len(encoded.dictionary), feature.width - 1), np.float32)
+        for place, value in enumerate(values_of(encoded.dictionary)):
+            if (vector := embed(value)) is None:
+                why = kind_of(feature).why_unreadable(feature, spell(value), PLAIN)
+                self.refuse(places == place, feature.name, str(why))
+            vectors[place] = vector
+        return np.asarray(vectors[places])
 
     def require_readable(self, name: str) -> None:
         require_readable(name, self._source, self._notation(name))

@@ -1,7 +1,7 @@
 """Fitted scikit-learn models as a guide's plain arrays. `values` has each class's value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,13 @@ def of_logistic(logistic: Any, values: Ints, inputs: int) -> Guide:
     linear = np.zeros((inputs + 1, len(values)))
     linear[: logistic.n_features_in_, first:], linear[-1, first:] = logistic.coef_.T, logistic.intercept_
     return _guide([], linear, values, logits=True)
+
+
+def widened(guide: Guide, columns: Ints, inputs: int) -> Guide:
+    """A guide that was fitted on these columns alone, as one for all the inputs."""
+    linear = np.zeros((inputs + 1, len(guide.values)))
+    linear[np.append(columns, inputs)] = guide.linear
+    return replace(guide, inputs=columns[guide.inputs].astype(np.int32), linear=linear)
 
 
 def constant(value: int, inputs: int) -> Guide:

@@ -8,13 +8,14 @@ import numpy as np
 from dpipe.learn import models, regression
 from dpipe.learn.models import Fitted, PartTask
 from dpipe.learn.sample import MOST_ROWS, Sample, commonest
+from dpipe.space.guide import Inputs
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import AMOUNT
 
 
 @dataclass(frozen=True)
 class Learner:
-    codes: Callable[[Ints], Ints]  # from the rows' codes, the values that the guide speaks for
+    codes: Callable[[Ints, Inputs], Ints]  # from the rows' codes, the values that the guide speaks for
     suited: Callable[[PartTask, int], list[str]]  # the models to try with so many rows
     fit: Callable[[PartTask, Sample, Collection[str]], Fitted]
     targets: Callable[[PartTask, Ints], Floats]  # what a perfect guide would give for known codes
@@ -25,14 +26,14 @@ class Learner:
 
 
 CLASSIFIERS = Learner(
-    lambda codes: commonest(codes, models.MOST_VALUES),
+    lambda codes, inputs: commonest(codes, models.most_values(inputs)),
     models.suited,
     models.fit_models,
     lambda part_task, codes: (codes[:, None] == part_task.codes) * 1.0,
     models.DEFAULT_SAYS,
 )
 REGRESSORS = Learner(
-    lambda codes: np.zeros(int((codes >= 0).any()), int),
+    lambda codes, _: np.zeros(int((codes >= 0).any()), int),
     regression.suited,
     regression.fit_models,
     regression.targets,

@@ -35,6 +35,13 @@ MOST_BOOSTED_CLASSES = 20
 LEAST_BOOSTED_ROWS = 100
 LOGISTIC_ROWS = 4000
 
+# Trees do little with the hundreds of columns of a text or a vector, so they see only its first few.
+TREE_DIMENSIONS = 16
+# The logistic regression does much with them. It then speaks for more values, and learns from every row.
+MOST_VALUES_WITH_VECTORS = 256
+# A vector's spread is shared among its columns, so each would be penalised too much at its own size.
+VECTOR_GAIN = 4.0
+
 
 @dataclass(frozen=True)
 class PartTask:
@@ -80,9 +87,11 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
         )
 
     weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
+    columns = tree_columns(part_task.inputs, width)
+    few = inputs if len(columns) == width else inputs[:, columns]
     options = {
         "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
-        "max_features": max(math.isqrt(width), min(-(-width // 3), 12)),
+        "max_features": max(math.isqrt(len(columns)), min(-(-len(columns) // 3), 12)),
         "max_leaf_nodes": FOREST_LEAVES,
         "random_state": part_task.seed,
     }
@@ -93,22 +102,38 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
         warnings.simplefilter("ignore")
         for name, kind in {"forest": RandomForestClassifier, "extra trees": ExtraTreesClassifier}.items():
             if name in names:
-                forest = kind(**options, **drawn).fit(inputs, classes, weights)
+                forest = kind(**options, **drawn).fit(few, classes, weights)
                 models[name] = export.of_forest(forest, values)
                 if name == "forest":
                     impurity = 1 - np.square(np.bincount(classes) / len(classes)).sum()
-                    owners = part_task.inputs.owners(sample.points.numbers.shape[1])
+                    owners = part_task.inputs.owners(sample.points.numbers.shape[1])[columns]
                     importances += np.bincount(
                         owners, impurity * forest.feature_importances_, len(importances)
                     )
         if "boosting" in names or "short boosting" in names:
-            models |= _boost(part_task, inputs, classes, weights, values, names)
+            models |= _boost(part_task, few, classes, weights, values, names)
+        models = {name: export.widened(model, columns, width) for name, model in models.items()}
         if "logistic" in names:
             models["logistic"] = _regress(part_task, inputs, classes, weights, values)
     return Fitted(models, importances)
 
 
+def most_values(inputs: Inputs) -> int:
+    return MOST_VALUES_WITH_VECTORS if inputs.vectors else MOST_VALUES
+
+
+def tree_columns(inputs: Inputs, width: int) -> Ints:
+    is_seen = np.ones(width, bool)
+    for start, stop in inputs.vectors:
+        is_seen[start + TREE_DIMENSIONS : stop - 1] = False  # the last marks an empty cell
+    return np.flatnonzero(is_seen)
+
+
 def suited(part_task: PartTask, rows: int) -> list[str]:
+    widths = [stop - start for start, stop in part_task.inputs.vectors]
+    has_others = sum(widths) < len(part_task.inputs.scaling.weights)
+    if not has_others and min(widths) > 4 * TREE_DIMENSIONS:
+        return ["logistic"]
     boosts = rows >= LEAST_BOOSTED_ROWS and len(part_task.codes) <= MOST_BOOSTED_CLASSES
     return [name for name in DEFAULT_SAYS if boosts or "boosting" not in name]
 
@@ -146,12 +171,18 @@ def _regress(
 ) -> Guide:
     from sklearn.linear_model import LogisticRegression
 
-    rows = np.union1d(np.arange(min(len(inputs), LOGISTIC_ROWS)), np.unique(classes, return_index=True)[1])
+    most = len(inputs) if part_task.inputs.vectors else min(len(inputs), LOGISTIC_ROWS)
+    rows = np.union1d(np.arange(most), np.unique(classes, return_index=True)[1])
     # A word's code is no quantity.
     seen = inputs[rows, : inputs.shape[1] - len(part_task.inputs.coded)].astype(np.float64)
+    gains = np.ones(seen.shape[1])
+    for start, stop in part_task.inputs.vectors:
+        gains[start:stop] = VECTOR_GAIN
+    seen *= gains
     logistic = LogisticRegression(C=3.0, max_iter=60).fit(
         seen, classes[rows], None if weights is None else weights[rows]
     )
+    logistic.coef_ *= gains
     return export.of_logistic(logistic, values, inputs.shape[1])
 
 

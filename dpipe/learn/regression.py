@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.learn import export
 from dpipe.learn.binning import Bins
-from dpipe.learn.models import FOREST_LEAVES, TREE_ROWS, Fitted, PartTask
+from dpipe.learn.models import FOREST_LEAVES, TREE_ROWS, Fitted, PartTask, tree_columns
 from dpipe.learn.sample import Sample
 from dpipe.space.guide import Guide
 from dpipe.space.parts.scale import positions_of
@@ -45,9 +45,11 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
         constant = _linear(part_task, np.zeros(inputs.shape[1]), float(truth.mean()) if len(truth) else 0.0)
         return Fitted(dict.fromkeys(names, constant), importances)
     weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
+    columns = tree_columns(part_task.inputs, inputs.shape[1])
+    few = inputs if len(columns) == inputs.shape[1] else inputs[:, columns]
     options = {
         "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
-        "max_features": max(min(inputs.shape[1], 6), min(inputs.shape[1] // 3, 40)),
+        "max_features": max(min(len(columns), 6), min(len(columns) // 3, 40)),
         "max_leaf_nodes": FOREST_LEAVES,
         "random_state": part_task.seed,
     }
@@ -55,15 +57,16 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     models = {}
     for name, kind in {"forest": RandomForestRegressor, "extra trees": ExtraTreesRegressor}.items():
         if name in names:
-            forest = kind(**options, **drawn).fit(inputs, truth, weights)
+            forest = kind(**options, **drawn).fit(few, truth, weights)
             models[name] = export.of_forest(forest, part_task.values)
             if name == "forest":
-                owners = part_task.inputs.owners(sample.points.numbers.shape[1])
+                owners = part_task.inputs.owners(sample.points.numbers.shape[1])[columns]
                 importances += np.bincount(
                     owners, 2 * truth.var() * forest.feature_importances_, len(importances)
                 )
     if "boosting" in names or "short boosting" in names:
-        models |= _boost(part_task, inputs, truth, weights, names)
+        models |= _boost(part_task, few, truth, weights, names)
+    models = {name: export.widened(model, columns, inputs.shape[1]) for name, model in models.items()}
     if "ridge" in names:
         models["ridge"] = _ridge(part_task, inputs, truth, weights)
     return Fitted(models, importances)

@@ -11,6 +11,8 @@ from dpipe.space.points import Floats, Points
 
 # How far numbers move towards their ranks, and the power of the importances. The default comes first.
 SHAPES = tuple((ranked, power) for ranked in (0.5, 0.0, 1.0) for power in (0.5, 0.0, 1.0))
+# A text's or a vector's weight, over that of the heaviest other feature.
+BALANCES = (1.0, 0.02, 0.1, 0.3, 3.0, 10.0)
 BETAS = (2.0, 0.0, 0.5, 8.0)
 VOTERS = 10
 GUIDED_VOTERS = 20

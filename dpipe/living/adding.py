@@ -158,7 +158,7 @@ def add_tables(
 
 
 def roles_of(state: State) -> Roles:
-    return msgspec.convert(state.roles, Roles)
+    return msgspec.convert({"finds_embeddings": not state.roles, **state.roles}, Roles)
 
 
 def _propose(

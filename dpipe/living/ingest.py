@@ -15,6 +15,7 @@ from dpipe.ingest.schema.roles import resolve_roles
 from dpipe.ingest.schema.subjects import require_group
 from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.sources.source import UNNAMED, Source
+from dpipe.ingest.vectors import with_vectors
 from dpipe.living.adding import add_tables, roles_of
 from dpipe.messages import listed
 from dpipe.progress import Progress
@@ -83,7 +84,7 @@ def ingest(
         if not is_refit:
             require_group(store, contents, found[contents][0], roles)
 
-    served = _served_schema(store, request.state) if sources else None
+    served = served_schema(store, request.state) if sources else None
     unused = served.ignored if served else ()
     state, proposal = add_tables(location, request.sources, roles, check, progress, unused=unused)
     for held in list_held(state.contents, proposal.review.held) if proposal.review else ():
@@ -119,7 +120,7 @@ def add(
     roles = request.roles
     if (stored_id := roles_of(state).id) not in (None, roles.id):
         raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
-    served = _served_schema(store, state)
+    served = served_schema(store, state)
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
         try:
@@ -129,7 +130,7 @@ def add(
         _check_steps(store, roles, tables)
         if served is not None:
             for table in tables:
-                _encode(store, Encoder(served), table)
+                _encode(store, Encoder(served.without_encoders()), table)
         confirm()
 
     unused = served.ignored if served else ()
@@ -151,10 +152,12 @@ def add(
         reach = reach_of(store, state, served, state.fitted(state.served).numbered)
         if waiting := count_waiting(store, state.contents, reach):
             done["waiting"] = waiting
+        else:  # they vote at once, and every helper would otherwise embed them for itself
+            with_vectors(store, served, proposal.batches)
     return done
 
 
-def _served_schema(store: Store, state: State) -> Schema | None:
+def served_schema(store: Store, state: State) -> Schema | None:
     with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
         return read_version(store, state)[1].schema
     return None

@@ -7,8 +7,9 @@ from itertools import takewhile
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import read_numbered
-from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.blocks import read_with_numbers
+from dpipe.ingest.encode import encode_labels, encode_stored
+from dpipe.ingest.vectors import with_vectors
 from dpipe.query.served import Served, open_served
 from dpipe.selection.agreement import LEAST_ROWS, SIGNIFICANCE, Agreement, held_out_recalls
 from dpipe.selection.evidence import Answers
@@ -125,8 +126,10 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
     encoder = served.encoder
     sample = np.sort(uniform(np.arange(batch.rows), SCREENING_SALT).argsort()[:size])
     by_part: list[list[Agreement]] = [[] for _ in recalls]
-    for table in read_numbered(store, [batch], sample):
-        encoded = encode_table(encoder, table)
+    if len(sample) == batch.rows:  # all its texts are embedded now, so the vectors are worth keeping
+        with_vectors(store, encoder.schema, [batch])
+    for rows, table in read_with_numbers(store, [batch], sample):
+        encoded = encode_stored(encoder, [batch], rows, table)
         labels = encode_labels(encoder, table)
         taken = served.node_index.values.of_actions(labels.actions)
         units = hash_points(encoded.points)

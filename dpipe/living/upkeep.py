@@ -7,6 +7,7 @@ from dpipe.errors import InputError
 from dpipe.living.holding import accept_fitted
 from dpipe.query.info import as_json
 from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
+from dpipe.space.stored_vectors import unlisted_folders
 from dpipe.version.record import Version, read_version, report_key
 from dpipe_storage.log import Listing, Serve, State, append, read_state
 from dpipe_storage.prune import prune as prune_store
@@ -40,9 +41,17 @@ def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE
     if keep < 0 or not 0 <= grace_minutes < 1e9:
         raise InputError("--keep and --grace must be 0 or more.")
     store = Store.open(location)
+    batches = read_state(store).contents.batches
 
     def needs(listing: Listing) -> set[str]:
         record = listing.published.record
-        return {*store.read(record, Version).folders, *listing.attachments.values(), report_key(record)}
+        version = store.read(record, Version)
+        late = [
+            folder
+            for feature in version.schema.features
+            for batch in (batches[listing.published.batches :] if feature.embedding else ())
+            for folder in unlisted_folders(store, feature, batch)
+        ]
+        return {*version.folders, *late, *listing.attachments.values(), report_key(record)}
 
     return as_json(prune_store(store, keep, timedelta(minutes=grace_minutes), needs))

@@ -165,7 +165,7 @@ class Decider:
 def _needs(fit: Fit) -> Floats:
     """Each feature's share of the squared distance, or 0 if it is often empty in the base too."""
     encoder = Encoder(fit.schema)
-    weights = dict(zip(encoder.features, fit.geometry.learned.distance.weights, strict=True))
-    squares = np.square([weights[feature] for feature in fit.schema.features])
+    weights = encoder.by_feature(fit.geometry.learned.distance.weights)
+    squares = np.square([weights[feature.name] for feature in fit.schema.features])
     usual = [feature.empty <= SELDOM_EMPTY * fit.nodes.experiences for feature in fit.schema.features]
     return np.asarray(squares * usual / squares.sum())

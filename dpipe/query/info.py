@@ -144,11 +144,8 @@ def list_versions(state: State) -> list[dict[str, Any]]:
 
 
 def feature_weights(version: Version) -> dict[str, float]:
-    encoder = Encoder(version.schema)
-    names = [feature.name for feature in encoder.features]
-    return dict(
-        sorted(zip(names, version.geometry.learned.distance.weights, strict=True), key=lambda pair: -pair[1])
-    )
+    weights = Encoder(version.schema).by_feature(version.geometry.learned.distance.weights)
+    return dict(sorted(weights.items(), key=lambda pair: -pair[1]))
 
 
 def as_json(record: object) -> dict[str, Any]:

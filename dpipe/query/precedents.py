@@ -76,8 +76,9 @@ def precedents_of(
     values = stored.take(experiences)
     (sources, rows) = stored.source(experiences)
     distance = node_index.geometry.learned.distance
-    typed_rows = zip(values, stored.notations(experiences), strict=True)
-    theirs = distance(Points.join([encoder.encode_one(*pair)[0] for pair in typed_rows]))
+    vectors = encoder.stored_vectors(stored, experiences)
+    rows_read = zip(values, stored.notations(experiences), *vectors, strict=True)
+    theirs = distance(Points.join([encoder.encode_one(row, notes, own)[0] for row, notes, *own in rows_read]))
     gaps = _gaps(encoder, distance(situation), theirs)
     retired = read_retired(node_index.store, node_index.situations["weighted"].nodes.retirements)
     places = retired.place_of(experiences).tolist()
@@ -198,4 +199,5 @@ def _gaps(encoder: Encoder, situation: Points, others: Points) -> list[dict[str,
     )
     if situation.left_out is not None:
         gaps *= ~situation.left_out
+    gaps = np.add.reduceat(gaps, encoder.starts, axis=1)
     return [{names[i]: float(row[i]) for i in (-row).argsort(kind="stable") if row[i]} for row in gaps]

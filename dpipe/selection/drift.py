@@ -72,7 +72,9 @@ def decision_reasons(
 
 def _columns(schema: Schema) -> object:
     features = [
-        (f.name, f.kind, f.weight, f.kind == "ordered" and [*map(fold, f.words)]) for f in schema.features
+        (f.name, f.kind, f.weight, f.kind == "ordered" and [*map(fold, f.words)])
+        + ((f.embedding.model, len(f.embedding.centre)) if f.embedding else ())
+        for f in schema.features
     ]
     return features, schema.id, schema.group, schema.time, schema.weight
 
@@ -82,4 +84,6 @@ def _parts(schema: Schema) -> object:
 
 
 def _moved(old: Feature, new: Feature) -> bool:
+    if old.embedding and new.embedding:
+        return abs(new.embedding.scale / old.embedding.scale - 1) > MOST_STRETCH
     return abs(new.low - old.low) + abs(new.high - old.high) > MOST_STRETCH * (old.high - old.low)

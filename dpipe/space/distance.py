@@ -15,6 +15,7 @@ class Distance:
 
     weights: tuple[float, ...]
     # For each number: rising values from 0 to 1, and the share of the base below each. Empty for min-max.
+    # The columns of vectors, which come after those numbers, have none.
     knots: tuple[tuple[float, ...], ...] = ()
     ranks: tuple[tuple[float, ...], ...] = ()
     # For the cosine distance, each number's `Feature.bounds`: angles are those of the unscaled numbers.
@@ -31,8 +32,12 @@ class Distance:
         width = points.numbers.shape[1]
         if self.knots:
             # Beyond the stored range a number goes on linearly, so that it stays unfamiliar.
-            inside = numbers.clip(0, 1)
-            numbers = np.interp(inside + 2.0 * np.arange(width), *self._curves) + (numbers - inside)
+            own = numbers[:, : len(self.knots)]
+            inside = own.clip(0, 1)
+            ranked = np.interp(inside + 2.0 * np.arange(len(self.knots)), *self._curves) + (own - inside)
+            numbers = (
+                ranked if len(self.knots) == width else np.hstack([ranked, numbers[:, len(self.knots) :]])
+            )
         if self.cosine:
             low, high = self._ranges
             numbers = (low + self._tails.expanded(numbers) * (high - low)) * self._weights[:width]

@@ -2,37 +2,52 @@
 
 A feature that cannot be used is replaced and reported: an empty number, flag or ordered word by the stored
 mean, and an unseen unordered word by `UNSEEN`. A number out of range extends beyond [0, 1], up to `REACH`.
+An empty text or vector lies on an axis of its own, as far from the others as they are from each other.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.space.features.feature import Feature
+from dpipe.space.features.kind import Embedder
 from dpipe.space.features.registry import kind_of
-from dpipe.space.points import UNSEEN, Floats, Mask, Points
+from dpipe.space.points import UNSEEN, Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
+from dpipe.space.stored_vectors import read_vectors
 from dpipe.space.tails import Tails
 from dpipe.space.values import rename, spell
 from dpipe.space.vocabulary import EMPTY_WORD, WordCodes
+from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Notation
+from dpipe_storage.store import Store
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
 REACH = 1000.0
+EMPTY_MARK = math.sqrt(0.5)
 
 
 class Encoder:
     """Columns are sorted by name and words numbered by first appearance, so that neither the order of a
-    table's columns nor the names of its categories changes a distance."""
+    table's columns nor the names of its categories changes a distance. Texts need the `store`."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, store: Store | None = None) -> None:
         self.schema = schema
+        self.store = store
         by_name = sorted(schema.features, key=lambda feature: feature.name)
-        # The feature behind each column of `Points.numbers`, and of `Points.codes`.
-        self.scaled = tuple(feature for feature in by_name if not feature.is_coded)
+        # `Points.numbers` has a column for each that is scaled, and then many for each that is embedded.
+        self.scaled = tuple(feature for feature in by_name if not (feature.is_coded or feature.embedding))
+        self.embedded = tuple(feature for feature in by_name if feature.embedding)
         self.coded = tuple(feature for feature in by_name if feature.is_coded)
-        self.features = (*self.scaled, *self.coded)
+        self.features = (*self.scaled, *self.embedded, *self.coded)
+        self.widths = np.array([feature.width for feature in self.features], np.intp)
+        self.starts = self.widths.cumsum() - self.widths  # each one's first column, numbers before codes
+        self.numbers = schema.width - len(self.coded)
+        self._embeddings = tuple(feature.embedding for feature in by_name if feature.embedding)
+        self._centres = [np.array(each.centre or [0.0] * each.dimensions) for each in self._embeddings]
         self.word_counts = tuple(len(feature.words) for feature in self.coded)
         self._readers = tuple(kind_of(feature).reader_with_missing(feature) for feature in self.scaled)
         self.words = tuple(WordCodes(feature) for feature in self.coded)
@@ -43,13 +58,47 @@ class Encoder:
         self._tails = Tails([feature.bounds for feature in self.scaled])
         self._fill = (np.array([feature.mean for feature in self.scaled]) - self._low) / self._span
 
-    def __reduce__(self) -> tuple[type["Encoder"], tuple[Schema]]:
-        return Encoder, (self.schema,)
+    def __reduce__(self) -> tuple[type["Encoder"], tuple[Schema, Store | None]]:
+        return Encoder, (self.schema, self.store)
+
+    @cached_property
+    def embedders(self) -> tuple[Embedder, ...]:
+        return tuple(kind_of(each).embedder_with_missing(each, self.store) for each in self.embedded)
+
+    @property
+    def bounds(self) -> tuple[tuple[float, ...], ...]:
+        """For each column of `Points.numbers`, the unscaled values at 0 and 1, as `Tails` takes them."""
+        pairs = zip(self._embeddings, self._centres, strict=True)
+        spans = [(low, low + each.scale) for each, centre in pairs for low in [*centre.tolist(), 0.0]]
+        return (*(feature.bounds for feature in self.scaled), *spans)
+
+    @property
+    def vector_columns(self) -> tuple[tuple[int, int], ...]:
+        """Where each embedded feature starts and stops in `Points.numbers`."""
+        pairs = zip(self.features, self.starts.tolist(), strict=True)
+        return tuple((start, start + feature.width) for feature, start in pairs if feature.embedding)
+
+    def by_feature(self, weights: Sequence[float]) -> dict[str, float]:
+        """From a weight for each column of a point. All the columns of a feature have the same."""
+        return {each.name: weights[start] for each, start in zip(self.features, self.starts, strict=True)}
+
+    def stored_vectors(self, stored: Experiences, numbers: Ints) -> list[Floats]:
+        """For each embedded feature, the vectors of these experiences."""
+        if not self.embedded:
+            return []
+        assert self.store is not None
+        return [read_vectors(self.store, feature, stored, numbers) for feature in self.embedded]
 
     def encode_one(
-        self, situation: Mapping[str, object], notations: Mapping[str, Notation] | None = None
+        self,
+        situation: Mapping[str, object],
+        notations: Mapping[str, Notation] | None = None,
+        vectors: Sequence[Floats] | None = None,
     ) -> tuple[Points, tuple[str, ...]]:
-        """One point, and the features that could not be used, in the table's order."""
+        """One point, and the features that could not be used, in the table's order.
+
+        A stored experience comes with its `vectors`, and is not embedded again.
+        """
         if not hasattr(situation, "keys") or hasattr(situation, "columns"):
             raise InputError(
                 f"A situation is a dictionary of features, not a {type(situation).__name__}. "
@@ -65,8 +114,9 @@ class Encoder:
         if None in raw:
             feature = self.scaled[raw.index(None)]
             raise _unreadable(feature, situation[feature.column], notations.get(feature.column, PLAIN))
-        scaled, unusable = self.scale(np.array([raw], np.float64))
-        unused = {self.scaled[column].name for column in unusable[0].nonzero()[0].tolist()}
+        vectors = self._embed(situation) if vectors is None else vectors
+        scaled, unusable = self.scale(np.array([raw], np.float64), [vector[None] for vector in vectors])
+        unused = {self.features[column].name for column in unusable[0].nonzero()[0].tolist()}
         codes = []
         for feature, words in zip(self.coded, self.words, strict=True):
             code = words.find(situation.get(feature.name))
@@ -76,8 +126,11 @@ class Encoder:
         names = tuple(f.name for f in self.schema.features if f.name in unused) if unused else ()
         return Points(scaled, np.array([codes], np.int32)), names
 
-    def scale(self, raw: Floats) -> tuple[Floats, Mask]:
-        """Rows of unscaled float64 numbers, which are overwritten, to `Points.numbers` and the unusable."""
+    def scale(self, raw: Floats, vectors: Sequence[Floats] = ()) -> tuple[Floats, Mask]:
+        """From rows of unscaled float64 numbers, which are overwritten, and each embedded feature's vectors.
+
+        Gives `Points.numbers`, and which of those features each row cannot use.
+        """
         with np.errstate(over="ignore", under="ignore"):
             raw -= self._low
             raw /= self._span
@@ -87,8 +140,21 @@ class Encoder:
             if unusable.any():
                 np.copyto(scaled, self._fill, where=np.isnan(scaled))
                 np.clip(scaled, -REACH, REACH, out=scaled)
+        for own, embedding, centre in zip(vectors, self._embeddings, self._centres, strict=False):
+            is_empty = np.isnan(own[:, :1])
+            spread = np.where(is_empty, 0, (own - centre) / embedding.scale)
+            unusable = np.hstack([unusable, is_empty | (np.abs(spread) > REACH).any(axis=1, keepdims=True)])
+            scaled = np.hstack([scaled, spread.clip(-REACH, REACH), is_empty * EMPTY_MARK], dtype=np.float32)
         scaled += 0  # −0 becomes 0, so that equal points have equal bytes
         return scaled, unusable
+
+    def _embed(self, situation: Mapping[str, object]) -> list[Floats]:
+        vectors = []
+        for feature, embed in zip(self.embedded, self.embedders, strict=True):
+            if (vector := embed(situation.get(feature.name))) is None:
+                raise _unreadable(feature, situation[feature.name], PLAIN)
+            vectors.append(vector)
+        return vectors
 
     def _with_plain_keys(self, situation: Mapping[str, object]) -> dict[str, object]:
         """Keys spelled as the store's columns are. A frame's may be numbers, or in another letter case."""
@@ -104,7 +170,7 @@ class Encoder:
 def _unreadable(feature: Feature, value: object, notation: Notation) -> InputError:
     kind = kind_of(feature)
     if why := kind.why_unreadable(feature, spell(value), notation):
-        return InputError(f"The situation has {value!r} as its {feature.column!r}, but {why}")
+        return InputError(f"The situation has {value!r:.80} as its {feature.column!r}, but {why}")
     return InputError(
         f"The feature {feature.column!r} is a {kind.name}, but the situation has {value!r}. "
         f"Give it as in {kind.example}, or None if it is not known."

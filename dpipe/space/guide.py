@@ -28,6 +28,7 @@ class Inputs:
     scaling: Distance
     words: tuple[tuple[int, int], ...]  # column and code
     coded: tuple[int, ...]
+    vectors: tuple[tuple[int, int], ...] = ()  # where each text's or vector's numbers start and stop
 
     def __call__(self, points: Points) -> Floats:
         columns, codes = self._words

@@ -1,11 +1,11 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
 from dpipe.space.features.feature import Feature
-from dpipe.space.features.registry import require_known
+from dpipe.space.features.registry import kind_of, require_known
 from dpipe.space.parts.scale import AmountScale
 from dpipe.space.points import Floats
 from dpipe.space.values import ValueType
@@ -81,6 +81,23 @@ class Schema:
             require_known(feature.kind, feature.aspect)
 
     @property
+    def width(self) -> int:
+        """How many columns a plain point has."""
+        return sum(feature.width for feature in self.features)
+
+    @property
+    def has_embeddings(self) -> bool:
+        return any(feature.embedding for feature in self.features)
+
+    def with_embeddings_of(self, other: "Schema") -> "Schema":
+        theirs = {feature.name: feature.embedding for feature in other.features}
+        return replace(self, features=tuple(replace(f, embedding=theirs[f.name]) for f in self.features))
+
+    def without_encoders(self) -> "Schema":
+        """With only the features that can be read without an encoder from the store."""
+        return replace(self, features=tuple(each for each in self.features if not kind_of(each).builder))
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """Those that are used."""
         names = [*(feature.column for feature in self.features), *(part.name for part in self.parts)]
@@ -108,6 +125,9 @@ class Roles:
     episodes: Episodes | None = None
     zones: dict[str, str] = field(default_factory=dict)  # of dates, where the user has named it
     no_group: bool = False  # whether the user has said that single rows may be held out
+    text_model: str = ""  # a sentence model's name or folder; without one, the built-in encoder reads text
+    # Whether text and vectors are recognised. In a store from before those kinds, they must be declared.
+    finds_embeddings: bool = True
 
     def __post_init__(self) -> None:
         for kind in set(self.kinds.values()) - {AMOUNT}:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dpipe.cluster.run import Run
+from dpipe.living.ingest import Ingested
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.stage import PlainCells, build_plain_cells
 from dpipe.stages.distance.stage import find_geometry
+from dpipe.stages.encoding.stage import encode_afresh
 from dpipe.stages.evaluate.stage import evaluate_rounds
 from dpipe.stages.neighbors.stage import build_graph
 from dpipe.stages.spectrum.stage import find_spectrum
@@ -20,6 +22,7 @@ from dpipe_storage.layout import Graph, Maps, Nodes
 class Builders:
     """What builds each stage's output. The defaults fit afresh."""
 
+    encoding: Callable[[Run, Ingested], Schema] = encode_afresh
     cells: Callable[[Run, Contents, Schema, str], PlainCells] = build_plain_cells
     distance: Callable[[Run, Contents, Schema, Layout, str], Geometry] = find_geometry
     neighbors: Callable[[Run, Schema, Nodes, str], Graph] = build_graph

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
 
@@ -71,9 +72,15 @@ def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluste
 
 def build_version(stages: Stages, run: Run, table: Ingested, builders: Builders) -> Version:
     """The one sequence of stages, for a full fit, a re-fit and an agent's fit."""
-    stage = partial(run_keyed, stages, run)
     contents = table.contents
-    cells = stage("cells", PlainCells, builders.cells, contents, table.schema)
+    schema = table.schema
+    if schema.has_embeddings:
+        schema = stages.run("encoding", partial(builders.encoding, run, table))
+        # Only the encoders can tell how wide a point is.
+        size = (run.plan.workers, run.plan.worker_memory)
+        run = replace(run, plan=make_plan(Shape.of(schema, contents.count), run.settings, *size))
+    stage = partial(run_keyed, stages, run)
+    cells = stage("cells", PlainCells, builders.cells, contents, schema)
     schema = cells.schema
     geometry = stage("distance", Geometry, builders.distance, contents, schema, cells.layout)
     nodes = geometry.layouts["weighted"].nodes

@@ -43,7 +43,8 @@ def check_table(location: str, sources: Sequence[Source]) -> None:
     store = Store.open(location)
     state = read_state(store)
     _refuse_policy(state)
-    next(_pieces(open_served(store, None, keep=False, state=state).encoder, sources), None)
+    schema = open_served(store, None, keep=False, state=state).encoder.schema
+    next(_pieces(Encoder(schema.without_encoders()), sources), None)
 
 
 def score_table(
@@ -60,7 +61,7 @@ def score_table(
     served = open_served(store, None, keep=False, state=state)
     encoder = served.encoder
     steps = list(served.version.evaluated.choice.served_steps)
-    stretches = _stretches(encoder, sources)
+    stretches = _stretches(Encoder(encoder.schema.without_encoders()), sources)
     if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
         progress.note(f"{name} has few distinct times, so the intervals hold for those times only.")
         stretches = None

@@ -57,7 +57,7 @@ def stands_as_fitted(store: Store, contents: Contents, fitted: Contents) -> bool
 
 def reach_of(store: Store, state: State, schema: Schema, start: int, before: int | None = None) -> Reach:
     """For a version whose first late experience is `start`. The add that brought `before` waits too."""
-    most = MOST_LATE_CELLS // len(schema.features)
+    most = MOST_LATE_CELLS // schema.width
     reach = Reach(state.contents.numbered, read_retired(store, state.contents.retirements))
     if before is not None:
         reach = _reach_before(store, state, before)

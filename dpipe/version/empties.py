@@ -29,7 +29,14 @@ def often_empty(schema: Schema, experiences: int) -> tuple[str, ...]:
 def stored_empties(encoder: Encoder, points: Points) -> Mask:
     """Stored point × the schema's features: where it has what stands in for an empty cell."""
     stand_ins = encoder.scale(np.full((1, len(encoder.scaled)), np.nan))[0]
-    empty = np.hstack([points.numbers == stand_ins, points.codes == [words.empty for words in encoder.words]])
+    marks = [stop - 1 for _, stop in encoder.vector_columns]
+    empty = np.hstack(
+        [
+            points.numbers[:, : len(encoder.scaled)] == stand_ins,
+            points.numbers[:, marks] > 0,
+            points.codes == [words.empty for words in encoder.words],
+        ]
+    )
     empty &= [feature.empty > 0 for feature in encoder.features]
     columns = {feature.name: column for column, feature in enumerate(encoder.features)}
     return empty[:, [columns[feature.name] for feature in encoder.schema.features]]
@@ -40,9 +47,13 @@ def without_unused(encoder: Encoder, points: Points, unused: Mask, empty_as_valu
     if not unused.any():
         return points
     places = {feature.name: place for place, feature in enumerate(encoder.schema.features)}
-    left_out = unused[:, [places[feature.name] for feature in encoder.features]]
-    is_value = np.array([feature.name in empty_as_value for feature in encoder.features])
-    width = len(encoder.scaled)
+    left_out = unused[:, [places[feature.name] for feature in encoder.features]].repeat(
+        encoder.widths, axis=1
+    )
+    is_value = np.array([feature.name in empty_as_value for feature in encoder.features]).repeat(
+        encoder.widths
+    )
+    width = encoder.numbers
     left_out[:, :width] &= ~is_value[:width] | (np.abs(points.numbers) >= REACH)
     # An unseen word is equally far from every stored one, which tells that the situation is new.
     left_out[:, width:] &= ~is_value[width:] & (points.codes != UNSEEN)

@@ -1,15 +1,14 @@
 """Reading the experiences that came after a version was fitted. This imports Arrow and Zarr."""
 
 import numpy as np
-import pyarrow as pa
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import read_numbered
-from dpipe.ingest.encode import encode_labels, encode_table, identities
+from dpipe.ingest.blocks import read_with_numbers
+from dpipe.ingest.encode import Labels, encode_labels, encode_stored, identities
 from dpipe.ingest.schema.extend import extended
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
-from dpipe.space.points import Ints
+from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
 from dpipe.version.backlog import UnreadableError
 from dpipe.version.geometry import Placer
@@ -27,21 +26,19 @@ def read_late(
     schema = known[0]
     pieces = [] if known[1] is None else [known[1]]
     placer = Placer(store, version.geometry.learned)
-    done = 0
-    for table in read_numbered(store, contents.batches, numbers):
+    for own, table in read_with_numbers(store, contents.batches, numbers):
         try:
             schema = extended(schema, table)
-            pieces.append(_encode(version, placer, Encoder(schema), table, numbers[done : done + len(table)]))
+            encoder = Encoder(schema, store)
+            points = encode_stored(encoder, contents.batches, own, table).points
+            pieces.append(_placed(version, placer, points, encode_labels(encoder, table), own))
         except InputError as error:
-            raise UnreadableError(int(numbers[done]), error) from error
-        done += len(table)
+            raise UnreadableError(int(own[0]), error) from error
     return schema, Late.join(pieces)
 
 
-def _encode(version: Version, placer: Placer, encoder: Encoder, table: pa.RecordBatch, numbers: Ints) -> Late:
-    points = encode_table(encoder, table).points
-    labels = encode_labels(encoder, table)
-    members = np.zeros((len(table), Member.ACTION + labels.actions.shape[1]), np.int32)
+def _placed(version: Version, placer: Placer, points: Points, labels: Labels, numbers: Ints) -> Late:
+    members = np.zeros((len(points), Member.ACTION + labels.actions.shape[1]), np.int32)
     members[:, Member.EXPERIENCE] = numbers
     members[:, Member.FOLD] = LATE_FOLD
     members[:, Member.ACTION :] = labels.actions

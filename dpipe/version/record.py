@@ -146,6 +146,7 @@ class Version(Fit):
         keys = [layout.nodes.folder for layout in self.geometry.layouts.values()]
         keys += [self.geometry.learned.folder, self.graph.shards.folders[0], self.maps.folder]
         keys += [stage.folder for stage in (self.evaluation, self.serving) if stage]
+        keys += [key for each in self.schema.features if each.embedding for key in each.embedding.folders]
         return set(map(top_folder, keys))
 
     @property

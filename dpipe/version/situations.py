@@ -38,7 +38,7 @@ class Situations:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.schema)
+        return Encoder(self.schema, self.store)
 
     @cached_property
     def offsets(self) -> Ints:

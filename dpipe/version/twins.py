@@ -17,7 +17,7 @@ class Twins:
 
     def __init__(self, situations: Situations) -> None:
         self._situations = situations
-        width = len(situations.schema.features)
+        width = situations.schema.width
         self._factors = mix(np.arange(1, width + 1), 0).view(np.int64) | 1
         self._centres = Centres(situations.index("shard_centres"))
         self._shard = lru_cache(KEPT_SHARDS)(partial(_sorted_fingerprints, situations, self._factors))

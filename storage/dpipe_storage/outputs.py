@@ -33,12 +33,17 @@ def output_of(
 
 def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str], object]) -> Output:
     """A stage's output, built in a fresh folder unless these inputs have a sound one."""
-    # An output of an earlier format is not used again, since it has fewer checksums.
-    name = f"stages/{stage}-{hashlib.sha256(msgspec.json.encode((FORMAT, inputs))).hexdigest()[:16]}"
+    name = name_of(stage, inputs)
     deleted = read_state(store).deleted
     outputs = (output for _, output in records_of(store, name) if output.folder not in deleted)
     output = next((each for each in outputs if not any(damage_of(store, each))), None)
     return output or _build(store, name, build)
+
+
+def name_of(stage: str, inputs: object) -> str:
+    """How the keys of a stage's outputs for these inputs begin."""
+    # An output of an earlier format is not used again, since it has fewer checksums.
+    return f"stages/{stage}-{hashlib.sha256(msgspec.json.encode((FORMAT, inputs))).hexdigest()[:16]}"
 
 
 def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run
+from dpipe.extensions.agents.embeddings import for_agent
 from dpipe.extensions.agents.shares import AgentShare, Parent
 from dpipe.living.adding import roles_of
 from dpipe.living.ingest import Ingested
@@ -80,7 +81,7 @@ def fit_agent(inheritance: Inheritance, store: Store, share: AgentShare, cluster
     table = Ingested(state, roles_of(state), _scaled(parent, contents.count), (NO_SCORE,))
     run = start_run(store, table, settings, cluster, stages.progress)
     own = _AgentStages(inheritance, share)
-    builders = Builders(cells=own.cells, distance=own.distance, spectrum=own.spectrum, evaluate=own.evaluate)
+    builders = Builders(own.encoding, own.cells, own.distance, spectrum=own.spectrum, evaluate=own.evaluate)
     version = build_version(stages, run, table, builders)
     number, _ = publish(store, version, table)
     attach(store, number, ORIGIN, inheritance.origin, Origin, lambda _: inheritance.origin)
@@ -105,6 +106,9 @@ class _AgentStages:
 
     inheritance: Inheritance
     share: AgentShare
+
+    def encoding(self, run: Run, table: Ingested) -> Schema:
+        return for_agent(run, self.inheritance.parent, self.inheritance.team, self.share, table.schema)
 
     def cells(self, run: Run, contents: Contents, schema: Schema, folder: str) -> PlainCells:
         return PlainCells(schema, self._lay_out(run, contents, schema, "euclidean", None, folder))

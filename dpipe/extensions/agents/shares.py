@@ -12,7 +12,7 @@ from dpipe.errors import InputError
 from dpipe.extensions.agents.partition import balanced_centres, find_reaches, holders
 from dpipe.extensions.agents.regions import Regions
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.ingest.write import copy_rows
 from dpipe.query.roster import Origin, agent_store
 from dpipe.selection.split import assign_folds, split_keys, units
@@ -55,6 +55,7 @@ class AgentShare:
 
     batches: tuple[Batch, ...]
     folds: str  # a scratch array in the team's folder: each row's fold in the parent, or LATE
+    numbers: str  # another: each row's number in the parent
 
 
 def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Floats]:
@@ -101,12 +102,14 @@ def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Int
     """Yield the current experiences in pieces: their numbers, vectors, folds and actions."""
     version = parent.version
     contents = parent.state.contents
-    encoder = Encoder(parent.schema)
+    encoder = Encoder(parent.schema, parent.store)
     edges = Situations(parent.store, parent.schema, version.nodes).index("fold_edges")
     retired = read_retired(parent.store, contents.retirements)
     fitted = parent.state.fitted(parent.number)
     for numbers, table in read_standing(parent.store, contents.batches, rows.start, rows.stop, retired):
-        points = version.geometry.learned.distance(encode_table(encoder, table).points)
+        points = version.geometry.learned.distance(
+            encode_stored(encoder, contents.batches, numbers, table).points
+        )
         labels = encode_labels(encoder, table)
         keys = split_keys(
             units(_keys(parent, numbers), labels.ids, labels.groups), labels.times, version.settings.seed
@@ -156,6 +159,7 @@ def _copy(parent: Parent, team: Store, folder: str, agent: int) -> AgentShare:
     bits, all_folds = (Rows.of_array(team, f"{folder}/{name}") for name in ("holders", "folds"))
     copies = list[Batch]()
     folds = []
+    numbers = []
     start = 0
     # For each table, the first of its editions that this agent has rows of.
     firsts: dict[str, str] = {}
@@ -167,7 +171,9 @@ def _copy(parent: Parent, team: Store, folder: str, agent: int) -> AgentShare:
             copies.append(replace(copy, edition_of=firsts.get(table or batch.folder)))
             firsts.setdefault(table or batch.folder, copy.folder)
             folds.append(all_folds.between(start, start + batch.rows)[kept])
+            numbers.append(start + np.flatnonzero(kept))
         start += batch.rows
     key = fresh_name(f"{SCRATCH}/share")
-    write_array(team, key, np.concatenate(folds), ["experience"])
-    return AgentShare(tuple(copies), key)
+    write_array(team, f"{key}/folds", np.concatenate(folds), ["experience"])
+    write_array(team, f"{key}/numbers", np.concatenate(numbers), ["experience"])
+    return AgentShare(tuple(copies), f"{key}/folds", f"{key}/numbers")

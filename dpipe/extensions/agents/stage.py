@@ -8,6 +8,7 @@ from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import Shape, make_plan
 from dpipe.cluster.run import Run, require_shared
 from dpipe.errors import InputError
+from dpipe.extensions.agents.embeddings import for_team
 from dpipe.extensions.agents.fit import Inheritance, fit_agent
 from dpipe.extensions.agents.options import LEAST_ROWS, SplitOptions
 from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, distribute_rows, find_regions
@@ -75,9 +76,10 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
         summary = fresh_name(f"{REGIONS}/summary")
         write_array(team, f"{summary}/centres", regions.centres, ["agent", "sketch"])
         write_array(team, f"{summary}/handicaps", regions.handicaps, ["agent"])
+        schema = for_team(parent, team, summary)
         team.files.make_durable(REGIONS)
         distance = parent.version.geometry.learned.distance
-        team.write(ROSTER, Roster(origin, parent.schema, distance, summary, tuple(reaches.tolist())))
+        team.write(ROSTER, Roster(origin, schema, distance, summary, tuple(reaches.tolist())))
 
     served = parent.version.evaluated.choice.rounds[-1]
     for agent, version in enumerate(versions, 1):

@@ -69,7 +69,7 @@ class Team:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Store.at(folder)
         self._roster = read_roster(self._folder)
-        self._encoder = Encoder(self._roster.schema)
+        self._encoder = Encoder(self._roster.schema, self._folder)
         self._regions = Regions(
             *(map_chunk(self._folder, f"{self._roster.regions}/{name}") for name in ("centres", "handicaps"))
         )

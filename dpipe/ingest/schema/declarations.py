@@ -28,6 +28,8 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     group: str | bool | None = None
     time: str | None = None
     weight: str | None = None
+    text: str | list[str] = []
+    text_model: str = ""
     episode: str | None = None
     step: str | None = None
     reward: str | None = None
@@ -62,8 +64,8 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(
             f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group, "
-            "time, weight, episode, step, reward and ending first, then the tables [kinds], [ordered], "
-            "[weights], [distance], [costs], [missing], [bins] and [zones]."
+            "time, weight, text, text_model, episode, step, reward and ending first, then the tables "
+            "[kinds], [ordered], [weights], [distance], [costs], [missing], [bins] and [zones]."
         ) from error
 
     def section(title: str, entries: dict[str, object], kind: object, mend: str) -> dict[str, Declared]:
@@ -100,7 +102,8 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
         named_roles(columns, f"{path}'s ", file.action, file.ignore, file.id, group, file.time, file.weight),
         no_group=file.group is False,
         episodes=_episodes(path, file, columns),
-        kinds=kinds,
+        kinds=kinds | dict.fromkeys(expand_ranges(columns, file.text, f"{path}'s text"), "text"),
+        text_model=file.text_model,
         ordered={name: tuple(map(as_word, words)) for name, words in orders.items()},
         missing={name: tuple(map(as_word, values)) for name, values in missing.items()},
         bins=section("bins", file.bins, tuple[float, ...], "the edges between its bins, such as [10, 100]"),

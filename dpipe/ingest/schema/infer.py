@@ -103,6 +103,8 @@ def infer_schema(
         )
     if all(feature.weight == 0 for feature in features):
         raise InputError("Every feature has weight 0 under [distance] in --schema. Give one more.")
+    if roles.text_model and not any(each.embedding and each.embedding.model for each in features):
+        warnings.append("--text-model is not used, since no column is read as text. Name one in --text.")
     special = (roles.id, roles.group, roles.time, ignored, roles.weight)
     awaited = _awaited(parts, rows)
     schema = Schema(

@@ -35,6 +35,8 @@ NEARLY_ALL = 0.9
 FEW_NUMBERS = 12
 # Up to so many distinct words among many amounts are remarks, such as "Varies with device".
 FEW_PHRASES = 3
+# So many distinct sentences are free text, however often they repeat.
+MANY_SENTENCES = 1000
 # The years 2000 to 2035, as spreadsheets count days.
 SERIAL_DAYS = (36_526, 49_674)
 
@@ -62,6 +64,7 @@ def _find(name: str, tables: Sequence[TableColumn], roles: Roles) -> ColumnKind:
     words = count_words(profile)
     if words is not None and not any(word.strip(FILLER) for word in words):
         return ColumnKind(left_out="empty")
+    column = ProfiledColumn(name, profile, text_model=roles.text_model)
     if name in roles.ordered:
         return ColumnKind(
             ProfiledColumn(name, profile, ordered_words=roles.ordered[name]).features("ordered")
@@ -70,15 +73,19 @@ def _find(name: str, tables: Sequence[TableColumn], roles: Roles) -> ColumnKind:
         zone = roles.zones.get(name) or find_zone(name, tables)
         return ColumnKind(ProfiledColumn(name, profile, zone).features("date"))
     if name in roles.kinds:
-        return ColumnKind(ProfiledColumn(name, profile).features(roles.kinds[name]))
+        return ColumnKind(column.features(roles.kinds[name]))
     if len(words or ()) == 1 or (profile.numbers == profile.rows and profile.low == profile.high):
         return ColumnKind(left_out="constant")
     if name.startswith(UNNAMED) and profile.missing and 2 * profile.missing.count > profile.rows:
         return ColumnKind(left_out="unnamed and mostly empty")
     if words is not None and are_flags(word for word in words if word.lower() not in MISSING):
-        return ColumnKind(ProfiledColumn(name, profile).features("flag"))
+        return ColumnKind(column.features("flag"))
     if order := find_category_order(name, tables):
         return ColumnKind(ProfiledColumn(name, profile, ordered_words=order).features("ordered"))
+    if roles.finds_embeddings and _holds_vectors(profile, words):
+        return ColumnKind(column.features("vector"))
+    if roles.finds_embeddings and _holds_prose(profile, words):
+        return ColumnKind(column.features("text"))
     if _holds_dates(profile):
         features = ProfiledColumn(name, profile, find_zone(name, tables)).features("date")
         return ColumnKind(features) if features[0].high > features[0].low else ColumnKind(left_out="constant")
@@ -118,6 +125,23 @@ def _among_numbers(name: str, profile: Profile) -> ColumnKind:
         advice = "If it means zero, write 0."
         return ColumnKind(features, warning=f"{name!r} holds numbers, so its None counts as empty. {advice}")
     return ColumnKind(features)
+
+
+def _share_of(shape: str, profile: Profile) -> float:
+    """Of the cells that are filled."""
+    return profile.text[shape].count / (profile.numbers + profile.text_count) if shape in profile.text else 0
+
+
+def _holds_vectors(profile: Profile, words: Counter[str] | None) -> bool:
+    """A few lists that repeat are categories, such as ranges."""
+    are_categories = words is not None and len(words) <= min(FEW_NUMBERS, profile.text_count / 2)
+    return _share_of("list", profile) >= NEARLY_ALL and not are_categories
+
+
+def _holds_prose(profile: Profile, words: Counter[str] | None) -> bool:
+    """Sentences that keep repeating are categories with long names."""
+    least = max(LEAST_ROWS_FOR_ID, min(MANY_SENTENCES, profile.text_count / 2))
+    return _share_of("prose", profile) >= 0.5 and (words is None or len(words) >= least)
 
 
 def _holds_dates(profile: Profile) -> bool:

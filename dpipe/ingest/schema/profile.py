@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,31 +22,47 @@ from dpipe.ingest.columns import (
     written_offsets,
 )
 from dpipe.ingest.schema.value_sample import ValueSample
+from dpipe.ingest.schema.vector_sums import VectorSums
 from dpipe.space.column_zones import Offsets, join_offsets, sample_offsets
 from dpipe.space.dates import DAY
+from dpipe.space.features.vector import as_vector
 from dpipe.space.numbers import CURRENCIES, DRESSED
-from dpipe.space.points import Floats, Mask
+from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Roles
 from dpipe.space.values import spell
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.store import Store
 
+Sort = TypeVar("Sort")
+
 # It rises whenever a profile gains a field or a cell is read anew, so that stored profiles are made again.
-REVISION = 2
+REVISION = 3
 MOST_WORDS = 50_000
 # Columns of numbers rarely turn out to be words, so they share one allowance of distinct values.
 NUMBER_WORDS_IN_ALL = 1 << 19
 LEAST_NUMBER_WORDS = 2_000
 # Beyond this a number counts as infinite, so that sums and ranges cannot overflow.
 LARGEST_NUMBER = 1e150
+WRONG = -1
 
+# A word that starts with a letter which is no capital, as those of names and titles do not.
+_SMALL = r"(?-i:[^\s\dA-ZÀ-ÞΑ-ΩЀ-Я[:punct:]])\S*"
+_UNSPACED = r"[\x{e00}-\x{eff}\x{3001}-\x{9fff}\x{ff01}-\x{ff1f}]"
+_LETTER = r"[^\s\d[:punct:]]"
+# Four words with two such in a row; or eight of any kind; or eight characters of a script without spaces.
+PROSE = (
+    rf"\S\s+{_SMALL}\s+{_SMALL}\s+\S|\S\s+\S+\s+{_SMALL}\s+{_SMALL}"
+    rf"|(\s+{_LETTER}\S*){{7}}|{_UNSPACED}{{8}}"
+)
 # Shapes of text that is no number. A cell has the first one that fits, unless it is a "date".
 SHAPES = {
     "day": r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}([T ,].*)?",
     "thousands": rf"[-+−(]?[{CURRENCIES}]? ?-?[1-9][0-9]{{0,2}}[.,][0-9]{{3}}[-)]? ?[%{CURRENCIES}]?",
     "code": r"[A-Z]{1,3}[0-9]+(\.[0-9]+)?",
     "unit": DRESSED,
+    "list": r"\[\]|\[([-+0-9.e]+|nan|-?inf|none|null)([,\s]+([-+0-9.e]+|nan|-?inf|none|null))*\]",
+    "prose": rf"(?s:.*({PROSE}).*)",
     "other": r"(?s:.*)",
 }
 
@@ -101,6 +118,9 @@ class Profile:
     offsets: Offsets = ()  # a sample of the times that have a zone
     padded: Cells | None = None  # whole numbers with a leading zero
     sample: ValueSample = field(default_factory=ValueSample)  # of the numbers, and of the dates' seconds
+    # The lists of numbers by their length, with WRONG for those that hold something else, and their sums.
+    lengths: dict[int, Cells] = field(default_factory=dict)
+    vectors: VectorSums | None = None
     revision: int = 0
 
     @property
@@ -124,6 +144,8 @@ class Profiler:
         self._high = -math.inf
         self._whole = self._rising = self._counting = True
         self._cells: dict[str, Cells] = {}
+        self._lengths: dict[int, Cells] = {}
+        self._vectors: VectorSums | None = None
         self._distinct: pa.Array | None = None
         self._counts = np.empty(0, np.int64)
 
@@ -164,6 +186,8 @@ class Profiler:
             offsets=self._offsets,
             sample=self._sample,
             padded=self._cells.get("padded"),
+            lengths=self._lengths,
+            vectors=self._vectors,
             revision=REVISION,
         )
 
@@ -203,6 +227,20 @@ class Profiler:
                 fits = left & matches(text, pattern)[cells]
                 self._note(shape, column, fits)
                 left = left & ~fits
+                if shape == "list" and fits.any():
+                    self._note_lists(column, np.flatnonzero(fits))
+
+    def _note_lists(self, column: pa.Array, rows: Ints) -> None:
+        by_length: dict[int, list[Floats]] = {}
+        for row, text in zip(rows.tolist(), column.take(rows).to_pylist(), strict=True):
+            vector = as_vector(text)
+            length = WRONG if vector is None else len(vector)
+            first = Cells(0, self._source, self._rows + row + 1, text[:60])
+            self._lengths[length] = self._lengths.get(length, first).plus(1)
+            if vector is not None and length:
+                by_length.setdefault(length, []).append(vector)
+        sums = [VectorSums.of(np.array(vectors)) for vectors in by_length.values()]
+        self._vectors = VectorSums.join([self._vectors, *sums])
 
     def _note_offsets(self, seconds: Floats, offsets: Floats) -> None:
         if (is_zoned := ~np.isnan(seconds + offsets)).any():
@@ -233,12 +271,9 @@ class Profiler:
 def merge(profiles: Sequence[Profile]) -> Profile:
     """The profile of a column's batches, end to end. It is `rising` if each of them is."""
     numeric = [profile for profile in profiles if profile.numbers]
-    text: dict[str, Cells] = {}
     words: Counter[str] = Counter()
     for profile in profiles:
         words.update(profile.words or {})
-        for shape, cells in profile.text.items():
-            text[shape] = text[shape].plus(cells.count) if shape in text else cells
     counted = all(profile.words is not None for profile in profiles) and len(words) <= MOST_WORDS + 1
     return Profile(
         rows=sum(profile.rows for profile in profiles),
@@ -249,14 +284,24 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         whole=all(profile.whole for profile in profiles),
         rising=all(profile.rising for profile in profiles),
         missing=_joined([profile.missing for profile in profiles]),
-        text=text,
+        text=_merged([profile.text for profile in profiles]),
         words=dict(words) if counted else None,
         span=Span.join([profile.span for profile in profiles]),
         offsets=join_offsets([profile.offsets for profile in profiles]),
         sample=ValueSample.join([profile.sample for profile in profiles]),
         padded=_joined([profile.padded for profile in profiles]),
+        lengths=_merged([profile.lengths for profile in profiles]),
+        vectors=VectorSums.join([profile.vectors for profile in profiles]),
         revision=REVISION,
     )
+
+
+def _merged(sorted_cells: Sequence[dict[Sort, Cells]]) -> dict[Sort, Cells]:
+    merged: dict[Sort, Cells] = {}
+    for each in sorted_cells:
+        for sort, cells in each.items():
+            merged[sort] = merged[sort].plus(cells.count) if sort in merged else cells
+    return merged
 
 
 def _joined(sorts: Sequence[Cells | None]) -> Cells | None:

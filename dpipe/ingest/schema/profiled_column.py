@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from dpipe.errors import InputError
 from dpipe.ingest.formats.footer import is_total
 from dpipe.ingest.schema.codes import are_digit_codes
-from dpipe.ingest.schema.profile import Cells, Profile
+from dpipe.ingest.schema.profile import WRONG, Cells, Profile
 from dpipe.ingest.schema.value_sample import ValueSample
 from dpipe.messages import declare, quoted, why_no_date
 from dpipe.space.column_zones import fits
@@ -25,10 +25,15 @@ class ProfiledColumn:
     profile: Profile
     zone: str = ""  # of its dates
     ordered_words: tuple[str, ...] = ()
+    text_model: str = ""
 
     @property
     def rows(self) -> int:
         return self.profile.rows
+
+    @property
+    def empty(self) -> int:
+        return self.profile.missing.count if self.profile.missing else 0
 
     def features(self, kind: str) -> tuple[Feature, ...]:
         return FEATURE_KINDS[kind].features(self)
@@ -38,9 +43,26 @@ class ProfiledColumn:
         if profile.text:
             raise not_a_number(self.name, profile)
         mean = min(max(profile.total / max(1, profile.numbers), profile.low), profile.high)
-        empty = profile.missing.count if profile.missing else 0
-        whole = Feature(self.name, "number", profile.low, profile.high, mean, empty=empty)
+        whole = Feature(self.name, "number", profile.low, profile.high, mean, empty=self.empty)
         return _without_far(whole, profile.sample, profile.numbers)
+
+    def as_vector(self) -> Feature:
+        profile = self.profile
+        rule = f"a vector is a list of finite numbers. Correct that, or {declare(self.name, 'word')}."
+        others = [cells for shape, cells in profile.text.items() if shape != "list"]
+        if wrong := profile.lengths.get(WRONG, next(iter(others), None)):
+            raise InputError(f"{wrong.place(self.name)} has {wrong.text!r}, but {rule}")
+        if profile.numbers or profile.vectors is None:
+            raise InputError(f"The column {self.name!r} has cells that are no such lists, but {rule}")
+        usual, *unusual = sorted(filter(None, profile.lengths), key=lambda size: -profile.lengths[size].count)
+        if unusual:
+            raise InputError(
+                f"{profile.lengths[unusual[0]].place(self.name)} has a list of length {unusual[0]:,}, where "
+                f"others have {usual:,}. Make all the vectors in the same way; or, for categories, "
+                f"{declare(self.name, 'word')}."
+            )
+        empty = profile.rows - profile.vectors.count
+        return Feature(self.name, "vector", empty=empty, embedding=profile.vectors.embedding())
 
     def as_date(self) -> Feature | None:
         profile = self.profile

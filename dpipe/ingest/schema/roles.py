@@ -12,6 +12,7 @@ from dpipe.messages import declare, listed
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
 from dpipe.space.values import as_word
 
+BUILT_IN = "built-in"
 # An episode may be held out together, and its steps may be the time.
 SHARED_ROLES = ({"episode", "group"}, {"step", "time"})
 
@@ -29,6 +30,8 @@ def resolve_roles(
     missing: Sequence[str] = (),
     amount: Sequence[str] = (),
     no_group: bool = False,
+    text: Sequence[str] = (),
+    text_model: str | None = None,
     previous: Roles | None = None,
 ) -> Roles:
     """`action` and `ignore` hold names, or ranges such as FIRST..LAST."""
@@ -45,6 +48,7 @@ def resolve_roles(
             missing=from_file.missing,
             bins=from_file.bins,
             zones=from_file.zones,
+            text_model=from_file.text_model or roles.text_model,
             episodes=from_file.episodes or roles.episodes,
         )
     if missing:
@@ -54,6 +58,7 @@ def resolve_roles(
     named = named_roles(columns, "--", action or (), ignore or (), id, group, time, weight)
     roles = _override(roles, replace(named, no_group=no_group))
     roles = _with_amounts(roles, expand_ranges(columns, amount, "--amount"))
+    roles = _with_text(roles, expand_ranges(columns, text, "--text"), text_model, named.ignore)
     _check_episodes(roles)
     taken = {name for names in roles.by_option().values() for name in names}
     if absent := sorted(taken.difference(columns, roles.ignore)):
@@ -97,6 +102,23 @@ def _with_amounts(roles: Roles, names: tuple[str, ...]) -> Roles:
                 f"--action or, if it is a feature, {declare(name, 'number')}."
             )
     return replace(roles, kinds=kinds, bins=bins)
+
+
+def _with_text(roles: Roles, names: Sequence[str], model: str | None, just_ignored: Sequence[str]) -> Roles:
+    """A column that is named as text is no longer left out or ordered."""
+    roles = replace(roles, ignore=tuple(n for n in roles.ignore if n not in names or n in just_ignored))
+    for option, taken in roles.by_option().items():
+        for name in set(names).intersection(taken):
+            raise InputError(f"The column {name!r} is in both --text and --{option}. Give it one role.")
+    model = model or roles.text_model
+    if model and (folder := Path(model).expanduser()).is_dir():
+        model = str(folder.resolve())
+    return replace(
+        roles,
+        kinds=roles.kinds | dict.fromkeys(names, "text"),
+        ordered={name: words for name, words in roles.ordered.items() if name not in names},
+        text_model="" if model == BUILT_IN else model,
+    )
 
 
 def _check_episodes(roles: Roles) -> None:

@@ -39,6 +39,8 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         unnamed = "group = false" if role == "group" and roles.no_group else f'# {role} = ""'
         lines.append(_entry(unnamed if name is None else f"{role} = {quoted(name)}", meaning))
 
+    if roles.text_model:
+        lines.append(_entry(f"text_model = {quoted(roles.text_model)}", "the sentence model that reads text"))
     columns: dict[str, list[Feature]] = {}
     for feature in schema.features:
         columns.setdefault(feature.column, []).append(feature)

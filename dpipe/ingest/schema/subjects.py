@@ -48,7 +48,7 @@ def require_group(store: Store, contents: Contents, schema: Schema, roles: Roles
         return
     if not (needed := _candidates(schema, contents)):
         return
-    encoder = Encoder(schema)
+    encoder = Encoder(schema.without_encoders())
     rows = min(MOST_ROWS, max(LEAST_ROWS, SAMPLE_CELLS // len(contents.batches[0].columns)))
     pieces = []
     codes = []
@@ -142,9 +142,12 @@ def _likeness(encoder: Encoder, name: str, points: Points, values: Hashes) -> fl
     distinct, sizes = np.unique(values[values != 0], return_counts=True)
     subjects = distinct[sizes > 1][:COMPARED_SUBJECTS]
     rows = np.concatenate([np.flatnonzero(values == subject)[:COMPARED_ROWS] for subject in subjects])
+    if not points.width:
+        return 0.0
     compared = points[rows]
-    numbers = compared.numbers * np.array([feature.name != name for feature in encoder.scaled], bool)
-    codes = compared.codes * np.array([feature.name != name for feature in encoder.coded], bool)
+    shown = np.array([feature.name != name for feature in encoder.features], bool).repeat(encoder.widths)
+    numbers = compared.numbers * shown[: encoder.numbers]
+    codes = compared.codes * shown[encoder.numbers :]
     vectors = sketch(Points(numbers, codes), encoder.word_counts).astype(np.float64)
     squared = np.square(vectors).sum(axis=1) - 2 * vectors @ vectors.T
     np.fill_diagonal(squared, np.inf)

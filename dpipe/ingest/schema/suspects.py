@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -30,7 +31,7 @@ _like_stand_in = re.compile(r"-?99+|-9|-[1-9]00+").fullmatch
 
 def find_suspects(store: Store, contents: Contents, schema: Schema) -> list[str]:
     """Warnings that only a sample of whole rows can give."""
-    encoder = Encoder(schema)
+    encoder = Encoder(replace(schema, features=tuple(each for each in schema.features if not each.embedding)))
     if (sample := _sample(store, contents, encoder)) is None:
         return []
     points, actions = sample

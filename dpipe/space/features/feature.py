@@ -2,7 +2,35 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from dpipe.space.points import Floats
+
 LARGEST_SHARE = 2.0
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """How a feature whose cells become vectors is read. A point holds (vector − centre) / scale."""
+
+    dimensions: int
+    scale: float
+    centre: tuple[float, ...] = ()  # without one, the origin
+    model: str = ""  # the sentence model's name or folder
+    # Of a kind that needs an encoder: its folder in the store, and the arrays there.
+    encoder: str = ""
+    arrays: tuple[str, ...] = ()
+    checksum: str = ""  # of the model's files
+    experiences: int = 0  # how many had come when the encoder was fitted
+    vectors: tuple[tuple[str, str], ...] = ()  # a batch's folder, and that of its stored vectors
+
+    @property
+    def empty(self) -> Floats:
+        return np.full(self.dimensions, np.nan, np.float32)
+
+    @property
+    def folders(self) -> list[str]:
+        return [*filter(None, [self.encoder]), *(folder for _, folder in self.vectors)]
 
 
 @dataclass(frozen=True)
@@ -29,6 +57,12 @@ class Feature:
     digits: bool = False  # whether its words are codes such as 02134, which a tool may have made 2134
     # The least and the greatest stored value, if some lie far outside `low` to `high`.
     extremes: tuple[float, ...] = ()
+    embedding: Embedding | None = None
+
+    @property
+    def width(self) -> int:
+        """How many columns of a point it spans. After a vector's comes one that marks an empty cell."""
+        return 1 if self.embedding is None else self.embedding.dimensions + 1
 
     @property
     def bounds(self) -> tuple[float, ...]:

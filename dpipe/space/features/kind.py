@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
-from dpipe.space.features.feature import Feature
+from dpipe.space.features.feature import Embedding, Feature
 from dpipe.space.numbers import stands_in
 from dpipe.space.points import Floats
 from dpipe_storage.experiences.contents import Notation
+from dpipe_storage.store import Store
 
 # From a cell to its unscaled number: NaN if it cannot be used, and None if it is wrong.
 Reader = Callable[[object, Notation], float | None]
+# The same for a cell that becomes a vector of float32.
+Embedder = Callable[[object], Floats | None]
 
 
 class StoredColumn(Protocol):
@@ -22,6 +25,15 @@ class StoredColumn(Protocol):
 
     @property
     def rows(self) -> int: ...
+
+    @property
+    def empty(self) -> int: ...
+
+    @property
+    def text_model(self) -> str: ...
+
+    def as_vector(self) -> Feature:
+        """The length, the centre and the scale of its lists."""
 
     def as_number(self) -> Feature:
         """Its range, its mean and its count of empty cells."""
@@ -55,13 +67,17 @@ class TableCells(Protocol):
 
 
 class FeatureKind:
-    """A new kind defines `name`, `example`, `features` and `reader`. The rest has defaults."""
+    """A new kind defines `name`, `example`, `features` and `reader`. The rest has defaults.
+
+    If its features have an `embedding`, it defines `embedder` in place of `reader`.
+    """
 
     name: str  # in schema files and in stores
     example: str  # of a cell, for errors
     aspects: tuple[str, ...] = ()  # what its features may take from a column, beside the value itself
     can_be_declared = True  # under [kinds] in a schema file
     has_notation = False  # whether tables differ in how they write one value, so that an export rewrites it
+    builder = ""  # the function that puts its encoder in the store, if it needs one. Only a fit imports it.
 
     def features(self, column: StoredColumn) -> tuple[Feature, ...]:
         raise NotImplementedError
@@ -76,6 +92,24 @@ class FeatureKind:
         return lambda value, notation: (
             math.nan if stands_in(value, feature.missing, notation) else read(value, notation)
         )
+
+    def embedder(self, embedding: Embedding, store: Store | None) -> Embedder:
+        raise NotImplementedError
+
+    def embedder_with_missing(self, feature: Feature, store: Store | None) -> Embedder:
+        embedding = feature.embedding
+        assert embedding is not None
+        embed = self.embedder(embedding, store)
+        if not feature.missing:
+            return embed
+        return lambda value: embedding.empty if stands_in(value, feature.missing) else embed(value)
+
+    def lenient_embedder(self, feature: Feature, store: Store) -> Callable[[object], Floats]:
+        """For stored rows. Only a retired one can have a wrong cell, which counts as empty."""
+        embedding = feature.embedding
+        assert embedding is not None
+        embed = self.embedder_with_missing(feature, store)
+        return lambda value: embedding.empty if (vector := embed(value)) is None else vector
 
     def read_column(self, feature: Feature, cells: TableCells, stored: Notation) -> Floats:
         """What `reader` gives for each cell, bit for bit. A kind overrides this to be quicker."""

@@ -4,6 +4,8 @@ from dpipe.space.features.date import DateKind
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.kind import FeatureKind
 from dpipe.space.features.number import FlagKind, NumberKind
+from dpipe.space.features.text import TextKind
+from dpipe.space.features.vector import VectorKind
 from dpipe.space.features.words import CodeKind, OrderedKind, WordKind
 
 FEATURE_KINDS: dict[str, FeatureKind] = {
@@ -15,6 +17,8 @@ FEATURE_KINDS: dict[str, FeatureKind] = {
         WordKind(),
         CodeKind(),
         OrderedKind(),
+        TextKind(),
+        VectorKind(),
     )
 }
 

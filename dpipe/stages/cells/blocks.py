@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.encode import encode_labels, encode_table, identities
+from dpipe.ingest.encode import encode_labels, encode_stored, identities
 from dpipe.rounds.kinds import Space
 from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import Centres, sketch
@@ -72,7 +72,7 @@ def encode_block(
     placement: Placement | None,
     rows: range,
 ) -> EncodedBlock:
-    encoder = Encoder(schema)
+    encoder = Encoder(schema, store)
     pieces = []
     actions = []
     hashes = []
@@ -82,7 +82,7 @@ def encode_block(
     retired = read_retired(store, contents.retirements)
     block_keys = order.between(store, rows.start, rows.stop)
     for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
-        pieces.append(encode_table(encoder, table).points)
+        pieces.append(encode_stored(encoder, contents.batches, numbers, table).points)
         labels = encode_labels(encoder, table)
         situations = hash_points(pieces[-1])
         actions.append(labels.actions)

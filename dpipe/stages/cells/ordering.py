@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dpipe.cluster.run import Run
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import uniform
 from dpipe.space.order import Cells, as_cells, order_keys, parts_by_name, sortable
@@ -76,12 +76,12 @@ def _read(run: Run, contents: Contents, schema: Schema, folder: str, start: int)
 def _read_block(
     store: Store, scratch: str, contents: Contents, schema: Schema, share: float, rows: range
 ) -> _Block:
-    encoder = Encoder(schema)
+    encoder = Encoder(schema, store)
     retired = read_retired(store, contents.retirements)
     pieces = []
     labelled = 0
     for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
-        points = encode_table(encoder, table).points
+        points = encode_stored(encoder, contents.batches, numbers, table).points
         labels = encode_labels(encoder, table)
         actions = labels.actions[:, parts_by_name(schema)]
         others = [each for each in (labels.times, labels.groups, labels.ids) if each is not None]

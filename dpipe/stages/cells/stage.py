@@ -59,7 +59,7 @@ def build_cells(
     """In the plain distance, unless given a placement. No part group spans two `earlier` ones."""
     word_counts = Encoder(schema).word_counts
     total = contents.count
-    width = sketch_width(len(schema.features) - len(word_counts), word_counts)
+    width = sketch_width(schema.width - len(word_counts), word_counts)
     share = max(
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,

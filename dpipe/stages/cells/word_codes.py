@@ -70,7 +70,7 @@ def find_recoding(run: Run, schema: Schema, blocks: Sequence[str]) -> Recoding:
     starts = np.cumsum([0, *sizes[:-1]])
     ranks = np.arange(len(sizes)).repeat(sizes)
     for measure in (_count, _numbers, _other_words, _other_words):
-        task = partial(_sum_by_word, run.store, len(encoder.scaled), starts, ranks, measure)
+        task = partial(_sum_by_word, run.store, encoder.numbers, starts, ranks, measure)
         totals = sum(stream(run.client, task, blocks), np.zeros(len(ranks), np.int64))
         ranks = np.unique(np.column_stack([ranks, totals]), axis=0, return_inverse=True)[1].ravel()
         if ranks.max() == len(ranks) - 1:
@@ -82,7 +82,7 @@ def find_recoding(run: Run, schema: Schema, blocks: Sequence[str]) -> Recoding:
     for column, part in enumerate(parts, len(encoder.coded)):
         if part.edges:  # bins stay in the order of their edges
             codes[column] = np.arange(len(part.values))
-    return Recoding(len(encoder.scaled), tuple(codes))
+    return Recoding(encoder.numbers, tuple(codes))
 
 
 def _sum_by_word(store: Store, width: int, starts: Ints, ranks: Ints, measure: Measure, block: str) -> Ints:

@@ -46,7 +46,7 @@ def fit_guides(
     part_tasks = [
         PartTask(inputs, part, len(offsets), offset, codes, run.settings.seed, schema.parts[part].kind)
         for part, offset in enumerate(offsets)
-        if len(codes := LEARNERS[schema.parts[part].kind].codes(rows.actions[:, part]))
+        if len(codes := LEARNERS[schema.parts[part].kind].codes(rows.actions[:, part], inputs))
     ]
     names = {
         one.part: LEARNERS[one.kind].suited(one, int((rows.actions[:, one.part] >= 0).sum()))

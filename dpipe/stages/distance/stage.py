@@ -12,6 +12,7 @@ from dpipe.learn.learners import LEARNERS
 from dpipe.learn.sample import THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
 from dpipe.learn.trials import (
+    BALANCES,
     BETAS,
     GUIDED_VOTERS,
     MOST_ASKED,
@@ -102,8 +103,8 @@ def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None)
     """With a `kept` distance, only the guide is learned."""
     schema = plain.schema
     nodes = plain.nodes
-    cosine = tuple(f.bounds for f in plain.encoder.scaled) if run.settings.distance == "cosine" else ()
-    fixed = [feature.weight for feature in plain.encoder.features]
+    cosine = plain.encoder.bounds if run.settings.distance == "cosine" else ()
+    fixed = [feature.weight for feature in plain.encoder.features for _ in range(feature.width)]
     as_given = Learned(
         folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)
     )
@@ -124,11 +125,14 @@ def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None)
     spread = draw(
         run, plain, every * min(size, RANKED_ROWS) / nodes.experiences, RANKING_SALT, labelled=False
     ).points
-    scaling = Scaling.of(spread, fixed, cosine)
+    scaling = Scaling.of(spread, fixed, cosine, plain.encoder.vector_columns)
     fitted_guides = fit_guides(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
 
     learned = replace(as_given, guides=fitted_guides.guides)
     if kept is None:
+        for index in scaling.open_balances():
+            placing = partial(_balanced, scaling, fitted_guides.importances, index)
+            scaling = scaling.balanced(index, _best(run, plain, rows, BALANCES, placing, VOTERS))
         # Ranks would bend the angles.
         shapes = [shape for shape in SHAPES if not (cosine and shape[0])]
         ranked, power = _best(
@@ -154,6 +158,13 @@ def _shaped(
     scaling: Scaling, importances: Floats, shape: tuple[float, float], third: int, points: Points
 ) -> Points:
     return scaling.distance(*shape, importances[third])(points)
+
+
+def _balanced(
+    scaling: Scaling, importances: Floats, index: int, balance: float, third: int, points: Points
+) -> Points:
+    shape = (0.0 if scaling.cosine else SHAPES[0][0], SHAPES[0][1])
+    return _shaped(scaling.balanced(index, balance), importances, shape, third, points)
 
 
 def _guided(

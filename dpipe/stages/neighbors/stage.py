@@ -32,7 +32,7 @@ def build_graph(run: Run, schema: Schema, nodes: Nodes, folder: str) -> Graph:
     count = min(run.settings.neighbors, nodes.count - 1)
     shards = range(len(nodes.shards))
     truth = find_truth(run, situations, count)
-    features = len(situations.schema.features)
+    features = situations.schema.width
     is_exact = searches_exactly(nodes.count, features)
     if not is_exact:
         sent = search_with_halo(run, situations, scratch, count, truth)

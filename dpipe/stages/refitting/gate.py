@@ -8,8 +8,8 @@ import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import read_numbered
-from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table
+from dpipe.ingest.blocks import read_with_numbers
+from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_stored
 from dpipe.learn.sample import Sample
 from dpipe.query.decider import Decider
 from dpipe.rounds.objective import Objective
@@ -21,6 +21,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes, hash_points, uniform
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.vocabulary import UNKNOWN_ACTION
+from dpipe.stages.encoding.stage import embed_batches
 from dpipe.stages.evaluate.questions import HeldOutDecider
 from dpipe.stages.evaluate.selecting import Comparison
 from dpipe.stages.evaluate.whole_actions import find_actions
@@ -45,6 +46,7 @@ def find_drift(run: Run, served: Version, contents: Contents, start: int) -> lis
     numbers = read_retired(run.store, contents.retirements).standing(start, contents.numbered)
     if served.evaluation is None or not len(numbers):
         return []
+    embed_batches(run, contents, served.schema)  # now, so that the sample is not embedded twice
     sample = np.sort(numbers[uniform(numbers, run.settings.seed + DRIFT_SALT).argsort()[:SAMPLE_ROWS]])
     (reasons,) = run.each("deciding new rows", partial(_drift, run.store, served, contents), [sample])
     return reasons
@@ -201,20 +203,20 @@ def _drift(store: Store, served: Version, contents: Contents, sample: Ints) -> l
 
 def _read(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Encoded, Labels]:
     """These experiences, which ascend, as a version encodes them."""
-    encoder = Encoder(version.schema)
-    tables = list(read_numbered(store, contents.batches, numbers))
-    encoded = [encode_table(encoder, table) for table in tables]
+    encoder = Encoder(version.schema, store)
+    pieces = list(read_with_numbers(store, contents.batches, numbers))
+    encoded = [encode_stored(encoder, contents.batches, *piece) for piece in pieces]
     points = Points.join([each.points for each in encoded])
-    labels = Labels.join([encode_labels(encoder, table) for table in tables])
+    labels = Labels.join([encode_labels(encoder, table) for _, table in pieces])
     return Encoded(points, np.concatenate([each.unused for each in encoded])), labels
 
 
 def _situations(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Hashes, Mask]:
     """A hash of each one's situation, and whether any part of its action is known."""
-    encoder = Encoder(version.schema)
+    encoder = Encoder(version.schema, store)
     hashes = [np.empty(0, np.uint64)]
     is_labelled = [np.empty(0, bool)]
-    for table in read_numbered(store, contents.batches, numbers):
-        hashes.append(hash_points(encode_table(encoder, table).points))
+    for own, table in read_with_numbers(store, contents.batches, numbers):
+        hashes.append(hash_points(encode_stored(encoder, contents.batches, own, table).points))
         is_labelled.append((encode_labels(encoder, table).actions != UNKNOWN_ACTION).any(axis=1))
     return np.concatenate(hashes), np.concatenate(is_labelled)

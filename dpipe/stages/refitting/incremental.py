@@ -10,6 +10,7 @@ from dpipe.space.schema import Schema
 from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells
 from dpipe.stages.distance.stage import grow_geometry, grow_layout
+from dpipe.stages.encoding.stage import encode_as_served
 from dpipe.stages.evaluate.stage import score_again
 from dpipe.stages.neighbors.insertion import grow_graph
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
@@ -23,6 +24,7 @@ from dpipe_storage.layout import Graph, Maps, Nodes
 
 def inserting_into(served: Version) -> Builders:
     return Builders(
+        encoding=partial(encode_as_served, served=served.schema),
         cells=partial(_grow_cells, served=served),
         distance=partial(_grow_geometry, served=served),
         neighbors=partial(_grow_graph, served=served),
@@ -32,7 +34,7 @@ def inserting_into(served: Version) -> Builders:
 
 
 def _grow_cells(run: Run, contents: Contents, latest: Schema, folder: str, *, served: Version) -> PlainCells:
-    pairs = zip(served.schema.features, latest.features, strict=True)
+    pairs = zip(served.schema.with_embeddings_of(latest).features, latest.features, strict=True)
     features = tuple(with_words(old, new.words) if old.is_coded else old for old, new in pairs)
     schema = replace(served.schema, features=features)
     return PlainCells(schema, grow_layout(run, contents, schema, served.geometry, "euclidean", folder))

@@ -16,6 +16,7 @@ from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order, with_values_in_order
 from dpipe.stages.cells.stage import PlainCells, build_cells, relabel_cells
 from dpipe.stages.distance.stage import learn
+from dpipe.stages.encoding.stage import embed_batches, encode_as_served
 from dpipe.stages.keys import OF_DECISIONS
 from dpipe.stages.refitting.gate import brings_only_actions
 from dpipe.version.geometry import Geometry, Layout, Placer
@@ -31,6 +32,8 @@ def only_actions_came(run: Run, table: Ingested, served: Version) -> bool:
         return False
     if any(situation_reasons(served.schema, table.schema)):
         return False
+    if table.contents.count == state.fitted(state.served or 0).count:
+        embed_batches(run, table.contents, served.schema)
     task = partial(brings_only_actions, run.store, served, table.contents)
     return run.each("comparing situations", task, [state.fitted(state.served or 0)])[0]
 
@@ -44,6 +47,7 @@ def awaits_these_actions(run: Run, table: Ingested, served: Version) -> bool:
 
 def relabelling(served: Version) -> Builders:
     return Builders(
+        encoding=partial(encode_as_served, served=served.schema),
         cells=partial(_relabel_cells, served=served),
         distance=partial(_relabel_geometry, served=served),
         neighbors=partial(_same_graph, served=served),
@@ -54,7 +58,8 @@ def relabelling(served: Version) -> Builders:
 def _relabel_cells(
     run: Run, contents: Contents, latest: Schema, folder: str, *, served: Version
 ) -> PlainCells:
-    schema = with_values_in_order(run, contents, replace(latest, features=served.schema.features), folder)
+    features = served.schema.with_embeddings_of(latest).features
+    schema = with_values_in_order(run, contents, replace(latest, features=features), folder)
     learned = served.geometry.learned
     order = extend_order(run, contents, schema, folder, served.plain_nodes)
     placement = None

@@ -104,6 +104,14 @@ class Experiences:
     def notations(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, Notation]]:
         return [dict(self._batches[owner].notations) for owner in self._locate(experiences)[0].tolist()]
 
+    def by_batch(
+        self, experiences: NDArray[np.integer[Any]]
+    ) -> Iterator[tuple[Batch, NDArray[np.intp], NDArray[np.int64]]]:
+        """Each batch that holds some of them, with their places among them and their rows in it."""
+        owners, rows = self._locate(experiences)
+        for owner in np.unique(owners).tolist():
+            yield self._batches[owner], np.flatnonzero(owners == owner), rows[owners == owner]
+
     def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:
         """Each experience as it was typed. An empty cell is None."""
         owners, rows = self._locate(experiences)

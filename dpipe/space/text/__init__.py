@@ -1,0 +1,1 @@
+"""From a text to a vector: the built-in encoder, and sentence models."""

@@ -1,0 +1,52 @@
+"""The built-in encoder: the sum of a stored row for each character or word n-gram that a text has.
+
+The rows hold the n-grams' inverse document frequencies and their truncated SVD, so the sum is latent semantic
+analysis. They are whole numbers, which add up exactly, so a text has the same bits on every machine.
+"""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpipe.space.hashing import Hashes, mix
+from dpipe.space.points import Floats, Ints
+
+DIMENSIONS = 512
+MOST_CHARACTERS = 10_000
+LONGEST_NGRAM = 5
+# From here on are Chinese, Japanese, Korean and emoji, in which one character says as much as a word.
+FIRST_SYMBOL = 0x2600
+
+_words = re.compile(r"\w+").finditer
+
+
+def hash_ngrams(text: str) -> Hashes:
+    """Of its distinct runs of 2 to 5 characters, words, and pairs of words, in ascending order."""
+    text = " ".join(["", *unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold().split(), ""])
+    characters = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
+    singles = runs = mix(characters)
+    found = [singles[characters >= FIRST_SYMBOL]]
+    for length in range(2, LONGEST_NGRAM + 1):
+        runs = mix(runs[:-1]) ^ singles[length - 1 :]
+        found.append(runs)
+    # A word is the sum of the pairs of characters in it and at its ends.
+    sums = mix(found[1]).cumsum()
+    starts, stops = np.array([word.span() for word in _words(text)], np.intp).reshape(-1, 2).T
+    words = sums[stops - 1] - sums[starts - 1] + singles[starts]
+    return np.unique(np.concatenate([*found, words, mix(words[:-1]) ^ words[1:]]))
+
+
+@dataclass(frozen=True)
+class NgramEncoder:
+    ngrams: Hashes  # ascending
+    directions: Ints  # n-gram × dimension, int16
+
+    def __call__(self, text: str) -> Floats:
+        """It is zero for a text that has none of the n-grams."""
+        hashes = hash_ngrams(text)
+        places = self.ngrams.searchsorted(hashes)
+        known = places[self.ngrams.take(places, mode="clip") == hashes]
+        sums: Floats = self.directions[known].sum(axis=0, dtype=np.int32).astype(np.float64)
+        return sums

@@ -1,0 +1,1 @@
+"""The encoding stage, for texts and vectors."""

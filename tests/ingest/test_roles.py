@@ -45,7 +45,7 @@ def test_options_beat_the_file_which_beats_the_last_fit(resolve):
         ({"schema": "Level = "}, "s.toml is not a schema file"),
         ({"schema": "[orderd]"}, "orderd"),
         ({"schema": '[kinds]\nlevl = "word"'}, "Did you mean 'Level'"),
-        ({"schema": '[kinds]\nLevel = "text"'}, "Level = 'text'"),
+        ({"schema": '[kinds]\nLevel = "prose"'}, "Level = 'prose'"),
         ({"schema": '[ordered]\nLevel = ["a", "a"]'}, "each listed once"),
         ({"schema": '[kinds]\nLevel = "word"\n[ordered]\nLevel = [1, 2]'}, "Keep one"),
         ({"schema": "[bins]\ny = [2, 1]"}, "each above the last"),

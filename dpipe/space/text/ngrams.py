@@ -31,10 +31,10 @@ def hash_ngrams(text: str) -> Hashes:
     for length in range(2, LONGEST_NGRAM + 1):
         runs = mix(runs[:-1]) ^ singles[length - 1 :]
         found.append(runs)
-    # A word is the sum of the pairs of characters in it and at its ends.
+    # A word is the sum of the pairs of characters in it, and of its first.
     sums = mix(found[1]).cumsum()
     starts, stops = np.array([word.span() for word in _words(text)], np.intp).reshape(-1, 2).T
-    words = sums[stops - 1] - sums[starts - 1] + singles[starts]
+    words = mix(sums[stops - 2] - sums[starts - 1] + singles[starts], 1)
     return np.unique(np.concatenate([*found, words, mix(words[:-1]) ^ words[1:]]))
 
 

@@ -54,6 +54,8 @@ nav:
       - how-to/fit.md
       - how-to/score.md
       - how-to/decide.md
+      - how-to/amounts.md
+      - how-to/no-action.md
       - how-to/update.md
       - how-to/versions.md
       - how-to/schedule.md

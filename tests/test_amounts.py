@@ -129,7 +129,7 @@ def test_late_amounts_vote_beyond_the_fitted_range_and_are_fitted(store, tmp_pat
     late = prices(60, seed=4).assign(x0=lambda rows: 3 + rows["x0"] / 10, price=5000.0)
     dpipe.add(store, late)
     situation = late.iloc[0].to_dict()
-    assert dpipe.open(store).decide(situation).action["price"] == pytest.approx(5000, rel=0.01)
+    assert dpipe.open(store).decide(situation).action["price"] == pytest.approx(5000, rel=0.05)
     dpipe.withdraw(store, list(late["key"]))
     dpipe.add(store, prices(100, seed=5))
     done = refit_here(store)

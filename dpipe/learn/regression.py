@@ -84,9 +84,9 @@ def _boost(
     bins = Bins.of(inputs)
     boosting = HistGradientBoostingRegressor(
         max_iter=max(lengths.values()),
-        learning_rate=min(0.2, 40 / rounds),
-        max_leaf_nodes=int(np.clip(np.sqrt(len(inputs)) / 3, 4, 63)),
-        min_samples_leaf=int(np.clip(len(inputs) // 200, 3, 20)),
+        learning_rate=min(0.2, 25 / rounds),
+        max_leaf_nodes=int(np.clip(np.sqrt(len(inputs)) / 1.5, 4, 96)),
+        min_samples_leaf=int(np.clip(len(inputs) // 800, 2, 5)),
         max_features=0.5 if inputs.shape[1] < 50 else 0.2,
         l2_regularization=1.0,
         early_stopping=False,

@@ -85,7 +85,7 @@ def test_every_faulty_column_is_named_at_once(ingest):
     with pytest.raises(InputError, match="3 things to mend"):
         encode_table(found.encoder, next(source_of(faulty).for_schema(found.schema).pieces()))
     measured = survey([source_of(clean)], Columns(("a", "b")))
-    assert sum("[bins]" in warning for warning in measured["warnings"]) == 2
+    assert measured["toml"].count('= "amount"') == 2
 
 
 @pytest.mark.parametrize(

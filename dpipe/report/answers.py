@@ -1,4 +1,4 @@
-"""Calibration and confusions, part by part, on the rows that no choice saw."""
+"""Calibration and confusions, for each part that is a category, on the rows that no choice saw."""
 
 import math
 from collections import Counter
@@ -9,15 +9,13 @@ import numpy as np
 from dpipe.errors import counted
 from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Series, number_axis
-from dpipe.report.estimates import Asked, Estimate
+from dpipe.report.estimates import FEWEST_ROWS, Asked, Estimate
 from dpipe.report.palette import Symbol, reading_order, symbol_of
 from dpipe.report.wording import signed
 from dpipe.selection.evidence import Answers
 from dpipe.selection.scores import RANGES, Gain, Scores
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
-
-FEWEST_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class PartAnswers:
 
 def review(answers: Answers, schema: Schema, scores: Scores) -> list[PartAnswers]:
     """Of the parts that these rows know; if they are many, of those with the most mistakes."""
-    known = answers.truth >= 0
+    known = (answers.truth >= 0) & [part.scale is None for part in schema.parts]
     mistakes = (known & (answers.predictions != answers.truth)).sum(axis=0)
     ranked = [index for index in (-mistakes).argsort(kind="stable").tolist() if known[:, index].any()]
     return [_review_part(answers, index, schema, scores) for index in sorted(ranked[: limits.PARTS])]

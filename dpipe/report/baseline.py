@@ -9,7 +9,10 @@ from dpipe_storage.arrays import read_array
 
 
 def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
-    """Each part's value. With costs, or among whole actions, it need not be the part's most common one."""
+    """Each part's value. With costs, or among whole actions, it need not be the part's most common one.
+
+    An amount's is its median.
+    """
     evaluation = version.evaluated
     prior = situations.prior.votes(UNREPORTED)
     taken = read_array(situations.store, f"{evaluation.folder}/actions")
@@ -17,4 +20,7 @@ def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
         Objective(version.schema, version.settings.metric), prior, taken, evaluation.whole_actions
     )
     codes = rule.choose(prior)[0].tolist()
-    return {part.name: part.values[code] for part, code in zip(version.schema.parts, codes, strict=True)}
+    return {
+        part.name: f"{part.scale.median:,.12g}" if part.scale else part.values[code]
+        for part, code in zip(version.schema.parts, codes, strict=True)
+    }

@@ -13,6 +13,8 @@ RIGHT = 326
 TOP = 12
 BOTTOM = 208
 MOST_TICKS = 7
+# assets/page.css has a class for each.
+SHADES = 8
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,13 @@ def number_axis(title: str, values: Iterable[float], *, percent: bool = False, l
     decade = 10.0 ** math.floor(math.log10(rough))
     step = next(size * decade for size in (1, 2, 5, 10) if size * decade >= rough * (1 - 1e-9))
     places = range(math.floor(low / step + 1e-6), math.ceil(high / step - 1e-6) + 1)
-    ticks = [(n * step, f"{100 * n * step:g}%" if percent else f"{n * step:g}") for n in places]
+    ticks = [(n * step, f"{100 * n * step:g}%" if percent else _tick(n * step, step)) for n in places]
     return Axis(title, ticks[0][0], ticks[-1][0], ticks)
+
+
+def _tick(value: float, step: float) -> str:
+    size, suffix = (1e6, "M") if step >= 1e6 else (1e3, "k") if step >= 1e3 else (1, "")
+    return f"{value / size:.12g}{suffix if value else ''}"
 
 
 def level_axis(levels: Sequence[int]) -> Axis:
@@ -106,4 +113,4 @@ def level_axis(levels: Sequence[int]) -> Axis:
 
 def shades(count: int) -> list[str]:
     """Styles for ordered series, from dark to light."""
-    return [f"shade{place}" for place in spread(8, count)]
+    return [f"shade{place}" for place in spread(SHADES, count)]

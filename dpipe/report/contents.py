@@ -1,23 +1,26 @@
 """Gathering what the page says of one version."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from markupsafe import Markup
 
 from dpipe.extensions.groups.hierarchy import Hierarchy, read_hierarchy
 from dpipe.query.info import describe
-from dpipe.report import curves, explorer, limits
+from dpipe.report import curves
+from dpipe.report.amounts import AmountAnswers, review_amounts
 from dpipe.report.answers import PartAnswers, review
-from dpipe.report.atlas import Atlas, make_atlas
 from dpipe.report.baseline import baseline_action
 from dpipe.report.census import Census, draw_sample, take_census
 from dpipe.report.estimates import Asked
 from dpipe.report.findings import Contest, Finding, judge
 from dpipe.report.headline import Headline, write_headline
 from dpipe.report.icicle import Icicle, draw_icicle
+from dpipe.report.maps import explorer
+from dpipe.report.maps.atlas import Atlas, make_atlas
+from dpipe.report.maps.cells import read_cells
+from dpipe.report.maps.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.mixing import Mixing
-from dpipe.report.neighborhood import Neighborhood, find_neighborhood
 from dpipe.report.spectra import Spectra, draw_spectra
 from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, GridScores
@@ -43,7 +46,8 @@ class Race:
 
 @dataclass(frozen=True)
 class AnswerReview:
-    parts: list[PartAnswers]
+    parts: list[PartAnswers] = field(default_factory=list)
+    amounts: list[AmountAnswers] = field(default_factory=list)
     rows: str = ""
     lacking: str = ""
 
@@ -63,8 +67,10 @@ class ReportContents:
     version: Version
     baseline: dict[str, str]  # empty if no rows were held out
     headline: Headline
-    race: Race
-    review: AnswerReview
+    warnings: list[str]  # about the score
+    # Both are None if the version has no action.
+    race: Race | None
+    review: AnswerReview | None
     spectra: Spectra
     pairs: Eigenpairs  # of the map that is drawn
     census: Census
@@ -79,21 +85,23 @@ def gather(store: Store, number: int | None) -> ReportContents:
     number, version = read_version(store, state, number)
     info = describe(store.root, number)
     maps = version.maps
-    peak = version.evaluated.choice.peak
+    evaluation = version.evaluation
+    peak = evaluation and evaluation.choice.peak
     # A re-fit solves the best map's ε only if it is served.
     pairs = next((each for each in maps.spectra if peak and each.epsilon == peak.epsilon), maps.spectra[0])
     situations = Situations(store, version.schema, version.nodes)
     census = take_census(situations, pairs)
     hierarchy = read_hierarchy(store, state, number)
-    baseline = baseline_action(situations, version) if version.evaluated.scores else {}
+    baseline = baseline_action(situations, version) if evaluation and evaluation.scores else {}
     return ReportContents(
         name=store.root.rpartition("/")[2],
         info=info,
         version=version,
         baseline=baseline,
         headline=write_headline(info, baseline),
-        race=_race(store, version),
-        review=_review(store, version),
+        warnings=list(evaluation.warnings) if evaluation else [],
+        race=_race(store, version) if evaluation else None,
+        review=_review(store, version) if evaluation else None,
         spectra=draw_spectra(maps),
         pairs=pairs,
         census=census,
@@ -110,7 +118,8 @@ def _race(store: Store, version: Version) -> Race:
         heat = GridScores.read(store, evaluation.folder)
         contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
         rows = contest.asked.describe(version.schema)
-        return Race(judge(contest), curves.draw_curves(heat, is_plain), rows)
+        has_amounts = any(part.scale for part in version.schema.parts)
+        return Race(judge(contest), curves.draw_curves(heat, is_plain, has_amounts), rows)
     lacking = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED
     return Race(judge(None, lacking), lacking=lacking)
 
@@ -118,13 +127,14 @@ def _race(store: Store, version: Version) -> Race:
 def _review(store: Store, version: Version) -> AnswerReview:
     if version.evaluated.scores is None:
         return AnswerReview(
-            [], lacking="No rows were held out, so there is nothing to check the answers against."
+            lacking="No rows were held out, so there is nothing to check the answers against."
         )
     if not version.evaluated.has_answers:
-        return AnswerReview([], lacking=NOT_KEPT)
+        return AnswerReview(lacking=NOT_KEPT)
     answers = Answers.read(store, version.evaluated.folder)
     parts = review(answers, version.schema, version.evaluated.scores)
-    return AnswerReview(parts, Asked.equally(answers.units).describe(version.schema))
+    amounts = review_amounts(answers, version.schema, version.evaluated.scores)
+    return AnswerReview(parts, amounts, Asked.equally(answers.units).describe(version.schema))
 
 
 def _drawing(
@@ -139,18 +149,18 @@ def _drawing(
     drawn = draw_sample(situations, pairs, list(census.mapped), retired, explorer.sample_size(batches))
     if not len(drawn.experiences):
         return None
-    atlas = make_atlas(store, schema, pairs, drawn)
-    peak = version.evaluated.choice.peak
+    stored = Experiences(store, batches)
+    cells = read_cells(stored, drawn.experiences, schema, batches, info["distance"]["weights"])
+    atlas = make_atlas(store, schema, pairs, drawn, cells)
+    peak = version.evaluation and version.evaluation.choice.peak
     labels = [label for label in census.mapped if label in drawn.components]
-    # A component in which one action was always taken has little to show.
-    sizes = {label: census.mapped[label] for label in sorted(labels, key=lambda label: -atlas.variety(label))}
-    weights = info["distance"]["weights"]
-    by_weight = sorted(schema.features, key=lambda feature: -weights[feature.name])
-    heaviest = list(dict.fromkeys(feature.column for feature in by_weight))
-    columns = [*filter(None, [schema.id]), *heaviest[: limits.CELLS]]
+    if schema.parts:
+        # A component in which one action was always taken has little to show.
+        labels.sort(key=lambda label: -atlas.variety(label))
+    sizes = {label: census.mapped[label] for label in labels}
     return Drawing(
         atlas,
-        find_neighborhood(atlas, next(iter(sizes)), levels),
-        explorer.describe_map(atlas, sizes, levels, peak.level if peak else levels[0], columns),
-        explorer.points_of(atlas, schema, Experiences(store, batches), columns),
+        find_neighborhood(atlas, labels[0], levels),
+        explorer.describe_map(atlas, sizes, levels, peak.level if peak else levels[0], cells),
+        explorer.points_of(atlas, schema, stored, cells),
     )

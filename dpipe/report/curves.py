@@ -37,8 +37,9 @@ class _Grid:
     rules: list[Rule]
 
 
-def draw_curves(heat: GridScores, is_plain: bool) -> tuple[Curves, Curves]:
-    score = Asked(heat.units, heat.row_weights).score
+def draw_curves(heat: GridScores, is_plain: bool, has_amounts: bool) -> tuple[Curves, Curves]:
+    asked = Asked(heat.units, heat.row_weights)
+    score: Scorer = asked.unbounded_score if has_amounts else asked.score
     rules = [_euclidean(heat.euclidean, score)]
     if not is_plain:
         rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(heat.level_o)))

@@ -13,6 +13,8 @@ from dpipe.space.schema import Schema
 
 PICKING_FOLDS = 5
 FEWEST_UNITS = 10
+# To judge a confidence or a range.
+FEWEST_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,13 @@ class Asked:
         is_thin = self.unit_count < min(FEWEST_UNITS, len(self.units))
         score = self.gain(marks) if is_thin else self._mean(marks, 0.0)
         return Estimate(score.mean, wilson(score.mean, effective_rows(score, self.unit_count)))
+
+    def unbounded_score(self, marks: Floats) -> Estimate:
+        """With an amount, a score is no share of rows, and may be below 0."""
+        score = self._mean(marks, 0.0)
+        if score.margin is None:
+            return Estimate(score.mean)
+        return Estimate(score.mean, (score.mean - score.margin, min(1.0, score.mean + score.margin)))
 
     def gain(self, differences: Floats | Mask) -> Gain:
         """With one imagined unit that differs, since a few that agree prove little."""

@@ -25,7 +25,7 @@ class Icicle:
     @property
     def first_shown(self) -> int:
         """The part whose usual value differs most between the groups."""
-        return max(range(len(self.legends)), key=lambda index: len(self.legends[index][1]))
+        return max(range(len(self.legends)), key=lambda index: len(self.legends[index][1]), default=0)
 
 
 def draw_icicle(hierarchy: Hierarchy, parts: Sequence[Part]) -> Icicle:

@@ -18,9 +18,14 @@ COMPONENTS = 8
 USUAL_VALUES = 4096
 WEIGHTS = 20
 CELLS = 12
+# The further columns that the map can be coloured by, and the bytes of their legends.
+COLUMNS = 200
+LEGEND_BYTES = 1_500_000
+DOTS = 1000
 VERSIONS = 50
 WARNINGS = 20
 NAME_LENGTH = 60
+TEXT_LENGTH = 200
 SENTENCE_LENGTH = 600
 
 

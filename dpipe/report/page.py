@@ -13,7 +13,7 @@ from dpipe.errors import InputError, counted
 from dpipe.output import whole_file
 from dpipe.report import charts, findings, headline, limits, wording
 from dpipe.report.contents import ReportContents, gather
-from dpipe.report.explorer import as_script, fitting
+from dpipe.report.maps.script import as_script, fitting
 from dpipe.selection.scores import Gain
 from dpipe.version.record import report_key
 from dpipe_storage.log import read_state
@@ -100,7 +100,7 @@ def _environment() -> Environment:
 def _script(contents: ReportContents) -> Markup:
     """One module, since scripts inside a page cannot import each other."""
     names = ["controls.js"]
-    if contents.icicle:
+    if contents.icicle and contents.icicle.legends:
         names.append("groups.js")
     if contents.drawing:
         names += ["positions.js", "precedents.js", "map.js"]

@@ -1,10 +1,11 @@
-"""The colour and shape of each value of the action. Every section takes them from here."""
+"""The colour and shape of each value. Every section takes them from here."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dpipe.report import limits
+from dpipe.report.charts import SHADES
 from dpipe.space.schema import Part
 
 # Values differ in shape as well as in colour, for colour-blind readers and for print.
@@ -36,18 +37,32 @@ def symbol_of(part: Part, code: int) -> Symbol:
     """A value's symbol depends only on its code, never on which other values a figure shows."""
     if code < 0:
         return UNKNOWN
+    if part.edges:
+        return ordered_symbol(part.values[code], code, len(part.values))
     # Codes run from the commonest value.
-    if code >= limits.COLOURS:
-        return RARER
-    return Symbol(limits.clipped(part.values[code]), f"value{code}", SHAPES[code % len(SHAPES)])
+    return word_symbol(part.values[code], code) if code < limits.COLOURS else RARER
+
+
+def word_symbol(name: str, rank: int) -> Symbol:
+    return Symbol(limits.clipped(name), f"value{rank}", SHAPES[rank % len(SHAPES)])
+
+
+def ordered_symbol(name: str, rank: int, count: int) -> Symbol:
+    """From dark to light. Shapes differ only where shades must be shared."""
+    shade = round(rank * (SHADES - 1) / max(1, count - 1))
+    return Symbol(
+        limits.clipped(name), f"shade{shade}", SHAPES[rank % len(SHAPES)] if count > SHADES else DISC
+    )
 
 
 def legend_of(part: Part, codes: Iterable[int]) -> list[Symbol]:
-    """The symbols of these codes in the order of their names, with the two grey ones last."""
+    """The symbols of these codes in the order of their ranges or names, with the two grey ones last."""
     symbols = dict.fromkeys(symbol_of(part, code) for code in sorted(set(codes)))
     greys = [symbol for symbol in (RARER, UNKNOWN) if symbol in symbols]
     coloured = [symbol for symbol in symbols if symbol not in greys]
-    return sorted(coloured, key=lambda symbol: reading_order(symbol.name)) + greys
+    if not part.edges:
+        coloured.sort(key=lambda symbol: reading_order(symbol.name))
+    return coloured + greys
 
 
 def reading_order(name: str) -> str:

@@ -1,10 +1,13 @@
 """The verdict in plain words, from the objects that `--json` prints. The terminal and the page share it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpipe.errors import counted
 from dpipe.query.roster import NO_SCORE
+from dpipe.report.limits import clipped
+from dpipe.rounds.confidence import COVERAGE
 from dpipe.rounds.kinds import ROUND_KINDS
 from dpipe.selection.scores import Gain
 from dpipe.version.record import why_no_action
@@ -23,6 +26,7 @@ METRICS = {
     "balanced": "balanced: rare values count as much as common ones",
     "exact": "the share of actions with every part right",
 }
+AMOUNT_METRIC = "the share of the median's absolute error that is removed"
 STEPS = {name: kind.step for name, kind in ROUND_KINDS.items() if kind.step}
 BY_POLICY = (
     "This version decides by the values of its policy. The scores are those of a vote, which is not served, "
@@ -49,17 +53,38 @@ def verdicts(info: Json) -> list[str]:
     return [_verdict(info), *([_diffusion_verdict(info)] if "diffusion" in info["held_out"]["steps"] else [])]
 
 
+def amounts_of(scores: Json) -> dict[str, Json]:
+    return dict(scores.get("amounts", {}))
+
+
+def categories_of(scores: Json) -> list[str]:
+    """The parts that are no amounts. Beside an amount, only those that the rows know."""
+    amounts = amounts_of(scores)
+    parts = scores["part_scores"].items()
+    return [name for name, score in parts if not amounts or (name not in amounts and score is not None)]
+
+
 def metric_of(scores: Json) -> str:
+    if not categories_of(scores):
+        return AMOUNT_METRIC
+    metric = METRICS[scores["metric"]]
     if scores["with_costs"]:
-        return ("balanced, " if scores["metric"] == "balanced" else "") + "100% less the cost of the mistakes"
-    return METRICS[scores["metric"]]
+        metric = (
+            "balanced, " if scores["metric"] == "balanced" else ""
+        ) + "100% less the cost of the mistakes"
+    return f"{metric}; for an amount, {AMOUNT_METRIC}" if amounts_of(scores) else metric
 
 
 def step_name(step: str, scores: Json) -> str:
-    if step == "majority" and scores["amounts"]:
-        is_mixed = len(scores["amounts"]) < len(scores["part_scores"])
-        return "always the usual action" if is_mixed else "always the median"
+    if step == "majority" and amounts_of(scores):
+        return "always the usual action" if categories_of(scores) else "always the median"
     return STEPS[step]
+
+
+def baseline_name(scores: Json) -> str:
+    if not amounts_of(scores):
+        return "always giving the most common action"
+    return "always giving the usual action" if categories_of(scores) else "always answering the median"
 
 
 def served_step(rounds: Mapping[str, str]) -> str | None:
@@ -68,31 +93,38 @@ def served_step(rounds: Mapping[str, str]) -> str | None:
 
 def score_notes(scores: Json) -> list[str]:
     lines = []
-    if len(scores["part_scores"]) > 1:
-        lines.append(f"Every part is right in {scores['exact_match']:.1%} of the rows.")
+    if len(categories_of(scores)) > 1:
+        every = "category" if amounts_of(scores) else "part"
+        lines.append(f"Every {every} is right in {scores['exact_match']:.1%} of the rows.")
+    lines += [
+        f"For “{clipped(name)}” the mean absolute error is {error_of(own)}, against {error_of_median(own)} "
+        f"for the median. The {COVERAGE:.0%} ranges cover {own['coverage']:.1%} of the true amounts, and are "
+        f"{figure(own['mean_width'])} wide on average."
+        for name, own in amounts_of(scores).items()
+    ]
     if scores["rows"] < FEW_ROWS:
         lines.append("So few rows give only a rough score.")
     return lines + baseline_notes(scores)
 
 
 def baseline_notes(scores: Json) -> list[str]:
-    """What to know of the comparison with always giving the most common action."""
+    """What to know of the comparison with always giving the same action."""
+    baseline = baseline_name(scores)
     lines = []
     if scores["with_costs"]:
-        lines.append("With costs, the most common action stands for the cheapest one to give every time.")
+        action = baseline.removeprefix("always giving ")
+        lines.append(f"With costs, {action} stands for the cheapest one to give every time.")
     gain = Gain(**scores["gain_over_majority"])
     if gain.is_clear and gain.mean >= USEFUL_GAIN:
         return lines
     if gain.mean >= USEFUL_GAIN:
-        lines.append(
-            f"The gain over always giving the most common action may be noise ({signed(gain)} points)."
-        )
+        lines.append(f"The gain over {baseline} may be noise ({signed(gain)} points).")
         return lines
     opening = (
         "There is no useful gain" if gain.is_below(MISSED_GAIN) else "These rows are too few to show a gain"
     )
-    lines.append(f"{opening} over always giving the most common action ({signed(gain)} points).")
-    if scores["metric"] == "score" and scores["majority_score"] > LOPSIDED:
+    lines.append(f"{opening} over {baseline} ({signed(gain)} points).")
+    if scores["metric"] == "score" and categories_of(scores) and scores["majority_score"] > LOPSIDED:
         lines.append("If the rare actions are the ones that matter, fit with --metric balanced.")
     return lines
 
@@ -156,7 +188,8 @@ def _verdict(info: Json) -> str:
         winner += ", helped by a model that predicts the action"
     return (
         f"dpipe compared {selection['candidates']:,} ways to decide{when}, and chose {winner}. "
-        f"On the held-out rows that scores {signed(gain)} points against {STEPS[rival]}, which is {noise}."
+        f"On the held-out rows that scores {signed(gain)} points against {step_name(rival, scores)}, "
+        f"which is {noise}."
     )
 
 
@@ -173,6 +206,29 @@ def _diffusion_verdict(info: Json) -> str:
         if gain.is_clear
         else "Diffusion is used, but these rows do not confirm that it helps."
     )
+
+
+def error_of(amount: Json) -> str:
+    return _with_r2(amount["mean_absolute_error"], amount["r2"])
+
+
+def error_of_median(amount: Json) -> str:
+    return _with_r2(amount["error_of_median"], amount["r2_of_median"])
+
+
+def _with_r2(error: float, r2: float | None) -> str:
+    return figure(error) + ("" if r2 is None else f" (R² {r2_figure(r2)})")
+
+
+def r2_figure(r2: float) -> str:
+    return f"{r2:z.{3 if r2 > 0.99 else 2}f}"
+
+
+def figure(amount: float) -> str:
+    """To three significant digits, or to the whole number."""
+    if not 1e-4 <= abs(amount) < 1e15:
+        return f"{amount:.3g}"
+    return f"{amount:,.{max(0, 2 - math.floor(math.log10(abs(amount))))}f}"
 
 
 def signed(gain: Gain) -> str:

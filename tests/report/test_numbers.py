@@ -10,8 +10,8 @@ from scipy import stats
 
 import dpipe
 from dpipe.query.info import describe
-from dpipe.report import explorer
 from dpipe.report.estimates import Asked
+from dpipe.report.maps import explorer
 from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.selection.evidence import Answers

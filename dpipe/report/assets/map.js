@@ -13,8 +13,9 @@ const everyPoint = JSON.parse(byId("map-points").textContent);
 const components = map.components.filter(({ label }) => everyPoint.some((point) => point.component === label));
 const plot = byId("plot");
 
-// Of the component that is shown: its points, and for each its mark and its place.
+// Of the component that is shown: its points, and for each its code, its mark and its place.
 let points = [];
+let codes = [];
 let marks = [];
 let places = [];
 // The points that the pointer and the keys can reach: those with the value to find, or else all.
@@ -23,10 +24,19 @@ let chosen = 0;
 let isHeld = false;
 
 const component = () => components[byId("component").value];
-const part = () => Number(byId("part").value);
+const colouring = () => Number(byId("part").value);
+const isPart = () => colouring() < map.parts.length;
 const scale = () => component().scales[byId("level").value];
-const hasValue = (point, value) => String(point.codes[part()]) === value;
-const precedentsOf = (index, count) => nearestKnowing(points, index, part(), scale(), count);
+const isGrey = ({ style }) => style === "unknown" || style === "other";
+const symbolOf = (point) => map.colourings[colouring()].legend[point.symbols[colouring()]];
+const hasValue = (point, value) => String(codeOf(point)) === value;
+const isKnown = (index) => codes[index] >= 0;
+
+// Its value in the column that colours the map, or -1. A part's rare values share a colour, but not a code.
+function codeOf(point) {
+  if (isPart()) return point.codes[colouring()];
+  return isGrey(symbolOf(point)) ? -1 : point.symbols[colouring()];
+}
 
 function fill(id, options) {
   byId(id).replaceChildren(...options.map(([value, name]) => new Option(name, value)));
@@ -35,27 +45,29 @@ function fill(id, options) {
 
 // The code and name of every value that a drawn row has, in any component.
 function drawnValues() {
-  const known = everyPoint.filter(({ codes }) => codes[part()] >= 0);
-  const names = new Map(known.map(({ codes, action }) => [codes[part()], action[part()]]));
+  const { isOrdered } = map.colourings[colouring()];
+  const nameOf = (point) => (isPart() && !isOrdered ? point.action[colouring()] : symbolOf(point).name);
+  const known = everyPoint.filter((point) => codeOf(point) >= 0);
+  const names = new Map(known.map((point) => [codeOf(point), nameOf(point)]));
   const { compare } = new Intl.Collator("en", { numeric: true });
-  return [...names].sort((a, b) => compare(a[1], b[1]));
+  return [...names].sort((a, b) => (isOrdered ? a[0] - b[0] : compare(a[1], b[1])));
 }
 
 function showControls() {
   const numbered = (names) => [...names.entries()];
   byId("level").value = choices.level ?? map.start;
-  fill("part", numbered(map.parts.map(({ name }) => name)));
+  fill("part", numbered(map.colourings.map(({ name }) => name)));
   fill("value", [["", "every value"], ...drawnValues()]);
   fill("component", numbered(components.map((each, index) => `${index + 1}: ${number(each.experiences)} rows`)));
   fill("view", numbered(viewsOf(component().coordinates).map(({ name }) => name)));
 }
 
 function showLegend() {
-  const entries = map.parts[part()].legend.map((symbol, place) => {
+  const entries = map.colourings[colouring()].legend.map((symbol, place) => {
     const label = [legendKey(symbol), element("bdi", {}, symbol.name)];
-    const example = everyPoint.find(({ symbols }) => symbols[part()] === place);
-    if (!example || !symbol.style.startsWith("value")) return element("li", {}, ...label);
-    const value = String(example.codes[part()]);
+    const example = everyPoint.find(({ symbols }) => symbols[colouring()] === place);
+    if (!example || isGrey(symbol)) return element("li", {}, ...label);
+    const value = String(codeOf(example));
     const isFound = value === byId("value").value;
     // The Find menu does the same for the keyboard, in one stop of the Tab key.
     const button = element("button", { tabIndex: -1, ariaPressed: String(isFound) }, ...label);
@@ -66,12 +78,11 @@ function showLegend() {
 }
 
 function showMarks() {
-  const { legend } = map.parts[part()];
   const value = byId("value").value;
   const found = [...points.keys()].filter((index) => hasValue(points[index], value));
   reachable = found.length ? found : [...points.keys()];
   marks = points.map((point) => {
-    const mark = drawSymbol(legend[point.symbols[part()]]);
+    const mark = drawSymbol(symbolOf(point));
     mark.classList.toggle("dimmed", value !== "" && !hasValue(point, value));
     return mark;
   });
@@ -95,7 +106,7 @@ function placeMarks() {
 }
 
 function showChosen() {
-  const precedents = precedentsOf(chosen, PRECEDENTS);
+  const precedents = nearestRows(points, chosen, isPart() ? isKnown : () => true, scale(), PRECEDENTS);
   const [x1, y1] = places[chosen];
   byId("links").replaceChildren(
     ...precedents.flatMap((other) => {
@@ -104,24 +115,26 @@ function showChosen() {
     }),
     shape("circle", { class: "ring chosen", cx: x1, cy: y1, r: 9 }),
   );
-  listPrecedents(map, part(), [chosen, ...precedents].map((index) => points[index]), isHeld);
+  listPrecedents(map, colouring(), [chosen, ...precedents].map((index) => points[index]), isHeld);
 }
 
 function showReading() {
-  const codeOf = (index) => points[index].codes[part()];
-  const known = [...points.keys()].filter((index) => codeOf(index) >= 0);
-  if (known.length < 2) {
-    byId("map-reading").textContent = "Too few of these rows have a known action to compare them.";
+  const known = [...points.keys()].filter(isKnown);
+  const { isOrdered, legend } = map.colourings[colouring()];
+  if (known.length < 2 || legend.length < 2) {
+    byId("map-reading").textContent = "These rows have too few known values to compare.";
     return;
   }
   const checked = known.slice(0, CHECKED_ROWS);
-  const alike = checked.filter((index) => codeOf(index) === codeOf(precedentsOf(index, 1)[0])).length;
+  const factors = scale();
+  const alike = checked.filter((index) => codes[index] === codes[nearestRows(points, index, isKnown, factors, 1)[0]]);
   // Where one value is in most rows, most neighbours agree whatever the map.
-  const sharing = (index) => known.filter((other) => other !== index && codeOf(other) === codeOf(index)).length;
+  const sharing = (index) => known.filter((other) => other !== index && codes[other] === codes[index]).length;
   const byChance = checked.reduce((sum, index) => sum + sharing(index), 0) / (known.length - 1);
   byId("map-reading").textContent =
-    `At this level, ${alike} of ${checked.length} drawn rows have the same value as their nearest precedent, ` +
-    `and about ${Math.round(byChance)} would by chance. That describes the picture, and is no held-out score.`;
+    `At this level, ${alike.length} of ${checked.length} drawn rows have the same ${isOrdered ? "colour" : "value"} ` +
+    `as their nearest ${isPart() ? "precedent" : "neighbour"}, and about ${Math.round(byChance)} would by chance. ` +
+    "That describes the picture, and is no held-out score.";
 }
 
 function showLevel() {
@@ -137,6 +150,7 @@ function showMap() {
   showControls();
   const before = points[chosen];
   points = everyPoint.filter((point) => point.component === component().label);
+  codes = points.map(codeOf);
   byId("drawn").textContent = number(points.length);
   showLegend();
   showMarks();

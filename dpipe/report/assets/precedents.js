@@ -3,18 +3,18 @@
 const PREVIEWED_CELLS = 3;
 // A longer word would be broken in its cell, so the name and the values then get a line each.
 const LONG_NAME = /[^\s-]{17}/;
-const LONG_VALUE = /[^\s-]{11}/;
+const LONG_VALUE = /[^\s-]{11}|.{40}/;
 
 const drawSymbol = (symbol) => shape("path", { class: symbol.style, d: symbol.shape });
 const legendKey = (symbol) =>
   shape("svg", { class: "symbol", viewBox: "-5 -5 10 10", "aria-hidden": true }, drawSymbol(symbol));
 
-// The places in `points` of the nearest that know this part of the action, nearest first.
-function nearestKnowing(points, index, part, factors, count) {
+// The places in `points` of the nearest that pass a test, nearest first.
+function nearestRows(points, index, isEligible, factors, count) {
   const own = points[index].psi;
   const nearest = [];
   points.forEach((point, other) => {
-    if (other === index || point.codes[part] < 0) return;
+    if (other === index || !isEligible(other)) return;
     let squared = 0;
     for (let k = 0; k < own.length; k++) squared += ((point.psi[k] - own[k]) * factors[k]) ** 2;
     if (nearest.length === count && squared >= nearest[count - 1].squared) return;
@@ -26,7 +26,7 @@ function nearestKnowing(points, index, part, factors, count) {
 
 // One line for each column, so that the table is as narrow as a phone however many columns there are.
 function cellTable({ parts, columns }, rows, headings) {
-  const names = [...parts.map(({ name }) => name), ...columns];
+  const names = [...parts, ...columns];
   const texts = rows.map(({ action, cells }) => [...action.map((value) => value ?? "–"), ...cells]);
   const lines = names.map((name, at) => {
     const className = texts[0][at] === texts.at(-1)[at] ? "" : "differs";
@@ -38,11 +38,18 @@ function cellTable({ parts, columns }, rows, headings) {
   return element("table", {}, element("thead", {}, head), element("tbody", {}, ...lines));
 }
 
+// What a row has in the column that colours the map: its cell if that is listed, or else its colour's name.
+function valueIn(point, { cell, legend }, colouring) {
+  return [...point.action, ...point.cells][cell ?? -1] || legend[point.symbols[colouring]].name;
+}
+
 // `rows` are the chosen row and then its precedents. The entries that were open stay open.
-function listPrecedents(map, part, rows, isHeld) {
+function listPrecedents(map, colouring, rows, isHeld) {
   const before = byId("precedents").children;
+  const shown = map.colourings[colouring];
+  const title = colouring < map.parts.length ? "Precedent" : "Neighbour";
   const entries = rows.map((point, rank) => {
-    const role = rank ? `Precedent ${rank}` : isHeld ? "This row (held)" : "This row";
+    const role = rank ? `${title} ${rank}` : isHeld ? "This row (held)" : "This row";
     const preview = point.cells
       .slice(0, PREVIEWED_CELLS)
       .flatMap((cell, at) => [at ? ", " : "", element("bdi", {}, `${map.columns[at]}: ${cell || "–"}`)]);
@@ -51,8 +58,8 @@ function listPrecedents(map, part, rows, isHeld) {
       {},
       element("b", {}, role),
       " ",
-      legendKey(map.parts[part].legend[point.symbols[part]]),
-      element("bdi", { className: "value" }, point.action[part] ?? "not known"),
+      legendKey(shown.legend[point.symbols[colouring]]),
+      element("bdi", { className: "value" }, valueIn(point, shown, colouring)),
       element("small", { className: "source" }, element("bdi", {}, point.source), `, row ${number(point.row)}`),
       element("small", { className: "cells" }, ...preview),
     );

@@ -1,14 +1,17 @@
-"""A sample of experiences with their places in one ε's maps, and the colour of each one's action."""
+"""A sample of experiences with their places in one ε's maps, and their colours."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from dpipe.report import limits
 from dpipe.report.census import Drawn
-from dpipe.report.palette import Symbol, legend_of, symbol_of
+from dpipe.report.maps.cells import Cells
+from dpipe.report.maps.colouring import Colouring, colour_alike, colour_by_column, colour_by_part
+from dpipe.report.maps.script import as_script
+from dpipe.rounds.votes import Values
 from dpipe.space.points import Floats, Ints, Mask
-from dpipe.space.schema import Part, Schema
+from dpipe.space.schema import Schema
 from dpipe.version.coordinates import level_scale
 from dpipe.version.islands import find_islands
 from dpipe_storage.layout import Eigenpairs
@@ -17,19 +20,12 @@ from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)
-class Colouring:
-    name: str  # of the part
-    legend: list[Symbol]
-    symbols: Ints  # for each drawn experience, its place in the legend
-    undrawn: list[str]  # the values that no drawn experience has
-
-
-@dataclass(frozen=True)
 class Atlas:
     pairs: Eigenpairs
     drawn: Drawn
     psi: Floats
-    colourings: list[Colouring]  # for the first parts
+    codes: Ints  # row × part, for the first parts: the number of its value, or of an amount's range
+    colourings: list[Colouring]  # by those parts, and then by other columns
     isolating: Mask  # component × coordinate: whether it only singles out a few rows
 
     def scale(self, component: int, level: int) -> Floats:
@@ -47,15 +43,16 @@ class Atlas:
         return own[order]
 
 
-def make_atlas(store: Store, schema: Schema, pairs: Eigenpairs, drawn: Drawn) -> Atlas:
+def make_atlas(store: Store, schema: Schema, pairs: Eigenpairs, drawn: Drawn, cells: Cells) -> Atlas:
     psi = Rows.of_array(store, f"{pairs.folder}/psi").take(drawn.nodes)
-    colourings = [_colour(part, drawn.actions[:, i]) for i, part in enumerate(schema.parts[: limits.PARTS])]
-    return Atlas(pairs, drawn, psi, colourings, find_islands(store, pairs).isolating)
-
-
-def _colour(part: Part, codes: Ints) -> Colouring:
-    legend = legend_of(part, codes.tolist())
-    places = {symbol: place for place, symbol in enumerate(legend)}
-    symbols = np.array([places[symbol_of(part, code)] for code in codes.tolist()])
-    undrawn = [part.values[code] for code in np.setdiff1d(np.arange(len(part.values)), codes).tolist()]
-    return Colouring(limits.clipped(part.name), legend, symbols, undrawn)
+    codes = Values.of(schema).of_actions(drawn.actions)[:, : limits.PARTS]
+    colourings = [colour_by_part(part, own) for part, own in zip(schema.parts, codes.T, strict=False)]
+    room = limits.LEGEND_BYTES
+    for column, own in cells.by_column.items():
+        if colouring := colour_by_column(schema, column, own, cells.notations_of(column)):
+            room -= len(as_script(list(map(asdict, colouring.legend))))
+            if room < 0:
+                break
+            colourings.append(colouring)
+    isolating = find_islands(store, pairs).isolating
+    return Atlas(pairs, drawn, psi, codes, colourings or [colour_alike(len(psi))], isolating)

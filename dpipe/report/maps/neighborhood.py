@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from dpipe.report.atlas import Atlas
+from dpipe.report.maps.atlas import Atlas
 from dpipe.space.points import Floats, Ints
 
 MOST_POINTS = 1500

@@ -82,6 +82,7 @@ def add(
     *,
     id: str | None = None,
     restore: bool = False,
+    update: bool = False,
     **options: Any,
 ) -> AddResult:
     """Add tables to a store without fitting. Either all of them are added, or none is.
@@ -95,6 +96,8 @@ def add(
         id: The column of ids. A row with a stored id replaces that experience. The default is the fit's.
         restore: Whether to store the rows as they are, even if that brings back a withdrawn row or undoes a
             correction.
+        update: Whether to change only the cells that the tables fill, in rows that the store already holds.
+            `replaced` in the result then counts the rows that changed.
 
     Returns:
         The object that `dpipe add --json` prints.
@@ -104,9 +107,9 @@ def add(
         >>> result["added"], result["experiences"]
         (20, 320)
     """
-    return jobs.add(
-        _host(None, options), os.fspath(store), source, id, build(Reading, options), restore=restore
-    )
+    host = _host(None, options)
+    reading = build(Reading, options)
+    return jobs.add(host, os.fspath(store), source, id, reading, restore=restore, update=update)
 
 
 @cleanup_on_signal()

@@ -6,9 +6,11 @@ Each job takes its host first. It finds what mistakes it can before it starts an
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dpipe.cluster.connection import Workers, start_cluster
+from dpipe.errors import InputError
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.agents.stage import check_split, split_base
 from dpipe.extensions.groups.options import GroupOptions
@@ -68,12 +70,20 @@ def ingest(host: Host, store: str, files: object, columns: Columns, reading: Rea
 
 
 def add(
-    host: Host, store: str, files: object, id: str | None, reading: Reading | None, *, restore: bool = False
+    host: Host,
+    store: str,
+    files: object,
+    id: str | None,
+    reading: Reading | None,
+    *,
+    restore: bool = False,
+    update: bool = False,
 ) -> AddResult:
+    if update and restore:
+        raise InputError("--update changes single cells and --restore stores whole rows. Give one of them.")
     sources = gather(files, reading)
-    return host.stages(store).run(
-        "add", lambda: ingesting.add(store, sources, id, host.progress, restore=restore)
-    )
+    task = ingesting.update if update else partial(ingesting.add, restore=restore)
+    return host.stages(store).run("add", lambda: task(store, sources, id, host.progress))
 
 
 def fit(

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import MOST_PIECE_ROWS, read_standing, regroup, to_blocks
-from dpipe.ingest.columns import COLUMN_TYPES
+from dpipe.ingest.columns import COLUMN_TYPES, notations_of
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.profile import profilers_for, write_profiles
 from dpipe.ingest.sources.source import Source
-from dpipe.space.points import Mask
+from dpipe.space.points import Ints, Mask
 from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.batch_writer import BatchWriter
 from dpipe_storage.experiences.batches import block_rows_for
@@ -55,6 +55,19 @@ def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None)
         copy = _fill(into, replace(batch, folder=folder, partial=True), (piece for _, piece in pieces))
         write_array(into, f"{folder}/rows", rows, ["row"], chunk_rows=MOST_PIECE_ROWS)
         return copy
+
+
+def write_rows(
+    store: Store, name: str, digest: str, schema: pa.Schema, pieces: Iterable[pa.RecordBatch], rows: Ints
+) -> Batch:
+    """Write a draft batch of pieces, which stand for these rows of the source called `name`."""
+    notations = tuple(notations_of(schema.empty_table()).items())
+    block_rows = block_rows_for(len(schema))
+    with _draft(store) as folder:
+        empty = Batch(folder, name, digest, 0, tuple(schema.names), (), block_rows, True, notations=notations)
+        batch = _fill(store, empty, pieces)
+        write_array(store, f"{folder}/rows", rows, ["row"], chunk_rows=MOST_PIECE_ROWS)
+        return batch
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Adding to a store: new tables become batches, all of them or none."""
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -75,6 +76,29 @@ class _Intent:
     is_alone: bool
 
 
+class Drafts:
+    """The folders that an add has written. Those that the log does not come to name are removed."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._folders = set[str]()
+
+    def add(self, *folders: str) -> None:
+        self._folders.update(folders)
+
+    def discard(self, logged: State) -> None:
+        for folder in self._folders - logged.folders:
+            self.store.remove(folder)
+
+    @contextmanager
+    def discarded_on_error(self, logged: State) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.discard(logged)
+            raise
+
+
 def add_tables(
     location: str,
     sources: Sequence[Source],
@@ -85,10 +109,10 @@ def add_tables(
     unused: Collection[str] = (),
     restore: bool = False,
 ) -> tuple[State, Proposal]:
-    """`unused` are the columns that the last fit left out. With `restore`, withdrawn rows come back."""
+    """Add what is new in the sources. `unused` are the columns that the last fit left out."""
     store = Store.at(location)
     tables = list[Batch]()
-    drafts = list[str]()
+    drafts = Drafts(store)
     repeats = sources[0].reading.repeats if sources else None
     intent = _Intent(roles.id, {*unused, *roles.ignore}, repeats, restore, len(sources) == 1)
 
@@ -98,45 +122,45 @@ def add_tables(
         replaced = proposal.replaced
         if reasons := find_contradictions(store, state, batches, replaced, roles):
             proposal.replaced, proposal.review = hold_new(store, state.contents, batches, replaced, reasons)
-            drafts.extend(proposal.folders)
+            drafts.add(*proposal.folders)
         check(proposal.contents, tables)
         return proposal
 
-    def discard(logged: State) -> None:
-        for folder in set(drafts) - logged.folders:
-            store.remove(folder)
+    with Store.creating(location), drafts.discarded_on_error(before := read_state(store)):
+        with History(store, before) as history:
+            if roles.id not in (None, roles_of(before).id):
+                require_distinct_ids(history, str(roles.id))
+            last = _last_editions(history)
+            for source in sources:
+                source = source.following([*before.contents.batches, *tables])
+                digest = source.digest()
+                if _is_no_news(history, last.get(source.name), digest, intent):
+                    progress.note(_resent_note(history, last[source.name], source))
+                    continue
+                # A later table of that name is compared with this one.
+                last.pop(source.name, None)
+                tables.append(write_table(store, source, digest, progress))
+                drafts.add(tables[-1].folder)
+        proposal = plan(before)
+    return commit(before, roles, proposal, plan, drafts, progress)
 
-    with Store.creating(location):
-        before = read_state(store)
-        try:
-            with History(store, before) as history:
-                if roles.id not in (None, roles_of(before).id):
-                    require_distinct_ids(history, str(roles.id))
-                last = _last_editions(history)
-                for source in sources:
-                    source = source.following([*before.contents.batches, *tables])
-                    digest = source.digest()
-                    if _is_no_news(history, last.get(source.name), digest, intent):
-                        progress.note(_resent_note(history, last[source.name], source))
-                        continue
-                    # A later table of that name is compared with this one.
-                    last.pop(source.name, None)
-                    tables.append(_write(store, source, digest, progress))
-                    drafts.append(tables[-1].folder)
-            proposal = plan(before)
-        except BaseException:
-            discard(before)
-            raise
+
+def commit(
+    before: State,
+    roles: Roles,
+    proposal: Proposal,
+    plan: Callable[[State], Proposal],
+    drafts: Drafts,
+    progress: Progress,
+) -> tuple[State, Proposal]:
+    """Log a proposal that `plan` made for the state `before`. Plan again if another writer came first."""
 
     def add(state: State) -> Add | None:
         nonlocal proposal
-        try:
+        with drafts.discarded_on_error(state):
             if (state.contents, len(state.editions)) != (proposal.after, proposal.after_editions):
-                proposal = plan(state)  # another writer came between
+                proposal = plan(state)
             state.require_kept(proposal.folders)
-        except BaseException:
-            discard(state)
-            raise
         if not proposal.folders:
             return None
         said = msgspec.to_builtins(roles) if roles != roles_of(before) else state.roles
@@ -149,9 +173,9 @@ def add_tables(
             proposal.successions,
         )
 
-    # If this fails the entry may yet have been written, so the drafts are left for a prune to judge.
-    state = append(store, add)
-    discard(state)
+    # If this fails the entry may still have been written, so the drafts are left for a prune to judge.
+    state = append(drafts.store, add)
+    drafts.discard(state)
     for note in proposal.notes:
         progress.note(note)
     return state, proposal
@@ -162,7 +186,7 @@ def roles_of(state: State) -> Roles:
 
 
 def _propose(
-    store: Store, state: State, tables: Sequence[Batch], intent: _Intent, drafts: list[str]
+    store: Store, state: State, tables: Sequence[Batch], intent: _Intent, drafts: Drafts
 ) -> Proposal:
     proposal = Proposal(state.contents, len(state.editions))
     replaced = list[Ints]()
@@ -186,13 +210,13 @@ def _propose(
             experiences = np.where(change.kept, edition.start + change.kept.cumsum() - 1, change.experiences)
             if added < table.rows:
                 edition = write_edition(store, edition, experiences)
-                drafts.append(str(edition.folder))
+                drafts.add(str(edition.folder))
                 proposal.editions += (edition,)
             batch = None
             if added:
                 batch = table if added == table.rows else copy_rows(store, table, change.kept)
-                batch = replace(batch, name=_free_name(table.name, names), edition_of=change.edition_of)
-                drafts.append(batch.folder)
+                batch = replace(batch, name=free_name(table.name, names), edition_of=change.edition_of)
+                drafts.add(batch.folder)
                 names.add(batch.name)
                 proposal.batches += (batch,)
             replaced.append(change.replaced[change.replaced >= 0])
@@ -209,7 +233,7 @@ def _propose(
     if any(map(len, replaced)):
         proposal.replaced = write_retirement(store, np.concatenate(replaced))
     proposal.successions = write_successions(store, history.forms.pairs[logged_pairs:])
-    drafts.extend(proposal.folders)
+    drafts.add(*proposal.folders)
     return proposal
 
 
@@ -275,7 +299,7 @@ def _left_out_notes(history: History, table: Batch, change: Change) -> list[str]
     return notes
 
 
-def _write(store: Store, source: Source, digest: str, progress: Progress) -> Batch:
+def write_table(store: Store, source: Source, digest: str, progress: Progress) -> Batch:
     rows = 0
 
     def count(more: int) -> None:
@@ -288,7 +312,7 @@ def _write(store: Store, source: Source, digest: str, progress: Progress) -> Bat
     return batch
 
 
-def _free_name(name: str, taken: set[str]) -> str:
+def free_name(name: str, taken: set[str]) -> str:
     """A precedent is named by its source and row."""
     numbered = (f"{name} ({n})" for n in itertools.count(2))
     return next(free for free in itertools.chain([name], numbered) if free not in taken)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -16,7 +17,8 @@ from dpipe.ingest.schema.subjects import require_group
 from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.vectors import with_vectors
-from dpipe.living.adding import add_tables, roles_of
+from dpipe.living.adding import Proposal, add_tables, roles_of
+from dpipe.living.updating import CheckRows, update_rows
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.info import list_held
@@ -59,8 +61,10 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     first = held[0].columns if held else sources[0].columns
     notations = agreed(held)
     sources = [s.expecting(first, notations) if held or index else s for index, s in enumerate(sources)]
-    present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first]))
-    roles = resolve_roles(present, **asdict(columns), previous=roles_of(state))
+    previous = roles_of(state)
+    # The action's columns may have come later than the first table.
+    present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first, *previous.action]))
+    roles = resolve_roles(present, **asdict(columns), previous=previous)
     needed = [name for name in first if name not in roles.ignore and not name.startswith(UNNAMED)]
     for source in sources:
         require_columns(source.name, source.columns, needed)
@@ -79,7 +83,8 @@ def ingest(
         found[contents] = infer_schema(
             store, contents.batches, roles, read_retired(store, contents.retirements)
         )
-        _check_steps(store, roles, tables)
+        if roles.episodes is not None:
+            _check_tables(store, tables, partial(_check_rows, roles, None))
         # A re-fit is not asked again: its store has been fitted, and its schedule must go on.
         if not is_refit:
             require_group(store, contents, found[contents][0], roles)
@@ -113,46 +118,74 @@ def add(
     *,
     restore: bool = False,
 ) -> AddResult:
-    """Add tables that the served version can read, and a later fit can too. `confirm` has the last word."""
+    """Add tables that the served version and a later fit can read. `confirm` may raise to stop the add."""
     store = Store.open(location)
-    request = check_request(location, sources, Columns(id=id_column))
-    state = request.state
+    request = _request_to_add(location, sources, id_column)
     roles = request.roles
-    if (stored_id := roles_of(state).id) not in (None, roles.id):
-        raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
-    served = served_schema(store, state)
+    served = served_schema(store, request.state)
+    check_rows = partial(_check_rows, roles, Encoder(served.without_encoders()) if served else None)
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
-        try:
-            infer_schema(store, contents.batches, roles)
-        except InputError:  # leaving out the retired takes a pass over their batches, so it comes second
-            infer_schema(store, contents.batches, roles, read_retired(store, contents.retirements))
-        _check_steps(store, roles, tables)
-        if served is not None:
-            for table in tables:
-                _encode(store, Encoder(served.without_encoders()), table)
+        _quick_schema(store, roles, contents)
+        _check_tables(store, tables, check_rows)
         confirm()
 
     unused = served.ignored if served else ()
     state, proposal = add_tables(
         location, request.sources, roles, check, progress, unused=unused, restore=restore
     )
-    known = {*state.contents.batches[0].columns, *roles.ignore}
+    known = {*state.contents.batches[0].columns, *roles.action, *roles.ignore}
     for batch in proposal.batches:
         if extra := [name for name in batch.columns if name not in known]:
             progress.note(
                 f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
             )
-    done: AddResult = {"added": 0, "replaced": 0, "experiences": state.contents.count}
     if proposal.review is not None:
-        return done | {"held_back": list_held(state.contents, proposal.review.held)}
-    done["replaced"] = proposal.replaced.count if proposal.replaced else 0
-    done["added"] = max(0, sum(batch.rows for batch in proposal.batches) - done["replaced"])
+        held = list_held(state.contents, proposal.review.held)
+        return {"added": 0, "replaced": 0, "experiences": state.contents.count, "held_back": held}
+    return _finish(store, state, served, proposal)
+
+
+def update(location: str, sources: Sequence[Source], id_column: str | None, progress: Progress) -> AddResult:
+    """Change the cells of stored rows that the sources fill."""
+    store = Store.open(location)
+    request = _request_to_add(location, [], id_column)
+    roles = request.roles
+    served = served_schema(store, request.state)
+    check_rows = partial(_check_rows, roles, Encoder(served.without_encoders()) if served else None)
+    infer = partial(_quick_schema, store, roles)
+    state, proposal = update_rows(store, sources, roles, infer, check_rows, progress)
+    done = _finish(store, state, served, proposal)
+    done["added"] = 0
+    if proposal.review is not None:
+        done["held_back"] = list_held(state.contents, proposal.review.held)
+    return done
+
+
+def _request_to_add(location: str, sources: Sequence[Source], id_column: str | None) -> FitRequest:
+    request = check_request(location, sources, Columns(id=id_column))
+    if (stored_id := roles_of(request.state).id) not in (None, request.roles.id):
+        raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
+    return request
+
+
+def _quick_schema(store: Store, roles: Roles, contents: Contents) -> Schema:
+    """Leaving out the retired rows takes a pass over their batches, so that is done only if it matters."""
+    try:
+        return infer_schema(store, contents.batches, roles)[0]
+    except InputError:
+        return infer_schema(store, contents.batches, roles, read_retired(store, contents.retirements))[0]
+
+
+def _finish(store: Store, state: State, served: Schema | None, proposal: Proposal) -> AddResult:
+    replaced = proposal.replaced.count if proposal.replaced else 0
+    added = max(0, sum(batch.rows for batch in proposal.batches) - replaced)
+    done: AddResult = {"added": added, "replaced": replaced, "experiences": state.contents.count}
     if served is not None and state.served is not None:
         reach = reach_of(store, state, served, state.fitted(state.served).numbered)
         if waiting := count_waiting(store, state.contents, reach):
             done["waiting"] = waiting
-        else:  # they vote at once, and every helper would otherwise embed them for itself
+        else:  # the rows vote at once, and every reader would otherwise embed them for itself
             with_vectors(store, served, proposal.batches)
     return done
 
@@ -163,19 +196,17 @@ def served_schema(store: Store, state: State) -> Schema | None:
     return None
 
 
-def _check_steps(store: Store, roles: Roles, tables: Sequence[Batch]) -> None:
-    if roles.episodes is None:
-        return
+def _check_tables(store: Store, tables: Sequence[Batch], check_rows: CheckRows) -> None:
     for batch in tables:
         row = 1
         for piece in read_stored(store, [batch], 0, batch.rows):
-            encode_steps(roles.episodes, piece, source=batch.name, first_row=row)
+            check_rows(piece, batch.name, row)
             row += len(piece)
 
 
-def _encode(store: Store, encoder: Encoder, batch: Batch) -> None:
-    row = 1
-    for piece in read_stored(store, [batch], 0, batch.rows):
-        encode_table(encoder, piece, source=batch.name, first_row=row)
-        encode_labels(encoder, piece, source=batch.name, first_row=row)
-        row += len(piece)
+def _check_rows(roles: Roles, encoder: Encoder | None, piece: pa.RecordBatch, source: str, row: int) -> None:
+    if roles.episodes is not None:
+        encode_steps(roles.episodes, piece, source=source, first_row=row)
+    if encoder is not None:
+        encode_table(encoder, piece, source=source, first_row=row)
+        encode_labels(encoder, piece, source=source, first_row=row)

@@ -42,11 +42,16 @@ def ingest(
 
 @flow(name="dpipe-add")
 def add(
-    store: str, files: list[str], id: str | None = None, reading: Reading | None = None, restore: bool = False
+    store: str,
+    files: list[str],
+    id: str | None = None,
+    reading: Reading | None = None,
+    restore: bool = False,
+    update: bool = False,
 ) -> Any:
     """Add tables that the served version can read. Their rows vote at once, unless they contradict it."""
     with hosted(1) as host:
-        done = jobs.add(host, store, files, id, reading, restore=restore)
+        done = jobs.add(host, store, files, id, reading, restore=restore, update=update)
     if held := done.get("held_back"):
         return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)
     return done

@@ -93,7 +93,7 @@ class History:
 
     def originals(self, numbers: Ints) -> Ints:
         """Each experience or, if it is an accepted or reinstated copy, the one that was added."""
-        is_copy = np.array([batch.reinstated or batch.accepted for batch in self.batches])
+        is_copy = np.isin(self.starts, [edition.start for edition in self.editions if not edition.name])
         return self.forms.among(is_copy[self.owners(self.forms.pairs[:, 0])]).first(numbers)
 
     def hash_table(self, table: Batch, fingerprint: Fingerprint) -> Hashes:

@@ -27,6 +27,15 @@ def summarise_added(added: Json, *, by_value: bool) -> str:
     )
 
 
+def summarise_updated(done: Json) -> str:
+    lines = [f"Changed {counted(done['replaced'], 'experience')}. The store holds {done['experiences']:,}."]
+    if done.get("waiting"):
+        lines.append(waiting_note(done["waiting"]))
+    elif done["replaced"]:
+        lines.append("`dpipe refit` learns from the changes.")
+    return "\n".join([*lines, *held_notes(done.get("held_back", []))])
+
+
 def summarise_accepted(done: Json) -> str:
     rows = counted(done["added"] + done["replaced"], "experience")
     return f"Accepted {rows}. The store holds {done['experiences']:,}. `dpipe refit` fits what is new."

@@ -29,6 +29,9 @@ def add(
     restore: Annotated[
         bool, Option("--restore", help="Store these rows as they are, even over withdrawals and corrections.")
     ] = False,
+    update: Annotated[
+        bool, Option("--update", help="Change only the cells that the files fill, in rows that are stored.")
+    ] = False,
     as_json: AsJson = False,
     # Adding needs neither, but a script may give every command the same options.
     cluster: Annotated[ClusterOptions, Expanded(ClusterOptions, hidden=True)],
@@ -38,15 +41,18 @@ def add(
     import dpipe_storage.store
     from dpipe import jobs
     from dpipe.query.policy import POLICY
-    from dpipe_app.cli.changes import summarise_added
+    from dpipe_app.cli.changes import summarise_added, summarise_updated
     from dpipe_app.progress import show_progress
     from dpipe_storage.log import read_state
 
     with show_progress() as progress:
-        added = jobs.add(jobs.Host(cluster, progress), store, files, id, reading, restore=restore)
+        added = jobs.add(
+            jobs.Host(cluster, progress), store, files, id, reading, restore=restore, update=update
+        )
     state = read_state(dpipe_storage.store.Store.open(store))
     by_value = state.attachment(state.served, POLICY) is not None
-    print(json.dumps(added) if as_json else summarise_added(added, by_value=by_value))
+    summary = summarise_updated(added) if update else summarise_added(added, by_value=by_value)
+    print(json.dumps(added) if as_json else summary)
     if added.get("held_back"):
         raise Exit(REJECTED)
 

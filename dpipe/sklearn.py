@@ -464,3 +464,9 @@ class ExperienceRegressor(RegressorMixin, _Predictor):  # type: ignore[misc]
         frame = self._frame(X)
         with self._naming_columns():
             return np.array(self._store.base.decide_many(frame)[columns], np.float64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # The published method learns no weights, so features that are noise count as much as the others.
+        tags.regressor_tags.poor_score = self.method == "paper"
+        return tags

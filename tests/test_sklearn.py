@@ -3,7 +3,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    check_regressors_train,
+    parametrize_with_checks,
+)
 
 from dpipe.sklearn import DiffusionMap, ExperienceClassifier, ExperienceRegressor
 from tests import plain
@@ -92,6 +96,10 @@ def test_frames_of_text_words_and_missing_cells():
         classifier.predict(new[new.columns[::-1]])
     with pytest.raises(ValueError, match=r"'size'.*'many'|'many'.*'size'"):
         regressor.predict(new.assign(size="many"))
+
+
+def test_the_default_method_reaches_the_score_that_the_checks_ask_for():
+    check_regressors_train("ExperienceRegressor", ExperienceRegressor(**QUICK | {"method": "auto"}))
 
 
 def test_numeric_frames_keep_their_names():

@@ -8,6 +8,7 @@ from tests.living import fit_here
 from tests.multiscale.running import groups_here
 from tests.report.browser import chromium
 from tests.tables import frame_of, mixed
+from tests.test_amounts import loans
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +45,31 @@ def lettered(tmp_path_factory):
     table = frame_of(places, side=np.where(codes < 18, "left", "right"), action=values[codes])
     store = tmp_path_factory.mktemp("lettered") / "store"
     return fit_here(store, table, ("action",), neighbors=40)
+
+
+@pytest.fixture(scope="session")
+def graded(tmp_path_factory):
+    """A category and an amount, with groups."""
+    store = fit_here(tmp_path_factory.mktemp("graded") / "store", loans(400), ("grade", "rate"))
+    groups_here(store, depth=2)
+    return store
+
+
+@pytest.fixture(scope="session")
+def unlabelled(tmp_path_factory):
+    """Synthetic messages and vectors with no action, and with groups."""
+    random = np.random.default_rng(0)
+    topics = random.choice(["card", "refund", "login"], 150)
+    sentence = "I am writing to you once more about my {}, since nobody has answered me for {} days now"
+    table = frame_of(
+        random.random(150),
+        message=[sentence.format(topic, days) for days, topic in enumerate(topics)],
+        picture=list(random.normal(size=(150, 24))),
+        topic=topics,
+    )
+    store = fit_here(tmp_path_factory.mktemp("unlabelled") / "store", table, ())
+    groups_here(store, depth=2)
+    return store
 
 
 @pytest.fixture(scope="module")

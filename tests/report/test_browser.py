@@ -111,5 +111,8 @@ def test_users_text_stays_text(browser, tmp_path):
     cells = texts(browser, "#precedents details:first-child td")
     assert source.name in texts(browser, "#precedents .source bdi")
     assert sum(cell in HOSTILE for cell in cells) == 2
+    Select(browser.find_element(By.ID, "part")).select_by_visible_text(word)
+    assert sorted(texts(browser, "#map-legend li")) == sorted(HOSTILE)
+    assert set(HOSTILE) <= set(texts(browser, "#part option")) and not texts(browser, "img, [onload]")
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
     assert_quiet(browser, path)

@@ -81,6 +81,21 @@ def test_the_controls_and_the_drawing_are_as_they_were_left(browser, report, int
     assert (controls(browser), drawing(browser)) == left
 
 
+@pytest.mark.parametrize("interrupt", [leave_and_come_back, reload])
+def test_a_column_and_one_of_its_ranges_stay_chosen(browser, report, table, interrupt):
+    visit(browser, report, 390)
+    Select(browser.find_element(By.ID, "part")).select_by_visible_text("x1")
+    choose(browser, "value", 8)
+    left = (controls(browser), drawing(browser))
+    interrupt(browser)
+    assert (controls(browser), drawing(browser)) == left
+    row = listed_rows(browser)[0]
+    assert table.x1[row] > table.x1.quantile(0.87)
+    assert texts(browser, "#precedents .value")[0] == str(table.x1[row])
+    assert texts(browser, "#precedents b")[1] == "Neighbour 1"
+    assert texts(browser, "#value option")[1:] == texts(browser, "#map-legend li")
+
+
 def test_another_component_keeps_the_other_choices(browser, report):
     visit(browser, report)
     choose(browser, "part", 1)

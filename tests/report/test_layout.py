@@ -79,6 +79,19 @@ def test_no_word_is_broken_or_cut_off(browser, report, width):
     assert browser.execute_script(UNREADABLE) == []
 
 
+@pytest.mark.parametrize("name", ["graded", "unlabelled"])
+def test_amounts_and_texts_fit_a_phone_in_every_colouring(browser, name, request, tmp_path):
+    path = dpipe.write_report(request.getfixturevalue(name), tmp_path / "report.html")
+    visit(browser, path, 390, 700)
+    assert all(in_view(browser, "#verdict h2, #verdict .lead"))
+    for index in range(len(texts(browser, "#part option"))):
+        choose(browser, "part", index)
+        on_map = colours(browser, "#map-legend")
+        assert len({fill for _, fill in on_map}) == len(on_map) > 1
+        assert browser.execute_script(UNREADABLE) == []
+    assert_quiet(browser, path)
+
+
 @pytest.mark.parametrize("screen", SCREENS)
 def test_picking_a_row_shows_its_precedents(browser, report, screen):
     visit(browser, report, *screen)

@@ -39,8 +39,9 @@ LOGISTIC_ROWS = 4000
 TREE_DIMENSIONS = 16
 # The logistic regression does much with them. It then speaks for more values, and learns from every row.
 MOST_VALUES_WITH_VECTORS = 256
-# A vector's spread is shared among its columns, so each would be penalised too much at its own size.
-VECTOR_GAIN = 4.0
+# It sees a vector with this total variance, and whitened, with the covariance shrunk by this much.
+VECTOR_VARIANCE = 4.0
+SHRINKAGE = 2.0
 
 
 @dataclass(frozen=True)
@@ -175,15 +176,33 @@ def _regress(
     rows = np.union1d(np.arange(most), np.unique(classes, return_index=True)[1])
     # A word's code is no quantity.
     seen = inputs[rows, : inputs.shape[1] - len(part_task.inputs.coded)].astype(np.float64)
-    gains = np.ones(seen.shape[1])
-    for start, stop in part_task.inputs.vectors:
-        gains[start:stop] = VECTOR_GAIN
-    seen *= gains
+    spans = [slice(start, stop - 1) for start, stop in part_task.inputs.vectors]
+    whitenings = [_whiten(seen[:, span], classes[rows]) for span in spans]
     logistic = LogisticRegression(C=3.0, max_iter=60).fit(
         seen, classes[rows], None if weights is None else weights[rows]
     )
-    logistic.coef_ *= gains
+    for span, (mean, matrix) in zip(spans, whitenings, strict=True):
+        logistic.coef_[:, span] = logistic.coef_[:, span] @ matrix.T
+        logistic.intercept_ -= logistic.coef_[:, span] @ mean
     return export.of_logistic(logistic, values, inputs.shape[1])
+
+
+def _whiten(vectors: Floats, classes: Ints) -> tuple[Floats, Floats]:
+    """In place, so that the penalty falls most on the directions in which one class's rows differ.
+
+    Gives the mean that it took off, and the matrix that it then multiplied by.
+    """
+    mean = vectors.mean(axis=0)
+    vectors -= mean
+    sums = np.zeros((classes.max() + 1, vectors.shape[1]))
+    np.add.at(sums, classes, vectors)
+    scatter = vectors.T @ vectors
+    within, directions = np.linalg.eigh(scatter - sums.T @ (sums / np.bincount(classes)[:, None]))
+    matrix = directions / np.sqrt(within.clip(min=0) + SHRINKAGE * abs(within.mean()) + 1e-9)
+    variance = float((matrix * (scatter @ matrix)).sum()) / len(vectors)
+    matrix *= math.sqrt(VECTOR_VARIANCE / variance) if variance > 1e-12 else 0
+    vectors[:] = vectors @ matrix
+    return mean, matrix
 
 
 def find_says(

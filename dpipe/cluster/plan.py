@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from dpipe.cluster.memory import PAUSE_FRACTION, TERMINATE_FRACTION, Needs, spectrum_needs
@@ -31,6 +31,9 @@ DESCENT_BYTES = 130_000_000
 # What growing the trees adds to an idle worker, as measured. Their sample is bounded, and so is this.
 LEARNING_BYTES = 280_000_000
 LEARNING_BYTES_PER_ROW = 25_000
+# The same with a text or a vector, whose encoder and logistic regression take more.
+EMBEDDED_LEARNING_BYTES = 450_000_000
+EMBEDDED_LEARNING_BYTES_PER_ROW = 60_000
 # The five guides together, at their largest.
 GUIDE_BYTES = 250_000_000
 GUIDE_BYTES_PER_ROW = 50_000
@@ -44,6 +47,7 @@ class Shape:
     features: int  # the columns of a point, of which a text or a vector has many
     sketch: int  # the width of a situation as a vector
     parts: int
+    embedded: int = 0  # how many of the features' columns are those of texts and vectors
 
     @classmethod
     def with_words(cls, rows: int, columns: int, features: int, words: Sequence[int], parts: int) -> Self:
@@ -53,7 +57,8 @@ class Shape:
     def of(cls, schema: Schema, rows: int) -> Self:
         words = [len(feature.words) for feature in schema.features if feature.is_coded]
         parts = len(schema.parts)
-        return cls.with_words(rows, schema.width + parts + len(schema.ignored), schema.width, words, parts)
+        shape = cls.with_words(rows, schema.width + parts + len(schema.ignored), schema.width, words, parts)
+        return replace(shape, embedded=sum(each.width for each in schema.features if each.embedding))
 
     def neighbors(self, settings: Settings) -> int:
         return max(1, min(settings.neighbors, self.rows - 1))
@@ -91,7 +96,8 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
         mend = "lower --neighbors" + (" or --shard-rows" if settings.shard_rows else "")
         raise _refusal(what, needed, worker_memory, mend)
     if (needed := _limit_for_learning(shape, settings)) > worker_memory:
-        raise _refusal("Learning the distance", needed, worker_memory, "use --method paper")
+        mend = "leave out texts and vectors" if shape.embedded else "use --method paper"
+        raise _refusal("Learning the distance", needed, worker_memory, mend)
     needed = _spectrum(shape, settings, workers).worker_memory
     if needed > worker_memory:
         raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
@@ -128,7 +134,7 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
             _limit_for_learning(shape, settings),
         ),
         # The largest of a served map's lists and a served field.
-        store=rows * (layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
+        store=rows * (4 * shape.embedded + layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
         store_scratch=rows * max(2 * encoded, 60 * neighbors),
         worker_scratch=0 if resident <= solver else shared.scratch_disk,
     )
@@ -139,6 +145,8 @@ def _idle_bytes(shape: Shape) -> int:
 
 
 def _learning_peak(shape: Shape, settings: Settings) -> int:
+    if shape.embedded:
+        return IDLE_WORKER_BYTES + min(EMBEDDED_LEARNING_BYTES, shape.rows * EMBEDDED_LEARNING_BYTES_PER_ROW)
     if settings.method == "paper":
         return 0
     return IDLE_WORKER_BYTES + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)

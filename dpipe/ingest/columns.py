@@ -59,7 +59,10 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return spelled(kind.to_pandas_dtype().__from_arrow__(column))
     is_opaque = "binary" in str(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)
     if is_opaque or pa.types.is_nested(kind):
-        return spelled(column.to_pylist())
+        # A few rows at a time, since a vector's numbers take eight times the room as Python's objects.
+        return spelled(
+            v for start in range(0, len(column), 256) for v in column[start : start + 256].to_pylist()
+        )
     return column.cast(pa.string())
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -39,9 +40,11 @@ def write_batch(
     notations = tuple(source.notations.items())
     with _draft(store) as folder:
         digest = digest or source.digest()
-        block_rows = block_rows_for(len(columns))
+        pieces = source.pieces(note)
+        first = list(islice(pieces, 1))
+        block_rows = block_rows_for(len(columns), sum(each.nbytes // max(1, len(each)) for each in first))
         empty = Batch(folder, source.name, digest, 0, columns, (), block_rows, notations=notations)
-        return _fill(store, empty, source.pieces(note), on_rows)
+        return _fill(store, empty, chain(first, pieces), on_rows)
 
 
 def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None) -> Batch:

@@ -93,7 +93,8 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     options = {
         "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
         "max_features": max(math.isqrt(len(columns)), min(-(-len(columns) // 3), 12)),
-        "max_leaf_nodes": FOREST_LEAVES,
+        # Each leaf has a share for every class.
+        "max_leaf_nodes": FOREST_LEAVES * MOST_VALUES // max(MOST_VALUES, len(part_task.codes)),
         "random_state": part_task.seed,
     }
     drawn = {"bootstrap": True, "max_samples": TREE_ROWS} if len(sample) > TREE_ROWS else {}

@@ -185,8 +185,10 @@ def _finish(store: Store, state: State, served: Schema | None, proposal: Proposa
         reach = reach_of(store, state, served, state.fitted(state.served).numbered)
         if waiting := count_waiting(store, state.contents, reach):
             done["waiting"] = waiting
-        else:  # the rows vote at once, and every reader would otherwise embed them for itself
-            with_vectors(store, served, proposal.batches)
+        else:
+            # The rows vote at once. Where this fails, every reader embeds them for itself.
+            with suppress(InputError, StoreError, OSError):
+                with_vectors(store, served, proposal.batches)
     return done
 
 

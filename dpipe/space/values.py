@@ -71,7 +71,7 @@ def _without_numpy(value: object) -> object:
     """pandas reads Parquet's lists as arrays, which print differently."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, list):
+    if isinstance(value, list) and set(map(type, value)) != {float}:
         return [_without_numpy(item) for item in value]
     if isinstance(value, dict):
         return {key: _without_numpy(item) for key, item in value.items()}

@@ -1,16 +1,21 @@
 """The plan of a fit, from the first rows of its tables, before anything is started or written."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.cluster.plan import Shape, make_plan, project
 from dpipe.errors import InputError
 from dpipe.ingest.columns import notations_of, read_moments, read_numbers
 from dpipe.ingest.schema.infer import infer_schema
+from dpipe.ingest.schema.kinds import find_features
 from dpipe.ingest.schema.parts import check_count
+from dpipe.ingest.schema.profile import Profiler
+from dpipe.ingest.schema.typed import TableColumn
 from dpipe.ingest.sources.source import FRAME, Source
 from dpipe.living.ingest import check_request
 from dpipe.settings import Columns, Settings
@@ -20,6 +25,8 @@ from dpipe_storage.experiences.contents import PLAIN
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.store import Store
 
+PROFILED_ROWS = 200
+
 
 @dataclass(frozen=True)
 class TableEstimate:
@@ -28,12 +35,13 @@ class TableEstimate:
     # How many distinct words the first rows have, for each column that holds neither numbers nor dates.
     words: dict[str, int]
     dates: set[str]
+    widths: dict[str, int]  # of the texts and vectors, in columns of a point
 
 
 def estimate(source: Source, roles: Roles) -> TableEstimate:
     first = source.first_piece()
     if first is None:
-        return TableEstimate(0, 0, {}, set())
+        return TableEstimate(0, 0, {}, set(), {})
     words = {}
     dates = set()
     notations = notations_of(first)
@@ -45,8 +53,18 @@ def estimate(source: Source, roles: Roles) -> TableEstimate:
             # A slip among numbers is better named by the fit, with its row.
             if name in roles.action and name not in roles.bins and is_text.mean() > 0.01:
                 check_count(name, words[name] - 1)
-    words = {name: count for name, count in words.items() if name not in dates}
-    return TableEstimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates)
+    widths = {name: width for name in words if (width := _width(name, first.column(name), roles)) > 1}
+    words = {name: count for name, count in words.items() if name not in dates and name not in widths}
+    return TableEstimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates, widths)
+
+
+def _width(name: str, column: pa.Array, roles: Roles) -> int:
+    profiler = Profiler("", 1)
+    profiler.update(column[:PROFILED_ROWS])
+    with suppress(InputError):  # the fit names the fault, with its table and row
+        found = find_features(name, [TableColumn("", profiler.finish(), PLAIN)], roles).features
+        return max((feature.width for feature in found), default=1)
+    return 1
 
 
 def preview(
@@ -70,7 +88,10 @@ def preview(
         features = set(header).difference(*roles.by_option().values())
         words = [count for name, count in estimates[0].words.items() if name in features]
         count = len(features) + len(ASPECTS) * len(features & estimates[0].dates)
+        widths = [width for name, width in estimates[0].widths.items() if name in features]
+        count += sum(widths) - len(widths)
         shape = Shape.with_words(rows, len(header), count, words, len(roles.action))
+        shape = replace(shape, embedded=sum(widths))
 
     plan = make_plan(shape, settings, *size)
     needs = project(shape, settings, plan)

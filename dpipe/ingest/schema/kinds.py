@@ -169,14 +169,15 @@ def _hardly_repeat(words: Counter[str]) -> bool:
 
 
 def _too_varied(name: str, words: Counter[str] | None) -> ColumnKind:
+    as_text = "If it is free text, name it in --text."
     if words is None:
         reason = f"more than {MOST_WORDS:,} distinct values"
         return ColumnKind(
-            left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids or notes do."
+            left_out=reason, warning=f"{name!r} is left out: it has {reason}, as ids do. {as_text}"
         )
     return ColumnKind(
         left_out="an id or free text",
-        warning=f"{name!r} is left out: nearly all its values differ, as ids or notes do. "
+        warning=f"{name!r} is left out: nearly all its values differ, as ids do. {as_text} "
         f"To use its values as categories, {declare(name, 'word')}.",
     )
 

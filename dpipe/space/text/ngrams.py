@@ -38,6 +38,13 @@ def hash_ngrams(text: str) -> Hashes:
     return np.unique(np.concatenate([*found, words, mix(words[:-1]) ^ words[1:]]))
 
 
+def find_ngrams(ngrams: Hashes, text: str) -> Ints:
+    """The places of those that the text has."""
+    hashes = hash_ngrams(text)
+    places = ngrams.searchsorted(hashes)
+    return np.asarray(places[ngrams.take(places, mode="clip") == hashes])
+
+
 @dataclass(frozen=True)
 class NgramEncoder:
     ngrams: Hashes  # ascending
@@ -45,8 +52,5 @@ class NgramEncoder:
 
     def __call__(self, text: str) -> Floats:
         """It is zero for a text that has none of the n-grams."""
-        hashes = hash_ngrams(text)
-        places = self.ngrams.searchsorted(hashes)
-        known = places[self.ngrams.take(places, mode="clip") == hashes]
-        sums: Floats = self.directions[known].sum(axis=0, dtype=np.int32).astype(np.float64)
-        return sums
+        sums = self.directions[find_ngrams(self.ngrams, text)].sum(axis=0, dtype=np.int32)
+        return np.asarray(sums, np.float64)

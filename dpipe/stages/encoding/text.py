@@ -17,7 +17,6 @@ from dpipe.ingest.columns import blanked, values_of
 from dpipe.learn.ngrams import fit_ngrams
 from dpipe.space.features.feature import Embedding, Feature
 from dpipe.space.features.text import load_encoder
-from dpipe.space.text.ngrams import MOST_CHARACTERS, hash_ngrams
 from dpipe.space.text.sentence_model import FILES, import_extra
 from dpipe.space.values import MISSING, as_word
 from dpipe_storage.arrays import write_array
@@ -29,7 +28,9 @@ from dpipe_storage.store import Store, StoreError
 STAGE = "encoder"
 REVISION = 1
 SAMPLE_TEXTS = 20_000
-SAMPLE_CHARACTERS = 1_000_000
+SAMPLE_CHARACTERS = 2_000_000
+# Of one text. The beginnings of many say more than the whole of a few.
+SAMPLED_LENGTH = 1000
 
 
 def find_encoder(run: Run, contents: Contents, feature: Feature, earlier: Embedding | None) -> Embedding:
@@ -71,7 +72,7 @@ def _sample(store: Store, contents: Contents, feature: Feature, rows: range) -> 
     retired = read_retired(store, contents.retirements)
     for _, piece in read_standing(store, contents.batches, rows.start, rows.stop, retired):
         cells = map(as_word, values_of(blanked(piece.column(feature.name), feature.missing).unique()))
-        texts = _first_by_hash([*texts, *(t[:MOST_CHARACTERS] for t in cells if t.lower() not in MISSING)])
+        texts = _first_by_hash([*texts, *(t[:SAMPLED_LENGTH] for t in cells if t.lower() not in MISSING)])
     return texts
 
 
@@ -84,7 +85,7 @@ def _first_by_hash(texts: Iterable[str]) -> list[str]:
 
 
 def _write_ngrams(store: Store, folder: str, texts: list[str]) -> int:
-    encoder = fit_ngrams([hash_ngrams(text) for text in texts or [""]])
+    encoder = fit_ngrams(texts or ["none"])
     write_array(store, f"{folder}/ngrams", encoder.ngrams, ["ngram"])
     write_array(store, f"{folder}/directions", encoder.directions, ["ngram", "dimension"])
     return int(encoder.directions.shape[1])

@@ -18,6 +18,7 @@ from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
 
 BLOCK_CELLS = 1 << 17
+BLOCK_BYTES = 1 << 22
 MOST_BLOCK_ROWS = 4096
 
 
@@ -39,8 +40,8 @@ class Block:
         return offsets
 
 
-def block_rows_for(columns: int) -> int:
-    return max(1, min(MOST_BLOCK_ROWS, BLOCK_CELLS // columns))
+def block_rows_for(columns: int, row_bytes: int = 0) -> int:
+    return max(1, min(MOST_BLOCK_ROWS, BLOCK_CELLS // columns, BLOCK_BYTES // (row_bytes + 1)))
 
 
 def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[Block]:

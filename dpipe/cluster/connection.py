@@ -1,4 +1,4 @@
-"""A Dask client: of the user's scheduler, or of worker processes on this machine."""
+"""Connecting to the user's Dask scheduler, or starting worker processes on this machine."""
 
 import logging
 import multiprocessing
@@ -54,7 +54,7 @@ class Cluster:
     client: Callable[[], Client | None]
 
 
-# No workers at all: the same stages, one task after another.
+# This cluster has no workers, and runs the tasks one after another in this process.
 IN_PROCESS = Cluster((1, MEMORY_LIMIT), lambda: None)
 
 # Workers to start or to join, a user's client, or a cluster that is running already.
@@ -62,7 +62,7 @@ Workers = ClusterOptions | Client | Cluster
 
 
 def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
-    """Without starting anything."""
+    """Return the number of workers and the memory for one task, without starting any local worker."""
     if isinstance(options, ClusterOptions) and options.scheduler is None:
         if _is_daemon():
             return 1, _bytes(options.memory_limit) or MEMORY_LIMIT
@@ -75,7 +75,7 @@ def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
 
 @contextmanager
 def start_cluster(options: Workers) -> Iterator[Cluster]:
-    """Local workers start in the background, while the caller reads its tables."""
+    """Start or join a cluster. Local workers start in the background, while the caller reads its tables."""
     if isinstance(options, Cluster):
         yield options
     elif isinstance(options, Client):
@@ -100,8 +100,8 @@ def start_cluster(options: Workers) -> Iterator[Cluster]:
 
 
 def sheltered_thread() -> ThreadPoolExecutor:
-    """Processes started from this thread never get the terminal's Ctrl-C, so ours can stop them in order."""
-    # Starting the tracker would lift the block.
+    """Return a thread whose child processes never get Ctrl-C, so that we can stop them in order."""
+    # The tracker must start first, because starting it unblocks the signal.
     resource_tracker.ensure_running()
     return ThreadPoolExecutor(
         1, initializer=partial(signal.pthread_sigmask, signal.SIG_BLOCK, {signal.SIGINT})
@@ -110,7 +110,7 @@ def sheltered_thread() -> ThreadPoolExecutor:
 
 @contextmanager
 def connect(workers: int, limit: int = 0) -> Iterator[Client]:
-    """Worker processes on this machine, each with `limit` bytes or else an equal share of its memory."""
+    """Start worker processes on this machine, each with `limit` bytes or an equal share of its memory."""
     with (
         dask.config.set(LOCAL_CONFIG),
         _restored_environment(),
@@ -133,7 +133,7 @@ def connect(workers: int, limit: int = 0) -> Iterator[Client]:
 
 @contextmanager
 def _restored_environment() -> Iterator[None]:
-    """Dask puts its workers' thread limits into this process's environment, and would leave them there."""
+    """Remove the thread limits that Dask puts into this process's environment for its workers."""
     added = {"PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ")} - os.environ.keys()
     try:
         yield
@@ -159,7 +159,7 @@ def _joined(client: Client, count: int) -> Cluster:
 
 
 def _task_memory(limit: int, threads: int) -> int:
-    """A worker's threads share its libraries, and divide the rest."""
+    """Return the memory for one task. A worker's threads share its libraries, and divide the rest."""
     return min(limit, LEAST_WORKER_MEMORY + (limit - LEAST_WORKER_MEMORY) // threads)
 
 
@@ -171,7 +171,8 @@ def _bytes(memory_limit: str | None) -> int | None:
     if limit is not None and limit < LEAST_WORKER_MEMORY:
         raise InputError(
             f"--memory-limit is {memory_limit} ({limit / 1e6:,.0f} MB), and a worker needs "
-            f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give more, with its unit: 1.5GB."
+            f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give a larger size, such as "
+            "1.5GB."
         )
     return limit
 
@@ -190,5 +191,5 @@ def _require_main_guard() -> None:
 
 
 def local_cores() -> int:
-    """Of this process, within any limits that its container sets."""
+    """Count the cores that this process may use, within any limit that its container sets."""
     return int(CPU_COUNT)

@@ -1,4 +1,4 @@
-"""What a team's members need of their workers' memory, and what is left for them."""
+"""The memory that the solver needs on each worker, and how much a worker has left."""
 
 from dataclasses import dataclass
 
@@ -8,41 +8,41 @@ from dpipe.cluster.run import Run
 from dpipe.spectral.memory import Footprint, footprint
 from dpipe_storage.layout import Graph, Nodes
 
-# Of a worker's limit.
+# The share of a worker's memory limit that the solver may plan to use.
 USABLE_MEMORY = 0.72
-# What a worker gains after it has been measured: compiled kernels, and freed memory that malloc keeps.
+# A worker grows by this after it is measured, through compiled kernels and memory that malloc keeps.
 UNMEASURED_BYTES = 64 << 20
-# A worker with its libraries loaded and the kernels compiled.
+# The size of a worker once its libraries are loaded and the kernels are compiled.
 LOADED_WORKER_BYTES = 300_000_000
-# Where Dask, by default, pauses a worker of a cluster that the user runs.
+# By default, Dask pauses a worker of the user's cluster at this share of its limit.
 PAUSE_FRACTION = 0.8
-# Where it kills any worker.
+# Dask kills any worker at this share.
 TERMINATE_FRACTION = 0.95
 
 
 @dataclass(frozen=True)
 class Needs:
-    """Bytes, for each worker."""
+    """The bytes that each worker needs."""
 
-    worker_memory: int  # the least limit
+    worker_memory: int  # the lowest memory limit that suffices
     scratch_disk: int  # at that limit; more memory takes its place
 
 
 def spectrum_needs(nodes: int, edges: int, components: int, workers: int, idle: int) -> Needs:
-    """For a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
+    """Estimate the needs for a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
     need = _footprint(nodes, edges, components, workers)
     return Needs(int((idle + need.working) / PAUSE_FRACTION), need.spilled + 2 * need.spare)
 
 
 def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:
     rows = -(-nodes // members)
-    # A projection: with nodes in spatial order, the halo grows about as the cube root of the members do.
+    # This is an estimate. With nodes in spatial order, the halo grows as the cube root of the team.
     halo = int(rows * min(members - 1, 0.8 * (members ** (1 / 3) - 1)))
     return footprint(rows, halo, -(-edges // members), components)
 
 
 def team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
-    """Small teams exchange less, so take the smallest that keeps the workers busy and its basis in memory."""
+    """Small teams exchange less, so choose the smallest that uses all workers and fits in memory."""
     workers = run.plan.workers
     room = USABLE_MEMORY * run.plan.worker_memory - LOADED_WORKER_BYTES
     for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):

@@ -40,7 +40,7 @@ class Run:
     progress: Progress = field(default_factory=Progress)
 
     def each(self, step: str, task: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-        """`task(item)` for each item, on the workers, in order. A task may run twice."""
+        """Call `task` for each item on the workers, and return the results in order. A task may run twice."""
         if self.client is None:
             return [task(item) for item in items]
         calls = [partial(task, item) for item in items]
@@ -55,11 +55,11 @@ class Run:
 
 
 def require_shared(client: Client | None, store: Store) -> None:
-    """Workers that see another folder at the store's path would write where nobody reads."""
+    """Raise unless every worker sees the store, because one that does not would write where nobody reads."""
     answers = ask_workers(client, partial(_sees, store)) if client else {}
-    if blind := [address for address, sees in answers.items() if not sees]:
+    if unable := [address for address, sees in answers.items() if not sees]:
         raise InputError(
-            f"The worker {blind[0]} cannot see the store {store.root}. Put the store on a file system that "
+            f"The worker {unable[0]} cannot see the store {store.root}. Put the store on a file system that "
             "every worker has at the same path or, for S3, give every worker the same AWS_ settings."
         )
 
@@ -69,7 +69,7 @@ def _sees(store: Store, _: Worker) -> bool:
 
 
 def stream(client: Client | None, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-    """`task(item)` on the workers, in order, reading `items` only as far ahead as keeps them busy."""
+    """Yield `task(item)` in order, reading `items` only far enough ahead to keep the workers busy."""
     if client is None:
         yield from map(task, items)
         return

@@ -1,4 +1,4 @@
-"""One step's tasks on a cluster, which neither wait for ever nor outlive the step."""
+"""Running one step's tasks on a cluster, so that none waits for ever or outlives the step."""
 
 import asyncio
 import concurrent.futures
@@ -29,7 +29,7 @@ class _Task:
 
 
 class Tasks:
-    """Calls on the workers, each known by a number that the caller gives."""
+    """The tasks of one step, each known by a number that the caller gives."""
 
     def __init__(self, client: Client, step: str, note: Callable[[str], None]) -> None:
         self._client = client
@@ -40,7 +40,7 @@ class Tasks:
         self._results: dict[int, Any] = {}
 
     def submit(self, number: int, call: Callable[[], Any], prefer: str | None = None) -> None:
-        """`prefer` is the address of a worker."""
+        """Start a task, if possible on the worker whose address is `prefer`."""
         key = f"{self._step}-{uuid4().hex}"
         # A task may carry a sample, which is bounded, but large enough for Dask to warn of it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "256MB"}):
@@ -54,7 +54,7 @@ class Tasks:
         fetch.add_done_callback(lambda done: self._ended.put((key, done)))
 
     def wait_for_one(self) -> None:
-        """Until one more task has ended. If it failed, its error is raised."""
+        """Wait until one more task has ended, and raise its error if it failed."""
         while True:
             try:
                 key, fetch = self._ended.get(timeout=CHECK_SECONDS)

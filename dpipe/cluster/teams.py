@@ -40,14 +40,14 @@ FETCH_SECONDS = 10
 
 
 class DisbandedError(Exception):
-    """This member's team has lost a worker, or is no longer wanted."""
+    """A team has lost a worker, or its job has been cancelled."""
 
 
 @dataclass
 class _Mailbox:
-    """One team's messages to this worker, by sender and turn."""
+    """The messages that one team has sent to this worker, by sender and turn."""
 
-    letters: dict[tuple[int, int], Array] = field(default_factory=dict)
+    messages: dict[tuple[int, int], Array] = field(default_factory=dict)
     changed: threading.Condition = field(default_factory=threading.Condition)
     claimed: bool = False
     closed: bool = False
@@ -71,7 +71,7 @@ def _close_mailbox(team: str) -> None:
 def _deliver(team: str, sender: int, turn: int, array: Array) -> None:
     if mailbox := _mailboxes.get(team):
         with mailbox.changed:
-            mailbox.letters[sender, turn] = array
+            mailbox.messages[sender, turn] = array
             mailbox.changed.notify_all()
 
 
@@ -124,12 +124,12 @@ class TeamMember:
         mailbox = self._mailbox
         deadline = time.monotonic() + JOIN_SECONDS
         with mailbox.changed:
-            while (sender, self._turn) not in mailbox.letters:
+            while (sender, self._turn) not in mailbox.messages:
                 self._check()
                 if self._turn == 1 and time.monotonic() > deadline:
                     raise DisbandedError(f"{self._addresses[sender]} never joined")
                 mailbox.changed.wait(POLL_SECONDS)
-            return mailbox.letters.pop((sender, self._turn))
+            return mailbox.messages.pop((sender, self._turn))
 
     def _check(self) -> None:
         # The scheduler cancels the tasks of a driver that has gone.
@@ -138,7 +138,7 @@ class TeamMember:
 
 
 class _Solo(TeamMember):
-    """The one member of a team in this process."""
+    """The only member of a team that runs in this process."""
 
     def __init__(self) -> None:
         self.rank = 0
@@ -158,8 +158,8 @@ def _take_part(job: bytes, team: str, addresses: Sequence[str], rank: int) -> An
         member = TeamMember(team, addresses, rank)
         # Two fits on one cluster could otherwise each hold a thread that the other's team waits for.
         secede()
-        gather(member, np.zeros(1))  # a roll call
-        # Here a job that cannot be loaded is an error. Left to Dask, it shuts the worker down.
+        gather(member, np.zeros(1))  # wait until every member has started
+        # If the job cannot be unpickled here, that is a plain error. Inside Dask it would stop the worker.
         return pickle.loads(job)(member)
     finally:
         _close_mailbox(team)
@@ -176,7 +176,7 @@ class _Team:
 def run_in_teams(
     run: Run, step: str, jobs: Sequence[Callable[[TeamMember], Result]], size: int
 ) -> list[list[Result]]:
-    """Each job's results by rank, from teams of `size` workers, or of all when there are fewer.
+    """Run each job on a team of up to `size` workers, and return its members' results by rank.
 
     A job may run again, but only after its earlier members have stopped.
     """
@@ -243,7 +243,7 @@ def _tell(client: Client, function: Callable[..., None], team: str, addresses: l
 
 
 def _loss(team: _Team, workers: Workers, stuck: set[str]) -> str | None:
-    """Why a team cannot go on, if a new one might. A job's own error is raised."""
+    """Return the reason to restart a team's job, or None if there is none. Raise the job's own error."""
     errors = [future.exception() for future in team.futures if future.status == "error"]
     for error in errors:
         if not isinstance(error, DisbandedError | KilledWorker):
@@ -265,7 +265,7 @@ def _allow_retry(run: Run, step: str, loss: str, attempts: int) -> None:
 
 
 def _results(team: _Team) -> list[Any] | None:
-    """Every member's, once all are in."""
+    """Return every member's result, or None if some are not ready."""
     if all(future.status == "finished" for future in team.futures):
         # A result that went with its worker would be awaited for ever.
         with suppress(TimeoutError):

@@ -24,7 +24,7 @@ POLL_SECONDS = 0.5
 RESTART_SECONDS = 120
 QUEUE_SECONDS = 600
 WAIT_SETTING = "distributed.scheduler.no-workers-timeout"
-RESUME = "The served version stands, and a rerun skips the stages that had finished."
+RESUME = "The served version is unchanged, and a rerun skips the stages that had finished."
 
 # The clients whose workers dpipe started, and so may stop.
 own_clients: WeakSet[Client] = WeakSet()
@@ -40,12 +40,12 @@ def list_workers(client: Client) -> Workers:
 
 
 def running(workers: Workers) -> list[str]:
-    """The workers that will start a task. Dask pauses a worker that is short of memory."""
+    """List the workers that will start a task. Dask pauses a worker that is short of memory."""
     return sorted(address for address, worker in workers.items() if worker["status"] == "running")
 
 
 class Watchdog:
-    """Ends a step for which no worker has been able to work for too long. Dask would wait for ever."""
+    """Raises an error when a step has had no usable worker for too long. Dask would wait for ever."""
 
     def __init__(self, client: Client, step: str, note: Callable[[str], None]) -> None:
         self._client = client
@@ -56,7 +56,7 @@ class Watchdog:
         self._limit = _wait_limit(QUEUE_SECONDS if has_queue else RESTART_SECONDS)
 
     def check(self) -> Workers:
-        """The workers that there are now."""
+        """Return the current workers, or raise if none has been usable for too long."""
         workers = list_workers(self._client)
         if running(workers) or any(map(_is_busy, workers.values())):
             self._idle_since = None
@@ -68,7 +68,7 @@ class Watchdog:
         return workers
 
     def await_running(self) -> Workers:
-        """The workers, as soon as one of them will start a task."""
+        """Wait until some worker can start a task, and return all the workers."""
         if not running(workers := self.check()):
             with _demand_for_workers(self._client, 1):
                 while not running(workers := self.check()):
@@ -77,7 +77,7 @@ class Watchdog:
 
 
 def await_workers(client: Client, count: int) -> Workers:
-    """The workers, as soon as there are `count` of them."""
+    """Wait until there are `count` workers, and return them."""
     if len(workers := list_workers(client)) >= count:
         return workers
     limit = _wait_limit(QUEUE_SECONDS)
@@ -100,7 +100,7 @@ def _wait_limit(default: float) -> float:
 
 @contextmanager
 def _demand_for_workers(client: Client, count: int) -> Iterator[None]:
-    """An adaptive cluster starts workers only for tasks, so this keeps `count` tasks waiting."""
+    """Keep `count` tasks waiting, because an adaptive cluster starts workers only for tasks."""
     tasks = [client.submit(_idle_until_cancelled, pure=False) for _ in range(count)]
     try:
         yield
@@ -119,7 +119,7 @@ def _idle_until_cancelled() -> None:
 def ask_workers(
     client: Client, question: Callable[[Worker], Answer], addresses: Collection[str] | None = None
 ) -> dict[str, Answer]:
-    """`question(worker)` on each worker. One that has gone gives no answer, and is no error."""
+    """Call `question` on each worker, and return the answers by address. A lost worker is left out."""
     if addresses is not None and not addresses:
         return {}
     with _explaining_failures(client, "calling the workers"):
@@ -127,7 +127,7 @@ def ask_workers(
         replies = client.run(_reply, question, workers=asked, on_error="return")
     answers = {}
     for address, reply in replies.items():
-        # The connection's errors come bare, and the question's own come within its reply.
+        # A bare exception comes from the connection. The question's own error is inside its reply.
         if isinstance(reply, OSError):
             continue
         if isinstance(reply, Exception):
@@ -149,7 +149,7 @@ def _reply(question: Callable[[Worker], Any], dask_worker: Worker) -> tuple[Any,
 
 
 def stuck_tasks(client: Client, workers: Workers) -> set[str]:
-    """The keys of tasks that wait on a paused worker. Dask leaves them there, even beside idle workers."""
+    """Find the tasks that wait on a paused worker. Dask leaves them there, even if others are idle."""
     paused = [address for address, worker in workers.items() if worker["status"] == "paused"]
     return set().union(*ask_workers(client, _not_started, paused).values())
 
@@ -160,7 +160,7 @@ def _not_started(worker: Worker) -> set[str]:
 
 @contextmanager
 def supervised(client: Client, step: str, stop_tasks: Callable[[], None]) -> Iterator[None]:
-    """However a step ends, its tasks end first: they would write into a folder that is then removed."""
+    """Stop a step's tasks before the step ends, so that none writes into a folder that is then removed."""
     try:
         with _explaining_failures(client, step):
             yield
@@ -179,7 +179,7 @@ def supervised(client: Client, step: str, stop_tasks: Callable[[], None]) -> Ite
 
 @contextmanager
 def _explaining_failures(client: Client, step: str) -> Iterator[None]:
-    """Turns Dask's own failures into errors that name the cause and the mend."""
+    """Turn Dask's own failures into errors that say what happened and what to do."""
     try:
         yield
     except KilledWorker as error:

@@ -21,7 +21,7 @@ from dpipe.graph.lists import Nearest, measure
 from dpipe.space.cells import WORD_WIDTH, sketch
 from dpipe.space.points import Floats, Ints, Points
 
-# Descent walks along the lists themselves, so short ones lose their way.
+# Nearest-neighbour descent searches along the lists themselves, so short lists give poor recall.
 SHORTEST_LIST = 16
 # Trees only give descent its start. More than these cost time and found no more neighbours.
 TREES = 4
@@ -32,7 +32,7 @@ _one_at_a_time = threading.Lock()
 def descend(
     points: Points, nodes: Ints, firsts: Ints, word_counts: Sequence[int], count: int, seed: int
 ) -> Nearest:
-    """Each point's `count` nearest others, with exact distances."""
+    """Find each point's `count` nearest neighbours approximately, and measure their distances exactly."""
     spare = count if any(words > WORD_WIDTH for words in word_counts) else 0
     proposed = _propose(sketch(points, word_counts), max(SHORTEST_LIST, count + spare + 1), seed)
     return measure(points, nodes, firsts, proposed, count)
@@ -52,7 +52,7 @@ def _propose(vectors: Floats, count: int, seed: int) -> Ints:
 
 
 def is_compiled() -> bool:
-    """Whether the files that `compile_apart` left are as they were, and serve this Python and processor."""
+    """Tell whether the files from `compile_apart` are unchanged, and suit this Python and processor."""
     try:
         stamps = json.loads(_receipt().read_bytes())
         return bool(stamps) and stamps == _stamps(map(Path, stamps))
@@ -61,7 +61,7 @@ def is_compiled() -> bool:
 
 
 def _receipt() -> Path:
-    """A list of Numba's cached files, named after all that Numba checks before it uses them."""
+    """Return the path of the list of Numba's cached files. Its name depends on all that Numba checks."""
     package = importlib.util.find_spec("pynndescent")
     assert package is not None and package.origin is not None
     conditions = [

@@ -10,7 +10,7 @@ from dpipe.graph.lists import Nearest, columns
 from dpipe.graph.tree import BOUND_MARGIN, BoxTree
 from dpipe.space.points import Floats, Ints, Points
 
-# The least and the greatest value of each number.
+# The minimum and the maximum of each numeric column.
 Box = tuple[Floats, Floats]
 
 
@@ -37,7 +37,7 @@ def search(
     load: Callable[[int], Candidates],
     box: Callable[[int], Box] | None = None,
 ) -> Nearest:
-    """The `count` nearest of each query, whose `own` node comes first if it is a candidate.
+    """Find each query's `count` nearest nodes. Its `own` node comes first if that is a candidate.
 
     A shard is not loaded if its `box` is too far from every query.
     """
@@ -74,7 +74,7 @@ def _comes_near(queries: Points, extent: Box, nearest: Nearest, box: Box) -> boo
 
 
 def search_one(queries: Points, own: Ints, count: int, candidates: Candidates) -> Nearest:
-    """The same in one shard, which need not be the queries' own."""
+    """Do the same as `search` within one shard, which need not be the queries' own."""
     nearest = Nearest.empty(len(queries), count)
     rows = np.arange(len(queries))
     candidates.tree.search(

@@ -11,7 +11,7 @@ from dpipe.space.points import NO_NODE, Floats, Ints, Points
 
 @dataclass(frozen=True)
 class Nearest:
-    """A row for each query. A short row ends in NO_NODE, at an infinite distance."""
+    """The neighbours of each query, in a row. A short row is padded with NO_NODE at an infinite distance."""
 
     nodes: Ints
     squared: Floats
@@ -34,9 +34,9 @@ class Nearest:
 
 
 def columns(points: Points) -> tuple[Floats, Floats]:
-    """One matrix and a cap for each column, such that d² = Σ min(gap², cap).
+    """Return one matrix and a cap for each column, such that d² = Σ min(gap², cap).
 
-    Codes are whole numbers, so a word's cost, being at most 1, is its column's cap.
+    Two different codes are at least 1 apart and a word's cost is at most 1, so that cost serves as the cap.
     """
     caps = np.append(np.full(points.numbers.shape[1], np.inf, np.float32), points.word_costs)
     if points.codes.shape[1]:
@@ -46,7 +46,7 @@ def columns(points: Points) -> tuple[Floats, Floats]:
 
 
 def measure(points: Points, nodes: Ints, firsts: Ints, proposed: Ints, count: int) -> Nearest:
-    """Each point's nearest, by exact distance, among the rows of `points` that are proposed for it."""
+    """Choose each point's nearest neighbours by exact distance, among the rows that are proposed for it."""
     nearest = Nearest.empty(len(points), count)
     _measure(
         *columns(points),

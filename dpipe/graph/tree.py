@@ -1,7 +1,7 @@
 """A k-d tree for exact search, in the original space or in a map.
 
-Leaves are stored column by column, so that one query meets LEAF points in vector registers. Each distance
-is summed in column order, and so doesn't depend on the tree, the shard or the direction.
+Leaves are stored column by column, so that SIMD instructions compare a query with LEAF points at once. Each
+distance is summed in column order, and so does not depend on the tree, the shard or the direction.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ ITSELF = np.float32(-1)
 
 
 class BoxTree:
-    """Branch b has the children 2b and 2b + 1; the leaves are the last half of the branches."""
+    """A k-d tree in which branch b has the children 2b and 2b + 1. The later half are the leaves."""
 
     def __init__(self, points: Points, nodes: Ints, firsts: Ints, tags: Ints) -> None:
         matrix, self._caps = columns(points)
@@ -91,7 +91,7 @@ def _arrange(matrix: Floats, caps: Floats, order: Ints, leaves: int) -> None:
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _select(values: Floats, order: Ints, low: int, high: int, middle: int) -> None:
-    """Quickselect: afterwards no value before `middle` is above one from it on."""
+    """Reorder by quickselect, so that no value before `middle` exceeds any from `middle` on."""
     while low < high:
         a = values[low]
         b = values[middle]

@@ -32,7 +32,7 @@ def write_batch(
     *,
     digest: str | None = None,
 ) -> Batch:
-    """A durable batch that no log entry names yet, or nothing at all.
+    """Write a source as a durable batch that no log entry names yet. After an error, nothing is left.
 
     `on_rows` is told the size of each piece written. Pass the source's `digest` if it is already known.
     """
@@ -48,16 +48,12 @@ def write_batch(
 
 
 def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None) -> Batch:
-    """Another such batch, of some of this one's rows, which keep their places in the source."""
-    into = into or store
+    """Copy the `kept` rows of a batch into a draft batch. They keep their row numbers in the source."""
     rows = np.flatnonzero(kept)
     if batch.partial:
         rows = Rows.of_array(store, f"{batch.folder}/rows").take(rows)
-    with _draft(into) as folder:
-        pieces = read_standing(store, [batch], 0, batch.rows, Retired(np.flatnonzero(~kept)))
-        copy = _fill(into, replace(batch, folder=folder, partial=True), (piece for _, piece in pieces))
-        write_array(into, f"{folder}/rows", rows, ["row"], chunk_rows=MOST_PIECE_ROWS)
-        return copy
+    pieces = read_standing(store, [batch], 0, batch.rows, Retired(np.flatnonzero(~kept)))
+    return _write_partial(into or store, batch, (piece for _, piece in pieces), rows)
 
 
 def write_rows(
@@ -65,10 +61,13 @@ def write_rows(
 ) -> Batch:
     """Write a draft batch of pieces, which stand for these rows of the source called `name`."""
     notations = tuple(notations_of(schema.empty_table()).items())
-    block_rows = block_rows_for(len(schema))
+    empty = Batch("", name, digest, 0, tuple(schema.names), (), block_rows_for(len(schema)))
+    return _write_partial(store, replace(empty, notations=notations), pieces, rows)
+
+
+def _write_partial(store: Store, like: Batch, pieces: Iterable[pa.RecordBatch], rows: Ints) -> Batch:
     with _draft(store) as folder:
-        empty = Batch(folder, name, digest, 0, tuple(schema.names), (), block_rows, True, notations=notations)
-        batch = _fill(store, empty, pieces)
+        batch = _fill(store, replace(like, folder=folder, partial=True), pieces)
         write_array(store, f"{folder}/rows", rows, ["row"], chunk_rows=MOST_PIECE_ROWS)
         return batch
 

@@ -29,7 +29,7 @@ from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.log import Add, State, append, read_state
 from dpipe_storage.store import Store
 
-# Given what the store would hold, and the new tables whole, it raises if they must not be added.
+# It is given the store's would-be contents and the whole new tables, and raises to refuse them.
 Check = Callable[[Contents, Sequence[Batch]], None]
 
 # Unrelated tables share these names.
@@ -38,7 +38,7 @@ NAMELESS = (FRAME, "stdin.csv", "stdin.jsonl")
 
 @dataclass
 class Proposal:
-    """New tables, as they would follow some contents and editions."""
+    """The changes that an add would log, which hold only for the contents and editions that it has seen."""
 
     after: Contents
     after_editions: int
@@ -67,7 +67,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class _Intent:
-    """What the user has said of all the tables of one add."""
+    """The options that apply to all the tables of one add."""
 
     id_column: str | None
     unused: Collection[str]
@@ -262,7 +262,7 @@ def _is_resent(last: Edition | None, digest: str) -> bool:
 
 
 def _is_no_news(history: History, last: Edition | None, digest: str, intent: _Intent) -> bool:
-    """Whether a file is the same as the last of its name, and no withdrawal gives cause to read it again."""
+    """Tell whether a file can be skipped because it equals the last of its name."""
     if last is None or not _is_resent(last, digest) or intent.restore:
         return False
     # With ids, it may hold rows that a withdrawn table had replaced.
@@ -313,6 +313,6 @@ def write_table(store: Store, source: Source, digest: str, progress: Progress) -
 
 
 def free_name(name: str, taken: set[str]) -> str:
-    """A precedent is named by its source and row."""
+    """Number a name that is taken, because its source and row must identify a precedent."""
     numbered = (f"{name} ({n})" for n in itertools.count(2))
     return next(free for free in itertools.chain([name], numbered) if free not in taken)

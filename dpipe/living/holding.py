@@ -1,7 +1,7 @@
 """Holding tables back, and accepting them.
 
-A held table's rows are stored and retired, and the rows that it would replace stand. A retired experience
-never stands again, so rows come back as copies.
+A held table's rows are stored but retired, and the rows that they would replace stay in use. Retirement is
+permanent, so accepting a table stores copies of its rows.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ def hold_new(
     replaced: Retirement | None,
     reasons: Mapping[Batch, str],
 ) -> tuple[Retirement | None, Review]:
-    """An add is held as a whole. Of what it replaces, only its own rows are then retired."""
+    """Hold all these batches back. Return the replacements that they make among themselves, and the holds."""
     numbers = read_retired(store, (replaced,) if replaced else ()).numbers
     own = numbers[numbers >= contents.numbered]
     company = f"It was added together with {listed([batch.name for batch in reasons])}."
@@ -47,7 +47,7 @@ def hold_new(
 
 
 def late_tables(store: Store, contents: Contents, fitted: Contents) -> dict[Batch, Ints]:
-    """The standing experiences of each table that has come since `fitted`."""
+    """Return the standing experiences of each table that has been added since `fitted`."""
     retired = read_retired(store, contents.retirements)
     return {
         batch: numbers
@@ -57,7 +57,7 @@ def late_tables(store: Store, contents: Contents, fitted: Contents) -> dict[Batc
 
 
 def hold_rejected(store: Store, began: State, reason: str) -> None:
-    """Hold what was new to a re-fit that began in this state, and bring back what it had replaced."""
+    """Hold back the tables that were new to a rejected re-fit, and restore the rows that they replaced."""
     assert began.served is not None
     fitted = began.fitted(began.served)
 
@@ -77,7 +77,7 @@ def hold_rejected(store: Store, began: State, reason: str) -> None:
 
 
 def accept(location: str, tables: Sequence[str] = ()) -> AddResult:
-    """Let the held tables with these names vote, or with no names all of them."""
+    """Let the held tables with these names vote, or all of them if no name is given."""
     store = Store.open(location)
     done = {"added": 0, "replaced": 0}
 
@@ -97,7 +97,7 @@ def accept(location: str, tables: Sequence[str] = ()) -> AddResult:
 
 
 def accept_fitted(location: str, state: State) -> None:
-    """Accept the held tables that the served version was fitted on, which a rejected one was."""
+    """Accept the held tables that the served version was fitted on, after a rollback to a rejected one."""
     assert state.served is not None
     fitted = state.fitted(state.served)
     names = {batch.folder: batch.name for batch in fitted.batches}
@@ -117,7 +117,7 @@ def _named(state: State, tables: Sequence[str]) -> list[Hold]:
 
 
 def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
-    """The held rows, less those whose id has been withdrawn since, or that come again in a later one."""
+    """Return the held rows, except those whose id has since been withdrawn or is in a later held row."""
     store = history.store
     retirements = state.contents.retirements
     lists = []
@@ -133,7 +133,7 @@ def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
 
 
 def _against_standing(history: History, state: State, numbers: Ints) -> tuple[Ints, Ints]:
-    """The held rows that no later table has overtaken, and the standing experiences that they replace."""
+    """Return the held rows that no later table has corrected, and the standing rows that they replace."""
     standing = history.forms.standing(numbers, history.retired)
     if (column := state.roles.get("id")) is not None:
         ids = read_ids(history.store, state, numbers)
@@ -148,7 +148,7 @@ def _against_standing(history: History, state: State, numbers: Ints) -> tuple[In
 def _add_copies(
     store: Store, state: State, numbers: Ints, replaced: Retirement | None, review: Review
 ) -> Add:
-    """They keep the names and the rows of their tables. A review that holds tables reinstates them."""
+    """Copy experiences, with their sources and rows. If `review` holds tables, they count as reinstated."""
     copies = []
     reinstated = bool(review.held)
     for batch, start in _starts(state.contents.batches, 0):

@@ -54,7 +54,7 @@ class FitRequest:
 
 
 def check_request(location: str, sources: Sequence[Source], columns: Columns) -> FitRequest:
-    """Find what mistakes the headers alone show, before anything is started or written."""
+    """Check the tables' headers and the columns' roles, before anything is started or written."""
     state = State() if sources and Store.at(location).is_vacant() else read_state(Store.open(location))
     if not (held := state.contents.batches) and not sources:
         raise InputError(f"{location} holds no experiences. Name a table after the store.")
@@ -84,8 +84,8 @@ def ingest(
             store, contents.batches, roles, read_retired(store, contents.retirements)
         )
         if roles.episodes is not None:
-            _check_tables(store, tables, partial(_check_rows, roles, None))
-        # A re-fit is not asked again: its store has been fitted, and its schedule must go on.
+            _check_tables(store, tables, _row_check(roles, None))
+        # A re-fit skips this check, because the first fit passed it and a schedule must not stall.
         if not is_refit:
             require_group(store, contents, found[contents][0], roles)
 
@@ -123,11 +123,10 @@ def add(
     request = _request_to_add(location, sources, id_column)
     roles = request.roles
     served = served_schema(store, request.state)
-    check_rows = partial(_check_rows, roles, Encoder(served.without_encoders()) if served else None)
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
         _quick_schema(store, roles, contents)
-        _check_tables(store, tables, check_rows)
+        _check_tables(store, tables, _row_check(roles, served))
         confirm()
 
     unused = served.ignored if served else ()
@@ -138,7 +137,7 @@ def add(
     for batch in proposal.batches:
         if extra := [name for name in batch.columns if name not in known]:
             progress.note(
-                f"{listed(extra)} of {batch.name} is stored but not used: the first table lacks it."
+                f"{listed(extra)} of {batch.name} is stored but not used, because the first table lacks it."
             )
     if proposal.review is not None:
         held = list_held(state.contents, proposal.review.held)
@@ -152,9 +151,8 @@ def update(location: str, sources: Sequence[Source], id_column: str | None, prog
     request = _request_to_add(location, [], id_column)
     roles = request.roles
     served = served_schema(store, request.state)
-    check_rows = partial(_check_rows, roles, Encoder(served.without_encoders()) if served else None)
     infer = partial(_quick_schema, store, roles)
-    state, proposal = update_rows(store, sources, roles, infer, check_rows, progress)
+    state, proposal = update_rows(store, sources, roles, infer, _row_check(roles, served), progress)
     done = _finish(store, state, served, proposal)
     done["added"] = 0
     if proposal.review is not None:
@@ -206,9 +204,14 @@ def _check_tables(store: Store, tables: Sequence[Batch], check_rows: CheckRows) 
             row += len(piece)
 
 
-def _check_rows(roles: Roles, encoder: Encoder | None, piece: pa.RecordBatch, source: str, row: int) -> None:
-    if roles.episodes is not None:
-        encode_steps(roles.episodes, piece, source=source, first_row=row)
-    if encoder is not None:
-        encode_table(encoder, piece, source=source, first_row=row)
-        encode_labels(encoder, piece, source=source, first_row=row)
+def _row_check(roles: Roles, served: Schema | None) -> CheckRows:
+    encoder = None if served is None else Encoder(served.without_encoders())
+
+    def check(piece: pa.RecordBatch, source: str, row: int) -> None:
+        if roles.episodes is not None:
+            encode_steps(roles.episodes, piece, source=source, first_row=row)
+        if encoder is not None:
+            encode_table(encoder, piece, source=source, first_row=row)
+            encode_labels(encoder, piece, source=source, first_row=row)
+
+    return check

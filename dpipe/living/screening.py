@@ -1,4 +1,4 @@
-"""Asking the served version about new tables before they vote."""
+"""Testing whether new tables contradict the served version, before their rows may vote."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,11 +22,11 @@ from dpipe_storage.experiences.retired import withdrawn_batches
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
-# The tables of one add share the first number of sampled rows, but each gets at least the second.
+# The tables of one add share a sample of SAMPLE_ROWS, but each gets at least LEAST_SAMPLE_ROWS.
 SAMPLE_ROWS = 2000
 LEAST_SAMPLE_ROWS = 50
 SCREENING_SALT = 7
-# An add of fewer rows is also judged together with the last so many tables of that size.
+# An add of under SMALL_ROWS is also tested together with each of these numbers of recent small tables.
 SMALL_ROWS = 50
 RECENT_TABLES = (1, 2, 4, 8, 16, 32)
 
@@ -34,7 +34,7 @@ RECENT_TABLES = (1, 2, 4, 8, 16, 32)
 def find_contradictions(
     store: Store, state: State, batches: Sequence[Batch], replaced: Retirement | None, roles: Roles
 ) -> dict[Batch, str]:
-    """The new batches whose actions contradict the served version, each with the reason."""
+    """Return the new batches whose actions contradict the served version, each with the reason."""
     # The actions of transitions were only tried, so they need not agree with anything.
     if state.served is None or roles.episodes is not None or not batches:
         return {}
@@ -55,7 +55,7 @@ def find_contradictions(
 
 
 def _recent_small_tables(store: Store, state: State, served: int) -> list[Batch]:
-    """The last few of the store's tables, as far as they are small, unfitted and not vouched for."""
+    """Return the latest run of tables that are small, not yet fitted and not accepted by the user."""
     late = state.contents.batches[len(state.fitted(served).batches) :][-RECENT_TABLES[-1] :]
     withdrawn = withdrawn_batches(store, state.contents) if late else set()
 
@@ -74,7 +74,7 @@ def _judge(
     def joined(sample: Sequence[Batch], part: int) -> Agreement:
         return Agreement.join([agreements[batch][part] for batch in sample])
 
-    # Small tables may tell only together, but earlier ones never count against a part that is sound here.
+    # Small tables may be significant only together. Earlier ones are tested only for parts in doubt here.
     samples = [[batch] for batch in batches] + ([list(batches)] if len(batches) > 1 else [])
     tests = [(sample, part) for sample in samples for part in parts]
     if recent and (suspects := [part for part in parts if joined(batches, part).p_value() < 1]):
@@ -95,7 +95,7 @@ def _judge(
 def _judge_each_action(
     served: Served, agreements: Sequence[Agreement], parts: Mapping[int, str], significance: float
 ) -> str | None:
-    """Two actions that are swapped among many leave most of a table right."""
+    """Test each action separately, because swapping two among many leaves most of a table right."""
     tests = [
         (name, served.values[name][code], agreement)
         for part, name in parts.items()
@@ -121,7 +121,7 @@ def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Bat
 
 
 def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, size: int) -> list[Agreement]:
-    """For each part."""
+    """Decide a sample of a batch, and return how well each part of its actions agrees."""
     round = served.rounds[-1]
     encoder = served.encoder
     sample = np.sort(uniform(np.arange(batch.rows), SCREENING_SALT).argsort()[:size])

@@ -1,4 +1,4 @@
-"""A kernel's affinities w_ij, and the components that it leaves connected."""
+"""A kernel's affinities w_ij, and the connected components of the graph that they form."""
 
 import math
 
@@ -15,7 +15,7 @@ LARGEST_EXPONENT = -math.log(LEAST_AFFINITY)
 
 @compiled
 def _is_kept(exponent: float, copies: int) -> bool:
-    # A node's copies pull together, so a weak link to many of them still counts.
+    # The affinity to a node is multiplied by its copies, so a weak link to many copies still counts.
     return exponent <= LARGEST_EXPONENT or exponent <= LARGEST_EXPONENT + math.log(copies)
 
 
@@ -89,9 +89,9 @@ def _spread_least(parents: Array, labels: Array) -> int:
 
 
 def find_components(share: Share, epsilon: float) -> tuple[int, Array]:
-    """How many components the whole graph has at ε, and that of each of this member's rows, from 0.
+    """Return the number of connected components at ε, and the component of each of this member's rows.
 
-    Each member joins its own rows, and the least node of each set then spreads through the halos.
+    Each member runs union-find on its own rows. Each set's lowest node then spreads through the halos.
     """
     multiplicity = share.multiplicity()
     parents = np.arange(share.extent, dtype=np.int32)

@@ -1,6 +1,6 @@
-"""Long vectors, 16 to a block: one block at hand to work on, and numbered ones on the spill buffer.
+"""The solver's vectors, in blocks of 16: one working block in memory, and others in the spill buffer.
 
-A member holds its own rows of each. Whatever a method returns is summed over the team.
+Each member of a team holds its own rows of every block. What a method returns is summed over the team.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,15 +16,15 @@ from dpipe.spectral.team import total
 
 
 class Basis:
-    """W is the block `work`, and V stands for the spilled blocks in `slots`, side by side."""
+    """In the methods' formulas, W is the block `work`, and V is the spilled blocks `slots`, side by side."""
 
     def __init__(self, operator: Operator, seed: int, *, frugal: bool = False) -> None:
-        """A product needs a second block. With `frugal` that is spilled too, which is slower."""
+        """With `frugal`, a product's second block is spilled too, which saves memory but is slower."""
         self.operator = operator
         self.team = operator.team
         self.work = new_block(operator.share.extent)
         self._spare = None if frugal else new_block(operator.share.extent)
-        # In its place: the slots of the block before W, and of a copy of W.
+        # Without a spare block, these slots hold the previous W and a copy of the current one.
         self._older = -1
         self._newer = -2
         self._spill_buffer = operator.spill_buffer
@@ -33,7 +33,7 @@ class Basis:
         self._partial = new_block(WIDTH)
 
     def multiply(self, scale: float = 1.0, shift: float = 0.0, carry: float = 0.0) -> None:
-        """W ← scale × (T − shift) W + carry × U. U is what W was before a product just made."""
+        """Set W ← scale × (T − shift) W + carry × U, where U is the W from before the previous product."""
         if self._spare is not None:
             self.operator.multiply(
                 self.work, (self._spare[tile] for _, tile in self._tiles), scale, shift, carry
@@ -67,11 +67,11 @@ class Basis:
             self.work[tile, columns] = noise
 
     def gram(self) -> Array:
-        """Wᵀ W."""
+        """Return Wᵀ W."""
         return self.subtract([], np.zeros((0, WIDTH)))
 
     def overlap(self, slots: Sequence[int]) -> Array:
-        """Vᵀ W."""
+        """Return Vᵀ W."""
         products = np.zeros((len(slots), WIDTH, WIDTH))
         for index, tile in self._tiles:
             for slot, product in zip(slots, products, strict=True):
@@ -79,7 +79,7 @@ class Basis:
         return total(self.team, products).reshape(-1, WIDTH)
 
     def subtract(self, slots: Sequence[int], amounts: Array) -> Array:
-        """W ← W − V amounts. Returns the new Wᵀ W, while each tile is still in the cache."""
+        """Set W ← W − V amounts. Return the new Wᵀ W, which is cheap while each tile is in the cache."""
         matrices = _squares(-amounts)[:, 0]
         gram = np.zeros((WIDTH, WIDTH))
         for index, tile in self._tiles:
@@ -95,7 +95,7 @@ class Basis:
         kernels.mix(rows, _squares(matrix)[0, 0], rows, 0.0)
 
     def combine(self, slots: Sequence[int], matrix: Array, targets: Sequence[int]) -> None:
-        """Spill V matrix in `targets`, which may be among `slots`."""
+        """Store the product V @ matrix in the slots `targets`, which may be among `slots`."""
         squares = _squares(matrix)
         sums = [new_block(min(TILE_ROWS, len(self.work))) for _ in targets]
         for index, tile in self._tiles:
@@ -107,7 +107,7 @@ class Basis:
                 self._spill_buffer.put(("block", target, index), block[: tile.stop - tile.start])
 
     def _rewrite(self, slot: int, *, read: bool) -> Iterator[Block]:
-        """Each tile of a slot, spilled again once the caller has changed it."""
+        """Yield each tile of a slot, and store it again once the caller has changed it."""
         blank = new_block(min(TILE_ROWS, len(self.work)))
         for index, tile in self._tiles:
             rows = self.tile(slot, index) if read else blank[: tile.stop - tile.start]
@@ -116,6 +116,6 @@ class Basis:
 
 
 def _squares(matrix: Array) -> Array:
-    """A matrix as a grid of contiguous 16 × 16 pieces."""
+    """Cut a matrix into a grid of contiguous 16 × 16 pieces."""
     grid = matrix.reshape(len(matrix) // WIDTH, WIDTH, matrix.shape[1] // WIDTH, WIDTH)
     return np.ascontiguousarray(grid.swapaxes(1, 2), np.float32)

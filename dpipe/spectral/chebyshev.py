@@ -12,11 +12,11 @@ import numpy as np
 from dpipe.spectral.basis import Basis
 from dpipe.spectral.lanes import WIDTH
 
-# The most that p(1) may be. More would drown the last wanted pairs in the rounding of the first.
+# The limit on p(1). Above it, the first pairs' rounding errors would exceed the last wanted pairs.
 GAIN = 100.0
 # Any cut will do for degree 1, which keeps the order of all the eigenvalues.
 LOWEST_CUT = -0.5
-# About degree 200. Beyond that, a steep filter with more steps of Lanczos takes fewer products.
+# This gives a degree of about 200. Beyond that, more Lanczos steps cost less than a higher degree.
 HIGHEST_CUT = 1 - 3.5e-4
 
 
@@ -27,13 +27,13 @@ class Filter:
 
     @classmethod
     def above(cls, cut: float) -> Self:
-        """The highest degree that the gain allows."""
+        """Return the filter of the highest degree that keeps p(1) within its limit."""
         cut = min(max(cut, LOWEST_CUT), HIGHEST_CUT)
         degree = int(math.acosh(GAIN) / math.acosh((3 - cut) / (1 + cut)))
         return cls(cut, degree if cut > LOWEST_CUT else 1)
 
     def widened(self, factor: float) -> "Filter":
-        """With the cut `factor` times as far from 1."""
+        """Return a filter whose cut is `factor` times as far from 1."""
         return Filter.above(1 - factor * (1 - self.cut))
 
     def apply(self, basis: Basis) -> None:
@@ -46,12 +46,12 @@ class Filter:
 
 
 def find_filter(basis: Basis, count: int, budget: int) -> Filter:
-    """A filter that passes about `count` eigenvalues or more. Slot 0 is left with a good block to start from.
+    """Find a filter that passes about `count` eigenvalues or more, and leave a starting block in slot 0.
 
-    Noise is filtered again and again, each time with the cut at its Rayleigh quotient. With f the product
-    of the filters so far, the Gram matrix of the noise estimates Σ f(γ)² on its diagonal and Σ f(γ)⁴ in
-    its squares off it. So (Σ f²)² / Σ f⁴ counts the eigenvectors that are left, and about half of those
-    lie above the quotient. This is an estimate, which the solver corrects if it has to.
+    Noise is filtered again and again, each time with the cut at its Rayleigh quotient. With f the product of
+    the filters so far, the Gram matrix of the noise estimates Σ f(γ)² on its diagonal and Σ f(γ)⁴ in its
+    squares off it. So (Σ f²)² / Σ f⁴ counts the eigenvectors that are left, and about half of those lie above
+    the quotient. This is an estimate, which the solver corrects if it has to.
     """
     operator = basis.operator
     basis.randomize()

@@ -9,9 +9,9 @@ from dpipe.spectral.operator import Operator
 from dpipe.spectral.solver import Guess, Solution
 from dpipe.spectral.team import total
 
-# Eigenvalues that differ by less are copies, as far as float32 can tell.
+# Eigenvalues that differ by less than this are equal, as far as float32 can tell.
 EQUAL = 1e-6
-# A vector's squared length on a component below which it is the solver's error.
+# If a vector's squared length on a component is below this, it is only the solver's error.
 LEAKAGE = 1e-6
 # A component has a map when the vectors' squared lengths on it add up to this, about half a vector's.
 MAPPED = 0.499
@@ -34,9 +34,10 @@ class Coordinates:
 
 
 def count_whole(values: Array, asked: int) -> int:
-    """How many of the first `asked` pairs to keep, given one more if there is one.
+    """Return how many of the first `asked` eigenpairs to keep. `values` has one more, if that exists.
 
-    Part of an eigenspace is an arbitrary part, so it is left out, unless there would be nothing else.
+    An eigenspace that `asked` would cut in two is left out, because its basis is arbitrary. It is kept only
+    if nothing else would remain.
     """
     if len(values) <= asked:
         return len(values)
@@ -46,10 +47,10 @@ def count_whole(values: Array, asked: int) -> int:
 
 
 def find_coordinates(operator: Operator, solution: Solution, count: int) -> Coordinates:
-    """Fix the first `count` vectors' signs, and the components that each lives on.
+    """Choose the signs of the first `count` vectors, and find the components on which each is not zero.
 
-    A vector's inner product with a fixed pseudo-random vector is made positive. The usual rule, a positive
-    largest entry, is left to rounding on a symmetric graph.
+    A vector's inner product with a fixed pseudo-random vector is made positive. The usual rule, that the
+    largest entry is positive, would depend on rounding errors in a symmetric graph.
     """
     share = operator.share
     masses = np.zeros((operator.components, count))
@@ -69,7 +70,7 @@ def find_coordinates(operator: Operator, solution: Solution, count: int) -> Coor
 
 
 def aligned(coordinates: Coordinates, earlier: Guess) -> Coordinates:
-    """With the signs under which each coordinate agrees with the earlier one in its place."""
+    """Flip signs so that each coordinate agrees with the earlier version's coordinate of the same index."""
     operator = coordinates.operator
     agreement = np.zeros(coordinates.factors.shape[1])
     shared = min(len(agreement), len(earlier.values))
@@ -80,7 +81,7 @@ def aligned(coordinates: Coordinates, earlier: Guess) -> Coordinates:
 
 
 def _scramble(identities: Array) -> Array:
-    """A number in [−½, ½) for each, by SplitMix64."""
+    """Hash each identity to a number in [−½, ½), by SplitMix64."""
     bits = (identities.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)

@@ -1,10 +1,11 @@
-"""Fields: the known actions, spread over the graph. One member's rows, and sixteen values at a time.
+"""Fields, which spread the known actions over the graph, sixteen values at a time on each member's rows.
 
-A field is a label walk, Poisson learning, a walk that a first walk has adapted, or a regression on ψ.
+A field comes from a label walk, Poisson learning, a walk on reweighted edges, or a regression on ψ.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from dpipe.spectral.share import Share
 from dpipe.spectral.team import total
 from dpipe.spectral.walk import Walk
 
-# An adapted walk's first guess: its steps, and what a sure change of action adds to an edge's exponent.
+# The steps of an adapted walk's first pass, and what an edge's exponent gains if its ends fully disagree.
 GUESS_STEPS = 16
 GUESS_EXPONENT = 8.0
-# Of the eigenvectors' mean square on the labelled rows.
+# The ridge penalty, as a share of the eigenvectors' mean square on the labelled rows.
 RIDGE = 0.01
 
 # The index of a setting, the first of the values, and the field for them on the member's rows.
@@ -28,7 +29,7 @@ Pieces = Iterator[tuple[int, int, Array]]
 
 @dataclass(frozen=True)
 class FieldLabels:
-    """What may be spread: the prior, and for a tile the summed outcomes of each value at each node."""
+    """The known actions: their prior, and a function that gives a tile's counts by node and value."""
 
     prior: Votes
     counts: Callable[[slice], Array]
@@ -39,7 +40,7 @@ class FieldLabels:
 
 
 def walked(walk: Walk, labels: FieldLabels, steps: Sequence[int], *, poisson: bool = False) -> Pieces:
-    """Poisson learning iterates u ← D⁻¹b + Pu, where b is the labels less their mean: the same sum."""
+    """Yield a label walk. Poisson learning is the same sum with the sources D⁻¹b, for centred labels b."""
     share = walk.share
     values = labels.values
 
@@ -49,18 +50,20 @@ def walked(walk: Walk, labels: FieldLabels, steps: Sequence[int], *, poisson: bo
         counts = labels.counts(tile)
         picked = counts[:, columns]
         if poisson:
-            picked = (picked - (values.sums(counts) * labels.prior.totals)[:, columns]) / walk.degrees(index)[
-                :, None
-            ]
+            means = values.sums(counts) * labels.prior.totals
+            picked = (picked - means[:, columns]) / walk.degrees(index)[:, None]
         return _padded(picked / share.read(share.source.multiplicity, tile)[:, None])
 
     for start in range(0, values.count, WIDTH):
-        for setting, field in enumerate(walk.sums(lambda index, start=start: sources(start, index), steps)):  # type: ignore[misc]
+        for setting, field in enumerate(walk.sums(partial(sources, start), steps)):
             yield setting, start, field[: share.rows, : values.count - start]
 
 
 def adapted(walk: Walk, labels: FieldLabels, steps: Sequence[int]) -> Pieces:
-    """Edges between nodes whose first guesses differ are weakened. Many values share random directions."""
+    """Yield a label walk in which edges are weakened if a first walk predicts differently at their ends.
+
+    If the values do not fit into one block, the first walk uses a random projection of them.
+    """
     share = walk.share
     values = labels.values
     directions = np.eye(values.count, WIDTH - 1)
@@ -94,7 +97,7 @@ def regressed(
     components: int,
     counts: Sequence[int],
 ) -> Pieces:
-    """Ridge regression on the first so many ψ, with a level for each component."""
+    """Yield a ridge regression on the first ψ, for each of `counts`. Each component has its own intercept."""
     values = labels.values
     field = new_block(share.rows)
     fits = [
@@ -130,7 +133,7 @@ def _regression(
     components: int,
     width: int,
 ) -> tuple[Array, Array, Array, Array]:
-    """One part's normal equations within components, and each component's mean ψ and mean label."""
+    """Return one part's normal equations, centred by component, and each component's mean ψ and label."""
     columns = labels.values.columns([part])
     moments = np.zeros((width, width + len(columns)))
     sums = np.zeros((components, width + len(columns) + 1))

@@ -25,7 +25,7 @@ def compiled(function: Function) -> Function:
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
-    """Zeros that start on a cache line, and take no memory until they are written."""
+    """Allocate zeros that start on a cache line, and take no memory until they are written."""
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + size]

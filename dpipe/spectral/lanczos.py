@@ -21,7 +21,7 @@ from dpipe.spectral.team import eigh
 
 @dataclass(frozen=True)
 class Ritz:
-    """Eigenpairs of H, largest first."""
+    """The eigenpairs of H, largest first."""
 
     values: Array
     mixtures: Array
@@ -48,7 +48,7 @@ class Lanczos:
         return self.done + self.width == self.capacity
 
     def extend(self) -> None:
-        """Filter the next block, and append what is new in the result."""
+        """Filter the next block, and append the part of the result that is orthogonal to the basis."""
         blocks = self.done + self.width
         self.basis.load(self.done)
         self.polynomial.apply(self.basis)

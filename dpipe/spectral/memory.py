@@ -13,7 +13,7 @@ CHUNK_ENTRIES = 1 << 21
 
 @dataclass(frozen=True)
 class Footprint:
-    # Must be in memory.
+    # These bytes must be in memory.
     working: int
     # A product's second block: the first thing to keep in memory, if there is room.
     spare: int
@@ -22,10 +22,10 @@ class Footprint:
 
 
 def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
-    """For a member with these rows, halo nodes and stored entries."""
+    """Estimate the bytes for a member with this many rows, halo nodes and stored entries."""
     blocks = basis_blocks(pairs + 1) + ritz_blocks(pairs + 1)
     block = CACHE_LINE * (rows + halo)
-    # A halo is in flight as the rows sent, the rows received, and the next product's from a faster member.
+    # Three copies of a halo can exist at once: the rows sent, those received, and a faster member's next.
     in_flight = 3 * CACHE_LINE * halo
     tiles = 32 * min(edges, TILE_EDGES) + 4 * CACHE_LINE * min(rows, TILE_ROWS) * ritz_blocks(pairs + 1)
     chunks = 4 * 4 * min(CHUNK_ENTRIES, rows * pairs)

@@ -43,7 +43,7 @@ class Operator:
         return self.spill_buffer.get(("root degrees", tile))
 
     def masses(self, tile: int) -> Array:
-        """m_i / q_i^α, which is kept only if α is not 0."""
+        """Return m_i / q_i^α for a tile. They are stored only if α is not 0."""
         return self.spill_buffer.get(("masses", tile))
 
     def multiply(
@@ -57,7 +57,7 @@ class Operator:
         self.products += 1
 
     def deflate(self, block: Block) -> Array:
-        """Take the trivial eigenvectors out of a block. Returns the squared length that each column lost."""
+        """Project the trivial eigenvectors out of a block, and return each column's lost squared length."""
         sums = np.zeros((self.components, WIDTH))
         for index, tile in enumerate(self.share.tiles):
             kernels.add_by_label(block[tile], self.root_degrees(index), self.labels(index), sums)
@@ -68,7 +68,7 @@ class Operator:
         return np.asarray((sums * amounts).sum(axis=0))
 
     def dense(self) -> Array:
-        """All of T, with the trivial eigenvalues moved from 1 to −2, below all the others."""
+        """Return T as a dense matrix, with the trivial eigenvalues moved from 1 to −2, below the rest."""
         share = self.share
         ids = share.ids()
         matrix = np.zeros((share.nodes, share.nodes))
@@ -86,7 +86,7 @@ class Operator:
         return get(("starts", tile)), get(("columns", tile)), get(("values", tile)), get(("diagonal", tile))
 
     def _spill_entries(self, epsilon: float, alpha: float) -> Array:
-        """Returns the degrees."""
+        """Store the entries in the spill buffer, and return the degrees."""
         share = self.share
         spill_buffer = self.spill_buffer
         multiplicity = share.multiplicity()

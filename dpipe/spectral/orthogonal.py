@@ -1,8 +1,8 @@
-"""Orthonormalise a block against the basis: W = V C + Q R, with Qᵀ Q = I and Vᵀ Q = 0.
+"""Orthonormalising a block against the basis: W = V C + Q R, with Qᵀ Q = I and Vᵀ Q = 0.
 
-W is the block at hand, which Q replaces, and V is the first blocks on the spill buffer. Q is also free of the
-trivial eigenvectors. Each pass subtracts V Vᵀ W and divides by a root of the Gram matrix, found from its
-eigenvectors, which unlike a Cholesky factor exist when W has lost rank.
+W is the working block, which Q replaces, and V is the first blocks in the spill buffer. Q is also orthogonal
+to the trivial eigenvectors. Each pass subtracts V Vᵀ W and divides by a square root of the Gram matrix. That
+root comes from an eigendecomposition, because a Cholesky factor does not exist when W has lost rank.
 """
 
 import numpy as np
@@ -12,8 +12,8 @@ from dpipe.spectral.kernels import Array
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.team import eigh
 
-# Squared lengths, relative to the longest before a pass. Below the first they are float32's rounding;
-# above the second, the pass has magnified rounding so little that no other is needed.
+# These are squared lengths, relative to the longest before a pass. One below the first is rounding error.
+# If all are above the second, the pass was accurate and no other is needed.
 NOISE = 1e-7
 CLEAN = 0.1
 # Rounding usually supplies a new direction for one that is lost. After this many passes it will not.
@@ -22,7 +22,7 @@ MOST_PASSES = 12
 
 
 def orthonormalize(basis: Basis, blocks: int, nearest: int = 0) -> tuple[Array, Array]:
-    """C and R. Most of W is expected in the last `nearest` blocks, which a cheap first pass takes out."""
+    """Return C and R. A cheap first pass removes the last `nearest` blocks, which should hold most of W."""
     along = np.zeros((blocks * WIDTH, WIDTH))
     factor = np.eye(WIDTH)
     for attempt in range(MOST_PASSES):

@@ -15,7 +15,7 @@ from dpipe.spectral.team import gather
 RATIOS = (1.0, 0.70, 0.64, 0.50, 0.36, 0.25)
 LEVELS = (1, 2, 4, 8, 16, 32, 64, 128)
 HIGHEST_LEVEL = 4096
-# Once the last coordinate has shrunk to this beside the first, higher levels bring little that is new.
+# Once the last coordinate has shrunk to this share of the first, higher levels add little.
 FADED = 0.01
 
 
@@ -28,7 +28,7 @@ class Survey:
 
 
 def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: int) -> Survey:
-    """Sort `epsilons`, or the default grid, into the sound and the degenerate, without solving anything."""
+    """Sort `epsilons`, or the default grid, into usable and degenerate ones, without finding eigenpairs."""
     longest = max((share.edges(tile).values.max(initial=0) for tile in share.tiles), default=0)
     longest = float(np.max(gather(share.team, np.array([longest], np.float64))))
 
@@ -65,7 +65,7 @@ def survey(share: Share, epsilons: Sequence[float] | None, reach: float, pairs: 
 
 
 def extended_levels(eigenvalues: Sequence[float]) -> tuple[int, ...]:
-    """The paper's levels, doubled on while the walk is too slow for them to differ much."""
+    """Return the paper's levels, and keep doubling the last if the walk is too slow for them to differ."""
     levels = list(LEVELS)
     first = eigenvalues[0]
     last = eigenvalues[-1]

@@ -20,7 +20,7 @@ TILE_EDGES = 1 << 19
 
 @dataclass(frozen=True)
 class Edges:
-    """CSR rows."""
+    """Some rows of the graph, in CSR form."""
 
     starts: Array  # int64, from 0
     columns: Array  # int32
@@ -38,10 +38,10 @@ class GraphSource(Protocol):
     def multiplicity(self, start: int, stop: int) -> Array: ...
 
     def radius(self, start: int, stop: int) -> Array:
-        """The squared distance to each node's last own neighbour."""
+        """Return the squared distance from each node to the farthest neighbour that it chose."""
 
     def identity(self, start: int, stop: int) -> Array:
-        """A whole number for each node, which is the same however the nodes are ordered."""
+        """Return an integer for each node that does not depend on the nodes' order."""
 
 
 class Share:
@@ -72,11 +72,11 @@ class Share:
 
     @property
     def extent(self) -> int:
-        """The rows and the halo."""
+        """The number of this member's own nodes and halo nodes together."""
         return self.rows + len(self.halo)
 
     def ids(self) -> Array:
-        """The graph's number for each of the rows and the halo."""
+        """The graph's number for each own node and each halo node."""
         return np.concatenate([np.arange(self.start, self.start + self.rows, dtype=np.int32), self.halo])
 
     def fill_halo(self, values: Array) -> None:
@@ -89,7 +89,7 @@ class Share:
         return reader(self.start + tile.start, self.start + tile.stop)
 
     def multiplicity(self) -> Array:
-        """Of the rows and the halo."""
+        """Return the number of copies of each own node and each halo node."""
         return self._with_halo(self.source.multiplicity, np.int32)
 
     def _with_halo(self, reader: Callable[[int, int], Array], dtype: type) -> Array:
@@ -100,7 +100,7 @@ class Share:
         return values
 
     def edges(self, tile: slice) -> Edges:
-        """A tile's rows, with columns in this member's numbering."""
+        """Return a tile's rows, with their columns in this member's numbering."""
         edges = self.source.edges(self.start + tile.start, self.start + tile.stop)
         if self.rows < self.nodes:
             columns = edges.columns
@@ -108,7 +108,8 @@ class Share:
             places = self.rows + self.halo.searchsorted(columns[outside])
             columns -= self.start
             columns[outside] = places
-        left = right = edges.values
+        left = edges.values
+        right = edges.values
         if self._radii is not None:
             left = self._radii[tile].repeat(np.diff(edges.starts))
             right = self._radii[edges.columns]

@@ -18,24 +18,24 @@ from dpipe.spectral.orthogonal import orthonormalize
 from dpipe.spectral.team import agree, eigh
 
 TOLERANCE = 1e-5
-# Up to here LAPACK is as quick.
+# Up to this many nodes, a dense solver is as quick.
 DENSE_NODES = 400
 # Eigenvalues this close can pass for copies of one another, with residuals that look converged.
 CROWDED = 5 * TOLERANCE
-# A relative residual under p(T) below which float32 has no more to give.
+# A relative residual under p(T) cannot fall below this in float32.
 EXHAUSTED = 1e-7
-# How many times further from 1 than the last wanted eigenvalue a cut is placed, and may be left.
+# A new cut is the first factor as far from 1 as the last wanted eigenvalue. One nearer than the second moves.
 CLEARANCE = 1.5
 LEAST_CLEARANCE = 1.05
 # An eigenvector that a guess lacks most likely lives on the new nodes.
 NEW_NODE_NOISE = 4.0
-# The same distance from a guess's last eigenvalue. A wide filter is of low degree, and so cheap.
+# The same factor for a guess's last eigenvalue. A wide filter has a low degree, and so is cheap.
 GUESS_CLEARANCE = 3.0
 
 
 @dataclass(frozen=True)
 class Solution:
-    """Pairs, largest first."""
+    """Eigenpairs, with the largest eigenvalue first."""
 
     values: Array
     residuals: Array
@@ -46,7 +46,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class Guess:
-    """The pairs of a graph much like this one."""
+    """The eigenpairs of a similar graph, from which a solve can start."""
 
     values: Sequence[float]
     # For a tile's index: ψ at this member's rows, with 0 at the nodes that the other graph lacked.
@@ -54,7 +54,7 @@ class Guess:
 
 
 def ritz_blocks(count: int) -> int:
-    """Blocks that hold `count` pairs and nearly a block more, to set them apart from the rest."""
+    """Count the blocks for `count` pairs and nearly one spare block, which speeds up their convergence."""
     return -(-(count - 1) // WIDTH) + 1
 
 
@@ -72,7 +72,7 @@ def solve(
     frugal: bool = False,
     guess: Guess | None = None,
 ) -> Solution:
-    """The `count` largest pairs, or as many as exist, in `budget` block products."""
+    """Find the `count` largest eigenpairs, or as many as exist, within `budget` block products."""
     capacity = min(basis_blocks(count), operator.dimension // WIDTH - 1)
     if operator.share.nodes <= dense_nodes or capacity < 3 * ritz_blocks(count):
         return _solve_dense(operator, min(count, operator.dimension))
@@ -90,7 +90,7 @@ def _solve_dense(operator: Operator, count: int) -> Solution:
 
 
 class _Search:
-    """The restarts of one solve. The Ritz vectors last measured lie in the slots after the basis."""
+    """The state of a solve across restarts. The latest Ritz vectors follow the basis in the slots."""
 
     def __init__(self, basis: Basis, count: int, capacity: int, budget: int, seed: int) -> None:
         self.basis = basis
@@ -101,7 +101,8 @@ class _Search:
         self.slots = range(capacity, capacity + self.blocks)
         self.random = np.random.default_rng(seed)
         # Lower bounds on the last wanted eigenvalue, and on the last that the Ritz blocks can hold.
-        self.wanted_bound = self.unwanted_bound = -1.0
+        self.wanted_bound = -1.0
+        self.unwanted_bound = -1.0
 
     def run(self, guess: Guess | None) -> Solution:
         if guess is None:
@@ -127,7 +128,7 @@ class _Search:
             self._spill_start(width, afresh=solution.converged)
 
     def _start_from(self, guess: Guess) -> Filter:
-        """Mixtures of the guessed vectors, in noise: a pair that the guess lacks must be in the start too."""
+        """Start from mixtures of the guessed vectors. Added noise supplies any pair that the guess lacks."""
         basis = self.basis
         operator = self.basis.operator
         count = len(guess.values)
@@ -143,9 +144,9 @@ class _Search:
         return Filter.above(1 - GUESS_CLEARANCE * (1 - guess.values[-1]))
 
     def _iterate(self, lanczos: Lanczos) -> tuple[Solution, bool]:
-        """Go on while this filter is worth keeping. Also says whether rounding stopped the progress."""
+        """Run Lanczos until it converges or needs another filter, and tell whether rounding stalled it."""
         polynomial = lanczos.polynomial
-        # The true residual for each unit of the estimate, corrected by every measurement.
+        # The ratio of the true residual to its estimate, which every measurement corrects.
         ratio = 0.5 / polynomial.degree
         while True:
             if not self._affords(polynomial):
@@ -169,10 +170,11 @@ class _Search:
                 lanczos.shrink(ritz, max(self.blocks, (self.capacity - lanczos.width) // 3))
 
     def _polish(self, lanczos: Lanczos) -> Solution | None:
-        """One step of subspace iteration, for when even the widest start stalls. None if it costs too much.
+        """Take one step of subspace iteration after the widest start has stalled. Return None if too costly.
 
-        A filter of high degree rounds so coarsely that its Ritz vectors keep a little of the eigenvectors
-        below the cut. Filtering them damps that, and a projection under T itself does not mix it back in.
+        A filter of high degree has such large rounding errors that its Ritz vectors keep a little of the
+        eigenvectors below the cut. Filtering them again damps that, and a projection under T itself does not
+        bring it back.
         """
         basis = self.basis
         if basis.operator.products + self.blocks * (lanczos.polynomial.degree + 2) > self.budget:
@@ -195,7 +197,7 @@ class _Search:
         return self.basis.operator.products + polynomial.degree + self.blocks <= self.budget
 
     def _next_filter(self, polynomial: Filter) -> Filter:
-        """A change of filter loses the basis, so it has to be needed, or to double the degree."""
+        """Choose the next filter. A change loses the basis, so it must be necessary or double the degree."""
         # Just above the cut, p hardly rises.
         safe = Filter.above(min(self.unwanted_bound, 1 - CLEARANCE * (1 - self.wanted_bound)))
         if self.wanted_bound < 1 - (1 - polynomial.cut) / LEAST_CLEARANCE:
@@ -254,7 +256,7 @@ class _Search:
 
 
 def _may_miss_copies(values: Array, width: int) -> bool:
-    """Whether some eigenvalue shows as many copies as a start of `width` blocks can find."""
+    """Tell whether an eigenvalue has reached the highest multiplicity that `width` blocks can find."""
     span = width * WIDTH
     tops = values[: 1 - span]
     bottoms = values[span - 1 :]

@@ -21,7 +21,7 @@ class _Place:
 
 
 class SpillBuffer:
-    """The first arrays to be put get the memory, so put first what is read most.
+    """The arrays that are put first stay in memory, so put first what is read most often.
 
     The file is read into reused buffers and never mapped: mapped pages would count as the worker's memory.
     """
@@ -37,7 +37,7 @@ class SpillBuffer:
         self.scratch_read = 0
 
     def put(self, key: Key, array: Array) -> None:
-        """Keep a copy. An array that replaces another has its shape and type."""
+        """Store a copy. An array that replaces another must have the same shape and type."""
         if key not in self._held and key not in self._places:
             self._reserve(key, array)
         if key in self._held:
@@ -46,7 +46,7 @@ class SpillBuffer:
             self._seek(key).write(np.ascontiguousarray(array).data)
 
     def get(self, key: Key) -> Array:
-        """An array that is valid until the next `get` of its kind. To change it, `put` it back."""
+        """Return an array that is valid until the next `get` of its kind. To change it, `put` it back."""
         if key in self._held:
             return self._held[key]
         place = self._places[key]

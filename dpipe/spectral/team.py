@@ -28,19 +28,19 @@ def others(team: WorkerTeam) -> list[int]:
 
 
 def gather(team: WorkerTeam, part: Array) -> list[Array]:
-    """Every member's part, by rank."""
+    """Return every member's `part`, in the order of their ranks."""
     parts = team.swap(dict.fromkeys(others(team), part), others(team)) | {team.rank: part}
     return [parts[rank] for rank in range(team.size)]
 
 
 def total(team: WorkerTeam, part: Array) -> Array:
-    """The sum of the members' parts. All add in one order, so all get the same bits."""
+    """Sum the members' parts. All members add them in the same order, and so get the same bits."""
     first, *rest = gather(team, part)
     return sum(rest, first)
 
 
 def agree(team: WorkerTeam, compute: Callable[[], Array]) -> Array:
-    """What the first member computes."""
+    """Call `compute` on the first member only, and return its result on every member."""
     if team.rank:
         return team.swap({}, [0])[0]
     result = compute()
@@ -49,7 +49,7 @@ def agree(team: WorkerTeam, compute: Callable[[], Array]) -> Array:
 
 
 def eigh(team: WorkerTeam, matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues, largest first, and eigenvectors of a symmetric matrix that every member holds.
+    """Return the eigenvalues, largest first, and eigenvectors of a symmetric matrix that all members hold.
 
     Only one member computes them, because two machines' LAPACKs may choose different signs.
     """

@@ -24,7 +24,7 @@ class Walk:
         self.weigh()
 
     def weigh(self, guess: Block | None = None) -> None:
-        """Set P. With a `guess` for rows and halo, an edge's exponent grows by its ends' squared gap."""
+        """Compute P. A `guess` adds to each edge's exponent the squared gap between its two ends."""
         share = self.share
         put = self._spill_buffer.put
         copies = share.multiplicity()
@@ -44,11 +44,11 @@ class Walk:
             put(("degrees", index), degrees.astype(np.float32))
 
     def degrees(self, tile: int) -> Array:
-        """Of each one of a node's copies."""
+        """Return the degree of a single copy of each node in a tile."""
         return self._spill_buffer.get(("degrees", tile))
 
     def sums(self, sources: Callable[[int], Block], steps: Sequence[int]) -> Iterator[Block]:
-        """F_t for each of the rising `steps`, where `sources` gives a tile of Y. Each replaces the last."""
+        """Yield F_t for each of the ascending `steps`, in one reused array. `sources` gives tiles of Y."""
         share = self.share
         spill_buffer = self._spill_buffer
         field = self._field

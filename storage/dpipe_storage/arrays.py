@@ -30,7 +30,7 @@ def create_array(
     compress: bool = False,
     values: NDArray[Any] | None = None,
 ) -> None:
-    """Without `values`, for `write_chunk` to fill. One chunk by default; only uncompressed ones map."""
+    """Create an array, in one chunk by default. Without `values`, `write_chunk` must fill it."""
     rows = min(chunk_rows or shape[0], shape[0])
     array = zarr.create_array(
         ZarrStore(store, key),
@@ -74,12 +74,12 @@ def write_chunk(store: Store, key: str, index: int, values: NDArray[Any]) -> Non
 
 
 def append_rows(store: Store, key: str, values: NDArray[Any]) -> None:
-    """For an array's one writer, before any record names it."""
+    """Append to an array. Only its one writer may do so, and only before any record names it."""
     _writable(store, key).append(values)
 
 
 def read_array(store: Store, key: str, rows: slice | None = None) -> NDArray[Any]:
-    """Rows of any array, compressed or not. `mapped` reads uncompressed ones much faster."""
+    """Read rows of any array, compressed or not. `mapped` reads uncompressed arrays much faster."""
     try:
         array = zarr.open_array(ZarrStore(store, key, read_only=True), mode="r", zarr_format=3)
         return np.asarray(array[slice(None) if rows is None else rows])

@@ -29,7 +29,7 @@ def is_sound(pieces: Iterable[bytes]) -> bool:
 
 
 def find_damage(store: Store, folder: str) -> Iterator[Damage]:
-    """Reads every array below a folder. One that has gone whole leaves no trace here."""
+    """Check every array below a folder. This cannot notice an array that is missing altogether."""
     return damage_among(store, store.files.walk(folder))
 
 

@@ -28,7 +28,7 @@ from dpipe_storage.names import PENDING
 from dpipe_storage.store import Store, top_folder
 
 ENTRIES_PER_CHECKPOINT = 32
-# Longer than any writer runs.
+# This is longer than any writer runs.
 DELETIONS_REMEMBERED = timedelta(days=30)
 
 
@@ -53,18 +53,18 @@ class Configure(msgspec.Struct, frozen=True, tag="configure"):
 
 
 class Publish(msgspec.Struct, frozen=True, tag="publish"):
-    """Versions are numbered from 1, in the order of these entries."""
+    """A version has been fitted. Versions are numbered from 1, in the order of these entries."""
 
     record: str
-    batches: int  # it was fitted on the log's first so many, less its first so many retirements
+    batches: int  # it was fitted on this many of the log's first batches, and likewise `retirements`
     roles: dict[str, Any]
     retirements: int = 0
-    # In the same entry, so that no crash leaves a version that passed its gate unserved.
+    # Serving is part of this entry, so that no crash leaves a version unserved after it passed its gate.
     serve: bool = False
     rejected: bool = False
     incremental: bool = False
     score: float | None = None
-    attachments: dict[str, str] = {}  # what it must not be served without
+    attachments: dict[str, str] = {}  # it must not be served without these
 
 
 class Serve(msgspec.Struct, frozen=True, tag="serve"):
@@ -179,7 +179,7 @@ class State:
                 return replace(state, deleted=recent | dict.fromkeys(event.deleted, time))
 
     def require_kept(self, folders: Iterable[str]) -> None:
-        """Before an entry names these."""
+        """Raise if a prune has deleted one of these folders. Call this before an entry names them."""
         if lost := sorted(self.deleted.keys() & set(map(top_folder, folders))):
             raise PrunedError(f"A prune has deleted {lost[0]}, which this run was using. Run it again.")
 
@@ -205,7 +205,7 @@ class State:
 
 
 def read_state(store: Store, entries: int | None = None) -> State:
-    """The latest state, or that after so many entries."""
+    """Return the latest state, or the state after the given number of entries."""
     checkpoints = numbers_in(store, CHECKPOINTS)
     if entries is None:
         entries = count_entries(store)
@@ -220,7 +220,7 @@ def read_state(store: Store, entries: int | None = None) -> State:
 
 
 def states_of(store: Store) -> Iterator[State]:
-    """The state after each entry in turn."""
+    """Yield the state after each entry in turn."""
     state = State()
     for number in range(1, count_entries(store) + 1):
         state = state.after(read_entry(store, number, Entry))
@@ -228,11 +228,11 @@ def states_of(store: Store) -> Iterator[State]:
 
 
 def append(store: Store, propose: Callable[[State], Event | None]) -> State:
-    """Log what `propose` makes of the latest state, unless that is None."""
+    """Log the event that `propose` returns for the latest state, unless it returns None."""
     while True:
         state = read_state(store)
         event = propose(state)
-        # Even with nothing to log: a command that is run again vouches for what its killed run logged.
+        # This is needed even with nothing to log, because a rerun reports what its killed run had logged.
         complete_pairs(store)
         if event is None:
             _unmark_logged(store, state)
@@ -255,7 +255,7 @@ def _unmark_logged(store: Store, state: State) -> None:
 
 
 def unreadable(store: Store, key: str, problem: str) -> StoreError:
-    """The error for a file that a reader needs: it is damaged, unless a prune has taken it."""
+    """Return the error for a needed file that cannot be read, because it was pruned or is damaged."""
     with suppress(StoreError):
         if top_folder(key) in read_state(store).deleted:
             return PrunedError(

@@ -1,7 +1,7 @@
-"""The log's files. Each entry is kept twice, so that the loss of any one file shows and can be made good.
+"""The log's files. Each entry is kept twice, so that the loss of one file can be noticed and repaired.
 
-Creating `log/N.json` makes a change. Its copy, `log-copy/N.json`, follows before the change is reported.
-A mark stands for as long as the copy is yet to come, which tells a killed writer from a lost copy.
+Creating `log/N.json` makes a change. Its copy, `log-copy/N.json`, is written before the change is reported. A
+marker file exists until then, so that a killed writer is not mistaken for a lost copy.
 """
 
 import logging
@@ -30,7 +30,7 @@ def key_in(folder: str, number: int) -> str:
 
 
 def sound_twin(store: Store, key: str) -> str | None:
-    """The other file that holds the same entry, if this one is damaged and that one is not."""
+    """Return the other file of the same entry, if this one is damaged and that one is not."""
     folder, _, name = key.partition("/")
     twin = {LOG: f"{COPIES}/{name}", COPIES: f"{LOG}/{name}"}.get(folder)
     if twin is None or any(damaged_record(store, twin)) or not any(damaged_record(store, key)):
@@ -39,7 +39,7 @@ def sound_twin(store: Store, key: str) -> str | None:
 
 
 def count_entries(store: Store) -> int:
-    """The highest number of which there is a trace, so that a lost entry is no shorter history."""
+    """Return the highest entry number that has left any trace, so that a lost last entry is noticed."""
     numbers = [number for folder in (LOG, COPIES, CHECKPOINTS) for number in numbers_in(store, folder)]
     if numbers:
         return max(numbers)
@@ -61,7 +61,7 @@ def read_entry(store: Store, number: int, kind: type[Record]) -> Record:
 
 
 def write_entry(store: Store, number: int, entry: object) -> bool:
-    """False if the number is taken."""
+    """Write an entry and its copy. Return False if another writer has taken the number."""
     key = key_in(LOG, number)
     copy = key_in(COPIES, number)
     data = store.seal(entry)
@@ -71,7 +71,7 @@ def write_entry(store: Store, number: int, entry: object) -> bool:
             return False
     except OSError as error:
         raise StoreError(
-            f"{error} This came while the change was being logged, so it may have been made all the same. "
+            f"{error} This happened while the change was being logged, so it may have been made anyway. "
             "`dpipe info` shows whether it was."
         ) from error
     try:
@@ -89,7 +89,7 @@ def write_entry(store: Store, number: int, entry: object) -> bool:
 
 
 def complete_pairs(store: Store) -> None:
-    """Write the files that a killed writer, a loss or format 1 has left without a twin."""
+    """Write the missing file of each entry that has only one, after a kill, a loss or format 1."""
     entries = set(numbers_in(store, LOG))
     copies = set(numbers_in(store, COPIES))
     for number in sorted(entries ^ copies):

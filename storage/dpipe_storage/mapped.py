@@ -28,12 +28,12 @@ SMALLEST_MAPPED_BYTES = 1 << 16
 KEPT_CHUNKS = 512
 CHECKED_FILES = 1 << 16
 
-# Each state of a file is read through once.
+# A file's checksum is verified only once, unless the file changes.
 _checked: set[tuple[Store, str, int, int]] = set()
 
 
 def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
-    """One chunk, read-only. Its pages count towards the process's memory until it is dropped."""
+    """Map one chunk, read-only. Its pages count towards the process's memory until it is dropped."""
     array = _describe(store, key)
     rows = min(array.chunk_shape[0], array.shape[0] - index * array.chunk_shape[0])
     shape = (rows, *array.shape[1:])
@@ -81,14 +81,14 @@ def _describe(store: Store, array: str) -> Description:
 
 
 def spans(starts: Ids, lengths: Ids) -> NDArray[np.int64]:
-    """The ranges [start, start + length), end to end."""
+    """Concatenate the ranges [start, start + length)."""
     ends = np.cumsum(lengths, dtype=np.int64)
     positions: NDArray[np.int64] = np.repeat(starts - (ends - lengths), lengths)
     return positions + np.arange(len(positions))
 
 
 def locate(offsets: Ids, ids: Ids) -> Iterator[tuple[int, slice | Ids, Ids]]:
-    """For each range of `offsets` that holds some of `ids`: its index, their places and their rows in it."""
+    """Yield each range of `offsets` that holds some `ids`, their indices, and their rows in it."""
     if len(offsets) == 2 or not len(ids):
         yield 0, slice(None), ids
         return
@@ -117,7 +117,7 @@ class Rows:
 
     @classmethod
     def of_array(cls, store: Store, key: str, *, keep: bool = False) -> Self:
-        """The chunks of one Zarr array."""
+        """Read the chunks of one Zarr array."""
         array = _describe(store, key)
         starts = range(0, max(1, array.shape[0]), array.chunk_shape[0])
         return cls(store, [(key, i) for i in range(len(starts))], [*starts, array.shape[0]], keep=keep)
@@ -126,7 +126,7 @@ class Rows:
     def of_shards(
         cls, store: Store, folders: Sequence[str], name: str, offsets: Sequence[int], *, keep: bool = False
     ) -> Self:
-        """The array called `name` in each shard's folder, end to end."""
+        """Read the arrays called `name` in the shards' folders as one array."""
         return cls(store, [(f"{folder}/{name}", 0) for folder in folders], offsets, keep=keep)
 
     def __len__(self) -> int:
@@ -136,7 +136,7 @@ class Rows:
         return (_kept_chunk if self._keep else map_chunk)(self._store, *self._chunks[index])
 
     def between(self, start: int, stop: int) -> NDArray[Any]:
-        """A copy of the rows from `start` up to `stop`."""
+        """Return a copy of the rows from `start` up to `stop`."""
         first = min(int(self.offsets.searchsorted(start, "right")), len(self.offsets) - 1) - 1
         last = max(first + 1, int(self.offsets.searchsorted(stop, "left")))
         return np.concatenate(
@@ -147,7 +147,7 @@ class Rows:
         )
 
     def take(self, ids: Ids) -> NDArray[Any]:
-        """The rows at a flat array of ids, in that order."""
+        """Return the rows at a flat array of ids, in that order."""
         taken = None
         for index, places, rows in locate(self.offsets, ids):
             values = self.chunk(index).take(rows, axis=0)
@@ -161,7 +161,7 @@ class Rows:
 
 
 class AmendedRows(Rows):
-    """Stored rows, some of whose chunks `amended` gives in their place, and then `added` more in memory."""
+    """Stored rows in which `amended` replaces some chunks, followed by the rows `added` in memory."""
 
     def __init__(self, stored: Rows, amended: Callable[[int], NDArray[Any] | None], added: int) -> None:
         self._stored = stored
@@ -181,7 +181,7 @@ class Lists:
     values: Rows
 
     def take(self, ids: Ids) -> tuple[NDArray[np.int64], NDArray[Any]]:
-        """The length of each id's list, and the lists end to end."""
+        """Return the length of each id's list, and the concatenated lists."""
         lengths = np.empty(len(ids), np.int64)
         found = []
         for shard, places, rows in locate(self.starts.offsets, ids):

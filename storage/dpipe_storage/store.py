@@ -24,13 +24,13 @@ Draft = Literal["batch", "retired", "edition", "successions"]
 
 FORMAT = 2
 MARKER = "dpipe.json"
-ROSTER = "team.json"  # in its place, in a folder of agents' stores
+ROSTER = "team.json"  # a folder of agents' stores has this instead
 S3 = "s3://"
 
 MEND = "Run `dpipe verify --mend` on the store."
 REFIT = "Run `dpipe refit --full` on the store, which builds a sound version, and then `dpipe verify --mend`."
 RESTORE = "Restore that file from a backup, or fit your tables into a new store."
-# These only save time, or hold nothing that the log and the batches' chunks do not.
+# These files can be rebuilt from the log and the batches' chunks.
 REDUNDANT = re.compile(r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|profiles[^/]*)\.json")
 
 
@@ -41,7 +41,7 @@ class Marker:
 
 @dataclass(frozen=True)
 class Sealed:
-    """Each record has its own format, since a later release may add to an older store."""
+    """A record with its checksum and its own format, since a later release may add to an older store."""
 
     format: int
     crc32c: int
@@ -56,7 +56,7 @@ class Store:
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> Self:
-        """The address alone, whatever is there."""
+        """Return a store's address, without checking that a store is there."""
         if "://" not in (text := str(location)):
             return cls(str(Path(location).expanduser().resolve()))
         # The URL is not repeated, since it may hold a secret.
@@ -107,7 +107,7 @@ class Store:
     @classmethod
     @contextmanager
     def creating(cls, location: str | os.PathLike[str]) -> Iterator[Self]:
-        """For writing batches. A new store is marked as one only if the block ends without an error."""
+        """Open a store for writing batches. A new store gets its marker only if the block raises no error."""
         store = cls.at(location)
         folders = [] if store.is_remote else ["batches"] if store.has("") else ["batches", ""]
         try:
@@ -129,7 +129,7 @@ class Store:
         return _files(self.root)
 
     def is_logged(self) -> bool:
-        """Whether a log has begun here, which shows a store even if its marker is lost."""
+        """Tell whether a log has begun here, which identifies a store even if its marker is lost."""
         return self._first_format() is not None
 
     def mark(self) -> None:
@@ -137,7 +137,7 @@ class Store:
         self.files.put(MARKER, _formatted(Marker(self._first_format() or FORMAT)))
 
     def is_vacant(self) -> bool:
-        """Whether there is nothing here, but for batches that no store has taken in yet."""
+        """Tell whether the folder is empty, apart from draft batches."""
         return (
             not self._is_file
             and set(self.files.names("")) <= {"batches"}
@@ -162,7 +162,7 @@ class Store:
         return decode_record(f"{self.root}/{key}", sealed.record, kind)
 
     def format_of(self, key: str) -> int | None:
-        """The format in which a record says that it was written, or None if it cannot be read."""
+        """Return the format that a record states, or None if the record cannot be read."""
         try:
             return self._decode(key, Sealed).format
         except DamagedError:
@@ -177,11 +177,11 @@ class Store:
         return _formatted(Sealed(FORMAT, _checksum(text), text))
 
     def write(self, key: str, record: object) -> bool:
-        """Create a durable record. False if the key is taken: of racing writers, exactly one wins."""
+        """Create a durable record, or return False if the key is taken. Only one racing writer wins."""
         return self.files.create(key, self.seal(record))
 
     def new_draft(self, kind: Draft) -> str:
-        """A folder for a later entry to name. Until then a mark tells a prune that it was never logged."""
+        """Reserve a folder for a later log entry. Until then, a marker file shows that it is a draft."""
         folder = fresh_name(f"batches/{kind}")
         self.files.put(folder + PENDING, b"")
         return folder
@@ -214,7 +214,7 @@ class Store:
         if written < 1:
             raise self.damaged(key, f"has the format {written}")
         if written > FORMAT:
-            # No checksum covers this number, so whoever can do without a damaged file may do without this.
+            # No checksum covers the format's number, so a high one may also be damage.
             raise DamagedError(
                 f"{key} of {self.root} has store format {written}, and this dpipe reads up to {FORMAT}. "
                 "Upgrade dpipe. If no later release has written to the store, run `dpipe verify` on it."
@@ -222,12 +222,12 @@ class Store:
 
 
 def fresh_name(prefix: str) -> str:
-    """A folder name that no other attempt uses."""
+    """Return a folder name that no other attempt uses."""
     return f"{prefix}-{secrets.token_hex(4)}"
 
 
 def top_folder(key: str) -> str:
-    """The batch, the stage's folder or the record that a key belongs to."""
+    """Return the batch, the stage's folder or the record that a key belongs to."""
     return "/".join(key.split("/")[:2])
 
 

@@ -1,4 +1,4 @@
-"""What rows without ids change: each is a stored experience again, an edit of one, or new."""
+"""Matching rows without ids. Each row repeats a stored experience, edits one, or is new."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from dpipe.space.points import Floats, Ints, Mask
 from dpipe_storage.experiences.contents import Edition
 from dpipe_storage.experiences.editions import read_edition
 
-# So many of the latest tables are compared closely. An earlier one must share a telling number of rows.
+# This many of the latest tables are compared closely. An earlier one must share more rows than by chance.
 RECENT_TABLES = 20
 # Consecutive tables that are shorter than this, or than the new one, are also compared as one.
 SHORT_ROWS = 100
@@ -55,7 +55,7 @@ class _Matcher:
         return collision_chances(self.history.sample(longer, self.arrival.used))
 
     def match(self, fingerprint: Fingerprint) -> None:
-        """Pair as many of the remaining rows as are proven to be stored. It raises if that is unclear."""
+        """Pair the remaining rows with stored ones where the evidence suffices. Raise if it is unclear."""
         history = self.history
         arrival = self.arrival
         own = history.hash_table(arrival.table, fingerprint)
@@ -79,11 +79,11 @@ class _Matcher:
         elif unclear:
             raise InputError(
                 f"Many rows of {arrival.table.name} equal rows of the stored {unclear[0].name}, so adding it "
-                f"could double them. {SETTLE} A column of ids, named with --id, settles this for good."
+                f"could double them. {SETTLE} A column of ids, named with --id, avoids this doubt."
             )
 
     def match_short(self, fingerprint: Fingerprint) -> None:
-        """A short table proves little by its rows, but its name or its bytes may tell."""
+        """Match a table by its name or its digest, because a short one has too few rows to be evidence."""
         history = self.history
         arrival = self.arrival
         table = self.arrival.table
@@ -113,7 +113,7 @@ class _Matcher:
         self.sources.append(_stretch_of(history, edition, numbers))
 
     def _recurrence_chance(self, own: Hashes, fingerprint: Fingerprint, copies: int) -> float:
-        """That these very rows would come again as new ones, given how common they are in other tables."""
+        """Return the probability that these rows would recur by chance, given how common they are."""
         distinct, kinds, counts = np.unique(own, return_inverse=True, return_counts=True)
         stored = np.zeros(len(distinct))
         for _, places in self.history.find(fingerprint, distinct):
@@ -123,7 +123,7 @@ class _Matcher:
         return float(others[kinds].prod() * max(tables, 1))
 
     def _pair(self, stretch: _Stretch, own: Hashes, fingerprint: Fingerprint, doubt: float | None) -> bool:
-        """False if it is unclear. Without a `doubt`, all equal rows are paired."""
+        """Pair rows with a stretch, or return False if unsure. With no `doubt`, pair all equal rows."""
         is_free = (stretch.numbers >= 0) & ~np.isin(stretch.numbers, self._taken)
         numbers = stretch.numbers[is_free]
         rows = np.flatnonzero(self.experiences < 0)
@@ -173,7 +173,7 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
     is_edit = matcher.is_edited & ~history.withdrawn.holds(numbers)
     if not arrival.restore:
         _keep_corrections(history, arrival, numbers, is_edit)
-    # A table that was withdrawn or held comes back whole once it is mended, but not as it was.
+    # A table that was withdrawn or held comes back whole once it is corrected, but not unchanged.
     is_mended = arrival.is_alone and matcher.is_edited.any() and is_stored.all()
     comes_back = is_mended and history.awaits_mend(numbers).all()
     is_restored = is_aside & ~history.pending.holds(numbers) & arrival.restore
@@ -196,7 +196,7 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
 
 
 def _keep_corrections(history: History, arrival: Arrival, numbers: Ints, is_edit: Mask) -> None:
-    """Only the table that made a correction may undo it unasked. The others' edits are taken out."""
+    """Refuse or skip edits that would undo a correction, unless their own table made that correction."""
     rows = np.flatnonzero(is_edit & ~history.retired.holds(numbers))
     corrections = history.originals(numbers[rows])
     earlier = history.forms.previous(corrections)
@@ -211,15 +211,15 @@ def _keep_corrections(history: History, arrival: Arrival, numbers: Ints, is_edit
     if undoes.any() and arrival.repeats != "skip":
         raise InputError(
             f"{arrival.table.name} has {counted(int(undoes.sum()), 'row')} from before a correction, such as "
-            f"row {rows[undoes][0] + 1}. To undo the correction, run `dpipe add` with --restore. To let it "
-            "stand, use --repeats skip."
+            f"row {rows[undoes][0] + 1}. To undo the correction, run `dpipe add` with --restore. To keep "
+            "it, use --repeats skip."
         )
     is_edit[rows[undoes]] = False
     numbers[rows[undoes]] = earlier[undoes]
 
 
 def _match_used_columns(matcher: _Matcher) -> None:
-    """An unused column may tell equal rows apart, as a date of visit does, or not, as a date of export."""
+    """Raise if rows differ from stored ones only in unused columns, which may or may not matter."""
     arrival = matcher.arrival
     earlier = len(matcher.sources)
     matcher.match(of_values(arrival.used))
@@ -232,7 +232,7 @@ def _match_used_columns(matcher: _Matcher) -> None:
 
 
 def _suspects(history: History, fingerprint: Fingerprint, own: Hashes, hits: Ints, repeated: float) -> Mask:
-    """The batches worth a close comparison. `repeated` is the share of rows that chance would find."""
+    """Choose the batches to compare closely. `repeated` is the share of rows that would match by chance."""
     sizes = np.diff(history.starts)
     is_recent = np.arange(len(sizes)) >= len(sizes) - RECENT_TABLES
     is_within = hits == sizes
@@ -245,7 +245,7 @@ def _suspects(history: History, fingerprint: Fingerprint, own: Hashes, hits: Int
 
 
 def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch]:
-    """Latest first: each table's last edition, each batch, and then runs of short batches."""
+    """Yield each table's last edition and each batch, latest first, and then runs of short batches."""
     longest = max(rows, TILE_ROWS)
     starts = history.starts
     owners = np.flatnonzero(suspects)[::-1].tolist()

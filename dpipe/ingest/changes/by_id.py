@@ -1,4 +1,4 @@
-"""What rows with ids change. A row that is unchanged since its table's last edition is no news."""
+"""Matching rows by their ids. A row that is unchanged since its table's last edition changes nothing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ from dpipe.space.points import Ints, Mask
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.editions import read_edition
 
-# A table that repeats so many rows of another to no purpose is an export, not a list of corrections.
+# A table that repeats this many rows of another unchanged is an export, not a list of corrections.
 EXPORT_ROWS = 8
-# Fewer replacements are taken as they come, whatever they change.
+# Fewer replacements than this are accepted whatever they change.
 LEAST_WIPED_ROWS = 20
 
 
@@ -46,7 +46,7 @@ class _Rows:
         self._own: tuple[Hashes, Hashes] | None = None
 
     def compare(self, numbers: Ints, places: Ints) -> tuple[Mask, Mask]:
-        """Whether stored experiences have the cells of the rows at these places, and their used values."""
+        """Compare experiences with the rows at `places`, in all cells and in the used values only."""
         cells = of_cells()
         values = of_values(self.arrival.used)
         if self._own is None:
@@ -72,7 +72,7 @@ class _Rows:
         return _Past(*found)
 
     def describe(self, among: Mask) -> str:
-        """The first of some rows, for a message."""
+        """Describe the first of the chosen rows, for a message."""
         row = int(self.rows[among].min())
         return f"row {row + 1}, with the id {self.id_in(row)!r}"
 
@@ -86,7 +86,7 @@ def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, ch
     name = arrival.table.name
     if repeats := np.count_nonzero(ids) - len(own.rows):
         _refuse_groups(own, np.setdiff1d(np.flatnonzero(ids), own.rows))
-        change.notes.append(f"In {name}, {repeats:,} rows have the id of a later one, which stands instead.")
+        change.notes.append(f"In {name}, {repeats:,} rows have the id of a later one, which replaces them.")
     past = own.past()
     if arrival.repeats != "keep":
         _refuse_lost_zeros(own, past.latest < 0)
@@ -111,7 +111,7 @@ def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, ch
             if outdated.any():
                 change.notes.append(
                     f"{name} repeats {counted(int(outdated.sum()), 'row')} from before a correction, such as "
-                    f"{own.describe(outdated)}. The corrections stand. To undo one, add its row with "
+                    f"{own.describe(outdated)}. The corrections are kept. To undo one, add its row with "
                     "--restore."
                 )
         _refuse_wiping(own, kept & stands & (repeated < 0), past.standing)
@@ -127,14 +127,14 @@ def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, ch
 
 
 def find_standing(history: History, column: str, wanted: Hashes) -> Iterator[tuple[Ints, Ints]]:
-    """The standing experiences with these ids, which ascend, and their ids' places."""
+    """Yield the standing experiences whose hashed id is in the sorted `wanted`, and their places in it."""
     for numbers, places in history.find(of_ids(column), wanted):
         stands = ~history.retired.holds(numbers)
         yield numbers[stands], places[stands]
 
 
 def require_distinct_ids(history: History, column: str) -> None:
-    """Of a column that is named as the id after the store has been filled."""
+    """Raise if a column that is newly named as the id repeats among the stored experiences."""
     repeats = 0
     step = 4 * TILE_ROWS
     for start in range(0, history.numbered, step):
@@ -154,17 +154,17 @@ def require_distinct_ids(history: History, column: str) -> None:
 
 
 def _stays_out(history: History, arrival: Arrival, past: _Past, repeated: Ints) -> Mask:
-    """The rows whose id is withdrawn, and those that repeat a row that is held back."""
+    """Find the rows whose id is withdrawn, and those that repeat a row that is held back."""
     is_withdrawn = (past.standing < 0) & (past.withdrawn >= 0)
     is_held = history.pending.holds(repeated) | (repeated > past.standing) & history.held.holds(repeated)
     if not (is_withdrawn | is_held).any():
         return is_withdrawn
     set_aside = np.where(is_held, repeated, past.withdrawn)
     if arrival.is_alone and ((past.standing < 0) & (past.latest >= 0)).all() and (repeated < 0).any():
-        # A table that was withdrawn or held comes back whole once it is mended, but not as it was.
+        # A table that was withdrawn or held comes back whole once it is corrected, but not unchanged.
         returns = history.awaits_mend(set_aside)
     else:
-        # To withdraw a table of corrections is not to withdraw the ids that it corrected.
+        # Withdrawing a table of corrections does not withdraw the ids that it corrected.
         was_corrected = (past.outside_withdrawn_tables >= 0) & ~history.is_set_aside(repeated)
         was_corrected &= ~history.withdrawn.holds(past.outside_withdrawn_tables)
         returns = history.went_with_table(set_aside) & was_corrected
@@ -173,10 +173,11 @@ def _stays_out(history: History, arrival: Arrival, past: _Past, repeated: Ints) 
 
 
 def _find_outdated(own: _Rows, undoing: Mask, unchanged: Mask, repeated: Ints, *, has_news: bool) -> Mask:
-    """Of the rows that would undo a correction, those that the table's last edition had just so.
+    """Find the rows that would undo a correction only because they come from an outdated export.
 
-    For each, that is the latest earlier table with its id, unless one before that has over twice as many
-    unchanged rows in common with this table. An export is never an edition of a short list of corrections.
+    A row is outdated if the table's previous edition had it in the same form. That edition is taken to be the
+    latest earlier table with the row's id, unless an older one shares over twice as many unchanged rows with
+    this table. A short list of corrections never counts as an edition of an export.
     """
     history = own.history
     arrival = own.arrival
@@ -218,13 +219,13 @@ def _find_outdated(own: _Rows, undoing: Mask, unchanged: Mask, repeated: Ints, *
         raise InputError(
             f"{arrival.table.name} has {counted(int(is_unclear.sum()), 'row')} from before a correction, "
             f"such as {own.describe(is_unclear)}. To undo the correction, run `dpipe add` with --restore. To "
-            "let it stand, use --repeats skip."
+            "keep it, use --repeats skip."
         )
     return is_outdated | is_unclear
 
 
 def _refuse_groups(own: _Rows, repeated: Ints) -> None:
-    """A later table may correct itself. In the first, or in most rows, repeats mean a mistaken role."""
+    """Raise if ids repeat in the first table or in most rows, because the column is then probably a group."""
     if not own.history.batches or len(repeated) > max(20, len(own.rows)):
         raise InputError(
             f"{own.arrival.table.name}, row {repeated[0] + 1}: the id {own.id_in(repeated[0])!r} in "
@@ -234,7 +235,7 @@ def _refuse_groups(own: _Rows, repeated: Ints) -> None:
 
 
 def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
-    """An export that has lost a column, or whose ids have started again, is no correction."""
+    """Raise if a table would replace rows because it has lost a column, or because its ids have restarted."""
     history = own.history
     table = own.arrival.table
     columns = [name for name in own.arrival.used if name != own.column]
@@ -248,7 +249,8 @@ def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
         emptied = [name for name, is_so in zip(columns, is_emptied, strict=True) if is_so]
         raise InputError(
             f"{table.name} would empty {listed(emptied)} in the stored rows that it replaces, such as "
-            f"{own.describe(replaces)}. Send the whole rows or, if that is meant, add it with --restore."
+            f"{own.describe(replaces)}. To keep the stored values of empty cells, add it with --update. To "
+            "empty them, add it with --restore."
         )
     # The rows are in the order of their ids' hashes, so a row's neighbour is a random one.
     same = (new == old).mean(axis=0)
@@ -262,7 +264,7 @@ def _refuse_wiping(own: _Rows, replaces: Mask, standing: Ints) -> None:
 
 
 def _refuse_lost_zeros(own: _Rows, is_new: Mask) -> None:
-    """A spreadsheet turns the id 0021 into 21, which would then count as another experience."""
+    """Raise if a spreadsheet has turned an id such as 0021 into 21, which would count as a new experience."""
     history = own.history
     fingerprint = of_unpadded_ids(own.column)
     if not (history.batches and is_new.any()):

@@ -1,4 +1,4 @@
-"""What is asked of a new table's rows, and what they change."""
+"""The input and the result of comparing a new table with the stored ones."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -13,7 +13,7 @@ NO_EXPERIENCE = -1
 
 @dataclass(frozen=True)
 class Arrival:
-    """A table that has been written whole, as a draft."""
+    """A new table that has been written whole as a draft, and what the user has said about it."""
 
     table: Batch
     # The columns that every table of the store has, and those of them that a fit uses.
@@ -28,7 +28,7 @@ class Arrival:
 
 @dataclass
 class Change:
-    """The first four have an entry for each row of the table."""
+    """What a table changes. Each array has an entry for each of the table's rows."""
 
     kept: Mask  # whether it is to be stored
     experiences: Ints  # the stored experience that it repeats or, if it is kept, succeeds

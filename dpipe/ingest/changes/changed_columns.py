@@ -1,4 +1,4 @@
-"""A table without ids that is a stored one again, with whole columns rounded, converted or rewritten."""
+"""Noticing a stored table without ids that has come again, with whole columns rounded or rewritten."""
 
 from collections.abc import Sequence
 
@@ -15,16 +15,16 @@ from dpipe_storage.experiences.contents import PLAIN, Batch
 
 FIRST_ROWS = 200
 LEAST_FIRST_ROWS = 10
-# Two columns of numbers are one measure if their steps from row to row correlate so well.
+# Two numeric columns measure the same thing if their row-to-row differences correlate this well.
 SAME_MEASURE = 0.98
 
 
 def refuse_changed_column(
     history: History, arrival: Arrival, recent: Sequence[Batch], is_paired: Mask
 ) -> None:
-    """If the table begins as a recent one does in most of the columns that vary from row to row.
+    """Raise if the table's first rows match a recent table's in most of the columns that vary.
 
-    If some of its rows are paired with stored ones, filled-in cells and edits of under half a column pass.
+    If some of its rows are already paired with stored ones, it may fill in cells or edit under half a column.
     """
     if arrival.table.rows < LEAST_FIRST_ROWS:
         return
@@ -54,7 +54,7 @@ def refuse_changed_column(
 
 
 def _steps(history: History, table: Batch, columns: Sequence[str]) -> Floats:
-    """Row × column: the change from each of the first rows to the next, and 0 where either is no number."""
+    """Return the differences between consecutive first rows, by column, with 0 where a cell is no number."""
     pieces = []
     for piece in read_numbered(history.store, [table], np.arange(min(FIRST_ROWS, table.rows))):
         numbers = np.full((len(piece), len(columns)), np.nan)
@@ -68,8 +68,9 @@ def _steps(history: History, table: Batch, columns: Sequence[str]) -> Floats:
 
 
 def _move_together(ours: Floats, theirs: Floats) -> Mask:
-    """Steps are compared because any two columns that only rise would correlate."""
-    ours, theirs = ours[: len(theirs)], theirs[: len(ours)]
+    """Tell which columns' differences correlate. The values themselves would whenever both columns rise."""
+    ours = ours[: len(theirs)]
+    theirs = theirs[: len(ours)]
     with np.errstate(invalid="ignore", over="ignore"):
         covariance = ((ours - ours.mean(axis=0)) * (theirs - theirs.mean(axis=0))).mean(axis=0)
         together: Mask = covariance > SAME_MEASURE * ours.std(axis=0) * theirs.std(axis=0)

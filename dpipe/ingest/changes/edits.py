@@ -1,4 +1,4 @@
-"""Which rows without ids are edits of stored ones, in a table whose other rows are stored as they are."""
+"""Finding edited rows in a table without ids, whose other rows equal stored ones."""
 
 import numpy as np
 
@@ -7,20 +7,21 @@ from dpipe.ingest.changes.history import SAMPLE_ROWS, History
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Floats, Ints, Mask
 
-# The evidence that two rows which differ are one experience, if their neighbours do not show it.
+# Two differing rows need this much evidence to be one experience, unless their neighbours show it.
 EDIT_BITS = 16
 # The share of the pairs found by values alone that may be chance.
 FALSE_PAIRS = 0.01
-# Odd, so that multiplying by its powers loses nothing of a hash.
+# This is odd, so that multiplying a hash by its powers loses no information.
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def pair_edits(
     history: History, arrival: Arrival, rows: Ints, numbers: Ints, places: Ints, chances: Floats
 ) -> None:
-    """Fill in more of `places`, which has for each of `rows` its place among the stored `numbers`.
+    """Pair edited rows with stored ones, by filling in more of `places`.
 
-    `chances` are those that two cells of each column are equal.
+    `places` has the index in `numbers` of each of `rows`. `chances` has, for each column, the probability
+    that two of its cells are equal.
     """
     _pair_moved(history, arrival, rows, numbers, places)
     _pair_in_place(history, arrival, rows, numbers, places, -np.log2(chances))
@@ -33,11 +34,11 @@ def unpaired(places: Ints, stored: int) -> Ints:
 
 
 def _pair_moved(history: History, arrival: Arrival, rows: Ints, numbers: Ints, places: Ints) -> None:
-    """Those that equal a missing row in all columns but one, if no two stored rows are that alike."""
+    """Pair rows that differ from an unpaired stored row in one column, if no stored rows are so alike."""
     own = np.flatnonzero(places < 0)
     missing = unpaired(places, len(numbers))
     sampled = numbers[:SAMPLE_ROWS]
-    # If no two sampled rows are alike, then at most about so many unrelated pairs are.
+    # If no two sampled rows are alike, then at most about this many unrelated pairs are.
     by_chance = len(own) * len(missing) / max(1, len(sampled) * (len(sampled) - 1) / 2)
     if not 0 < by_chance <= FALSE_PAIRS * min(len(own), len(missing)):
         return
@@ -53,7 +54,7 @@ def _pair_moved(history: History, arrival: Arrival, rows: Ints, numbers: Ints, p
 
 
 def _without_each_column(cells: Hashes) -> Hashes:
-    """Row × column: a hash of the row's other cells."""
+    """Return for each cell a hash of the other cells in its row."""
     weighted = cells * np.full(cells.shape[1], MIXER).cumprod()
     others: Hashes = weighted.sum(axis=1, keepdims=True) - weighted
     return others
@@ -62,7 +63,7 @@ def _without_each_column(cells: Hashes) -> Hashes:
 def _pair_in_place(
     history: History, arrival: Arrival, rows: Ints, numbers: Ints, places: Ints, bits: Floats
 ) -> None:
-    """Those that have a missing row's place in the table, and most of its values."""
+    """Pair rows that have the position of an unpaired stored row, and most of its values."""
     candidates, wanted, is_enclosed = _same_places(places, len(numbers))
     for start in range(0, len(candidates), SAMPLE_ROWS):
         part = slice(start, start + SAMPLE_ROWS)
@@ -78,7 +79,7 @@ def _pair_in_place(
 
 
 def _same_places(places: Ints, stored: int) -> tuple[Ints, Ints, Mask]:
-    """Unpaired rows, the unpaired stored row that each stands in for, and whether both sides say so."""
+    """Return unpaired rows, the stored rows at their positions, and whether both neighbours confirm each."""
     paired = np.flatnonzero(places >= 0)
     rows = np.flatnonzero(places < 0)
     # The tables' ends count as paired rows.

@@ -20,19 +20,19 @@ _LARGEST_ROUNDED = 2.0**16
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """One way to hash rows. Its `subject` names its index in the store."""
+    """One way to hash rows. The store caches the hashes under `subject`."""
 
     subject: str
     of_piece: Callable[[pa.RecordBatch], Hashes] = field(compare=False)
 
 
 def of_ids(column: str) -> Fingerprint:
-    """0 for a row that has none."""
+    """Hash each row's id, with 0 for a row that has none."""
     return Fingerprint(f"ids in {column}", lambda piece: hash_words(_column(piece, column)))
 
 
 def of_unpadded_ids(column: str) -> Fingerprint:
-    """Of an id that is all digits, without its leading zeros. 0 for any other."""
+    """Hash each id that is all digits without its leading zeros, with 0 for any other id."""
 
     def of_piece(piece: pa.RecordBatch) -> Hashes:
         ids = trimmed(_column(piece, column))
@@ -43,7 +43,7 @@ def of_unpadded_ids(column: str) -> Fingerprint:
 
 
 def of_cells() -> Fingerprint:
-    """Any change to any cell changes it."""
+    """Hash each row's cells as they were typed, so that any change to any cell changes the hash."""
 
     def of_piece(piece: pa.RecordBatch) -> Hashes:
         return _sum_cells(piece.column_names, map(_hash_typed, piece.columns), len(piece))
@@ -52,7 +52,7 @@ def of_cells() -> Fingerprint:
 
 
 def of_values(columns: Sequence[str]) -> Fingerprint:
-    """It stays the same when a table is saved in another format or notation."""
+    """Hash each row's values, so that saving a table in another format or notation changes no hash."""
     return Fingerprint(
         f"values in {sorted(columns)}",
         lambda piece: _sum_cells(columns, iter(hash_values(piece, columns).T), len(piece)),
@@ -60,7 +60,7 @@ def of_values(columns: Sequence[str]) -> Fingerprint:
 
 
 def hash_values(piece: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
-    """Row × column, with 0 for a missing value."""
+    """Hash each value in these columns, with 0 for a missing value."""
     notations = notations_of(piece)
     return np.array([_hash_values(_column(piece, name), notations.get(name, PLAIN)) for name in columns]).T
 
@@ -70,14 +70,14 @@ class HashSet:
 
     def __init__(self, hashes: Hashes) -> None:
         self._hashes = hashes
-        # A table of leading bits turns most strangers away, far faster than a binary search.
+        # A table of leading bits rules out most other hashes, far faster than a binary search.
         bits = len(hashes).bit_length() + 3
         self._shift = np.uint64(64 - bits)
         self._present = np.zeros(1 << bits, bool)
         self._present[hashes >> self._shift] = True
 
     def find(self, hashes: Hashes) -> tuple[Ints, Ints]:
-        """The rows of `hashes` that are in the set, and their places in it."""
+        """Return the rows of `hashes` that are in the set, and their places in it."""
         rows = np.flatnonzero(self._present[hashes >> self._shift])
         places = self._hashes.searchsorted(hashes[rows])
         found = self._hashes.take(places, mode="clip") == hashes[rows]
@@ -89,7 +89,7 @@ def _column(piece: pa.RecordBatch, name: str) -> pa.Array:
 
 
 def _sum_cells(names: Sequence[str], columns: Iterator[Hashes], rows: int) -> Hashes:
-    """A sum over the filled cells, so that neither the columns' order nor an empty one counts."""
+    """Sum the filled cells' hashes, so that neither the columns' order nor an empty column matters."""
     total = np.zeros(rows, np.uint64)
     for name, cells in zip(hash_words(pa.array(names, pa.string())), columns, strict=True):
         total += mix(cells ^ name) * (cells != 0)

@@ -1,4 +1,4 @@
-"""Which stored experiences are forms of one row: those that share an id, or that succeed each other."""
+"""Which stored experiences are forms of one row, because they share an id or one replaced the other."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -28,7 +28,7 @@ class Forms:
         return Forms(self.pairs[chosen])
 
     def previous(self, numbers: Ints) -> Ints:
-        """The form that each experience succeeded, or NO_EXPERIENCE."""
+        """Return the form that each experience replaced, or NO_EXPERIENCE."""
         return _looked_up(self.pairs[:, 0], self.pairs[:, 1], numbers)
 
     def first(self, numbers: Ints) -> Ints:
@@ -37,7 +37,7 @@ class Forms:
         return numbers
 
     def standing(self, numbers: Ints, retired: Retired) -> Ints:
-        """The form of each experience that is not retired, or NO_EXPERIENCE."""
+        """Return each experience's form that is not retired, or NO_EXPERIENCE."""
         candidates = np.union1d(self.pairs.ravel(), numbers)
         candidates = candidates[~retired.holds(candidates)]
         firsts = self.first(candidates)
@@ -46,7 +46,7 @@ class Forms:
 
 
 def find_predecessors(store: Store, state: State, successors: Ints, candidates: Ints) -> Ints:
-    """The candidates that are forms of one of the successors. Both lists ascend."""
+    """Return the candidates that are forms of one of the successors. Both arrays must be sorted."""
     if not (len(successors) and len(candidates)):
         return candidates[:0]
     theirs, wanted = (read_identities(store, state, numbers) for numbers in (candidates, successors))
@@ -54,13 +54,13 @@ def find_predecessors(store: Store, state: State, successors: Ints, candidates: 
 
 
 def read_identities(store: Store, state: State, numbers: Ints) -> Hashes:
-    """For each of these experiences, which ascend, a number that all its forms share."""
+    """Return for each of these sorted experiences a number that all its forms share."""
     ids = read_ids(store, state, numbers)
     return np.where(ids != 0, ids, Forms.read(store, state).first(numbers).astype(np.uint64))
 
 
 def read_ids(store: Store, state: State, numbers: Ints) -> Hashes:
-    """The hashed ids of these experiences, which ascend, with 0 for one that has none."""
+    """Return the hashed ids of these sorted experiences, with 0 for one that has none."""
     column = state.roles.get("id")
     if column is None or not len(numbers):
         return np.zeros(len(numbers), np.uint64)
@@ -75,7 +75,7 @@ def read_ids(store: Store, state: State, numbers: Ints) -> Hashes:
 
 
 def _looked_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
-    """The keys ascend."""
+    """Return the value for each wanted key, or NO_EXPERIENCE. The keys must be sorted."""
     if not len(keys):
         return np.full(len(wanted), NO_EXPERIENCE)
     places = keys.searchsorted(wanted).clip(max=len(keys) - 1)

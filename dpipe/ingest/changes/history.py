@@ -25,7 +25,7 @@ SAMPLE_ROWS = 4096
 
 
 class History:
-    """An add extends it with each of its tables in turn. The stored rows' hashes stay on disk."""
+    """The stored tables, which an add extends with each new one. The rows' hashes stay on disk."""
 
     def __init__(self, store: Store, state: State) -> None:
         self.store = store
@@ -69,18 +69,18 @@ class History:
             self.retired = Retired(np.union1d(self.retired.numbers, replaced))
 
     def owners(self, numbers: Ints) -> Ints:
-        """The place of each experience's batch among `batches`."""
+        """Return the index in `batches` of each experience's batch."""
         return self.starts.searchsorted(numbers, "right") - 1
 
     def batch_at(self, number: int) -> Batch:
         return self.batches[int(self.starts.searchsorted(number, "right")) - 1]
 
     def is_set_aside(self, numbers: Ints) -> Mask:
-        """Whether each was withdrawn or held back, and so did not give way to a correction."""
+        """Tell which experiences were withdrawn or held back, as opposed to replaced."""
         return self.withdrawn.holds(numbers) | self.held.holds(numbers)
 
     def went_with_table(self, numbers: Ints) -> Mask:
-        """Whether each belongs to a withdrawn table, and was not withdrawn by its id."""
+        """Tell which experiences belong to a withdrawn table, and were not withdrawn by their ids."""
         if not self.withdrawn_tables:
             return np.zeros(len(numbers), bool)
         is_withdrawn = np.array([batch.folder in self.withdrawn_tables for batch in self.batches])
@@ -88,11 +88,11 @@ class History:
         return went
 
     def awaits_mend(self, numbers: Ints) -> Mask:
-        """Whether each was set aside with all of its table, so that a mended table may bring it back."""
+        """Tell which experiences were set aside with their whole table, and so return if it is corrected."""
         return self.went_with_table(numbers) | self.pending.holds(numbers)
 
     def originals(self, numbers: Ints) -> Ints:
-        """Each experience or, if it is an accepted or reinstated copy, the one that was added."""
+        """Return the experiences, with each accepted or reinstated copy replaced by its original."""
         is_copy = np.isin(self.starts, [edition.start for edition in self.editions if not edition.name])
         return self.forms.among(is_copy[self.owners(self.forms.pairs[:, 0])]).first(numbers)
 
@@ -101,14 +101,14 @@ class History:
         return np.concatenate([fingerprint.of_piece(piece) for piece in pieces])
 
     def take(self, fingerprint: Fingerprint, numbers: Ints) -> Hashes:
-        """The hashes of these experiences."""
+        """Return the hashes of these experiences."""
         if not len(numbers):
             return np.empty(0, np.uint64)
         file = self._hashed(fingerprint, self.owners(numbers))
         return np.asarray(np.memmap(file, np.uint64, "r")[numbers])
 
     def find(self, fingerprint: Fingerprint, wanted: Hashes) -> Iterator[tuple[Ints, Ints]]:
-        """The experiences whose hash is among `wanted`, which ascends, and its place there, in order."""
+        """Yield in order the experiences whose hash is in the sorted `wanted`, and their places in it."""
         if not len(wanted):
             return
         file = self._hashed(fingerprint, np.arange(len(self.batches)))
@@ -120,13 +120,13 @@ class History:
                 yield start + rows, places
 
     def values(self, batches: Sequence[Batch], numbers: Ints, columns: Sequence[str]) -> Hashes:
-        """Row × column: the hashed values of some rows of these batches."""
+        """Return the hashed values of some rows of these batches, by row and column."""
         distinct, places = np.unique(numbers, return_inverse=True)
         pieces = read_numbered(self.store, batches, distinct)
         return np.concatenate([hash_values(piece, columns) for piece in pieces])[places]
 
     def sample(self, batch: Batch, columns: tuple[str, ...], rows: int = SAMPLE_ROWS) -> Hashes:
-        """The same for a batch's first rows."""
+        """Return the hashed values of a batch's first rows."""
         key = (f"{batch.folder}:{rows}", columns)
         if key not in self._samples:
             if len(self._samples) >= 64:
@@ -135,13 +135,14 @@ class History:
         return self._samples[key]
 
     def _hashed(self, fingerprint: Fingerprint, owners: Ints) -> IO[bytes]:
-        """A file of hashes by experience, which is filled in for these batches at least."""
+        """Return a file with a hash for each experience, which is filled in at least for these batches."""
         if fingerprint not in self._files:
             self._files[fingerprint] = TemporaryFile()  # noqa: SIM115
             self._is_hashed[fingerprint] = np.zeros(0, bool)
         file = self._files[fingerprint]
         is_hashed = self._is_hashed[fingerprint]
-        is_hashed = self._is_hashed[fingerprint] = np.pad(is_hashed, (0, len(self.batches) - len(is_hashed)))
+        is_hashed = np.pad(is_hashed, (0, len(self.batches) - len(is_hashed)))
+        self._is_hashed[fingerprint] = is_hashed
         for owner in np.unique(owners[~is_hashed[owners]]).tolist():
             batch = self.batches[owner]
             find = partial(self.hash_table, batch, fingerprint)
@@ -157,12 +158,12 @@ class History:
 
 
 def given_name(batch: Batch) -> str:
-    """Without the number that tells it from earlier tables of that name."""
+    """Return a batch's name without the number that tells it from earlier tables of that name."""
     return re.sub(r" \(\d+\)$", "", batch.name)
 
 
 def _all_editions(state: State, starts: Ints) -> list[Edition]:
-    """Oldest first. A batch of which the log records no edition is its own."""
+    """List the editions, oldest first. A batch with no edition in the log counts as one itself."""
     editions = list(state.editions)
     recorded = {edition.start for edition in editions if edition.added}
     for batch, start in zip(state.contents.batches, starts.tolist(), strict=False):

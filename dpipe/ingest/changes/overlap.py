@@ -18,14 +18,14 @@ PROOF = 1e-6
 PROOF_IF_DISTINCT = 1e-3
 # Rows are paired by their content alone only if chance could mispair at most this share.
 MOST_MISPAIRED = 0.05
-# Tables that change from row to row in the same way so many times running are in the same order.
+# Tables that agree on this many consecutive changes of row are in the same order.
 LONG_RUN = 40
 RUN_WIDTHS = (4, 32)
 
 
 @dataclass(frozen=True)
 class _Alignment:
-    """Row i of the new table beside row i + offset of the stored one."""
+    """A pairing of row i of the new table with row i + offset of the stored one."""
 
     places: Ints
     is_proven: bool
@@ -33,10 +33,10 @@ class _Alignment:
 
 
 def pair_rows(own: Hashes, theirs: Hashes, collision: float, doubt: float) -> Ints | None:
-    """The place among `theirs` of each own row that is the same experience, or None if that is unclear.
+    """Return the index in `theirs` of each own row that is the same experience, or None if that is unclear.
 
-    `collision` is the chance that two rows are equal, as far as other rows show. If one table holds all of
-    the other, a p-value between PROOF and `doubt` is unclear.
+    `collision` is the probability that two unrelated rows are equal. If one table contains the other, a
+    p-value between PROOF and `doubt` is unclear.
     """
     kinds = np.unique(np.concatenate([own, theirs]), return_inverse=True)[1]
     ours, others = (np.bincount(part, minlength=kinds.max() + 1) for part in np.split(kinds, [len(own)]))
@@ -78,20 +78,20 @@ def pair_equal(own: Hashes, theirs: Hashes) -> Ints:
 
 
 def equal_pairs(counts: Ints, prior: int = 0) -> float:
-    """The share of pairs that are equal, given how often each value occurs."""
+    """Return the share of pairs that are equal, given how often each value occurs."""
     total = float(counts.sum())
     return (float(counts @ (counts - 1.0)) / 2 + prior) / max(1.0, total * (total - 1) / 2 + prior)
 
 
 def collision_chances(cells: Hashes) -> tuple[float, Floats]:
-    """From a sample of rows: the chance that two rows are equal, and that two cells of each column are."""
+    """Estimate from a sample the probability that two rows are equal, and that two cells of a column are."""
     by_column = np.array([equal_pairs(np.unique(column, return_counts=True)[1], 1) for column in cells.T])
     seen = equal_pairs(np.unique(cells, axis=0, return_counts=True)[1])
     return max(seen, float(by_column.prod())), by_column
 
 
 def _split_chance(ours: Ints, others: Ints) -> float:
-    """Of the rows that occur just twice in all, chance puts a known share once in each table."""
+    """Return the p-value for how many of the rows that occur exactly twice occur once in each table."""
     own = float(ours.sum())
     theirs = float(others.sum())
     twice = ours + others == 2
@@ -101,7 +101,7 @@ def _split_chance(ours: Ints, others: Ints) -> float:
 
 
 def _containment_chance(ours: Ints, others: Ints) -> float:
-    """The lesser of two upper bounds on the chance that a random split leaves one table within the other."""
+    """Return an upper bound on the probability that a random split leaves one table within the other."""
     smaller, larger = sorted([int(ours.sum()), int(others.sum())])
     totals = ours + others
     totals = totals[totals > 1]
@@ -138,7 +138,7 @@ def _align_at(own: Hashes, theirs: Hashes, surprisal: Floats, offset: int) -> _A
 
 
 def _commonest_offset(own: Hashes, theirs: Hashes, width: int) -> int:
-    """Between runs of so many rows that both tables have."""
+    """Return the commonest offset between equal runs of `width` rows in the two tables."""
     places = pair_equal(_runs(own, width), _runs(theirs, width))
     rows = np.flatnonzero(places >= 0)
     offsets, votes = np.unique(places[rows] - rows, return_counts=True)

@@ -1,4 +1,4 @@
-"""Approximate search: each shard with a halo of nodes from the shards around it, then a merge."""
+"""Approximate search: search each shard with a halo of nearby shards' nodes, and merge the lists."""
 
 from contextlib import suppress
 from functools import partial
@@ -23,8 +23,8 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
 
-# A node is a halo node of its next nearest shards, if their centres are at most some ratio as far as its own.
-# The ratio is the least at which this share of a sample's true neighbours meet in some shard.
+# A node joins the halo of a nearby shard whose centre is at most some ratio as far away as its own shard's.
+# The ratio is the lowest at which this share of a sample's true neighbour pairs meet in some shard.
 HOSTS = 3
 PAIRS_TOGETHER = 0.997
 HALO_RATIOS = (1.05, 1.3)
@@ -73,7 +73,7 @@ def _compile(run: Run) -> None:
 
 
 def _hosts(situations: Situations, points: Points, count: int = HOSTS) -> tuple[Ints, Floats]:
-    """Each point's nearest shards, and how many times as far as the nearest each one's centre is."""
+    """Return each point's nearest shards, and their centres' distances as multiples of the nearest one's."""
     hosts, squared = Centres(situations.index("shard_centres")).nearest(situations.sketch(points), 1 + count)
     return hosts, np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
 
@@ -95,7 +95,7 @@ def send_halo(
     only: Ints | None = None,
     count: int = HOSTS,
 ) -> Sent:
-    """A shard's nodes, or `only` these rows of it, each to up to `count` other shards."""
+    """Send a shard's nodes, or `only` these rows of it, to the halos of up to `count` other shards each."""
     store = situations.store
     travelling = slice(None) if only is None else only
     hosts, ratios = _hosts(situations, situations.shard(shard)[travelling], count)
@@ -126,16 +126,20 @@ def _search(
     points = situations.take(nodes)
     firsts = situations.node_keys.take(nodes)
     if len(nodes) <= count:
-        # Too few to fill the lists, so this small shard looks through all the others.
+        # This shard has too few nodes to fill the lists, so it searches all the others.
         nearest = search_everywhere(situations, nodes, count)
     elif len(nodes) < max(SMALLEST_DESCENT, 4 * count):
         candidates = exact.Candidates(points, nodes, firsts, np.ones_like(nodes))
         nearest = exact.without_itself(exact.search_one(points, nodes, count + 1, candidates))
     else:
         nearest = descent.descend(points, nodes, firsts, situations.encoder.word_counts, count, seed)
+    return send_found(situations, scratch, nodes, nearest)
+
+
+def send_found(situations: Situations, scratch: str, nodes: Ints, nearest: Nearest) -> Sent:
     folder = fresh_name(f"{scratch}/found")
-    write_nearest(store, folder, nearest)
-    write_array(store, f"{folder}/asked", nodes, ["node"])
+    write_nearest(situations.store, folder, nearest)
+    write_array(situations.store, f"{folder}/asked", nodes, ["node"])
     return Sent(folder, nodes.searchsorted(situations.offsets))
 
 

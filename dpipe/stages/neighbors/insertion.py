@@ -1,7 +1,7 @@
-"""The neighbours stage of a re-fit: an earlier graph, with the nodes that have come and gone.
+"""The neighbours stage of a re-fit, which updates an earlier graph for the nodes that have come and gone.
 
-A node is wanting if it is new or has lost a neighbour. It searches its own shard and, as a halo node, those
-around it. Every other node keeps its list, and compares it only with the wanting nodes that come by.
+A node's list is incomplete if the node is new or has lost a neighbour. Such a node searches its own shard
+and, as a halo node, the nearby ones. Every other node keeps its list, and compares it only with those nodes.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from dpipe.cluster.run import Run
 from dpipe.graph import exact
 from dpipe.graph.lists import Nearest, columns
 from dpipe.space.points import NO_NODE, Ints
-from dpipe.stages.neighbors.halo import merge_visits, send_halo
+from dpipe.stages.neighbors.halo import merge_visits, send_found, send_halo
 from dpipe.stages.neighbors.nearest import all_candidates, read_nearest, search_everywhere, write_nearest
 from dpipe.stages.neighbors.recall import find_truth, measure_recall
 from dpipe.stages.neighbors.stage import build_graph, join_graph
@@ -25,7 +25,7 @@ from dpipe_storage.layout import Graph, Nodes
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
 
-# Wider than a halo, since here only one of two neighbours travels.
+# These are wider than in a full fit, because here only one node of a pair joins the other's shard.
 HOSTS = 5
 RATIO = 1.5
 # Beyond this fall in recall the graph is built afresh.
@@ -33,7 +33,7 @@ MOST_RECALL_LOST = 0.01
 
 
 def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, folder: str) -> Graph:
-    """`earlier` is the graph of `nodes`. An exact graph stays exact."""
+    """Update `earlier`, which is the graph of `nodes`. An exact graph stays exact."""
     count = min(run.settings.neighbors, situations.nodes.count - 1)
     shards = range(len(situations.nodes.shards))
     scratch = f"{folder}/scratch"
@@ -48,7 +48,7 @@ def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, f
     )
     recall = measure_recall(situations, truth, [lists.folder for lists in sent])
     if recall < earlier.recall - MOST_RECALL_LOST:
-        run.progress.note(f"Inserting found {recall:.1%} of the neighbours, so the graph is built afresh.")
+        run.progress.note(f"The updated graph has only {recall:.1%} of the neighbours, so it is rebuilt.")
         return build_graph(run, situations.schema, situations.nodes, folder)
     return join_graph(run, situations, folder, sent, truth, count, is_exact=earlier.exact)
 
@@ -62,7 +62,7 @@ class _Insertion:
     count: int
 
     def carry_over(self, shard: int) -> tuple[str, Sent]:
-        """The folder of a shard's earlier lists in the new numbering, and its wanting nodes' visits."""
+        """Renumber a shard's earlier lists, and send the nodes with incomplete ones to nearby halos."""
         store = self.situations.store
         graph = self.earlier.shards
         origins = self.succession.origins(*self.situations.offsets[shard : shard + 2])
@@ -76,37 +76,36 @@ class _Insertion:
         nodes, keys = self.succession.successors(neighbors[own])
         nearest = Nearest.empty(len(origins), self.count)
         nearest.absorb(rows, Nearest(nodes[:, None], squared[:, None], keys.astype(np.int32)[:, None]))
-        wanting = nearest.nodes[:, -1] == NO_NODE
-        wanting[rows[nodes == NO_NODE]] = True
+        incomplete = nearest.nodes[:, -1] == NO_NODE
+        incomplete[rows[nodes == NO_NODE]] = True
 
         folder = fresh_name(f"{self.scratch}/kept")
         write_nearest(store, folder, nearest)
-        write_array(store, f"{folder}/wanting", np.flatnonzero(wanting), ["node"])
+        searching = np.flatnonzero(incomplete)
+        write_array(store, f"{folder}/wanting", searching, ["node"])
         hosts, ratio = (len(self.situations.offsets), np.inf) if self.earlier.exact else (HOSTS, RATIO)
-        return folder, send_halo(self.situations, self.scratch, ratio, shard, np.flatnonzero(wanting), hosts)
+        return folder, send_halo(self.situations, self.scratch, ratio, shard, searching, hosts)
 
     def search(self, job: tuple[int, str, list[Slice]]) -> Sent:
         shard, kept, in_halo = job
         situations = self.situations
         store = self.situations.store
         own = situations.nodes_of(shard)
-        wanting = map_chunk(store, f"{kept}/wanting")
+        incomplete = map_chunk(store, f"{kept}/wanting")
         halo_nodes = gather(store, in_halo, "halo") if in_halo else own[:0]
         nodes = np.sort(np.append(own, halo_nodes))
-        searching = np.append(own[wanting], halo_nodes)
+        searching = np.append(own[incomplete], halo_nodes)
         nearest = Nearest.empty(len(nodes), self.count)
-        settled = np.delete(np.arange(len(own)), wanting)
+        settled = np.delete(np.arange(len(own)), incomplete)
         nearest.absorb(nodes.searchsorted(own[settled]), read_nearest(store, kept)[settled])
         if len(searching):
-            nearest.absorb(nodes.searchsorted(searching), self._search_shard(shard, searching, len(wanting)))
+            found = self._search_shard(shard, searching, len(incomplete))
+            nearest.absorb(nodes.searchsorted(searching), found)
             self._offer(searching, shard, nodes.searchsorted(own[settled]), settled, nearest)
-        folder = fresh_name(f"{self.scratch}/found")
-        write_nearest(store, folder, nearest)
-        write_array(store, f"{folder}/asked", nodes, ["node"])
-        return Sent(folder, nodes.searchsorted(situations.offsets))
+        return send_found(situations, self.scratch, nodes, nearest)
 
     def _search_shard(self, shard: int, nodes: Ints, at_home: int) -> Nearest:
-        """The first `at_home` of the nodes are the shard's own."""
+        """Search a shard for the neighbours of `nodes`, of which the first `at_home` belong to that shard."""
         candidates = all_candidates(self.situations, shard)
         if len(candidates.nodes) <= self.count:  # too few to fill a list
             return search_everywhere(self.situations, nodes, self.count)
@@ -115,7 +114,7 @@ class _Insertion:
         return found
 
     def _offer(self, offered: Ints, shard: int, places: Ints, rows: Ints, nearest: Nearest) -> None:
-        """Improve these places of `nearest`, which are those rows of the shard."""
+        """Merge the `offered` nodes into the lists of a shard's `rows`, at `places` in `nearest`."""
         situations = self.situations
         ones = np.ones(len(rows), np.int32)
         tree = exact.Candidates(

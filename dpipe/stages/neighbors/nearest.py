@@ -22,7 +22,7 @@ def all_candidates(situations: Situations, shard: int) -> Candidates:
 
 
 def search_everywhere(situations: Situations, nodes: Ints, count: int) -> Nearest:
-    """The exact nearest others of these nodes, from all shards."""
+    """Find the exact nearest neighbours of these nodes among all the shards."""
     load = partial(all_candidates, situations)
     return without_itself(
         search(situations.take(nodes), nodes, np.ones_like(nodes), count + 1, situations.offsets, load)
@@ -39,7 +39,7 @@ def read_nearest(store: Store, folder: str) -> Nearest:
 
 
 def send_edges(situations: Situations, scratch: str, shard: int, nearest: Nearest) -> Sent:
-    """Write a shard's final lists, and their edges reversed and sorted by the shard that they now leave."""
+    """Write a shard's final lists, and their reversed edges sorted by the shard in which those start."""
     store = situations.store
     folder = fresh_name(f"{scratch}/lists")
     write_nearest(store, folder, nearest)

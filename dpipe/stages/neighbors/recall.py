@@ -28,7 +28,7 @@ TASKS_PER_WORKER = 8
 
 @dataclass(frozen=True)
 class Truth:
-    """Random nodes, and the nearest others of each."""
+    """A random sample of nodes, with the exact nearest neighbours of each."""
 
     nodes: Ints
     neighbors: Ints
@@ -62,14 +62,14 @@ def _search_shards(
 
 
 def measure_recall(situations: Situations, truth: Truth, lists: Sequence[str]) -> float:
-    """By distance, since any of several equally near nodes is a right answer."""
+    """Return the share of true neighbours found. It compares distances, so that any tied node is right."""
     rows = Rows.of_shards(situations.store, lists, "squared", situations.nodes.shards.offsets)
     listed = rows.take(truth.nodes[-RECALL_NODES:])
     return float((listed <= truth.squared[-RECALL_NODES:, listed.shape[1] - 1, None]).mean())
 
 
 def size_scan(run: Run, situations: Situations) -> int:
-    """How many voters a query must compare with, nearest cells first."""
+    """Return how many nodes a query must scan, nearest cells first, to reach QUERY_RECALL."""
     if situations.nodes.count <= FULL_SCAN_NODES:
         return situations.nodes.count
     truth = find_truth(run, situations, QUERY_NEIGHBORS)

@@ -1,4 +1,4 @@
-"""The neighbours stage: each node's nearest, and then the symmetric graph."""
+"""The neighbours stage: find each node's nearest neighbours, and then make the graph symmetric."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -57,7 +57,7 @@ def join_graph(
     *,
     is_exact: bool,
 ) -> Graph:
-    """From each shard's final lists."""
+    """Build the symmetric graph from each shard's final neighbour lists."""
     nodes = situations.nodes
     incoming = deliver(sent)
     shards = range(len(nodes.shards))
@@ -88,7 +88,7 @@ def _search_exactly(situations: Situations, scratch: str, count: int, shard: int
 def _write_rows(
     situations: Situations, folder: str, job: tuple[int, str, list[Slice]]
 ) -> tuple[str, int, Floats]:
-    """One shard's CSR rows: its nodes' own neighbours, and the nodes that chose them."""
+    """Write one shard's CSR rows, which hold each node's own neighbours and the nodes that chose it."""
     shard, source, incoming = job
     store = situations.store
     offset = situations.offsets[shard]

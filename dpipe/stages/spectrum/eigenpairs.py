@@ -46,7 +46,7 @@ def find_eigenpairs(
         operator = Operator(share, spill_buffer, epsilon, settings.alpha)
         sent_before = member.bytes_sent
         guess = problem.guess(share, epsilon)
-        # One pair more shows whether the last belongs to a cluster that goes on.
+        # One extra pair shows whether the last wanted eigenvalue is repeated beyond the cut-off.
         solution = solve(
             operator,
             settings.components + 1,
@@ -93,7 +93,7 @@ def find_eigenpairs(
 
 
 def _divide_memory(problem: GraphProblem, share: Share) -> tuple[int, bool]:
-    """The spill buffer's bytes of memory, and whether a product's second block has to be spilled too."""
+    """Return the memory for the spill buffer, and whether a product's second block must be spilled too."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
     room = free_memory(problem.worker_memory) - need.working
@@ -104,7 +104,7 @@ def _divide_memory(problem: GraphProblem, share: Share) -> tuple[int, bool]:
 
 def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> FitError:
     return FitError(
-        f"The eigenpairs for ε = {epsilon:g} were not settled within {settings.max_products:,} block "
+        f"The eigenpairs for ε = {epsilon:g} did not converge within {settings.max_products:,} block "
         f"products. Their residuals run from {solution.residuals.min():.1e} to "
         f"{solution.residuals.max():.1e}, and must all reach {TOLERANCE:.0e}. "
         "Raise --max-products, or give larger --epsilons or fewer --components."
@@ -142,7 +142,7 @@ def _write_rows(problem: GraphProblem, folder: str, coordinates: Coordinates) ->
 
 
 def _regroup(tiles: Iterable[Array], rows: int) -> Iterator[Array]:
-    """The same rows, `rows` at a time."""
+    """Yield the tiles' rows again, in groups of `rows`."""
     held: list[Array] = []
     for tile in tiles:
         held.append(tile)

@@ -1,4 +1,4 @@
-"""A group for each level of each ε: its scale γ^t, and on request the coordinates Ψ_t themselves."""
+"""Storing each level of each ε: its scale γ^t and, on request, the coordinates Ψ_t themselves."""
 
 from collections.abc import Sequence
 from functools import partial

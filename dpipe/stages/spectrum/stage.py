@@ -18,7 +18,7 @@ from dpipe_storage.layout import Eigenpairs, Graph, Maps, Nodes, Skipped
 
 
 class NoMapError(FitError):
-    """No ε, or not the one that is needed, gives a usable map."""
+    """Either no ε gives a usable map, or the one that is needed does not."""
 
 
 def find_spectrum(

@@ -1,4 +1,4 @@
-"""The arrays that the log's entries imply, by which their descriptions are checked or made again."""
+"""The arrays that the log's entries imply. Their Zarr descriptions are checked and rebuilt from these."""
 
 import math
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ class ImpliedArray:
 
 
 def implied_arrays(store: Store, state: State) -> Iterator[ImpliedArray]:
-    """A batch's `text` follows its `starts`, and is left out if that cannot be read by then."""
+    """Yield every such array. A batch's `text` comes last, and is left out if its `starts` is unreadable."""
     for each in state.contents.retirements:
         yield ImpliedArray(each.folder, (each.count,), "int64", ("experience",), each.count)
     for pairs in state.successions:

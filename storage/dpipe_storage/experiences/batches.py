@@ -45,7 +45,7 @@ def block_rows_for(columns: int, row_bytes: int = 0) -> int:
 
 
 def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[Block]:
-    """The blocks numbered from `first` up to `stop`, read together."""
+    """Read the blocks numbered from `first` up to `stop`, in one request for each array."""
     size = batch.block_rows
     rows = slice(first * size, min(stop * size, batch.rows))
     count = rows.stop - rows.start
@@ -78,7 +78,7 @@ def _read_rows(store: Store, key: str, rows: slice) -> NDArray[Any]:
 
 
 def text_starts(store: Store, batch: Batch) -> NDArray[np.int64]:
-    """Where each block's text starts, and where the last one's ends."""
+    """Return where each block's text starts, and where the last one's ends."""
     return map_chunk(store, f"{batch.folder}/starts")
 
 
@@ -94,7 +94,7 @@ class Experiences:
         return int(self._offsets[-1])
 
     def source(self, experiences: NDArray[np.integer[Any]]) -> tuple[list[str], NDArray[np.int64]]:
-        """The name of each experience's source, and its data row there, counted from 1."""
+        """Return the name of each experience's source, and its data row there, counted from 1."""
         owners, rows = self._locate(experiences)
         for owner in np.unique(owners).tolist():
             if (batch := self._batches[owner]).partial:
@@ -108,13 +108,13 @@ class Experiences:
     def by_batch(
         self, experiences: NDArray[np.integer[Any]]
     ) -> Iterator[tuple[Batch, NDArray[np.intp], NDArray[np.int64]]]:
-        """Each batch that holds some of them, with their places among them and their rows in it."""
+        """Yield each batch that holds some of the experiences, their indices, and their rows in it."""
         owners, rows = self._locate(experiences)
         for owner in np.unique(owners).tolist():
             yield self._batches[owner], np.flatnonzero(owners == owner), rows[owners == owner]
 
     def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:
-        """Each experience as it was typed. An empty cell is None."""
+        """Return each experience as it was typed, with None for an empty cell."""
         owners, rows = self._locate(experiences)
         wanted: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for place, (owner, row) in enumerate(zip(owners.tolist(), rows.tolist(), strict=True)):

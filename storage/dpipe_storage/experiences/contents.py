@@ -11,14 +11,14 @@ DateOrder = Literal["", "day-first", "month-first", "year-first", "clock"]
 
 @dataclass(frozen=True)
 class Notation:
-    """How a column's cells are read where one alone could mean two things."""
+    """How to read a column's ambiguous cells, such as 1,234 or 03/04/2024."""
 
     # With "", 1.234 is a fraction and 1,234 is refused. With "?", both are refused.
     decimal: Literal["", ".", ",", "?"] = ""
     dates: DateOrder = ""
     unit: str = ""
-    # What the column's type said, and its cells do not: the name of its zone, its categories from least to
-    # most, or what it holds if that cannot be compared, as in "complex numbers".
+    # The rest comes from the column's original type: its time zone, its categories in ascending order, and
+    # a description of values that cannot be compared, such as "complex numbers".
     zone: str = ""
     order: tuple[str, ...] = ()
     unreadable: str = ""
@@ -45,9 +45,9 @@ class Batch:
     # If the source is a later edition of a stored table, the folder of the first.
     edition_of: str | None = None
     notations: tuple[tuple[str, Notation], ...] = ()  # of the columns that are not plain
-    # Whether the user has vouched for its rows, so that they are never held back.
+    # Whether its rows are never held back, because the user accepted them or they only fill in actions.
     accepted: bool = False
-    # Whether it is a copy of rows that came back when the table that had replaced them was held.
+    # Whether it restores rows whose replacements were held back.
     reinstated: bool = False
 
 
@@ -114,5 +114,5 @@ class Contents:
         return Contents(self.batches + batches, self.retirements + ((retirement,) if retirement else ()))
 
     def covers(self, other: "Contents") -> bool:
-        """Whether these are at least as late in the same log."""
+        """Tell whether these contents are at least as recent as `other`, in the same log."""
         return len(self.batches) >= len(other.batches) and len(self.retirements) >= len(other.retirements)

@@ -1,4 +1,4 @@
-"""Hashes of a batch's rows, kept so that they are worked out once. A lost or damaged file is made again."""
+"""Cached hashes of a batch's rows. A lost or damaged file is computed again."""
 
 import hashlib
 from collections.abc import Callable

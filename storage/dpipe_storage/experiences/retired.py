@@ -1,4 +1,4 @@
-"""Experiences that were replaced or withdrawn. They keep their numbers, but no longer have a place."""
+"""Experiences that were replaced, withdrawn or held back. They keep their numbers, but do not count."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,7 +13,7 @@ from dpipe_storage.store import Store
 
 @dataclass(frozen=True, eq=False)
 class Retired:
-    """A place counts only the experiences that stand: it is a row of a map, or of an export."""
+    """A set of retired experiences. The others stand, and a place is an index among those alone."""
 
     numbers: Ids  # ascending
 
@@ -52,7 +52,7 @@ def read_retired(store: Store, retirements: tuple[Retirement, ...]) -> Retired:
 
 
 def withdrawn_batches(store: Store, contents: Contents) -> set[Batch]:
-    """Those that were withdrawn whole. Format 1 does not say, so there: those that a withdrawal emptied."""
+    """Return the batches that were withdrawn whole or, in format 1, that a withdrawal emptied."""
     named = {folder for each in contents.retirements for folder in each.tables or ()}
     edges = np.cumsum([0, *(batch.rows for batch in contents.batches)])
     unnamed = tuple(each for each in contents.retirements if each.withdrawn and each.tables is None)

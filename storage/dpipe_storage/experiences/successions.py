@@ -1,4 +1,4 @@
-"""Which experiences are later forms of others: an edit of a row without an id, or a copy of a retired row."""
+"""Links from experiences to their earlier forms, for edited rows without ids and copies of retired rows."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ DIMENSIONS = ("succession", "form")
 
 
 def read_successions(store: Store, records: tuple[Successions, ...]) -> Ids:
-    """Rows of a later experience and the earlier one, in the order of the later."""
+    """Return pairs of a later experience and its earlier form, sorted by the later one."""
     return np.concatenate([np.empty((0, 2), np.int64), *(map_chunk(store, each.folder) for each in records)])
 
 

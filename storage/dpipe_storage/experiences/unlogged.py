@@ -1,7 +1,7 @@
-"""Folders under `batches/` that no entry names: drafts, or the last trace of an entry that has been lost.
+"""Folders under `batches/` that no log entry names. Each is a draft, or the trace of a lost entry.
 
-A draft has a mark beside it from before its first file until an entry names it. So a finished folder with
-neither mark nor entry shows that the log is incomplete.
+A draft has a marker file beside it from before its first write until an entry names it. So a finished folder
+with neither a marker nor an entry shows that the log is incomplete.
 """
 
 from dpipe_storage.log import State, read_state
@@ -10,7 +10,7 @@ from dpipe_storage.store import Store
 
 
 def traces_of_lost_entries(store: Store, state: State) -> list[str]:
-    """Format 1 made no marks, so there they may also be from a command that was killed at its last step."""
+    """List those traces. Format 1 had no markers, so there a killed command can also have left one."""
     named = _named(state)
     keys = [f"{folder}/{name}" for folder in ("batches", "versions") for name in store.files.names(folder)]
     traces = [key for key in keys if key not in named and _is_trace(store, key)]

@@ -54,6 +54,7 @@ nav:
       - how-to/fit.md
       - how-to/score.md
       - how-to/decide.md
+      - how-to/text.md
       - how-to/amounts.md
       - how-to/no-action.md
       - how-to/update.md

@@ -1,6 +1,8 @@
 """Text through a store's life, with the built-in encoder."""
 
 import shutil
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -113,6 +115,7 @@ def test_each_text_is_embedded_once_through_adds_refits_and_prunes(tmp_path, emb
     assert verify(str(store))["sound"]
 
 
+@pytest.mark.slow
 def test_the_encoder_is_fitted_again_once_most_texts_are_new_to_it(tmp_path):
     store = fit_texts(tmp_path / "store", messages(20))
     assert dpipe.open(store).decide({"message": "ωψχφ"}).unused
@@ -132,6 +135,15 @@ def test_damage_is_found_and_a_full_refit_mends_it(store, tmp_path, pattern):
     refit_here(store, full=True)
     upkeep.prune(str(store), keep=0, grace_minutes=0)
     assert verify(str(store))["sound"]
+
+
+@pytest.mark.slow
+def test_a_decision_on_text_imports_nothing_heavy(store):
+    script = (
+        "import sys, dpipe; dpipe.open(sys.argv[1]).decide({'message': 'my card'}); "
+        "print({'scipy', 'sklearn', 'numba', 'pyarrow', 'pandas', 'zarr', 'onnxruntime'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, store], text=True) == "set()\n"
 
 
 @pytest.mark.slow

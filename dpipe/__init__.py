@@ -8,7 +8,19 @@ from dpipe.errors import FitError, InputError
 from dpipe.forks import delays_fork
 
 if TYPE_CHECKING:
-    from dpipe.api import accept, add, evaluate, fit, groups, policy, refit, split, wavelets, withdraw
+    from dpipe.api import (
+        accept,
+        add,
+        evaluate,
+        fit,
+        groups,
+        policy,
+        refit,
+        split,
+        suggest,
+        wavelets,
+        withdraw,
+    )
     from dpipe.extensions.agents.team import Team, open_team
     from dpipe.extensions.groups.attached import Groups, open_groups
     from dpipe.extensions.wavelets.attached import Wavelets, open_wavelets
@@ -45,6 +57,7 @@ __all__ = [
     "policy",
     "refit",
     "split",
+    "suggest",
     "wavelet_tree",
     "wavelets",
     "withdraw",

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dpipe import jobs
+from dpipe.cluster.connection import IN_PROCESS
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.groups.attached import Groups
 from dpipe.extensions.groups.options import GroupOptions
@@ -26,6 +27,7 @@ from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.signals import cleanup_on_signal
 
 if TYPE_CHECKING:
+    import pandas as pd
     from distributed import Client
 
 
@@ -237,6 +239,36 @@ def groups(store: str | os.PathLike[str], *, client: "Client | None" = None, **o
     """
     found = jobs.groups(_host(client, options), os.fspath(store), build(GroupOptions, options))
     return Groups(store, found["version"])
+
+
+@takes(ClusterOptions)
+@cleanup_on_signal()
+def suggest(
+    store: str | os.PathLike[str], count: int = 100, *, client: "Client | None" = None, **options: Any
+) -> "pd.DataFrame":
+    """Choose the unlabelled experiences whose actions would teach most.
+
+    It runs in this process unless you give it workers.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        count: How many rows to choose, up to 2,000.
+        client: A Dask client to run on.
+
+    Returns:
+        The columns that `dpipe suggest` prints, all as text. Fill in the action, and give the frame to
+            `add` with `update=True`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> pool = pd.read_csv("past.csv").drop(columns=["Patrol", "Handling"]).assign(Approach=None)
+        >>> _ = dpipe.fit("pool", pool, "Approach", id="Key", epsilons=[0.5], workers=1)
+        >>> sheet = dpipe.suggest("pool", count=20)
+        >>> len(sheet), list(sheet.columns[:3])
+        (20, ['Key', 'Approach', 'Approach_guess'])
+    """
+    host = _host(client, options) if client or options else jobs.Host(IN_PROCESS, Logged())
+    return jobs.suggest(host, os.fspath(store), count).to_pandas()
 
 
 @takes(SplitOptions, ClusterOptions)

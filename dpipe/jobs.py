@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from dpipe.cluster.connection import Workers, start_cluster
 from dpipe.errors import InputError
 from dpipe.extensions.agents.options import SplitOptions
@@ -35,6 +37,7 @@ from dpipe.settings import SETTLE_SECONDS, Columns, Reading
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
 from dpipe.stages.deciding import decide_on_cluster
+from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
 from dpipe.stages.scoring import check_table, score_table
 from dpipe.stages.staging import Runner, Stages, run_directly
@@ -152,6 +155,14 @@ def decide(
     request = AnswerRequest(options, tuple(keep), as_json=target.format == "json")
     pieces = decide_on_cluster(store, sources, request, host.workers, host.progress.note)
     return {"rows": host.stages(store).run("deciding", lambda: target.write(pieces, host.progress.note))}
+
+
+def suggest(host: Host, store: str, count: int) -> pa.RecordBatch:
+    labelling.check_suggesting(store, count)
+    with start_cluster(host.workers) as cluster:
+        return host.stages(store).run(
+            "choosing", lambda: labelling.suggest(store, count, cluster, host.progress)
+        )
 
 
 def wavelets(host: Host, store: str, options: WaveletOptions) -> WaveletsResult:

@@ -181,6 +181,16 @@ class WalkKind(FieldKind):
         return [{"bandwidth": width, "steps": steps} for width, steps in product(BANDWIDTHS, WALK_STEPS)]
 
 
+class EvenWalkKind(WalkKind):
+    """Among a few labels, some values are commoner than others by luck alone, and would spread too far."""
+
+    name = "even"
+    title = "a label walk that evens out how often each value was seen"
+
+    def candidates(self, base: Circumstances) -> list[RoundSettings]:
+        return [{"bandwidth": BANDWIDTHS[0], "steps": steps} for steps in WALK_STEPS] if base.scarce else []
+
+
 class PoissonKind(FieldKind):
     name = "poisson"
     title = "Poisson learning"
@@ -236,6 +246,7 @@ ROUND_KINDS: dict[str, RoundKind] = {
         GuidedKind(),
         DiffusionKind(),
         NystromKind(),
+        EvenWalkKind(),
         WalkKind(),
         PoissonKind(),
         RegressionKind(),

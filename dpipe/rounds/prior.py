@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.rounds.votes import Values, Votes
+from dpipe.rounds.votes import TINY, Values, Votes
 from dpipe.space.points import Floats, Ints
 
 ALL_FOLDS = -1
@@ -17,6 +17,18 @@ class Prior:
     values: Values
     weights: Floats
     firsts: Ints
+
+    def evening_factors(self, visible: int) -> Floats:
+        """For each value, its count shrunk towards its part's mean count, over its count.
+
+        The shrinkage is James and Stein's: whole if the counts differ no more than luck explains.
+        """
+        counts = (visible >> np.arange(len(self.weights)) & 1) @ self.weights
+        seen = self.values.sums((counts > 0) * 1.0)
+        means = self.values.sums(counts) / seen.clip(min=1)
+        chi_squared = self.values.sums((counts > 0) * np.square(counts - means)) / means.clip(min=TINY)
+        shrinkage = ((seen - 1) / chi_squared.clip(min=1e-9)).clip(0, 1)
+        return np.asarray(1 + shrinkage * (means / np.where(counts > 0, counts, means.clip(min=TINY)) - 1))
 
     def votes(self, visible: int) -> Votes:
         """The shares of a vote among all experiences in these folds. The lowest key wins a tie."""

@@ -32,6 +32,8 @@ def schema_reasons(fitted: Schema, found: Schema) -> Iterator[str]:
         yield "the first actions have come, together with new situations"
     elif _parts(fitted) != _parts(found) or _columns(fitted) != _columns(found):
         yield CHANGED_COLUMNS
+    elif fitted.fixed_folds != found.fixed_folds:
+        yield "`dpipe suggest` has set a test set apart"
     else:
         yield from situation_reasons(fitted, found)
         yield from new_actions(fitted, found)

@@ -62,6 +62,18 @@ class Episodes:
 
 
 @dataclass(frozen=True)
+class FixedFolds:
+    """Folds that no longer follow the known actions, since `dpipe suggest` has chosen rows to label.
+
+    It chooses none in fold 0 but at random, so the rows that are reported on stay a random sample.
+    """
+
+    edges: tuple[float, ...]
+    seed: int
+    columns: tuple[str, ...]  # whose cells tell rows apart, in a store without ids or groups
+
+
+@dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]  # in the table's order
     parts: tuple[Part, ...]  # their weights sum to 1
@@ -75,6 +87,7 @@ class Schema:
     episodes: Episodes | None = None
     # The action's columns, if they are empty in every row. There are no parts then.
     awaited: tuple[str, ...] = ()
+    fixed_folds: FixedFolds | None = None
 
     def __post_init__(self) -> None:
         for feature in self.features:
@@ -125,6 +138,7 @@ class Roles:
     episodes: Episodes | None = None
     zones: dict[str, str] = field(default_factory=dict)  # of dates, where the user has named it
     no_group: bool = False  # whether the user has said that single rows may be held out
+    fixed_folds: FixedFolds | None = None
     text_model: str = ""  # a sentence model's name or folder; without one, the built-in encoder reads text
     # Whether text and vectors are recognised. In a store from before those kinds, they must be declared.
     finds_embeddings: bool = True

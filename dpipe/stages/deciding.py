@@ -8,6 +8,7 @@ from dpipe.cluster.run import stream
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.query.bookmark import Bookmark
+from dpipe.query.opened import OpenVersion
 from dpipe.query.served import Served, deciding, open_served
 from dpipe.query.tables.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe_storage.log import read_state
@@ -15,9 +16,13 @@ from dpipe_storage.store import Store
 
 
 @lru_cache(maxsize=1)
-def served_at(store: Store, bookmark: Bookmark) -> Served:
+def opened_at(store: Store, bookmark: Bookmark) -> OpenVersion:
     """All the pieces of a table meet one version and one overlay, which each worker reads once."""
-    return deciding(bookmark.open(store, keep=False))
+    return bookmark.open(store, keep=False)
+
+
+def served_at(store: Store, bookmark: Bookmark) -> Served:
+    return deciding(opened_at(store, bookmark))
 
 
 def decide_on_cluster(

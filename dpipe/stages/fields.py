@@ -105,7 +105,10 @@ class _Job:
         steps = [round.steps for round in self.rounds]
         if first.kind == "adapted":
             return adapted(walk, labels, steps)
-        if first.kind in ("walk", "poisson"):
+        if first.kind == "even":
+            factors = situations.prior.evening_factors(visible).astype(np.float32)
+            labels = replace(labels, counts=lambda tile: share.read(counts, tile) * factors)
+        if first.kind in ("walk", "even", "poisson"):
             return walked(walk, labels, steps, poisson=first.kind == "poisson")
         raise NotImplementedError(
             f"The {first.kind} round needs its own way to spread actions, or a builder."

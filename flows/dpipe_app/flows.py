@@ -16,6 +16,7 @@ from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.query.info import describe
 from dpipe.query.served import DecideOptions
+from dpipe.query.tables.answer_files import AnswerFile
 from dpipe.report.wording import held_notes
 from dpipe.results import DecideResult, EvaluateResult, InfoResult, IngestResult
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
@@ -137,6 +138,14 @@ def decide(
     """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
     with hosted(1, cluster) as host:
         return jobs.decide(host, store, file, output, DecideOptions(min_confidence), reading, keep or ())
+
+
+@flow(name="dpipe-suggest")
+def suggest(store: str, output: str, count: int = 100, cluster: ClusterOptions | None = None) -> DecideResult:
+    """Write a file with the rows to label next, as `dpipe suggest` prints them."""
+    target = AnswerFile.named(output, [])
+    with hosted(1, cluster) as host:
+        return {"rows": target.write([jobs.suggest(host, store, count)], host.progress.note)}
 
 
 @flow(name="dpipe-wavelets")

@@ -110,7 +110,7 @@ def infer_schema(
     schema = Schema(
         tuple(features), () if awaited else tuple(parts), *special, notations, roles.episodes, awaited
     )
-    return schema, [warning for warning in warnings if warning]
+    return replace(schema, fixed_folds=roles.fixed_folds), [warning for warning in warnings if warning]
 
 
 def _awaited(parts: Sequence[Part], rows: int) -> tuple[str, ...]:

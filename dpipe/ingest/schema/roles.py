@@ -59,6 +59,15 @@ def resolve_roles(
     roles = _override(roles, replace(named, no_group=no_group))
     roles = _with_amounts(roles, expand_ranges(columns, amount, "--amount"))
     roles = _with_text(roles, expand_ranges(columns, text, "--text"), text_model, named.ignore)
+    if (
+        previous
+        and roles.fixed_folds
+        and (roles.id, roles.group, roles.time) != (previous.id, previous.group, previous.time)
+    ):
+        raise InputError(
+            "`dpipe suggest` has kept a test set apart in this store, and another --id, --group or --time "
+            "would mix the chosen rows into it. Leave these as they are, or export the rows to a new store."
+        )
     _check_episodes(roles)
     taken = {name for names in roles.by_option().values() for name in names}
     if absent := sorted(taken.difference(columns, roles.ignore)):

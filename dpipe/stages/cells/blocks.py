@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.encode import encode_labels, encode_stored, identities
+from dpipe.ingest.columns import hash_words, plain
+from dpipe.ingest.encode import Labels, encode_labels, encode_stored, identities
 from dpipe.rounds.kinds import Space
 from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import Centres, sketch
 from dpipe.space.encoder import Encoder
-from dpipe.space.hashing import hash_points, mix, uniform
+from dpipe.space.hashing import Hashes, hash_points, mix, uniform
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.shuffle import Sent
@@ -61,6 +63,20 @@ class EncodedBlock:
     word_costs: tuple[float, ...] | None
 
 
+def held_out_keys(
+    schema: Schema, seed: int, table: pa.RecordBatch, labels: Labels, order_keys: Ints
+) -> tuple[Hashes, Floats]:
+    """What each row is held out with, and the key that places it in a fold."""
+    ids = labels.ids
+    if (fixed := schema.fixed_folds) is not None:
+        seed = fixed.seed
+        # An order key changes when its row's action comes.
+        for name in fixed.columns:
+            ids = mix(hash_words(plain(table.column(name))) ^ (np.uint64(0) if ids is None else ids))
+    unit = units(order_keys, ids, labels.groups)
+    return unit, split_keys(unit, labels.times, seed)
+
+
 def encode_block(
     store: Store,
     scratch: str,
@@ -88,8 +104,9 @@ def encode_block(
         actions.append(labels.actions)
         weights.append(labels.weights)
         hashes.append(np.column_stack([situations, identities(situations, labels)]))
-        unit.append(units(block_keys[numbers - rows.start], labels.ids, labels.groups))
-        keys.append(split_keys(unit[-1], labels.times, seed))
+        own_units, own_keys = held_out_keys(schema, seed, table, labels, block_keys[numbers - rows.start])
+        unit.append(own_units)
+        keys.append(own_keys)
     points = Points.join(pieces)
     action = np.concatenate(actions)
     key = np.concatenate(keys)
@@ -125,7 +142,7 @@ def encode_block(
         folder,
         sample=sketch(points[sampled], encoder.word_counts),
         sample_keys=order_keys[sampled],
-        split_sample=key[(draw < shares.folds) & (action >= 0).any(axis=1)],
+        split_sample=key[(draw < shares.folds) & ((action >= 0).any(axis=1) | (not schema.parts))],
         known=tuple(int(mix(experiences[part >= 0]).sum()) for part in action.T),
         word_costs=points.costs,
     )

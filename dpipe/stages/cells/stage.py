@@ -64,12 +64,12 @@ def build_cells(
         min(MOST_SAMPLE_ROWS, SAMPLE_BYTES / (4 * width)) / total,
         LEAST_SAMPLE_ROWS_PER_SHARD / run.plan.shard_rows,
     )
-    shares = Shares(shards=share, folds=SPLIT_SAMPLE_ROWS / max(1, order.labelled))
+    shares = Shares(shards=share, folds=SPLIT_SAMPLE_ROWS / (order.labelled or total))
     surveys = _encode(run, contents, schema, order, folder, placement, 0, shares)
     sample = np.concatenate([survey.sample for survey in surveys])
     sample = sample[np.concatenate([survey.sample_keys for survey in surveys]).argsort()]
     centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, run.settings.seed)
-    edges = _fold_edges(surveys, FOLDS) if placement is None else placement.edges
+    edges = _folds_of(schema, placement, surveys)
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
     costs = surveys[0].word_costs or None
     slices = _route(
@@ -131,7 +131,7 @@ def relabel_cells(
     shares = Shares(shards=0, folds=SPLIT_SAMPLE_ROWS / max(1, order.labelled))
     surveys = _encode(run, contents, schema, order, folder, placement, 0, shares)
     centres = earlier.index("shard_centres")
-    edges = _fold_edges(surveys, FOLDS) if placement is None else placement.edges
+    edges = _folds_of(schema, placement, surveys)
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
     costs = layout.nodes.word_costs
     router = Router(
@@ -242,6 +242,12 @@ def _join(
         contents.retirements,
         order=writer.order,
     )
+
+
+def _folds_of(schema: Schema, placement: Placement | None, surveys: Sequence[EncodedBlock]) -> Floats:
+    if placement is not None:
+        return placement.edges
+    return np.array(schema.fixed_folds.edges) if schema.fixed_folds else _fold_edges(surveys, FOLDS)
 
 
 def _fold_edges(surveys: Sequence[EncodedBlock], count: int) -> Floats:

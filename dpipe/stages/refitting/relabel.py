@@ -63,7 +63,7 @@ def _relabel_cells(
     learned = served.geometry.learned
     order = extend_order(run, contents, schema, folder, served.plain_nodes)
     placement = None
-    if learned.power or learned.ranked:
+    if (learned.power or learned.ranked) and not schema.fixed_folds:
         # The distance was learned from actions, and must not have seen those that are reported on.
         edges = Situations(run.store, schema, served.plain_nodes).index("fold_edges")
         placement = Placement(Placer(run.store, learned), "euclidean", edges)

@@ -1,4 +1,4 @@
-"""The commands that ask the served version: evaluate, decide, similar and info."""
+"""The commands that ask the served version: evaluate, decide, similar, suggest and info."""
 
 import json
 import sys
@@ -111,6 +111,31 @@ def similar(
 
     pieces = similar_rows(store, gather(file, reading), SimilarOptions(count, level, epsilon), note)
     write_text(pieces, sys.stdout, note, verbatim=verbatim)
+
+
+@app.command()
+@with_options
+def suggest(
+    *,
+    store: Store,
+    count: Annotated[int, Option(help="How many rows to choose.")] = 100,
+    verbatim: Verbatim = False,
+    cluster: ClusterOptions,
+) -> None:
+    """Print CSV with the rows to label next. Fill in the action, and give the file to `add --update`.
+
+    It runs in this process unless given workers.
+    """
+    from dpipe import jobs
+    from dpipe.cluster.connection import IN_PROCESS
+    from dpipe.query.tables.answer_files import write_text
+    from dpipe_app.progress import show_progress
+
+    with show_progress() as progress:
+        sheet = jobs.suggest(
+            jobs.Host(IN_PROCESS if cluster == ClusterOptions() else cluster, progress), store, count
+        )
+    write_text([sheet], sys.stdout, note, verbatim=verbatim)
 
 
 @app.command()

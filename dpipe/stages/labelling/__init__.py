@@ -1,0 +1,1 @@
+"""Choosing which experiences to label."""

@@ -75,7 +75,7 @@ _HOMES = {
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.backends.files"),
     **dict.fromkeys(["accept", "add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
-    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.api"),
+    **dict.fromkeys(["groups", "policy", "split", "suggest", "wavelets"], "dpipe.api"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.extensions.groups.attached"),
     **dict.fromkeys(["Team", "open_team"], "dpipe.extensions.agents.team"),
     **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.extensions.wavelets.attached"),

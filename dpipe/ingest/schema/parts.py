@@ -136,7 +136,8 @@ def _with_values(part: Part, profiles: Sequence[Profile], types: Sequence[Column
 def _warnings(part: Part, profile: Profile) -> list[str]:
     known = profile.rows - part.unknown
     codes = ActionCodes(part)
-    if len(part.values) > max(20, known / 2):
+    # While most actions are unknown, few precedents for each value are to be expected.
+    if len(part.values) > max(20, known / 2) and known > part.unknown:
         return [
             f"The action's part {part.name!r} has {len(part.values):,} values in {known:,} rows, "
             "so most have a single precedent. Merge them into fewer."

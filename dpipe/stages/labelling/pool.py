@@ -47,7 +47,7 @@ class Pool:
 def sample_block(
     store: Store, bookmark: Bookmark, latest: Schema, shares: tuple[float, float], rows: range
 ) -> list[Pool]:
-    """`shares` are those of the unlabelled and of the labelled. Only the `latest` schema knows every action."""
+    """`shares` are of the unlabelled and of the labelled. Only the `latest` schema knows every action."""
     assert latest.fixed_folds is not None
     opened = opened_at(store, bookmark)
     contents = opened.contents
@@ -82,7 +82,7 @@ def sample_block(
 
 
 def _doubts(opened: OpenVersion, points: Points, unused: Mask) -> Floats:
-    """1 less the lead of a category's first value over its second, or an amount's spread; by the parts' weights."""
+    """Averaged over the parts: 1 less the first value's lead over the second, or an amount's spread."""
     doubts = np.ones(len(points))
     if not isinstance(opened, Served):
         return doubts

@@ -20,7 +20,7 @@ from dpipe.query.served import open_version
 from dpipe.query.tables.sheets import sheet_to_label
 from dpipe.selection.split import FOLDS
 from dpipe.selection.suggestions import representatives
-from dpipe.space.points import Ints
+from dpipe.space.points import Ints, Mask
 from dpipe.space.schema import FixedFolds
 from dpipe.stages.labelling.pool import Pool, sample_block
 from dpipe.version.record import Version, read_version
@@ -103,15 +103,15 @@ def _folds_of(store: Store, version: Version) -> FixedFolds:
     return FixedFolds(tuple(edges.tolist()), version.settings.seed, tuple(columns))
 
 
-def _choose(count: int, seed: int, pool: Pool) -> tuple[Ints, Ints]:
-    """The experiences, and which of them are random. Those are spread evenly, in case a labeller stops early."""
+def _choose(count: int, seed: int, pool: Pool) -> tuple[Ints, Mask]:
+    """The experiences, and which of them are random. Those are spread out, in case a labeller stops early."""
     pool = pool[pool.draws.argsort(kind="stable")]
     known = pool[pool.is_labelled]
     random = pool.experiences[pool.is_test & ~pool.is_labelled]
     candidates = pool[~pool.is_test & ~np.isin(pool.situations, known.situations)]
     _, firsts, copies = np.unique(candidates.situations, return_index=True, return_counts=True)
     candidates = candidates[firsts]
-    weights = copies * (candidates.doubts + LEAST_DOUBT) ** DOUBT_POWER
+    weights = (candidates.doubts + LEAST_DOUBT) ** DOUBT_POWER * copies.astype(np.float64)
     # Small batches take turns, so that the share holds over all of them.
     share = round(RANDOM_SHARE * (len(known.experiences) + count)) - round(
         RANDOM_SHARE * len(known.experiences)

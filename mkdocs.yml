@@ -55,6 +55,7 @@ nav:
       - how-to/score.md
       - how-to/decide.md
       - how-to/text.md
+      - how-to/label.md
       - how-to/amounts.md
       - how-to/no-action.md
       - how-to/update.md
@@ -81,6 +82,7 @@ nav:
       - explanation/method.md
       - explanation/selection.md
       - explanation/refitting.md
+      - explanation/labelling.md
       - explanation/spectrum.md
       - explanation/groups.md
       - explanation/wavelets.md

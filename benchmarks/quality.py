@@ -32,6 +32,14 @@ from dpipe.stages.scoring import score_table
 BALANCED = Trial("diabetes130", "balanced", 0)
 
 
+def unordered_kinds(data: Split, folder: str) -> str:
+    """A schema file. The peers know no order of words, so dpipe is not to use one."""
+    ordered = [name for name in data.features if find_order(set(data.base[name]) - {""})]
+    kinds = Path(folder, "kinds.toml")
+    kinds.write_text("\n".join(["[kinds]", *(f'"{name}" = "word"' for name in ordered)]))
+    return str(kinds)
+
+
 def our_results(data: Split, trial: Trial) -> dict:
     """The default fit. Its stages run in this process, so that trials can run side by side."""
     roles = data.roles | {"action": tuple(data.roles["action"]), "ignore": tuple(data.roles["ignore"])}
@@ -40,12 +48,9 @@ def our_results(data: Split, trial: Trial) -> dict:
         store, base, test = (str(Path(folder, name)) for name in ("store", "base.csv", "test.csv"))
         data.base.to_csv(base, index=False)
         data.test.to_csv(test, index=False)
-        # The peers know no order of words, so dpipe is not to use one.
-        ordered = [name for name in data.features if find_order(set(data.base[name]) - {""})]
-        kinds = Path(folder, "kinds.toml")
-        kinds.write_text("\n".join(["[kinds]", *(f'"{name}" = "word"' for name in ordered)]))
+        kinds = unordered_kinds(data, folder)
         pipeline.fit(
-            store, gather(base), Columns(**roles, schema_file=str(kinds)), settings, IN_PROCESS, Progress()
+            store, gather(base), Columns(**roles, schema_file=kinds), settings, IN_PROCESS, Progress()
         )
         action = list(roles["action"])
         return {

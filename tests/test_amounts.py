@@ -5,6 +5,7 @@ import pytest
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.sources.gather import gather
+from dpipe.learn.models import find_says
 from dpipe.progress import Progress
 from dpipe.query.info import describe
 from dpipe.rounds.medians import MIDDLE, medians_of
@@ -208,3 +209,9 @@ def test_whole_numbers_are_amounts_when_named(tmp_path):
 def test_mistakes_are_named(table, options, message, tmp_path):
     with pytest.raises(dpipe.InputError, match=message):
         fit_here(tmp_path / "store", table, ("price",), **options)
+
+
+def test_models_that_all_point_the_wrong_way_keep_their_default_says():
+    truth = np.linspace(-9, 9, 50)
+    says = find_says({"forest": -truth, "ridge": -2 * truth}, truth, {"forest": 0.1, "ridge": 0.3})
+    assert says == {"forest": 0.25, "ridge": 0.75}

@@ -216,6 +216,8 @@ def find_says(
     pull = math.sqrt(PULL) * np.eye(len(defaults))
     columns = np.column_stack([each.ravel() for each in chances.values()])
     says = nnls(np.vstack([columns, pull]), np.append(truth, pull @ defaults / defaults.sum()))[0]
+    # If the action is noise, every model may do worse than none.
+    says = says if says.any() else defaults
     says *= says >= LEAST_SAY * says.sum()
     return {name: round(float(say / says.sum()), 3) for name, say in zip(chances, says, strict=True) if say}
 

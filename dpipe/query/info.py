@@ -138,6 +138,8 @@ def list_versions(state: State) -> list[dict[str, Any]]:
                 "incremental": published.incremental,
                 "experiences": numbered[published.batches] - retired[published.retirements],
                 "score": published.score,
+                "labelled": published.labelled,
+                "interval": published.interval,
             }
         )
     return listed

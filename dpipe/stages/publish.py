@@ -123,6 +123,8 @@ def publish(
             incremental=version.lineage is not None,
             score=scores.score if scores else None,
             attachments=attachments,
+            labelled=sum(version.nodes.labelled),
+            interval=scores.interval if scores else None,
         )
 
     state = append(store, propose)

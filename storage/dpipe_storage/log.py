@@ -65,6 +65,8 @@ class Publish(msgspec.Struct, frozen=True, tag="publish"):
     incremental: bool = False
     score: float | None = None
     attachments: dict[str, str] = {}  # it must not be served without these
+    labelled: int | None = None  # how many of its experiences have a known part
+    interval: tuple[float, float] | None = None  # of its score
 
 
 class Serve(msgspec.Struct, frozen=True, tag="serve"):

@@ -20,7 +20,7 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import has_nested_parts
 from dpipe.rounds.votes import Values
-from dpipe.selection.calibrate import calibrate, conformal_margin
+from dpipe.selection.calibrate import calibrate, calibrate_chosen, conformal_margin
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, GridScores
 from dpipe.selection.groups import group_warning
@@ -104,10 +104,11 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         if fit.schema.group is None and fit.schema.time is None:
             warning = _look_for_groups(run, decider, plain, batches, chunks)
     decider = replace(decider, fallback=choice.fallback)
-    calibrations = _calibrate(run, decider, choice, chunks)
-
     # With one fold, hiding it leaves nobody to vote.
     reported = chunks_of(asked[asked.folds == REPORT_FOLD], fit) if fit.nodes.folds > 1 else []
+    calibrations = _calibrate(
+        run, decider, choice, [*chunks, *reported] if fit.schema.fixed_folds else chunks
+    )
     familiar = {
         space: _familiar(run, decider, space, [*chunks, *reported[:1]])
         for space in sorted({round.space for round in choice.rounds})
@@ -184,6 +185,8 @@ def _calibrate(
         np.empty((0, len(values.amounts))),
         np.empty((0, parts), int),
     )
+    chunks = with_fields(run, decider, chunks, choice.rounds)
+    is_random = np.array([chunk.fold == REPORT_FOLD for chunk in chunks for _ in chunk.places], bool)
     results = run.each("calibrating", partial(_ask_rounds, decider, choice.rounds), chunks)
     calibrations = []
     for round in choice.rounds:
@@ -191,13 +194,16 @@ def _calibrate(
         shares, leaders, actions, spreads, truth = map(np.concatenate, zip(*pieces, strict=True))
         known = truth >= 0
         errors = np.abs(positions_of(actions) - positions_of(truth))
+        right = leaders == values.of_actions(truth)
+        curves = calibrate(shares, right, known)
+        if decider.fit.schema.fixed_folds:
+            curves = calibrate_chosen(shares, right, known, is_random)
+            known = known & is_random[:, None]
         margins = tuple(
             conformal_margin(errors[known[:, part], part], spreads[known[:, part], place])
             for place, part in enumerate(values.amounts)
         )
-        calibrations.append(
-            replace(calibrate(shares, leaders == values.of_actions(truth), known), margins=margins)
-        )
+        calibrations.append(replace(curves, margins=margins))
     return tuple(calibrations)
 
 

@@ -3,6 +3,7 @@
 The distance, the nodes, the graph and the maps stay. The guide, the rounds and the scores are found afresh.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,12 +18,13 @@ from dpipe.stages.cells.ordering import extend_order, with_values_in_order
 from dpipe.stages.cells.stage import PlainCells, build_cells, relabel_cells
 from dpipe.stages.distance.stage import learn
 from dpipe.stages.encoding.stage import embed_batches, encode_as_served
+from dpipe.stages.evaluate.stage import evaluate_rounds
 from dpipe.stages.keys import OF_DECISIONS
 from dpipe.stages.refitting.gate import brings_only_actions
 from dpipe.version.geometry import Geometry, Layout, Placer
-from dpipe.version.record import Version
+from dpipe.version.record import Evaluation, Fit, Version
 from dpipe.version.situations import Situations
-from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.layout import Graph, Maps, Nodes
 
 
@@ -52,6 +54,7 @@ def relabelling(served: Version) -> Builders:
         distance=partial(_relabel_geometry, served=served),
         neighbors=partial(_same_graph, served=served),
         spectrum=partial(_same_maps, served=served),
+        evaluate=partial(_evaluate_again, served=served),
     )
 
 
@@ -96,3 +99,13 @@ def _same_graph(run: Run, schema: Schema, nodes: Nodes, folder: str, *, served: 
 
 def _same_maps(run: Run, nodes: Nodes, graph: Graph, folder: str, *, served: Version) -> Maps:
     return served.maps
+
+
+def _evaluate_again(
+    run: Run, batches: Sequence[Batch], fit: Fit, folder: str, *, served: Version
+) -> Evaluation:
+    """Racing every map would take half of the time, and with `auto` a map is seldom served."""
+    if fit.settings.method != "paper":
+        spectra = tuple(each for each in fit.maps.spectra if each.epsilon in served.needed_epsilons)
+        fit = replace(fit, maps=replace(fit.maps, spectra=spectra))
+    return evaluate_rounds(run, batches, fit, folder)

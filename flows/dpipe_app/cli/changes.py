@@ -83,12 +83,14 @@ def summarise_gate(done: Json) -> str:
 def summarise_history(info: Json) -> str:
     versions = info["versions"]
     shown = [each for each in versions if each in versions[-SHOWN_VERSIONS:] or each["state"] == "served"]
-    lines = [f"  {'Version':>7}  {'Time (UTC)':<18}{'Fit':<13}{'Experiences':>11}{'Score':>8}  State"]
+    counts = f"{'Experiences':>11}{'Labelled':>11}{'Score':>8}"
+    lines = [f"  {'Version':>7}  {'Time (UTC)':<18}{'Fit':<13}{counts}  State"]
     for each in shown:
         time = each["time"][:16].replace("T", " ")
         fit = "incremental" if each["incremental"] else "full"
         score = "" if each["score"] is None else f"{each['score']:.1%}"
-        row = f"  {each['version']:>7}  {time:<18}{fit:<13}{each['experiences']:>11,}{score:>8}"
+        labelled = "" if each["labelled"] is None else f"{each['labelled']:,}"
+        row = f"  {each['version']:>7}  {time:<18}{fit:<13}{each['experiences']:>11,}{labelled:>11}{score:>8}"
         lines.append(f"{row}  {each['state']}")
     if len(shown) < len(versions):
         lines.append("  --json lists them all.")

@@ -23,11 +23,14 @@ def demo(
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Make a synthetic base, fit it, score it and decide one situation."""
+    """Label real digits with few labels. Then fit a synthetic base, score it and decide one situation."""
     from dpipe import jobs
     from dpipe.synthetic import write_demo_tables
+    from dpipe_app.cli.digits import show_labelling
     from dpipe_app.cli.summary import summarise_decision, summarise_scores, summarise_version
 
+    print("Learning to read digits from 50 labels...", file=sys.stderr)
+    print(show_labelling(), end="\n\n", flush=True)
     tables = write_demo_tables(folder)
     store = str(folder / "synthetic-store")
     print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)

@@ -134,6 +134,10 @@ def test_later_batches_go_to_the_boundary_and_only_random_rows_are_scored(has_id
 
     random = set(pd.concat(sheets).query("chosen_by == 'random'")["x0"].astype(float))
     assert len(random) == 8
+    dpipe.write_report(store, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert f"80 labels: {describe(store)['score']:.1%}" in page
+    assert "40 labels: " in page
     for full in (False, True):
         refit_here(store, full=full)
         opened = served(store)

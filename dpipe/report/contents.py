@@ -12,10 +12,12 @@ from dpipe.report.amounts import AmountAnswers, review_amounts
 from dpipe.report.answers import PartAnswers, review
 from dpipe.report.baseline import baseline_action
 from dpipe.report.census import Census, draw_sample, take_census
+from dpipe.report.charts import Chart
 from dpipe.report.estimates import Asked
 from dpipe.report.findings import Contest, Finding, judge
 from dpipe.report.headline import Headline, write_headline
 from dpipe.report.icicle import Icicle, draw_icicle
+from dpipe.report.learning_curve import draw_learning_curve
 from dpipe.report.maps import explorer
 from dpipe.report.maps.atlas import Atlas, make_atlas
 from dpipe.report.maps.cells import read_cells
@@ -78,6 +80,7 @@ class ReportContents:
     # None unless `dpipe groups` has been run on the version.
     hierarchy: Hierarchy | None
     icicle: Icicle | None
+    learning_curve: Chart | None
 
 
 def gather(store: Store, number: int | None) -> ReportContents:
@@ -108,6 +111,7 @@ def gather(store: Store, number: int | None) -> ReportContents:
         drawing=_drawing(situations, state, version, info, pairs, census),
         hierarchy=hierarchy,
         icicle=draw_icicle(hierarchy, version.schema.parts) if hierarchy else None,
+        learning_curve=draw_learning_curve(info),
     )
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from dpipe.query.voting import Query, RoundVotes
 from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.novelty import Novelty
 from dpipe.rounds.round import Round
-from dpipe.space.points import Floats, Mask
+from dpipe.space.points import Floats
 
 # With features left out, a few voters may agree by luck, so the share among this many bounds the confidence.
 WIDE_VOTE = 20
@@ -16,23 +17,23 @@ LEAST_BOUND = 0.02
 
 
 def confidence_of(
-    query: Query, round: Round, round_votes: RoundVotes, calibration: Calibration, far: Mask
-) -> tuple[Floats, Mask]:
-    """Each value's chance, situation × value, and which situations are unfamiliar.
-
-    `far` is situation × part group: where the nearest voters are further than usual.
-    """
+    query: Query, round: Round, round_votes: RoundVotes, calibration: Calibration, novelty: Novelty
+) -> tuple[Floats, Novelty]:
+    """Each value's chance, situation × value, and the novelty that is left where experiences match."""
     probabilities = _probabilities(query, round, round_votes, calibration)
     prior = query.node_index.prior.totals
     part_groups = query.node_index.part_groups["weighted"]
     if round_votes.matches is not None:
-        far = far & (round_votes.matches[:, [part_group.parts[0] for part_group in part_groups]] == 0)
+        unmatched = round_votes.matches[:, [part_group.parts[0] for part_group in part_groups]] == 0
+        novelty = Novelty(novelty.shares * unmatched, novelty.doubt * unmatched)
     # Far-off precedents may agree with each other and still say nothing about this situation.
-    for index in np.flatnonzero(far.any(axis=0)):
-        rows = np.flatnonzero(far[:, index])[:, None]
+    for index in np.flatnonzero(novelty.doubt.any(axis=0)):
+        rows = np.flatnonzero(novelty.doubt[:, index])[:, None]
         columns = part_groups[index].columns
-        probabilities[rows, columns] = np.minimum(probabilities[rows, columns], prior[0, columns])
-    return probabilities, np.asarray(far.any(axis=1))
+        own = probabilities[rows, columns]
+        doubt = novelty.doubt[rows, index]
+        probabilities[rows, columns] = (1 - doubt) * own + doubt * np.minimum(own, prior[0, columns])
+    return probabilities, novelty
 
 
 def _probabilities(query: Query, round: Round, round_votes: RoundVotes, calibration: Calibration) -> Floats:

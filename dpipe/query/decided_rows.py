@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from dpipe.query.decider import Decider, Outcome
 from dpipe.query.voting import Query, depth
 from dpipe.rounds.round import MATCH
-from dpipe.rounds.votes import Votes
 from dpipe.space.points import Floats, Ints, Mask
 
 NAMED_PRECEDENTS = 3
@@ -26,6 +25,7 @@ class DecidedRows:
     precedents: Ints
     values: tuple[tuple[str, Floats], ...] = ()  # a named column for each action of a policy
     ranges: Ints | None = None  # situation × amount × (low, high)
+    novelty: Floats | None = None
 
 
 def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
@@ -35,6 +35,7 @@ def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
     seconds = np.empty(shape, np.int64)
     confidence = np.empty(shape)
     unfamiliar = np.empty(len(query), bool)
+    novelty = np.empty(len(query))
     deciding = np.empty(len(query), np.int8)
     voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
     ranges = np.empty((len(query), len(decider.node_index.values.amounts), 2), np.int32)
@@ -43,21 +44,14 @@ def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
         rows = batch.rows
         codes[rows] = outcome.actions
         ranges[rows] = outcome.ranges
-        seconds[rows] = _runners_up(outcome)
+        seconds[rows] = outcome.runners_up()
         confidence[rows] = outcome.confidence(outcome.codes)
         unfamiliar[rows] = outcome.unfamiliar
+        novelty[rows] = outcome.novelty
         deciding[rows] = _deciding(outcome)
         voters[rows] = _leading_voters(outcome)
     rounds = np.array([str(last), str(query.fallback), str(MATCH)], object)[deciding]
-    return DecidedRows(codes, seconds, confidence, unfamiliar, rounds, voters, ranges=ranges)
-
-
-def _runners_up(outcome: Outcome) -> Ints:
-    """Each part's likeliest value but for the decided one."""
-    votes = outcome.round_votes.votes
-    others = outcome.probabilities.copy()
-    np.put_along_axis(others, outcome.codes + votes.values.offsets, 0, axis=1)
-    return Votes(votes.values, others, votes.turns).winners()
+    return DecidedRows(codes, seconds, confidence, unfamiliar, rounds, voters, ranges=ranges, novelty=novelty)
 
 
 def _deciding(outcome: Outcome) -> Ints:

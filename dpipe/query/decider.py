@@ -10,9 +10,11 @@ from dpipe.query.confidence import confidence_of
 from dpipe.query.voting import Query, RoundVotes
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.new_edges import NewEdges, mean_over
+from dpipe.rounds.novelty import Novelty
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import MATCH, Round
 from dpipe.rounds.rule import DecisionRule
+from dpipe.rounds.votes import Votes
 from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.version.coordinates import Nystrom
@@ -40,11 +42,19 @@ class Outcome:
     unfamiliar: Mask
     actions: Ints  # the same, with the amounts themselves
     ranges: Ints  # situation × amount × (low, high)
+    novelty: Floats  # in the part group where it is highest
 
     def confidence(self, codes: Ints) -> Floats:
         columns = codes + self.round_votes.votes.values.offsets
         confidence: Floats = self.probabilities[np.arange(len(self.probabilities))[:, None], columns]
         return confidence
+
+    def runners_up(self) -> Ints:
+        """Each part's likeliest value but for the decided one."""
+        votes = self.round_votes.votes
+        others = self.probabilities.copy()
+        np.put_along_axis(others, self.codes + votes.values.offsets, 0, axis=1)
+        return Votes(votes.values, others, votes.turns).winners()
 
     def deciding(self, row: int, part: int) -> Round:
         if self.round_votes.matches is not None and self.round_votes.matches[row, part]:
@@ -57,15 +67,19 @@ def outcome_of(
     round: Round,
     rule: DecisionRule,
     calibration: Calibration,
-    is_far: Callable[[Round, Query], Mask],
+    novelty_of: Callable[[Round, Query], Novelty],
 ) -> Outcome:
     """As it is served, and as held-out rows score it."""
     round_votes = query.answer(round)
-    probabilities, unfamiliar = confidence_of(query, round, round_votes, calibration, is_far(round, query))
+    probabilities, novelty = confidence_of(query, round, round_votes, calibration, novelty_of(round, query))
+    unfamiliar = np.asarray(novelty.doubt.any(axis=1))
     codes = rule.choose(round_votes.votes)
     estimates = with_amounts(query, round, round_votes, codes)
     ranges = ranges_of(query, estimates, calibration, unfamiliar)
-    return Outcome(round, query, round_votes, codes, probabilities, unfamiliar, estimates.actions, ranges)
+    shares = np.fmax.reduce(novelty.shares, axis=1).round(4)
+    return Outcome(
+        round, query, round_votes, codes, probabilities, unfamiliar, estimates.actions, ranges, shares
+    )
 
 
 def decide_plainly(query: Query, round: Round, rule: DecisionRule) -> Estimates:
@@ -139,8 +153,8 @@ class Decider:
         self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in part_groups]
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
         self._needs = _needs(fit)
-        fitted = [part_group.fitted for part_group in part_groups]
-        self._familiar = {space: np.take(limits, fitted) for space, limits in evaluation.familiar.items()}
+        regrouped = evaluation.for_part_groups([part_group.fitted for part_group in part_groups])
+        self._familiarity = {space: regrouped.familiarity(space) for space in evaluation.familiar}
 
     def new_query(self, points: Points, unused: Mask | None = None, *, outside: bool = False) -> Query:
         """`unused` is situation × feature, in the table's order. `outside` is as in `DecideOptions`."""
@@ -152,14 +166,16 @@ class Decider:
         return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, query: Query) -> Outcome:
-        return outcome_of(query, round, self.rule, self._calibrations[round], self._far)
+        return outcome_of(query, round, self.rule, self._calibrations[round], self._novelty)
 
-    def _far(self, round: Round, query: Query) -> Mask:
-        far: Mask = query.distances(round.space) > self._familiar[round.space]
+    def _novelty(self, round: Round, query: Query) -> Novelty:
+        novelty = self._familiarity[round.space].novelty(query.distances(round.space))
         if any(len(silent) for silent in self._silent):
             components = self._components.take(query.nearest("weighted", None, 1)[0][:, 0])
-            far |= np.column_stack([np.isin(components, silent) for silent in self._silent])
-        return far if query.vague is None else far | query.vague[:, None]
+            novelty.doubt[np.column_stack([np.isin(components, silent) for silent in self._silent])] = 1
+        if query.vague is not None:
+            novelty.doubt[query.vague] = 1
+        return novelty
 
 
 def _needs(fit: Fit) -> Floats:

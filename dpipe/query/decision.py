@@ -8,6 +8,7 @@ from typing import Any
 
 from dpipe.forks import delays_fork
 from dpipe.query.precedents import Precedent
+from dpipe.query.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Decision:
             with several parts is a tuple.
         ranges: For each amount, the lowest and highest value of a range that holds the right amount in 90% of
             situations.
+        novelty: The share of held-out rows that were nearer to their precedents than this situation is, from
+            0 to 1. It is `None` with a policy, or if the fit measured no held-out rows.
 
     Examples:
         >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
@@ -72,6 +75,10 @@ class Decision:
     # With a policy, each action's expected discounted reward, highest first. Several parts make a tuple.
     values: dict[object, float] | None = None
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    novelty: float | None = None
+    _load_reasons: Callable[[list[Precedent]], list[Reason]] = field(
+        default=lambda _: [], repr=False, compare=False
+    )
 
     @cached_property
     @delays_fork
@@ -88,6 +95,16 @@ class Decision:
     def alternatives(self) -> list[Alternative]:
         """The next five actions, best first. After an abstention, the first of them is the best action."""
         return self._load_alternatives()
+
+    @cached_property
+    @delays_fork
+    def reasons(self) -> list[Reason]:
+        """The features that brought the precedents near, and then those against each part's runner-up.
+
+        Each list has up to five, strongest first. They are worked out when first asked for. An amount has no
+        runner-up, nor has a decision by a policy.
+        """
+        return self._load_reasons(self.precedents)
 
     def to_dict(self) -> dict[str, Any]:
         """Return every attribute in JSON's types. `values` becomes a list of actions, each with its value.
@@ -114,6 +131,8 @@ class Decision:
                 "agent": self.agent,
                 "values": values,
                 "ranges": self.ranges,
+                "novelty": self.novelty,
+                "reasons": [vars(reason) for reason in self.reasons],
             }
         )
         return record
@@ -123,8 +142,8 @@ class Decision:
 
     def __getstate__(self) -> dict[str, object]:
         # Another process gets the lists themselves, not the open store behind them.
-        loaded = {"precedents": self.precedents, "alternatives": self.alternatives}
-        return vars(self) | loaded | {"_load_precedents": None, "_load_alternatives": None}
+        loaded = {"precedents": self.precedents, "alternatives": self.alternatives, "reasons": self.reasons}
+        return vars(self) | loaded | {f"_load_{name}": None for name in loaded}
 
 
 def json_safe(value: Any) -> Any:

@@ -17,6 +17,7 @@ from dpipe.query.decision import Alternative, Decision
 from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.precedents import load_precedents
+from dpipe.query.reasons import load_reasons
 from dpipe.query.voting import Query
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
@@ -79,6 +80,7 @@ class Question:
     query: Query
     unused: tuple[str, ...]  # the features that could not be used
     options: DecideOptions
+    situation: Mapping[str, object]  # as it was given
 
 
 class Served(OpenVersion, Decider):
@@ -107,7 +109,9 @@ class Served(OpenVersion, Decider):
 
     def question(self, situation: Mapping[str, object], options: DecideOptions) -> Question:
         points, mask, unused = self.encode_one(situation)
-        return Question(self.new_query(points, mask, outside=options.outside), unused, options)
+        query = self.new_query(points, mask, outside=options.outside)
+        # A copy, since the caller may change the situation before asking for the reasons.
+        return Question(query, unused, options, dict(situation.items()))
 
     def decide(self, question: Question) -> Decision:
         return self._decision(question, self.run(self.rounds[-1], question.query))
@@ -155,6 +159,8 @@ class Served(OpenVersion, Decider):
             # What was abstained on is the first thing to offer.
             _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
             ranges=cast(dict[str, tuple[float, float]], ranges),
+            novelty=None if math.isnan(outcome.novelty[0]) else float(outcome.novelty[0]),
+            _load_reasons=partial(load_reasons, self, question.situation, question.query, final),
         )
 
     def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:

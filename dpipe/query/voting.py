@@ -140,7 +140,7 @@ class Query:
     def nearest(self, space: Space, part_group: int | None, count: int) -> Found:
         found = self.found.get((space, part_group))
         if found is None or found[0].shape[1] < count:
-            found = self.node_index.nearest(space, part_group, self._placed(space), count)
+            found = self.node_index.nearest(space, part_group, self.placed(space), count)
             self.found[space, part_group] = found
         return found[0][:, :count], found[1][:, :count]
 
@@ -151,7 +151,7 @@ class Query:
         found = self._with_late.get((space, part_group))
         if found is None or found[0].shape[1] < count:
             stored = self.nearest(space, part_group, count)
-            found = self.node_index.with_late(space, part_group, self._placed(space), stored)
+            found = self.node_index.with_late(space, part_group, self.placed(space), stored)
             self._with_late[space, part_group] = found
         return found[0][:, :count], found[1][:, :count]
 
@@ -194,19 +194,19 @@ class Query:
         return distances
 
     def _without_chances(self, nodes: Ints) -> Floats:
-        own = self._placed("weighted")
+        own = self.placed("weighted")
         voters = self.node_index.situations["guided"].take(nodes.ravel().clip(min=0))
         voters = replace(voters, numbers=voters.numbers[:, : own.numbers.shape[1]])
         squared = squared_distances(own[np.arange(len(self)).repeat(nodes.shape[1])], voters)
         return np.where(nodes != NO_NODE, squared.reshape(nodes.shape), np.inf)
 
-    def _placed(self, space: Space) -> Points:
+    def placed(self, space: Space) -> Points:
         if space == "euclidean":
             return self.points
         if space not in self._placements:
             distance = self.node_index.geometry.learned.distance
             if space == "guided":
-                placed = self.node_index.placer.with_chances(self._placed("weighted"), self.guide_chances())
+                placed = self.node_index.placer.with_chances(self.placed("weighted"), self.guide_chances())
             else:
                 placed = distance(
                     with_likely_numbers(self.node_index, self.points) if distance.cosine else self.points

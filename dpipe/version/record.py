@@ -1,12 +1,13 @@
 """A version: the record of one fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dpipe.errors import InputError
 from dpipe.messages import listed
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.kinds import Space
+from dpipe.rounds.novelty import Familiarity
 from dpipe.rounds.round import Round
 from dpipe.selection.choose import Choice
 from dpipe.selection.gate import Gate
@@ -31,7 +32,7 @@ class Evaluation:
     whole_actions: bool
     # On the rows that no choice saw. None where there are no such rows.
     scores: Scores | None
-    # For each part group: a situation whose nearest voter is further away than this is unfamiliar.
+    # For each part group: a situation whose nearest voter is further away than this is wholly unfamiliar.
     familiar: dict[Space, tuple[float, ...]]
     warnings: tuple[str, ...]
     # Whether the folder has the `GridScores` and the `Answers` of dpipe/selection/evidence.py.
@@ -39,6 +40,20 @@ class Evaluation:
     has_answers: bool = False
     # The features in which empty matches empty. Any other is left out of the match where it is empty.
     empty_as_value: tuple[str, ...] | None = None
+    # For each part group: the percentiles of the held-out rows' distance to their nearest voter.
+    distances: dict[Space, tuple[tuple[float, ...], ...]] = field(default_factory=dict)
+
+    def familiarity(self, space: Space) -> Familiarity:
+        far = self.familiar[space]
+        return Familiarity(far, self.distances.get(space, [()] * len(far)))
+
+    def for_part_groups(self, owners: Sequence[int]) -> "Evaluation":
+        """For other part groups, each of which lies within the one that `owners` numbers."""
+        return replace(
+            self,
+            familiar={space: tuple(own[o] for o in owners) for space, own in self.familiar.items()},
+            distances={space: tuple(own[o] for o in owners) for space, own in self.distances.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -155,10 +170,10 @@ class Version(Fit):
         used = (round.epsilon for round in self.rounds if round.epsilon)
         return tuple(sorted({self.maps.spectra[0].epsilon, *used}))
 
-    def familiar_for(self, nodes: Nodes) -> dict[Space, tuple[float, ...]]:
-        """Its limits of familiarity, for the part groups of other nodes."""
+    def evaluated_for(self, nodes: Nodes) -> Evaluation:
+        """Its evaluation, for the part groups of other nodes."""
         owners = [self.nodes.part_group_of(parts[0]) for parts in nodes.part_groups]
-        return {space: tuple(limits[o] for o in owners) for space, limits in self.evaluated.familiar.items()}
+        return self.evaluated.for_part_groups(owners)
 
 
 def why_no_action(awaited: Sequence[str]) -> str:

@@ -146,7 +146,7 @@ class _AgentStages:
     def evaluate(self, run: Run, _: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
         """Copy the parent's choice and calibration, but not its scores or a round with no map here."""
         version = self.inheritance.parent.version
-        theirs = version.evaluated
+        theirs = version.evaluated_for(fit.nodes)
         calibrations = dict(zip(theirs.choice.rounds, theirs.calibrations, strict=True))
         rounds = tuple(filter(fit.supports, calibrations))
         steps = {name: round for name, round in theirs.choice.served_steps.items() if fit.supports(round)}
@@ -157,8 +157,9 @@ class _AgentStages:
             tuple(calibrations[round] for round in rounds),
             theirs.whole_actions,
             scores=None,
-            familiar=version.familiar_for(fit.nodes),
+            familiar=theirs.familiar,
             warnings=(),
+            distances=theirs.distances,
         )
 
     def _lay_out(

@@ -214,7 +214,9 @@ class Team:
             if answer is None:
                 present.remove(number)
                 continue
-            answers.append(answer.assign(**{free_name("agent", answer): number}))
+            # Before `novelty`, so that it keeps the place that scripts know.
+            answer.insert(answer.shape[1] - 1, free_name("agent", answer), number)
+            answers.append(answer)
             waiting[rows] = False
         return pd.concat(answers).sort_index()
 

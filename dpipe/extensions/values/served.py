@@ -11,6 +11,7 @@ from dpipe.query.decision import Alternative, Decision
 from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import POLICY
 from dpipe.query.precedents import Precedent, precedents_of
+from dpipe.query.reasons import load_reasons
 from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, Served
 from dpipe.space.points import Mask, Points
 from dpipe.version.record import Version
@@ -76,6 +77,7 @@ class ServedPolicy(Served):
             _load_precedents=partial(self._precedents, question.query.points, found, ranked[rank or 0]),
             _load_alternatives=partial(list, candidates[(rank or 0) + (not abstained) :][:ALTERNATIVES]),
             values={keys[index]: float(found.values[0, index]) for index in ranked},
+            _load_reasons=partial(load_reasons, self, question.situation, question.query, None),
         )
 
     def decide_in_time(self, question: Question, started: float, deadline: float) -> Decision:

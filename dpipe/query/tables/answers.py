@@ -40,6 +40,7 @@ class InputPiece:
 
     encoded: Encoded
     copied: dict[str, pa.Array]  # the row's number, the id and the kept columns
+    cells: pa.RecordBatch | None  # only for JSON, whose reasons quote them
 
 
 def decide_sources(
@@ -70,6 +71,7 @@ def read_pieces(
             yield InputPiece(
                 Encoded(encoded.points[rows], encoded.unused[rows]),
                 {name: cells[rows] for name, cells in copied.items()},
+                table.take(np.arange(len(table))[rows]) if request.as_json else None,
             )
         first_row += len(table)
 
@@ -110,16 +112,19 @@ def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece
 
 def _as_json_lines(served: Served, decide_options: DecideOptions, piece: InputPiece) -> list[str]:
     lines = []
-    for row in range(len(piece.encoded.points)):
-        record = _decide_row(served, decide_options, piece.encoded, row).to_dict()
+    assert piece.cells is not None
+    for row, situation in enumerate(piece.cells.to_pylist()):
+        record = _decide_row(served, decide_options, piece.encoded, row, situation).to_dict()
         for name, cells in piece.copied.items():
             record[free_name(name, record)] = json_safe(cells[row].as_py())
         lines.append(json.dumps(record, allow_nan=False))
     return lines
 
 
-def _decide_row(served: Served, decide_options: DecideOptions, encoded: Encoded, row: int) -> Decision:
+def _decide_row(
+    served: Served, decide_options: DecideOptions, encoded: Encoded, row: int, situation: dict[str, object]
+) -> Decision:
     features = served.version.schema.features
     unused = tuple(features[index].name for index in np.flatnonzero(encoded.unused[row]))
     query = served.new_query(encoded.points[row : row + 1], encoded.unused[row : row + 1])
-    return served.decide(Question(query, unused, decide_options))
+    return served.decide(Question(query, unused, decide_options, situation))

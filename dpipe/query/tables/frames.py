@@ -103,7 +103,8 @@ def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptio
         "round": found.rounds,
         "precedents": _sources(served, found.precedents),
     }
-    for name, cells in [*further.items(), *found.values]:
+    novelty = np.full(len(codes), np.nan) if found.novelty is None else found.novelty
+    for name, cells in [*further.items(), *found.values, ("novelty", novelty)]:
         columns[free_name(name, columns)] = cells
     return pd.DataFrame(columns)
 

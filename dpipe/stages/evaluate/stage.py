@@ -15,6 +15,7 @@ from dpipe.query.scoring import decide_steps
 from dpipe.query.voting import Query
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.kinds import Space
+from dpipe.rounds.novelty import FAR_MARGIN, Familiarity, Novelty, percentiles_of
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
@@ -27,7 +28,7 @@ from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
 from dpipe.space.parts.scale import positions_of
-from dpipe.space.points import Floats, Ints, Mask
+from dpipe.space.points import Floats, Ints
 from dpipe.stages.evaluate.overruling import for_a_library, telling_empties, with_best_empties
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
 from dpipe.stages.evaluate.race import RACE_STEPS
@@ -51,8 +52,6 @@ REPORT_ROWS = 10_000
 # From the other folds, to tell how much groups or stretches of time vary.
 SPREAD_ROWS = 2500
 ASKING_SALT = 2
-# Unfamiliar is this many times as far from a voter as all but a hundredth of the held-out rows are.
-FAMILIAR_MARGIN = 1.5
 GROUP_PAIRS = 150
 
 
@@ -62,7 +61,7 @@ class _ServedRound:
 
     choice: Choice
     calibration: Calibration
-    familiar: tuple[float, ...]  # the greatest usual distance to a voter, for each part group
+    familiarity: Familiarity
 
 
 class _Calibrating(NamedTuple):
@@ -109,11 +108,14 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
     calibrations = _calibrate(
         run, decider, choice, [*chunks, *reported] if fit.schema.fixed_folds else chunks
     )
-    familiar = {
-        space: _familiar(run, decider, space, [*chunks, *reported[:1]])
+    measured = {
+        space: _measure(run, decider, space, [*chunks, *reported[:1]])
         for space in sorted({round.space for round in choice.rounds})
     }
-    served_round = _ServedRound(choice, calibrations[-1], familiar[choice.steps["served"].space])
+    familiar = {space: tuple(_far(fit, each) for each in own) for space, own in measured.items()}
+    distances = {space: tuple(map(percentiles_of, own)) for space, own in measured.items()}
+    space = choice.steps["served"].space
+    served_round = _ServedRound(choice, calibrations[-1], Familiarity(familiar[space], distances[space]))
     scores = _report(run, decider, served_round, reported, folder) if reported else None
     warnings = (*filter(None, [warning]), *undecidable(plain, served if whole else None))
     for message in warnings:
@@ -129,12 +131,13 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         has_heat=bool(chunks),
         has_answers=bool(reported),
         empty_as_value=decider.empty_as_value,
+        distances=distances,
     )
 
 
 def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation:
     """An earlier choice, with its calibration, on all the rows that now lie in the reported fold."""
-    earlier = version.evaluated
+    earlier = version.evaluated_for(fit.nodes)
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
     asked = draw(run, plain, _shares(plain) * (np.arange(plain.nodes.folds) == REPORT_FOLD), ASKING_SALT)
     write_array(run.store, f"{folder}/actions", find_actions(run, plain, ALL_FOLDS)[0], ["action", "part"])
@@ -144,15 +147,13 @@ def score_again(run: Run, fit: Fit, version: Version, folder: str) -> Evaluation
     empty_as_value = version.empty_as_value
     decider = HeldOutDecider(run.store, fit, taken, earlier.whole_actions, choice.fallback, empty_as_value)
     chunks = chunks_of(asked, fit)
-    familiar = version.familiar_for(fit.nodes)
-    served_round = _ServedRound(choice, earlier.calibrations[-1], familiar[choice.steps["served"].space])
+    familiarity = earlier.familiarity(choice.steps["served"].space)
+    served_round = _ServedRound(choice, earlier.calibrations[-1], familiarity)
     scores = _report(run, decider, served_round, chunks, folder) if chunks else None
     if earlier.has_heat:
         # No map races again, and the earlier folder may be pruned.
         GridScores.read(run.store, earlier.folder).write(run.store, folder)
-    return replace(
-        earlier, folder=folder, choice=choice, scores=scores, familiar=familiar, has_answers=bool(chunks)
-    )
+    return replace(earlier, folder=folder, choice=choice, scores=scores, has_answers=bool(chunks))
 
 
 def _shares(situations: Situations) -> Floats:
@@ -220,17 +221,19 @@ def _ask_rounds(
     return pieces
 
 
-def _familiar(run: Run, decider: HeldOutDecider, space: Space, chunks: Sequence[Chunk]) -> tuple[float, ...]:
-    graph = decider.fit.graph
+def _measure(run: Run, decider: HeldOutDecider, space: Space, chunks: Sequence[Chunk]) -> list[Floats]:
+    """For each part group, the held-out rows' distances to their nearest voters."""
     nothing = np.empty((0, len(decider.fit.nodes.part_groups)))
     distances = np.concatenate(
         [nothing, *run.each("measuring distances", partial(_distances, decider, space), chunks)]
     )
-    usual = [
-        np.quantile(c, 0.99) if len(c := column[np.isfinite(column)]) else graph.reach
-        for column in distances.T
-    ]
-    return tuple(FAMILIAR_MARGIN * max(float(distance), graph.spacing) for distance in usual)
+    return [column[np.isfinite(column)] for column in distances.T]
+
+
+def _far(fit: Fit, distances: Floats) -> float:
+    usual = float(np.quantile(distances, 0.99)) if len(distances) else fit.graph.reach
+    # Where most rows have a twin, the usual step between two situations is still familiar.
+    return FAR_MARGIN * max(usual, fit.graph.spacing)
 
 
 def _distances(decider: HeldOutDecider, space: Space, chunk: Chunk) -> Floats:
@@ -291,11 +294,11 @@ def _sums(decider: HeldOutDecider, served: _ServedRound, chunk: Chunk) -> tuple[
     query = decider.new_query(chunk, list(dict.fromkeys(steps.values())))
     rule = decider.rule(query)
 
-    def is_far(round: Round, batch: Query) -> Mask:
-        return batch.distances(round.space) > np.array(served.familiar)
+    def novelty(round: Round, batch: Query) -> Novelty:
+        return served.familiarity.novelty(batch.distances(round.space))
 
     decided = decide_steps(
-        query, steps, rule, lambda round, batch: outcome_of(batch, round, rule, served.calibration, is_far)
+        query, steps, rule, lambda round, batch: outcome_of(batch, round, rule, served.calibration, novelty)
     )
     return (
         decided.sums(rule, asked.actions, asked.weights, asked.units),

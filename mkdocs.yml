@@ -59,6 +59,7 @@ nav:
       - how-to/amounts.md
       - how-to/no-action.md
       - how-to/update.md
+      - how-to/audit.md
       - how-to/versions.md
       - how-to/schedule.md
       - how-to/cluster.md
@@ -81,6 +82,7 @@ nav:
   - Explanation:
       - explanation/method.md
       - explanation/selection.md
+      - explanation/audit.md
       - explanation/refitting.md
       - explanation/labelling.md
       - explanation/spectrum.md

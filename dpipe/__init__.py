@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dpipe.api import (
         accept,
         add,
+        audit,
         evaluate,
         fit,
         groups,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from dpipe.query.decision import Alternative, Decision
     from dpipe.query.map_scores import map_scores
     from dpipe.query.precedents import Precedent
+    from dpipe.query.reasons import Reason
     from dpipe.report.page import write_report
     from dpipe_storage.backends.files import PrunedError, StoreError
 
@@ -41,11 +43,13 @@ __all__ = [
     "InputError",
     "Precedent",
     "PrunedError",
+    "Reason",
     "StoreError",
     "Team",
     "Wavelets",
     "accept",
     "add",
+    "audit",
     "evaluate",
     "fit",
     "groups",
@@ -70,11 +74,12 @@ _HOMES = {
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
     "Precedent": "dpipe.query.precedents",
+    "Reason": "dpipe.query.reasons",
     "map_scores": "dpipe.query.map_scores",
     "wavelet_tree": "dpipe.extensions.wavelets.tree",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.backends.files"),
-    **dict.fromkeys(["accept", "add", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
+    **dict.fromkeys(["accept", "add", "audit", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
     **dict.fromkeys(["groups", "policy", "split", "suggest", "wavelets"], "dpipe.api"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.extensions.groups.attached"),
     **dict.fromkeys(["Team", "open_team"], "dpipe.extensions.agents.team"),

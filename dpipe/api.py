@@ -207,6 +207,32 @@ def evaluate(
     return jobs.evaluate(_host(client, options), os.fspath(store), source, build(Reading, options))
 
 
+@takes(ClusterOptions)
+@cleanup_on_signal()
+def audit(
+    store: str | os.PathLike[str], count: int = 100, *, client: "Client | None" = None, **options: Any
+) -> "pd.DataFrame":
+    """List the stored actions that are likeliest to be wrong, each judged without its own fold.
+
+    It runs in this process unless you give it workers.
+
+    Args:
+        store: The store's folder or `s3://` URL.
+        count: How many rows to list, at most.
+        client: A Dask client to run on.
+
+    Returns:
+        A pandas DataFrame with the columns of `dpipe audit`, most suspect row first.
+
+    Examples:
+        >>> suspects = dpipe.audit("store", count=5)
+        >>> len(suspects), list(suspects.columns[:5])
+        (5, ['Key', 'Approach', 'Handling', 'Approach_stored', 'Approach_likelier'])
+    """
+    host = _host(client, options) if client or options else jobs.Host(IN_PROCESS, Logged())
+    return jobs.audit(host, os.fspath(store), count).to_pandas(integer_object_nulls=True)
+
+
 @takes(WaveletOptions, ClusterOptions)
 @cleanup_on_signal()
 def wavelets(store: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any) -> Wavelets:

@@ -36,6 +36,7 @@ from dpipe.results import AddResult, DecideResult, EvaluateResult, InfoResult, I
 from dpipe.settings import SETTLE_SECONDS, Columns, Reading
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
+from dpipe.stages.audit.stage import audit_store, check_audit
 from dpipe.stages.deciding import decide_on_cluster
 from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
@@ -163,6 +164,12 @@ def suggest(host: Host, store: str, count: int) -> pa.RecordBatch:
         return host.stages(store).run(
             "choosing", lambda: labelling.suggest(store, count, cluster, host.progress)
         )
+
+
+def audit(host: Host, store: str, count: int) -> pa.RecordBatch:
+    check_audit(store, count)
+    with start_cluster(host.workers) as cluster:
+        return host.stages(store).run("auditing", lambda: audit_store(store, count, cluster, host.progress))
 
 
 def wavelets(host: Host, store: str, options: WaveletOptions) -> WaveletsResult:

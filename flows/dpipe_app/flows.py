@@ -148,6 +148,14 @@ def suggest(store: str, output: str, count: int = 100, cluster: ClusterOptions |
         return {"rows": target.write([jobs.suggest(host, store, count)], host.progress.note)}
 
 
+@flow(name="dpipe-audit")
+def audit(store: str, output: str, count: int = 100, cluster: ClusterOptions | None = None) -> DecideResult:
+    """Write a file with the stored actions that are likeliest to be wrong, as `dpipe audit` prints them."""
+    target = AnswerFile.named(output, [])
+    with hosted(1, cluster) as host:
+        return {"rows": target.write([jobs.audit(host, store, count)], host.progress.note)}
+
+
 @flow(name="dpipe-wavelets")
 def wavelets(
     store: str, options: WaveletOptions | None = None, cluster: ClusterOptions | None = None

@@ -1,0 +1,1 @@
+"""The audit: which stored actions are likeliest to be wrong."""

@@ -26,8 +26,8 @@ from dpipe.progress import Progress
 from dpipe.query.tables.frames import encode_frame
 from dpipe.settings import Columns
 
-# The audit was designed on the first two.
-TABLES = ("soybean", "letter", "pendigits", "optdigits", "dermatology")
+# The audit was designed on the first two, and its number of voters was settled on the first four.
+TABLES = ("soybean", "letter", "pendigits", "optdigits", "dermatology", "car", "wall_robot")
 CHANGED = 0.05
 SENTENCE_MODEL = "Xenova/all-MiniLM-L6-v2"
 MESSAGES = 4000

@@ -21,7 +21,7 @@ from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import Overlay
 
 # The served round may have too few voters to tell a wrong action from one near a boundary.
-MOST_VOTERS = 20
+MOST_VOTERS = 40
 LEAST_VOTERS = 3
 GUIDE_SAY = 0.5
 # Added to both chances, since very small ones are mostly noise.

@@ -215,3 +215,14 @@ def test_models_that_all_point_the_wrong_way_keep_their_default_says():
     truth = np.linspace(-9, 9, 50)
     says = find_says({"forest": -truth, "ridge": -2 * truth}, truth, {"forest": 0.1, "ridge": 0.3})
     assert says == {"forest": 0.25, "ridge": 0.75}
+
+
+@pytest.mark.slow
+def test_more_codes_do_not_turn_a_category_into_an_amount(tmp_path):
+    table = (
+        prices(480).drop(columns="key").assign(price=lambda rows: 1000 + 37 * (rows["x0"] * 48).astype(int))
+    )
+    store = fit_here(tmp_path / "store", table, ("price",))
+    dpipe.add(store, table[:7].assign(x0=2 + np.arange(7), price=9000 + 100 * np.arange(7)))
+    refit_here(store)
+    assert describe(store)["parts"] == {"price": "category"}

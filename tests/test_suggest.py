@@ -9,7 +9,7 @@ from dpipe.rounds.votes import Values
 from dpipe.selection.calibrate import calibrate_chosen
 from dpipe.selection.evidence import Answers
 from dpipe.selection.suggestions import representatives
-from tests.living import copy_of, fit_here, halves, refit_here
+from tests.living import copy_of, fit_here, halves, refit_here, stored
 from tests.tables import frame_of, served
 
 
@@ -167,3 +167,65 @@ def test_the_interval_covers_the_true_score_and_confidence_is_calibrated(tmp_pat
         errors.append((right - confidence).groupby(confidence // 0.1).sum().abs().sum() / len(right))
     assert sum(covered) >= 4
     assert np.mean(errors) < 0.05
+
+
+def test_a_series_is_refused(tmp_path):
+    store = fit_here(tmp_path / "store", halves(60).assign(at=range(60)), ("action",), id="key", time="at")
+    with pytest.raises(dpipe.InputError, match="without --time"):
+        dpipe.suggest(store)
+
+
+def test_a_table_s_own_row_and_source_do_not_misplace_labels(tmp_path):
+    table = halves(120).drop(columns="key").assign(row=np.arange(120) % 7 + 1, source=["mail", "web"] * 60)
+    store = fit_here(tmp_path / "store", table.assign(action=None), ("action",))
+    sheet = dpipe.suggest(store, 10)
+    sheet["action"] = table["action"].to_numpy()[sheet["row_"].astype(int) - 1]
+    dpipe.add(store, sheet, update=True)
+    rows = stored(store).sort_values("x0", ignore_index=True)
+    original = table.sort_values("x0", ignore_index=True)
+    pd.testing.assert_frame_equal(rows.drop(columns="action"), original.drop(columns="action"))
+    assert (rows["action"] == original["action"]).sum() == 10
+
+
+@pytest.mark.slow
+def test_copies_of_a_situation_are_still_held_out_one_by_one(tmp_path):
+    kinds = np.arange(600) % 12
+    table = pd.DataFrame(
+        {"kind": np.array(list("abcdefghijkl"))[kinds], "action": np.char.add("do", kinds.astype(str))}
+    )
+    table.loc[500:, "action"] = None
+    store = fit_here(tmp_path / "store", table, ("action",), components=4)
+    assert len(dpipe.suggest(store, 5))
+    refit_here(store, full=True)
+    assert describe(store)["score"] == 1
+
+
+@pytest.mark.slow
+def test_rows_that_lack_one_part_are_suggested(tmp_path):
+    table = halves(200).assign(gear=["low", "high"] * 10 + [None] * 180)
+    sheet = dpipe.suggest(fit_here(tmp_path / "store", table, id="key"), 20)
+    assert (len(sheet), set(sheet["gear"]), set(sheet["action"])) == (20, {""}, {"go", "wait"})
+
+
+@pytest.mark.slow
+def test_first_amounts_keep_the_sheet_s_decimal_commas(tmp_path):
+    table = halves(100).drop(columns="action").assign(price=None)
+    store = fit_here(tmp_path / "store", table, ("price",), id="key", amount=("price",))
+    prices = ["1.250", "2.500", "3.750", "4.125,5", "950"]
+    (tmp_path / "sheet.csv").write_text("key;price\n" + "".join(f"0-{i};{p}\n" for i, p in enumerate(prices)))
+    dpipe.add(store, tmp_path / "sheet.csv", update=True)
+    refit_here(store)
+    assert served(store).version.schema.parts[0].scale.median == 2500
+
+
+@pytest.mark.slow
+def test_a_filled_label_does_not_vouch_for_another_table(tmp_path, monkeypatch):
+    monkeypatch.setattr("dpipe.living.adding.find_contradictions", lambda *_: {})
+    table = halves(400)
+    store = fit_here(
+        tmp_path / "store", table.assign(action=table["action"].where(table.index > 0)), ("action",), id="key"
+    )
+    dpipe.add(store, halves(1500, seed=1).replace({"go": "wait", "wait": "go"}))
+    dpipe.add(store, table[:1][["key", "action"]], update=True)
+    assert refit_here(store).outcome == "rejected"
+    assert stored(store).set_index("key").loc["0-0", "action"] == table["action"][0]

@@ -21,6 +21,9 @@ from dpipe.space import dates as moments
 from dpipe.space import numbers
 from dpipe.space.dates import EPOCH
 from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
+from dpipe.space.features.registry import kind_of
+from dpipe.space.parts.kinds import kind_of_part
+from dpipe.space.schema import Schema
 from dpipe.space.values import spell
 from dpipe.space.zones import fixed_zone, written_offset
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
@@ -224,3 +227,12 @@ def in_plain_notation(column: pa.Array, notation: Notation) -> pa.Array:
         return str(moment.time() if notation.dates == "clock" else moment).removesuffix(" 00:00:00")
 
     return pa.array(each_distinct(column, rewritten, object), pa.string())
+
+
+def noted_columns(schema: Schema) -> set[str]:
+    """The columns that are read as numbers or dates, so that their notation matters."""
+    return {
+        *(feature.column for feature in schema.features if kind_of(feature).has_notation),
+        *(part.name for part in schema.parts if kind_of_part(part).holds_numbers),
+        *filter(None, (schema.time, schema.weight)),
+    }

@@ -215,7 +215,7 @@ def _propose(
             batch = None
             if added:
                 batch = table if added == table.rows else copy_rows(store, table, change.kept)
-                batch = replace(batch, name=free_name(table.name, names), edition_of=change.edition_of)
+                batch = replace(batch, name=numbered_name(table.name, names), edition_of=change.edition_of)
                 drafts.add(batch.folder)
                 names.add(batch.name)
                 proposal.batches += (batch,)
@@ -312,7 +312,7 @@ def write_table(store: Store, source: Source, digest: str, progress: Progress) -
     return batch
 
 
-def free_name(name: str, taken: set[str]) -> str:
+def numbered_name(name: str, taken: set[str]) -> str:
     """Number a name that is taken, because its source and row must identify a precedent."""
     numbered = (f"{name} ({n})" for n in itertools.count(2))
     return next(free for free in itertools.chain([name], numbered) if free not in taken)

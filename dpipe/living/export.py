@@ -12,14 +12,12 @@ from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.columns import ARROW_TYPES, notations_of
 from dpipe.ingest.formats.formulas import FormulaGuard
-from dpipe.ingest.notation import in_plain_notation
+from dpipe.ingest.notation import in_plain_notation, noted_columns
 from dpipe.ingest.schema.infer import infer_schema
 from dpipe.living.adding import roles_of
 from dpipe.output import whole_file
 from dpipe.progress import Progress
 from dpipe.query.base import Base
-from dpipe.space.features.registry import kind_of
-from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints
 from dpipe.version.record import read_version
 from dpipe_storage.experiences.batches import Experiences
@@ -40,11 +38,7 @@ def experiences_of(location: str, number: int | None) -> Iterator[pa.RecordBatch
     if any(batch.notations for batch in contents.batches):
         retired = read_retired(store, contents.retirements)
         schema, _ = infer_schema(store, contents.batches, roles_of(state), retired)
-        values = {each.column for each in schema.features if kind_of(each).has_notation}
-        values |= {
-            *(part.name for part in schema.parts if kind_of_part(part).holds_numbers),
-            *filter(None, (schema.time, schema.weight)),
-        }
+        values = noted_columns(schema)
     return (piece for _, piece in _rows(store, contents, values))
 
 

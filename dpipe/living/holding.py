@@ -52,7 +52,8 @@ def late_tables(store: Store, contents: Contents, fitted: Contents) -> dict[Batc
     return {
         batch: numbers
         for batch, start in _starts(contents.batches[len(fitted.batches) :], fitted.numbered)
-        if not batch.reinstated and len(numbers := retired.standing(start, start + batch.rows))
+        if not (batch.reinstated or batch.only_fills)
+        and len(numbers := retired.standing(start, start + batch.rows))
     }
 
 

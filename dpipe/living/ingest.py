@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -65,6 +65,10 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     # The action's columns may have come later than the first table.
     present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first, *previous.action]))
     roles = resolve_roles(present, **asdict(columns), previous=previous)
+    if served := served_schema(Store.at(location), state) if held else None:
+        roles = replace(
+            roles, categories=tuple(part.name for part in served.parts if part.kind == "category")
+        )
     needed = [name for name in first if name not in roles.ignore and not name.startswith(UNNAMED)]
     for source in sources:
         require_columns(source.name, source.columns, needed)

@@ -60,7 +60,9 @@ def _recent_small_tables(store: Store, state: State, served: int) -> list[Batch]
     withdrawn = withdrawn_batches(store, state.contents) if late else set()
 
     def is_open_to_doubt(batch: Batch) -> bool:
-        return batch.rows < SMALL_ROWS and not (batch.accepted or batch.reinstated or batch in withdrawn)
+        return batch.rows < SMALL_ROWS and not (
+            batch.accepted or batch.reinstated or batch.only_fills or batch in withdrawn
+        )
 
     return list(takewhile(is_open_to_doubt, reversed(late)))[::-1]
 

@@ -13,13 +13,13 @@ from dpipe.errors import InputError, counted
 from dpipe.ingest.changes.by_id import require_distinct_ids
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.changes.respelling import unguarded
-from dpipe.ingest.changes.targets import SOURCE_AND_ROW, find_targets
+from dpipe.ingest.changes.targets import find_targets, key_columns
 from dpipe.ingest.changes.updated_rows import UpdatedRows, Updater
 from dpipe.ingest.columns import notations_of
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.write import write_rows
-from dpipe.living.adding import Drafts, Proposal, commit, free_name, roles_of, write_table
+from dpipe.living.adding import Drafts, Proposal, commit, numbered_name, roles_of, write_table
 from dpipe.living.holding import hold_new
 from dpipe.living.screening import find_contradictions
 from dpipe.messages import listed, suggestion
@@ -73,7 +73,7 @@ def update_rows(
     before = read_state(store)
     batches = before.contents.batches
     stored = list(dict.fromkeys([*(name for batch in batches for name in batch.columns), *roles.action]))
-    keys = SOURCE_AND_ROW if roles.id is None else (roles.id,)
+    keys = key_columns(batches, roles.id)
     # A column without a name is most often a frame's index, which any sorting renumbers.
     columns = [name for name in stored if name not in keys and not name.startswith(UNNAMED)]
     drafts = Drafts(store)
@@ -113,7 +113,7 @@ def _check_columns(
     progress: Progress,
 ) -> None:
     if absent := [key for key in keys if key not in names]:
-        how = "by its id" if roles.id else "by 'source' and 'row', because the store has no ids"
+        how = "by its id" if roles.id else f"by {listed(keys)}, because the store has no ids"
         raise InputError(
             f"{source.name} lacks {listed(absent)}, and --update finds each experience {how}. "
             f"Add what is missing. {suggestion(absent[0], names)}".rstrip()
@@ -171,12 +171,12 @@ def _propose(state: State, updater: Updater, spools: Sequence[_Spool], drafts: D
     for spool in spools:
         sheet = updater.sheets[spool.sheet]
         if spool.sheet not in names:
-            names[spool.sheet] = free_name(sheet.name, taken | set(names.values()))
+            names[spool.sheet] = numbered_name(sheet.name, taken | set(names.values()))
         rows = np.concatenate(spool.rows)
         batch = write_rows(store, names[spool.sheet], sheet.digest, spool.schema, spool.pieces(), rows)
         drafts.add(batch.folder)
         # Rows are chosen for labelling because the model is unsure of them, so they may well contradict it.
-        proposal.batches += (replace(batch, accepted=spool.only_fills),)
+        proposal.batches += (replace(batch, only_fills=spool.only_fills),)
         proposal.editions += (Edition(sheet.name, sheet.digest, batch.rows, start, batch.rows),)
         start += batch.rows
     if spools:
@@ -188,6 +188,11 @@ def _propose(state: State, updater: Updater, spools: Sequence[_Spool], drafts: D
         drafts.add(*proposal.folders)
     for name, (count, first) in updater.corrected.items():
         proposal.notes.append(f"The update corrects {counted(count, 'cell')} of {name!r}: {first}.")
+    for name, first in updater.rounded.items():
+        proposal.notes.append(
+            f"Cells of {name!r} that look rounded for display are left as stored: {first}. To correct such a "
+            "cell, add its whole row without --update."
+        )
     return proposal
 
 
@@ -200,7 +205,7 @@ def _retire(store: Store, state: State, roles: Roles, proposal: Proposal, replac
 
 def _screen(store: Store, state: State, roles: Roles, proposal: Proposal, spools: Sequence[_Spool]) -> None:
     """Hold the corrections back if they contradict the served version. The filled-in actions still count."""
-    fills = tuple(batch for batch in proposal.batches if batch.accepted)
+    fills = tuple(batch for batch in proposal.batches if batch.only_fills)
     corrections = proposal.batches[len(fills) :]
     if reasons := find_contradictions(store, state, corrections, proposal.replaced, roles):
         _, proposal.review = hold_new(store, state.contents.plus(fills, None), corrections, None, reasons)

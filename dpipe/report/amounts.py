@@ -70,6 +70,8 @@ def _scatter(name: str, truth: Floats, decided: Floats) -> Chart:
 
 
 def _judge_ranges(scores: AmountScores, asked: Asked) -> str:
+    if scores.coverage is None:
+        return "The ranges were fitted on these rows. To check them, score a table of other rows."
     # Which rows were covered is not kept, so the rows of a unit are taken to agree.
     low, high = wilson(scores.coverage, asked.unit_count)
     reading = f"That agrees with {COVERAGE:.0%}, allowing for chance"

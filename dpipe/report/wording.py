@@ -98,8 +98,9 @@ def score_notes(scores: Json) -> list[str]:
         lines.append(f"Every {every} is right in {scores['exact_match']:.1%} of the rows.")
     lines += [
         f"For “{clipped(name)}” the mean absolute error is {error_of(own)}, against {error_of_median(own)} "
-        f"for the median. The {COVERAGE:.0%} ranges cover {own['coverage']:.1%} of the true amounts, and are "
-        f"{figure(own['mean_width'])} wide on average."
+        f"for the median. The {COVERAGE:.0%} ranges "
+        + ("" if own["coverage"] is None else f"cover {own['coverage']:.1%} of the true amounts, and ")
+        + f"are {figure(own['mean_width'])} wide on average."
         for name, own in amounts_of(scores).items()
     ]
     if scores["rows"] < FEW_ROWS:

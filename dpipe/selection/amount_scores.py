@@ -17,7 +17,8 @@ class AmountScores:
     median: float
     error_of_median: float
     r2_of_median: float | None
-    coverage: float  # the share of the true amounts that lie in their ranges
+    # The share of the true amounts that lie in their ranges. None if the ranges were fitted on these rows.
+    coverage: float | None
     mean_width: float
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -88,6 +88,11 @@ class Scores:
     amounts: dict[str, AmountScores] = field(
         default_factory=dict
     )  # of the parts that are, if any row knows them
+
+    def without_calibration(self) -> "Scores":
+        """For rows that the confidence and the ranges were fitted on, and so cannot judge them."""
+        amounts = {name: replace(scores, coverage=None) for name, scores in self.amounts.items()}
+        return replace(self, calibration_errors=dict.fromkeys(self.calibration_errors), amounts=amounts)
 
 
 @dataclass(frozen=True)
@@ -222,7 +227,7 @@ class Sums:
             part = objective.schema.parts[index]
             if found := AmountScores.of_sums(part.amount_scale, sums):
                 amounts[part.name] = found
-                calibration_errors[part.name] = abs(found.coverage - COVERAGE)
+                calibration_errors[part.name] = abs((found.coverage or 0) - COVERAGE)
         return Scores(
             rows=self.rows,
             metric=objective.metric,

@@ -70,7 +70,6 @@ class FixedFolds:
 
     edges: tuple[float, ...]
     seed: int
-    columns: tuple[str, ...]  # whose cells tell rows apart, in a store without ids or groups
 
 
 @dataclass(frozen=True)
@@ -142,6 +141,8 @@ class Roles:
     text_model: str = ""  # a sentence model's name or folder; without one, the built-in encoder reads text
     # Whether text and vectors are recognised. In a store from before those kinds, they must be declared.
     finds_embeddings: bool = True
+    # The parts that have been fitted as categories. More whole numbers do not make amounts of them.
+    categories: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for kind in set(self.kinds.values()) - {AMOUNT}:

@@ -193,7 +193,7 @@ class Team:
         """Have each row decided by its highest bidder that is present, and return the answers in order."""
         import pandas as pd
 
-        from dpipe.query.tables.frames import free_name
+        from dpipe.ingest.schema.naming import free_name
 
         present = [number for number in self._numbers if number not in away]
         waiting = np.ones(len(table), bool)

@@ -43,7 +43,7 @@ class SheetColumn:
 
     cells: pa.Array
     notation: Notation
-    may_be_rounded: bool  # false for an action, because the user typed it
+    may_be_rounded: bool  # false for an action, which the user typed, and for a number that is not text
 
     def repeats(self, value: object, stored: object, notation: Notation) -> bool:
         """Tell whether one of this column's cells says the same as a stored cell in `notation`."""

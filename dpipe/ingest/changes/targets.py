@@ -1,7 +1,7 @@
 """Finding the standing experience that each row of a table of updates refers to."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,15 +14,13 @@ from dpipe.ingest.changes.fingerprints import Fingerprint, of_cells, of_ids, of_
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.changes.respelling import unguarded
 from dpipe.ingest.columns import each_distinct, hash_words, matches
+from dpipe.ingest.schema.naming import free_name
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe.space.values import as_word
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
 from dpipe_storage.mapped import Rows
-
-# These identify an experience in a store that has no ids.
-SOURCE_AND_ROW = ("source", "row")
 
 _grouped = re.compile(r"[1-9][0-9]{0,2}([,.' \xa0\u202f][0-9]{3})+").fullmatch
 
@@ -36,9 +34,17 @@ class _Matches:
     count: Ints  # of the standing ones
 
 
+def key_columns(batches: Sequence[Batch], id_column: str | None) -> tuple[str, ...]:
+    """A sheet's columns that identify an experience. They give way to stored columns of the same names."""
+    if id_column is not None:
+        return (id_column,)
+    stored = {name for batch in batches for name in batch.columns}
+    return free_name("source", stored), free_name("row", stored)
+
+
 def find_targets(history: History, sheet: Batch, id_column: str | None) -> Ints:
     """Return the experience of each row, or NO_EXPERIENCE for a blank row. Raise if a row has none."""
-    keys = SOURCE_AND_ROW if id_column is None else (id_column,)
+    keys = key_columns(history.batches, id_column)
 
     def refuse(rows: Mask, problem: str) -> None:
         if not rows.any():
@@ -51,7 +57,7 @@ def find_targets(history: History, sheet: Batch, id_column: str | None) -> Ints:
         others = f" This applies to {counted(int(rows.sum()), 'row')}." if rows.sum() > 1 else ""
         raise InputError(f"{sheet.name}, row {first + 1}: {problem.format(key)}{others} Nothing was changed.")
 
-    found = _by_id(history, sheet, id_column) if id_column else _by_source_and_row(history, sheet)
+    found = _by_id(history, sheet, id_column) if id_column else _by_source_and_row(history, sheet, *keys)
     is_blank = history.hash_table(sheet, of_cells()) == 0
     refuse(
         (found.latest < 0) & ~is_blank,
@@ -136,11 +142,11 @@ def _first_of(first: _Matches, second: _Matches) -> _Matches:
     )
 
 
-def _by_source_and_row(history: History, sheet: Batch) -> _Matches:
+def _by_source_and_row(history: History, sheet: Batch, source: str, row: str) -> _Matches:
     """A row that has been replaced since stands for its replacement."""
-    sources = np.concatenate([hash_words(names) for names in _plain_keys(history, sheet, "source")])
+    sources = np.concatenate([hash_words(names) for names in _plain_keys(history, sheet, source)])
     pieces = read_stored(history.store, [sheet], 0, sheet.rows)
-    rows = np.concatenate([each_distinct(piece.column("row"), _row_index, np.int64) for piece in pieces])
+    rows = np.concatenate([each_distinct(piece.column(row), _row_index, np.int64) for piece in pieces])
     latest = np.full(sheet.rows, NO_EXPERIENCE)
     names = hash_words(pa.array([_plain_key(batch.name) for batch in history.batches]))
     for batch, name, start in zip(history.batches, names, history.starts, strict=False):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
@@ -14,11 +14,10 @@ from dpipe.ingest.blocks import PIECE_BYTES, piece_rows, read_with_numbers
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.changes.respelling import SheetColumn, unguarded
 from dpipe.ingest.columns import notations_of, noted, trimmed, values_of
-from dpipe.space.features.registry import kind_of
+from dpipe.ingest.notation import noted_columns
 from dpipe.space.numbers import as_number, stands_in
-from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints, Mask
-from dpipe.space.schema import Roles, Schema
+from dpipe.space.schema import AMOUNT, Roles, Schema
 from dpipe.space.values import FLAGS, MISSING, as_word, spell
 from dpipe_storage.experiences.batches import Experiences, text_starts
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
@@ -53,6 +52,8 @@ class Updater:
     schema: Schema
     # For each column outside the action, how many cells have changed, and a description of the first.
     corrected: dict[str, tuple[int, str]] = field(default_factory=dict)
+    # For each column in which a cell differs only by rounding, a description of the first.
+    rounded: dict[str, str] = field(default_factory=dict)
 
     def updated_rows(self) -> Iterator[UpdatedRows]:
         """Yield the rows that change, a piece at a time, in the order of the experiences."""
@@ -80,8 +81,10 @@ class Updater:
     def _sheet_columns(self, piece: pa.RecordBatch) -> dict[str, SheetColumn]:
         notations = notations_of(piece)
         return {
-            name: SheetColumn(piece.column(name), notations.get(name, PLAIN), name not in self.roles.action)
-            for name in piece.column_names
+            name: SheetColumn(
+                cells, notations.get(name, PLAIN), name not in self.roles.action and cells.type == pa.string()
+            )
+            for name, cells in zip(piece.column_names, piece.columns, strict=True)
             if name in self.columns
         }
 
@@ -159,9 +162,15 @@ class Updater:
     def _read(
         self, name: str, column: SheetColumn, notation: Notation, value: object, stored: object
     ) -> str | None:
-        if not spell(value) or column.repeats(value, stored, notation):
+        if not spell(value):
             return None
-        if not self._has_notation(name):
+        if column.repeats(value, stored, notation):
+            is_new = column.may_be_rounded and name not in self.rounded
+            if is_new and not replace(column, may_be_rounded=False).repeats(value, stored, notation):
+                self.rounded[name] = f"{spell(value)[:40]!r} for {spell(stored)[:40]!r}"
+            return None
+        # An action with few known values may yet turn out to be an amount.
+        if not (self._has_notation(name) or (name in self.roles.action and column.notation.decimal == ",")):
             return unguarded(spell(value))
         if (text := column.restated(value, notation)) is None:
             raise InputError(
@@ -190,11 +199,10 @@ class Updater:
 
     def _has_notation(self, name: str) -> bool:
         """Tell whether a column is read as numbers or dates."""
-        schema = self.schema
         return (
-            name in (schema.time, schema.weight)
-            or any(each.column == name and kind_of(each).has_notation for each in schema.features)
-            or any(part.name == name and kind_of_part(part).holds_numbers for part in schema.parts)
+            name in noted_columns(self.schema)
+            or self.roles.kinds.get(name) == AMOUNT
+            or name in self.roles.bins
         )
 
     def _is_unknown_action(self, name: str, value: object, notation: Notation) -> bool:

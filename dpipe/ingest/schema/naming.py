@@ -1,6 +1,6 @@
 """From the names and ranges that a user gives to a table's columns."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from dpipe.errors import InputError
 from dpipe.messages import suggestion
@@ -67,3 +67,8 @@ def find_column(columns: Sequence[str], name: str, option: str) -> str:
     if name not in columns:
         raise InputError(f"{option} names {name!r}, but there is no such column. {suggestion(name, columns)}")
     return name
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """For a column that dpipe adds, whose name one of the user's may have."""
+    return free_name(f"{name}_", taken) if name in taken else name

@@ -10,7 +10,7 @@ from dpipe.ingest.schema.amounts import with_scale
 from dpipe.ingest.schema.kinds import NEARLY_ALL
 from dpipe.ingest.schema.profile import LEAST_NUMBER_WORDS, Profile, merge
 from dpipe.ingest.schema.profiled_column import not_a_number
-from dpipe.messages import listed, merged_note, quoted
+from dpipe.messages import declare, listed, merged_note, quoted
 from dpipe.space.schema import AMOUNT, Part, Roles
 from dpipe.space.values import ValueType, word_key
 from dpipe.space.vocabulary import ActionCodes, action_key, are_flags
@@ -51,6 +51,10 @@ def find_part(
             part = with_scale(part, merged, notation)
         part = replace(part, values=_bins(part.edges))
         warnings = []
+        if part.value_type == "int" and name not in roles.kinds:
+            warnings = [
+                f"{name!r} is read as an amount. If its whole numbers are codes, {declare(name, 'word')}."
+            ]
     else:
         check_count(name, _count_distinct(merged))
         part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
@@ -68,8 +72,8 @@ def find_part(
 def check_count(name: str, distinct: int) -> None:
     if distinct > MOST_PART_VALUES:
         raise InputError(
-            f"The action's part {name!r} has more than {MOST_PART_VALUES:,} distinct values that are not all "
-            "numbers. Merge them into fewer categories, or write them all as numbers to decide an amount."
+            f"The action's part {name!r} has more than {MOST_PART_VALUES:,} distinct values, which is too "
+            f"many for categories. Merge them into fewer or, for amounts, give --amount {quoted(name)}."
         )
 
 
@@ -89,6 +93,8 @@ def _is_amount(name: str, profile: Profile, roles: Roles) -> bool:
         return False
     if not profile.whole:
         return distinct > min(MOST_PART_NUMBERS, max(10, NEARLY_ALL * profile.numbers))
+    if name in roles.categories:
+        return False
     lone = sum(count == 1 for count in (profile.words or {}).values())
     is_sparse = profile.high - profile.low > 3 * distinct and lone >= LONE_SHARE * distinct
     return distinct > MOST_PART_VALUES or (distinct > MOST_PART_NUMBERS and is_sparse)

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from dpipe.ingest.encode import Encoded
 from dpipe.ingest.formats.table import Note
-from dpipe.ingest.schema.naming import expand_ranges
+from dpipe.ingest.schema.naming import expand_ranges, free_name
 from dpipe.ingest.sources.source import Source
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.policy import lacks_policy
 from dpipe.query.served import DecideOptions, Question, Served, open_served
-from dpipe.query.tables.frames import decide_encoded, free_name, read_encoded
+from dpipe.query.tables.frames import decide_encoded, read_encoded
 from dpipe.space.schema import Schema
 from dpipe_storage.store import Store
 

@@ -1,6 +1,6 @@
 """Deciding for whole tables."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from dpipe.errors import InputError
 from dpipe.ingest.encode import Encoded, encode_table, require_features
 from dpipe.ingest.formats.table import Note
+from dpipe.ingest.schema.naming import free_name
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
 from dpipe.query.opened import OpenVersion
@@ -107,11 +108,6 @@ def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptio
     for name, cells in [*further.items(), *found.values, ("novelty", novelty)]:
         columns[free_name(name, columns)] = cells
     return pd.DataFrame(columns)
-
-
-def free_name(name: str, taken: Container[str]) -> str:
-    """For a further column, whose name a part may have."""
-    return free_name(f"{name}_", taken) if name in taken else name
 
 
 def _typed(served: Served, part: Part, codes: Ints) -> Any:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.columns import hash_words, plain
+from dpipe.ingest.changes.forms import Forms
 from dpipe.ingest.encode import Labels, encode_labels, encode_stored, identities
 from dpipe.rounds.kinds import Space
 from dpipe.selection.split import assign_folds, split_keys, units
@@ -22,6 +21,7 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Order
+from dpipe_storage.log import read_state
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, fresh_name
 from dpipe_storage.tables import Member
@@ -64,16 +64,14 @@ class EncodedBlock:
 
 
 def held_out_keys(
-    schema: Schema, seed: int, table: pa.RecordBatch, labels: Labels, order_keys: Ints
+    store: Store, schema: Schema, seed: int, labels: Labels, numbers: Ints, order_keys: Ints
 ) -> tuple[Hashes, Floats]:
     """What each row is held out with, and the key that places it in a fold."""
-    ids = labels.ids
-    if (fixed := schema.fixed_folds) is not None:
-        seed = fixed.seed
-        # An order key changes when its row's action comes.
-        for name in fixed.columns:
-            ids = mix(hash_words(plain(table.column(name))) ^ (np.uint64(0) if ids is None else ids))
-    unit = units(order_keys, ids, labels.groups)
+    if schema.fixed_folds is not None:
+        seed = schema.fixed_folds.seed
+        # A row's order key changes when its action comes, but the number of its first form never does.
+        order_keys = Forms.read(store, read_state(store)).first(numbers)
+    unit = units(order_keys, labels.ids, labels.groups)
     return unit, split_keys(unit, labels.times, seed)
 
 
@@ -104,7 +102,9 @@ def encode_block(
         actions.append(labels.actions)
         weights.append(labels.weights)
         hashes.append(np.column_stack([situations, identities(situations, labels)]))
-        own_units, own_keys = held_out_keys(schema, seed, table, labels, block_keys[numbers - rows.start])
+        own_units, own_keys = held_out_keys(
+            store, schema, seed, labels, numbers, block_keys[numbers - rows.start]
+        )
         unit.append(own_units)
         keys.append(own_keys)
     points = Points.join(pieces)

@@ -263,9 +263,10 @@ def _report(
     ).write(run.store, folder)
     summed: Sums = reduce(operator.add, sums)
     others = _other_units(run, decider, served, chunks)
-    return summed.scores(
+    scores = summed.scores(
         Objective(decider.fit.schema, run.settings.metric), list(served.choice.steps), others
     )
+    return scores.without_calibration() if scores and decider.fit.schema.fixed_folds else scores
 
 
 def _other_units(

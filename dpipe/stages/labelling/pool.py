@@ -28,7 +28,7 @@ POOL_SALT = 8
 class Pool:
     experiences: Ints
     draws: Floats  # a random number for each, the same in every batch
-    is_labelled: Mask
+    is_labelled: Mask  # whether every part is known
     is_test: Mask  # whether it lies in the fold that is reported on
     situations: Hashes
     vectors: Floats  # in the graph's distance
@@ -56,9 +56,9 @@ def sample_block(
     retired = read_retired(store, contents.retirements)
     for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
         labels = encode_labels(labels_encoder, table)
-        keys = held_out_keys(latest, 0, table, labels, numbers)[1]
+        keys = held_out_keys(store, latest, 0, labels, numbers, numbers)[1]
         is_test = assign_folds(keys, np.array(latest.fixed_folds.edges)) == REPORT_FOLD
-        is_labelled = np.asarray((labels.actions >= 0).any(axis=1))
+        is_labelled = np.asarray((labels.actions >= 0).all(axis=1) & bool(latest.parts))
         draws = uniform(numbers, latest.fixed_folds.seed + POOL_SALT)
         # A row of weight 0 would not vote with any action.
         kept = np.flatnonzero((draws < np.take(shares, is_labelled)) & (labels.weights > 0))

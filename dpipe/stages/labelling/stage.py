@@ -44,7 +44,11 @@ def check_suggesting(location: str, count: int) -> None:
         raise InputError(f"The count is {count!r}. Give a whole number from 1 to {MOST_SUGGESTIONS:,}.")
     store = Store.open(location)
     state = read_state(store)
-    read_version(store, state)
+    if read_version(store, state)[1].schema.time is not None:
+        raise InputError(
+            "With --time the latest rows are the test set, and rows that are chosen among them would make "
+            "the score wrong. To have rows suggested, fit the table into a new store without --time."
+        )
     if not roles_of(state).action:
         raise InputError(
             "The store has no action to label. Add an empty column for it to the table, and name it with "
@@ -54,15 +58,16 @@ def check_suggesting(location: str, count: int) -> None:
 
 def suggest(location: str, count: int, cluster: Cluster, progress: Progress) -> pa.RecordBatch:
     store = Store.open(location)
-    state = append(store, partial(_fix_folds, store))
+    state = read_state(store)
     opened = open_version(store, None, keep=False, state=state)
     contents = state.contents
     roles = roles_of(state)
+    roles = replace(roles, fixed_folds=roles.fixed_folds or _folds_of(store, opened.version))
     retired = read_retired(store, contents.retirements)
     latest = infer_schema(store, contents.batches, roles, retired)[0]
     # Only its actions are read, so it needs no feature's encoder.
     latest = replace(latest, features=())
-    labelled = max((contents.count - part.unknown for part in latest.parts), default=0)
+    labelled = min((contents.count - part.unknown for part in latest.parts), default=0)
     width = opened.node_index.situations["weighted"].cell_centres.shape[1]
     size = max(min(POOL_ROWS, POOL_BYTES // (4 * width)), 2 * count)
     shares = (size / max(1, contents.count - labelled), size / max(1, labelled))
@@ -81,26 +86,23 @@ def suggest(location: str, count: int, cluster: Cluster, progress: Progress) -> 
         progress.note(
             f"Only {len(chosen):,} rows are left that are unlabelled and unlike every labelled one."
         )
+    if len(chosen):
+        append(store, partial(_fix_folds, roles.fixed_folds))
     way = "doubt" if opened.version.evaluation else "coverage"
     return sheet_to_label(opened, roles.action, chosen, np.where(is_random, "random", way).tolist())
 
 
-def _fix_folds(store: Store, state: State) -> Add | None:
+def _fix_folds(folds: FixedFolds | None, state: State) -> Add | None:
     roles = roles_of(state)
-    if roles.fixed_folds is not None:
-        return None
-    return Add(
-        (), msgspec.to_builtins(replace(roles, fixed_folds=_folds_of(store, read_version(store, state)[1])))
-    )
+    return None if roles.fixed_folds else Add((), msgspec.to_builtins(replace(roles, fixed_folds=folds)))
 
 
 def _folds_of(store: Store, version: Version) -> FixedFolds:
-    schema = version.schema
-    edges = Situations(store, schema, version.plain_nodes).index("fold_edges")
-    if schema.time is None and len(edges) < FOLDS - 1:
+    """The version's own, unless it had too few labels to fill them all."""
+    edges = Situations(store, version.schema, version.plain_nodes).index("fold_edges")
+    if len(edges) < FOLDS - 1:
         edges = np.arange(1, FOLDS) / FOLDS
-    columns = () if schema.id or schema.group else sorted({feature.column for feature in schema.features})
-    return FixedFolds(tuple(edges.tolist()), version.settings.seed, tuple(columns))
+    return FixedFolds(tuple(edges.tolist()), version.settings.seed)
 
 
 def _choose(count: int, seed: int, pool: Pool) -> tuple[Ints, Mask]:

@@ -45,10 +45,12 @@ class Batch:
     # If the source is a later edition of a stored table, the folder of the first.
     edition_of: str | None = None
     notations: tuple[tuple[str, Notation], ...] = ()  # of the columns that are not plain
-    # Whether its rows are never held back, because the user accepted them or they only fill in actions.
+    # Whether its rows are never held back, because the user accepted them.
     accepted: bool = False
     # Whether it restores rows whose replacements were held back.
     reinstated: bool = False
+    # Whether its rows only fill in unknown actions. They are never held back, and vouch for no others.
+    only_fills: bool = False
 
 
 @dataclass(frozen=True)

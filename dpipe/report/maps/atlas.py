@@ -6,7 +6,7 @@ import numpy as np
 
 from dpipe.report import limits
 from dpipe.report.census import Drawn
-from dpipe.report.maps.cells import Cells
+from dpipe.report.maps.cells import ShownCells
 from dpipe.report.maps.colouring import Colouring, colour_alike, colour_by_column, colour_by_part
 from dpipe.report.maps.script import as_script
 from dpipe.rounds.votes import Values
@@ -43,7 +43,7 @@ class Atlas:
         return own[order]
 
 
-def make_atlas(store: Store, schema: Schema, pairs: Eigenpairs, drawn: Drawn, cells: Cells) -> Atlas:
+def make_atlas(store: Store, schema: Schema, pairs: Eigenpairs, drawn: Drawn, cells: ShownCells) -> Atlas:
     psi = Rows.of_array(store, f"{pairs.folder}/psi").take(drawn.nodes)
     codes = Values.of(schema).of_actions(drawn.actions)[:, : limits.PARTS]
     colourings = [colour_by_part(part, own) for part, own in zip(schema.parts, codes.T, strict=False)]

@@ -15,7 +15,7 @@ READ_ROWS = 100
 
 
 @dataclass(frozen=True)
-class Cells:
+class ShownCells:
     by_column: dict[str, list[object]]  # the heaviest features first
     listed: dict[str, int]  # the columns that a row lists, and how many characters of each
     notations: list[dict[str, Notation]]  # of each row's table
@@ -30,7 +30,7 @@ def read_cells(
     schema: Schema,
     batches: Sequence[Batch],
     weights: Mapping[str, float],
-) -> Cells:
+) -> ShownCells:
     """Of every column but the vectors and the parts that the map has already, up to `limits.COLUMNS`."""
     by_weight = sorted(schema.features, key=lambda feature: -weights[feature.name])
     kinds = {feature.column: feature.kind for feature in by_weight}
@@ -49,4 +49,4 @@ def read_cells(
     lengths = {
         name: limits.TEXT_LENGTH if kinds.get(name) == "text" else limits.NAME_LENGTH for name in listed
     }
-    return Cells(by_column, lengths, stored.notations(experiences))
+    return ShownCells(by_column, lengths, stored.notations(experiences))

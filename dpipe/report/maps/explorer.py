@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from dpipe.report import limits
 from dpipe.report.maps.atlas import Atlas
-from dpipe.report.maps.cells import Cells
+from dpipe.report.maps.cells import ShownCells
 from dpipe.report.maps.script import as_script
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
@@ -30,7 +30,7 @@ def sample_size(batches: Sequence[Batch]) -> int:
 
 
 def describe_map(
-    atlas: Atlas, sizes: dict[int, int], levels: Sequence[int], level: int, cells: Cells
+    atlas: Atlas, sizes: dict[int, int], levels: Sequence[int], level: int, cells: ShownCells
 ) -> dict[str, Any]:
     """All but the points. `level` is the one to start at."""
     shown = sorted({level, *(levels[index] for index in limits.spread(len(levels), limits.LEVELS))})
@@ -64,7 +64,7 @@ def describe_map(
     }
 
 
-def points_of(atlas: Atlas, schema: Schema, stored: Experiences, cells: Cells) -> list[Markup]:
+def points_of(atlas: Atlas, schema: Schema, stored: Experiences, cells: ShownCells) -> list[Markup]:
     drawn = atlas.drawn
     sources, numbers = stored.source(drawn.experiences)
     symbols = np.column_stack([colouring.symbols for colouring in atlas.colourings])

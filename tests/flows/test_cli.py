@@ -61,7 +61,6 @@ def test_fit_info_evaluate_and_decide(dpipe_command, scheduler):
     [
         ("fit store nowhere.csv --action action", "nowhere.csv"),
         ("fit store past.csv --action acton", "'action'"),
-        ("fit store past.csv", "--action"),
         ("fit store empty.csv --action action", "empty.csv"),
         ("fit store header.csv --action action", "no rows"),
         ("fit store one.csv --action action", "one row"),

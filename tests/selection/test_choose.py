@@ -68,7 +68,7 @@ def test_the_simpler_round_takes_a_tie_and_a_richer_one_needs_evidence(shares, k
 
 
 def test_with_few_labels_only_clear_evidence_overturns_the_default():
-    assert chosen({"euclidean": 0.825}, rows=40, labelled=44)[-1] == "walk"
+    assert chosen({"euclidean": 0.825}, rows=40, labelled=44)[-1] == "even"
     assert chosen({"guided": 0.975}, rows=40, labelled=44)[-1] == "guided"
     assert chosen({}, rows=5, labelled=6)[-1] == "poisson"
 

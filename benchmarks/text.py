@@ -70,16 +70,18 @@ def milliseconds(store: Path, texts: pd.Series) -> tuple[float, float]:
 def compare(tables: Path, folder: Path, name: str, model: str, workers: int) -> None:
     train, test = (read(tables / f"{name}_{part}.csv.gz") for part in ("train", "test"))
     shutil.rmtree(store := folder / f"{name}-{Path(model).name}", ignore_errors=True)
-    fitted = dpipe.fit(store, train, "category", text_model=model, workers=workers)
+    started = time.perf_counter()
+    base = dpipe.fit(store, train, "category", text_model=model, workers=workers)
+    seconds = time.perf_counter() - started
     truth = test["category"].to_numpy()
-    ours = dpipe.open(store).decide_many(test[["text"]])["category"].to_numpy() == truth
+    ours = base.decide_many(test[["text"]])["category"].to_numpy() == truth
     peers = tf_idf_with_svm(train, test) if model == "built-in" else logistic_on_vectors(store, train, test)
     theirs = max((answers == truth for answers in peers), key=np.mean)
     gains = 100 * (ours * 1.0 - theirs)
     print_row(
         *(name, model, f"{100 * ours.mean():.1f}", f"{100 * theirs.mean():.1f}"),
         f"{gains.mean():+.1f} ± {1.96 * gains.std() / np.sqrt(len(gains)):.1f}",
-        f"{sum(fitted['timings'].values()):.0f} s",
+        f"{seconds:.0f} s",
         *(f"{each:.1f} ms" for each in milliseconds(store, test["text"])),
     )
 

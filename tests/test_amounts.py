@@ -150,8 +150,14 @@ def test_the_rate_agrees_with_the_grade(method, tmp_path):
     decided = base.decide_many(loans(1000, seed=1))
     low, high = np.array([BANDS[grade] for grade in decided["grade"]]).T
     assert decided["rate"].between(low, high).mean() > 0.995
-    other = base.decide({"x0": 0.36, "x1": 0.5}).alternatives[0].action
-    assert BANDS[other["grade"]][0] <= other["rate"] <= BANDS[other["grade"]][1]
+    complete = dpipe.open(fit_here(tmp_path / "complete", loans(300), ("grade", "rate")))
+    others = [
+        each.action
+        for x0 in np.linspace(0, 1, 20)
+        for each in complete.decide({"x0": x0, "x1": 0.5}).alternatives
+    ]
+    assert others
+    assert all(BANDS[other["grade"]][0] <= other["rate"] <= BANDS[other["grade"]][1] for other in others)
 
 
 def test_many_amounts_at_one_situation_are_tallied_in_bounded_room(tmp_path):
@@ -226,3 +232,8 @@ def test_more_codes_do_not_turn_a_category_into_an_amount(tmp_path):
     dpipe.add(store, table[:7].assign(x0=2 + np.arange(7), price=9000 + 100 * np.arange(7)))
     refit_here(store)
     assert describe(store)["parts"] == {"price": "category"}
+
+
+def test_a_few_dozen_rates_are_an_amount(tmp_path):
+    table = prices(200).drop(columns="key").assign(price=lambda rows: 5.31 + (rows["x0"] * 30).astype(int))
+    assert describe(fit_here(tmp_path / "store", table, ("price",)))["parts"] == {"price": "amount"}

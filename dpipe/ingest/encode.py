@@ -173,7 +173,11 @@ def require_features(schema: Schema, present: Sequence[str], source: str) -> Non
 
 
 def require_parts(schema: Schema, present: Sequence[str], source: str) -> None:
-    _require([part.name for part in schema.parts], "the action's parts", present, source)
+    if absent := [part.name for part in schema.parts if part.name not in present]:
+        raise InputError(
+            f"{source} lacks {listed(absent)}, so its decisions cannot be scored. Add the right actions, or use "
+            f"`dpipe decide`. {suggestion(absent[0], present)}"
+        )
 
 
 def _require(names: Sequence[str], what: str, present: Sequence[str], source: str) -> None:

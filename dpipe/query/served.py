@@ -177,7 +177,18 @@ class Served(OpenVersion, Decider):
     def _ranked(self, outcome: Outcome) -> Ints:
         # With the prior's say in the confidence, so that both put the other values in the same order.
         shares = outcome.round_votes.votes.totals[0] + PRIOR_VOTE * self.node_index.prior.totals[0]
-        return self.rule.ranked(shares, outcome.codes[0])
+        ranked = self.rule.ranked(shares, outcome.codes[0])
+        values = self.node_index.values
+        if not values.amounts:
+            return ranked
+        # Only precedents can say which amount goes with a category.
+        has_votes = np.asarray(
+            (outcome.round_votes.votes.totals[0, ranked + values.offsets] > 0)[:, values.is_category].all(
+                axis=1
+            )
+        )
+        has_votes[0] = True
+        return ranked[has_votes]
 
     def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:
         return self._as_alternative(self._deciding(outcome, codes))

@@ -183,7 +183,7 @@ def _verdict(info: Json) -> str:
         noise = "more than noise"
     elif Gain(-gain.mean, gain.margin).is_clear:
         noise = "a loss beyond noise"
-    when = " at the last full fit" if info["incremental"] else ""
+    when = " when it last chose" if info["incremental"] else ""
     winner = selection["chosen"]
     if selection["guide_helps"]:
         winner += ", helped by a model that predicts the action"

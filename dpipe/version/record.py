@@ -180,7 +180,7 @@ def why_no_action(awaited: Sequence[str]) -> str:
     if awaited:
         return (
             f"This version has maps but cannot decide, because {listed(awaited)} was empty in every "
-            "row. Fill in some rows, then run `dpipe add` with them and `dpipe refit`."
+            "row. Fill in the sheet of `dpipe suggest`, then run `dpipe add --update` and `dpipe refit`."
         )
     return (
         "This version has maps but cannot decide, because it was fitted without an action. Name the column "

@@ -65,7 +65,10 @@ def _spelled(columns: Sequence[str], name: str) -> str:
 def find_column(columns: Sequence[str], name: str, option: str) -> str:
     name = _spelled(columns, name)
     if name not in columns:
-        raise InputError(f"{option} names {name!r}, but there is no such column. {suggestion(name, columns)}")
+        mend = " If no action is known yet, add an empty column for it." if option == "--action" else ""
+        raise InputError(
+            f"{option} names {name!r}, but there is no such column. {suggestion(name, columns)}{mend}"
+        )
     return name
 
 

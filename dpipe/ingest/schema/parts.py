@@ -19,6 +19,7 @@ from dpipe_storage.experiences.contents import PLAIN, ColumnType, Notation
 MOST_PART_VALUES = LEAST_NUMBER_WORDS
 # More distinct numbers than this may be measurements, not categories.
 MOST_PART_NUMBERS = 50
+MOST_PART_FRACTIONS = 20
 # Whole ones are, if they leave most of their range unused and this share of them comes only once.
 LONE_SHARE = 0.1
 
@@ -59,9 +60,13 @@ def find_part(
         check_count(name, _count_distinct(merged))
         part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
         warnings = _warnings(part, merged)
-        if len(part.values) > MOST_PART_NUMBERS and not merged.text and name not in roles.kinds:
+        if (
+            len(part.values) > (MOST_PART_NUMBERS if merged.whole else 10)
+            and not merged.text
+            and name not in roles.kinds
+        ):
             warnings = [
-                f"{name!r} has {len(part.values):,} whole numbers, which count as categories. If a near miss "
+                f"{name!r} has {len(part.values):,} distinct numbers, which count as categories. If a near miss "
                 f"is better than a far one, give --amount {quoted(name)}."
             ]
     if part.unknown == merged.rows:
@@ -92,7 +97,8 @@ def _is_amount(name: str, profile: Profile, roles: Roles) -> bool:
     ):
         return False
     if not profile.whole:
-        return distinct > min(MOST_PART_NUMBERS, max(10, NEARLY_ALL * profile.numbers))
+        most = MOST_PART_NUMBERS if name in roles.categories else MOST_PART_FRACTIONS
+        return distinct > min(most, max(10, NEARLY_ALL * profile.numbers))
     if name in roles.categories:
         return False
     lone = sum(count == 1 for count in (profile.words or {}).values())

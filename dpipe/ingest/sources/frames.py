@@ -18,6 +18,7 @@ from dpipe.ingest.formats.table import Arrays, Note, Table, check_width
 from dpipe.space.values import as_word, spell
 
 WHERE = "The frame"
+LARGEST_PIECE_BYTES = 64 << 20
 
 
 def open_frame(frame: Any) -> Table:
@@ -27,7 +28,9 @@ def open_frame(frame: Any) -> Table:
     def pieces(_: Note) -> Iterator[Arrays]:
         # Whole columns are converted, so that each has one type in every piece.
         columns = _columns(frame)
-        rows = piece_rows(len(header))
+        # Long vectors would overflow the 2 GB that one array of text holds.
+        rows_in_budget = LARGEST_PIECE_BYTES * len(frame) // (1 + sum(column.nbytes for column in columns))
+        rows = max(1, min(piece_rows(len(header)), rows_in_budget))
         for start in range(0, len(frame), rows):
             yield [column[start : start + rows] for column in columns]
 

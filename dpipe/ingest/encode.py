@@ -169,22 +169,19 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
 
 
 def require_features(schema: Schema, present: Sequence[str], source: str) -> None:
-    _require([feature.column for feature in schema.features], "the store's features", present, source)
+    columns = dict.fromkeys(feature.column for feature in schema.features)
+    if absent := sorted(set(columns).difference(present), key=list(columns).index):
+        raise InputError(
+            f"{source or 'The table'} lacks {listed(absent)}, of the store's features. Add an empty column "
+            f"for one that is not known. {suggestion(absent[0], present)}"
+        )
 
 
 def require_parts(schema: Schema, present: Sequence[str], source: str) -> None:
     if absent := [part.name for part in schema.parts if part.name not in present]:
         raise InputError(
-            f"{source} lacks {listed(absent)}, so its decisions cannot be scored. Add the right actions, or use "
+            f"{source} lacks {listed(absent)}, so it cannot be scored. Add the right actions, or use "
             f"`dpipe decide`. {suggestion(absent[0], present)}"
-        )
-
-
-def _require(names: Sequence[str], what: str, present: Sequence[str], source: str) -> None:
-    if absent := sorted(set(names).difference(present), key=names.index):
-        raise InputError(
-            f"{source or 'The table'} lacks {listed(absent)}, of {what}. Add an empty column for one that is "
-            f"not known. {suggestion(absent[0], present)}"
         )
 
 

@@ -8,6 +8,8 @@ from functools import partial
 from numbers import Real
 from typing import cast
 
+import numpy as np
+
 from dpipe.errors import InputError
 from dpipe.query.amounts import ranges_of, with_amounts
 from dpipe.query.deadline import RoundCost

@@ -88,7 +88,7 @@ def test_a_living_store(tmp_path):
     assert second.race.figures == first.race.figures
     assert second.review.rows == f"{second.info['held_out']['rows']} rows"
     page = render(second).decode()
-    assert "at the last full fit" in text_of(page) and "solved only" in text_of(page)
+    assert "when it last chose" in text_of(page) and "solved only" in text_of(page)
     assert any(point["cells"][0].startswith("1-") for point in points_in(page))
 
 

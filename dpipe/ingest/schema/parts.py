@@ -66,8 +66,8 @@ def find_part(
             and name not in roles.kinds
         ):
             warnings = [
-                f"{name!r} has {len(part.values):,} distinct numbers, which count as categories. If a near miss "
-                f"is better than a far one, give --amount {quoted(name)}."
+                f"{name!r} has {len(part.values):,} distinct numbers, which count as categories. If a near "
+                f"miss is better than a far one, give --amount {quoted(name)}."
             ]
     if part.unknown == merged.rows:
         return part, []

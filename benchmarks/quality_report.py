@@ -10,11 +10,12 @@ import pandas as pd
 from benchmarks.inputs import PUBLIC
 from benchmarks.measure import print_header, print_row
 from benchmarks.trials import CONDITIONS, Trial, split
+from dpipe.rounds.kinds import ROUND_KINDS
 from dpipe.selection.scores import Gain
 
 PEERS = {"neighbors": "Neighbours", "forest": "Forest", "boosting": "Boosting", "spreading": "LabelSpreading"}
 CALIBRATED_ROWS = 5000
-DIFFUSING = ("diffusion", "nystrom", "walk", "poisson", "regression", "adapted")
+DIFFUSING = [name for name, kind in ROUND_KINDS.items() if kind.diffuses]
 
 
 def load(folder: Path, side: str, trial: Trial) -> dict:

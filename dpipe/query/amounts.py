@@ -97,7 +97,10 @@ def _among_voters(
 
     def within(voting: Round) -> Floats:
         poll = query.polls(voting)[node_index.part_group_of(part).index]
-        least, greatest = agreeing_range(poll, voting.k, part, decided, node_index.values.is_category)
+        binders = voting.binders if voting.definition.pools_binders else 1
+        least, greatest = agreeing_range(
+            poll, voting.k, binders, part, decided, node_index.values.is_category
+        )
         return np.where(least <= greatest, estimates.clip(least, greatest), estimates)
 
     # Late experiences have no place in a map, so its voters' amounts would leave theirs out.

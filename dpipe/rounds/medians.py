@@ -65,7 +65,9 @@ def pooled(poll: Poll, of_lists: Medians, binders: int) -> Medians:
     return Medians(centres, (shares * gaps).sum(axis=1), np.asarray(weights.any(axis=1)))
 
 
-def agreeing_range(poll: Poll, k: int, part: int, decided: Ints, is_category: Mask) -> tuple[Floats, Floats]:
+def agreeing_range(
+    poll: Poll, k: int, binders: int, part: int, decided: Ints, is_category: Mask
+) -> tuple[Floats, Floats]:
     """The least and greatest amount of the voters that share most of each situation's decided categories.
 
     `part` is the amount's place in the whole action. With no voter, the least is above the greatest.
@@ -74,17 +76,18 @@ def agreeing_range(poll: Poll, k: int, part: int, decided: Ints, is_category: Ma
     assert ballots.whole_actions is not None
     cast = np.flatnonzero(seats(ballots.known, k).ravel()[ballots.slots])
     bounds = ballots.slots[cast].searchsorted(np.arange(len(ballots.known) + 1) * ballots.known.shape[1])
-    lists = poll.binders[:, 0]
+    situations, ranks = np.nonzero(seats(poll.known[:, :binders], binders))
+    lists = poll.binders[situations, ranks]
     lengths = np.diff(bounds)[lists]
-    rows = np.arange(len(lists)).repeat(lengths)
+    rows = situations.repeat(lengths)
     actions = ballots.whole_actions[cast[spans(bounds[lists], lengths)]]
     shared = (actions == decided[rows])[:, is_category].sum(axis=1)
-    most = np.zeros(len(lists), shared.dtype)
+    most = np.zeros(len(decided), shared.dtype)
     np.maximum.at(most, rows, shared)
     agrees = shared == most[rows]
     positions = positions_of(actions[agrees, part])
-    least = np.full(len(lists), np.inf)
-    greatest = np.full(len(lists), -np.inf)
+    least = np.full(len(decided), np.inf)
+    greatest = np.full(len(decided), -np.inf)
     np.minimum.at(least, rows[agrees], positions)
     np.maximum.at(greatest, rows[agrees], positions)
     return least, greatest

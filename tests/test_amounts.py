@@ -160,6 +160,7 @@ def test_the_rate_agrees_with_the_grade(method, tmp_path):
     assert all(BANDS[other["grade"]][0] <= other["rate"] <= BANDS[other["grade"]][1] for other in others)
 
 
+@pytest.mark.slow
 def test_many_amounts_at_one_situation_are_tallied_in_bounded_room(tmp_path):
     random = np.random.default_rng(0)
     kinds = random.integers(4, size=8000)

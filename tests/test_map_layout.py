@@ -54,6 +54,7 @@ def test_copies_of_one_shape_each_keep_it():
     ("rows", "distance", "spread"),
     [(1, 1.6, 0), (1, 2, 0), (1, 1e6, 0), (5, 1.6, 0.02), (12, 1.5, 0.02), (20, 3, 0.05), (25, 0, 4)],
 )
+@pytest.mark.slow
 def test_outliers_and_islands_leave_the_shape_of_the_rest(rows, distance, spread):
     apart = distance + spread * np.random.default_rng(1).normal(size=(rows, 2))
     coordinates = DiffusionMap().fit_transform(np.vstack([ring(350), apart]))

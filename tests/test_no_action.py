@@ -80,6 +80,7 @@ def test_later_actions_keep_the_graph_and_the_maps(unlabelled, table, tmp_path):
     assert describe(store)["labelled_experiences"] == 200
 
 
+@pytest.mark.slow
 def test_later_actions_keep_a_learned_distance_and_its_folds(table, tmp_path):
     is_known = (table.index < 150) & (table["x0"] < 0.85)
     few = table.assign(action=table["action"].where(is_known))

@@ -96,6 +96,7 @@ def test_too_small_a_budget_is_not_convergence(budget):
 
 
 @pytest.mark.parametrize("name", ["car", "soybean", "thyroid", "wall_robot", "covertype_sample", "skin"])
+@pytest.mark.slow
 def test_real_graphs_at_every_default_epsilon(shared_table, name):
     sample = graphs.table(shared_table(name), rows=1200)
     epsilons = survey(sample.operator(1.0).share, None, sample.reach, 32).sound

@@ -96,6 +96,7 @@ def test_a_correction_of_a_row_that_came_alone_outlasts_an_export(begin):
 
 @pytest.mark.parametrize("name", [None, "fix.csv"])
 @pytest.mark.parametrize("rows", [slice(7, 8), slice(5, 10), slice(None)], ids=["alone", "some", "all"])
+@pytest.mark.slow
 def test_a_row_is_corrected_and_corrected_back(begin, saved, name, rows):
     table = numbered(40)
     store = begin(table, id="key")
@@ -220,6 +221,7 @@ def test_a_copy_with_one_column_changed_throughout_is_refused(begin):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_any_mix_of_exports_corrections_and_withdrawals_leaves_what_a_dictionary_holds(begin, saved, seed):
     random = np.random.default_rng(seed)
     upstream = numbered(40).set_index("key", drop=False)

@@ -29,6 +29,7 @@ def true_graph(vectors, count=15):
 
 
 @pytest.mark.parametrize("exact_work", [np.inf, 0], ids=["exact", "halo"])
+@pytest.mark.slow
 def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit_paper, monkeypatch, exact_work):
     monkeypatch.setattr(plan, "EXACT_WORK", exact_work)
     monkeypatch.setattr("dpipe.stages.neighbors.stage.RESCUE_WORK", 0)

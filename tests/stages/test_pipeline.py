@@ -21,6 +21,7 @@ def test_a_rerun_keeps_finished_stages_and_adds_no_rows_twice(fit, client):
     assert describe(store)["experiences"] == 100
 
 
+@pytest.mark.slow
 def test_one_bad_table_among_several_leaves_the_store_as_it_was(fit, client):
     store = fit(mixed(100), **QUICK)
     before = sorted(store.rglob("*"))
@@ -39,6 +40,7 @@ def test_a_script_without_the_main_guard_is_told_so(tmp_path):
     assert run.returncode and '`if __name__ == "__main__":`' in run.stderr
 
 
+@pytest.mark.slow
 def test_an_edited_frame_is_refused_and_a_new_one_gets_its_own_name(fit_paper, client):
     store = fit_paper(mixed(100), **QUICK)
     with pytest.raises(dpipe.InputError, match="could double"):

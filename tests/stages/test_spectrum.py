@@ -97,6 +97,7 @@ def test_only_halos_and_small_matrices_travel(fit):
     assert 2 * 40 * 64 < fitted.attribute("bytes_sent") / fitted.pairs.products < whole_block / 20
 
 
+@pytest.mark.slow
 def test_streaming_from_scratch_files_changes_nothing(fit):
     sample = graphs.cloud(9000)
     resident, streamed = fit(sample, 0.1), fit(sample, 0.1, memory=1)

@@ -98,6 +98,7 @@ def test_prune_spares_what_is_served_and_recent_unfinished_work(store):
     assert [(store / name).exists() for name in ages] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_a_fit_whose_stages_are_pruned_meanwhile_is_never_served(store):
     class Prunes(Progress):
         def finished(self, stage, seconds):
@@ -130,6 +131,7 @@ def test_verify_names_any_file_that_is_lost_or_altered(store, monkeypatch):
 
 
 @pytest.mark.parametrize("array", ["numbers", "neighbors", "psi", "node"])
+@pytest.mark.slow
 def test_a_full_refit_mends_a_damaged_version(store, array):
     expected = dpipe.open(fit_here(store)).decide(SITUATION).action
     for chunk in store.glob(f"stages/**/{array}/c.*"):

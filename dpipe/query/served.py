@@ -190,7 +190,7 @@ class Served(OpenVersion, Decider):
             )
         )
         has_votes[0] = True
-        return ranked[has_votes]
+        return np.asarray(ranked[has_votes])
 
     def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:
         return self._as_alternative(self._deciding(outcome, codes))

@@ -229,7 +229,7 @@ def audit(
         >>> len(suspects), list(suspects.columns[:5])
         (5, ['Key', 'Approach', 'Handling', 'Approach_stored', 'Approach_likelier'])
     """
-    host = _host(client, options) if client or options else jobs.Host(IN_PROCESS, Logged())
+    host = _host_or_this_process(client, options)
     return jobs.audit(host, os.fspath(store), count).to_pandas(integer_object_nulls=True)
 
 
@@ -293,7 +293,7 @@ def suggest(
         >>> len(sheet), list(sheet.columns[:3])
         (20, ['Key', 'Approach', 'Approach_guess'])
     """
-    host = _host(client, options) if client or options else jobs.Host(IN_PROCESS, Logged())
+    host = _host_or_this_process(client, options)
     return jobs.suggest(host, os.fspath(store), count).to_pandas()
 
 
@@ -353,6 +353,10 @@ def policy(store: str | os.PathLike[str], *, client: "Client | None" = None, **o
 
 def _host(client: "Client | None", options: Mapping[str, Any]) -> jobs.Host:
     return jobs.Host(client or build(ClusterOptions, options), Logged())
+
+
+def _host_or_this_process(client: "Client | None", options: Mapping[str, Any]) -> jobs.Host:
+    return _host(client, options) if client or options else jobs.Host(IN_PROCESS, Logged())
 
 
 def _names(tables: object) -> tuple[str, ...]:

@@ -184,11 +184,8 @@ class Served(OpenVersion, Decider):
         if not values.amounts:
             return ranked
         # Only precedents can say which amount goes with a category.
-        has_votes = np.asarray(
-            (outcome.round_votes.votes.totals[0, ranked + values.offsets] > 0)[:, values.is_category].all(
-                axis=1
-            )
-        )
+        votes = outcome.round_votes.votes.totals[0, ranked + values.offsets]
+        has_votes = np.asarray((votes[:, values.is_category] > 0).all(axis=1))
         has_votes[0] = True
         return np.asarray(ranked[has_votes])
 

@@ -115,9 +115,8 @@ def _choose(count: int, seed: int, pool: Pool) -> tuple[Ints, Mask]:
     candidates = candidates[firsts]
     weights = (candidates.doubts + LEAST_DOUBT) ** DOUBT_POWER * copies.astype(np.float64)
     # Small batches take turns, so that the share holds over all of them.
-    share = round(RANDOM_SHARE * (len(known.experiences) + count)) - round(
-        RANDOM_SHARE * len(known.experiences)
-    )
+    labelled = len(known.experiences)
+    share = round(RANDOM_SHARE * (labelled + count)) - round(RANDOM_SHARE * labelled)
     wanted = count - min(share, len(random))
     chosen = candidates.experiences[representatives(candidates.vectors, weights, known.vectors, wanted, seed)]
     random = random[: count - len(chosen)]

@@ -12,6 +12,7 @@ from dpipe.cluster.connection import connect
 from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
 from dpipe.query.served import open_served
+from dpipe.settings import MapSettings
 from dpipe.spectral.kernels import new_block
 from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
@@ -45,9 +46,11 @@ def main(location: str, workers: int) -> None:
 
     store = Store.open(location)
     version = open_served(store, None).version
-    problem = GraphProblem(StoredGraph(store, version.nodes, version.graph), version.settings, 0, 0)
+    problem = GraphProblem(
+        StoredGraph(store, version.nodes, version.graph), version.settings.only(MapSettings), 0, 0
+    )
     with connect(workers) as client:
-        run = Run(client, store, version.settings, Plan(workers, 0, 0))
+        run = Run(client, store, version.settings.seed, Plan(workers, 0, 0))
         job = partial(time_products, problem, version.maps.spectra[0].epsilon)
         [members] = run_in_teams(run, "products", [job], workers)
     seconds, sent = zip(*members, strict=True)

@@ -117,7 +117,7 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
 
     settings = Settings(wavelets=True, levels=(1, 8, 64))
     pipeline.fit(store, gather(base), Columns((action,)), settings, IN_PROCESS, Progress())
-    run = Run(None, Store.open(store), settings, Plan(*IN_PROCESS.size, LARGEST_SHARD))
+    run = Run(None, Store.open(store), settings.seed, Plan(*IN_PROCESS.size, LARGEST_SHARD))
     served = open_served(run.store, None)
     version, points = served.version, encode_frame(served, unseen).points
     words = np.array(version.schema.parts[0].values, str)

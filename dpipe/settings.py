@@ -1,8 +1,9 @@
 """The options of a fit: for its columns, its files, its decisions and maps, and its cluster."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
+from typing import TypeVar
 
 from dpipe.errors import InputError
 from dpipe.options import Flag, ListOf, Names, Number, OneOf, Options, Positive, Text, Whole, option
@@ -139,6 +140,33 @@ class ClusterOptions(Options):
             )
 
 
+@dataclass(frozen=True)
+class DistanceSettings:
+    """The settings that the distance stage is given, and so is keyed on."""
+
+    method: str
+    guide: bool
+    distance: str
+
+
+@dataclass(frozen=True)
+class MapSettings:
+    """The settings that the spectrum stage is given, and so is keyed on."""
+
+    method: str
+    epsilons: tuple[float, ...] | None
+    levels: tuple[int, ...] | None
+    components: int
+    kernel: str
+    alpha: float
+    materialize: bool
+    seed: int
+    max_products: int
+
+
+StageSettings = TypeVar("StageSettings", DistanceSettings, MapSettings)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings(Options):
     """The options that a store keeps from one fit to the next. The fields' names are stored."""
@@ -199,3 +227,6 @@ class Settings(Options):
         super().__post_init__()
         if self.wavelets and self.method == "paper":
             raise InputError("--wavelets adds a round that --method paper does not try. Leave one out.")
+
+    def only(self, kind: type[StageSettings]) -> StageSettings:
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})

@@ -59,8 +59,7 @@ def folds_of(opened):
 
 
 def in_process(opened):
-    store, settings = opened.store, opened.version.settings
-    return Run(None, store, settings, Plan(1, 1 << 33, 0))
+    return Run(None, opened.store, opened.version.settings.seed, Plan(1, 1 << 33, 0))
 
 
 def trial_of(opened, rows=None):

@@ -41,12 +41,12 @@ def _footprint(nodes: int, edges: int, components: int, members: int) -> Footpri
     return footprint(rows, halo, -(-edges // members), components)
 
 
-def team_size(run: Run, nodes: Nodes, graph: Graph, jobs: int) -> int:
+def team_size(run: Run, nodes: Nodes, graph: Graph, components: int, jobs: int) -> int:
     """Small teams exchange less, so choose the smallest that uses all workers and fits in memory."""
     workers = run.plan.workers
     room = USABLE_MEMORY * run.plan.worker_memory - LOADED_WORKER_BYTES
     for size in range(max(1, min(workers // jobs, len(graph.shards))), workers):
-        need = _footprint(nodes.count, graph.edges, run.settings.components, size)
+        need = _footprint(nodes.count, graph.edges, components, size)
         if need.working + need.spare + need.spilled <= room:
             return size
     return workers

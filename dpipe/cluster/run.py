@@ -12,7 +12,6 @@ from dpipe.cluster.tasks import tasks_on
 from dpipe.cluster.workers import ask_workers, list_workers
 from dpipe.errors import InputError
 from dpipe.progress import Progress, logger
-from dpipe.settings import Settings
 from dpipe_storage.store import MARKER, Store
 
 Result = TypeVar("Result")
@@ -33,9 +32,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Run:
+    """Where a stage works. It holds no option but the seed: a stage gets the others as its inputs."""
+
     client: Client | None  # with None, the tasks run in this process
     store: Store
-    settings: Settings
+    seed: int
     plan: Plan
     progress: Progress = field(default_factory=Progress)
 

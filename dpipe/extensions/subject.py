@@ -36,7 +36,7 @@ class Subject:
                 "result ignores those changes. To include them, run `dpipe refit` first."
             )
         plan = Plan(*cluster.size, LARGEST_SHARD)
-        run = Run(cluster.client(), self.store, self.version.settings, plan, progress)
+        run = Run(cluster.client(), self.store, self.version.settings.seed, plan, progress)
         require_shared(run.client, self.store)
         return run
 

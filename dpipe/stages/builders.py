@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dpipe.cluster.run import Run
 from dpipe.living.ingest import Ingested
+from dpipe.settings import DistanceSettings, MapSettings
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.stage import PlainCells, build_plain_cells
 from dpipe.stages.distance.stage import find_geometry
@@ -24,7 +25,7 @@ class Builders:
 
     encoding: Callable[[Run, Ingested], Schema] = encode_afresh
     cells: Callable[[Run, Contents, Schema, str], PlainCells] = build_plain_cells
-    distance: Callable[[Run, Contents, Schema, Layout, str], Geometry] = find_geometry
-    neighbors: Callable[[Run, Schema, Nodes, str], Graph] = build_graph
-    spectrum: Callable[[Run, Nodes, Graph, str], Maps] = find_spectrum
+    distance: Callable[[Run, DistanceSettings, Contents, Schema, Layout, str], Geometry] = find_geometry
+    neighbors: Callable[[Run, int, Schema, Nodes, str], Graph] = build_graph
+    spectrum: Callable[[Run, MapSettings, Nodes, Graph, str], Maps] = find_spectrum
     evaluate: Callable[[Run, Sequence[Batch], Fit, str], Evaluation] = evaluate_rounds

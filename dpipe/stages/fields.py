@@ -16,6 +16,7 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
+from dpipe.settings import MapSettings
 from dpipe.space.points import Floats, Ints
 from dpipe.spectral.fields import FieldLabels, Pieces, adapted, regressed, walked
 from dpipe.spectral.lanes import WIDTH
@@ -46,14 +47,18 @@ def read_fields(
         families.setdefault(replace(round, steps=0, eigenvectors=0), []).append(round)
     jobs = [partial(_read, _Job.of(run, fit, family), edge_batches) for family in families.values()]
     teams = run_in_teams(
-        run, "spreading actions", jobs, team_size(run, fit.nodes, fit.graph, max(1, len(jobs)))
+        run,
+        "spreading actions",
+        jobs,
+        team_size(run, fit.nodes, fit.graph, fit.settings.components, max(1, len(jobs))),
     )
     return {round: field for by_rank in teams for round, field in by_rank[0].items()}
 
 
 def write_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...]:
     job = partial(_write, _Job.of(run, fit, [round]), folder)
-    return run_in_teams(run, "spreading all actions", [job], team_size(run, fit.nodes, fit.graph, 1))[0][0]
+    size = team_size(run, fit.nodes, fit.graph, fit.settings.components, 1)
+    return run_in_teams(run, "spreading all actions", [job], size)[0][0]
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,10 @@ class _Job:
     def of(cls, run: Run, fit: Fit, rounds: Sequence[Round]) -> "_Job":
         return cls(
             GraphProblem(
-                StoredGraph(run.store, fit.nodes, fit.graph), run.settings, run.plan.worker_memory, 0
+                StoredGraph(run.store, fit.nodes, fit.graph),
+                fit.settings.only(MapSettings),
+                run.plan.worker_memory,
+                0,
             ),
             fit,
             rounds,

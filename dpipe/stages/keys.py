@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from dpipe.cluster.run import Run
-from dpipe.settings import Settings
+from dpipe.settings import MapSettings
 from dpipe.stages.staging import Stages
 from dpipe.version.record import Fit
 
@@ -15,27 +15,14 @@ Result = TypeVar("Result")
 # Raise a stage's revision when the same inputs would give another output than in the last release.
 REVISIONS = {"cells": 2, "distance": 1, "neighbors": 1, "spectrum": 1, "evaluate": 4, "publish": 1}
 
-_OF_DISTANCE = ("method", "guide", "distance")
-_OF_MAPS = ("epsilons", "levels", "components", "kernel", "alpha", "materialize", "shard_rows")
-OF_DECISIONS = ("metric", "wavelets", "whole_actions")
-# A stage sees the defaults of these options, so its output outlasts a change to them. It sees all others.
-WITHHELD = {
-    "cells": (*_OF_DISTANCE, "neighbors", *_OF_MAPS, *OF_DECISIONS),
-    "distance": ("neighbors", *_OF_MAPS, *OF_DECISIONS),
-    "neighbors": (*_OF_DISTANCE, *_OF_MAPS, *OF_DECISIONS),
-    "spectrum": ("guide", *OF_DECISIONS),
-}
-
 
 def run_keyed(
     stages: Stages, run: Run, name: str, kind: type[Result], build: Callable[..., Result], *inputs: object
 ) -> Result:
     """`build(run, *inputs, folder)`, unless the store has its output. A partial's keywords are inputs too."""
-    defaults = {option: getattr(Settings, option) for option in WITHHELD.get(name, ())}
-    run = replace(run, settings=replace(run.settings, **defaults))
     function, keywords = (build.func, build.keywords) if isinstance(build, partial) else (build, {})
-    given = [_without_budget(each) for each in (run.settings, *inputs)]
-    key = (REVISIONS[name], function.__name__, run.plan.shard_rows, given, keywords)
+    given = [_without_budget(each) for each in inputs]
+    key = (REVISIONS[name], function.__name__, run.seed, run.plan.shard_rows, given, keywords)
     return stages.keyed(name, key, kind, build, run, *inputs)
 
 
@@ -43,4 +30,4 @@ def _without_budget(given: object) -> object:
     """The solver's budget decides whether there is a result, and never what it is."""
     if isinstance(given, Fit):
         return replace(given, settings=replace(given.settings, max_products=1))
-    return replace(given, max_products=1) if isinstance(given, Settings) else given
+    return replace(given, max_products=1) if isinstance(given, MapSettings) else given

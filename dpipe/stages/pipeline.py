@@ -13,7 +13,7 @@ from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
 from dpipe.query.policy import POLICY
-from dpipe.settings import Columns, Settings
+from dpipe.settings import Columns, DistanceSettings, MapSettings, Settings
 from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells
 from dpipe.stages.keys import run_keyed
@@ -53,10 +53,10 @@ def fit(
     run = start_run(store, table, settings, cluster, progress)
     served = served_version(store, table.state)
     builders = Builders()
-    if served is not None and awaits_these_actions(run, table, served):
+    if served is not None and awaits_these_actions(run, settings, table, served):
         progress.note("The situations are unchanged, so this fit keeps their graph and maps.")
         builders = relabelling(served)
-    version = build_version(stages, run, table, builders)
+    version = build_version(stages, run, settings, table, builders)
     number, is_served = publish(store, version, table, policy=renewed_policy(stages, run, table, version))
     if not is_served:
         progress.note(f"Version {number} is kept but not served: a rollback or a later fit came meanwhile.")
@@ -65,12 +65,14 @@ def fit(
 
 def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluster, progress: Progress) -> Run:
     plan = make_plan(Shape.of(table.schema, table.contents.count), settings, *cluster.size)
-    run = Run(cluster.client(), store, settings, plan, progress)
+    run = Run(cluster.client(), store, settings.seed, plan, progress)
     require_shared(run.client, store)
     return run
 
 
-def build_version(stages: Stages, run: Run, table: Ingested, builders: Builders) -> Version:
+def build_version(
+    stages: Stages, run: Run, settings: Settings, table: Ingested, builders: Builders
+) -> Version:
     """The one sequence of stages, for a full fit, a re-fit and an agent's fit."""
     contents = table.contents
     schema = table.schema
@@ -78,15 +80,23 @@ def build_version(stages: Stages, run: Run, table: Ingested, builders: Builders)
         schema = stages.run("encoding", partial(builders.encoding, run, table))
         # Only the encoders can tell how wide a point is.
         size = (run.plan.workers, run.plan.worker_memory)
-        run = replace(run, plan=make_plan(Shape.of(schema, contents.count), run.settings, *size))
+        run = replace(run, plan=make_plan(Shape.of(schema, contents.count), settings, *size))
     stage = partial(run_keyed, stages, run)
     cells = stage("cells", PlainCells, builders.cells, contents, schema)
     schema = cells.schema
-    geometry = stage("distance", Geometry, builders.distance, contents, schema, cells.layout)
+    geometry = stage(
+        "distance",
+        Geometry,
+        builders.distance,
+        settings.only(DistanceSettings),
+        contents,
+        schema,
+        cells.layout,
+    )
     nodes = geometry.layouts["weighted"].nodes
-    graph = stage("neighbors", Graph, builders.neighbors, schema, nodes)
-    maps = stage("spectrum", Maps, builders.spectrum, nodes, graph)
-    fit = Fit(schema, run.settings, geometry, graph, maps)
+    graph = stage("neighbors", Graph, builders.neighbors, settings.neighbors, schema, nodes)
+    maps = stage("spectrum", Maps, builders.spectrum, settings.only(MapSettings), nodes, graph)
+    fit = Fit(schema, settings, geometry, graph, maps)
     scored = None
     serving = None
     if schema.parts:

@@ -15,7 +15,7 @@ from dpipe.query.roster import ORIGIN
 from dpipe.results import RefitResult
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
-from dpipe.settings import Columns
+from dpipe.settings import Columns, Settings
 from dpipe.space.schema import Schema
 from dpipe.stages.builders import Builders
 from dpipe.stages.options import kept_settings
@@ -73,19 +73,20 @@ def refit(
     table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress, is_refit=True))
     state = table.state
     served = served_version(store, table.state)
-    run = start_run(store, table, kept_settings(store, state), cluster, progress)
+    settings = kept_settings(store, state)
+    run = start_run(store, table, settings, cluster, progress)
 
     reasons = ["it was asked for" if full else "there is no sound version to add to"]
     version = None
     if served is not None and not full:
         try:
             if only_actions_came(run, table, served):
-                version = _relabel(stages, run, table, served)
+                version = _relabel(stages, run, settings, table, served)
             elif not (
                 reasons := _reasons(store, table, served)
                 or stages.run("drift", partial(_changes, run, table, served))
             ):
-                version = _insert(stages, run, table, served)
+                version = _insert(stages, run, settings, table, served)
             version = version and _gated(stages, run, table, served, version)
         except NoMapError:
             version = None
@@ -97,7 +98,9 @@ def refit(
     if version is not None and _is_rejected(store, state, version):
         reasons = ["inserting the new rows gave a clearly worse version"]
         version = None
-    version = version or _gated(stages, run, table, served, _afresh(stages, run, table, served, reasons))
+    version = version or _gated(
+        stages, run, table, served, _afresh(stages, run, settings, table, served, reasons)
+    )
 
     rejected = _is_rejected(store, state, version)
     if rejected and version.gate is not None:
@@ -176,30 +179,37 @@ def _reasons(store: Store, table: Ingested, served: Version) -> list[str]:
     return reasons
 
 
-def _afresh(stages: Stages, run: Run, table: Ingested, served: Version | None, reasons: list[str]) -> Version:
+def _afresh(
+    stages: Stages, run: Run, settings: Settings, table: Ingested, served: Version | None, reasons: list[str]
+) -> Version:
     run.progress.note(f"This is a full fit, because {'; '.join(reasons)}.")
     builders = Builders()
     if served is not None:
         earlier = Earlier(served.nodes, served.maps, warm=False)
         builders = Builders(spectrum=partial(find_spectrum, earlier=earlier))
     try:
-        return replace(build_version(stages, run, table, builders), reasons=tuple(reasons))
+        return replace(build_version(stages, run, settings, table, builders), reasons=tuple(reasons))
     except NoMapError:
-        if run.settings.epsilons is None:
+        if settings.epsilons is None:
             raise
-    run = replace(run, settings=replace(run.settings, epsilons=None))
+    settings = replace(settings, epsilons=None)
     return _afresh(
-        stages, run, table, served, [*reasons, "the given ε no longer suit, so the default grid is used"]
+        stages,
+        run,
+        settings,
+        table,
+        served,
+        [*reasons, "the given ε no longer suit, so the default grid is used"],
     )
 
 
-def _insert(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
-    version = build_version(stages, run, table, inserting_into(served))
+def _insert(stages: Stages, run: Run, settings: Settings, table: Ingested, served: Version) -> Version:
+    version = build_version(stages, run, settings, table, inserting_into(served))
     return replace(version, lineage=_lineage(table, served))
 
 
-def _relabel(stages: Stages, run: Run, table: Ingested, served: Version) -> Version:
-    version = build_version(stages, run, table, relabelling(served))
+def _relabel(stages: Stages, run: Run, settings: Settings, table: Ingested, served: Version) -> Version:
+    version = build_version(stages, run, settings, table, relabelling(served))
     # A row that has come again with its action is no growth.
     again = table.contents.numbered - table.state.fitted(table.state.served or 0).numbered
     since = _lineage(table, served)

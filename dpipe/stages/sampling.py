@@ -16,7 +16,7 @@ def draw(
     run: Run, situations: Situations, shares: Floats, salt: int, *, labelled: bool = True, start: int = 0
 ) -> Sample:
     """Each fold's share of the experiences from `start` on, or of those that can be scored."""
-    task = partial(draw_shard, situations, shares, run.settings.seed + salt, labelled, start)
+    task = partial(draw_shard, situations, shares, run.seed + salt, labelled, start)
     return Sample.join(run.each("drawing rows", task, range(len(situations.nodes.shards))))
 
 

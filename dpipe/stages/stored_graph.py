@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from dpipe.cluster.teams import TeamMember
-from dpipe.settings import Settings
+from dpipe.settings import MapSettings
 from dpipe.space.kernels import KERNELS
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.memory import CHUNK_ENTRIES
@@ -74,7 +74,7 @@ class Earlier:
 @dataclass(frozen=True)
 class GraphProblem:
     source: StoredGraph
-    settings: Settings
+    settings: MapSettings
     worker_memory: int
     dense_nodes: int
     earlier: Earlier | None = None

@@ -87,7 +87,7 @@ def test_workers_find_the_same_values_and_count_every_row(store, client):
 
 def test_successors_are_found_across_tables_blocks_and_buckets(store):
     opened, place = served(store), Store.open(store)
-    run = Run(None, place, opened.version.settings, Plan(1, 1 << 30, 20, block_rows=64))
+    run = Run(None, place, opened.version.settings.seed, Plan(1, 1 << 30, 20, block_rows=64))
     situations = Situations(place, opened.version.schema, opened.version.nodes)
     shards = [
         read_moves(place, key) for key in link_transitions(run, situations, opened.contents, "linked").shards

@@ -1,7 +1,10 @@
 """Which stages a second fit runs again."""
 
+from dataclasses import fields
+
 import pytest
 
+from dpipe.cluster.run import Run
 from dpipe.settings import Settings
 from tests.living import copy_of, fit_here, halves, refit_here
 
@@ -31,6 +34,15 @@ def test_an_option_reruns_the_stages_from_the_first_that_reads_it(fitted, tmp_pa
     store = fit_here(copy_of(fitted, tmp_path), **change)
     kept = STAGES.index(first_rerun) if first_rerun else len(STAGES)
     assert built(store) == [1] * kept + [2] * (len(STAGES) - kept)
+
+
+def test_an_option_of_the_distance_keeps_the_cells(fitted, tmp_path):
+    assert built(fit_here(copy_of(fitted, tmp_path), distance="cosine"))[:2] == [1, 2]
+
+
+def test_no_option_but_the_seed_reaches_a_stage_past_its_inputs():
+    # Whatever else a run came to hold would have to be added to the key in `run_keyed`.
+    assert [field.name for field in fields(Run)] == ["client", "store", "seed", "plan", "progress"]
 
 
 def test_a_refit_resumes_a_first_fit_that_was_interrupted(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import xarray
 
 from dpipe.cluster.run import Plan, Run
 from dpipe.errors import FitError
-from dpipe.settings import Settings
+from dpipe.settings import MapSettings, Settings
 from dpipe.stages.spectrum.stage import find_spectrum
 from dpipe_storage.layout import Maps, Nodes
 from dpipe_storage.mapped import Rows
@@ -39,8 +39,11 @@ def fit(client, tmp_path):
         store = Store.create(tmp_path / fresh_name("store"))
         settings = Settings(**({"epsilons": (epsilon,), "levels": (1,)} if epsilon else {}) | options)
         nodes, graph = write_graph(store, sample, shards)
-        run = Run(client, store, settings, Plan(workers=2, worker_memory=memory, shard_rows=1000))
-        return Fitted(store, nodes, find_spectrum(run, nodes, graph, "spectrum", dense_nodes=dense_nodes))
+        run = Run(client, store, settings.seed, Plan(workers=2, worker_memory=memory, shard_rows=1000))
+        maps = find_spectrum(
+            run, settings.only(MapSettings), nodes, graph, "spectrum", dense_nodes=dense_nodes
+        )
+        return Fitted(store, nodes, maps)
 
     return fit
 

@@ -10,7 +10,7 @@ from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import DisbandedError, run_in_teams
 from dpipe.errors import FitError
 from dpipe.progress import Progress
-from dpipe.settings import Settings
+from dpipe.settings import MapSettings, Settings
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.team import total
 from dpipe.stages.spectrum.stage import find_spectrum
@@ -30,9 +30,9 @@ class Notes(Progress):
         self.heard.append(message)
 
 
-def run_on(client, folder, **options):
+def run_on(client, folder):
     plan = Plan(workers=2, worker_memory=1 << 32, shard_rows=1000)
-    return Run(client, Store.create(folder), Settings(**options), plan, Notes())
+    return Run(client, Store.create(folder), 0, plan, Notes())
 
 
 def add_ranks(offset, member):
@@ -77,11 +77,12 @@ def test_a_team_that_keeps_breaking_is_given_up(client, tmp_path):
 
 def test_a_worker_that_dies_costs_time_and_nothing_else(tmp_path):
     with connect(workers=2) as client:
-        run = run_on(client, tmp_path / "store", epsilons=(0.2,), levels=(1,))
+        run = run_on(client, tmp_path / "store")
+        settings = Settings(epsilons=(0.2,), levels=(1,)).only(MapSettings)
         nodes, graph = write_graph(run.store, graphs.cloud(1000), shards=3)
-        [calm] = find_spectrum(run, nodes, graph, "calm").spectra
+        [calm] = find_spectrum(run, settings, nodes, graph, "calm").spectra
         client.run(die_once, tmp_path / "died", workers=list(client.nthreads())[:1])
-        [troubled] = find_spectrum(run, nodes, graph, "troubled").spectra
+        [troubled] = find_spectrum(run, settings, nodes, graph, "troubled").spectra
     assert (tmp_path / "died").exists()
     assert any("starts again" in note for note in run.progress.heard)
     np.testing.assert_allclose(troubled.eigenvalues, calm.eigenvalues, atol=1e-6)

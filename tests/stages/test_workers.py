@@ -17,7 +17,6 @@ from dpipe.cluster.run import Plan, Run, require_shared, stream
 from dpipe.cluster.teams import run_in_teams
 from dpipe.cluster.workers import WAIT_SETTING, ask_workers, list_workers, running
 from dpipe.errors import FitError, InputError
-from dpipe.settings import Settings
 from dpipe_storage.store import Store
 from tests.servers import wait_for
 
@@ -69,7 +68,7 @@ def threads(workers, folder):
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        yield cluster, Run(client, Store.create(folder), Settings(), Plan(2, 1 << 32, 1000))
+        yield cluster, Run(client, Store.create(folder), 0, Plan(2, 1 << 32, 1000))
 
 
 def pause(worker):

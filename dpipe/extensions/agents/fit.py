@@ -21,6 +21,7 @@ from dpipe.progress import Progress
 from dpipe.query.decider import SELDOM_EMPTY
 from dpipe.query.roster import NO_SCORE, ORIGIN, Origin
 from dpipe.rounds.kinds import Space
+from dpipe.settings import DistanceSettings, MapSettings
 from dpipe.space.features.feature import Feature
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
@@ -82,7 +83,7 @@ def fit_agent(inheritance: Inheritance, store: Store, share: AgentShare, cluster
     run = start_run(store, table, settings, cluster, stages.progress)
     own = _AgentStages(inheritance, share)
     builders = Builders(own.encoding, own.cells, own.distance, spectrum=own.spectrum, evaluate=own.evaluate)
-    version = build_version(stages, run, table, builders)
+    version = build_version(stages, run, settings, table, builders)
     number, _ = publish(store, version, table)
     attach(store, number, ORIGIN, inheritance.origin, Origin, lambda _: inheritance.origin)
     return version
@@ -113,7 +114,9 @@ class _AgentStages:
     def cells(self, run: Run, contents: Contents, schema: Schema, folder: str) -> PlainCells:
         return PlainCells(schema, self._lay_out(run, contents, schema, "euclidean", None, folder))
 
-    def distance(self, run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
+    def distance(
+        self, run: Run, _: DistanceSettings, contents: Contents, schema: Schema, plain: Layout, folder: str
+    ) -> Geometry:
         parent = self.inheritance.parent
         theirs = parent.version.geometry.layouts
         layouts = {
@@ -128,14 +131,12 @@ class _AgentStages:
         layouts = {space: replace(own, nodes=replace(own.nodes, prior=key)) for space, own in layouts.items()}
         return Geometry(_copy_learned(run.store, parent, folder), layouts)
 
-    def spectrum(self, run: Run, nodes: Nodes, graph: Graph, folder: str) -> Maps:
+    def spectrum(self, run: Run, settings: MapSettings, nodes: Nodes, graph: Graph, folder: str) -> Maps:
         """Solve for the parent's served and widest ε, or for a new grid if neither gives a map."""
 
         def solve(grid: tuple[float, ...] | None) -> Maps:
-            settings = replace(
-                run.settings, epsilons=grid, levels=self.inheritance.parent.version.maps.levels
-            )
-            return find_spectrum(replace(run, settings=settings), nodes, graph, folder)
+            levels = self.inheritance.parent.version.maps.levels
+            return find_spectrum(run, replace(settings, epsilons=grid, levels=levels), nodes, graph, folder)
 
         try:
             return solve(self.inheritance.parent.version.needed_epsilons)

@@ -74,7 +74,7 @@ def find_regions(run: Run, parent: Parent, origin: Origin) -> tuple[Regions, Flo
         raise InputError(
             f"{distinct:,} distinct situations are too few for {origin.agents} agents. Lower --agents."
         )
-    regions = Regions(*balanced_centres(sample, origin.agents, run.settings.seed))
+    regions = Regions(*balanced_centres(sample, origin.agents, run.seed))
     return regions, find_reaches(regions.bids(sample), origin.overlap)
 
 

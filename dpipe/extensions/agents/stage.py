@@ -59,7 +59,11 @@ def split_base(stages: Stages, options: SplitOptions, cluster: Cluster, output: 
     # Only the agents' graphs are solved, so the plan is sized for one agent's rows.
     shape = Shape.of(parent.schema, int(parent.state.contents.count * (1 + overlap) / agents))
     run = Run(
-        cluster.client(), parent.store, settings, make_plan(shape, settings, *cluster.size), stages.progress
+        cluster.client(),
+        parent.store,
+        settings.seed,
+        make_plan(shape, settings, *cluster.size),
+        stages.progress,
     )
 
     with _claimed(team, origin):

@@ -68,7 +68,7 @@ def build_cells(
     surveys = _encode(run, contents, schema, order, folder, placement, 0, shares)
     sample = np.concatenate([survey.sample for survey in surveys])
     sample = sample[np.concatenate([survey.sample_keys for survey in surveys]).argsort()]
-    centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, run.settings.seed)
+    centres = find_centres(sample, run.plan.shard_rows * len(sample) / total, run.seed)
     edges = _folds_of(schema, placement, surveys)
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
     costs = surveys[0].word_costs or None
@@ -163,7 +163,7 @@ def _encode(
         f"{folder}/scratch",
         contents,
         schema,
-        run.settings.seed,
+        run.seed,
         order,
         shares,
         placement,
@@ -203,7 +203,7 @@ def _writer(
         values=Values.of(schema),
         part_groups=part_groups,
         folds=len(edges) + 1,
-        seed=run.settings.seed,
+        seed=run.seed,
     )
 
 

@@ -39,18 +39,19 @@ class FittedGuides:
 
 
 def fit_guides(
-    run: Run, schema: Schema, sample: Sample, inputs: Inputs, folds: int, folder: str
+    run: Run, schema: Schema, sample: Sample, inputs: Inputs, folds: int, folder: str, *, guide: bool
 ) -> FittedGuides:
+    """Without a `guide`, only the features' importances are learned."""
     rows = sample.unreported
     offsets = Values.of(schema).offsets.tolist()
     part_tasks = [
-        PartTask(inputs, part, len(offsets), offset, codes, run.settings.seed, schema.parts[part].kind)
+        PartTask(inputs, part, len(offsets), offset, codes, run.seed, schema.parts[part].kind)
         for part, offset in enumerate(offsets)
         if len(codes := LEARNERS[schema.parts[part].kind].codes(rows.actions[:, part], inputs))
     ]
     names = {
         one.part: LEARNERS[one.kind].suited(one, int((rows.actions[:, one.part] >= 0).sum()))
-        if run.settings.guide
+        if guide
         else ["forest"]
         for one in part_tasks
     }
@@ -64,7 +65,7 @@ def fit_guides(
         ],
         axis=0,
     )
-    if not run.settings.guide:
+    if not guide:
         return FittedGuides(importances, None, np.empty((len(rows), 0)))
 
     places = (rows.folds % THIRDS).argsort(kind="stable").argsort()

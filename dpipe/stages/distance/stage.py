@@ -25,6 +25,7 @@ from dpipe.learn.trials import (
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
 from dpipe.selection.choose import champion_of
+from dpipe.settings import DistanceSettings
 from dpipe.space.distance import Distance
 from dpipe.space.guide import with_chances
 from dpipe.space.points import Floats, Points
@@ -52,8 +53,10 @@ LEARNING_SALT = 3
 RANKING_SALT = 4
 
 
-def find_geometry(run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str) -> Geometry:
-    learned = learn(run, Situations(run.store, schema, plain.nodes), folder)
+def find_geometry(
+    run: Run, settings: DistanceSettings, contents: Contents, schema: Schema, plain: Layout, folder: str
+) -> Geometry:
+    learned = learn(run, settings, Situations(run.store, schema, plain.nodes), folder)
     edges = Situations(run.store, schema, plain.nodes).index("fold_edges")
 
     def lay_out(space: Space) -> Layout:
@@ -99,11 +102,13 @@ def grow_geometry(
     return Geometry(earlier.learned, layouts)
 
 
-def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None) -> Learned:
+def learn(
+    run: Run, settings: DistanceSettings, plain: Situations, folder: str, kept: Learned | None = None
+) -> Learned:
     """With a `kept` distance, only the guide is learned."""
     schema = plain.schema
     nodes = plain.nodes
-    cosine = plain.encoder.bounds if run.settings.distance == "cosine" else ()
+    cosine = plain.encoder.bounds if settings.distance == "cosine" else ()
     fixed = [feature.weight for feature in plain.encoder.features for _ in range(feature.width)]
     as_given = Learned(
         folder, Distance(tuple(1.0 if weight is None else weight for weight in fixed), cosine=cosine)
@@ -113,7 +118,7 @@ def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None)
     # The actions of transitions were tried, not found to work, so they say nothing of the distance.
     if schema.episodes is not None:
         return as_given
-    if run.settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
+    if settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
         return as_given
     most = min(LEARNERS[part.kind].most_rows for part in schema.parts)
     size = sample_size(len(fixed), len(schema.parts), most)
@@ -126,7 +131,9 @@ def learn(run: Run, plain: Situations, folder: str, kept: Learned | None = None)
         run, plain, every * min(size, RANKED_ROWS) / nodes.experiences, RANKING_SALT, labelled=False
     ).points
     scaling = Scaling.of(spread, fixed, cosine, plain.encoder.vector_columns)
-    fitted_guides = fit_guides(run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides")
+    fitted_guides = fit_guides(
+        run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides", guide=settings.guide
+    )
 
     learned = replace(as_given, guides=fitted_guides.guides)
     if kept is None:

@@ -40,7 +40,7 @@ class Comparison:
         self.chunks = chunks_of(questions, decider.fit)
         self.predicted: dict[Round, Ints] = {}
         self.row_scores: dict[Round, Floats] = {}
-        self._objective = Objective(decider.fit.schema, run.settings.metric)
+        self._objective = Objective(decider.fit.schema, decider.fit.settings.metric)
         self._row_weights = self._objective.row_weights(questions.actions, questions.weights)
         self._order = np.concatenate([chunk.places for chunk in self.chunks]).argsort()
 

@@ -76,7 +76,7 @@ class _Calibrating(NamedTuple):
 
 def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -> Evaluation:
     plain = Situations(run.store, fit.schema, fit.plain_nodes)
-    settings = run.settings
+    settings = fit.settings
     asked = draw(run, plain, _shares(plain), ASKING_SALT)
     taken, counts = find_actions(run, plain, UNREPORTED)
     whole = settings.whole_actions
@@ -264,7 +264,7 @@ def _report(
     summed: Sums = reduce(operator.add, sums)
     others = _other_units(run, decider, served, chunks)
     scores = summed.scores(
-        Objective(decider.fit.schema, run.settings.metric), list(served.choice.steps), others
+        Objective(decider.fit.schema, decider.fit.settings.metric), list(served.choice.steps), others
     )
     return scores.without_calibration() if scores and decider.fit.schema.fixed_folds else scores
 

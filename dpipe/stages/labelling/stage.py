@@ -71,7 +71,9 @@ def suggest(location: str, count: int, cluster: Cluster, progress: Progress) -> 
     width = opened.node_index.situations["weighted"].cell_centres.shape[1]
     size = max(min(POOL_ROWS, POOL_BYTES // (4 * width)), 2 * count)
     shares = (size / max(1, contents.count - labelled), size / max(1, labelled))
-    run = Run(cluster.client(), store, opened.version.settings, Plan(*cluster.size, LARGEST_SHARD), progress)
+    run = Run(
+        cluster.client(), store, opened.version.settings.seed, Plan(*cluster.size, LARGEST_SHARD), progress
+    )
     require_shared(run.client, store)
     task = partial(sample_block, store, Bookmark.of(state), latest, shares)
     pool = Pool.join(
@@ -81,7 +83,7 @@ def suggest(location: str, count: int, cluster: Cluster, progress: Progress) -> 
             for piece in pieces
         ]
     )
-    ((chosen, is_random),) = run.each("choosing rows", partial(_choose, count, run.settings.seed), [pool])
+    ((chosen, is_random),) = run.each("choosing rows", partial(_choose, count, run.seed), [pool])
     if len(chosen) < count:
         progress.note(
             f"Only {len(chosen):,} rows are left that are unlabelled and unlike every labelled one."

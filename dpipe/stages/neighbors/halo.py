@@ -37,9 +37,7 @@ def search_with_halo(run: Run, situations: Situations, scratch: str, count: int,
     halo_nodes = run.each(
         "finding halos", partial(send_halo, situations, scratch, _ratio(situations, truth, count)), shards
     )
-    search = partial(
-        _search, situations, scratch, count, run.settings.seed, MOST_HALO_SHARDS * run.plan.shard_rows
-    )
+    search = partial(_search, situations, scratch, count, run.seed, MOST_HALO_SHARDS * run.plan.shard_rows)
     found = run.each("searching shards", search, enumerate(deliver(halo_nodes)))
     return run.each(
         "merging halos", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))

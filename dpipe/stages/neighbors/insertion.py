@@ -32,9 +32,11 @@ RATIO = 1.5
 MOST_RECALL_LOST = 0.01
 
 
-def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, folder: str) -> Graph:
+def grow_graph(
+    run: Run, neighbors: int, situations: Situations, nodes: Nodes, earlier: Graph, folder: str
+) -> Graph:
     """Update `earlier`, which is the graph of `nodes`. An exact graph stays exact."""
-    count = min(run.settings.neighbors, situations.nodes.count - 1)
+    count = min(neighbors, situations.nodes.count - 1)
     shards = range(len(situations.nodes.shards))
     scratch = f"{folder}/scratch"
     truth = find_truth(run, situations, count)
@@ -49,7 +51,7 @@ def grow_graph(run: Run, situations: Situations, nodes: Nodes, earlier: Graph, f
     recall = measure_recall(situations, truth, [lists.folder for lists in sent])
     if recall < earlier.recall - MOST_RECALL_LOST:
         run.progress.note(f"The updated graph has only {recall:.1%} of the neighbours, so it is rebuilt.")
-        return build_graph(run, situations.schema, situations.nodes, folder)
+        return build_graph(run, neighbors, situations.schema, situations.nodes, folder)
     return join_graph(run, situations, folder, sent, truth, count, is_exact=earlier.exact)
 
 

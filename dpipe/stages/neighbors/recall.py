@@ -37,7 +37,7 @@ class Truth:
 
 def find_truth(run: Run, situations: Situations, count: int) -> Truth:
     total = situations.nodes.count
-    sample = np.random.default_rng(run.settings.seed).choice(
+    sample = np.random.default_rng(run.seed).choice(
         total, min(total, RECALL_NODES + HALO_NODES), replace=False
     )
     depth = max(count, QUERY_NEIGHBORS) + 1

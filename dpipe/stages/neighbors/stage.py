@@ -26,10 +26,10 @@ RESCUE_WORK = 4e13
 DISTANCE_SAMPLE_NODES = 100_000
 
 
-def build_graph(run: Run, schema: Schema, nodes: Nodes, folder: str) -> Graph:
+def build_graph(run: Run, neighbors: int, schema: Schema, nodes: Nodes, folder: str) -> Graph:
     situations = Situations(run.store, schema, nodes)
     scratch = f"{folder}/scratch"
-    count = min(run.settings.neighbors, nodes.count - 1)
+    count = min(neighbors, nodes.count - 1)
     shards = range(len(nodes.shards))
     truth = find_truth(run, situations, count)
     features = situations.schema.width

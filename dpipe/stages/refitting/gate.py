@@ -47,7 +47,7 @@ def find_drift(run: Run, served: Version, contents: Contents, start: int) -> lis
     if served.evaluation is None or not len(numbers):
         return []
     embed_batches(run, contents, served.schema)  # now, so that the sample is not embedded twice
-    sample = np.sort(numbers[uniform(numbers, run.settings.seed + DRIFT_SALT).argsort()[:SAMPLE_ROWS]])
+    sample = np.sort(numbers[uniform(numbers, run.seed + DRIFT_SALT).argsort()[:SAMPLE_ROWS]])
     (reasons,) = run.each("deciding new rows", partial(_drift, run.store, served, contents), [sample])
     return reasons
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from dpipe.cluster.run import Run
 from dpipe.ingest.schema.extend import with_words
+from dpipe.settings import DistanceSettings, MapSettings
 from dpipe.space.schema import Schema
 from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells
@@ -41,20 +42,33 @@ def _grow_cells(run: Run, contents: Contents, latest: Schema, folder: str, *, se
 
 
 def _grow_geometry(
-    run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str, *, served: Version
+    run: Run,
+    _: DistanceSettings,
+    contents: Contents,
+    schema: Schema,
+    plain: Layout,
+    folder: str,
+    *,
+    served: Version,
 ) -> Geometry:
     return grow_geometry(run, contents, schema, served.geometry, plain, folder)
 
 
-def _grow_graph(run: Run, schema: Schema, nodes: Nodes, folder: str, *, served: Version) -> Graph:
-    return grow_graph(run, Situations(run.store, schema, nodes), served.nodes, served.graph, folder)
+def _grow_graph(
+    run: Run, neighbors: int, schema: Schema, nodes: Nodes, folder: str, *, served: Version
+) -> Graph:
+    return grow_graph(
+        run, neighbors, Situations(run.store, schema, nodes), served.nodes, served.graph, folder
+    )
 
 
-def _solve_again(run: Run, nodes: Nodes, graph: Graph, folder: str, *, served: Version) -> Maps:
+def _solve_again(
+    run: Run, settings: MapSettings, nodes: Nodes, graph: Graph, folder: str, *, served: Version
+) -> Maps:
     """Only the served rounds' ε and the widest, starting from the served eigenvectors."""
-    settings = replace(run.settings, epsilons=served.needed_epsilons, levels=served.maps.levels)
+    settings = replace(settings, epsilons=served.needed_epsilons, levels=served.maps.levels)
     earlier = Earlier(served.nodes, served.maps, warm=True)
-    return find_spectrum(replace(run, settings=settings), nodes, graph, folder, earlier=earlier)
+    return find_spectrum(run, settings, nodes, graph, folder, earlier=earlier)
 
 
 def _score_again(run: Run, _: Sequence[Batch], fit: Fit, folder: str, *, served: Version) -> Evaluation:

@@ -11,6 +11,7 @@ from dpipe.cluster.run import Run
 from dpipe.living.ingest import Ingested
 from dpipe.query.roster import ORIGIN
 from dpipe.selection.drift import situation_reasons
+from dpipe.settings import DistanceSettings, MapSettings, Settings
 from dpipe.space.schema import Schema
 from dpipe.stages.builders import Builders
 from dpipe.stages.cells.blocks import Placement
@@ -19,13 +20,15 @@ from dpipe.stages.cells.stage import PlainCells, build_cells, relabel_cells
 from dpipe.stages.distance.stage import learn
 from dpipe.stages.encoding.stage import embed_batches, encode_as_served
 from dpipe.stages.evaluate.stage import evaluate_rounds
-from dpipe.stages.keys import OF_DECISIONS
 from dpipe.stages.refitting.gate import brings_only_actions
 from dpipe.version.geometry import Geometry, Layout, Placer
 from dpipe.version.record import Evaluation, Fit, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.layout import Graph, Maps, Nodes
+
+# The options that make no difference to a version without an action.
+OF_DECISIONS = ("guide", "metric", "wavelets", "whole_actions")
 
 
 def only_actions_came(run: Run, table: Ingested, served: Version) -> bool:
@@ -40,10 +43,10 @@ def only_actions_came(run: Run, table: Ingested, served: Version) -> bool:
     return run.each("comparing situations", task, [state.fitted(state.served or 0)])[0]
 
 
-def awaits_these_actions(run: Run, table: Ingested, served: Version) -> bool:
+def awaits_these_actions(run: Run, settings: Settings, table: Ingested, served: Version) -> bool:
     """Whether a version without an action has the very graph and maps that this full fit asks for."""
-    given = {option: getattr(run.settings, option) for option in ("guide", *OF_DECISIONS)}
-    has_same_maps = served.lineage is None and replace(served.settings, **given) == run.settings
+    given = {option: getattr(settings, option) for option in OF_DECISIONS}
+    has_same_maps = served.lineage is None and replace(served.settings, **given) == settings
     return not served.schema.parts and has_same_maps and only_actions_came(run, table, served)
 
 
@@ -75,10 +78,17 @@ def _relabel_cells(
 
 
 def _relabel_geometry(
-    run: Run, contents: Contents, schema: Schema, plain: Layout, folder: str, *, served: Version
+    run: Run,
+    settings: DistanceSettings,
+    contents: Contents,
+    schema: Schema,
+    plain: Layout,
+    folder: str,
+    *,
+    served: Version,
 ) -> Geometry:
     situations = Situations(run.store, schema, plain.nodes)
-    learned = learn(run, situations, folder, kept=served.geometry.learned)
+    learned = learn(run, settings, situations, folder, kept=served.geometry.learned)
     placement = Placement(Placer(run.store, learned), "weighted", situations.index("fold_edges"))
     order = plain.nodes.order
     geometry = Geometry(learned, {"euclidean": plain, "weighted": plain})
@@ -93,11 +103,15 @@ def _relabel_geometry(
     return geometry
 
 
-def _same_graph(run: Run, schema: Schema, nodes: Nodes, folder: str, *, served: Version) -> Graph:
+def _same_graph(
+    run: Run, neighbors: int, schema: Schema, nodes: Nodes, folder: str, *, served: Version
+) -> Graph:
     return served.graph
 
 
-def _same_maps(run: Run, nodes: Nodes, graph: Graph, folder: str, *, served: Version) -> Maps:
+def _same_maps(
+    run: Run, settings: MapSettings, nodes: Nodes, graph: Graph, folder: str, *, served: Version
+) -> Maps:
     return served.maps
 
 

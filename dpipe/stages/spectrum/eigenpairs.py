@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from dpipe.cluster.memory import free_memory
 from dpipe.cluster.teams import TeamMember
 from dpipe.errors import FitError
-from dpipe.settings import Settings
+from dpipe.settings import MapSettings
 from dpipe.spectral.coordinates import Coordinates, aligned, count_whole, find_coordinates
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.memory import footprint
@@ -102,7 +102,7 @@ def _divide_memory(problem: GraphProblem, share: Share) -> tuple[int, bool]:
     return min(room - need.spare, need.spilled), False
 
 
-def _out_of_products(epsilon: float, solution: Solution, settings: Settings) -> FitError:
+def _out_of_products(epsilon: float, solution: Solution, settings: MapSettings) -> FitError:
     return FitError(
         f"The eigenpairs for ε = {epsilon:g} did not converge within {settings.max_products:,} block "
         f"products. Their residuals run from {solution.residuals.min():.1e} to "

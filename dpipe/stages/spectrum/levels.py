@@ -14,8 +14,9 @@ from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store
 
 
-def write_levels(run: Run, nodes: Nodes, spectra: Sequence[Eigenpairs], levels: Sequence[int]) -> None:
-    materialize = run.settings.materialize
+def write_levels(
+    run: Run, nodes: Nodes, spectra: Sequence[Eigenpairs], levels: Sequence[int], materialize: bool
+) -> None:
     run.each("levels", partial(_create_groups, run.store, nodes, levels, materialize), spectra)
     if materialize:
         chunks = [(pairs, start) for pairs in spectra for start in range(0, nodes.experiences, _rows(pairs))]

@@ -7,7 +7,7 @@ from dpipe.cluster.memory import team_size
 from dpipe.cluster.run import Run
 from dpipe.cluster.teams import run_in_teams
 from dpipe.errors import FitError
-from dpipe.settings import Settings
+from dpipe.settings import MapSettings
 from dpipe.spectral.scales import LEVELS, extended_levels
 from dpipe.spectral.solver import DENSE_NODES
 from dpipe.stages.spectrum.eigenpairs import find_eigenpairs, survey_epsilons
@@ -23,6 +23,7 @@ class NoMapError(FitError):
 
 def find_spectrum(
     run: Run,
+    settings: MapSettings,
     nodes: Nodes,
     graph: Graph,
     folder: str,
@@ -32,17 +33,21 @@ def find_spectrum(
 ) -> Maps:
     """Write `{folder}/maps`. A graph of up to `dense_nodes` nodes is solved as a dense matrix."""
     problem = GraphProblem(
-        StoredGraph(run.store, nodes, graph), run.settings, run.plan.worker_memory, dense_nodes, earlier
+        StoredGraph(run.store, nodes, graph), settings, run.plan.worker_memory, dense_nodes, earlier
     )
     maps = f"{folder}/maps"
     surveys = [partial(survey_epsilons, problem)]
-    [[survey, *_]] = run_in_teams(run, "bandwidths", surveys, team_size(run, nodes, graph, 1))
+    [[survey, *_]] = run_in_teams(
+        run, "bandwidths", surveys, team_size(run, nodes, graph, settings.components, 1)
+    )
     outcomes: list[Eigenpairs | Skipped] = [Skipped(*flaw) for flaw in survey.flaws.items()]
     if survey.sound:
         create_group(run.store, maps)
         # The smallest ε takes longest, so it goes first.
         jobs = [partial(find_eigenpairs, problem, e, f"{maps}/epsilon={e!r}") for e in survey.sound[::-1]]
-        solved = run_in_teams(run, "eigenpairs", jobs, team_size(run, nodes, graph, len(jobs)))
+        solved = run_in_teams(
+            run, "eigenpairs", jobs, team_size(run, nodes, graph, settings.components, len(jobs))
+        )
         outcomes += [by_rank[0] for by_rank in solved]
     outcomes.sort(key=lambda outcome: -outcome.epsilon)
     spectra = tuple(outcome for outcome in outcomes if isinstance(outcome, Eigenpairs))
@@ -51,12 +56,12 @@ def find_spectrum(
         raise _no_epsilon_left(skipped, survey.grid)
     for skip in skipped:
         run.progress.note(f"Skipped ε = {skip.epsilon:g}, because {skip.reason}.")
-    levels = _levels(run.settings, spectra[0])
-    write_levels(run, nodes, spectra, levels)
+    levels = _levels(settings, spectra[0])
+    write_levels(run, nodes, spectra, levels, settings.materialize)
     return Maps(maps, spectra, levels, skipped)
 
 
-def _levels(settings: Settings, widest: Eigenpairs) -> tuple[int, ...]:
+def _levels(settings: MapSettings, widest: Eigenpairs) -> tuple[int, ...]:
     if settings.levels is not None:
         return tuple(sorted(set(settings.levels)))
     return extended_levels(widest.eigenvalues) if settings.method == "auto" else LEVELS

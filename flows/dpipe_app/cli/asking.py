@@ -1,8 +1,9 @@
-"""The commands that ask the served version: evaluate, decide, similar, suggest and info."""
+"""The commands that ask the served version: evaluate, decide, similar, suggest, audit and info."""
 
 import json
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
@@ -10,6 +11,11 @@ from dpipe.options import Names
 from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, with_options
 from dpipe_app.cli.running import launching, note, readable_again
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from dpipe.jobs import Host
 
 app = Typer()
 Verbatim = Annotated[bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")]
@@ -127,14 +133,42 @@ def suggest(
     It runs in this process unless given workers.
     """
     from dpipe import jobs
+
+    _print_sheet(jobs.suggest, store, count, cluster, verbatim)
+
+
+@app.command()
+@with_options
+def audit(
+    *,
+    store: Store,
+    count: Annotated[int, Option(help="How many rows to list, at most.")] = 100,
+    verbatim: Verbatim = False,
+    cluster: ClusterOptions,
+) -> None:
+    """Print CSV with the stored actions that are likeliest to be wrong, and empty columns to correct them.
+
+    It runs in this process unless given workers.
+    """
+    from dpipe import jobs
+
+    _print_sheet(jobs.audit, store, count, cluster, verbatim)
+
+
+def _print_sheet(
+    job: "Callable[[Host, str, int], pa.RecordBatch]",
+    store: str,
+    count: int,
+    cluster: ClusterOptions,
+    verbatim: bool,
+) -> None:
     from dpipe.cluster.connection import IN_PROCESS
+    from dpipe.jobs import Host
     from dpipe.query.tables.answer_files import write_text
     from dpipe_app.progress import show_progress
 
     with show_progress() as progress:
-        sheet = jobs.suggest(
-            jobs.Host(IN_PROCESS if cluster == ClusterOptions() else cluster, progress), store, count
-        )
+        sheet = job(Host(IN_PROCESS if cluster == ClusterOptions() else cluster, progress), store, count)
     write_text([sheet], sys.stdout, note, verbatim=verbatim)
 
 

@@ -7,7 +7,7 @@ from typer import Typer
 
 import dpipe
 from dpipe.signals import cleanup_on_signal
-from dpipe_app.cli import asking, audit, fitting, living, multiscale, report, tables, upkeep
+from dpipe_app.cli import asking, fitting, living, multiscale, report, tables, upkeep
 
 USER_MISTAKE = 2
 
@@ -19,7 +19,7 @@ app = Typer(
 )
 
 
-for commands in (fitting, asking, audit, tables, report, living, upkeep, multiscale):
+for commands in (fitting, asking, tables, report, living, upkeep, multiscale):
     app.add_typer(commands.app)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from dpipe.learn import export
 from dpipe.learn.binning import Bins
+from dpipe.learn.logistic import fit_logistic
 from dpipe.learn.sample import Sample
 from dpipe.space.guide import Guide, Inputs
 from dpipe.space.points import Floats, Ints
@@ -33,15 +34,11 @@ TREE_ROWS = 6000
 FOREST_LEAVES = 1500
 MOST_BOOSTED_CLASSES = 20
 LEAST_BOOSTED_ROWS = 100
-LOGISTIC_ROWS = 4000
 
 # Trees do little with the hundreds of columns of a text or a vector, so they see only its first few.
 TREE_DIMENSIONS = 16
 # The logistic regression does much with them. It then speaks for more values, and learns from every row.
 MOST_VALUES_WITH_VECTORS = 256
-# It sees a vector with this total variance, and whitened, with the covariance shrunk by this much.
-VECTOR_VARIANCE = 4.0
-SHRINKAGE = 2.0
 
 
 @dataclass(frozen=True)
@@ -116,7 +113,7 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
             models |= _boost(part_task, few, classes, weights, values, names)
         models = {name: export.widened(model, columns, width) for name, model in models.items()}
         if "logistic" in names:
-            models["logistic"] = _regress(part_task, inputs, classes, weights, values)
+            models["logistic"] = fit_logistic(part_task.inputs, inputs, classes, weights, values)
     return Fitted(models, importances)
 
 
@@ -166,44 +163,6 @@ def _boost(
         random_state=part_task.seed,
     ).fit(bins.codes(inputs), classes, weights)
     return {name: export.of_boosting(boosting, bins, values, length) for name, length in lengths.items()}
-
-
-def _regress(
-    part_task: PartTask, inputs: Floats, classes: Ints, weights: Floats | None, values: Ints
-) -> Guide:
-    from sklearn.linear_model import LogisticRegression
-
-    most = len(inputs) if part_task.inputs.vectors else min(len(inputs), LOGISTIC_ROWS)
-    rows = np.union1d(np.arange(most), np.unique(classes, return_index=True)[1])
-    # A word's code is no quantity.
-    seen = inputs[rows, : inputs.shape[1] - len(part_task.inputs.coded)].astype(np.float64)
-    spans = [slice(start, stop - 1) for start, stop in part_task.inputs.vectors]
-    whitenings = [_whiten(seen[:, span], classes[rows]) for span in spans]
-    logistic = LogisticRegression(C=3.0, max_iter=60).fit(
-        seen, classes[rows], None if weights is None else weights[rows]
-    )
-    for span, (mean, matrix) in zip(spans, whitenings, strict=True):
-        logistic.coef_[:, span] = logistic.coef_[:, span] @ matrix.T
-        logistic.intercept_ -= logistic.coef_[:, span] @ mean
-    return export.of_logistic(logistic, values, inputs.shape[1])
-
-
-def _whiten(vectors: Floats, classes: Ints) -> tuple[Floats, Floats]:
-    """In place, so that the penalty falls most on the directions in which one class's rows differ.
-
-    Gives the mean that it took off, and the matrix that it then multiplied by.
-    """
-    mean = vectors.mean(axis=0)
-    vectors -= mean
-    sums = np.zeros((classes.max() + 1, vectors.shape[1]))
-    np.add.at(sums, classes, vectors)
-    scatter = vectors.T @ vectors
-    within, directions = np.linalg.eigh(scatter - sums.T @ (sums / np.bincount(classes)[:, None]))
-    matrix = directions / np.sqrt(within.clip(min=0) + SHRINKAGE * abs(within.mean()) + 1e-9)
-    variance = float((matrix * (scatter @ matrix)).sum()) / len(vectors)
-    matrix *= math.sqrt(VECTOR_VARIANCE / variance) if variance > 1e-12 else 0
-    vectors[:] = vectors @ matrix
-    return mean, matrix
 
 
 def find_says(

@@ -101,4 +101,6 @@ def _guide(trees: Sequence[_Tree], linear: Floats, values: Ints, *, logits: bool
         logits=np.full(len(values), logits),
         values=values.astype(np.int32),
         says=np.ones(len(values)),
+        subsets=np.full(len(branches), -1, np.int32),
+        in_subset=np.zeros((0, 1), np.uint8),
     )

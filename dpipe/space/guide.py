@@ -64,6 +64,9 @@ class Guide:
     logits: Mask
     values: Ints
     says: Floats
+    # A branch with a subset (the others have -1) splits a word's codes: those in it go to the second child.
+    subsets: Ints
+    in_subset: Ints  # subset × code, 0 or 1. A code that has no column is in no subset.
 
     @staticmethod
     def join(guides: Sequence["Guide"]) -> "Guide":
@@ -74,6 +77,8 @@ class Guide:
 
         branches = [len(g.inputs) for g in guides]
         entries = [len(g.slots) for g in guides]
+        width = max(guide.in_subset.shape[1] for guide in guides)
+        is_subset = joined("subsets") >= 0
         arrays = {
             "roots": joined("roots", branches),
             "children": joined("children", branches),
@@ -81,6 +86,10 @@ class Guide:
             "slots": joined("slots", [len(guide.values) for guide in guides]),
             "models": joined("models", [int(guide.models[-1]) + 1 for guide in guides]),
             "linear": np.hstack([guide.linear for guide in guides]),
+            "subsets": np.where(is_subset, joined("subsets", [len(g.in_subset) for g in guides]), -1),
+            "in_subset": np.vstack(
+                [np.pad(g.in_subset, ((0, 0), (0, width - g.in_subset.shape[1]))) for g in guides]
+            ),
         }
         return Guide(*(arrays[f.name] if f.name in arrays else joined(f.name) for f in fields(Guide)))  # type: ignore[arg-type]
 
@@ -125,7 +134,12 @@ class Guide:
         branches = leaves
         while len(paths):
             for _ in range(STEPS_BETWEEN_CHECKS):
-                above = flat.take(rows + self.inputs.take(branches)) > self.thresholds.take(branches)
+                seen = flat.take(rows + self.inputs.take(branches))
+                above = seen > self.thresholds.take(branches)
+                if self.in_subset.size:
+                    subsets = self.subsets.take(branches)
+                    split = np.flatnonzero(subsets >= 0)
+                    above[split] = self._is_in(subsets.take(split), seen.take(split))
                 branches = children.take(2 * branches + above).astype(np.intp)
             leaves[paths] = branches
             going = np.flatnonzero(children.take(2 * branches) != branches)
@@ -133,6 +147,11 @@ class Guide:
             branches = branches.take(going)
             rows = rows.take(going)
         return leaves
+
+    def _is_in(self, subsets: Ints, codes: Floats) -> Mask:
+        is_known = (codes >= 0) & (codes < self.in_subset.shape[1])
+        is_in: Mask = is_known & (self.in_subset[subsets, np.where(is_known, codes, 0).astype(np.intp)] > 0)
+        return is_in
 
     @cached_property
     def _mixings(self) -> dict[bytes, Floats]:

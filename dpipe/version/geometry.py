@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dpipe.space.guide import Guide, Inputs, with_chances
 from dpipe.space.points import Floats, Ints, Points
 from dpipe_storage.layout import Nodes
 from dpipe_storage.mapped import map_chunk
+from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
 
 TILE_CHANCES = 1 << 22
@@ -109,4 +111,10 @@ class Placer:
 
 
 def read_guide(store: Store, folder: str) -> Guide:
-    return Guide(*(map_chunk(store, f"{folder}/{field.name}") for field in fields(Guide)))
+    """A guide that was stored before there were categorical splits has neither of their arrays."""
+    arrays: dict[str, Any] = {}
+    if not any(store.has(f"{folder}/{name}/{DESCRIPTION}") for name in ("subsets", "in_subset")):
+        branches = len(map_chunk(store, f"{folder}/inputs"))
+        arrays = {"subsets": np.full(branches, -1, np.int32), "in_subset": np.zeros((0, 1), np.uint8)}
+    names = [field.name for field in fields(Guide) if field.name not in arrays]
+    return Guide(**arrays, **{name: map_chunk(store, f"{folder}/{name}") for name in names})

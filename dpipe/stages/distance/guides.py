@@ -21,8 +21,9 @@ from dpipe_storage.store import Store
 
 DIMENSIONS = {
     "roots": ["tree"],
-    **dict.fromkeys(["inputs", "thresholds"], ("branch",)),
+    **dict.fromkeys(["inputs", "thresholds", "subsets"], ("branch",)),
     "children": ["branch", "side"],
+    "in_subset": ["subset", "code"],
     "entry_starts": ["branch_edge"],
     **dict.fromkeys(["slots", "amounts"], ("entry",)),
     "linear": ["input", "slot"],

@@ -11,10 +11,10 @@ import numpy as np
 from dpipe.cluster.connection import connect
 from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
+from dpipe.lanes import WIDTH
 from dpipe.query.served import open_served
 from dpipe.settings import MapSettings
 from dpipe.spectral.kernels import new_block
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.spill_buffer import SpillBuffer
 from dpipe.stages.stored_graph import GraphProblem, StoredGraph

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral import kernels
 from dpipe.spectral.kernels import Array, Block, new_block
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.share import TILE_ROWS
 from dpipe.spectral.team import total

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral.basis import Basis
-from dpipe.spectral.lanes import WIDTH
 
 # The limit on p(1). Above it, the first pairs' rounding errors would exceed the last wanted pairs.
 GAIN = 100.0

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.rounds.votes import Values, Votes
 from dpipe.space.hashing import mix
 from dpipe.spectral.kernels import Array, Block, new_block
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.share import Share
 from dpipe.spectral.team import total
 from dpipe.spectral.walk import Walk

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe.spectral.lanes import WIDTH, add_scaled, load, prefetch, store, zeros
+from dpipe.lanes import WIDTH, add_scaled, load, prefetch, store, zeros
 
 Array = NDArray[Any]
 Block = NDArray[np.float32]

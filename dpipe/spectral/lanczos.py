@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral.basis import Basis
 from dpipe.spectral.chebyshev import Filter
 from dpipe.spectral.kernels import Array
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.orthogonal import orthonormalize
 from dpipe.spectral.team import eigh
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral.kernels import CACHE_LINE
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.share import TILE_EDGES, TILE_ROWS
 from dpipe.spectral.solver import DENSE_NODES, basis_blocks, ritz_blocks
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral import kernels
 from dpipe.spectral.affinity import find_components, weigh
 from dpipe.spectral.kernels import Array, Block, compiled
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.share import Share
 from dpipe.spectral.spill_buffer import SpillBuffer
 from dpipe.spectral.team import total

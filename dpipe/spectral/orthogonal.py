@@ -7,9 +7,9 @@ root comes from an eigendecomposition, because a Cholesky factor does not exist 
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral.basis import Basis
 from dpipe.spectral.kernels import Array
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.team import eigh
 
 # These are squared lengths, relative to the longest before a pass. One below the first is rounding error.

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dpipe.lanes import WIDTH
 from dpipe.spectral.basis import Basis
 from dpipe.spectral.chebyshev import Filter, find_filter
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.lanczos import Lanczos
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.orthogonal import orthonormalize
 from dpipe.spectral.team import agree, eigh

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from dpipe.cluster.memory import free_memory, team_size
 from dpipe.cluster.run import Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
+from dpipe.lanes import WIDTH
 from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
@@ -19,7 +20,6 @@ from dpipe.selection.split import visible_folds
 from dpipe.settings import MapSettings
 from dpipe.space.points import Floats, Ints
 from dpipe.spectral.fields import FieldLabels, Pieces, adapted, regressed, walked
-from dpipe.spectral.lanes import WIDTH
 from dpipe.spectral.memory import footprint
 from dpipe.spectral.share import Share
 from dpipe.spectral.spill_buffer import SpillBuffer

@@ -9,7 +9,9 @@ import pytest
 import dpipe
 from dpipe.query.info import describe
 from dpipe.rounds.round import Round
+from dpipe.spectral.walk import chebyshev_series
 from dpipe.stages.evaluate.selecting import with_fields
+from dpipe.version.situations import Situations
 from tests import plain
 from tests.tables import folds_of, frame_of, served, spirals, trial_of
 
@@ -52,17 +54,19 @@ def dense_field(round, distance, labels, parts, psi):
             continue
         if round.kind == "poisson":
             own = known[:, None] * (own - own[known].mean(axis=0)) / degrees
-        columns.append(
-            sum(np.linalg.matrix_power(weights / degrees, s) for s in range(round.steps + 1)) @ own
-        )
+        field = own
+        for _ in range(round.steps):
+            field = own + weights / degrees @ field
+        columns.append(field)
     return np.hstack(columns), radii
 
 
-@pytest.mark.parametrize("workers", [False, True])
-def test_fields_at_held_out_rows_are_the_dense_ones(opened, table, client, monkeypatch, workers):
+@pytest.mark.parametrize(("workers", "folds_asked"), [(False, 1), (False, 9), (True, 3)])
+def test_fields_at_held_out_rows_are_the_dense_ones(opened, table, client, monkeypatch, workers, folds_asked):
     rounds = [
         *(Round(kind="walk", bandwidth=0.5, steps=steps) for steps in (2, 16)),
-        Round(kind="poisson", bandwidth=1.0, steps=32),
+        Round(kind="even", bandwidth=0.5, steps=4),
+        *(Round(kind="poisson", bandwidth=1.0, steps=steps) for steps in (32, 256)),
         *(Round(kind="regression", epsilon=0.3, bandwidth=0.5, eigenvectors=count) for count in (3, 6)),
     ]
     trial, folds = trial_of(opened, 30), folds_of(opened)
@@ -75,15 +79,27 @@ def test_fields_at_held_out_rows_are_the_dense_ones(opened, table, client, monke
     labels = np.column_stack(
         [table[part] == value for part, values in opened.values.items() for value in values]
     )
-    for chunk in with_fields(run, trial.decider, trial.chunks[:3], rounds):
+    prior = Situations(run.store, opened.version.schema, opened.version.nodes).prior
+    for chunk in with_fields(run, trial.decider, trial.chunks[:folds_asked], rounds):
         visible = (folds != 0) & (folds != chunk.fold)
         for round in rounds:
             field, radii = dense_field(round, distance, 1.0 * labels * visible[:, None], [3, 19], psi)
+            if round.kind == "even":
+                field *= prior.evening_factors(~(1 | 1 << chunk.fold))
             for experience, found in zip(chunk.questions.experiences, chunk.fields[round], strict=True):
                 near = plain.nearest(distance[experience], np.flatnonzero(visible), NEIGHBORS)
                 apart = distance[experience, near]
                 step = np.exp(-np.minimum(apart**2 / (apart[-1] * radii[near]) / round.bandwidth**2, 20))
                 np.testing.assert_allclose(found, step @ field[near] / step.sum(), atol=2e-4)
+
+
+@pytest.mark.parametrize("steps", [65, 256, 1000])
+def test_a_long_walk_is_a_short_chebyshev_series(steps):
+    series = chebyshev_series(steps)
+    x = np.linspace(-1, 1, 2001)
+    summed = np.polynomial.polynomial.polyval(x, np.ones(steps + 1))
+    np.testing.assert_allclose(np.polynomial.chebyshev.chebval(x, series), summed, atol=1e-5 * (steps + 1))
+    assert len(series) < 4.5 * steps**0.5
 
 
 def test_an_adapted_walk_lets_less_cross_a_boundary(fit_paper):

@@ -18,12 +18,16 @@ class Prior:
     weights: Floats
     firsts: Ints
 
+    def counts(self, visible: int) -> Floats:
+        counts: Floats = (visible >> np.arange(len(self.weights)) & 1) @ self.weights
+        return counts
+
     def evening_factors(self, visible: int) -> Floats:
         """For each value, its count shrunk towards its part's mean count, over its count.
 
         The shrinkage is James and Stein's: whole if the counts differ no more than luck explains.
         """
-        counts = (visible >> np.arange(len(self.weights)) & 1) @ self.weights
+        counts = self.counts(visible)
         seen = self.values.sums((counts > 0) * 1.0)
         means = self.values.sums(counts) / seen.clip(min=1)
         chi_squared = self.values.sums((counts > 0) * np.square(counts - means)) / means.clip(min=TINY)

@@ -3,13 +3,16 @@
 A field comes from a label walk, Poisson learning, a walk on reweighted edges, or a regression on ψ.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dpipe.lanes import WIDTH
+from dpipe.rounds.prior import Prior
 from dpipe.rounds.votes import Values, Votes
 from dpipe.space.hashing import mix
 from dpipe.spectral.kernels import Array, Block, new_block
@@ -41,22 +44,92 @@ class FieldLabels:
 
 def walked(walk: Walk, labels: FieldLabels, steps: Sequence[int], *, poisson: bool = False) -> Pieces:
     """Yield a label walk. Poisson learning is the same sum with the sources D⁻¹b, for centred labels b."""
-    share = walk.share
-    values = labels.values
 
-    def sources(start: int, index: int) -> Block:
-        tile = share.tiles[index]
-        columns = slice(start, start + WIDTH)
+    def sources(columns: slice, tile: slice) -> Array:
         counts = labels.counts(tile)
-        picked = counts[:, columns]
-        if poisson:
-            means = values.sums(counts) * labels.prior.totals
-            picked = (picked - means[:, columns]) / walk.degrees(index)[:, None]
-        return _padded(picked / share.read(share.source.multiplicity, tile)[:, None])
+        return (_centred(counts, labels.prior) if poisson else counts)[:, columns]
 
-    for start in range(0, values.count, WIDTH):
-        for setting, field in enumerate(walk.sums(partial(sources, start), steps)):
-            yield setting, start, field[: share.rows, : values.count - start]
+    return _spread(walk, sources, labels.values.count, steps, poisson)
+
+
+def walked_by_folds(
+    walk: Walk,
+    prior: Prior,
+    counts: Callable[[int, slice], Array],
+    first_steps: Mapping[int, csr_array],
+    steps: Sequence[int],
+    *,
+    poisson: bool = False,
+) -> dict[int, Array]:
+    """Return `walked` as setting × question × value, for each mask of visible folds in `first_steps`.
+
+    A walk is linear, so the masks share its products: their columns lie side by side in the blocks, and a
+    mask's field may be the sum of its folds' fields. Where labels are few, a fold has few of the values.
+    """
+    addends = min(
+        {visible: [visible] for visible in first_steps},
+        _shown_together(len(prior.weights), first_steps),
+        key=lambda masks: len(_columns(prior, masks)),
+    )
+    columns = _columns(prior, addends)
+    means = {
+        visible: np.zeros((len(steps), step.shape[0], prior.values.count), np.float32)
+        for visible, step in first_steps.items()
+    }
+
+    def sources(block: slice, tile: slice) -> Array:
+        return np.hstack([counts(folds, tile)[:, values] for folds, _, values in _runs(columns[block])])
+
+    for setting, start, field in _spread(walk, sources, len(columns), steps, poisson):
+        runs = list(_runs(columns[start : start + WIDTH]))
+        for visible in {visible for folds, _, _ in runs for visible in addends[folds]}:
+            reached = first_steps[visible] @ field
+            for folds, places, values in runs:
+                if visible in addends[folds]:
+                    means[visible][setting][:, values] += reached[:, places]
+    if poisson:
+        return {visible: _centred(field, prior.votes(visible)) for visible, field in means.items()}
+    return means
+
+
+def _shown_together(folds: int, masks: Collection[int]) -> dict[int, list[int]]:
+    """Join the folds that the same masks show. Return each union, with those masks."""
+    unions: Counter[tuple[int, ...]] = Counter()
+    for fold in range(folds):
+        unions[tuple(mask for mask in masks if mask >> fold & 1)] += 1 << fold
+    return {union: list(showing) for showing, union in unions.items() if showing}
+
+
+def _columns(prior: Prior, masks: Iterable[int]) -> Array:
+    """Return a row of mask and value for each value that a mask's folds have."""
+    pairs = [(mask, value) for mask in masks for value in np.flatnonzero(prior.counts(mask))]
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _runs(columns: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Yield each mask of some columns, with its places among them and its values."""
+    for mask in dict.fromkeys(columns[:, 0].tolist()):
+        places = np.flatnonzero(columns[:, 0] == mask)
+        yield mask, places, columns[places, 1]
+
+
+def _centred(counts: Array, prior: Votes) -> Array:
+    return np.asarray(counts - prior.values.sums(counts) * prior.totals, np.float32)
+
+
+def _spread(
+    walk: Walk, sources: Callable[[slice, slice], Array], width: int, steps: Sequence[int], by_degree: bool
+) -> Pieces:
+    """Walk `width` columns. `sources` gives a tile of some of them, summed over each node's copies."""
+    share = walk.share
+
+    def block(start: int, index: int) -> Block:
+        divisors = walk.copies(index) * (walk.degrees(index) if by_degree else 1)
+        return _padded(sources(slice(start, start + WIDTH), share.tiles[index]) / divisors[:, None])
+
+    for start in range(0, width, WIDTH):
+        for setting, field in enumerate(walk.sums(partial(block, start), steps)):
+            yield setting, start, field[: share.rows, : width - start]
 
 
 def adapted(walk: Walk, labels: FieldLabels, steps: Sequence[int]) -> Pieces:
@@ -76,8 +149,7 @@ def adapted(walk: Walk, labels: FieldLabels, steps: Sequence[int]) -> Pieces:
     mixing = np.column_stack([directions, np.full(values.count, 1 / len(values.sizes))])
 
     def sources(index: int) -> Block:
-        tile = share.tiles[index]
-        return _padded(labels.counts(tile) @ mixing / share.read(share.source.multiplicity, tile)[:, None])
+        return _padded(labels.counts(share.tiles[index]) @ mixing / walk.copies(index)[:, None])
 
     walk.weigh()
     (guess,) = walk.sums(sources, [GUESS_STEPS])

@@ -1,10 +1,12 @@
 """Label walks: F_t = Σ_{s≤t} P^s Y, sixteen columns of Y at a time, on one member's rows.
 
 P is the random walk of the local kernel. It has no self-loops, but a node's copies are each other's
-neighbours.
+neighbours. P is reversible, so its eigenvalues lie in [−1, 1], and a long sum is a Chebyshev series in P of
+about 4√t terms.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,6 +15,21 @@ from dpipe.spectral import kernels
 from dpipe.spectral.kernels import Array, Block, new_block
 from dpipe.spectral.share import Share
 from dpipe.spectral.spill_buffer import SpillBuffer
+from dpipe.spectral.team import total
+
+# A series reaches only as far as its degree. So it takes over only from a walk that has reached no further
+# node between these two steps, and on a long thin graph every step is taken.
+PROBED_STEPS = (24, 32)
+# The terms that a Chebyshev series leaves out, as a share of all.
+TRUNCATION = 1e-5
+
+
+@cache
+def chebyshev_series(steps: int) -> tuple[float, ...]:
+    """Return the c_k for which Σ_{s≤steps} x^s ≈ Σ c_k T_k(x) on [−1, 1]. All are positive."""
+    terms = np.polynomial.chebyshev.poly2cheb(np.ones(steps + 1))
+    tails = terms[::-1].cumsum()[::-1]
+    return tuple(terms[tails > TRUNCATION * tails[0]].tolist())
 
 
 class Walk:
@@ -21,6 +38,7 @@ class Walk:
         self._spill_buffer = spill_buffer
         self._bandwidth = bandwidth
         self._field = new_block(share.extent)
+        self._tile = new_block(share.tiles[0].stop if share.tiles else 0)
         self.weigh()
 
     def weigh(self, guess: Block | None = None) -> None:
@@ -42,6 +60,10 @@ class Walk:
             put(("values", index), (pulls / degrees[rows]).astype(np.float32))
             put(("diagonal", index), ((copies[tile] - 1) / degrees).astype(np.float32))
             put(("degrees", index), degrees.astype(np.float32))
+            put(("copies", index), copies[tile].astype(np.float32))
+
+    def copies(self, tile: int) -> Array:
+        return self._spill_buffer.get(("copies", tile))
 
     def degrees(self, tile: int) -> Array:
         """Return the degree of a single copy of each node in a tile."""
@@ -49,25 +71,60 @@ class Walk:
 
     def sums(self, sources: Callable[[int], Block], steps: Sequence[int]) -> Iterator[Block]:
         """Yield F_t for each of the ascending `steps`, in one reused array. `sources` gives tiles of Y."""
-        share = self.share
-        spill_buffer = self._spill_buffer
-        field = self._field
-        for index, tile in enumerate(share.tiles):
-            field[tile] = sources(index)
-            spill_buffer.put(("sources", index), field[tile])
+        for index, tile in enumerate(self.share.tiles):
+            self._field[tile] = sources(index)
+            self._spill_buffer.put(("sources", index), self._field[tile])
+        reached = []
         for step in range(steps[-1] + 1):
+            if step:
+                self._step(self._copy_sources)  # F_{t+1} = Y + P F_t
             if step in steps:
-                yield field
-            if step == steps[-1]:
-                return
-            # F_{t+1} = Y + P F_t. The new tiles are spilled, so that one block in memory is enough.
-            share.fill_halo(field)
-            for index, tile in enumerate(share.tiles):
-                starts, columns, values, diagonal = (
-                    spill_buffer.get((name, index)) for name in ("starts", "columns", "values", "diagonal")
-                )
-                target = spill_buffer.get(("sources", index)).copy()
-                kernels.multiply(starts, columns, values, diagonal, tile.start, field, target, 1.0, 0.0, 1.0)
-                spill_buffer.put(("next", index), target)
-            for index, tile in enumerate(share.tiles):
-                field[tile] = spill_buffer.get(("next", index))
+                yield self._field
+            if step in PROBED_STEPS and steps[-1] > 2 * PROBED_STEPS[-1]:
+                reached.append(self._count_reached())
+                if len(reached) == 2 and reached[0] == reached[1]:
+                    for count in (count for count in steps if count > step):
+                        self._sum_series(chebyshev_series(count))
+                        yield self._field
+                    return
+
+    def _count_reached(self) -> int:
+        own = np.count_nonzero(self._field[: self.share.rows])
+        return int(total(self.share.team, np.array([own]))[0])
+
+    def _sum_series(self, series: Sequence[float]) -> None:
+        """Clenshaw's recurrence: B_k = c_k Y + 2 P B_{k+1} − B_{k+2}. The last step takes P only once."""
+        spill_buffer = self._spill_buffer
+        tiles = self.share.tiles
+
+        def begin(term: float, index: int, target: Block) -> None:
+            np.multiply(spill_buffer.get(("sources", index)), term, out=target)
+            target -= spill_buffer.get(("older", index))
+            spill_buffer.put(("older", index), self._field[tiles[index]])
+
+        for index, tile in enumerate(tiles):
+            self._field[tile] = series[-1] * spill_buffer.get(("sources", index))
+            spill_buffer.put(("older", index), np.zeros_like(self._field[tile]))
+        for k in reversed(range(len(series) - 1)):
+            self._step(partial(begin, series[k]), 2.0 if k else 1.0)
+
+    def _copy_sources(self, index: int, target: Block) -> None:
+        target[...] = self._spill_buffer.get(("sources", index))
+
+    def _step(self, begin: Callable[[int, Block], None], scale: float = 1.0) -> None:
+        """field ← scale × P field + what `begin` writes into each tile."""
+        share = self.share
+        get = self._spill_buffer.get
+        field = self._field
+        share.fill_halo(field)
+        for index, tile in enumerate(share.tiles):
+            target = self._tile[: tile.stop - tile.start]
+            begin(index, target)
+            starts, columns, values, diagonal = (
+                get((name, index)) for name in ("starts", "columns", "values", "diagonal")
+            )
+            kernels.multiply(starts, columns, values, diagonal, tile.start, field, target, scale, 0.0, 1.0)
+            # The new tiles are spilled, so that one block in memory is enough.
+            self._spill_buffer.put(("next", index), target)
+        for index, tile in enumerate(share.tiles):
+            field[tile] = get(("next", index))

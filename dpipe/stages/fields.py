@@ -1,25 +1,26 @@
 """Fields on a team of workers: read at held-out situations, or written out to be served."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from dpipe.cluster.memory import free_memory, team_size
 from dpipe.cluster.run import Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
+from dpipe.rounds.new_edges import NewEdges
 from dpipe.lanes import WIDTH
-from dpipe.rounds.new_edges import NewEdges, mean_over
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
 from dpipe.settings import MapSettings
-from dpipe.space.points import Floats, Ints
-from dpipe.spectral.fields import FieldLabels, Pieces, adapted, regressed, walked
+from dpipe.space.points import Floats
+from dpipe.spectral.fields import FieldLabels, Pieces, adapted, regressed, walked, walked_by_folds
 from dpipe.spectral.memory import footprint
 from dpipe.spectral.share import Share
 from dpipe.spectral.spill_buffer import SpillBuffer
@@ -34,6 +35,7 @@ from dpipe_storage.tables import Tally
 
 # A small graph's labels are read once for all their values.
 KEPT_TILES = 4
+LINEAR_KINDS = ("walk", "even", "poisson")
 
 
 def read_fields(
@@ -41,10 +43,10 @@ def read_fields(
 ) -> dict[Round, dict[int, Floats]]:
     """Each round's field at each fold's questions, with that fold's actions hidden."""
     families: dict[Round, list[Round]] = {}
-    for round in sorted(
-        {round.untrusting for round in rounds}, key=lambda r: (r.kind, r.bandwidth, r.steps, r.eigenvectors)
-    ):
-        families.setdefault(replace(round, steps=0, eigenvectors=0), []).append(round)
+    for round in dict.fromkeys(round.untrusting for round in rounds):
+        # Evening scales each value's column, so it needs no walk of its own.
+        kind = "walk" if round.kind == "even" else round.kind
+        families.setdefault(replace(round, kind=kind, steps=0, eigenvectors=0), []).append(round)
     jobs = [partial(_read, _Job.of(run, fit, family), edge_batches) for family in families.values()]
     teams = run_in_teams(
         run,
@@ -63,7 +65,7 @@ def write_field(run: Run, fit: Fit, round: Round, folder: str) -> tuple[str, ...
 
 @dataclass(frozen=True)
 class _Job:
-    """Rounds that differ only in their steps or eigenvectors, which rise."""
+    """Rounds that differ only in their steps, their eigenvectors or their evening."""
 
     problem: GraphProblem
     fit: Fit
@@ -94,33 +96,61 @@ class _Job:
         ):
             yield Walk(share, spill_buffer, self.rounds[0].bandwidth)
 
+    @cached_property
+    def situations(self) -> Situations:
+        return Situations(self.problem.source.store, self.fit.schema, self.fit.nodes)
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted({_size(round) for round in self.rounds})
+
+    def factors(self, round: Round, visible: int) -> Floats:
+        """What each value's column of the pieces is multiplied by."""
+        prior = self.situations.prior
+        factors = prior.evening_factors(visible) if round.kind == "even" else np.ones(prior.values.count)
+        return factors.astype(np.float32)
+
+    def means(self, walk: Walk, first_steps: Mapping[int, csr_array]) -> dict[int, Floats]:
+        """Size × question × value, for each mask of visible folds: this member's part of the field there."""
+        prior = self.situations.prior
+        if (kind := self.rounds[0].kind) in LINEAR_KINDS:
+            counts = self._counts(walk.share)
+            return walked_by_folds(walk, prior, counts, first_steps, self.sizes, poisson=kind == "poisson")
+        means = {}
+        for visible, step in first_steps.items():
+            means[visible] = np.zeros((len(self.sizes), step.shape[0], prior.values.count), np.float32)
+            for setting, start, field in self.pieces(walk, visible):
+                means[visible][setting, :, start : start + WIDTH] = step @ field
+        return means
+
+    def _counts(self, share: Share) -> Callable[[int, slice], Floats]:
+        counts = lru_cache(KEPT_TILES)(partial(action_counts, self.situations))
+        return lambda visible, tile: share.read(partial(counts, visible), tile)
+
     def pieces(self, walk: Walk, visible: int) -> Pieces:
+        """The field at each of the `sizes`."""
         store = self.problem.source.store
         share = walk.share
         first = self.rounds[0]
-        situations = Situations(store, self.fit.schema, self.fit.nodes)
-        counts = lru_cache(KEPT_TILES)(partial(action_counts, situations, visible))
-        labels = FieldLabels(situations.prior.votes(visible), partial(share.read, counts))
+        labels = FieldLabels(self.situations.prior.votes(visible), partial(self._counts(share), visible))
         if first.kind == "regression":
             pairs = self.fit.maps.spectrum(first.epsilon)
             psi, component = (
                 partial(share.read, Rows.of_array(store, f"{pairs.folder}/{name}").between)
                 for name in ("psi", "component")
             )
-            return regressed(
-                share, labels, psi, component, pairs.components, [round.eigenvectors for round in self.rounds]
-            )
-        steps = [round.steps for round in self.rounds]
+            return regressed(share, labels, psi, component, pairs.components, self.sizes)
         if first.kind == "adapted":
-            return adapted(walk, labels, steps)
-        if first.kind == "even":
-            factors = situations.prior.evening_factors(visible).astype(np.float32)
-            labels = replace(labels, counts=lambda tile: share.read(counts, tile) * factors)
-        if first.kind in ("walk", "even", "poisson"):
-            return walked(walk, labels, steps, poisson=first.kind == "poisson")
+            return adapted(walk, labels, self.sizes)
+        if first.kind in LINEAR_KINDS:
+            return walked(walk, labels, self.sizes, poisson=first.kind == "poisson")
         raise NotImplementedError(
             f"The {first.kind} round needs its own way to spread actions, or a builder."
         )
+
+
+def _size(round: Round) -> int:
+    return round.steps or round.eigenvectors
 
 
 def action_counts(situations: Situations, visible: int, start: int, stop: int) -> Floats:
@@ -139,30 +169,34 @@ def action_counts(situations: Situations, visible: int, start: int, stop: int) -
 def _read(
     job: _Job, edge_batches: Mapping[int, NewEdges], member: TeamMember
 ) -> dict[Round, dict[int, Floats]]:
-    fields: dict[Round, dict[int, Floats]] = {round: {} for round in job.rounds}
+    masks = {fold: int(visible_folds(np.array(fold))) for fold in edge_batches}
     with job.walk(member) as walk:
-        for fold, new_edges in edge_batches.items():
-            rows, step = _own(walk.share, new_edges, job.rounds[0].bandwidth)
-            means = np.zeros((len(job.rounds), len(rows), Values.of(job.fit.schema).count), np.float32)
-            for setting, start, field in job.pieces(walk, int(visible_folds(np.array(fold)))):
-                if len(field):
-                    means[setting, :, start : start + WIDTH] = mean_over(step, field[rows.ravel()])
-            for round, summed in zip(job.rounds, total(member, means), strict=True):
-                fields[round][fold] = summed
+        first_steps = {
+            masks[fold]: _first_step(walk.share, new_edges, job.rounds[0].bandwidth)
+            for fold, new_edges in edge_batches.items()
+        }
+        means = job.means(walk, first_steps)
+    fields: dict[Round, dict[int, Floats]] = {round: {} for round in job.rounds}
+    for fold, visible in masks.items():
+        summed = dict(zip(job.sizes, total(member, means.pop(visible)), strict=True))
+        for round in job.rounds:
+            fields[round][fold] = summed[_size(round)] * job.factors(round, visible)
     return {} if member.rank else fields
 
 
-def _own(share: Share, new_edges: NewEdges, bandwidth: float) -> tuple[Ints, Floats]:
-    """The edges' nodes as this member's rows, and the chance of each step: 0 to others' nodes."""
+def _first_step(share: Share, new_edges: NewEdges, bandwidth: float) -> csr_array:
+    """Question × this member's row: the chance of stepping there."""
     rows = new_edges.nodes - share.start
     own = (rows >= 0) & (rows < share.rows)
-    return rows * own, new_edges.walk_step(bandwidth) * own
+    chances = new_edges.walk_step(bandwidth)[own].astype(np.float32)
+    return csr_array((chances, (own.nonzero()[0], rows[own])), shape=(len(rows), share.rows))
 
 
 def _write(job: _Job, folder: str, member: TeamMember) -> tuple[str, ...]:
     store = job.problem.source.store
     nodes = job.fit.nodes.count
     rows = job.problem.chunk_rows(member.size)
+    factors = job.factors(job.rounds[0], ALL_FOLDS)
     keys = []
     with job.walk(member) as walk:
         for _, start, field in job.pieces(walk, ALL_FOLDS):
@@ -175,5 +209,6 @@ def _write(job: _Job, folder: str, member: TeamMember) -> tuple[str, ...]:
                 )
             gather(member, np.zeros(1))  # wait for the array
             for first in range(0, len(field), rows):
-                write_chunk(store, keys[-1], (walk.share.start + first) // rows, field[first : first + rows])
+                chunk = field[first : first + rows] * factors[start : start + WIDTH]
+                write_chunk(store, keys[-1], (walk.share.start + first) // rows, chunk)
     return tuple(keys)

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 from dpipe.cluster.memory import free_memory, team_size
 from dpipe.cluster.run import Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
-from dpipe.rounds.new_edges import NewEdges
 from dpipe.lanes import WIDTH
+from dpipe.rounds.new_edges import NewEdges
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import Values

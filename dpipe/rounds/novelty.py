@@ -34,7 +34,12 @@ class Familiarity:
         self._far = np.array(far)
         self._curves = [(np.array(each), np.linspace(0, 1, len(each))) for each in percentiles]
         # A few rows do not tell where 99% lie, so there the margin stays.
-        self._limits = self._far / [FAR_MARGIN if len(each) == PERCENTILES else 1 for each in percentiles]
+        self._limits = np.array(
+            [
+                max(one / FAR_MARGIN, each[-2]) if len(each) == PERCENTILES else one
+                for one, each in zip(far, percentiles, strict=True)
+            ]
+        )
         self._widths = np.maximum(self._far - self._limits, np.finfo(np.float32).tiny)
 
     def novelty(self, distances: Floats) -> Novelty:

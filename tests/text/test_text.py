@@ -76,6 +76,40 @@ def test_distances_are_those_of_tf_idf_while_the_texts_are_few(store):
     np.testing.assert_allclose(2 * found @ found.T, (expected @ expected.T).toarray(), atol=2e-3)
 
 
+OFF_TOPIC = [
+    "Preheat the oven and whisk four eggs with sugar",
+    "Who won the football match on Sunday evening?",
+    "Play some quiet jazz in the living room",
+    "Will it rain in Lisbon this weekend?",
+    "The giraffe is the tallest of all animals",
+]
+
+
+@pytest.mark.parametrize("method", ["paper", pytest.param("auto", marks=pytest.mark.slow)])
+def test_off_topic_text_is_unfamiliar_and_unsure_and_new_text_on_topic_is_neither(store, tmp_path, method):
+    base = dpipe.open(store if method == "paper" else fit_texts(tmp_path / "store", messages(90), method))
+    strange = base.decide_many(pd.DataFrame({"message": OFF_TOPIC}))
+    assert strange["novelty"].min() > 0.95
+    if method == "auto":
+        assert strange["unfamiliar"].all() and strange["team_confidence"].max() < 0.5
+    unseen = messages(320)[120:].reset_index()
+    usual = base.decide_many(unseen[["message"]])
+    assert usual["unfamiliar"].mean() <= 0.03 and 0.3 < usual["novelty"].median() < 0.75
+    assert usual["team_confidence"].mean() == pytest.approx((usual["team"] == unseen["team"]).mean(), abs=0.1)
+
+
+def test_texts_that_came_after_the_encoder_are_compared_by_their_unknown_words_too(store):
+    late = [point_of(store, text) for text in OFF_TOPIC]
+    gaps = np.linalg.norm(late - point_of(store, "The tallest of animals is a giraffe"), axis=1)
+    assert gaps[-1] < 0.7 < 0.85 < gaps[:-1].min()
+
+
+def test_an_encoder_without_a_sketch_sums_the_known_ngrams_alone():
+    ngrams = hash_ngrams("ab")
+    encoder = NgramEncoder(ngrams, np.ones((len(ngrams), 200), np.int16))
+    assert encoder("ab xyz").tolist() == [len(ngrams)] * 200
+
+
 def test_a_text_has_the_same_bits_alone_in_a_table_and_in_the_store(store):
     served = open_served(Store.open(store), None)
     texts = TABLE["message"].tolist()

@@ -1,7 +1,9 @@
 """The built-in encoder: the sum of a stored row for each character or word n-gram that a text has.
 
 The rows hold the n-grams' inverse document frequencies and their truncated SVD, so the sum is latent semantic
-analysis. They are whole numbers, which add up exactly, so a text has the same bits on every machine.
+analysis. Their last columns are a count sketch of what the SVD loses, and an unknown n-gram adds to those
+alone. So what is new in a text sets it apart, and does not vanish. The rows are whole numbers, which add up
+exactly, so a text has the same bits on every machine.
 """
 
 import re
@@ -11,9 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.space.hashing import Hashes, mix
-from dpipe.space.points import Floats, Ints
+from dpipe.space.points import Floats, Ints, Mask
 
-DIMENSIONS = 512
+SVD_DIMENSIONS = 512
+SKETCH_DIMENSIONS = 128
+DIMENSIONS = SVD_DIMENSIONS + SKETCH_DIMENSIONS
 MOST_CHARACTERS = 10_000
 LONGEST_NGRAM = 5
 # From here on are Chinese, Japanese, Korean and emoji, in which one character says as much as a word.
@@ -38,19 +42,32 @@ def hash_ngrams(text: str) -> Hashes:
     return np.unique(np.concatenate([*found, words, mix(words[:-1]) ^ words[1:]]))
 
 
-def find_ngrams(ngrams: Hashes, text: str) -> Ints:
-    """The places of those that the text has."""
-    hashes = hash_ngrams(text)
+def find_ngrams(ngrams: Hashes, hashes: Hashes) -> tuple[Ints, Mask]:
+    """The places of the hashes that are among the n-grams, and which those are."""
     places = ngrams.searchsorted(hashes)
-    return np.asarray(places[ngrams.take(places, mode="clip") == hashes])
+    is_known = ngrams.take(places, mode="clip") == hashes
+    return places[is_known], is_known
+
+
+def sketch_entries(hashes: Hashes) -> tuple[Ints, Ints]:
+    """Each n-gram's column in the sketch, and its sign there."""
+    signs, columns = np.divmod(mix(hashes).astype(np.uint32) % (2 * SKETCH_DIMENSIONS), SKETCH_DIMENSIONS)
+    return columns.astype(np.intp), 2 * signs.astype(np.int32) - 1
 
 
 @dataclass(frozen=True)
 class NgramEncoder:
     ngrams: Hashes  # ascending
     directions: Ints  # n-gram × dimension, int16
+    # One number: what an unknown n-gram adds to the sketch. An encoder of an earlier release has no sketch.
+    unknown: Ints | None = None
 
     def __call__(self, text: str) -> Floats:
         """It is zero for a text that has none of the n-grams."""
-        sums = self.directions[find_ngrams(self.ngrams, text)].sum(axis=0, dtype=np.int32)
-        return np.asarray(sums, np.float64)
+        hashes = hash_ngrams(text)
+        places, is_known = find_ngrams(self.ngrams, hashes)
+        sums = self.directions[places].sum(axis=0, dtype=np.int32).astype(np.float64)
+        if self.unknown is not None and len(places):
+            columns, signs = sketch_entries(hashes[~is_known])
+            sums[-SKETCH_DIMENSIONS:] += self.unknown * np.bincount(columns, signs, SKETCH_DIMENSIONS)
+        return np.asarray(sums)

@@ -27,6 +27,7 @@ from dpipe_storage.store import Store, StoreError
 
 STAGE = "encoder"
 REVISION = 1
+NGRAM_ARRAYS = {"ngrams": ["ngram"], "directions": ["ngram", "dimension"], "unknown": ["weight"]}
 SAMPLE_TEXTS = 20_000
 SAMPLE_CHARACTERS = 2_000_000
 # Of one text. The beginnings of many say more than the whole of a few.
@@ -40,12 +41,12 @@ def find_encoder(run: Run, contents: Contents, feature: Feature, earlier: Embedd
         earlier = None
     if wanted.model:
         return _sentence_model(run, wanted, earlier)
-    if earlier and _is_sound(run.store, earlier):
+    if earlier and earlier.arrays == tuple(NGRAM_ARRAYS) and _is_sound(run.store, earlier):
         # Each new encoder embeds every text again, so there is one only when most are new to the last.
         new = read_retired(run.store, contents.retirements).standing(earlier.experiences, contents.numbered)
         if 2 * len(new) <= contents.count:
             return earlier
-    subject = (REVISION, contents, feature.name, feature.missing)
+    subject = (REVISION, NGRAM_ARRAYS, contents, feature.name, feature.missing)
     return output_of(run.store, STAGE, subject, Embedding, partial(_fit, run, contents, feature, wanted))
 
 
@@ -61,7 +62,7 @@ def _fit(run: Run, contents: Contents, feature: Feature, wanted: Embedding, fold
     )
     sample = reduce(lambda texts, more: _first_by_hash([*texts, *more]), samples)
     (dimensions,) = run.each("fitting the encoder", partial(_write_ngrams, run.store, folder), [sample])
-    arrays = ("ngrams", "directions")
+    arrays = tuple(NGRAM_ARRAYS)
     return replace(
         wanted, dimensions=dimensions, encoder=folder, arrays=arrays, experiences=contents.numbered
     )
@@ -86,8 +87,8 @@ def _first_by_hash(texts: Iterable[str]) -> list[str]:
 
 def _write_ngrams(store: Store, folder: str, texts: list[str]) -> int:
     encoder = fit_ngrams(texts or ["none"])
-    write_array(store, f"{folder}/ngrams", encoder.ngrams, ["ngram"])
-    write_array(store, f"{folder}/directions", encoder.directions, ["ngram", "dimension"])
+    for name, dimensions in NGRAM_ARRAYS.items():
+        write_array(store, f"{folder}/{name}", getattr(encoder, name), dimensions)
     return int(encoder.directions.shape[1])
 
 

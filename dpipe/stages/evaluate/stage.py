@@ -28,7 +28,7 @@ from dpipe.selection.groups import group_warning
 from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
 from dpipe.space.parts.scale import positions_of
-from dpipe.space.points import Floats, Ints
+from dpipe.space.points import Floats, Ints, Points, squared_distances
 from dpipe.stages.evaluate.overruling import for_a_library, telling_empties, with_best_empties
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
 from dpipe.stages.evaluate.race import RACE_STEPS
@@ -53,6 +53,9 @@ REPORT_ROWS = 10_000
 SPREAD_ROWS = 2500
 ASKING_SALT = 2
 GROUP_PAIRS = 150
+UNRELATED_PAIRS = 500
+# Fewer held-out rows say too little of how far a familiar one may be.
+LEAST_MEASURED = 50
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,9 @@ def evaluate_rounds(run: Run, batches: Sequence[Batch], fit: Fit, folder: str) -
         space: _measure(run, decider, space, [*chunks, *reported[:1]])
         for space in sorted({round.space for round in choice.rounds})
     }
-    familiar = {space: tuple(_far(fit, each) for each in own) for space, own in measured.items()}
+    familiar = {
+        space: tuple(_far(fit, space, asked.points, each) for each in own) for space, own in measured.items()
+    }
     distances = {space: tuple(map(percentiles_of, own)) for space, own in measured.items()}
     space = choice.steps["served"].space
     served_round = _ServedRound(choice, calibrations[-1], Familiarity(familiar[space], distances[space]))
@@ -230,10 +235,17 @@ def _measure(run: Run, decider: HeldOutDecider, space: Space, chunks: Sequence[C
     return [column[np.isfinite(column)] for column in distances.T]
 
 
-def _far(fit: Fit, distances: Floats) -> float:
+def _far(fit: Fit, space: Space, asked: Points, distances: Floats) -> float:
     usual = float(np.quantile(distances, 0.99)) if len(distances) else fit.graph.reach
     # Where most rows have a twin, the usual step between two situations is still familiar.
-    return FAR_MARGIN * max(usual, fit.graph.spacing)
+    usual = max(usual, fit.graph.spacing)
+    if not fit.schema.has_embeddings or len(distances) < LEAST_MEASURED:
+        return FAR_MARGIN * usual
+    # In hundreds of dimensions nothing may be that far, so it is at most halfway to an unrelated row.
+    some = asked[:UNRELATED_PAIRS]
+    some = some if space == "euclidean" else fit.geometry.learned.distance(some)
+    unrelated = float(np.sqrt(np.median(squared_distances(some[1:], some[:-1]))))
+    return float(np.clip((usual + unrelated) / 2, usual, FAR_MARGIN * usual))
 
 
 def _distances(decider: HeldOutDecider, space: Space, chunk: Chunk) -> Floats:

@@ -30,6 +30,7 @@ class WithdrawResult(TypedDict):
     withdrawn: int
     unknown: int
     experiences: int
+    restored: NotRequired[int]
 
 
 class DecideResult(TypedDict):

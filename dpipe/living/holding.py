@@ -72,7 +72,7 @@ def hold_rejected(store: Store, began: State, reason: str) -> None:
         late = np.concatenate(list(tables.values()))
         earlier = find_predecessors(store, state, late, replaced.numbers[replaced.numbers < fitted.numbered])
         holds = [_hold(store, batch, numbers, reason) for batch, numbers in tables.items()]
-        return _add_copies(store, state, earlier, None, Review(held=tuple(holds)))
+        return add_copies(store, state, earlier, None, Review(held=tuple(holds)), reinstated=True)
 
     append(store, propose)
 
@@ -91,7 +91,7 @@ def accept(location: str, tables: Sequence[str] = ()) -> AddResult:
         done.update(added=len(numbers) - len(replaced), replaced=len(replaced))
         retirement = write_retirement(store, replaced) if len(replaced) else None
         review = Review(released=tuple(hold.table for hold in holds))
-        return _add_copies(store, state, numbers, retirement, review)
+        return add_copies(store, state, numbers, retirement, review, reinstated=False)
 
     experiences = append(store, propose).contents.count
     return {"added": done["added"], "replaced": done["replaced"], "experiences": experiences}
@@ -146,12 +146,17 @@ def _against_standing(history: History, state: State, numbers: Ints) -> tuple[In
     return numbers[is_kept], standing[is_kept & (standing >= 0)]
 
 
-def _add_copies(
-    store: Store, state: State, numbers: Ints, replaced: Retirement | None, review: Review
+def add_copies(
+    store: Store,
+    state: State,
+    numbers: Ints,
+    replaced: Retirement | None,
+    review: Review | None,
+    *,
+    reinstated: bool,
 ) -> Add:
-    """Copy experiences, with their sources and rows. If `review` holds tables, they count as reinstated."""
+    """Copy experiences, with their sources and rows. They count as reinstated, or else as accepted."""
     copies = []
-    reinstated = bool(review.held)
     for batch, start in _starts(state.contents.batches, 0):
         first, last = numbers.searchsorted([start, start + batch.rows])
         if first < last:

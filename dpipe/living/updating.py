@@ -24,14 +24,18 @@ from dpipe.living.holding import hold_new
 from dpipe.living.screening import find_contradictions
 from dpipe.messages import listed, suggestion
 from dpipe.progress import Progress
+from dpipe.space.misspelling import near_spelling
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles, Schema
 from dpipe.space.values import rename
+from dpipe.space.vocabulary import ActionCodes
 from dpipe_storage.experiences.contents import Batch, Contents, Edition
 from dpipe_storage.experiences.retired import write_retirement
 from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
+
+NAMED_VALUES = 100
 
 # It returns the schema that a store would have with these contents, or raises if it would have none.
 Infer = Callable[[Contents], Schema]
@@ -86,7 +90,7 @@ def update_rows(
             targets = np.concatenate([find_targets(history, sheet, roles.id) for sheet in sheets])
             updater = Updater(history, sheets, targets, columns, roles, infer(state.contents))
             proposal = _propose(state, updater, _spool(updater, check_rows, files), drafts)
-        infer(proposal.contents)
+        proposal.notes += _new_value_notes(updater.schema, infer(proposal.contents))
         return proposal
 
     with drafts.discarded_on_error(before):
@@ -102,6 +106,24 @@ def update_rows(
             sheets.append(replace(sheet, columns=tuple(names), notations=notations))
         proposal = plan(before)
     return commit(before, roles, proposal, plan, drafts, progress)
+
+
+def _new_value_notes(before: Schema, after: Schema) -> Iterator[str]:
+    """A new value is ordinary, but so is a slip of the keyboard."""
+    earlier = {part.name: part for part in before.parts}
+    for part in (part for part in after.parts if part.kind == "category"):
+        known = ActionCodes(earlier.get(part.name) or replace(part, values=()))
+        if not (new := [value for value in part.values if known.find(value) < 0]):
+            continue
+        yield f"{part.name!r} has {counted(len(new), 'new value')}: {listed(new, NAMED_VALUES)}."
+        others = [value for value in part.values if known.find(value) >= 0]
+        for value in new[:NAMED_VALUES]:
+            if near := near_spelling(value, others):
+                yield (
+                    f"The new value {value!r} of {part.name!r} is spelled nearly as {near!r}. If they mean "
+                    "the same, correct the sheet and add it again with --update."
+                )
+            others.append(value)
 
 
 def _check_columns(

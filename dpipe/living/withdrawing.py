@@ -16,6 +16,7 @@ from dpipe.ingest.changes.history import History, given_name
 from dpipe.ingest.columns import hash_words, values_of
 from dpipe.ingest.sources.source import Source
 from dpipe.living.adding import NAMELESS, roles_of
+from dpipe.living.undoing import sheet_names, undo_sheet
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.roster import agent_store, read_roster
@@ -42,6 +43,7 @@ def withdraw(
 ) -> WithdrawResult:
     """Withdraw the experiences with these ids, and all those in the stored tables with these names.
 
+    A table that was given to `add --update` is undone instead, and its experiences stay.
     If `location` is a team's folder, every agent loses its copies, and the counts are summed over the agents.
     """
     stores = _stores_at(location)
@@ -56,17 +58,31 @@ def withdraw(
             f"The store has no table called {unknown[0]!r}. Its tables, latest first, are {latest}."
         )
 
+    restored = sum(_undo_sheets(store, names) for store in stores)
     outcomes = [_withdraw_from(store, wanted, texts[firsts], names) for store in stores]
     found = np.any([outcome.found for outcome in outcomes], axis=0)
     if not found.all():
         progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
     for note in dict.fromkeys(note for each in outcomes for note in _table_notes(each.state, names)):
         progress.note(note)
-    return {
+    done: WithdrawResult = {
         "withdrawn": sum(outcome.count for outcome in outcomes),
         "unknown": int((~found).sum()),
         "experiences": sum(outcome.state.contents.count for outcome in outcomes),
     }
+    if restored:
+        done["restored"] = restored
+    return done
+
+
+def _undo_sheets(store: Store, names: Sequence[str]) -> int:
+    state = read_state(store)
+    _refuse_held_namesake(state, names, _folders(state, names))
+    return sum(undo_sheet(store, name) for name in sheet_names(state) if name in names)
+
+
+def _folders(state: State, names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(batch.folder for name in names for batch in _editions(state.contents.batches, name))
 
 
 def _stores_at(location: str) -> list[Store]:
@@ -86,7 +102,7 @@ def _withdraw_from(
         nonlocal count
         batches = state.contents.batches
         retired = read_retired(store, state.contents.retirements)
-        folders = tuple(batch.folder for name in names for batch in _editions(batches, name))
+        folders = _folders(state, names)
         _refuse_held_namesake(state, names, folders)
         lists = [rows for name in names for rows in _of_table(batches, retired, name)]
         found[:] = False
@@ -173,6 +189,8 @@ def _table_notes(state: State, names: Sequence[str]) -> Iterator[str]:
     gone = {batch for name in names for batch in _editions(contents.batches, name)}
     if others := [each.name for each in contents.batches if each not in gone and given_name(each) in names]:
         yield f"Later tables came under the same name, and are not withdrawn with it: {listed(others[::-1])}."
-    if names and any(retirement.replaced for retirement in contents.retirements):
+    if set(names).difference(sheet_names(state)) and any(
+        retirement.replaced for retirement in contents.retirements
+    ):
         how = "again" if roles_of(state).id else "again with --restore"
         yield f"Rows that a withdrawn table had replaced do not come back. To have them, add them {how}."

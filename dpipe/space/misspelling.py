@@ -1,9 +1,10 @@
-"""Telling a misspelled feature from a key that is simply no feature."""
+"""Telling a misspelled feature from a key that is simply no feature, and a misspelled value from a new one."""
 
 from collections.abc import Iterable
 from dataclasses import astuple
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from functools import lru_cache
+from re import findall
 
 from dpipe.errors import InputError
 from dpipe.space.schema import Schema
@@ -11,6 +12,8 @@ from dpipe.space.values import fold, rename, spell
 
 LEAST_LIKENESS = 0.7
 SHORTEST_STEM = 3
+# A value of this length may have a second slip.
+LONG_VALUE = 10
 
 
 def refuse_misspelled_keys(schema: Schema, keys: Iterable[object]) -> None:
@@ -40,6 +43,19 @@ def misspellings(unknown: frozenset[str], absent: frozenset[str]) -> tuple[tuple
         if max(likeness.values(), default=0) >= LEAST_LIKENESS:
             found.append((name, max(likeness, key=likeness.__getitem__)))
     return tuple(found)
+
+
+def near_spelling(value: str, others: Iterable[str]) -> str | None:
+    """The other value that a slip or two would turn into this one. Numbers that differ are no slip."""
+    own = fold(value)
+    folded = {fold(other): other for other in others if findall(r"\d+", other) == findall(r"\d+", value)}
+    for other in get_close_matches(own, folded, cutoff=0.5):
+        shared = sum(block.size for block in SequenceMatcher(None, own, other).get_matching_blocks())
+        longest = max(len(own), len(other))
+        is_slip = longest >= SHORTEST_STEM and longest - shared <= 1 + (longest >= LONG_VALUE)
+        if is_slip:
+            return folded[other]
+    return None
 
 
 def _likeness(one: str, other: str) -> float:

@@ -178,7 +178,6 @@ def test_weights_sum_to_one(ingest):
     ("tables", "options", "message"),
     [
         (["x,act\n1,a\n"], {}, "only one row"),
-        (["x,act,y\n1,,a\n2,,b\n"], {"action": ["act", "y"]}, "'act' is empty in every row"),
         (["x,act\n1,a\n1,b\n"], {}, "No column is left.*'x': constant"),
         (["x,y,act\n1,2,a\n", "x,act\n1,a\n"], {}, "t1.csv lacks 'y'"),
         ([table(f"w{row}" for row in range(2001))], {"action": ["x"]}, "more than 2,000 distinct values"),

@@ -7,6 +7,7 @@ import dpipe
 from dpipe.ingest.changes.respelling import SheetColumn
 from dpipe.ingest.sources.gather import gather
 from dpipe.living.ingest import ingest
+from dpipe.living.ingest import update as update_store
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.settings import Columns
@@ -128,6 +129,76 @@ def test_rows_of_differently_typed_tables_keep_their_types(tmp_path):
     ]
     batches = read_state(Store.open(store)).contents.batches
     assert [batch.types[1] for batch in batches[2:]] == ["float32", "text", "float32"]
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_withdrawing_a_sheet_undoes_its_cells_alone(tmp_path, has_ids):
+    store = ingested(tmp_path, "key,x,action\n1,1,\n2,2,go\n3,3,\n4,4,\n", "key" if has_ids else None)
+    keys, row = ("key", "") if has_ids else ("source,row", "pool.csv,")
+    stages = [rows_of(store)]
+    for cells in (["1,go,", "2,stop,7"], ["1,wait,", "3,go,"]):
+        update(store, "\n".join([f"{keys},action,x", *(row + each for each in cells)]))
+        stages.append(rows_of(store))
+    with pytest.raises(dpipe.InputError, match=r"sheet\.csv \(2\) has changed some rows of sheet\.csv"):
+        dpipe.withdraw(store, tables=["sheet.csv"])
+    assert rows_of(store) == stages.pop()
+    for name in ("sheet.csv (2)", "sheet.csv"):
+        done = dpipe.withdraw(store, tables=[name])
+        assert (done["restored"], done["withdrawn"], done["experiences"]) == (2, 0, 4)
+        assert rows_of(store) == stages.pop()
+    assert "restored" not in dpipe.withdraw(store, tables=["sheet.csv"])
+    update(store, f"{keys},action\n{row}1,stop\n")
+    assert [each["action"] for each in rows_of(store)] == ["stop", "go", None, None]
+
+
+def test_undoing_a_sheet_brings_back_no_withdrawn_row(store):
+    dpipe.add(store, written(store.parent, "more.csv", POOL.replace("00", "10").replace("-a", "-b")))
+    update(store, "key,action\n007,go\n008,go\n107,go\n")
+    dpipe.withdraw(store, ["007"], tables=["more.csv"])
+    done = dpipe.withdraw(store, tables=["sheet.csv"])
+    assert (done["restored"], done["withdrawn"]) == (1, 1)
+    assert {row["key"]: row["action"] for row in rows_of(store)} == {"008": None, "009": "go", "-a": None}
+
+
+def test_new_values_and_near_spellings_are_named(store):
+    class Noting(Progress):
+        def note(self, message):
+            notes.append(message)
+
+    notes = []
+    for sheet in ("007,refund\n008,level 1\n", "-a,refnud\n009,level 2\n007,GO\n"):
+        update_store(
+            str(store), gather(written(store.parent, "s.csv", f"key,action\n{sheet}")), None, Noting()
+        )
+    assert ["2 new values" in note for note in notes] == [True, True, False]
+    assert "'refnud' of 'action' is spelled nearly as 'refund'" in notes[-1]
+
+
+@pytest.mark.slow
+def test_a_first_sheet_may_leave_a_part_empty_and_any_sheet_may_be_undone(tmp_path):
+    table = halves(200)
+    table["size"] = np.where(table["x1"] > 0.5, "large", "small")
+    store = fit_here(tmp_path / "store", table.assign(action=None, size=None), ("action", "size"), id="key")
+    asked = table[150:].drop(columns=["action", "size"])
+
+    def decided_parts():
+        assert refit_here(store).outcome == "served"
+        decided = dpipe.open(store).decide_many(asked)
+        return [
+            part
+            for part in ("action", "size")
+            if part in decided and (decided[part] == table[part][150:]).mean() > 0.6
+        ]
+
+    dpipe.add(store, table[["key", "action"]][:60], update=True)
+    assert decided_parts() == ["action"]
+    assert {"action", "size"} < set(dpipe.suggest(store, 5))
+    dpipe.add(store, table[["key", "size"]][40:100], update=True)
+    assert decided_parts() == ["action", "size"]
+    assert dpipe.withdraw(store, tables=["frame (3)"])["restored"] == 60
+    assert dpipe.open(store).decide(asked.iloc[0]).action
+    assert decided_parts() == ["action"]
+    assert stored(store)["action"].notna().sum() == 60 and not verify(str(store))["problems"]
 
 
 def test_without_ids_the_source_and_row_find_an_experience_and_its_replacement(tmp_path):

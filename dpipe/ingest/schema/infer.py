@@ -40,7 +40,8 @@ def infer_schema(
     unseen = set(roles.action)
     for batch in batches:
         unseen.difference_update(batch.columns)
-        required = [name for name in needed if name not in roles.ignore and name not in unseen]
+        excused = {*roles.ignore, *(roles.action if batch.reinstated else unseen)}
+        required = [name for name in needed if name not in excused]
         require_columns(batch.name, batch.columns, required)
     starts = accumulate((batch.rows for batch in batches), initial=0)
     profiles = [
@@ -106,21 +107,22 @@ def infer_schema(
     if roles.text_model and not any(each.embedding and each.embedding.model for each in features):
         warnings.append("--text-model is not used, since no column is read as text. Name one in --text.")
     special = (roles.id, roles.group, roles.time, ignored, roles.weight)
-    awaited = _awaited(parts, rows)
-    schema = Schema(
-        tuple(features), () if awaited else tuple(parts), *special, notations, roles.episodes, awaited
-    )
+    awaited = tuple(part.name for part in parts if part.unknown == rows)
+    if awaited:
+        parts = _without(parts, awaited)
+    if awaited and parts:
+        warnings.append(
+            f"The action's part {listed(awaited)} is empty in every row, so it is not decided until some are filled in."
+        )
+    schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes, awaited)
     return replace(schema, fixed_folds=roles.fixed_folds), [warning for warning in warnings if warning]
 
 
-def _awaited(parts: Sequence[Part], rows: int) -> tuple[str, ...]:
-    """The parts' names, if no row knows any of them."""
-    empty = tuple(part.name for part in parts if part.unknown == rows)
-    if 0 < len(empty) < len(parts):
-        raise InputError(
-            f"The action's part {empty[0]!r} is empty in every row. Fill some in, or drop it from --action."
-        )
-    return empty
+def _without(parts: Sequence[Part], names: Sequence[str]) -> list[Part]:
+    """The other parts, which share the whole weight."""
+    others = [part for part in parts if part.name not in names]
+    total = sum(part.weight for part in others)
+    return [replace(part, weight=part.weight / total if total else 1 / len(others)) for part in others]
 
 
 def required_columns(batches: Sequence[Batch]) -> list[str]:

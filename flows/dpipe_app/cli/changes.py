@@ -42,7 +42,11 @@ def summarise_accepted(done: Json) -> str:
 
 
 def summarise_withdrawn(done: Json) -> str:
-    return f"Withdrew {counted(done['withdrawn'], 'experience')}. The store holds {done['experiences']:,}."
+    withdrew = f"Withdrew {counted(done['withdrawn'], 'experience')}. "
+    undid = f"Undid the update of {counted(done['restored'], 'experience')}. " if "restored" in done else ""
+    return (
+        f"{undid}{withdrew if done['withdrawn'] or not undid else ''}The store holds {done['experiences']:,}."
+    )
 
 
 def summarise_refit(info: Json) -> str:

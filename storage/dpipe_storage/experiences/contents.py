@@ -47,7 +47,7 @@ class Batch:
     notations: tuple[tuple[str, Notation], ...] = ()  # of the columns that are not plain
     # Whether its rows are never held back, because the user accepted them.
     accepted: bool = False
-    # Whether it restores rows whose replacements were held back.
+    # Whether it restores rows whose replacements were held back or undone.
     reinstated: bool = False
     # Whether its rows only fill in unknown actions. They are never held back, and vouch for no others.
     only_fills: bool = False

@@ -1,4 +1,4 @@
-"""Undoing a sheet that was given to `add --update`: its rows go, and copies of those that they replaced come."""
+"""Undoing a sheet of `add --update`: its rows go, and copies of those that they replaced come back."""
 
 from dataclasses import replace
 

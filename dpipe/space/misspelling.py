@@ -1,4 +1,4 @@
-"""Telling a misspelled feature from a key that is simply no feature, and a misspelled value from a new one."""
+"""Telling a misspelled feature or value from one that is simply another."""
 
 from collections.abc import Iterable
 from dataclasses import astuple

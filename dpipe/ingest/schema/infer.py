@@ -112,7 +112,7 @@ def infer_schema(
         parts = _without(parts, awaited)
     if awaited and parts:
         warnings.append(
-            f"The action's part {listed(awaited)} is empty in every row, so it is not decided until some are filled in."
+            f"The action's part {listed(awaited)} is empty in every row, so it is not decided yet."
         )
     schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes, awaited)
     return replace(schema, fixed_folds=roles.fixed_folds), [warning for warning in warnings if warning]

@@ -27,6 +27,7 @@ from dpipe_storage.experiences.holds import Review
 from dpipe_storage.experiences.retired import write_retirement
 from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.log import Add, State, append, read_state
+from dpipe_storage.records import convert_record
 from dpipe_storage.store import Store
 
 # It is given the store's would-be contents and the whole new tables, and raises to refuse them.
@@ -182,7 +183,8 @@ def commit(
 
 
 def roles_of(state: State) -> Roles:
-    return msgspec.convert({"finds_embeddings": not state.roles, **state.roles}, Roles)
+    fields = {"finds_embeddings": not state.roles, **state.roles}
+    return convert_record("The store's record of its columns", fields, Roles)
 
 
 def _propose(

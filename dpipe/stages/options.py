@@ -12,6 +12,7 @@ from dpipe.settings import Settings
 from dpipe.version.record import read_version
 from dpipe_storage.backends.files import DamagedError, PrunedError
 from dpipe_storage.log import Configure, State, append, read_state
+from dpipe_storage.records import convert_record
 from dpipe_storage.store import Store
 
 
@@ -51,14 +52,18 @@ def kept_settings(store: Store, state: State) -> Settings:
         for number in range(len(state.versions), 0, -1):
             with suppress(DamagedError, PrunedError):
                 return read_version(store, state, number)[1].settings
-    return msgspec.convert(state.settings, Settings)
+    return _logged_settings(state)
 
 
 def keep_settings(store: Store, settings: Settings) -> None:
     """Log the settings before a fit begins, so that they outlast its failure."""
 
     def propose(state: State) -> Configure | None:
-        is_known = msgspec.convert(state.settings, Settings) == settings
+        is_known = _logged_settings(state) == settings
         return None if is_known else Configure(msgspec.to_builtins(settings))
 
     append(store, propose)
+
+
+def _logged_settings(state: State) -> Settings:
+    return convert_record("The store's record of its options", state.settings, Settings)

@@ -1,6 +1,6 @@
 """Decoding a record strictly: what this release does not know is refused, never skipped."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
@@ -20,6 +20,11 @@ def decode_record(name: str, text: msgspec.Raw, kind: type[Record]) -> Record:
     for field in _unknown_fields(msgspec.json.decode(text), record):
         raise _too_new(name, f"the field {field!r}, which this dpipe does not know")
     return record
+
+
+def convert_record(name: str, fields: Mapping[str, Any], kind: type[Record]) -> Record:
+    """The same for fields that the log keeps as a dictionary, because their class is no part of the store."""
+    return decode_record(name, msgspec.Raw(msgspec.json.encode(fields)), kind)
 
 
 def _too_new(name: str, unknown: str) -> StoreError:

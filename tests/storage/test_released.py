@@ -1,6 +1,7 @@
 """A store of each released format must open, whole, and decide as it did when it was written.
 
 Each archive holds a `store` fitted on synthetic rows, those rows as `past.csv`, and `decisions.csv`.
+Those decisions are of `new.csv` where there is one, and otherwise of `past.csv`.
 """
 
 import pickle
@@ -18,13 +19,11 @@ from dpipe.query.info import describe
 from tests.living import refit_here, stored
 
 ARCHIVES = Path(__file__).with_name("released")
-RELEASED = sorted({int(path.name.split("-")[1]) for path in ARCHIVES.glob("format-*.tar.gz")})
 
 
 @pytest.mark.parametrize("method", ["paper", "auto"])
-@pytest.mark.parametrize("number", RELEASED)
-def test_a_released_store_decides_and_fits_again(number, method, tmp_path, client):
-    with tarfile.open(ARCHIVES / f"format-{number}-{method}.tar.gz") as archive:
+def test_a_released_store_decides_and_fits_again(method, tmp_path, client):
+    with tarfile.open(ARCHIVES / f"format-1-{method}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     past, expected = (
         pd.read_csv(tmp_path / name, dtype=str, keep_default_na=False)
@@ -44,9 +43,8 @@ def test_a_released_store_decides_and_fits_again(number, method, tmp_path, clien
     )
 
 
-@pytest.mark.parametrize("number", RELEASED)
-def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(number, tmp_path):
-    with tarfile.open(ARCHIVES / f"format-{number}-lived.tar.gz") as archive:
+def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(tmp_path):
+    with tarfile.open(ARCHIVES / "format-1-lived.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     store, past, expected = (
         tmp_path / "store",
@@ -58,6 +56,29 @@ def test_a_released_store_with_every_kind_of_entry_opens_whole_and_lives_on(numb
     columns = ["action", "gear", "round", "precedents"]
     assert dpipe.open(store).decide_many(past)[columns].to_dict() == expected[columns].to_dict()
     assert dpipe.add(store, past[:3].assign(x2=0.5))["replaced"] == 3
+    assert refit_here(store).outcome == "served"
+
+
+@pytest.fixture(params=["auto", "text"])
+def second_format(request, tmp_path):
+    """Both have a guide and rows that came after the fit. The second reads text and decides an amount."""
+    with tarfile.open(ARCHIVES / f"format-2-{request.param}.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_a_store_of_the_second_format_decides_as_it_did(second_format):
+    expected = pd.read_csv(second_format / "decisions.csv", keep_default_na=False)
+    answers = dpipe.open(second_format / "store").decide_many(second_format / "new.csv")
+    pd.testing.assert_frame_equal(answers[expected.columns], expected, check_dtype=False, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_store_of_the_second_format_is_whole_and_lives_on(second_format):
+    store = second_format / "store"
+    past = pd.read_csv(second_format / "past.csv")
+    assert verify(str(store))["sound"]
+    assert stored(store)["key"].tolist() == past["key"].tolist()
     assert refit_here(store).outcome == "served"
 
 

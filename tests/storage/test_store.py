@@ -3,8 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from dpipe.living.adding import roles_of
+from dpipe.stages.options import kept_settings
 from dpipe_storage.arrays import read_array, write_array
-from dpipe_storage.log import Publish, append, read_state
+from dpipe_storage.log import Add, Configure, Publish, append, read_state
 from dpipe_storage.mapped import Lists, Rows, map_chunk
 from dpipe_storage.outputs import output_of
 from dpipe_storage.store import Store, StoreError
@@ -107,6 +109,24 @@ def test_an_unknown_kind_or_field_is_refused_by_name(store, event, named):
     store.write("log/00000001.json", {"time": "2030-01-01T00:00:00Z", "event": event})
     with pytest.raises(StoreError, match=f"00000001.json is too new.*{named}.*Upgrade dpipe"):
         read_state(store)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"), [({"patience": 3}, "'patience'"), ({"kernel": "cauchy"}, "'cauchy'")]
+)
+def test_an_unknown_option_is_refused_by_name(store, settings, named):
+    state = append(store, lambda _: Configure(settings))
+    with pytest.raises(StoreError, match=f"too new.*{named}"):
+        kept_settings(store, state)
+
+
+@pytest.mark.parametrize(
+    ("roles", "named"), [({"secret": ["x"]}, "'secret'"), ({"kinds": {"x": "tensor"}}, "'tensor'")]
+)
+def test_an_unknown_role_of_a_column_is_refused_by_name(store, roles, named):
+    state = append(store, lambda _: Add((), roles))
+    with pytest.raises(StoreError, match=f"too new.*{named}"):
+        roles_of(state)
 
 
 def test_a_first_writer_that_fails_does_not_harm_another(tmp_path):

@@ -25,6 +25,7 @@ from dpipe.query.info import list_held
 from dpipe.results import AddResult
 from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Roles, Schema
 from dpipe.version.backlog import count_waiting, reach_of
 from dpipe.version.record import read_version
@@ -66,9 +67,8 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first, *previous.action]))
     roles = resolve_roles(present, **asdict(columns), previous=previous)
     if served := served_schema(Store.at(location), state) if held else None:
-        roles = replace(
-            roles, categories=tuple(part.name for part in served.parts if part.kind == "category")
-        )
+        categories = tuple(part.name for part in served.parts if not kind_of_part(part).holds_numbers)
+        roles = replace(roles, categories=categories)
     needed = [name for name in first if name not in roles.ignore and not name.startswith(UNNAMED)]
     for source in sources:
         require_columns(source.name, source.columns, needed)

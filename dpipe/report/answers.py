@@ -14,6 +14,7 @@ from dpipe.report.palette import Symbol, reading_order, symbol_of
 from dpipe.report.wording import signed
 from dpipe.selection.evidence import Answers
 from dpipe.selection.scores import RANGES, Gain, Scores
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
 
@@ -43,7 +44,7 @@ class PartAnswers:
 
 def review(answers: Answers, schema: Schema, scores: Scores) -> list[PartAnswers]:
     """Of the parts that these rows know; if they are many, of those with the most mistakes."""
-    known = (answers.truth >= 0) & [part.scale is None for part in schema.parts]
+    known = (answers.truth >= 0) & [not kind_of_part(part).is_estimated for part in schema.parts]
     mistakes = (known & (answers.predictions != answers.truth)).sum(axis=0)
     ranked = [index for index in (-mistakes).argsort(kind="stable").tolist() if known[:, index].any()]
     return [_review_part(answers, index, schema, scores) for index in sorted(ranked[: limits.PARTS])]

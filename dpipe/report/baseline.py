@@ -3,6 +3,7 @@
 from dpipe.rounds.objective import Objective
 from dpipe.rounds.rule import DecisionRule
 from dpipe.selection.split import UNREPORTED
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import read_array
@@ -21,6 +22,6 @@ def baseline_action(situations: Situations, version: Version) -> dict[str, str]:
     )
     codes = rule.choose(prior)[0].tolist()
     return {
-        part.name: f"{part.scale.median:,.12g}" if part.scale else part.values[code]
+        part.name: kind_of_part(part).usual(part, code)
         for part, code in zip(version.schema.parts, codes, strict=True)
     }

@@ -26,6 +26,7 @@ from dpipe.report.mixing import Mixing
 from dpipe.report.spectra import Spectra, draw_spectra
 from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, GridScores
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.version.record import Version, read_version
 from dpipe.version.situations import Situations
 from dpipe_storage.experiences.batches import Experiences
@@ -122,8 +123,8 @@ def _race(store: Store, version: Version) -> Race:
         heat = GridScores.read(store, evaluation.folder)
         contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
         rows = contest.asked.describe(version.schema)
-        has_amounts = any(part.scale for part in version.schema.parts)
-        return Race(judge(contest), curves.draw_curves(heat, is_plain, has_amounts), rows)
+        is_share = not any(kind_of_part(part).is_estimated for part in version.schema.parts)
+        return Race(judge(contest), curves.draw_curves(heat, is_plain, is_share), rows)
     lacking = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED
     return Race(judge(None, lacking), lacking=lacking)
 

@@ -37,9 +37,10 @@ class _Grid:
     rules: list[Rule]
 
 
-def draw_curves(heat: GridScores, is_plain: bool, has_amounts: bool) -> tuple[Curves, Curves]:
+def draw_curves(heat: GridScores, is_plain: bool, is_share: bool) -> tuple[Curves, Curves]:
+    """`is_share` says whether the score is a share of the rows, and so lies between 0 and 1."""
     asked = Asked(heat.units, heat.row_weights)
-    score: Scorer = asked.unbounded_score if has_amounts else asked.score
+    score: Scorer = asked.score if is_share else asked.unbounded_score
     rules = [_euclidean(heat.euclidean, score)]
     if not is_plain:
         rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(heat.level_o)))

@@ -1,6 +1,7 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
 from dataclasses import asdict, dataclass, field, replace
+from typing import Final, Literal
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from dpipe.space.values import ValueType
 from dpipe_storage.experiences.contents import Notation
 
 EVERY_COLUMN = "*"
-AMOUNT = "amount"
+AMOUNT: Final = "amount"
+PartKindName = Literal["category", "bins", "amount"]
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Part:
     scale: AmountScale | None = None  # of an amount
 
     @property
-    def kind(self) -> str:
-        """A key of PART_KINDS."""
+    def kind(self) -> PartKindName:
+        """`kind_of_part` gives its definition."""
         return AMOUNT if self.scale else "bins" if self.edges else "category"
 
     @property

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import assert_never
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.amounts import with_scale
@@ -11,7 +12,7 @@ from dpipe.ingest.schema.kinds import NEARLY_ALL
 from dpipe.ingest.schema.profile import LEAST_NUMBER_WORDS, Profile, merge
 from dpipe.ingest.schema.profiled_column import not_a_number
 from dpipe.messages import declare, listed, merged_note, quoted
-from dpipe.space.schema import AMOUNT, Part, Roles
+from dpipe.space.schema import AMOUNT, Part, PartKindName, Roles
 from dpipe.space.values import ValueType, word_key
 from dpipe.space.vocabulary import ActionCodes, action_key, are_flags
 from dpipe_storage.experiences.contents import PLAIN, ColumnType, Notation
@@ -43,32 +44,15 @@ def find_part(
     merged = merge(profiles)
     weight = roles.weights.get(name, 1.0) / sum(roles.weights.get(part, 1.0) for part in roles.action)
     part = Part(name, (), weight, exact=roles.kinds.get(name) == "code", missing=roles.missing_in(name))
-    if name in roles.bins or _is_amount(name, merged, roles):
-        if merged.text:
-            raise not_a_number(name, merged)
-        part = replace(part, edges=roles.bins.get(name, ()), unknown=merged.rows - merged.numbers)
-        if name not in roles.bins and merged.numbers:
-            _check_amount(name, roles)
-            part = with_scale(part, merged, notation)
-        part = replace(part, values=_bins(part.edges))
-        warnings = []
-        if part.value_type == "int" and name not in roles.kinds:
-            warnings = [
-                f"{name!r} is read as an amount. If its whole numbers are codes, {declare(name, 'word')}."
-            ]
-    else:
-        check_count(name, _count_distinct(merged))
-        part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
-        warnings = _warnings(part, merged)
-        if (
-            len(part.values) > (MOST_PART_NUMBERS if merged.whole else 10)
-            and not merged.text
-            and name not in roles.kinds
-        ):
-            warnings = [
-                f"{name!r} has {len(part.values):,} distinct numbers, which count as categories. If a near "
-                f"miss is better than a far one, give --amount {quoted(name)}."
-            ]
+    match kind := _find_kind(name, merged, roles):
+        case "category":
+            part, warnings = _as_category(part, merged, profiles, types, roles)
+        case "bins":
+            part, warnings = _in_ranges(replace(part, edges=roles.bins[name]), merged), []
+        case "amount":
+            part, warnings = _as_amount(part, merged, roles, notation)
+        case _:
+            assert_never(kind)
     if part.unknown == merged.rows:
         return part, []
     return replace(part, costs=_costs(part, roles.costs.get(name, {}))), warnings
@@ -84,6 +68,47 @@ def check_count(name: str, distinct: int) -> None:
 
 def _count_distinct(profile: Profile) -> int:
     return MOST_PART_VALUES + 1 if profile.words is None else len(profile.words.keys() - {""})
+
+
+def _find_kind(name: str, profile: Profile, roles: Roles) -> PartKindName:
+    if name in roles.bins:
+        return "bins"
+    return AMOUNT if _is_amount(name, profile, roles) else "category"
+
+
+def _as_category(
+    part: Part, merged: Profile, profiles: Sequence[Profile], types: Sequence[ColumnType], roles: Roles
+) -> tuple[Part, list[str]]:
+    name = part.name
+    check_count(name, _count_distinct(merged))
+    part = replace(_with_values(part, profiles, types), unknown=(merged.words or {}).get("", 0))
+    are_many = len(part.values) > (MOST_PART_NUMBERS if merged.whole else 10)
+    if are_many and not merged.text and name not in roles.kinds:
+        return part, [
+            f"{name!r} has {len(part.values):,} distinct numbers, which count as categories. If a near "
+            f"miss is better than a far one, give --amount {quoted(name)}."
+        ]
+    return part, _warnings(part, merged)
+
+
+def _as_amount(part: Part, profile: Profile, roles: Roles, notation: Notation) -> tuple[Part, list[str]]:
+    name = part.name
+    if profile.numbers and not profile.text:
+        _check_amount(name, roles)
+        part = with_scale(part, profile, notation)
+    part = _in_ranges(part, profile)
+    if part.value_type == "int" and name not in roles.kinds:
+        return part, [
+            f"{name!r} is read as an amount. If its whole numbers are codes, {declare(name, 'word')}."
+        ]
+    return part, []
+
+
+def _in_ranges(part: Part, profile: Profile) -> Part:
+    """The part with the ranges between its edges as its values."""
+    if profile.text:
+        raise not_a_number(part.name, profile)
+    return replace(part, values=_bins(part.edges), unknown=profile.rows - profile.numbers)
 
 
 def _is_amount(name: str, profile: Profile, roles: Roles) -> bool:

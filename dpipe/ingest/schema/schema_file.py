@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dpipe.messages import quoted
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import declarable_kinds, describe_feature
-from dpipe.space.parts.kinds import describe_part
+from dpipe.space.parts.kinds import describe_part, kind_of_part
 from dpipe.space.schema import AMOUNT, Roles, Schema
 
 WIDTH = 110
@@ -49,7 +49,9 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         for name, (first, *cycles) in columns.items()
         if first.kind != "ordered"
     ]
-    of_parts = roles.kinds | {part.name: AMOUNT for part in schema.parts if part.kind == AMOUNT}
+    of_parts = roles.kinds | {
+        part.name: part.kind for part in schema.parts if kind_of_part(part).is_estimated
+    }
     kinds += [f'{quoted(name)} = "{kind}"' for name, kind in of_parts.items() if name in roles.action]
     choices = ", ".join(quoted(kind) for kind in declarable_kinds() if kind != "code")
     lines += _section(

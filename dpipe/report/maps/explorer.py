@@ -14,7 +14,6 @@ from dpipe.report.maps.script import as_script
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Part, Schema
-from dpipe.space.values import as_word
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
 
@@ -91,11 +90,7 @@ def points_of(atlas: Atlas, schema: Schema, stored: Experiences, cells: ShownCel
 
 
 def _named(part: Part, codes: Ints) -> list[str | None]:
-    known = codes[codes >= 0]
-    if part.scale:
-        names = map(as_word, kind_of_part(part).typed(part, known))
-    else:
-        names = map(limits.clipped, map(part.values.__getitem__, known.tolist()))
+    names = map(limits.clipped, kind_of_part(part).spelled(part, codes[codes >= 0]))
     return [next(names) if code >= 0 else None for code in codes.tolist()]
 
 

@@ -1,24 +1,28 @@
 """The kinds of part: how each reads a cell as a code, gives a code back, and scores a decision.
 
 Every kind has `Part.values` to vote on. An amount's are ranges, and it is estimated from the voters.
+The fitting half of each kind is in `dpipe/ingest/schema/parts.py`, and its learner in `dpipe/learn`.
 """
+
+from typing import assert_never
 
 import numpy as np
 
 from dpipe.messages import first_few
 from dpipe.space.features.kind import TableCells
 from dpipe.space.points import Floats, Ints
-from dpipe.space.schema import AMOUNT, Part
-from dpipe.space.values import restore
+from dpipe.space.schema import Part
+from dpipe.space.values import as_word, restore
 from dpipe.space.vocabulary import UNKNOWN_ACTION, ActionCodes
 
 
 class CategoryKind:
     """A choice among the values that the experiences have. The other kinds change what differs."""
 
-    name = "category"
     # Whether its cells are numbers and its values are ranges, which keep their order and never grow.
     holds_numbers = False
+    # Whether it is estimated from the voters, with a range. Otherwise it is voted on, with a confidence.
+    is_estimated = False
 
     def read_column(self, part: Part, cells: TableCells) -> Ints:
         codes = ActionCodes(part)
@@ -31,6 +35,17 @@ class CategoryKind:
     def typed(self, part: Part, codes: Ints) -> list[object]:
         """As the user had them."""
         return [restore(part.values[code], part.value_type) for code in codes.tolist()]
+
+    def spelled(self, part: Part, codes: Ints) -> list[str]:
+        return [part.values[code] for code in codes.tolist()]
+
+    def typed_values(self, part: Part) -> tuple[object, ...]:
+        """What is voted on."""
+        return tuple(restore(value, part.value_type) for value in part.values)
+
+    def usual(self, part: Part, code: int) -> str:
+        """What to answer whatever the situation, if a vote of all the experiences gives this code."""
+        return part.values[code]
 
     def credit(self, part: Part, decided: Ints, truth: Ints) -> Floats:
         """1 for a perfect decision. What it gives where the truth is unknown is not used."""
@@ -45,7 +60,6 @@ class CategoryKind:
 class BinsKind(CategoryKind):
     """Numbers that count only by the range that they lie in."""
 
-    name = "bins"
     holds_numbers = True
 
     def read_column(self, part: Part, cells: TableCells) -> Ints:
@@ -54,8 +68,8 @@ class BinsKind(CategoryKind):
 
 
 class AmountKind(CategoryKind):
-    name = AMOUNT
     holds_numbers = True
+    is_estimated = True
 
     def read_column(self, part: Part, cells: TableCells) -> Ints:
         numbers = cells.numbers(part.name, part.missing)
@@ -71,6 +85,16 @@ class AmountKind(CategoryKind):
         amounts = scale.amounts(codes).clip(min=-np.inf if scale.signed else 0).tolist()
         return [*map(int, amounts)] if part.value_type == "int" else [*amounts]
 
+    def spelled(self, part: Part, codes: Ints) -> list[str]:
+        return [as_word(amount) for amount in self.typed(part, codes)]
+
+    def typed_values(self, part: Part) -> tuple[object, ...]:
+        """The names of its ranges."""
+        return part.values
+
+    def usual(self, part: Part, code: int) -> str:
+        return f"{part.amount_scale.median:,.12g}"
+
     def credit(self, part: Part, decided: Ints, truth: Ints) -> Floats:
         """The mean is the share of the median's absolute error that the decisions remove."""
         scale = part.amount_scale
@@ -82,16 +106,20 @@ class AmountKind(CategoryKind):
         return "an amount, mostly {:,.6g} to {:,.6g}".format(*scale.usual)
 
 
-PART_KINDS = {kind.name: kind for kind in (CategoryKind(), BinsKind(), AmountKind())}
-
-
 def kind_of_part(part: Part) -> CategoryKind:
-    return PART_KINDS[part.kind]
+    match name := part.kind:
+        case "category":
+            return CategoryKind()
+        case "bins":
+            return BinsKind()
+        case "amount":
+            return AmountKind()
+        case _:
+            assert_never(name)
 
 
 def typed_values(part: Part) -> tuple[object, ...]:
-    """As the user had them. An amount's are the names of its ranges."""
-    return tuple(restore(value, "text" if part.scale else part.value_type) for value in part.values)
+    return kind_of_part(part).typed_values(part)
 
 
 def describe_part(part: Part) -> str:

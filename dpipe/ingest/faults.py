@@ -1,15 +1,11 @@
 """Naming the faults of all of a table's columns at once, so that one round of corrections is enough."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dpipe.errors import InputError
 
 MOST_SHOWN = 50
-
-
-class SeveralFaultsError(InputError):
-    faults: Sequence[InputError] = ()
 
 
 class Faults:
@@ -23,8 +19,7 @@ class Faults:
         try:
             yield
         except InputError as error:
-            for fault in faults_in(error):
-                self._found.setdefault(str(fault), fault)
+            self._found.setdefault(str(error), error)
 
     def raise_any(self) -> None:
         faults = list(self._found.values())
@@ -35,10 +30,4 @@ class Faults:
             lines += [f"- {fault}" for fault in faults[:MOST_SHOWN]]
             if len(faults) > MOST_SHOWN:
                 lines.append(f"- And {len(faults) - MOST_SHOWN:,} more.")
-            error = SeveralFaultsError("\n".join(lines))
-            error.faults = faults
-            raise error
-
-
-def faults_in(error: InputError) -> Sequence[InputError]:
-    return error.faults if isinstance(error, SeveralFaultsError) else [error]
+            raise InputError("\n".join(lines))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -65,7 +65,7 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
     previous = roles_of(state)
     # The action's columns may have come later than the first table.
     present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first, *previous.action]))
-    roles = resolve_roles(present, **asdict(columns), previous=previous)
+    roles = resolve_roles(present, columns, previous)
     if served := served_schema(Store.at(location), state) if held else None:
         categories = tuple(part.name for part in served.parts if not kind_of_part(part).holds_numbers)
         roles = replace(roles, categories=categories)

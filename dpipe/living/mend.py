@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
-from dpipe.ingest.blocks import read_stored
-from dpipe.ingest.schema.profile import profilers_for, write_profiles
+from dpipe.ingest.schema.profile import profile_rows, write_profiles
 from dpipe.living.verify import find_problems, verify
+from dpipe.space.schema import Roles
 from dpipe_storage.arrays import create_array, create_group
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.batch_layout import implied_arrays
-from dpipe_storage.experiences.contents import Batch, Contents
+from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.retired import NOBODY
 from dpipe_storage.log import Prune, State, append
 from dpipe_storage.log_files import complete_pairs, sound_twin
 from dpipe_storage.names import DESCRIPTION
@@ -69,19 +70,12 @@ def _mend_file(store: Store, contents: Contents, key: str) -> None:
     elif batch := next((each for each in contents.batches if key == f"{each.folder}/profiles.json"), None):
         # If the batch's rows are damaged too, `verify` goes on to say so.
         with suppress(DamagedError):
-            _profile_again(store, batch)
+            profiles = profile_rows(store, batch, NOBODY, Roles())
+            store.remove(key)
+            write_profiles(store, batch.folder, profiles)
     elif REDUNDANT.fullmatch(key):
         # The file is only a cache.
         store.remove(key)
-
-
-def _profile_again(store: Store, batch: Batch) -> None:
-    profilers = profilers_for(batch)
-    for piece in read_stored(store, [batch], 0, batch.rows):
-        for profiler, column in zip(profilers, piece.columns, strict=True):
-            profiler.update(column)
-    store.remove(f"{batch.folder}/profiles.json")
-    write_profiles(store, batch.folder, [profiler.finish() for profiler in profilers])
 
 
 def _prune(store: Store, damaged: set[int]) -> list[int]:

@@ -13,7 +13,7 @@ from dpipe.report.estimates import FEWEST_ROWS, Asked, Estimate
 from dpipe.report.palette import Symbol, reading_order, symbol_of
 from dpipe.report.wording import signed
 from dpipe.selection.evidence import Answers
-from dpipe.selection.scores import RANGES, Gain, Scores
+from dpipe.selection.scores import RANGES, Scores
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
@@ -94,7 +94,7 @@ def _judge_confidence(units: Ints, confidence: Floats, right: Mask) -> str:
         reading = "The rows are too few to judge it"
     elif excess.is_clear:
         reading = "It is too sure"
-    elif Gain(-excess.mean, excess.margin).is_clear:
+    elif excess.is_below(0):
         reading = "It is too modest"
     return (
         f"dpipe is {confidence.mean():.1%} confident on average, and right in {right.mean():.1%} of "

@@ -44,7 +44,13 @@ def draw_curves(heat: GridScores, is_plain: bool, is_share: bool) -> tuple[Curve
     rules = [_euclidean(heat.euclidean, score)]
     if not is_plain:
         rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(heat.level_o)))
-    return _figures(_Grid(heat.epsilons.tolist(), heat.levels.tolist(), score, rules), heat.stored, heat.new)
+    grid = _Grid(heat.epsilons.tolist(), heat.levels.tolist(), score, rules)
+    k = _best(heat.new)[2]
+    by_k = _curves(grid, heat.stored, [f"k = {size}" for size in VOTE_SIZES], "")
+    by_binders = _curves(
+        grid, heat.new[:, :, :, k], [f"λ = {n}" for n in BINDER_COUNTS], f", k = {VOTE_SIZES[k]}"
+    )
+    return by_k, by_binders
 
 
 def _euclidean(marks: Floats, score: Scorer) -> Rule:
@@ -55,13 +61,6 @@ def _euclidean(marks: Floats, score: Scorer) -> Rule:
 def _best(marks: Floats) -> list[int]:
     totals = marks.sum(axis=0, dtype=np.float64).round(4)
     return [int(place) for place in np.unravel_index(totals.argmax(), totals.shape)]
-
-
-def _figures(grid: _Grid, stored: Floats, new: Floats) -> tuple[Curves, Curves]:
-    k = _best(new)[2]
-    by_k = _curves(grid, stored, [f"k = {size}" for size in VOTE_SIZES], "")
-    by_binders = _curves(grid, new[:, :, :, k], [f"λ = {n}" for n in BINDER_COUNTS], f", k = {VOTE_SIZES[k]}")
-    return by_k, by_binders
 
 
 def _extent(lines: Sequence[Series], rules: Sequence[Rule]) -> list[float]:

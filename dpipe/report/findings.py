@@ -70,7 +70,7 @@ def judge(contest: Contest | None, lacking: str = "") -> list[Finding]:
 def is_positive(gain: Gain) -> Status:
     if gain.is_clear:
         return HOLDS
-    return FAILS if gain.margin is not None and gain.mean + gain.margin < NEGLIGIBLE else UNTOLD
+    return FAILS if gain.is_below(NEGLIGIBLE) else UNTOLD
 
 
 def _all_of(statuses: Sequence[Status]) -> Status:

@@ -53,13 +53,9 @@ def verdicts(info: Json) -> list[str]:
     return [_verdict(info), *([_diffusion_verdict(info)] if "diffusion" in info["held_out"]["steps"] else [])]
 
 
-def amounts_of(scores: Json) -> dict[str, Json]:
-    return dict(scores.get("amounts", {}))
-
-
 def categories_of(scores: Json) -> list[str]:
     """The parts that are no amounts. Beside an amount, only those that the rows know."""
-    amounts = amounts_of(scores)
+    amounts = scores["amounts"]
     parts = scores["part_scores"].items()
     return [name for name, score in parts if not amounts or (name not in amounts and score is not None)]
 
@@ -72,17 +68,17 @@ def metric_of(scores: Json) -> str:
         metric = (
             "balanced, " if scores["metric"] == "balanced" else ""
         ) + "100% less the cost of the mistakes"
-    return f"{metric}; for an amount, {AMOUNT_METRIC}" if amounts_of(scores) else metric
+    return f"{metric}; for an amount, {AMOUNT_METRIC}" if scores["amounts"] else metric
 
 
 def step_name(step: str, scores: Json) -> str:
-    if step == "majority" and amounts_of(scores):
+    if step == "majority" and scores["amounts"]:
         return "always the usual action" if categories_of(scores) else "always the median"
     return STEPS[step]
 
 
 def baseline_name(scores: Json) -> str:
-    if not amounts_of(scores):
+    if not scores["amounts"]:
         return "always giving the most common action"
     return "always giving the usual action" if categories_of(scores) else "always answering the median"
 
@@ -94,14 +90,14 @@ def served_step(rounds: Mapping[str, str]) -> str | None:
 def score_notes(scores: Json) -> list[str]:
     lines = []
     if len(categories_of(scores)) > 1:
-        every = "category" if amounts_of(scores) else "part"
+        every = "category" if scores["amounts"] else "part"
         lines.append(f"Every {every} is right in {scores['exact_match']:.1%} of the rows.")
     lines += [
         f"For “{clipped(name)}” the mean absolute error is {error_of(own)}, against {error_of_median(own)} "
         f"for the median. The {COVERAGE:.0%} ranges "
         + ("" if own["coverage"] is None else f"cover {own['coverage']:.1%} of the true amounts, and ")
         + f"are {figure(own['mean_width'])} wide on average."
-        for name, own in amounts_of(scores).items()
+        for name, own in scores["amounts"].items()
     ]
     if scores["rows"] < FEW_ROWS:
         lines.append("So few rows give only a rough score.")
@@ -181,7 +177,7 @@ def _verdict(info: Json) -> str:
     noise = "within noise"
     if gain.is_clear:
         noise = "more than noise"
-    elif Gain(-gain.mean, gain.margin).is_clear:
+    elif gain.is_below(0):
         noise = "a loss beyond noise"
     when = " when it last chose" if info["incremental"] else ""
     winner = selection["chosen"]

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints
-from dpipe.space.schema import AMOUNT, Schema
+from dpipe.space.schema import Schema
 
 Cells = NDArray[np.uint32]
 
@@ -25,7 +26,9 @@ def parts_by_name(schema: Schema) -> list[int]:
     Amounts come last, since their codes are no numbers of values.
     """
     parts = schema.parts
-    return sorted(range(len(parts)), key=lambda index: (parts[index].kind == AMOUNT, parts[index].name))
+    return sorted(
+        range(len(parts)), key=lambda index: (kind_of_part(parts[index]).is_estimated, parts[index].name)
+    )
 
 
 def as_cells(arrays: Sequence[NDArray[Any]]) -> Cells:

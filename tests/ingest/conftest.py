@@ -10,6 +10,7 @@ from dpipe.ingest.schema.infer import infer_schema
 from dpipe.ingest.schema.roles import resolve_roles
 from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.write import write_batch
+from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
 from dpipe.space.schema import Schema
@@ -56,7 +57,7 @@ def ingest(tmp_path):
     """Store some tables and find their schema. A table or a schema given as text is written to a file."""
     numbers = count()
 
-    def run(*tables, action=("act",), schema=None, **roles):
+    def run(*tables, action=("act",), schema=None, previous=None, **roles):
         folder = tmp_path / f"run{next(numbers)}"
         store = Store.create(folder / "store")
 
@@ -67,7 +68,7 @@ def ingest(tmp_path):
         sources = [saved(f"t{i}.csv", t) if isinstance(t, str) else t for i, t in enumerate(tables)]
         schema_file = saved("schema.toml", schema) if schema else None
         resolved = resolve_roles(
-            source_of(sources[0]).columns, action=action, schema_file=schema_file, **roles
+            source_of(sources[0]).columns, Columns(action, schema_file=schema_file, **roles), previous
         )
         batches = [write_batch(store, source_of(source)) for source in sources]
         return Ingested(store, batches, *infer_schema(store, batches, resolved))

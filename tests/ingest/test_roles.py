@@ -3,6 +3,7 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.roles import resolve_roles
+from dpipe.settings import Columns
 from dpipe.space.schema import Roles
 
 COLUMNS = ["key", "Level", "a..b", "x.", "y", "first", "middle", "last"]
@@ -10,11 +11,11 @@ COLUMNS = ["key", "Level", "a..b", "x.", "y", "first", "middle", "last"]
 
 @pytest.fixture
 def resolve(tmp_path):
-    def run(schema=None, **options):
+    def run(schema=None, previous=None, **options):
         if schema is not None:
             options["schema_file"] = tmp_path / "s.toml"
             options["schema_file"].write_text(schema)
-        return resolve_roles(COLUMNS, **options)
+        return resolve_roles(COLUMNS, Columns(**options), previous)
 
     return run
 

@@ -10,6 +10,7 @@ from dpipe.ingest.schema.infer import infer_schema
 from dpipe.ingest.schema.roles import resolve_roles
 from dpipe.ingest.schema.schema_file import write_schema
 from dpipe.living.adding import roles_of
+from dpipe.settings import Columns
 from dpipe_storage.log import State
 
 SENTENCE = "My order {} has not come yet"
@@ -49,7 +50,7 @@ def test_text_can_be_named_in_an_option_or_a_schema_file(ingest):
     short = table("red wine {}")
     found = ingest(short, text=["x"], text_model="some/model")
     assert found.schema.features[0].embedding.model == "some/model"
-    roles = resolve_roles(list(short), action=["act"], text_model="some/model")
+    roles = resolve_roles(list(short), Columns(["act"], text_model="some/model"))
     for schema in ('text = "x"\ntext_model = "some/model"', write_schema(found.schema, roles, "", [])):
         assert ingest(short, schema=schema).schema == found.schema
     assert any("--text-model is not used" in each for each in ingest(short, text_model="some/model").warnings)
@@ -61,5 +62,5 @@ def test_a_store_from_before_text_keeps_its_kinds(ingest):
     found = ingest(table(SENTENCE, 25))
     earlier = roles_of(replace(State(), roles={"action": ["act"]}))
     for text, kind in (((), "word"), (["x"], "text")):
-        roles = resolve_roles(["x", "y", "act"], text=text, previous=earlier)
+        roles = resolve_roles(["x", "y", "act"], Columns(text=text), earlier)
         assert infer_schema(found.store, found.batches, roles)[0].features[0].kind == kind

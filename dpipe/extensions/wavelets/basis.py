@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import metadata
 
 import numpy as np
 
 from dpipe.cluster.run import Run
+from dpipe.extensions.subject import REVISION
 from dpipe.extensions.wavelets.growing import CELLS, build_stored_tree, dense_limit
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.regression import CoarseFunctions
@@ -46,7 +46,7 @@ class WaveletBasis:
 def coarse_tree(run: Run, fit: Fit, epsilon: float, cells: int = CELLS) -> StoredTree:
     """Return a tree on at most this many cells. It is cached, and is not attached to a version."""
     options = WaveletOptions(epsilon=epsilon, cells=min(cells, CELLS, dense_limit(run.plan)))
-    inputs = (metadata.version("dpipe"), fit.maps.folder, options)
+    inputs = (REVISION, fit.maps.folder, options)
     return output_of(run.store, "tree", inputs, StoredTree, partial(build_stored_tree, run, fit, options))
 
 
@@ -56,7 +56,7 @@ def coarsest_functions(run: Run, tree: StoredTree, size: int) -> WaveletBasis:
     def build(folder: str) -> WaveletBasis:
         return run.each("extending wavelets", partial(_write_functions, run.store, tree, size), [folder])[0]
 
-    return output_of(run.store, "functions", (metadata.version("dpipe"), tree, size), WaveletBasis, build)
+    return output_of(run.store, "functions", (REVISION, tree, size), WaveletBasis, build)
 
 
 def _write_functions(store: Store, tree: StoredTree, size: int, folder: str) -> WaveletBasis:

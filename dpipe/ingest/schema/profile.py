@@ -318,6 +318,16 @@ def profilers_for(batch: Batch) -> list[Profiler]:
     return [Profiler(batch.name, len(batch.columns), notations.get(name, PLAIN)) for name in batch.columns]
 
 
+def profile_rows(store: Store, batch: Batch, retired: Retired, roles: Roles) -> list[Profile]:
+    """`retired` numbers the batch's own rows, from 0."""
+    profilers = profilers_for(batch)
+    notations = dict(batch.notations)
+    for _, piece in read_standing(store, [batch], 0, batch.rows, retired):
+        for name, profiler in zip(batch.columns, profilers, strict=True):
+            profiler.update(blanked(piece.column(name), roles.missing_in(name), notations.get(name, PLAIN)))
+    return [profiler.finish() for profiler in profilers]
+
+
 def standing_profiles(
     store: Store, batch: Batch, start: int, retired: Retired, roles: Roles
 ) -> dict[str, Profile]:
@@ -332,14 +342,7 @@ def standing_profiles(
     key = f"{batch.folder}/profiles-{subject}.json"
     if first == last and store.has(key):
         return dict(zip(batch.columns, store.read(key, list[Profile]), strict=True))
-    profilers = profilers_for(batch)
-    notations = dict(batch.notations)
-    for _, piece in read_standing(
-        store, [batch], 0, batch.rows, Retired(retired.numbers[first:last] - start)
-    ):
-        for name, profiler, stand_ins in zip(batch.columns, profilers, missing, strict=True):
-            profiler.update(blanked(piece.column(name), stand_ins, notations.get(name, PLAIN)))
-    profiles = [profiler.finish() for profiler in profilers]
+    profiles = profile_rows(store, batch, Retired(retired.numbers[first:last] - start), roles)
     if first == last:
         store.write(key, profiles)
     return dict(zip(batch.columns, profiles, strict=True))

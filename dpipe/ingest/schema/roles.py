@@ -1,6 +1,5 @@
 """The columns' roles: from the options, else the schema file, else the store's last fit."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_schema_file
 from dpipe.ingest.schema.naming import expand_ranges, named_roles
 from dpipe.messages import declare, listed
+from dpipe.settings import Columns
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
 from dpipe.space.values import as_word
 
@@ -17,24 +17,8 @@ BUILT_IN = "built-in"
 SHARED_ROLES = ({"episode", "group"}, {"step", "time"})
 
 
-def resolve_roles(
-    columns: Sequence[str],
-    *,
-    action: Sequence[str] | None = (),
-    ignore: Sequence[str] | None = (),
-    id: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-    weight: str | None = None,
-    schema_file: str | os.PathLike[str] | None = None,
-    missing: Sequence[str] = (),
-    amount: Sequence[str] = (),
-    no_group: bool = False,
-    text: Sequence[str] = (),
-    text_model: str | None = None,
-    previous: Roles | None = None,
-) -> Roles:
-    """`action` and `ignore` hold names, or ranges such as FIRST..LAST."""
+def resolve_roles(columns: Sequence[str], options: Columns, previous: Roles | None = None) -> Roles:
+    schema_file = options.schema_file
     roles = previous or Roles()
     if schema_file is not None:
         from_file = read_schema_file(Path(schema_file).expanduser(), columns)
@@ -51,14 +35,18 @@ def resolve_roles(
             text_model=from_file.text_model or roles.text_model,
             episodes=from_file.episodes or roles.episodes,
         )
-    if missing:
-        roles = replace(roles, missing=roles.missing | {EVERY_COLUMN: tuple(map(as_word, missing))})
-    if no_group and group is not None:
+    if options.missing:
+        roles = replace(roles, missing=roles.missing | {EVERY_COLUMN: tuple(map(as_word, options.missing))})
+    if options.no_group and options.group is not None:
         raise InputError("--group and --no-group contradict each other. Give one of them.")
-    named = named_roles(columns, "--", action or (), ignore or (), id, group, time, weight)
-    roles = _override(roles, replace(named, no_group=no_group))
-    roles = _with_amounts(roles, expand_ranges(columns, amount, "--amount"))
-    roles = _with_text(roles, expand_ranges(columns, text, "--text"), text_model, named.ignore)
+    named = named_roles(
+        columns, "--", options.action, options.ignore, options.id, options.group, options.time, options.weight
+    )
+    roles = _override(roles, replace(named, no_group=options.no_group))
+    roles = _with_amounts(roles, expand_ranges(columns, options.amount, "--amount"))
+    roles = _with_text(
+        roles, expand_ranges(columns, options.text, "--text"), options.text_model, named.ignore
+    )
     if (
         previous
         and roles.fixed_folds
@@ -77,25 +65,30 @@ def resolve_roles(
             "No column is left to describe the situation. Name fewer in --action and --ignore, "
             "or check that the table has its features."
         )
-    if schema_file is not None and (others := [name for name in roles.weights if name not in roles.action]):
+    if schema_file is not None:
+        _check_sections(schema_file, roles, taken)
+    weights = {name: value for name, value in roles.weights.items() if name in roles.action}
+    if roles.action and not any(weights.get(name, 1.0) for name in roles.action):
+        raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
+    return replace(roles, weights=weights, bins={n: e for n, e in roles.bins.items() if n in roles.action})
+
+
+def _check_sections(schema_file: str, roles: Roles, taken: set[str]) -> None:
+    if others := [name for name in roles.weights if name not in roles.action]:
         raise InputError(
             f"{schema_file} gives a weight to {listed(others)}, but only the action's parts have weights. "
             "Remove it from [weights], or add it to the action."
         )
     for title, section in {"costs": [*roles.costs], "bins": [*roles.bins]}.items():
-        if schema_file is not None and (others := [name for name in section if name not in roles.action]):
+        if others := [name for name in section if name not in roles.action]:
             raise InputError(
                 f"[{title}] in {schema_file} names {listed(others)}, but only the action's parts have "
                 f"{title}."
             )
-    if schema_file is not None and (others := [n for n in roles.distance if n in taken - {roles.time}]):
+    if others := [n for n in roles.distance if n in taken - {roles.time}]:
         raise InputError(
             f"[distance] in {schema_file} names {listed(others)}, but only features are in the distance."
         )
-    weights = {name: value for name, value in roles.weights.items() if name in roles.action}
-    if roles.action and not any(weights.get(name, 1.0) for name in roles.action):
-        raise InputError("Every part of the action has weight 0. Give one more under [weights] in --schema.")
-    return replace(roles, weights=weights, bins={n: e for n, e in roles.bins.items() if n in roles.action})
 
 
 def _with_amounts(roles: Roles, names: tuple[str, ...]) -> Roles:

@@ -16,11 +16,12 @@ _interval = re.compile(rf"(?!\[.*\]$)[(\[](?P<low>{NUMBER}),(?P<high>{NUMBER})[)
 _count = re.compile(r"(?P<low>[0-9]+)(?P<more>\+?)").fullmatch
 
 
-def _graded(low: str, high: str, middle: str = "medium med mid middle moderate normal average") -> str:
+def _graded(low: str, high: str) -> str:
     """Two opposites, each with its stronger forms."""
     stronger = ("extremely{0} extra{0}", "very{0} v{0} x{0}", "{0}")
     below = [" ".join(form.format(word) for word in low.split()) for form in stronger]
     above = [" ".join(form.format(word) for word in high.split()) for form in reversed(stronger)]
+    middle = "medium med mid middle moderate normal average"
     return " < ".join(["none no zero", *below, middle, *above, "severe extreme urgent", "critical"])
 
 

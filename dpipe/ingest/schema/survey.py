@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
 from typing import Any
 
 from dpipe.errors import InputError
@@ -23,7 +22,7 @@ from dpipe_storage.store import Store
 
 def survey(sources: Sequence[Source], columns: Columns, note: Note = lambda _: None) -> dict[str, Any]:
     """What `dpipe schema --json` prints. The tables pass through a temporary store, as in a fit."""
-    roles = resolve_roles(sources[0].columns, **asdict(columns))
+    roles = resolve_roles(sources[0].columns, columns)
     with closing(SharedFolder()) as folder:
         store = Store.create(folder.path)
         batches = list[Batch]()

@@ -59,6 +59,14 @@ def test_without_its_copy_too_the_loss_is_found_and_a_prune_keeps_the_trace(stor
     assert [key.rpartition("-")[0] for key in problems(store)] == ["batches/retired"]
 
 
+def test_lost_profiles_are_made_again_as_they_were(store):
+    (path,) = store.glob("batches/batch-*/profiles.json")
+    written = path.read_bytes()
+    path.unlink()
+    assert mend(str(store))["sound"]
+    assert path.read_bytes() == written
+
+
 def test_the_loss_of_a_batchs_own_description_is_found_and_mended(store):
     (path,) = store.glob("batches/batch-*/zarr.json")
     path.unlink()

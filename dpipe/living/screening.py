@@ -137,8 +137,7 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
         units = hash_points(encoded.points)
         if labels.groups is not None:
             units = np.where(labels.groups != 0, labels.groups, units)
-        for query in served.new_query(encoded.points, encoded.unused).in_batches([round]):
-            outcome = served.run(round, query)
+        for places, outcome in served.run_in_batches(round, served.new_query(encoded.points, encoded.unused)):
             confidence = outcome.confidence(outcome.codes)
             for part, pieces in enumerate(by_part):
                 pieces.append(
@@ -146,9 +145,9 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
                         outcome.codes[:, part],
                         confidence[:, part],
                         ~outcome.unfamiliar,
-                        taken[query.rows, part],
+                        taken[places, part],
                         recalls[part],
-                        units[query.rows],
+                        units[places],
                     )
                 )
     return [Agreement.join(pieces) for pieces in by_part]

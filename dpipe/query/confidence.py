@@ -41,7 +41,7 @@ def _probabilities(query: Query, round: Round, round_votes: RoundVotes, calibrat
     prior = query.node_index.prior.totals
     probabilities = calibration.probabilities(votes.values, votes.totals, votes.winners(), prior)
     if query.points.left_out is not None and (is_partial := query.points.left_out.any(axis=1)).any():
-        bounds = query.round_votes(_widened(round)).votes.totals[is_partial] + LEAST_BOUND
+        bounds = query.round_votes(widened(round)).votes.totals[is_partial] + LEAST_BOUND
         probabilities[is_partial] = np.minimum(probabilities[is_partial], bounds)
     if round_votes.matches is not None:
         # Held-out rows say nothing of matches, so this is Laplace's rule of succession.
@@ -52,7 +52,7 @@ def _probabilities(query: Query, round: Round, round_votes: RoundVotes, calibrat
     return probabilities
 
 
-def _widened(round: Round) -> Round:
+def widened(round: Round) -> Round:
     if round.diffuses:
         return Round(kind="weighted", k=WIDE_VOTE, graded=True, trust=round.trust)
     return replace(round, k=WIDE_VOTE, graded=True) if 0 < round.k < WIDE_VOTE else round

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe.query.decider import Decider, Outcome
+from dpipe.query.decider import Decider
+from dpipe.query.outcome import Outcome
 from dpipe.query.voting import Query, depth
+from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.rounds.round import MATCH
 from dpipe.space.points import Floats, Ints, Mask
-
-NAMED_PRECEDENTS = 3
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,9 @@ def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
     unfamiliar = np.empty(len(query), bool)
     novelty = np.empty(len(query))
     deciding = np.empty(len(query), np.int8)
-    voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
+    voters = np.empty((len(query), LEADING_VOTERS), np.int64)
     ranges = np.empty((len(query), len(decider.node_index.values.amounts), 2), np.int32)
-    for batch in query.in_batches([last]):
-        outcome = decider.run(last, batch)
-        rows = batch.rows
+    for rows, outcome in decider.run_in_batches(last, query):
         codes[rows] = outcome.actions
         ranges[rows] = outcome.ranges
         seconds[rows] = outcome.runners_up()
@@ -64,11 +62,13 @@ def _deciding(outcome: Outcome) -> Ints:
 
 
 def _leading_voters(outcome: Outcome) -> Ints:
+    if outcome.leading_voters is not None:
+        return outcome.leading_voters
     query = outcome.query
     deciding = _deciding(outcome)
-    voters = np.empty((len(query), NAMED_PRECEDENTS), np.int64)
+    voters = np.empty((len(query), LEADING_VOTERS), np.int64)
     for index, round in enumerate([outcome.round, query.fallback, MATCH]):
         if (rows := deciding == index).any():
             poll = query.polls(round)[0]
-            voters[rows] = poll.leading_voters(round.k or depth(round), NAMED_PRECEDENTS)[rows]
+            voters[rows] = poll.leading_voters(round.k or depth(round), LEADING_VOTERS)[rows]
     return voters

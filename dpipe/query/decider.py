@@ -1,20 +1,21 @@
 """Runs a version's rounds on encoded situations."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from dpipe.compiled.loading import LOADER
 from dpipe.query.amounts import Estimates, ranges_of, with_amounts
+from dpipe.query.compiled.round import CompiledRound, can_compile
 from dpipe.query.confidence import confidence_of
-from dpipe.query.voting import Query, RoundVotes
+from dpipe.query.outcome import Outcome
+from dpipe.query.voting import Query
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.new_edges import NewEdges, mean_over
-from dpipe.rounds.novelty import Novelty
+from dpipe.rounds.novelty import NOVELTY_DECIMALS, Novelty
 from dpipe.rounds.objective import Objective
-from dpipe.rounds.round import MATCH, Round
+from dpipe.rounds.round import Round
 from dpipe.rounds.rule import DecisionRule
-from dpipe.rounds.votes import Votes
 from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.version.coordinates import Nystrom
@@ -28,38 +29,9 @@ from dpipe_storage.mapped import Rows, map_chunk
 # or lacks every feature, or has a number that is out of all range.
 MOST_LACKING = 0.5
 SELDOM_EMPTY = 0.01
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A round's decisions."""
-
-    round: Round
-    query: Query
-    round_votes: RoundVotes
-    codes: Ints  # the decided values. An amount's is only the range that most votes lie in.
-    probabilities: Floats  # of every value
-    unfamiliar: Mask
-    actions: Ints  # the same, with the amounts themselves
-    ranges: Ints  # situation × amount × (low, high)
-    novelty: Floats  # in the part group where it is highest
-
-    def confidence(self, codes: Ints) -> Floats:
-        columns = codes + self.round_votes.votes.values.offsets
-        confidence: Floats = self.probabilities[np.arange(len(self.probabilities))[:, None], columns]
-        return confidence
-
-    def runners_up(self) -> Ints:
-        """Each part's likeliest value but for the decided one."""
-        votes = self.round_votes.votes
-        others = self.probabilities.copy()
-        np.put_along_axis(others, self.codes + votes.values.offsets, 0, axis=1)
-        return Votes(votes.values, others, votes.turns).winners()
-
-    def deciding(self, row: int, part: int) -> Round:
-        if self.round_votes.matches is not None and self.round_votes.matches[row, part]:
-            return MATCH
-        return self.query.fallback if self.round_votes.fell_back[row, part] else self.round
+# About what a round takes in NumPy, beside its search and its guide: for any call, and for each situation.
+CALL_SECONDS = 1e-3
+SITUATION_SECONDS = 3e-5
 
 
 def outcome_of(
@@ -76,7 +48,7 @@ def outcome_of(
     codes = rule.choose(round_votes.votes)
     estimates = with_amounts(query, round, round_votes, codes)
     ranges = ranges_of(query, estimates, calibration, unfamiliar)
-    shares = np.fmax.reduce(novelty.shares, axis=1).round(4)
+    shares = np.fmax.reduce(novelty.shares, axis=1).round(NOVELTY_DECIMALS)
     return Outcome(
         round, query, round_votes, codes, probabilities, unfamiliar, estimates.actions, ranges, shares
     )
@@ -151,6 +123,8 @@ class Decider:
         self._lookup = Published(node_index, fit, serving)
         part_groups = node_index.part_groups["weighted"]
         self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in part_groups]
+        self._has_silent_components = any(len(silent) for silent in self._silent)
+        self._compiled_rounds: dict[Round, CompiledRound | None] = {}
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)
         self._needs = _needs(fit)
         regrouped = evaluation.for_part_groups([part_group.fitted for part_group in part_groups])
@@ -166,11 +140,39 @@ class Decider:
         return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
     def run(self, round: Round, query: Query) -> Outcome:
+        """For one situation."""
+        compiled = self._compiled(round, query)
+        return (compiled and compiled.run_one(query)) or self._run_in_numpy(round, query)
+
+    def run_in_batches(self, round: Round, query: Query) -> Iterator[tuple[Ints, Outcome]]:
+        """Each outcome comes with its rows of the query."""
+        rows: Ints = np.arange(len(query))
+        if (compiled := self._compiled(round, query)) and not compiled.is_quicker_in_numpy(query):
+            rows = yield from compiled.run_in_batches(query)
+            query = query.of_rows(rows)
+        for batch in query.in_batches([round]) if len(rows) else ():
+            yield rows[batch.rows], self._run_in_numpy(round, batch)
+
+    def _run_in_numpy(self, round: Round, query: Query) -> Outcome:
         return outcome_of(query, round, self.rule, self._calibrations[round], self._novelty)
+
+    def _compiled(self, round: Round, query: Query) -> CompiledRound | None:
+        kernels = LOADER.kernels or LOADER.kernels_for(CALL_SECONDS + len(query) * SITUATION_SECONDS)
+        if kernels is None:
+            return None
+        if round not in self._compiled_rounds:
+            compiled = None
+            if can_compile(self.node_index, round) and not self._has_silent_components:
+                familiarity = self._familiarity[round.space]
+                compiled = CompiledRound(
+                    kernels, self.node_index, round, self.rule, self._calibrations[round], familiarity
+                )
+            self._compiled_rounds[round] = compiled
+        return self._compiled_rounds[round]
 
     def _novelty(self, round: Round, query: Query) -> Novelty:
         novelty = self._familiarity[round.space].novelty(query.distances(round.space))
-        if any(len(silent) for silent in self._silent):
+        if self._has_silent_components:
             components = self._components.take(query.nearest("weighted", None, 1)[0][:, 0])
             novelty.doubt[np.column_stack([np.isin(components, silent) for silent in self._silent])] = 1
         if query.vague is not None:

@@ -127,7 +127,7 @@ class Decision:
                 "unused": self.unused,
                 "abstained": self.abstained,
                 "alternatives": [asdict(alternative) for alternative in self.alternatives],
-                "precedents": [vars(precedent) for precedent in self.precedents],
+                "precedents": [precedent.__getstate__() for precedent in self.precedents],
                 "agent": self.agent,
                 "values": values,
                 "ranges": self.ranges,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dpipe.compiled.space import CompiledEncoder
 from dpipe.query.policy import POLICY
 from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Floats, Mask, Points
@@ -14,11 +15,14 @@ from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version
-from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.batches import BlockCache, Experiences
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
+
+# Of the tables as they were typed, a helper keeps so much at hand for its precedents.
+KEPT_BLOCK_BYTES = 1 << 28
 
 
 class OpenVersion:
@@ -51,7 +55,9 @@ class OpenVersion:
             store, version.schema, version.geometry, version.graph, keep=keep, overlay=overlay
         )
         self.encoder = self.node_index.situations["weighted"].encoder
-        self.experiences = Experiences(store, contents.batches)
+        self._compiled_encoder = CompiledEncoder(self.encoder)
+        self._blocks: BlockCache = earlier._blocks if earlier else BlockCache(KEPT_BLOCK_BYTES if keep else 0)
+        self.experiences = Experiences(store, contents.batches, self._blocks)
         self._policy_folder = state.attachment(number, POLICY)
         self._layouts: dict[float, MapLayout | None] = {}
 
@@ -61,7 +67,7 @@ class OpenVersion:
 
     def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, Mask | None, tuple[str, ...]]:
         """Its point, and the features that could not be used: as a mask, if there are any, and by name."""
-        points, unused = self.encoder.encode_one(situation)
+        points, unused = self._compiled_encoder.encode_one(situation)
         if not unused:
             return points, None, unused
         refuse_misspelled_keys(self.version.schema, situation.keys())

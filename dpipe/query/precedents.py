@@ -1,10 +1,13 @@
 """The experiences behind one decision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 
-from dpipe.query.decider import Outcome
+from dpipe.deferred import deferring, later
+from dpipe.forks import delays_fork
+from dpipe.query.outcome import Outcome
 from dpipe.query.voting import Query, depth
 from dpipe.rounds.round import Round
 from dpipe.rounds.votes import TINY
@@ -26,12 +29,13 @@ TRACED_STEPS = 32
 LISTED_NODES = 100
 
 
+@deferring("values", "differences")
 @dataclass(frozen=True)
 class Precedent:
     """A stored experience that voted in a decision.
 
     Attributes:
-        values: Every column of its row, as it was typed.
+        values: Every column of its row, as it was typed. They are read from the store when first asked for.
         experience: Its row in a map, counted from 0. For a row added since the fit, this lies beyond the
             map's end.
         source: The name of the table that it came from.
@@ -48,7 +52,7 @@ class Precedent:
         ('past.csv', 'High', ['DistanceKm'])
     """
 
-    values: dict[str, object]  # every column, as it was typed
+    values: dict[str, object]
     experience: int  # its place in the order added, from 0: its row in a map
     source: str
     row: int  # counted from 1, without the header
@@ -56,6 +60,10 @@ class Precedent:
     distance: float  # from the situation, with the features weighted as in the graph
     # The features in which it differs, each with its share of the squared distance, largest first.
     differences: dict[str, float]
+
+    def __getstate__(self) -> dict[str, object]:
+        # Another process gets the values themselves, not the open store behind them.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
@@ -73,31 +81,38 @@ def precedents_of(
     """From a plain point, and each experience's share by its number."""
     experiences = np.array(list(shares))
     encoder = node_index.situations["weighted"].encoder
-    values = stored.take(experiences)
-    (sources, rows) = stored.source(experiences)
-    distance = node_index.geometry.learned.distance
-    vectors = encoder.stored_vectors(stored, experiences)
-    rows_read = zip(values, stored.notations(experiences), *vectors, strict=True)
-    theirs = distance(Points.join([encoder.encode_one(row, notes, own)[0] for row, notes, *own in rows_read]))
-    gaps = _gaps(encoder, distance(situation), theirs)
+    own = node_index.geometry.learned.distance(situation)
+    gaps = feature_gaps(encoder, own, node_index.weighted_points(experiences))
+    distances = np.sqrt(gaps.sum(axis=1, dtype=np.float64))
     retired = read_retired(node_index.store, node_index.situations["weighted"].nodes.retirements)
-    places = retired.place_of(experiences).tolist()
-    precedents = [
+    places = retired.place_of(experiences)
+    portions = np.array(list(shares.values()))
+    sources, rows = stored.source(experiences)
+
+    @delays_fork
+    def values(index: int) -> dict[str, object]:
+        return stored.take(experiences[index : index + 1])[0]
+
+    def differences(index: int) -> dict[str, float]:
+        own = gaps[index].astype(np.float64)
+        order = (-own).argsort(kind="stable")[: np.count_nonzero(own)]
+        names = [encoder.features[feature].name for feature in order.tolist()]
+        return dict(zip(names, (own[order] / own.sum()).tolist(), strict=True))
+
+    order = np.lexsort((places, distances, -portions.round(12)))
+    columns = (order, places[order], rows[order], portions[order], distances[order])
+    return [
         Precedent(
-            typed,
-            experience,
-            source,
-            int(row),
+            later(partial(values, index)),
+            place,
+            sources[index],
+            row,
             share,
-            total**0.5,
-            {name: gap / total for name, gap in by_name.items()},
+            distance,
+            later(partial(differences, index)),
         )
-        for typed, experience, share, source, row, by_name in zip(
-            values, places, shares.values(), sources, rows, gaps, strict=True
-        )
-        for total in [sum(by_name.values())]
+        for index, place, row, share, distance in zip(*(each.tolist() for each in columns), strict=True)
     ]
-    return sorted(precedents, key=lambda p: (-round(p.share, 12), p.distance, p.experience))
 
 
 def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float]]:
@@ -191,13 +206,11 @@ def _merged(nodes: Ints, mass: Floats) -> tuple[Ints, Floats]:
     return distinct, np.asarray(np.bincount(places, mass[mass > 0]), np.float64)
 
 
-def _gaps(encoder: Encoder, situation: Points, others: Points) -> list[dict[str, float]]:
-    """What each feature adds to each of the squared distances, largest first."""
-    names = [feature.name for feature in encoder.features]
+def feature_gaps(encoder: Encoder, situation: Points, others: Points) -> Floats:
+    """Other point × feature: what each adds to the squared distance from the situation."""
     gaps = np.hstack(
         [np.square(others.numbers - situation.numbers), (others.codes != situation.codes) * others.word_costs]
     )
     if situation.left_out is not None:
         gaps *= ~situation.left_out
-    gaps = np.add.reduceat(gaps, encoder.starts, axis=1)
-    return [{names[i]: float(row[i]) for i in (-row).argsort(kind="stable") if row[i]} for row in gaps]
+    return np.add.reduceat(gaps, encoder.starts, axis=1) if encoder.embedded else gaps

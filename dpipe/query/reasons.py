@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.decider import Outcome
 from dpipe.query.opened import OpenVersion
-from dpipe.query.precedents import Precedent
+from dpipe.query.outcome import Outcome
+from dpipe.query.precedents import Precedent, feature_gaps
 from dpipe.query.voting import Query
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask
@@ -144,14 +144,7 @@ def _spaced(numbers: Ints, count: int) -> Ints:
 def _gaps(query: Query, nodes: Ints) -> Floats:
     """Node × feature: what each adds to the squared distance from the situation."""
     situations = query.node_index.situations["weighted"]
-    own = query.placed("weighted")
-    others = situations.take(nodes)
-    gaps = np.hstack(
-        [np.square(others.numbers - own.numbers), (others.codes != own.codes) * others.word_costs]
-    )
-    if own.left_out is not None:
-        gaps *= ~own.left_out
-    return np.add.reduceat(gaps, situations.encoder.starts, axis=1)
+    return feature_gaps(situations.encoder, query.placed("weighted"), situations.take(nodes))
 
 
 def _nearest_first(query: Query, group: int, sample: Ints) -> Ints:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.decider import Outcome, decide_plainly
+from dpipe.query.decider import decide_plainly
+from dpipe.query.outcome import Outcome
 from dpipe.query.voting import Query
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import DecisionRule

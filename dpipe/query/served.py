@@ -14,9 +14,10 @@ from dpipe.errors import InputError
 from dpipe.query.amounts import ranges_of, with_amounts
 from dpipe.query.deadline import RoundCost
 from dpipe.query.decided_rows import DecidedRows, decide_by_vote
-from dpipe.query.decider import Decider, Outcome
+from dpipe.query.decider import Decider
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.opened import OpenVersion
+from dpipe.query.outcome import Outcome
 from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.precedents import load_precedents
 from dpipe.query.reasons import load_reasons
@@ -47,7 +48,7 @@ class DecideOptions:
     outside: bool = False
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.min_confidence, Real) and 0 <= self.min_confidence <= 1):
+        if not (isinstance(self.min_confidence, (float, Real)) and 0 <= self.min_confidence <= 1):
             raise InputError(f"The least confidence is {self.min_confidence!r}. Give a number from 0 to 1.")
         if self.accept is not None and not callable(self.accept):
             raise InputError(f"accept is {self.accept!r}. Give a function that takes an action.")
@@ -56,6 +57,8 @@ class DecideOptions:
         """The parts to leave empty."""
         if not accepted:
             return tuple(chosen.action)
+        if not self.min_confidence:
+            return ()
         return tuple(
             name for name, confidence in chosen.confidence.items() if confidence < self.min_confidence
         )
@@ -75,7 +78,7 @@ def rounds_worth_running(version: Version) -> dict[Round, float]:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Question:
     """One encoded situation, and what its caller asks of the decision."""
 
@@ -105,6 +108,8 @@ class Served(OpenVersion, Decider):
         )
         self.parts = self.node_index.schema.parts
         self.values = {part.name: typed_values(part) for part in self.parts}
+        self._amounts = [self.parts[index] for index in self.node_index.values.amounts]
+        self._offsets = self.node_index.values.offsets.tolist()
         seconds = rounds_worth_running(version)
         self.timed_rounds = list(seconds)
         self._costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
@@ -113,7 +118,7 @@ class Served(OpenVersion, Decider):
         points, mask, unused = self.encode_one(situation)
         query = self.new_query(points, mask, outside=options.outside)
         # A copy, since the caller may change the situation before asking for the reasons.
-        return Question(query, unused, options, dict(situation.items()))
+        return Question(query, unused, options, dict(situation))
 
     def decide(self, question: Question) -> Decision:
         return self._decision(question, self.run(self.rounds[-1], question.query))
@@ -144,24 +149,24 @@ class Served(OpenVersion, Decider):
         final = self._deciding(outcome, self._ranked(outcome)[rank]) if rank else outcome
         chosen = self._as_alternative(final)
         abstained = decide_options.abstentions(chosen, accepted=rank is not None)
-        amounts = [self.parts[index] for index in self.node_index.values.amounts]
         ranges = {
-            part.name: tuple(kind_of_part(part).typed(part, ends))
-            for part, ends in zip(amounts, final.ranges[0], strict=True)
+            part.name: tuple(kind_of_part(part).typed(part, final.ranges[0, place]))
+            for place, part in enumerate(self._amounts)
         }
+        novelty = outcome.novelty.item()
         return Decision(
             action=chosen.action | dict.fromkeys(abstained),
             confidence=chosen.confidence,
             version=self.number,
             round=str(outcome.deciding(0, 0)),
-            unfamiliar=bool(outcome.unfamiliar[0]),
+            unfamiliar=outcome.unfamiliar.item(),
             unused=question.unused,
             abstained=abstained,
             _load_precedents=partial(load_precedents, self.experiences, outcome),
             # What was abstained on is the first thing to offer.
             _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
             ranges=cast(dict[str, tuple[float, float]], ranges),
-            novelty=None if math.isnan(outcome.novelty[0]) else float(outcome.novelty[0]),
+            novelty=None if math.isnan(novelty) else novelty,
             _load_reasons=partial(load_reasons, self, question.situation, question.query, final),
         )
 
@@ -199,12 +204,15 @@ class Served(OpenVersion, Decider):
         return replace(outcome, codes=codes[None], actions=estimates.actions, ranges=ranges)
 
     def _as_alternative(self, outcome: Outcome) -> Alternative:
-        action = {
-            part.name: kind_of_part(part).typed(part, codes)[0]
-            for part, codes in zip(self.parts, outcome.actions.T, strict=True)
-        }
-        chances = zip(self.parts, outcome.confidence(outcome.codes)[0].tolist(), strict=True)
-        return Alternative(action, {part.name: chance for part, chance in chances if not part.scale})
+        action = {}
+        confidence = {}
+        for index, (part, code) in enumerate(zip(self.parts, outcome.codes.tolist()[0], strict=True)):
+            if part.scale:
+                (action[part.name],) = kind_of_part(part).typed(part, outcome.actions[:, index])
+            else:
+                action[part.name] = self.values[part.name][code]
+                confidence[part.name] = outcome.probabilities.item(0, self._offsets[index] + code)
+        return Alternative(action, confidence)
 
 
 def open_version(

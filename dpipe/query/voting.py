@@ -61,7 +61,7 @@ class Query:
     _round_votes: dict[Round, RoundVotes] = field(default_factory=dict)
     _polls: dict[Round, list[Poll]] = field(default_factory=dict)
     _placements: dict[Space, Points] = field(default_factory=dict)
-    _with_late: dict[tuple[Space, int], Found] = field(default_factory=dict)
+    _with_late: dict[tuple[Space, int | None], Found] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -88,13 +88,26 @@ class Query:
         )
         step = max(1, VOTE_ELEMENTS // size)
         for start in range(0, len(self), step):
-            rows = slice(start, start + step)
-            found = {key: (nodes[rows], squared[rows]) for key, (nodes, squared) in self.found.items()}
-            chances = None if self.chances is None else self.chances[rows]
-            vague = None if self.vague is None else self.vague[rows]
-            yield Query(
-                self.node_index, self.lookup, self.fallback, self.points[rows], rows, chances, found, vague
-            )
+            yield replace(self.of_rows(slice(start, start + step)), rows=slice(start, start + step))
+
+    def of_rows(self, rows: slice | Ints) -> "Query":
+        """Some of the situations, with their searches so far."""
+        found = {key: (nodes[rows], squared[rows]) for key, (nodes, squared) in self.found.items()}
+        chances = None if self.chances is None else self.chances[rows]
+        vague = None if self.vague is None else self.vague[rows]
+        return Query(
+            self.node_index,
+            self.lookup,
+            self.fallback,
+            self.points[rows],
+            chances=chances,
+            found=found,
+            vague=vague,
+        )
+
+    def remember_voters(self, space: Space, part_group: int, found: Found) -> None:
+        """What `voters` would find."""
+        (self._with_late if self.node_index.has_late else self.found)[space, part_group] = found
 
     def round_votes(self, round: Round) -> RoundVotes:
         if round not in self._round_votes:

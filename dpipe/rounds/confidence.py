@@ -34,7 +34,7 @@ class Calibration:
         """Each value's chance. What the leader leaves goes to the others by their votes and by the prior."""
         rows = np.arange(len(shares))[:, None]
         columns = leaders + values.offsets
-        chances = np.interp(shares[rows, columns] + 2.0 * np.arange(len(values.sizes)), *self._curves)
+        chances = np.interp(shares[rows, columns] + 2.0 * np.arange(len(values.sizes)), *self.curves)
         others = shares + PRIOR_VOTE * prior
         others[rows, columns] = 0
         others = values.shares(others)
@@ -43,6 +43,6 @@ class Calibration:
         return probabilities
 
     @cached_property
-    def _curves(self) -> tuple[Floats, Floats]:
+    def curves(self) -> tuple[Floats, Floats]:
         shifted = [2.0 * part + np.array(shares) for part, shares in enumerate(self.shares)]
         return np.concatenate(shifted), np.concatenate(self.chances)

@@ -67,6 +67,11 @@ class RoundKind:
     def diffuses(self) -> bool:
         return self.uses_map or self.is_field
 
+    @property
+    def polls_nearest(self) -> bool:
+        """Whether it is a vote of the nearest experiences, as it stands."""
+        return type(self).poll is RoundKind.poll and not self.diffuses
+
     def candidates(self, base: Circumstances) -> list[RoundSettings]:
         """The rounds that `--method auto` tries, the default first."""
         return []

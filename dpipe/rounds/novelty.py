@@ -12,6 +12,7 @@ PERCENTILES = 101
 FAR_MARGIN = 1.5
 # Distances that differ by less than this share are equal but for rounding.
 ROUNDING = 1e-5
+NOVELTY_DECIMALS = 4
 
 
 class Novelty(NamedTuple):
@@ -32,21 +33,21 @@ class Familiarity:
 
     def __init__(self, far: Sequence[float], percentiles: Sequence[Sequence[float]]) -> None:
         self._far = np.array(far)
-        self._curves = [(np.array(each), np.linspace(0, 1, len(each))) for each in percentiles]
+        self.curves = [(np.array(each), np.linspace(0, 1, len(each))) for each in percentiles]
         # A few rows do not tell where 99% lie, so there the margin stays.
-        self._limits = np.array(
+        self.limits = np.array(
             [
                 max(one / FAR_MARGIN, each[-2]) if len(each) == PERCENTILES else one
                 for one, each in zip(far, percentiles, strict=True)
             ]
         )
-        self._widths = np.maximum(self._far - self._limits, np.finfo(np.float32).tiny)
+        self.widths = np.maximum(self._far - self.limits, np.finfo(np.float32).tiny)
 
     def novelty(self, distances: Floats) -> Novelty:
         # Just short of each distance, so that held-out rows at the same one do not count as nearer.
         short = distances.astype(np.float64) * (1 - ROUNDING) - ROUNDING**2
         shares = np.full(distances.shape, np.nan)
-        for index, (percentiles, levels) in enumerate(self._curves):
+        for index, (percentiles, levels) in enumerate(self.curves):
             if len(levels):
                 shares[:, index] = np.interp(short[:, index], percentiles, levels, right=1)
-        return Novelty(shares, np.minimum(np.maximum(short - self._limits, 0) / self._widths, 1))
+        return Novelty(shares, np.minimum(np.maximum(short - self.limits, 0) / self.widths, 1))

@@ -9,6 +9,9 @@ import numpy as np
 from dpipe.rounds.votes import Ballots, Votes, seats
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask
 
+# A table of decisions names so many precedents for each.
+LEADING_VOTERS = 3
+
 
 class VoterSearch(Protocol):
     """Finds one round's voters for some situations, among the nodes that know one group of parts."""

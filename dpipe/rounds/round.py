@@ -1,6 +1,7 @@
 """A round is one way to reach a decision."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 from dpipe.rounds.kinds import DEFAULT_SIZE, ROUND_KINDS, RoundKind, Space
 
@@ -43,7 +44,14 @@ class Round:
     def untrusting(self) -> "Round":
         return replace(self, trust=0.0) if self.trust else self
 
+    def __hash__(self) -> int:
+        return hash(self._name)
+
     def __str__(self) -> str:
+        return self._name
+
+    @cached_property
+    def _name(self) -> str:
         if self.kind == "majority":
             return "most common action"
         if self.kind == "match":

@@ -1,6 +1,7 @@
 """From the shares of a vote to the action that is expected to score best."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
@@ -27,6 +28,12 @@ class DecisionRule:
     # Actions that some experience took, commonest first. With `whole`, no other is decided.
     taken: Ints
     whole: bool
+
+    @cached_property
+    def takes_winners(self) -> bool:
+        """Whether it decides each part's value with the most votes."""
+        objective = self.objective
+        return not ((self.whole and len(self.taken)) or objective.metric == "balanced" or objective.credits)
 
     def choose(self, votes: Votes) -> Ints:
         worth = self._worth(votes.totals)

@@ -106,11 +106,12 @@ class ExperienceClassifier(ClassifierMixin, _Predictor):  # type: ignore[misc]
         round = served.rounds[-1]
         with self._naming_columns():
             encoded = encode_frame(served, frame)
-        for batch in served.new_query(encoded.points, encoded.unused).in_batches([round]):
-            outcome = served.run(round, batch)
+        for places, outcome in served.run_in_batches(round, served.new_query(encoded.points, encoded.unused)):
             rows = outcome.probabilities
             np.put_along_axis(rows, outcome.codes, rows.max(axis=1, keepdims=True) + 1e-9, axis=1)
-            chances[batch.rows, np.array(served.values[ACTION], int)] = rows / rows.sum(axis=1, keepdims=True)
+            chances[places[:, None], np.array(served.values[ACTION], int)] = rows / rows.sum(
+                axis=1, keepdims=True
+            )
         return chances
 
     def predict(self, X: Any) -> Any:

@@ -27,17 +27,22 @@ def sketch(points: Points, word_counts: Sequence[int]) -> Floats:
     Up to WORD_WIDTH words are one-hot, which is exact. More get pseudo-random signs, which puts two of them
     at a squared distance of 1 ± 0.18, so whatever is found in a sketch is measured again exactly.
     """
-    columns = [points.numbers]
-    for column, (codes, count) in enumerate(zip(points.codes.T, word_counts, strict=True)):
-        if count <= WORD_WIDTH:
-            columns.append((codes[:, None] == np.arange(count)) * np.float32(math.sqrt(0.5)))
-        else:
-            bits = mix(codes, column)[:, None] >> np.arange(WORD_WIDTH, dtype=np.uint64) & np.uint64(1)
-            signs = (2 * bits.astype(np.float32) - 1) * (codes != UNSEEN)[:, None]
-            columns.append(signs / np.float32(math.sqrt(2 * WORD_WIDTH)))
-        if points.costs:
-            columns[-1] *= np.float32(math.sqrt(points.costs[column]))
-    return np.hstack(columns, dtype=np.float32)
+    words = zip(points.codes.T, word_counts, strict=True)
+    columns = [
+        sketch_words(codes, column, count, points.costs) for column, (codes, count) in enumerate(words)
+    ]
+    return np.hstack([points.numbers, *columns], dtype=np.float32)
+
+
+def sketch_words(codes: Ints, column: int, count: int, costs: Sequence[float] | None) -> Floats:
+    """The sketch's columns for one column of words, which has `count` of them."""
+    if count <= WORD_WIDTH:
+        vectors: Floats = (codes[:, None] == np.arange(count)) * np.float32(math.sqrt(0.5))
+    else:
+        bits = mix(codes, column)[:, None] >> np.arange(WORD_WIDTH, dtype=np.uint64) & np.uint64(1)
+        signs = (2 * bits.astype(np.float32) - 1) * (codes != UNSEEN)[:, None]
+        vectors = signs / np.float32(math.sqrt(2 * WORD_WIDTH))
+    return vectors * np.float32(math.sqrt(costs[column])) if costs else vectors
 
 
 def given_in_sketch(points: Points, word_counts: Sequence[int]) -> Mask | None:
@@ -53,9 +58,13 @@ class Centres:
 
     def __init__(self, centres: Floats) -> None:
         self._doubled = np.ascontiguousarray(-2 * centres.T, np.float64)
-        # The tilt settles exact ties, which a matrix product's rounding would settle differently by row.
-        self._tilt = np.linspace(0, 1e-7, len(centres))
+        self._tilt = self.tilt(len(centres))
         self._norms = np.square(centres, dtype=np.float64).sum(axis=1) + self._tilt
+
+    @staticmethod
+    def tilt(count: int) -> Floats:
+        """Settles exact ties, which a matrix product's rounding would settle differently by row."""
+        return np.linspace(0, 1e-7, count)
 
     def __len__(self) -> int:
         return len(self._norms)
@@ -86,6 +95,25 @@ def find_centres(vectors: Floats, target: float, seed: int) -> Floats:
     """Centres that each draw about `target` of the vectors, ordered so that near ones are adjacent."""
     centres = np.array(_split(vectors, max(target, 1), np.random.default_rng(seed)), np.float32)
     return centres[_spatial_order(centres)]
+
+
+def halved(vectors: Floats, most: int) -> tuple[Ints, Ints]:
+    """Cells with small bounding boxes, from halving along the column that varies most.
+
+    Gives the rows cell by cell, and the places among those at which each cell begins and the last one ends.
+    """
+    order = np.arange(len(vectors))
+    edges = [0]
+    pending = [len(vectors)] if len(vectors) else []
+    while pending:
+        rows = order[edges[-1] : pending[-1]]
+        if len(rows) <= most:
+            edges.append(pending.pop())
+            continue
+        column = vectors[rows[:: len(rows) // most]].var(axis=0).argmax()
+        rows[:] = rows[vectors[rows, column].argpartition(len(rows) // 2)]
+        pending.append(edges[-1] + len(rows) // 2)
+    return order, np.array(edges)
 
 
 def _split(vectors: Floats, target: float, random: np.random.Generator) -> list[Floats]:

@@ -34,7 +34,7 @@ class Distance:
             # Beyond the stored range a number goes on linearly, so that it stays unfamiliar.
             own = numbers[:, : len(self.knots)]
             inside = own.clip(0, 1)
-            ranked = np.interp(inside + 2.0 * np.arange(len(self.knots)), *self._curves) + (own - inside)
+            ranked = np.interp(inside + 2.0 * np.arange(len(self.knots)), *self.curves) + (own - inside)
             numbers = (
                 ranked if len(self.knots) == width else np.hstack([ranked, numbers[:, len(self.knots) :]])
             )
@@ -63,7 +63,7 @@ class Distance:
         return Tails(self.cosine)
 
     @cached_property
-    def _curves(self) -> tuple[Floats, Floats]:
+    def curves(self) -> tuple[Floats, Floats]:
         """All the columns' curves end to end, 2 apart, so that one call serves them all."""
         shifted = [2.0 * column + np.array(knots) for column, knots in enumerate(self.knots)]
         return np.concatenate(shifted), np.concatenate(self.ranks)

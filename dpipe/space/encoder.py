@@ -6,14 +6,15 @@ An empty text or vector lies on an axis of its own, as far from the others as th
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.space.features.feature import Feature
-from dpipe.space.features.kind import Embedder
+from dpipe.space.features.kind import Embedder, Reader
 from dpipe.space.features.registry import kind_of
 from dpipe.space.points import UNSEEN, Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
@@ -28,6 +29,21 @@ from dpipe_storage.store import Store
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.
 REACH = 1000.0
 EMPTY_MARK = math.sqrt(0.5)
+# Two equal cells of one of these types read alike, so the latest readings of each feature are remembered.
+SIMPLE_WORDS = frozenset({str, int, bool, type(None)})
+SIMPLE = SIMPLE_WORDS | {float}
+REMEMBERED_CELLS = 256
+
+CellReader = Callable[[object], float | None]
+Reading = TypeVar("Reading")
+
+
+class ReadCells(NamedTuple):
+    """One situation's features, not yet scaled."""
+
+    raw: Floats
+    vectors: list[Floats]
+    codes: list[int]  # as `WordCodes.find` gives them
 
 
 class Encoder:
@@ -49,14 +65,13 @@ class Encoder:
         self._embeddings = tuple(feature.embedding for feature in by_name if feature.embedding)
         self._centres = [np.array(each.centre or [0.0] * each.dimensions) for each in self._embeddings]
         self.word_counts = tuple(len(feature.words) for feature in self.coded)
-        self._readers = tuple(kind_of(feature).reader_with_missing(feature) for feature in self.scaled)
         self.words = tuple(WordCodes(feature) for feature in self.coded)
         self._scaled_columns = tuple(feature.column for feature in self.scaled)
         self._names = frozenset(feature.column for feature in schema.features)
-        self._low = np.array([feature.low for feature in self.scaled], np.float64)
-        self._span = np.array([(feature.high - feature.low) or 1.0 for feature in self.scaled], np.float64)
-        self._tails = Tails([feature.bounds for feature in self.scaled])
-        self._fill = (np.array([feature.mean for feature in self.scaled]) - self._low) / self._span
+        self.low = np.array([feature.low for feature in self.scaled], np.float64)
+        self.span = np.array([(feature.high - feature.low) or 1.0 for feature in self.scaled], np.float64)
+        self.tails = Tails([feature.bounds for feature in self.scaled])
+        self._fill = (np.array([feature.mean for feature in self.scaled]) - self.low) / self.span
 
     def __reduce__(self) -> tuple[type["Encoder"], tuple[Schema, Store | None]]:
         return Encoder, (self.schema, self.store)
@@ -89,37 +104,35 @@ class Encoder:
         assert self.store is not None
         return [read_vectors(self.store, feature, stored, numbers) for feature in self.embedded]
 
-    def encode_one(
-        self,
-        situation: Mapping[str, object],
-        notations: Mapping[str, Notation] | None = None,
-        vectors: Sequence[Floats] | None = None,
-    ) -> tuple[Points, tuple[str, ...]]:
-        """One point, and the features that could not be used, in the table's order.
+    def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, tuple[str, ...]]:
+        """One point, and the features that could not be used, in the table's order."""
+        return self.encode_cells(self.read_one(situation))
 
-        A stored experience comes with its `vectors`, and is not embedded again.
-        """
-        if not hasattr(situation, "keys") or hasattr(situation, "columns"):
-            raise InputError(
-                f"A situation is a dictionary of features, not a {type(situation).__name__}. "
-                "For a DataFrame, use decide_many."
-            )
-        if not self._names.issubset(situation.keys()):
+    def read_one(self, situation: Mapping[str, object]) -> ReadCells:
+        if type(situation) is not dict or not situation.keys() >= self._names:
             situation = self._with_plain_keys(situation)
-        notations = self.schema.notations if notations is None else notations
+        cells = map(situation.get, self._scaled_columns)
         raw = [
-            read(situation.get(column), notations.get(column, PLAIN))
-            for column, read in zip(self._scaled_columns, self._readers, strict=True)
+            cell
+            if (kind := type(cell)) is float and keeps_floats
+            else (recall if kind in SIMPLE else read)(cell)
+            for cell, (keeps_floats, recall, read) in zip(cells, self._readers)  # noqa: B905
         ]
         if None in raw:
             feature = self.scaled[raw.index(None)]
-            raise _unreadable(feature, situation[feature.column], notations.get(feature.column, PLAIN))
-        vectors = self._embed(situation) if vectors is None else vectors
-        scaled, unusable = self.scale(np.array([raw], np.float64), [vector[None] for vector in vectors])
+            notation = self.schema.notations.get(feature.column, PLAIN)
+            raise _unreadable(feature, situation[feature.column], notation)
+        codes = [
+            recall(cell) if type(cell := situation.get(name)) in SIMPLE_WORDS else find(cell)
+            for name, recall, find in self._finders
+        ]
+        return ReadCells(np.array(raw, np.float64), self._embed(situation) if self.embedded else [], codes)
+
+    def encode_cells(self, cells: ReadCells) -> tuple[Points, tuple[str, ...]]:
+        scaled, unusable = self.scale(cells.raw[None], [vector[None] for vector in cells.vectors])
         unused = {self.features[column].name for column in unusable[0].nonzero()[0].tolist()}
         codes = []
-        for feature, words in zip(self.coded, self.words, strict=True):
-            code = words.find(situation.get(feature.name))
+        for feature, words, code in zip(self.coded, self.words, cells.codes, strict=True):
             codes.append(words.empty if code == EMPTY_WORD else code)
             if code in (EMPTY_WORD, UNSEEN):
                 unused.add(feature.name)
@@ -132,9 +145,9 @@ class Encoder:
         Gives `Points.numbers`, and which of those features each row cannot use.
         """
         with np.errstate(over="ignore", under="ignore"):
-            raw -= self._low
-            raw /= self._span
-            self._tails.compress(raw)
+            raw -= self.low
+            raw /= self.span
+            self.tails.compress(raw)
             scaled = raw.astype(np.float32, order="C")
             unusable = ~(np.abs(scaled) <= REACH)
             if unusable.any():
@@ -156,8 +169,31 @@ class Encoder:
             vectors.append(vector)
         return vectors
 
-    def _with_plain_keys(self, situation: Mapping[str, object]) -> dict[str, object]:
+    @cached_property
+    def _readers(self) -> list[tuple[bool, CellReader, CellReader]]:
+        """For each scaled feature: whether a float is its own number, and two readers; one remembers."""
+        readers = []
+        for feature in self.scaled:
+            kind = kind_of(feature)
+            notation = self.schema.notations.get(feature.column, PLAIN)
+            read = _in_notation(kind.reader_with_missing(feature), notation)
+            readers.append((kind.keeps_floats(feature, notation), _remembering(read), read))
+        return readers
+
+    @cached_property
+    def _finders(self) -> list[tuple[str, Callable[[object], int], Callable[[object], int]]]:
+        pairs = zip(self.coded, self.words, strict=True)
+        return [(feature.name, _remembering(words.find), words.find) for feature, words in pairs]
+
+    def _with_plain_keys(self, situation: Mapping[str, object]) -> Mapping[str, object]:
         """Keys spelled as the store's columns are. A frame's may be numbers, or in another letter case."""
+        if not hasattr(situation, "keys") or hasattr(situation, "columns"):
+            raise InputError(
+                f"A situation is a dictionary of features, not a {type(situation).__name__}. "
+                "For a DataFrame, use decide_many."
+            )
+        if self._names.issubset(situation.keys()):
+            return situation
         keys = rename([spell(key) for key in situation.keys()], self.schema.columns)  # noqa: SIM118
         if self._names.isdisjoint(keys):
             expected = ", ".join(repr(feature.column) for feature in self.schema.features[:5])
@@ -165,6 +201,14 @@ class Encoder:
                 f"The situation has none of the store's features. Name them as keys, such as {expected}."
             )
         return {key: value for key, (_, value) in zip(keys, situation.items(), strict=True)}
+
+
+def _in_notation(read: Reader, notation: Notation) -> CellReader:
+    return lambda cell: read(cell, notation)
+
+
+def _remembering(read: Callable[[object], Reading]) -> Callable[[object], Reading]:
+    return lru_cache(REMEMBERED_CELLS, typed=True)(read)
 
 
 def _unreadable(feature: Feature, value: object, notation: Notation) -> InputError:

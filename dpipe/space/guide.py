@@ -19,6 +19,8 @@ TILE_PATHS = 1 << 15
 STEPS_BETWEEN_CHECKS = 4
 # A matrix product rounds a row differently in different batches, and this hides it.
 DECIMALS = 6
+# Added first, so that a chance which lies halfway, such as 0.301 / 16, is rounded up however it was summed.
+TIE_BREAK = 1e-11
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,8 @@ class Guide:
         step = max(1, TILE_PATHS // max(1, len(self.roots)))
         chances = np.empty((len(inputs), len(values)), np.float32)
         for start in range(0, len(inputs), step):
-            chances[start : start + step] = (self._by_slot(inputs[start : start + step]) @ mixing).round(
-                DECIMALS
-            )
+            mixed = self._by_slot(inputs[start : start + step]) @ mixing
+            chances[start : start + step] = (mixed + TIE_BREAK).round(DECIMALS)
         return chances
 
     def _by_slot(self, inputs: Floats) -> Floats:

@@ -18,6 +18,9 @@ LONG_VALUE = 10
 
 def refuse_misspelled_keys(schema: Schema, keys: Iterable[object]) -> None:
     """A feature may be absent, and a key may be no feature, but not if the one looks like the other."""
+    keys = list(keys)
+    if {feature.column for feature in schema.features}.issubset(keys):
+        return
     names = rename([spell(key) for key in keys], schema.columns)
     absent = frozenset(feature.column for feature in schema.features).difference(names)
     if absent and (found := misspellings(unknown_names(schema, names), absent)):

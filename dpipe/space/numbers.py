@@ -35,6 +35,7 @@ _dressed = re.compile(DRESSED, re.IGNORECASE).fullmatch
 _has_point = re.compile(_WITH_POINT, re.IGNORECASE).fullmatch
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _TO_ASCII = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | _FULL_WIDTH
+_FLOAT_TYPES = (float, np.floating, Decimal)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _UNGROUP = str.maketrans("", "", ",' ")
 
@@ -75,7 +76,7 @@ def is_currency(unit: str) -> bool:
 
 def as_number(value: object, notation: Notation = PLAIN) -> float | None:
     """NaN for a missing value, and None for one that is no number, or could be either of two."""
-    if isinstance(value, float | np.floating | Decimal):
+    if isinstance(value, _FLOAT_TYPES):
         return None if notation.unit == DURATION and not math.isnan(value) else float(value)
     number = _read(text := spell(value), notation)
     # Among percentages, a typed 12 may as well have lost its sign as be 1200%.

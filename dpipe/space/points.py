@@ -50,6 +50,11 @@ class Points:
         return int(self.numbers.shape[1] + self.codes.shape[1])
 
     @property
+    def contiguous(self) -> tuple[Floats, Ints]:
+        """The numbers and the codes as a compiled kernel takes them."""
+        return np.ascontiguousarray(self.numbers, np.float32), np.ascontiguousarray(self.codes, np.int32)
+
+    @property
     def word_costs(self) -> Floats:
         return np.array(self.costs or [1] * self.codes.shape[1], np.float32)
 

@@ -15,7 +15,7 @@ class Tails:
     def __init__(self, bounds: Sequence[Sequence[float]]) -> None:
         """For each column: its low and high, and then its least and greatest value if those differ."""
         # A tail's column, where it begins, its direction, and its length in ranges.
-        self._tails = [
+        self.tails = [
             (column, edge, direction, min(length / (high - low), 1e300))
             for column, (low, high, *extremes) in enumerate(bounds)
             if extremes
@@ -25,7 +25,7 @@ class Tails:
 
     def compress(self, scaled: Floats) -> None:
         """In place, of float64 numbers on the scale of their ranges."""
-        for column, edge, direction, length in self._tails:
+        for column, edge, direction, length in self.tails:
             excess = direction * (scaled[:, column] - edge)
             if (rows := np.flatnonzero(excess > 0)).size:
                 within = np.minimum(excess[rows], length)
@@ -34,7 +34,7 @@ class Tails:
 
     def expanded(self, compressed: Floats) -> Floats:
         scaled = compressed.astype(np.float64)
-        for column, edge, direction, length in self._tails:
+        for column, edge, direction, length in self.tails:
             excess = direction * (scaled[:, column] - edge)
             rows = np.flatnonzero(excess > 0)
             within = np.minimum(excess[rows], 1)

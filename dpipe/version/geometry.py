@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpipe.compiled.space import CompiledGuide
 from dpipe.rounds.kinds import Space
 from dpipe.space.distance import Distance
 from dpipe.space.guide import Guide, Inputs, with_chances
@@ -69,16 +70,13 @@ class Placer:
 
     def chances(self, points: Points, fold: int | None) -> Floats:
         """From the guide of stored experiences in this fold, or with None of new situations."""
-        guides = self.learned.guides
-        assert guides is not None
-        guide = self._served if fold is None else read_guide(self.store, guides.by_fold[fold])
-        return guide.chances(guides.inputs(points), self.values)
+        return (self.served if fold is None else self._guide(fold)).chances(points)
 
     def guided(self, points: Points, chances: Floats) -> Points:
         return self.with_chances(self.learned.distance(points), chances)
 
     def with_chances(self, weighted: Points, chances: Floats) -> Points:
-        return with_chances(weighted, chances, self._projection)
+        return with_chances(weighted, chances, self.projection)
 
     def stored(self, space: Space, points: Points, folds: Ints | None) -> Points:
         """Without `folds`, as late experiences, which the served guide has not seen."""
@@ -101,12 +99,17 @@ class Placer:
         return np.array(self.learned.guides.values if self.learned.guides else (), np.int64)
 
     @cached_property
-    def _served(self) -> Guide:
-        assert self.learned.guides is not None
-        return read_guide(self.store, self.learned.guides.served)
+    def served(self) -> CompiledGuide:
+        return self._guide(None)
+
+    def _guide(self, fold: int | None) -> CompiledGuide:
+        guides = self.learned.guides
+        assert guides is not None
+        folder = guides.served if fold is None else guides.by_fold[fold]
+        return CompiledGuide(read_guide(self.store, folder), guides.inputs, self.values)
 
     @cached_property
-    def _projection(self) -> Floats:
+    def projection(self) -> Floats:
         return map_chunk(self.store, f"{self.learned.folder}/projection")
 
 

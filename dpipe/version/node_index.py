@@ -16,7 +16,7 @@ from dpipe.version.geometry import Geometry, Placer
 from dpipe.version.overlay import Overlay
 from dpipe.version.overlay_shards import OverlayShards
 from dpipe.version.part_group import PartGroup
-from dpipe.version.search import LateSearch, Search
+from dpipe.version.search import LateSearch, Search, pinned_shards
 from dpipe.version.situations import Situations
 from dpipe.version.twins import Twins
 from dpipe_storage.layout import Graph
@@ -64,6 +64,7 @@ class NodeIndex:
         self.guided = overlay.columns[self.placer.values] if overlay else self.placer.values
         self.part_groups = {space: PartGroup.all_of(nodes) for space, nodes in self.situations.items()}
         self.prior = self.situations["weighted"].prior.votes(self.visible)
+        self.pinned_shards = pinned_shards(keep) if keep else None
         self._searches: dict[tuple[Space, int | None], Search] = {}
         self._late_searches: dict[tuple[Space, int | None], LateSearch] = {}
 
@@ -74,13 +75,17 @@ class NodeIndex:
         self, space: Space, part_group: int | None, points: Points, count: int
     ) -> tuple[Ints, Floats]:
         """Among a part group's stored nodes, or with None all. The points are in that space."""
+        return self.search(space, part_group).nearest(points, count)
+
+    def search(self, space: Space, part_group: int | None) -> Search:
         search = self._searches.get((space, part_group))
         if search is None:
             voters = None if part_group is None else self.part_groups[space][part_group]
-            search = Search(self.situations[space], voters, self.geometry.layouts[space].scan, self.visible)
+            scan = self.geometry.layouts[space].scan
+            search = Search(self.situations[space], voters, scan, self.visible, self.pinned_shards)
             if self.keep:
                 self._searches[space, part_group] = search
-        return search.nearest(points, count)
+        return search
 
     def with_late(
         self, space: Space, part_group: int | None, points: Points, found: tuple[Ints, Floats]
@@ -106,6 +111,19 @@ class NodeIndex:
     def plain_nodes(self) -> Rows:
         """Each fitted experience's node in the plain distance."""
         return self.situations["euclidean"].nodes.of_experiences(self.store, keep=self.keep)
+
+    def weighted_points(self, experiences: Ints) -> Points:
+        """Where these experiences, fitted or late, lie in the weighted distance."""
+        situations = self.situations["weighted"]
+        is_late = experiences >= len(self._weighted_nodes)
+        nodes = self._weighted_nodes.take(np.where(is_late, 0, experiences))
+        if situations.overlay_shards is not None:
+            nodes[is_late] = situations.overlay_shards.nodes_of(experiences[is_late])
+        return situations.take(nodes)
+
+    @cached_property
+    def _weighted_nodes(self) -> Rows:
+        return self.situations["weighted"].nodes.of_experiences(self.store, keep=self.keep)
 
     @cached_property
     def rare_values(self) -> Mask:

@@ -5,7 +5,7 @@ so that they share its votes as they will after a re-fit.
 """
 
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.votes import Values
-from dpipe.space.cells import Centres
+from dpipe.space.cells import Centres, halved
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import NO_NODE, Ints, Mask, Points
 from dpipe.version.membership import DIMENSIONS, list_members, nodes_of_members
@@ -23,6 +23,7 @@ from dpipe_storage.mapped import AmendedRows, Rows, locate
 from dpipe_storage.tables import Member
 
 KEPT_SHARDS = 200
+LATE_CELL_NODES = 128
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -37,11 +38,12 @@ class OverlayShards:
         self._shards = len(stored.nodes.shards)
         order = overlay.keys.argsort()
         self._late = late = (overlay.late or _nobody(stored, space))[order]
-        _, firsts, self._nodes = np.unique(
-            hash_points(late.points[space]), return_index=True, return_inverse=True
-        )
+        _, firsts, nodes = np.unique(hash_points(late.points[space]), return_index=True, return_inverse=True)
+        by_cell, self.cell_edges = halved(stored.sketch(late.points[space][firsts]), LATE_CELL_NODES)
+        firsts = firsts[by_cell]
+        self._nodes = by_cell.argsort()[nodes]
         self.points = late.points[space][firsts]
-        self._homes = Centres(stored.index("shard_centres")).nearest(stored.sketch(self.points))[0][:, 0]
+        self.homes = Centres(stored.index("shard_centres")).nearest(stored.sketch(self.points))[0][:, 0]
         self._own = {
             "numbers": self.points.numbers,
             "codes": self.points.codes,
@@ -49,7 +51,8 @@ class OverlayShards:
             "node_keys": overlay.keys[order][firsts],
             **list_members(self._values, len(firsts), self._nodes, late.members, late.weights),
         }
-        self._twins, self._amended = lru_cache(None)(self._find_twins), lru_cache(KEPT_SHARDS)(self._amend)
+        self.twins = lru_cache(None)(self._find_twins)
+        self._amended = lru_cache(KEPT_SHARDS)(self._amend)
 
     def rows(self, name: str, stored: Rows) -> Rows:
         return (
@@ -60,14 +63,25 @@ class OverlayShards:
         """These late nodes, each replaced by its twin if it has one."""
         settled = nodes.copy()
         late = nodes - self._stored.nodes.count
-        homes = np.where(nodes == NO_NODE, -1, self._homes.take(late, mode="clip"))
+        homes = np.where(nodes == NO_NODE, -1, self.homes.take(late, mode="clip"))
         for shard in np.unique(homes[homes >= 0]).tolist():
-            own, twins = self._twins(shard)
+            own, twins = self.twins(shard)
             twins = twins[own.searchsorted(late[homes == shard])]
             settled[homes == shard] = np.where(
                 twins < 0, nodes[homes == shard], twins + self._stored.offsets[shard]
             )
         return settled
+
+    def nodes_of(self, experiences: Ints) -> Ints:
+        """The late node of each of these late experiences."""
+        numbers, nodes = self._by_experience
+        return self._stored.nodes.count + nodes[numbers.searchsorted(experiences)]
+
+    @cached_property
+    def _by_experience(self) -> tuple[Ints, Ints]:
+        numbers = self._late.members[:, Member.EXPERIENCE]
+        order = numbers.argsort()
+        return numbers[order].astype(np.int64), self._nodes[order]
 
     def lost_voters(self, nodes: Ints) -> Mask:
         """Whether each stored node has had an experience with a known action retired."""
@@ -85,7 +99,7 @@ class OverlayShards:
 
     def _find_twins(self, shard: int) -> tuple[Ints, Ints]:
         """The late nodes that belong in a shard, and the row there of each one's twin, or −1."""
-        own = np.flatnonzero(self._homes == shard)
+        own = np.flatnonzero(self.homes == shard)
         twins = np.full(len(own), -1)
         if len(own):
             late = self.points[own]
@@ -101,7 +115,7 @@ class OverlayShards:
     def _amend(self, shard: int) -> Arrays:
         stored = self._stored
         late = self._late
-        (own, twins) = self._twins(shard)
+        (own, twins) = self.twins(shard)
         members = stored.rows("members").chunk(shard)
         gone = self.overlay.retired.holds(members[:, Member.EXPERIENCE])
         joining = np.flatnonzero(np.isin(self._nodes, own[twins >= 0]))

@@ -1,22 +1,30 @@
-"""The nearest nodes of new situations, with NumPy alone.
+"""The nearest nodes of new situations.
 
-A matrix product over the nearest cells makes a shortlist, wide enough to cover its rounding. The shortlist
-is measured pair by pair, so a situation gets the same neighbours alone as in any batch.
+In NumPy, a matrix product over the nearest cells makes a shortlist, wide enough to cover its rounding. The
+shortlist is measured pair by pair, so a situation gets the same neighbours alone, in any batch, and from the
+compiled search.
 """
 
 import math
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
+from dpipe.compiled.loading import LOADER
+from dpipe.compiled.pinned import Pinned
+from dpipe.compiled.records import LEFT_OUT, SearchRecord
+from dpipe.compiled.shards import LEAST_THREAD_ROWS, PinnedShards, in_threads
+from dpipe.compiled.space import centres_record
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.cells import CELL_NODES, Centres, given_in_sketch
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.part_group import PartGroup
+from dpipe.version.pinning import findable, shard_record
 from dpipe.version.situations import Situations
 
 TILE_ELEMENTS = 1 << 20
@@ -27,6 +35,13 @@ SPARSE_SHARE = 0.25
 KEPT_SHARDS = 200
 KEPT_SHARDS_ON_A_WORKER = 12
 LARGEST_FLOAT = np.finfo(np.float32).max
+# About what NumPy takes to scan one node for one situation.
+NODE_SECONDS = 5e-9
+# From so many columns on, a matrix product scans a batch faster than the kernel does.
+WIDE_COLUMNS = 160
+LEAST_BATCH = 16
+# A batch is sorted by the nearest of about so many cells.
+SORTING_CELLS = 256
 
 # The node behind each (row, column) of a tile's scores.
 NodesAt = Callable[[Ints, Ints], Ints]
@@ -74,9 +89,17 @@ class Search:
     """Finds a part group's nodes, or with None any, in the `visible` folds, among about `scan`."""
 
     def __init__(
-        self, situations: Situations, part_group: PartGroup | None, scan: int, visible: int = ALL_FOLDS
+        self,
+        situations: Situations,
+        part_group: PartGroup | None,
+        scan: int,
+        visible: int = ALL_FOLDS,
+        shards: PinnedShards | None = None,
     ) -> None:
         self._situations = situations
+        self._shards = shards or pinned_shards(situations.keep)
+        self._read_shard = partial(shard_record, situations, part_group, visible)
+        self._scan = scan
         starts = situations.cell_starts
         sizes = (
             np.diff(starts) if part_group is None else situations.index("cell_voters")[:, part_group.fitted]
@@ -96,7 +119,7 @@ class Search:
         """Nodes and squared distances, nearest first; ties go to the lower order key."""
         nodes = np.full((len(queries), count), NO_NODE, np.int32)
         squared = np.full((len(queries), count), np.inf, np.float32)
-        rows = np.arange(len(queries))
+        rows = self._search_compiled(queries, nodes, squared)
         probes = self._probes
         while len(rows):
             for tile, scores, nodes_at in self._tiles(queries, rows, probes):
@@ -110,6 +133,62 @@ class Search:
             rows = rows[nodes[rows, -1] == NO_NODE]
             probes = 4 * probes
         return nodes, squared
+
+    def is_quicker_in_numpy(self, queries: Points) -> bool:
+        return len(queries) >= LEAST_BATCH and queries.numbers.shape[1] >= WIDE_COLUMNS
+
+    def seconds_in_numpy(self, count: int) -> float:
+        return count * self._scan * NODE_SECONDS
+
+    def by_nearness(self, queries: Points) -> Ints:
+        """The queries' rows, in an order in which each reads much the same cells as the one before."""
+        if len(queries) < LEAST_THREAD_ROWS:
+            return np.arange(len(queries))
+        cells = self._cells[:: -(-len(self._cells) // SORTING_CELLS)]
+        nearest, _ = Centres(self._situations.cell_centres[cells]).nearest(self._situations.sketch(queries))
+        return nearest[:, 0].argsort(kind="stable")
+
+    @cached_property
+    def pinned(self) -> Pinned:
+        situations = self._situations
+        overlay = situations.overlay_shards
+        offsets = situations.node_keys.offsets
+        shards = np.searchsorted(self._first_cells, self._cells, "right") - 1
+        record = SearchRecord(
+            first_slot=self._shards.reserve(len(offsets) - 1, self._read_shard),
+            offsets=offsets,
+            centres=centres_record(
+                situations.cell_centres[self._cells], situations.encoder, situations.nodes.word_costs
+            ),
+            cell_shards=shards,
+            cell_places=self._cells - np.take(self._first_cells, shards),
+            probes=self._probes,
+            word_costs=np.array(situations.nodes.word_costs or [1] * len(situations.encoder.coded)),
+            late_homes=overlay.homes if overlay else np.empty(0),
+        )
+        return Pinned(record)
+
+    def _search_compiled(self, queries: Points, nodes: Ints, squared: Floats) -> Ints:
+        """Gives the rows that it leaves to NumPy."""
+        if self.is_quicker_in_numpy(queries):
+            return np.arange(len(queries))
+        if (kernels := LOADER.kernels_for(self.seconds_in_numpy(len(queries)))) is None:
+            return np.arange(len(queries))
+        numbers, codes = queries.contiguous
+        if queries.left_out is not None:
+            numbers = np.where(queries.left_out_of_each[0], np.float32(np.nan), numbers)
+            codes = np.where(queries.left_out_of_each[1], np.int32(LEFT_OUT), codes)
+        pinned = self.pinned
+        arguments = (pinned.address, *Points(numbers, codes).contiguous, nodes, squared)
+        left = np.concatenate(
+            in_threads(
+                lambda rows: self._shards.run(kernels.search_rows, rows, *arguments),
+                self.by_nearness(queries),
+            )
+        )
+        nodes[left] = NO_NODE
+        squared[left] = np.inf
+        return left
 
     def _tiles(self, queries: Points, rows: Ints, probes: int) -> Iterator[tuple[Ints, Floats, NodesAt]]:
         """Some of the rows at a time, with their scores."""
@@ -166,6 +245,12 @@ class Search:
         stretch, edges = self._shard(shard)
         index = cell - self._first_cells[shard]
         return stretch[edges[index] : edges[index + 1]]
+
+
+def pinned_shards(keep: bool) -> PinnedShards:
+    """A pinned shard holds up to six mapped files open."""
+    files = os.sysconf("SC_OPEN_MAX")
+    return PinnedShards(min(3 * KEPT_SHARDS, files // 12) if keep else KEPT_SHARDS_ON_A_WORKER)
 
 
 class LateSearch:
@@ -255,10 +340,10 @@ def _load(
     stretch = _ScanRange(
         points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
     )
-    if part_group is not None or visible != ALL_FOLDS:
-        voting = (part_group or situations).folds(shard) & visible != 0
+    if (voting := findable(situations, part_group, visible, shard)) is not None:
         stretch.norms[~voting] = np.inf
         if voting.mean() < SPARSE_SHARE:
             stretch = stretch[voting]
-    first, last = situations.cell_starts.searchsorted(situations.offsets[shard : shard + 2])
-    return stretch, stretch.nodes.searchsorted(situations.cell_starts[first : last + 1]).tolist()
+    return stretch, stretch.nodes.searchsorted(
+        situations.offsets[shard] + situations.cell_edges(shard)
+    ).tolist()

@@ -93,6 +93,14 @@ class Situations:
     def nodes_of(self, shard: int) -> Ints:
         return np.arange(self.offsets[shard], self.offsets[shard + 1])
 
+    def cell_edges(self, shard: int) -> Ints:
+        """The rows of a shard at which its cells begin, and its end."""
+        if self.overlay_shards and shard == len(self.nodes.shards):
+            return self.overlay_shards.cell_edges
+        first, last = self.cell_starts.searchsorted(self.offsets[shard : shard + 2])
+        edges: Ints = self.cell_starts[first : last + 1] - self.offsets[shard]
+        return edges
+
     def shard(self, shard: int) -> Points:
         numbers, codes = self._columns
         return Points(numbers.chunk(shard), codes.chunk(shard), self.nodes.word_costs)

@@ -4,9 +4,13 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from dpipe.compiled.records import TwinShardRecord, TwinsRecord
+from dpipe.compiled.shards import PinnedShards
+from dpipe.compiled.space import centres_record
 from dpipe.space.cells import Centres
 from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Ints, Points
+from dpipe.version.pinning import tally_record
 from dpipe.version.situations import Situations
 
 KEPT_SHARDS = 200
@@ -33,6 +37,12 @@ class Twins:
             twins[homes == shard] = self._in_shard(shard, prints[homes == shard])
         return twins
 
+    def record(self, shards: PinnedShards) -> TwinsRecord:
+        situations = self._situations
+        first_slot = shards.reserve(len(self._centres), partial(_shard_record, situations, self._factors))
+        centres = centres_record(situations.index("shard_centres"), situations.encoder, None)
+        return TwinsRecord(first_slot, centres, self._factors)
+
     def _in_shard(self, shard: int, prints: Ints) -> Ints:
         stored, nodes = self._shard(shard)
         if not len(stored):
@@ -52,3 +62,8 @@ def _sorted_fingerprints(situations: Situations, factors: Ints, shard: int) -> t
     prints = _fingerprints(situations.shard(shard), factors)
     order = prints.argsort()
     return prints[order], situations.nodes_of(shard)[order].astype(np.int32)
+
+
+def _shard_record(situations: Situations, factors: Ints, shard: int) -> TwinShardRecord:
+    prints, nodes = _sorted_fingerprints(situations, factors, shard)
+    return TwinShardRecord(prints, nodes - situations.offsets[shard], tally_record(situations, shard))

@@ -1,4 +1,4 @@
-"""Uncompressed Zarr chunks as memory maps, each checked against its CRC-32C when first touched.
+"""Zarr chunks as memory maps, each checked against its CRC-32C when first touched.
 
 A read through Zarr costs milliseconds, which is a whole decision's budget.
 """
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from dpipe_storage.backends.files import PIECE_BYTES, DamagedError
 from dpipe_storage.chunks import is_sound
-from dpipe_storage.descriptions import Description, describe
+from dpipe_storage.descriptions import CHECKSUM_BYTES, Description, describe
 from dpipe_storage.log import unreadable
 from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
@@ -33,7 +33,7 @@ _checked: set[tuple[Store, str, int, int]] = set()
 
 
 def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
-    """Map one chunk, read-only. Its pages count towards the process's memory until it is dropped."""
+    """Map one chunk, read-only, or decompress it. Its pages count as the process's until it is dropped."""
     array = _describe(store, key)
     rows = min(array.chunk_shape[0], array.shape[0] - index * array.chunk_shape[0])
     shape = (rows, *array.shape[1:])
@@ -55,13 +55,24 @@ def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
         if not array.fits(status.st_size):
             store.files.forget(f"{key}/{DESCRIPTION}")
             raise store.damaged(f"{key}/{DESCRIPTION}", "does not agree with the array's chunks")
-        small = status.st_size < SMALLEST_MAPPED_BYTES
-        data = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if array.compressed:
+            data = _decompressed(file.read()[:-CHECKSUM_BYTES])
+        elif status.st_size < SMALLEST_MAPPED_BYTES:
+            data = file.read()
+        else:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
 
 
 _kept_chunk = lru_cache(maxsize=KEPT_CHUNKS)(map_chunk)
 drop_kept_chunks = _kept_chunk.cache_clear
+
+
+def _decompressed(data: bytes) -> Any:
+    # It takes a while to import, and a decision needs it only when asked for its precedents' values.
+    from numcodecs.zstd import decompress
+
+    return decompress(data)
 
 
 def _open(store: Store, key: str) -> BinaryIO:

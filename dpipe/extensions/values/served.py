@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from dpipe.extensions.values.function import BY_VALUE, ActionValues, Summary, ValueFunction, ValueReader
-from dpipe.query.decided_rows import NAMED_PRECEDENTS, DecidedRows
+from dpipe.query.decided_rows import DecidedRows
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import POLICY
 from dpipe.query.precedents import Precedent, precedents_of
 from dpipe.query.reasons import load_reasons
 from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, Served
+from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.space.points import Mask, Points
 from dpipe.version.record import Version
 from dpipe_storage.attachments import attached
@@ -91,7 +92,7 @@ class ServedPolicy(Served):
         query = self.new_query(points, unused)
         for each in self._reader.values_at(query.points, query.vague):
             best, second = each.ranked[:, :2].T
-            examples, _ = self._reader.examples(each.step, best, NAMED_PRECEDENTS)
+            examples, _ = self._reader.examples(each.step, best, LEADING_VOTERS)
             confidence = each.confidence[np.arange(len(best)), best]
             tiles.append((best, second, confidence, each.unfamiliar, examples, each.values))
         best, second, confidence, unfamiliar, examples, values = map(np.concatenate, zip(*tiles, strict=True))

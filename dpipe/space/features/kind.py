@@ -85,6 +85,10 @@ class FeatureKind:
     def reader(self, feature: Feature) -> Reader:
         raise NotImplementedError
 
+    def keeps_floats(self, feature: Feature, notation: Notation) -> bool:
+        """Whether `reader_with_missing` would give any float back as it is."""
+        return False
+
     def reader_with_missing(self, feature: Feature) -> Reader:
         read = self.reader(feature)
         if not feature.missing:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dpipe.errors import InputError
-from dpipe.space.durations import duration_mismatch
+from dpipe.space.durations import DURATION, duration_mismatch
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.kind import FeatureKind, Reader, StoredColumn, TableCells
 from dpipe.space.numbers import as_flag, as_number
@@ -22,6 +22,9 @@ class NumberKind(FeatureKind):
 
     def reader(self, feature: Feature) -> Reader:
         return _read_share if feature.holds_shares else as_number
+
+    def keeps_floats(self, feature: Feature, notation: Notation) -> bool:
+        return not feature.missing and notation.unit != DURATION
 
     def read_column(self, feature: Feature, cells: TableCells, stored: Notation) -> Floats:
         cells.check_percent(feature, stored)

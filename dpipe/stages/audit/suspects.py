@@ -11,9 +11,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from dpipe.query.amounts import ranges_of, with_amounts
-from dpipe.query.decided_rows import NAMED_PRECEDENTS
 from dpipe.query.served import Served
 from dpipe.query.voting import Query
+from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.rounds.round import Round
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider
@@ -47,7 +47,7 @@ class Suspects:
     @staticmethod
     def nobody(served: Served) -> "Suspects":
         values = served.node_index.values
-        shapes = [(len(values.sizes),), (len(values.amounts), 2), (NAMED_PRECEDENTS,)]
+        shapes = [(len(values.sizes),), (len(values.amounts), 2), (LEADING_VOTERS,)]
         return Suspects(np.empty(0, int), np.empty(0), *(np.empty((0, *shape), int) for shape in shapes))
 
 
@@ -126,7 +126,7 @@ def _against_categories(query: Query, vote: Round, stored: Ints) -> tuple[Ints, 
 
 def _disagreeing(query: Query, vote: Round, rows: Ints, parts: Ints, likelier: Ints) -> Ints:
     """The nearest voters that took the likelier value or, for an amount, any."""
-    precedents = np.full((len(rows), NAMED_PRECEDENTS), -1)
+    precedents = np.full((len(rows), LEADING_VOTERS), -1)
     for named, row, part in zip(precedents, rows.tolist(), parts.tolist(), strict=True):
         part_group = query.node_index.part_group_of(part)
         ballots = query.polls(vote)[part_group.index].ballots
@@ -134,5 +134,5 @@ def _disagreeing(query: Query, vote: Round, rows: Ints, parts: Ints, likelier: I
         voters = ballots.firsts[own]
         if query.node_index.values.is_category[part]:
             voters = voters[ballots.actions[own, part_group.parts.index(part)] == likelier[row, part]]
-        named[: len(voters)] = voters[:NAMED_PRECEDENTS]
+        named[: len(voters)] = voters[:LEADING_VOTERS]
     return precedents

@@ -5,8 +5,9 @@ slice of bytes and a single row costs one block.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,30 @@ def block_rows_for(columns: int, row_bytes: int = 0) -> int:
 
 def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[Block]:
     """Read the blocks numbered from `first` up to `stop`, in one request for each array."""
+    # Zarr takes a while to import, and a decision does without it.
+    from dpipe_storage.arrays import read_array
+
+    return _blocks(store, batch, first, stop, partial(read_array, store))
+
+
+def read_block(store: Store, batch: Batch, index: int) -> Block:
+    """Read one block, in a tenth of the time that Zarr would take."""
+
+    def read(key: str, rows: slice) -> NDArray[Any]:
+        return Rows.of_array(store, key).between(rows.start, rows.stop)
+
+    return next(_blocks(store, batch, index, index + 1, read))
+
+
+def _blocks(
+    store: Store, batch: Batch, first: int, stop: int, read: Callable[[str, slice], NDArray[Any]]
+) -> Iterator[Block]:
+    def read_rows(name: str, rows: slice) -> NDArray[Any]:
+        values = read(f"{batch.folder}/{name}", rows)
+        if len(values) != rows.stop - rows.start:
+            raise store.damaged(f"{batch.folder}/{name}/{DESCRIPTION}", "does not agree with the log")
+        return values
+
     size = batch.block_rows
     rows = slice(first * size, min(stop * size, batch.rows))
     count = rows.stop - rows.start
@@ -54,12 +79,12 @@ def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[B
     floats = np.empty((count, 0))
     starts = [0] * (stop - first + 1)
     if any(kind in FLOAT_TYPES for kind in batch.types):
-        floats = _read_rows(store, f"{batch.folder}/floats", rows)
+        floats = read_rows("floats", rows)
     if any(kind not in FLOAT_TYPES for kind in batch.types):
-        lengths = _read_rows(store, f"{batch.folder}/lengths", rows)
+        lengths = read_rows("lengths", rows)
         starts = text_starts(store, batch)[first : stop + 1].tolist()
     if starts[-1] > starts[0]:
-        text = _read_rows(store, f"{batch.folder}/text", slice(starts[0], starts[-1]))
+        text = read_rows("text", slice(starts[0], starts[-1]))
     for index in range(stop - first):
         own = slice(index * size, (index + 1) * size)
         yield Block(
@@ -67,25 +92,41 @@ def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[B
         )
 
 
-def _read_rows(store: Store, key: str, rows: slice) -> NDArray[Any]:
-    # Zarr takes a while to import, and a decision needs it only when asked for its precedents.
-    from dpipe_storage.arrays import read_array
-
-    values = read_array(store, key, rows)
-    if len(values) != rows.stop - rows.start:
-        raise store.damaged(f"{key}/{DESCRIPTION}", "does not agree with the log")
-    return values
-
-
 def text_starts(store: Store, batch: Batch) -> NDArray[np.int64]:
     """Return where each block's text starts, and where the last one's ends."""
     return map_chunk(store, f"{batch.folder}/starts")
 
 
+class BlockCache:
+    """The latest blocks that were read, each with its offsets: one at least, and up to `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        # It is replaced and never changed, so threads need no lock.
+        self._blocks: dict[tuple[str, int], tuple[Block, NDArray[np.int64], int]] = {}
+
+    def __reduce__(self) -> tuple[type["BlockCache"], tuple[int]]:
+        return BlockCache, (self._limit,)
+
+    def get(self, store: Store, batch: Batch, index: int) -> tuple[Block, NDArray[np.int64]]:
+        if (found := self._blocks.get((batch.folder, index))) is None:
+            block = read_block(store, batch, index)
+            offsets = block.offsets()
+            size = sum(array.nbytes for array in (block.text, block.lengths, block.floats, offsets))
+            found = (block, offsets, size)
+            blocks = self._blocks | {(batch.folder, index): found}
+            held = sum(size for _, _, size in blocks.values())
+            while held > self._limit and len(blocks) > 1:
+                held -= blocks.pop(next(iter(blocks)))[2]
+            self._blocks = blocks
+        return found[:2]
+
+
 class Experiences:
     """The rows of some batches, numbered from 0 in the order they were added."""
 
-    def __init__(self, store: Store, batches: Sequence[Batch]) -> None:
+    def __init__(self, store: Store, batches: Sequence[Batch], blocks: BlockCache | None = None) -> None:
+        self._blocks = blocks or BlockCache(0)
         self._store = store
         self._batches = tuple(batches)
         self._offsets = np.cumsum([0, *(batch.rows for batch in batches)])
@@ -116,17 +157,13 @@ class Experiences:
     def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:
         """Return each experience as it was typed, with None for an empty cell."""
         owners, rows = self._locate(experiences)
-        wanted: dict[tuple[int, int], list[tuple[int, int]]] = {}
-        for place, (owner, row) in enumerate(zip(owners.tolist(), rows.tolist(), strict=True)):
-            index, within = divmod(row, self._batches[owner].block_rows)
-            wanted.setdefault((owner, index), []).append((place, within))
         taken: list[dict[str, object]] = [{}] * len(rows)
-        for (owner, index), places in wanted.items():
+        places = zip(owners.tolist(), rows.tolist(), range(len(rows)), strict=True)
+        for owner, row, place in sorted(places):
             batch = self._batches[owner]
-            (block,) = read_blocks(self._store, batch, index, index + 1)
-            offsets = block.offsets()
-            for place, within in places:
-                taken[place] = dict(zip(batch.columns, _row(batch, block, offsets, within), strict=True))
+            index, within = divmod(row, batch.block_rows)
+            block, offsets = self._blocks.get(self._store, batch, index)
+            taken[place] = dict(zip(batch.columns, _row(batch, block, offsets, within), strict=True))
         return taken
 
     def _locate(self, experiences: NDArray[np.integer[Any]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
@@ -144,7 +181,13 @@ def _row(batch: Batch, block: Block, offsets: NDArray[np.int64], row: int) -> It
         if kind in FLOAT_TYPES:
             number = next(floats)
             # Through `str`, a float32 keeps its short spelling.
-            yield None if math.isnan(number) else float(str(np.dtype(kind).type(number)))
+            yield (
+                None
+                if math.isnan(number)
+                else number
+                if kind == "float64"
+                else float(str(np.dtype(kind).type(number)))
+            )
             continue
         start, length = next(spans)
         text = block.text[start : start + length].tobytes().decode()

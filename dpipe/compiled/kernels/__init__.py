@@ -1,0 +1,1 @@
+"""The compiled loops. `entries` has those that Python calls."""

@@ -1,0 +1,118 @@
+"""`squared_distances` of one pair, sixteen columns at a time.
+
+Numba's own loop spends longer on a short row's last columns than on the rest, so this is written in LLVM's
+vector type. The query's arrays are padded to a multiple of `LANES`: numbers with NaN, and costs with 0.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 16
+
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_ZEROS = ir.Constant(_FLOATS, None)
+
+
+def _positive(builder: Any, lanes: Any) -> Any:
+    """0 for the others. A number that is left out is NaN, which also fails the comparison."""
+    return builder.select(builder.fcmp_ordered(">", lanes, _ZEROS), lanes, _ZEROS)
+
+
+def _squares(builder: Any, stored: Any, asked: Any) -> Any:
+    gaps = builder.fsub(stored, asked)
+    return _positive(builder, builder.fmul(gaps, gaps))
+
+
+def _squares_below(builder: Any, stored: Any, asked: Any) -> Any:
+    gaps = _positive(builder, builder.fsub(stored, asked))
+    return builder.fmul(gaps, gaps)
+
+
+def _squares_above(builder: Any, stored: Any, asked: Any) -> Any:
+    return _squares_below(builder, asked, stored)
+
+
+def _costs(builder: Any, stored: Any, asked: Any, costs: Any) -> Any:
+    return builder.select(builder.icmp_signed("!=", stored, asked), costs, _ZEROS)
+
+
+def _sum_over_row(terms: Callable[..., Any]) -> Callable[..., Any]:
+    """Generate the float64 sum of float32 `terms`, from a matrix's row and from some padded arrays."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        matrix, *padded = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args[1:], arguments[1:], strict=True)
+        )
+        width = builder.extract_value(matrix.shape, 1)
+        row = builder.gep(matrix.data, [builder.mul(arguments[0], width)])
+        total = cgutils.alloca_once_value(builder, ir.Constant(_DOUBLES, None))
+
+        def lanes_at(data: Any, start: Any) -> Any:
+            vector = ir.VectorType(data.type.pointee, LANES)
+            return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
+
+        def add(stored: Any, start: Any) -> None:
+            asked = [builder.load(lanes_at(each.data, start), align=4) for each in padded]
+            wide = builder.fpext(terms(builder, stored, *asked), _DOUBLES)
+            builder.store(builder.fadd(builder.load(total), wide), total)
+
+        whole = builder.and_(width, _INT64(-LANES))
+        with cgutils.for_range_slice(builder, _INT64(0), whole, _INT64(LANES)) as (start, _):
+            add(builder.load(lanes_at(row, start), align=4), start)
+        with builder.if_then(builder.icmp_signed("!=", whole, width)):
+            add(_load_first(builder, lanes_at(row, whole), builder.sub(width, whole)), whole)
+        return _add_lanes(builder, builder.load(total))
+
+    return generate
+
+
+def _load_first(builder: Any, pointer: Any, count: Any) -> Any:
+    """Reading a whole vector could run past the end of the array."""
+    vector = pointer.type.pointee
+    indices = ir.VectorType(_INT32, LANES)
+    first = builder.insert_element(ir.Constant(indices, None), builder.trunc(count, _INT32), _INT32(0))
+    counts = builder.shuffle_vector(first, first, ir.Constant(indices, None))
+    mask = builder.icmp_signed("<", ir.Constant(indices, list(range(LANES))), counts)
+    kind = ir.FunctionType(vector, [pointer.type, _INT32, mask.type, vector])
+    name = f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
+    load = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(load, [pointer, _INT32(4), mask, ir.Constant(vector, None)])
+
+
+def _add_lanes(builder: Any, lanes: Any) -> Any:
+    while (half := lanes.type.count // 2) > 0:
+        low, high = (
+            builder.shuffle_vector(lanes, lanes, ir.Constant(ir.VectorType(_INT32, half), list(places)))
+            for places in (range(half), range(half, 2 * half))
+        )
+        lanes = builder.fadd(low, high)
+    return builder.extract_element(lanes, _INT32(0))
+
+
+def _over_numbers(terms: Callable[..., Any]) -> Any:
+    def typed(_: Any, row: Any, numbers: Any, asked: Any) -> Any:
+        assert numbers.dtype == asked.dtype == types.float32
+        return types.float64(types.int64, numbers, asked), _sum_over_row(terms)
+
+    return intrinsic(typed)
+
+
+def _word_costs(_: Any, row: Any, codes: Any, asked: Any, costs: Any) -> Any:
+    assert codes.dtype == asked.dtype == types.int32 and costs.dtype == types.float32
+    return types.float64(types.int64, codes, asked, costs), _sum_over_row(_costs)
+
+
+squared_gaps = _over_numbers(_squares)
+# Over only the columns in which the query is below the row, or above it.
+squared_below = _over_numbers(_squares_below)
+squared_above = _over_numbers(_squares_above)
+word_costs = intrinsic(_word_costs)

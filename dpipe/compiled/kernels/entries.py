@@ -1,0 +1,101 @@
+"""The kernels that Python calls. Importing this module compiles them, or loads them from Numba's cache.
+
+One that takes `slots` goes through its `rows` until it needs a shard that is not pinned. It gives how many
+rows it has done and that shard's slot, or `DONE`.
+"""
+
+import numpy as np
+from numba import boolean, float32, float64, int32, int64
+
+from dpipe.compiled.kernels.decision import Answer, PlainPoint, decide, find_chances
+from dpipe.compiled.kernels.jit import array, entry
+from dpipe.compiled.kernels.placing import guide_chances, scale
+from dpipe.compiled.kernels.search import nearest, pad
+from dpipe.compiled.records import DONE, LEFT_TO_NUMPY
+from dpipe.rounds.poll import LEADING_VOTERS
+from dpipe.space.points import Floats, Ints, Mask
+
+_ROWS = (array(int64), array(int64), int64)
+_POINTS = (array(float32, 2, readonly=True), array(int32, 2, readonly=True))
+
+
+@entry(int64, array(float64), array(float32, 2), nogil=False)
+def scale_one(address: int, raw: Floats, scaled: Floats) -> bool:
+    return scale(address, raw, scaled[0])
+
+
+@entry(array(int64), int64, *_POINTS, array(float32, 2))
+def chances_of_rows(rows: Ints, address: int, numbers: Floats, codes: Ints, chances: Floats) -> None:
+    for row in rows:
+        guide_chances(address, numbers[row].copy(), codes[row].copy(), chances[row])
+
+
+@entry(*_ROWS, *_POINTS, array(int32, 2), array(float32, 2))
+def search_rows(
+    slots: Ints, rows: Ints, address: int, numbers: Floats, codes: Ints, nodes: Ints, squared: Floats
+) -> tuple[int, int]:
+    for done, row in enumerate(rows):
+        point = pad(address, numbers[row].copy(), codes[row].copy())
+        status = nearest(address, slots, point, np.bool_(False), nodes[row], squared[row])
+        if status != DONE:
+            return done, status
+    return len(rows), DONE
+
+
+@entry(
+    *_ROWS,
+    *_POINTS,
+    array(boolean, 2),
+    array(boolean),
+    boolean,
+    array(float32, 2),
+    array(int32, 3),
+    array(float32, 3),
+    array(float64, 2),
+    array(int64, 2),
+)
+def decide_rows(
+    slots: Ints,
+    rows: Ints,
+    address: int,
+    numbers: Floats,
+    codes: Ints,
+    left_out: Mask,
+    vague: Mask,
+    has_chances: bool,
+    chances: Floats,
+    nodes: Ints,
+    squared: Floats,
+    reals: Floats,
+    wholes: Ints,
+) -> tuple[int, int]:
+    """`left_out` and `vague` may have no rows. Every array adds to the time of a call, so two hold several.
+
+    A row of `reals` is the totals, the probabilities and the novelty. One of `wholes` is the turns, the
+    winners, the leading voters, whether the situation is unfamiliar, and whether it was decided.
+    """
+    values = reals.shape[1] // 2
+    for done, row in enumerate(rows):
+        is_partial = len(left_out) > 0 and left_out[row].any()
+        own = left_out[row] if is_partial else vague[:0]
+        point = PlainPoint(numbers[row].copy(), codes[row].copy(), own, len(vague) > 0 and vague[row])
+        whole = wholes[row]
+        answer = Answer(
+            chances[row],
+            nodes[row],
+            squared[row],
+            reals[row][:values],
+            whole[:values],
+            reals[row][values:-1],
+            whole[values : -LEADING_VOTERS - 2],
+            whole[-LEADING_VOTERS - 2 : -2],
+        )
+        status = (
+            DONE if has_chances and not is_partial else find_chances(address, slots, point, answer.chances)
+        )
+        if status == DONE:
+            status, reals[row, -1], whole[-2] = decide(address, slots, point, answer)
+        if status != DONE and status != LEFT_TO_NUMPY:
+            return done, status
+        whole[-1] = status == DONE
+    return len(rows), DONE

@@ -1,0 +1,227 @@
+"""`Search` and `LateSearch` for one point.
+
+It scans the same cells, but nearest first, and skips those whose bounding box lies beyond what it has found.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dpipe.compiled.kernels.distances import LANES, squared_above, squared_below, squared_gaps, word_costs
+from dpipe.compiled.kernels.heap import UNRANKED, empty_heap, rank_of, replace_highest, sort_heap, squared_of
+from dpipe.compiled.kernels.jit import inlined, kernel, record_at
+from dpipe.compiled.kernels.placing import count_up_to
+from dpipe.compiled.records import DONE, LEFT_OUT, LOWEST_CODE, CentresRecord, SearchRecord, ShardRecord
+from dpipe.space.points import NO_NODE, Floats, Ints
+
+# A box's distance is a sum in another order than a node's, so it may be too high by rounding.
+BOUND_MARGIN = 1 - 1e-6
+WORD_BITS = 63
+HIGHEST_RANK = np.iinfo(np.int64).max
+
+
+class Padded(NamedTuple):
+    """A point as `distances` takes it."""
+
+    numbers: Floats
+    codes: Ints
+    costs: Floats
+
+
+@kernel
+def pad(address: int, numbers: Floats, codes: Ints) -> Padded:
+    costs = record_at(SearchRecord, address).word_costs
+    padded = Padded(
+        np.full(len(numbers) + LANES, np.nan, np.float32),
+        np.zeros(len(codes) + LANES, np.int32),
+        np.zeros(len(codes) + LANES, np.float32),
+    )
+    for column in range(len(numbers)):
+        padded.numbers[column] = numbers[column]
+    for column in range(len(codes)):
+        padded.codes[column] = codes[column]
+        padded.costs[column] = 0 if codes[column] == LEFT_OUT else costs[column]
+    return padded
+
+
+@inlined
+def slot_of(address: int, node: int) -> int:
+    search = record_at(SearchRecord, address)
+    return search.first_slot + count_up_to(search.offsets, 0, len(search.offsets), node) - 1
+
+
+@inlined
+def locate(address: int, slots: Ints, node: int) -> tuple[int, int]:
+    """The address of a node's shard, or 0 if that is not pinned, and its row there."""
+    search = record_at(SearchRecord, address)
+    slot = slot_of(address, node)
+    return slots[slot], node - search.offsets[slot - search.first_slot]
+
+
+@inlined
+def squared_distance(shard: ShardRecord, row: int, point: Padded) -> float:
+    squared = squared_gaps(row, shard.numbers, point.numbers)
+    if shard.codes.shape[1]:
+        squared += word_costs(row, shard.codes, point.codes, point.costs)
+    return np.float32(squared)
+
+
+@kernel
+def nearest_centres(address: int, numbers: Floats, codes: Ints, count: int) -> Ints:
+    """In no order."""
+    record = record_at(CentresRecord, address)
+    centres = record.centres
+    sketch = np.empty(len(centres), np.float64)
+    column = len(centres)
+    for word in range(len(record.word_widths) - 1, -1, -1):
+        row = min(
+            record.word_starts[word] + max(codes[word] - LOWEST_CODE, 0), record.word_starts[word + 1] - 1
+        )
+        column -= record.word_widths[word]
+        for place in range(record.word_widths[word]):
+            sketch[column + place] = np.nan if codes[word] == LEFT_OUT else record.word_sketches[row, place]
+    for place in range(column):
+        sketch[place] = numbers[place]
+    squared = record.tilt.copy()
+    for column in range(len(sketch)):
+        given = sketch[column]
+        if not np.isnan(given):
+            stored = centres[column]
+            for centre in range(len(squared)):
+                gap = stored[centre] - given
+                squared[centre] += gap * gap
+    ranks = np.empty(count, np.int64)
+    nearest = np.empty(count, np.int32)
+    empty_heap(ranks, nearest, HIGHEST_RANK)
+    for centre in range(len(squared)):
+        rank = np.float64(squared[centre]).view(np.int64)
+        if rank < ranks[0]:
+            replace_highest(ranks, nearest, count, rank, centre)
+    return nearest
+
+
+@kernel
+def find_stored(address: int, slots: Ints, point: Padded, ranks: Ints, nodes: Ints) -> int:
+    """Leaves the nearest stored nodes as a heap."""
+    search = record_at(SearchRecord, address)
+    probes = search.probes
+    while True:
+        is_whole = probes >= len(search.cell_shards)
+        if is_whole:
+            cells = np.arange(len(search.cell_shards), dtype=np.int32)
+        else:
+            cells = nearest_centres(search.centres, point.numbers, point.codes, probes)
+        bounds = np.empty(len(cells), np.int64)
+        order = np.empty(len(cells), np.int32)
+        empty_heap(bounds, order, HIGHEST_RANK)
+        for cell in cells:
+            slot = search.first_slot + search.cell_shards[cell]
+            if not slots[slot]:
+                return int(slot)
+            bound = _to_box(record_at(ShardRecord, slots[slot]), search.cell_places[cell], point)
+            replace_highest(bounds, order, len(cells), rank_of(bound, 0), cell)
+        sort_heap(bounds, order)
+        empty_heap(ranks, nodes, UNRANKED)
+        for place, cell in enumerate(order):
+            if bounds[place] > ranks[0]:
+                break
+            shard = search.cell_shards[cell]
+            _scan(
+                slots[search.first_slot + shard],
+                search.cell_places[cell],
+                search.offsets[shard],
+                point,
+                ranks,
+                nodes,
+            )
+        if is_whole or nodes[0] != NO_NODE:
+            return DONE
+        probes *= 4
+
+
+@kernel
+def add_late(address: int, slots: Ints, point: Padded, ranks: Ints, nodes: Ints) -> int:
+    """Brings the nearest late nodes into a heap of stored ones."""
+    search = record_at(SearchRecord, address)
+    if not len(search.late_homes):
+        return DONE
+    late_shard = len(search.offsets) - 2
+    slot = search.first_slot + late_shard
+    if not slots[slot]:
+        return int(slot)
+    late_ranks = np.empty(len(ranks), np.int64)
+    late_nodes = np.empty(len(ranks), np.int32)
+    empty_heap(late_ranks, late_nodes, rank_of(squared_of(ranks[0]), UNRANKED & 0xFFFFFFFF))
+    shard = record_at(ShardRecord, slots[slot])
+    for cell in range(len(shard.lows)):
+        if rank_of(_to_box(shard, cell, point), 0) <= late_ranks[0]:
+            _scan(slots[slot], cell, 0, point, late_ranks, late_nodes)
+    for place, late in enumerate(late_nodes):
+        if late == NO_NODE:
+            continue
+        home = search.late_homes[late]
+        if not slots[search.first_slot + home]:
+            return int(search.first_slot + home)
+        stored = record_at(ShardRecord, slots[search.first_slot + home])
+        twin = stored.twins[count_up_to(stored.late, 0, len(stored.late), late) - 1]
+        rank = late_ranks[place]
+        node = search.offsets[late_shard] + late
+        if twin >= 0:
+            rank = rank_of(squared_of(rank), stored.keys[twin])
+            node = search.offsets[home] + twin
+        if rank < ranks[0] and not _holds(nodes, node):
+            replace_highest(ranks, nodes, len(ranks), rank, node)
+    return DONE
+
+
+@kernel
+def nearest(address: int, slots: Ints, point: Padded, with_late: bool, nodes: Ints, squared: Floats) -> int:
+    """Nearest first."""
+    ranks = np.empty(len(nodes), np.int64)
+    status = find_stored(address, slots, point, ranks, nodes)
+    if status == DONE and with_late:
+        status = add_late(address, slots, point, ranks, nodes)
+    if status == DONE:
+        in_order(ranks, nodes, squared)
+    return status
+
+
+@kernel
+def in_order(ranks: Ints, nodes: Ints, squared: Floats) -> None:
+    sort_heap(ranks, nodes)
+    for place in range(len(ranks)):
+        squared[place] = squared_of(ranks[place])
+
+
+@inlined
+def _holds(nodes: Ints, node: int) -> bool:
+    count = 0
+    for each in nodes:
+        count += each == node
+    return count > 0
+
+
+@kernel
+def _scan(address: int, cell: int, offset: int, point: Padded, ranks: Ints, nodes: Ints) -> None:
+    shard = record_at(ShardRecord, address)
+    limit = squared_of(ranks[0])
+    for place in range(np.uint64(shard.cell_starts[cell]), np.uint64(shard.cell_starts[cell + 1])):
+        row = np.uint32(shard.rows[place])
+        squared = squared_gaps(row, shard.numbers, point.numbers)
+        if shard.codes.shape[1] and np.float32(squared) <= limit:
+            squared += word_costs(row, shard.codes, point.codes, point.costs)
+        if np.float32(squared) <= limit:
+            rank = rank_of(squared, shard.keys[row])
+            if rank < ranks[0]:
+                replace_highest(ranks, nodes, len(ranks), rank, offset + row)
+                limit = squared_of(ranks[0])
+
+
+@inlined
+def _to_box(shard: ShardRecord, cell: int, point: Padded) -> float:
+    """No node of the cell is nearer than this."""
+    bound = squared_below(cell, shard.lows, point.numbers) + squared_above(cell, shard.highs, point.numbers)
+    for word in range(shard.word_bits.shape[1]):
+        is_absent = shard.word_bits[cell, word] >> (point.codes[word] & WORD_BITS) & 1 == 0
+        bound += point.costs[word] * is_absent
+    return float(bound * BOUND_MARGIN)

@@ -1,0 +1,119 @@
+"""When a process loads the kernels.
+
+Loading takes about half a second and 100 MB, which a script that decides a few situations should not pay. So
+NumPy does the work until it has taken that long, and goes on while a thread loads them.
+"""
+
+import atexit
+import importlib
+import logging
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+
+from dpipe.compiled.cache import NumbaCache, source_digest
+from dpipe.forks import delays_fork
+
+# The module `kernels.entries`.
+Kernels = ModuleType
+
+LOADING_SECONDS = 0.5
+SWITCH = "DPIPE_COMPILED"
+
+
+class Loader:
+    def __init__(self) -> None:
+        self.kernels: Kernels | None = None
+        self._spent = 0.0
+        self._thread: threading.Thread | None = None
+        self._is_importing = False
+
+    def kernels_for(self, seconds: float) -> Kernels | None:
+        """The kernels, unless NumPy should do this piece of work, for which it needs about so long."""
+        if self.kernels is None:
+            self._spent += seconds
+            if self._spent > LOADING_SECONDS and _is_wanted():
+                thread = self._start()
+                if seconds > LOADING_SECONDS and _cache().is_filled():
+                    thread.join()
+        return self.kernels
+
+    def load(self) -> Kernels | None:
+        """Wait for the kernels, even if they must be compiled. None if they are switched off or broken."""
+        if _is_wanted():
+            self._start().join()
+        return self.kernels
+
+    def _start(self) -> threading.Thread:
+        if (thread := self._thread) is None:
+            # Two threads may both get here, and then both import the same module.
+            thread = threading.Thread(target=self._fill_and_import, name="dpipe kernels", daemon=True)
+            thread.start()
+            self._thread = thread
+        return thread
+
+    def _fill_and_import(self) -> None:
+        cache = delays_fork(_cache_to_fill)()
+        # If no other process can fill the cache, this one compiles.
+        with suppress(OSError, subprocess.CalledProcessError):
+            if cache is not None:
+                cache.fill()
+        self._is_importing = True
+        try:
+            self.kernels = delays_fork(_import_kernels)()
+        except Exception as error:
+            logging.getLogger("dpipe").warning(f"Deciding stays slow, since Numba failed: {error!r}")
+        self._is_importing = False
+
+    def _finish_importing(self) -> None:
+        """A process that exits while LLVM is at work may crash."""
+        if self._is_importing and self._thread is not None:
+            self._thread.join()
+
+    def _after_fork(self) -> None:
+        # Numba's locks would stay locked in the child of a process that was compiling, so it does without.
+        if not self._is_importing:
+            self._thread = None
+
+
+def _is_wanted() -> bool:
+    return os.environ.get(SWITCH) != "0"
+
+
+def _cache() -> NumbaCache:
+    return NumbaCache("dpipe.compiled.kernels", "dpipe.compiled.loading", source_digest())
+
+
+def _cache_to_fill() -> NumbaCache | None:
+    cache = _cache()
+    with suppress(OSError):
+        cache.receipt().parent.mkdir(parents=True, exist_ok=True)
+    return cache if os.access(cache.receipt().parent, os.W_OK) and not cache.is_filled() else None
+
+
+def _import_kernels() -> Kernels:
+    return importlib.import_module("dpipe.compiled.kernels.entries")
+
+
+def _fill_cache() -> None:
+    import fcntl
+
+    cache = _cache()
+    with cache.receipt().with_suffix(".lock").open("w") as lock:
+        # A server's workers all start at once, and one compiles for the others.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        folder = _import_kernels().decide_rows.stats.cache_path
+        cache.write_receipt(Path(folder).glob(f"*{source_digest()}*") if folder else ())
+
+
+LOADER = Loader()
+atexit.register(LOADER._finish_importing)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=LOADER._after_fork)
+
+if __name__ == "__main__":
+    _fill_cache()

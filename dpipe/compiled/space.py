@@ -1,0 +1,110 @@
+"""The encoder, the distance, the guide and the cells' centres, as the kernels take them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dpipe.compiled.loading import LOADER
+from dpipe.compiled.pinned import Pinned
+from dpipe.compiled.records import LOWEST_CODE, CentresRecord, DistanceRecord, GuideRecord, ScaleRecord
+from dpipe.compiled.shards import in_threads
+from dpipe.space.cells import WORD_WIDTH, Centres, sketch_words
+from dpipe.space.distance import Distance
+from dpipe.space.encoder import REACH, Encoder
+from dpipe.space.guide import Guide, Inputs
+from dpipe.space.points import Floats, Ints, Points
+
+# About what NumPy takes to follow one situation down one tree.
+TREE_SECONDS = 1e-7
+
+
+def scale_record(encoder: Encoder) -> ScaleRecord:
+    return ScaleRecord(encoder.low, encoder.span, np.array(encoder.tails.tails).reshape(-1, 4), REACH)
+
+
+def distance_record(distance: Distance) -> DistanceRecord:
+    starts = np.cumsum([0, *map(len, distance.knots)])
+    knots, ranks = distance.curves if distance.knots else np.empty((2, 0))
+    return DistanceRecord(np.array(distance.weights), starts, knots, ranks)
+
+
+def centres_record(centres: Floats, encoder: Encoder, costs: Sequence[float] | None) -> CentresRecord:
+    sketches = []
+    for column, feature in enumerate(encoder.coded):
+        codes = np.arange(LOWEST_CODE, len(feature.words) + len(feature.later_words) + 1)
+        sketches.append(sketch_words(codes, column, len(feature.words), costs))
+    widths = np.array([each.shape[1] for each in sketches])
+    padded = [np.pad(each, ((0, 0), (0, WORD_WIDTH - each.shape[1]))) for each in sketches]
+    words = np.concatenate([np.empty((0, WORD_WIDTH)), *padded])
+    return CentresRecord(
+        centres.T, Centres.tilt(len(centres)), words, np.cumsum([0, *map(len, sketches)]), widths
+    )
+
+
+class CompiledEncoder:
+    """`Encoder.encode_one`, quicker for a situation that gives every feature."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._scale = Pinned(scale_record(encoder))
+
+    def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, tuple[str, ...]]:
+        cells = self._encoder.read_one(situation)
+        if LOADER.kernels is not None and not cells.vectors and min(cells.codes, default=0) >= 0:
+            scaled = np.empty((1, len(cells.raw)), np.float32)
+            if LOADER.kernels.scale_one(self._scale.address, cells.raw, scaled):
+                return Points(scaled, np.array([cells.codes], np.int32)), ()
+        return self._encoder.encode_cells(cells)
+
+
+class CompiledGuide:
+    """A guide's chances of some values, from plain points."""
+
+    def __init__(self, guide: Guide, inputs: Inputs, values: Ints) -> None:
+        self._guide = guide
+        self._inputs = inputs
+        self._values = values
+
+    def chances(self, points: Points) -> Floats:
+        trees = len(self._guide.roots)
+        kernels = LOADER.kernels_for(len(points) * trees * TREE_SECONDS)
+        # Without trees, it is one matrix product.
+        if kernels is None or not trees:
+            return self._guide.chances(self._inputs(points), self._values)
+        chances = np.empty((len(points), len(self._values)), np.float32)
+        arguments = (self.pinned.address, *points.contiguous, chances)
+        in_threads(lambda rows: kernels.chances_of_rows(rows, *arguments), np.arange(len(points)))
+        return chances
+
+    @cached_property
+    def pinned(self) -> Pinned:
+        guide = self._guide
+        inputs = self._inputs
+        assert not inputs.scaling.cosine
+        is_subset = guide.subsets >= 0
+        width = guide.in_subset.shape[1] if is_subset.any() else 0
+        # A branch on a threshold gets an empty subset, and one on a subset an infinite threshold.
+        in_subset = np.pad(guide.in_subset[:, :width], ((1, 0), (0, 1)))
+        thresholds = np.where(is_subset, np.inf, guide.thresholds).astype(np.float32)
+        fields = [guide.inputs, thresholds.view(np.int32), (guide.subsets + 1) * (width + 1), guide.children]
+        places = {value: place for place, value in enumerate(self._values.tolist())}
+        record = GuideRecord(
+            scaling=distance_record(inputs.scaling),
+            words=np.array(inputs.words).reshape(-1, 2),
+            coded=np.array(inputs.coded),
+            roots=guide.roots,
+            branches=np.column_stack(fields),
+            in_subset=in_subset.ravel(),
+            subset_width=width,
+            entry_starts=guide.entry_starts,
+            slots=guide.slots,
+            amounts=guide.amounts,
+            linear_inputs=np.flatnonzero(guide.linear[:-1].any(axis=1)),
+            linear=guide.linear,
+            model_starts=np.flatnonzero(np.diff(guide.models, prepend=-1, append=-1)),
+            logits=guide.logits,
+            columns=np.array([places.get(value, -1) for value in guide.values.tolist()]),
+            says=guide.says,
+        )
+        return Pinned(record)

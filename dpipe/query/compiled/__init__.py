@@ -1,0 +1,1 @@
+"""Running a round through the compiled kernel."""

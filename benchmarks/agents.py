@@ -16,7 +16,7 @@ from distributed import Client
 import dpipe
 from benchmarks.inputs import public, read
 from benchmarks.measure import print_header, print_row
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
 from dpipe.query.info import describe
 
 NAMES = ("letter", "covertype_sample")

@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import dpipe
 from benchmarks.measure import DPIPE, measure, megabytes, print_header, print_row
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
 
 LEVELS = 3
 

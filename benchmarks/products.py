@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
 from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
 from dpipe.lanes import WIDTH

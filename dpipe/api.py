@@ -1,7 +1,7 @@
 """The jobs as Python functions, which run without Prefect.
 
-A function that takes `workers` starts worker processes unless it is given `client` or `scheduler`, so a
-script must call it under `if __name__ == "__main__":`.
+Unless its job is small, a function that takes `workers` starts worker processes if it is given no `client` or
+`scheduler`. So a script must call it under `if __name__ == "__main__":`.
 """
 
 import os
@@ -44,8 +44,9 @@ def fit(
     """Add tables to a store, fit everything that it holds, and open the new version.
 
     The store remembers the options for columns, decisions and maps, so the defaults below apply only until
-    you give another value. Unless you give `client` or `scheduler`, this starts worker processes, so a script
-    must call it under `if __name__ == "__main__":`.
+    you give another value. A small table is fitted in this process. For a larger one this starts worker
+    processes, unless you give `client` or `scheduler`, so a script must call it under
+    `if __name__ == "__main__":`.
 
     Args:
         store: The store's folder or `s3://` URL. The store is made if it does not exist.

@@ -4,14 +4,14 @@ Each job takes its host first. It finds what mistakes it can before it starts an
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from dpipe.cluster.connection import Workers, start_cluster
+from dpipe.cluster.connection import Cluster, Workers, start_cluster
 from dpipe.errors import InputError
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.agents.stage import check_split, split_base
@@ -24,6 +24,7 @@ from dpipe.extensions.values.stage import check_policy, find_policy
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.extensions.wavelets.stage import attach_wavelets
 from dpipe.ingest.sources.gather import gather
+from dpipe.ingest.sources.source import Source
 from dpipe.living import ingest as ingesting
 from dpipe.living import upkeep
 from dpipe.living.inbox import take_in
@@ -40,6 +41,7 @@ from dpipe.stages.audit.stage import audit_store, check_audit
 from dpipe.stages.deciding import decide_on_cluster
 from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
+from dpipe.stages.preview import fit_is_small, store_is_small
 from dpipe.stages.scoring import check_table, score_table
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe_storage.backends.files import DamagedError
@@ -55,6 +57,10 @@ class Host:
 
     def stages(self, store: str) -> Stages:
         return Stages(store, self.runner, self.progress)
+
+    def cluster(self, store: str, asked: Sequence[Source] = ()) -> AbstractContextManager[Cluster]:
+        """For a job on the served version."""
+        return start_cluster(self.workers, partial(store_is_small, store, asked))
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ def fit(
     sources = gather(files, reading, columns.action)
     ingesting.check_request(store, sources, columns)
     complete = settings_for(store, settings, host.progress.note)
-    with start_cluster(host.workers) as cluster:
+    with start_cluster(host.workers, partial(fit_is_small, store, sources, columns)) as cluster:
         number = pipeline.fit(store, sources, columns, complete, cluster, host.progress, host.runner)
     return describe(store, number)
 
@@ -125,7 +131,7 @@ def refit(host: Host, store: str, full: bool, routine: Routine | None = None) ->
             # A damaged served version is what the re-fit will replace.
             with suppress(DamagedError):
                 prune_result = stages.run("prune", lambda: upkeep.prune(store, keep))
-        with start_cluster(host.workers) as cluster:
+        with host.cluster(store) as cluster:
             done = refitting.refit(store, full, cluster, host.progress, host.runner)
     result = refitting.report(store, done)
     if inbox_result is not None:
@@ -138,7 +144,7 @@ def refit(host: Host, store: str, full: bool, routine: Routine | None = None) ->
 def evaluate(host: Host, store: str, file: object, reading: Reading | None = None) -> EvaluateResult:
     sources = gather(file, reading)
     check_table(store, sources)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store, sources) as cluster:
         return host.stages(store).run("scoring", lambda: score_table(store, sources, cluster, host.progress))
 
 
@@ -160,7 +166,7 @@ def decide(
 
 def suggest(host: Host, store: str, count: int) -> pa.RecordBatch:
     labelling.check_suggesting(store, count)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store) as cluster:
         return host.stages(store).run(
             "choosing", lambda: labelling.suggest(store, count, cluster, host.progress)
         )
@@ -168,29 +174,29 @@ def suggest(host: Host, store: str, count: int) -> pa.RecordBatch:
 
 def audit(host: Host, store: str, count: int) -> pa.RecordBatch:
     check_audit(store, count)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store) as cluster:
         return host.stages(store).run("auditing", lambda: audit_store(store, count, cluster, host.progress))
 
 
 def wavelets(host: Host, store: str, options: WaveletOptions) -> WaveletsResult:
     served_subject(store, options.epsilon)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store) as cluster:
         return attach_wavelets(host.stages(store), options, cluster)
 
 
 def groups(host: Host, store: str, options: GroupOptions) -> GroupsResult:
     served_subject(store, options.epsilon)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store) as cluster:
         return find_groups(host.stages(store), options, cluster)
 
 
 def split(host: Host, store: str, output: str, options: SplitOptions) -> SplitResult:
     check_split(store, output, options)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store) as cluster:
         return split_base(host.stages(store), options, cluster, output)
 
 
 def policy(host: Host, store: str, options: PolicyOptions) -> PolicyResult:
     check_policy(store, options)
-    with start_cluster(host.workers) as cluster:
+    with host.cluster(store) as cluster:
         return find_policy(host.stages(store), options, cluster)

@@ -119,8 +119,8 @@ class ClusterOptions(Options):
     workers: int | None = cluster_option(
         None,
         Whole(1),
-        "How many local worker processes to start. The default is one for each core, up to 8. With a "
-        "scheduler, it is how many workers to wait for.",
+        "How many local worker processes to start. The default is one for each core, up to 8, and none "
+        "for a small job. With a scheduler, it is how many workers to wait for.",
     )
     memory_limit: str | None = cluster_option(
         None,

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import dpipe
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
 from tests.tables import spirals
 
 TABLES = Path(__file__).resolve().parents[2] / "shared" / "data" / "tables"

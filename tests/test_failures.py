@@ -12,7 +12,7 @@ import pytest
 from distributed import WorkerPlugin
 
 import dpipe
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.query.info import describe

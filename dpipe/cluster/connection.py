@@ -1,49 +1,17 @@
-"""Connecting to the user's Dask scheduler, or starting worker processes on this machine."""
+"""Where a job's tasks run: in this process, on workers that are started for it, or on the user's cluster."""
 
-import logging
 import multiprocessing
-import os
-import signal
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from multiprocessing import resource_tracker
+from typing import TYPE_CHECKING, Union
 
-import dask
-from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
-from distributed import Client, LocalCluster
-from distributed.system import MEMORY_LIMIT
-from threadpoolctl import threadpool_limits
-
-from dpipe.cluster.plan import LEAST_WORKER_MEMORY
-from dpipe.cluster.workers import await_workers, own_clients
-from dpipe.errors import InputError
+from dpipe.cluster.process import machine_memory, one_thread
 from dpipe.progress import logger
 from dpipe.settings import ClusterOptions
-from dpipe.shared_folder import SharedFolder
 
-CONNECT_SECONDS = 20
-DEFAULT_WORKER_MEMORY = 1_500_000_000
-# More workers than this rarely pay on one machine, and each takes time and memory to start.
-MOST_DEFAULT_WORKERS = 8
-
-LOCAL_CONFIG = {
-    "distributed.worker.multiprocessing-method": "spawn",
-    # Dask's default gives memory back at once, so that every NumPy temporary is faulted in afresh.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-    # Stages keep their data in the store and plan their own memory, so there is nothing to spill, and a
-    # paused worker would never resume.
-    "distributed.worker.memory.target": False,
-    "distributed.worker.memory.spill": False,
-    "distributed.worker.memory.pause": False,
-    "distributed.worker.profile.enabled": False,
-    # The scheduler runs in the driver, and its debugging logs would keep thousands of finished tasks whole.
-    "distributed.admin.low-level-log-length": 0,
-}
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -51,145 +19,68 @@ class Cluster:
     # The number of workers, and the least memory that any has for one task.
     size: tuple[int, int]
     # Local workers may still be starting. This waits for them.
-    client: Callable[[], Client | None]
+    client: Callable[[], "Client | None"]
 
 
 # This cluster has no workers, and runs the tasks one after another in this process.
-IN_PROCESS = Cluster((1, MEMORY_LIMIT), lambda: None)
+IN_PROCESS = Cluster((1, machine_memory()), lambda: None)
 
 # Workers to start or to join, a user's client, or a cluster that is running already.
-Workers = ClusterOptions | Client | Cluster
+Workers = Union[ClusterOptions, "Client", Cluster]
 
 
-def cluster_size(options: ClusterOptions | Client) -> tuple[int, int]:
+def stays_in_process(workers: Workers, is_small: Callable[[], bool]) -> bool:
+    """A small job does, unless the user has said anything of workers."""
+    return workers == ClusterOptions() and is_small()
+
+
+def cluster_size(workers: Workers) -> tuple[int, int]:
     """Return the number of workers and the memory for one task, without starting any local worker."""
-    if isinstance(options, ClusterOptions) and options.scheduler is None:
-        if _is_daemon():
-            return 1, _bytes(options.memory_limit) or MEMORY_LIMIT
-        roomy = max(1, MEMORY_LIMIT // DEFAULT_WORKER_MEMORY)
-        workers = options.workers or min(CPU_COUNT, MOST_DEFAULT_WORKERS, roomy)
-        return workers, _bytes(options.memory_limit) or MEMORY_LIMIT // workers
-    with start_cluster(options) as cluster:
+    if isinstance(workers, ClusterOptions) and workers.scheduler is None and not _is_daemon():
+        from dpipe.cluster import clients
+
+        return clients.local_size(workers)
+    with start_cluster(workers) as cluster:
         return cluster.size
 
 
 @contextmanager
-def start_cluster(options: Workers) -> Iterator[Cluster]:
+def start_cluster(workers: Workers, is_small: Callable[[], bool] = lambda: False) -> Iterator[Cluster]:
     """Start or join a cluster. Local workers start in the background, while the caller reads its tables."""
-    if isinstance(options, Cluster):
-        yield options
-    elif isinstance(options, Client):
-        yield _joined(options, 1)
-    elif options.scheduler is not None:
-        with _existing(options.scheduler) as client:
-            yield _joined(client, options.workers or 1)
+    if isinstance(workers, Cluster):
+        yield workers
+    elif stays_in_process(workers, is_small):
+        with one_thread():
+            yield IN_PROCESS
+    else:
+        with _start_with_dask(workers) as cluster:
+            yield cluster
+
+
+@contextmanager
+def _start_with_dask(workers: "ClusterOptions | Client") -> Iterator[Cluster]:
+    from dpipe.cluster import clients
+
+    if not isinstance(workers, ClusterOptions):
+        yield Cluster(clients.joined_size(workers, 1), lambda: workers)
+    elif workers.scheduler is not None:
+        with clients.join(workers.scheduler) as client:
+            yield Cluster(clients.joined_size(client, workers.workers or 1), lambda: client)
     elif _is_daemon():
-        if (options.workers or 1) > 1:
+        if (workers.workers or 1) > 1:
             logger.warning(
                 "A daemonic process, such as a worker of Celery or of a Pool, may not start workers, so it "
                 "does the work itself. For several workers, give the scheduler of a Dask cluster."
             )
-        # OpenMP's threads do not survive the fork that made this process, and would be awaited for ever.
-        with threadpool_limits(1):
-            yield Cluster(cluster_size(options), IN_PROCESS.client)
+        with one_thread():
+            yield Cluster(
+                (1, clients.parse_limit(workers.memory_limit) or machine_memory()), IN_PROCESS.client
+            )
     else:
-        _require_main_guard()
-        size = cluster_size(options)
-        with ExitStack() as stack, sheltered_thread() as starter:
-            yield Cluster(size, starter.submit(stack.enter_context, connect(*size)).result)
-
-
-def sheltered_thread() -> ThreadPoolExecutor:
-    """Return a thread whose child processes never get Ctrl-C, so that we can stop them in order."""
-    # The tracker must start first, because starting it unblocks the signal.
-    resource_tracker.ensure_running()
-    return ThreadPoolExecutor(
-        1, initializer=partial(signal.pthread_sigmask, signal.SIG_BLOCK, {signal.SIGINT})
-    )
-
-
-@contextmanager
-def connect(workers: int, limit: int = 0) -> Iterator[Client]:
-    """Start worker processes on this machine, each with `limit` bytes or an equal share of its memory."""
-    with (
-        dask.config.set(LOCAL_CONFIG),
-        _restored_environment(),
-        closing(SharedFolder(dask.config.get("temporary-directory"))) as scratch,
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=limit or MEMORY_LIMIT // workers,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False, "local_directory": str(scratch.path)},
-            local_directory=str(scratch.path),
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        own_clients.add(client)
-        yield client
-
-
-@contextmanager
-def _restored_environment() -> Iterator[None]:
-    """Remove the thread limits that Dask puts into this process's environment for its workers."""
-    added = {"PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ")} - os.environ.keys()
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
-
-
-def _existing(scheduler: str) -> Client:
-    try:
-        return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at --scheduler {scheduler} ({error}). "
-            "Check the address and Dask's TLS settings, or leave the option out to use this machine."
-        ) from error
-
-
-def _joined(client: Client, count: int) -> Cluster:
-    workers = await_workers(client, count).values()
-    limits = [_task_memory(worker["memory_limit"] or MEMORY_LIMIT, worker["nthreads"]) for worker in workers]
-    return Cluster((len(limits), min(limits)), lambda: client)
-
-
-def _task_memory(limit: int, threads: int) -> int:
-    """Return the memory for one task. A worker's threads share its libraries, and divide the rest."""
-    return min(limit, LEAST_WORKER_MEMORY + (limit - LEAST_WORKER_MEMORY) // threads)
-
-
-def _bytes(memory_limit: str | None) -> int | None:
-    try:
-        limit = None if memory_limit is None else int(parse_bytes(memory_limit))
-    except ValueError:
-        raise InputError(f"--memory-limit is {memory_limit!r}. Give a size such as 1.5GB.") from None
-    if limit is not None and limit < LEAST_WORKER_MEMORY:
-        raise InputError(
-            f"--memory-limit is {memory_limit} ({limit / 1e6:,.0f} MB), and a worker needs "
-            f"{LEAST_WORKER_MEMORY / 1e6:,.0f} MB before it holds any data. Give a larger size, such as "
-            "1.5GB."
-        )
-    return limit
+        size = clients.local_size(workers)
+        with clients.starting(*size) as wait:
+            yield Cluster(size, wait)
 
 
 def _is_daemon() -> bool:
     return multiprocessing.current_process().daemon
-
-
-def _require_main_guard() -> None:
-    # multiprocessing sets this while a new worker process re-imports the user's script.
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise SystemExit(
-            "dpipe starts worker processes, and each imports your script. "
-            'Put the call to dpipe under `if __name__ == "__main__":`.'
-        )
-
-
-def local_cores() -> int:
-    """Count the cores that this process may use, within any limit that its container sets."""
-    return int(CPU_COUNT)

@@ -24,6 +24,10 @@ MOST_EXPERIENCES = (1 << 31) - 1
 MOST_HALO_SHARDS = 2
 # Nodes² × features. Up to this, exact search ends before pynndescent has been compiled.
 EXACT_WORK = 6e11
+# The most rows × parts, rows × features and texts for a sentence model to read, in a job that is small.
+SMALL_ACTIONS = 20_000
+SMALL_CELLS = 5_000_000
+SMALL_TEXTS = 2000
 # A worker with its libraries loaded and the tiles that every task works in; and what pynndescent adds.
 IDLE_WORKER_BYTES = 400_000_000
 TILE_BYTES = 80_000_000
@@ -81,6 +85,15 @@ class Projection:
 
 def searches_exactly(nodes: int, features: int) -> bool:
     return nodes**2 * features <= EXACT_WORK
+
+
+def is_small(shape: Shape, unread_texts: int) -> bool:
+    """Whether one process ends about as soon as workers that must first start."""
+    return (
+        shape.rows * max(1, shape.parts) <= SMALL_ACTIONS
+        and shape.rows * shape.features <= SMALL_CELLS
+        and unread_texts <= SMALL_TEXTS
+    )
 
 
 def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int) -> Plan:

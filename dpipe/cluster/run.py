@@ -1,18 +1,20 @@
-"""What every stage is given, and how it fans work out over the workers."""
+"""What every stage is given, and how it fans work out over the workers.
+
+Dask takes half a second to import, so it waits until there is a client.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from distributed import Client, Worker
-
-from dpipe.cluster.tasks import tasks_on
-from dpipe.cluster.workers import ask_workers, list_workers
 from dpipe.errors import InputError
 from dpipe.progress import Progress, logger
 from dpipe_storage.store import MARKER, Store
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Result = TypeVar("Result")
 
@@ -34,7 +36,7 @@ class Plan:
 class Run:
     """Where a stage works. It holds no option but the seed: a stage gets the others as its inputs."""
 
-    client: Client | None  # with None, the tasks run in this process
+    client: "Client | None"  # with None, the tasks run in this process
     store: Store
     seed: int
     plan: Plan
@@ -42,22 +44,32 @@ class Run:
 
     def each(self, step: str, task: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """Call `task` for each item on the workers, and return the results in order. A task may run twice."""
-        if self.client is None:
-            return [task(item) for item in items]
         calls = [partial(task, item) for item in items]
+        self.progress.advance(step, 0, len(calls))
+        if self.client is None:
+            results = []
+            for call in calls:
+                results.append(call())
+                self.progress.advance(step, len(results), len(calls))
+            return results
+        from dpipe.cluster.tasks import tasks_on
+
         with tasks_on(self.client, step, self.progress.note) as tasks:
             for number, call in enumerate(calls):
                 tasks.submit(number, call)
-            self.progress.advance(step, 0, len(calls))
             for done in range(1, len(calls) + 1):
                 tasks.wait_for_one()
                 self.progress.advance(step, done, len(calls))
             return [tasks.take(number) for number in range(len(calls))]
 
 
-def require_shared(client: Client | None, store: Store) -> None:
+def require_shared(client: "Client | None", store: Store) -> None:
     """Raise unless every worker sees the store, because one that does not would write where nobody reads."""
-    answers = ask_workers(client, partial(_sees, store)) if client else {}
+    if client is None:
+        return
+    from dpipe.cluster.workers import ask_workers
+
+    answers = ask_workers(client, partial(_sees, store))
     if unable := [address for address, sees in answers.items() if not sees]:
         raise InputError(
             f"The worker {unable[0]} cannot see the store {store.root}. Put the store on a file system that "
@@ -65,15 +77,18 @@ def require_shared(client: Client | None, store: Store) -> None:
         )
 
 
-def _sees(store: Store, _: Worker) -> bool:
+def _sees(store: Store, _: object) -> bool:
     return store.has(MARKER)
 
 
-def stream(client: Client | None, task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+def stream(client: "Client | None", task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
     """Yield `task(item)` in order, reading `items` only far enough ahead to keep the workers busy."""
     if client is None:
         yield from map(task, items)
         return
+    from dpipe.cluster.tasks import tasks_on
+    from dpipe.cluster.workers import list_workers
+
     running: deque[int] = deque()
     with tasks_on(client, "working through the rows", logger.warning) as tasks:
         ahead = 2 * max(1, len(list_workers(client)))

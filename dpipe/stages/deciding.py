@@ -11,6 +11,7 @@ from dpipe.query.bookmark import Bookmark
 from dpipe.query.opened import OpenVersion
 from dpipe.query.served import Served, deciding, open_served
 from dpipe.query.tables.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
+from dpipe.stages.preview import store_is_small
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 
@@ -31,7 +32,7 @@ def decide_on_cluster(
     store = Store.open(location)
     state = read_state(store)
     pieces = read_pieces(open_served(store, None, state=state), sources, request, note)
-    with start_cluster(workers) as cluster:
+    with start_cluster(workers, partial(store_is_small, location, sources)) as cluster:
         yield from stream(cluster.client(), partial(_decide, store, Bookmark.of(state), request), pieces)
 
 

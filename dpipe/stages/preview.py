@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpipe.cluster.plan import Shape, make_plan, project
+from dpipe.cluster.plan import Shape, is_small, make_plan, project
 from dpipe.errors import InputError
 from dpipe.ingest.columns import notations_of, read_moments, read_numbers
 from dpipe.ingest.schema.infer import infer_schema
@@ -21,8 +21,10 @@ from dpipe.living.ingest import check_request
 from dpipe.settings import Columns, Settings
 from dpipe.space.dates import ASPECTS
 from dpipe.space.schema import Roles
+from dpipe.version.record import served_version
 from dpipe_storage.experiences.contents import PLAIN
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
 PROFILED_ROWS = 200
@@ -67,10 +69,14 @@ def _width(name: str, column: pa.Array, roles: Roles) -> int:
     return 1
 
 
-def preview(
-    location: str, sources: Sequence[Source], columns: Columns, settings: Settings, size: tuple[int, int]
-) -> dict[str, Any]:
-    """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
+@dataclass(frozen=True)
+class _Expected:
+    shape: Shape
+    table_bytes: int
+    unread_texts: int  # rows that a sentence model has yet to read
+
+
+def _expect(location: str, sources: Sequence[Source], columns: Columns) -> _Expected:
     request = check_request(location, sources, columns)
     store = Store.at(location)
     roles = request.roles
@@ -92,10 +98,44 @@ def preview(
         count += sum(widths) - len(widths)
         shape = Shape.with_words(rows, len(header), count, words, len(roles.action))
         shape = replace(shape, embedded=sum(widths))
+    unread = rows - contents.count + _unfitted(request.state) if roles.text_model else 0
+    return _Expected(shape, sum(new.rows * new.row_bytes for new in estimates), unread)
 
+
+def _unfitted(state: State) -> int:
+    return state.contents.numbered - (state.fitted(state.served).numbered if state.served else 0)
+
+
+def fit_is_small(location: str, sources: Sequence[Source], columns: Columns) -> bool:
+    expected = _expect(location, sources, columns)
+    # A table that comes again under its name may have grown.
+    rows = max(expected.shape.rows, sum(source.estimate_rows() for source in sources))
+    return is_small(replace(expected.shape, rows=rows), expected.unread_texts)
+
+
+def store_is_small(location: str, asked: Sequence[Source] = ()) -> bool:
+    """For a job on the served version, which may also answer the rows of some tables."""
+    store = Store.open(location)
+    state = read_state(store)
+    if (served := served_version(store, state)) is None:
+        return False
+    rows = sum(source.estimate_rows() for source in asked)
+    has_model = any(each.embedding and each.embedding.model for each in served.schema.features)
+    stored = max(state.contents.count, served.nodes.experiences)
+    return is_small(Shape.of(served.schema, stored + rows), rows + _unfitted(state) if has_model else 0)
+
+
+def preview(
+    location: str, sources: Sequence[Source], columns: Columns, settings: Settings, size: tuple[int, int]
+) -> dict[str, Any]:
+    """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
+    store = Store.at(location)
+    expected = _expect(location, sources, columns)
+    shape = expected.shape
+    rows = shape.rows
     plan = make_plan(shape, settings, *size)
     needs = project(shape, settings, plan)
-    tables = sum(new.rows * new.row_bytes for new in estimates)
+    tables = expected.table_bytes
     free = store.files.free_bytes()
     # Stages that are there already may be this fit's own.
     if (needed := tables + max(0, needs.store - store.size("stages")) + needs.store_scratch) > free:

@@ -3,7 +3,7 @@ import pytest
 from distributed import Security
 
 import dpipe
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
 from tests.living import QUICK
 from tests.tables import mixed
 

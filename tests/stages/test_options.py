@@ -9,8 +9,6 @@ import pytest
 from typer.testing import CliRunner
 
 import dpipe
-from dpipe.cluster import connection
-from dpipe.cluster.connection import IN_PROCESS
 from dpipe.living import upkeep
 from dpipe.progress import Progress
 from dpipe.settings import Settings
@@ -50,12 +48,6 @@ def store(fitted, tmp_path):
     return copy_of(fitted, tmp_path)
 
 
-@pytest.fixture
-def in_process(monkeypatch):
-    start_cluster = connection.start_cluster
-    monkeypatch.setattr(connection, "start_cluster", lambda _: start_cluster(IN_PROCESS))
-
-
 @pytest.mark.parametrize(
     ("options", "changes"),
     [
@@ -67,7 +59,7 @@ def in_process(monkeypatch):
         ),
     ],
 )
-def test_the_command_changes_only_the_options_that_it_is_given(store, tmp_path, in_process, options, changes):
+def test_the_command_changes_only_the_options_that_it_is_given(store, tmp_path, options, changes):
     mixed(5, 1).to_csv(tmp_path / "new.csv", index=False)
     arguments = ["fit", str(store), str(tmp_path / "new.csv"), "--no-prefect", "--json", *options.split()]
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)

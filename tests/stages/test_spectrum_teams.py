@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from dpipe.cluster.connection import connect
+from dpipe.cluster.clients import connect
+from dpipe.cluster.dask_teams import DisbandedError
 from dpipe.cluster.run import Plan, Run
-from dpipe.cluster.teams import DisbandedError, run_in_teams
+from dpipe.cluster.teams import run_in_teams
 from dpipe.errors import FitError
 from dpipe.progress import Progress
 from dpipe.settings import MapSettings, Settings

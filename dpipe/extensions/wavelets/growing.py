@@ -7,8 +7,8 @@ from math import isqrt
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from dpipe.cluster.connection import local_cores
 from dpipe.cluster.plan import IDLE_WORKER_BYTES
+from dpipe.cluster.process import local_cores
 from dpipe.cluster.run import Plan, Run
 from dpipe.extensions.wavelets.coarse import normalized, reach_of
 from dpipe.extensions.wavelets.graph import assign_vertices, weights_between

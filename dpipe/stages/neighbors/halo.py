@@ -9,8 +9,6 @@ import numpy as np
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import MOST_HALO_SHARDS
 from dpipe.cluster.run import Run
-from dpipe.cluster.tasks import tasks_on
-from dpipe.cluster.workers import ask_workers, list_workers
 from dpipe.graph import descent, exact
 from dpipe.graph.lists import Nearest
 from dpipe.space.cells import Centres
@@ -51,6 +49,8 @@ def import_meanwhile(cluster: Cluster) -> None:
         # Whatever goes wrong here goes wrong again in a stage, which reports it.
         with suppress(Exception):
             if client := cluster.client():
+                from dpipe.cluster.workers import ask_workers
+
                 ask_workers(client, lambda _: descent.import_if_compiled())
 
     Thread(target=ask, daemon=True).start()
@@ -59,6 +59,9 @@ def import_meanwhile(cluster: Cluster) -> None:
 def _compile(run: Run) -> None:
     if run.client is None:
         return
+    from dpipe.cluster.tasks import tasks_on
+    from dpipe.cluster.workers import ask_workers, list_workers
+
     one_per_host = {worker["host"]: address for address, worker in list_workers(run.client).items()}
     is_compiled = ask_workers(run.client, lambda _: descent.is_compiled(), one_per_host.values())
     if cold := [address for address, ready in is_compiled.items() if not ready]:

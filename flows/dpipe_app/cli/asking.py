@@ -10,7 +10,7 @@ from typer import Option, Typer
 from dpipe.options import Names
 from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, with_options
-from dpipe_app.cli.running import launching, note, readable_again
+from dpipe_app.cli.running import launching, note, readable_again, small_store
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,7 +39,7 @@ def evaluate(
     from dpipe_app.cli.summary import summarise_scores
 
     check_table(store, sources := gather(file, reading))
-    with launching(cluster, no_prefect) as launcher:
+    with launching(cluster, no_prefect, small_store(store, sources)) as launcher:
         scores = launcher.run(jobs.evaluate, store, readable_again([file], sources)[0], reading)
     print(json.dumps(scores) if as_json else summarise_scores(scores, file))
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,8 @@ def demo(
 ) -> None:
     """Label real digits with few labels. Then fit a synthetic base, score it and decide one situation."""
     from dpipe import jobs
+    from dpipe.ingest.sources.gather import gather
+    from dpipe.stages.preview import fit_is_small
     from dpipe.synthetic import write_demo_tables
     from dpipe_app.cli.digits import show_labelling
     from dpipe_app.cli.summary import summarise_decision, summarise_scores, summarise_version
@@ -35,7 +38,8 @@ def demo(
     store = str(folder / "synthetic-store")
     print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)
     columns = Columns(action=tables.action, schema_file=str(tables.schema))
-    with launching(cluster, no_prefect) as launcher:
+    is_small = partial(fit_is_small, store, gather(str(tables.base)), columns)
+    with launching(cluster, no_prefect, is_small) as launcher:
         fitted = launcher.run(jobs.fit, store, [str(tables.base)], columns, {})
         scores = launcher.run(jobs.evaluate, store, str(tables.held_out))
     print(summarise_version(fitted), summarise_scores(scores, tables.held_out.name), sep="\n\n")
@@ -69,18 +73,21 @@ def fit(
     """
 
     from dpipe import jobs
-    from dpipe.cluster.connection import cluster_size
+    from dpipe.cluster.connection import IN_PROCESS, cluster_size, stays_in_process
     from dpipe.ingest.sources.gather import gather
     from dpipe.stages.options import settings_for
-    from dpipe.stages.preview import preview
+    from dpipe.stages.preview import fit_is_small, preview
     from dpipe_app.cli.summary import summarise_plan, summarise_version
 
     sources = gather(files or [], reading, columns.action)
-    plan = preview(store, sources, columns, settings_for(store, settings), cluster_size(cluster))
+    complete = settings_for(store, settings)
+    in_process = stays_in_process(cluster, partial(fit_is_small, store, sources, columns))
+    plan = preview(store, sources, columns, complete, cluster_size(IN_PROCESS if in_process else cluster))
+    plan["in_process"] = in_process
     if dry_run:
         print(json.dumps(plan) if as_json else summarise_plan(plan))
         return
-    with launching(cluster, no_prefect) as launcher:
+    with launching(cluster, no_prefect, lambda: in_process) as launcher:
         fitted = launcher.run(
             jobs.fit, store, readable_again(files or [], sources), columns, settings, reading
         )

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 from dpipe.errors import InputError, RejectedError
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
 from dpipe_app.cli.options import AsJson, Expanded, NoPrefect, Store, with_options
-from dpipe_app.cli.running import launching, quieten_prefect
+from dpipe_app.cli.running import launching, quieten_prefect, small_store
 
 REJECTED = 3
 
@@ -117,7 +117,7 @@ def refit(
     if not is_due(store, full):
         result = report(store, Refit("unchanged"))
     else:
-        with launching(cluster, no_prefect) as launcher:
+        with launching(cluster, no_prefect, small_store(store)) as launcher:
             try:
                 result = launcher.run(jobs.refit, store, full)
             except RejectedError as rejection:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from dpipe.errors import FitError
@@ -49,11 +50,13 @@ class Launcher:
 
 
 @contextmanager
-def launching(options: ClusterOptions, no_prefect: bool, *, resumes: bool = True) -> Iterator[Launcher]:
+def launching(
+    options: ClusterOptions, no_prefect: bool, is_small: Callable[[], bool], *, resumes: bool = True
+) -> Iterator[Launcher]:
     """Start one cluster for all of a command's jobs. It starts in the background while Prefect does."""
     from dpipe.cluster.connection import start_cluster
 
-    with start_cluster(options) as cluster:
+    with start_cluster(options, is_small) as cluster:
         try:
             with nullcontext() if no_prefect else _on_prefect(cluster):
                 yield Launcher(options, cluster, no_prefect)
@@ -61,6 +64,12 @@ def launching(options: ClusterOptions, no_prefect: bool, *, resumes: bool = True
             rerun = ", and a rerun skips finished stages" if resumes else ""
             print(f"Stopping. The served version stands{rerun}.", file=sys.stderr)
             raise
+
+
+def small_store(store: str, asked: "Sequence[Source]" = ()) -> Callable[[], bool]:
+    from dpipe.stages.preview import store_is_small
+
+    return partial(store_is_small, store, asked)
 
 
 def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
@@ -82,7 +91,7 @@ def quieten_prefect() -> None:
 
 @contextmanager
 def _on_prefect(cluster: "Cluster") -> Iterator[None]:
-    print("Starting Prefect and Dask. --no-prefect starts sooner.", file=sys.stderr)
+    print("Starting Prefect. --no-prefect starts sooner.", file=sys.stderr)
     quieten_prefect()
     import httpx
 

@@ -66,6 +66,7 @@ def summarise_plan(plan: Json) -> str:
         f"{size['worker_peak']}. The least limit that fits is {size['least_worker_memory']}.",
         f"  Store: up to {size['store']}, and {size['store_scratch']} more while the fit runs",
         f"  Scratch files on each worker: up to {size['worker_scratch']}",
+        *(["  The fit is small, so it runs in this process."] if plan["in_process"] else []),
         "Nothing was started or written.",
     ]
     return "\n".join(lines)

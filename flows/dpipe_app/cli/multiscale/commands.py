@@ -20,7 +20,7 @@ from dpipe_app.cli.multiscale.summaries import (
     summarise_wavelets,
 )
 from dpipe_app.cli.options import AsJson, NoPrefect, Store, with_options
-from dpipe_app.cli.running import launching
+from dpipe_app.cli.running import launching, small_store
 
 app = Typer()
 
@@ -40,7 +40,7 @@ def wavelets(
     from dpipe.extensions.subject import served_subject
 
     served_subject(store, options.epsilon)
-    with launching(cluster, no_prefect) as launcher:
+    with launching(cluster, no_prefect, small_store(store)) as launcher:
         built = launcher.run(jobs.wavelets, store, options)
     print(json.dumps(built) if as_json else summarise_wavelets(built))
 
@@ -60,7 +60,7 @@ def groups(
     from dpipe.extensions.subject import served_subject
 
     served_subject(store, options.epsilon)
-    with launching(cluster, no_prefect) as launcher:
+    with launching(cluster, no_prefect, small_store(store)) as launcher:
         found = launcher.run(jobs.groups, store, options)
     print(json.dumps(found) if as_json else summarise_groups(found))
 
@@ -83,7 +83,7 @@ def split(
     from dpipe.extensions.agents.stage import check_split
 
     check_split(store, output, options)
-    with launching(cluster, no_prefect, resumes=False) as launcher:
+    with launching(cluster, no_prefect, small_store(store), resumes=False) as launcher:
         done = launcher.run(jobs.split, store, output, options)
     print(json.dumps(done) if as_json else summarise_split(done))
 
@@ -103,6 +103,6 @@ def policy(
     from dpipe.extensions.values.stage import check_policy
 
     check_policy(store, options)
-    with launching(cluster, no_prefect) as launcher:
+    with launching(cluster, no_prefect, small_store(store)) as launcher:
         found = launcher.run(jobs.policy, store, options)
     print(json.dumps(found) if as_json else summarise_policy(found))

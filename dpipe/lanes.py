@@ -1,9 +1,10 @@
-"""Sixteen float32 lanes as one Numba value: a row of a block, and one cache line.
+"""Sixteen float32 lanes as one Numba value: one cache line of a block of vectors, or of a tree's leaf.
 
 Numba does not keep a loop over 16 floats in registers, so the kernels say it in LLVM's vector type, which
 compiles to whatever width the processor has. Arrays must be C-contiguous; nothing checks bounds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -76,13 +77,45 @@ def _zeros(_: Any) -> Any:
     return _LANES(), lambda *_: ir.Constant(_VECTOR, None)
 
 
+def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Lanes as they are, or a number in every lane."""
+    if kind == _LANES:
+        return value
+    scalar = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(ir.Constant(_VECTOR, None), scalar, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INDEX, WIDTH), None))
+
+
+def _lane_by_lane(operation: Callable[[Any, Any, Any], Any], result: Any = _LANES) -> Any:
+    """A function of two arguments, each lanes or a number. It rounds just as float32 numbers would."""
+
+    def typed(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pairs = zip(signature.args, arguments, strict=True)
+            return operation(builder, *(_spread(context, builder, *pair) for pair in pairs))
+
+        return result(left, right), generate
+
+    return intrinsic(typed)
+
+
+def _at_most(builder: Any, left: Any, right: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(WIDTH))
+    return builder.zext(bits, ir.IntType(64))
+
+
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
+
+
 def _add_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
     """total + factor × lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scalar = context.cast(builder, arguments[1], signature.args[1], types.float32)
-        first = builder.insert_element(ir.Constant(_VECTOR, None), scalar, _INDEX(0))
-        spread = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INDEX, WIDTH), None))
+        spread = _spread(context, builder, signature.args[1], arguments[1])
         multiply_add = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{WIDTH}f32"
         )
@@ -96,3 +129,11 @@ store = intrinsic(_store)
 prefetch = intrinsic(_prefetch)
 zeros = intrinsic(_zeros)
 add_scaled = intrinsic(_add_scaled)
+plus = _lane_by_lane(lambda builder, a, b: builder.fadd(a, b))
+minus = _lane_by_lane(lambda builder, a, b: builder.fsub(a, b))
+times = _lane_by_lane(lambda builder, a, b: builder.fmul(a, b))
+least = _lane_by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+most = _lane_by_lane(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+# An integer with a bit for each lane in which the first argument is at most the second.
+at_most = _lane_by_lane(_at_most, types.int64)
+lowest_bit = intrinsic(_lowest_bit)

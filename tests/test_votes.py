@@ -11,7 +11,7 @@ from dpipe.query.info import describe
 from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.rounds.round import BINDER_COUNTS, NEAREST, Round
 from dpipe.selection.candidates import uniform_votes
-from dpipe.stages.evaluate.race import predict_in_map
+from dpipe.stages.evaluate.race import predict_in_maps
 from dpipe_storage.mapped import Rows
 from tests import plain
 from tests.tables import blobs, folds_of, frame_of, mixed, served, spirals, trial_of
@@ -28,13 +28,13 @@ def raced(opened, trial, level):
     trial.score([NEAREST, *uniform_votes("euclidean"), *uniform_votes("weighted")])
     asked = replace(trial.with_binders(), fallback=np.full_like(trial.questions.actions, 999))
     decider = opened
-    return predict_in_map(
+    return predict_in_maps(
         decider.node_index.situations["weighted"],
         decider.rule.objective,
         opened.version.maps.spectra[0],
-        level,
+        [1, level],
         asked,
-    )
+    )[1]
 
 
 @pytest.mark.slow

@@ -81,11 +81,6 @@ def _stamps(files: Iterable[Path]) -> dict[str, list[int]]:
     return {str(file): [file.stat().st_size, file.stat().st_mtime_ns] for file in files}
 
 
-def import_if_compiled() -> None:
-    if is_compiled():
-        importlib.import_module("pynndescent")
-
-
 def compile_apart() -> None:
     """Fill Numba's cache in a process of its own: compiling takes a gigabyte that is never given back."""
     subprocess.run([sys.executable, "-P", "-m", __name__], check=True)

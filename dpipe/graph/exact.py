@@ -1,17 +1,19 @@
 """Exact nearest neighbours of stored nodes, across shards, with few shards in memory at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from dpipe.graph.lists import Nearest, columns
-from dpipe.graph.tree import BOUND_MARGIN, BoxTree
+from dpipe.graph.lists import Nearest
+from dpipe.graph.tree import BoxTree, Queries
 from dpipe.space.points import Floats, Ints, Points
 
 # The minimum and the maximum of each numeric column.
 Box = tuple[Floats, Floats]
+# A shard's bound is summed in another order than a distance, so it may round above it.
+BOUND_MARGIN = np.float32(1 - 1e-4)
 
 
 @dataclass(frozen=True)
@@ -22,64 +24,72 @@ class Candidates:
     nodes: Ints
     firsts: Ints
     tags: Ints
+    # A typical one of the scales at which they will be searched.
+    scale: Floats | None = None
 
     @cached_property
     def tree(self) -> BoxTree:
-        return BoxTree(self.points, self.nodes, self.firsts, self.tags)
+        return BoxTree(self.points, self.nodes, self.firsts, self.tags, self.scale)
 
 
 def search(
-    queries: Points,
-    own: Ints,
-    tags: Ints,
+    queries: Queries,
     count: int,
     offsets: Ints,
     load: Callable[[int], Candidates],
     box: Callable[[int], Box] | None = None,
-) -> Nearest:
-    """Find each query's `count` nearest nodes. Its `own` node comes first if that is a candidate.
+    scales: Sequence[Floats | None] = (None,),
+) -> list[Nearest]:
+    """Find each query's `count` nearest nodes at each scale of the columns. Its own node comes first.
 
     A shard is not loaded if its `box` is too far from every query.
     """
-    nearest = Nearest.empty(len(queries), count)
-    asked = (columns(queries)[0], np.array(own, np.int32), np.array(tags, np.int32))
-    homes = offsets.searchsorted(own, "right") - 1
+    found = [Nearest.empty(len(queries.own), count) for _ in scales]
+    homes = offsets.searchsorted(queries.own, "right") - 1
     load = lru_cache(maxsize=2)(load)
+
+    def visit(shard: int, rows: Ints) -> None:
+        if len(rows) and len(load(shard).nodes):
+            for scale, nearest in zip(scales, found, strict=True):
+                load(shard).tree.search(queries, rows, nearest, scale)
+
     # A query's own shard goes first: it gives a bound that rules out most of the others.
     visited = np.unique(homes).tolist()
-    extent = box_of(queries.numbers)
     for shard in visited:
-        if len(load(shard).nodes):
-            load(shard).tree.search(*asked, np.flatnonzero(homes == shard), nearest)
+        visit(shard, np.flatnonzero(homes == shard))
+    extent = box_of(queries.matrix)
     for shard in reversed(range(len(offsets) - 1)):
-        rows = np.flatnonzero(homes != shard)
-        if box is not None and shard not in visited and not _comes_near(queries, extent, nearest, box(shard)):
-            continue
-        if len(rows) and len(load(shard).nodes):
-            load(shard).tree.search(*asked, rows, nearest)
-    return nearest
+        if (
+            box is None
+            or shard in visited
+            or any(
+                _comes_near(queries, extent, box(shard), *pair) for pair in zip(scales, found, strict=True)
+            )
+        ):
+            visit(shard, np.flatnonzero(homes != shard))
+    return found
 
 
 def box_of(numbers: Floats) -> Box:
     return numbers.min(axis=0), numbers.max(axis=0)
 
 
-def _comes_near(queries: Points, extent: Box, nearest: Nearest, box: Box) -> bool:
+def _comes_near(queries: Queries, extent: Box, box: Box, scale: Floats | None, nearest: Nearest) -> bool:
+    factors = np.ones(len(box[0]), np.float32) if scale is None else scale
+    low, high, least, most = (corner[: len(factors)] * factors for corner in (*box, *extent))
     worst = nearest.squared[:, -1].clip(min=0) / BOUND_MARGIN
-    apart = np.maximum(box[0] - extent[1], extent[0] - box[1]).clip(min=0)
+    apart = np.maximum(low - most, least - high).clip(min=0)
     if apart @ apart > worst.max():
         return False
-    gaps = queries.numbers - queries.numbers.clip(*box)
+    numbers = queries.matrix[:, : len(factors)] * factors
+    gaps = numbers - numbers.clip(low, high)
     return bool((np.einsum("ij,ij->i", gaps, gaps) <= worst).any())
 
 
-def search_one(queries: Points, own: Ints, count: int, candidates: Candidates) -> Nearest:
-    """Do the same as `search` within one shard, which need not be the queries' own."""
-    nearest = Nearest.empty(len(queries), count)
-    rows = np.arange(len(queries))
-    candidates.tree.search(
-        columns(queries)[0], np.array(own, np.int32), np.ones_like(rows, np.int32), rows, nearest
-    )
+def search_one(queries: Queries, count: int, candidates: Candidates, reach: float = 1.0) -> Nearest:
+    """Search one shard, which need not be the queries' own."""
+    nearest = Nearest.empty(len(queries.own), count)
+    candidates.tree.search(queries, np.arange(len(queries.own)), nearest, reach=reach)
     return nearest
 
 

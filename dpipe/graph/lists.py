@@ -27,6 +27,12 @@ class Nearest:
     def __getitem__(self, rows: slice | Ints) -> "Nearest":
         return Nearest(self.nodes[rows], self.squared[rows], self.firsts[rows])
 
+    def flattened(self) -> tuple[Ints, "Nearest"]:
+        """Each entry as a list of its own, and the row that it came from."""
+        rows, places = np.nonzero(self.nodes != NO_NODE)
+        entries = rows, places, None
+        return rows, Nearest(self.nodes[entries], self.squared[entries], self.firsts[entries])
+
     def absorb(self, rows: Ints, other: "Nearest") -> None:
         """Merge each row of `other` into the one that `rows` names. No node enters a row twice."""
         offered = (np.array(array) for array in (other.nodes, other.squared, other.firsts))
@@ -43,6 +49,13 @@ def columns(points: Points) -> tuple[Floats, Floats]:
         return np.hstack([points.numbers, points.codes], dtype=np.float32), caps
     # Numba would compile again for a read-only array.
     return np.require(points.numbers, np.float32, ["C", "W"]), caps
+
+
+def squared_distances(left: Points, right: Points) -> Floats:
+    """From each point of `left` to the same row of `right`, to within rounding."""
+    matrix, caps = columns(left)
+    squared: Floats = np.minimum(np.square(matrix - columns(right)[0]), caps).sum(axis=1)
+    return squared
 
 
 def measure(points: Points, nodes: Ints, firsts: Ints, proposed: Ints, count: int) -> Nearest:
@@ -81,14 +94,51 @@ def insert(
     firsts[row, place] = first
 
 
+@njit(inline="always")  # type: ignore[untyped-decorator]
+def enter(listed: Ints, ranks: Ints, size: int, node: int, distance_bits: int, first: int) -> int:
+    """A quicker `insert`, for a list that is being made and lacks the node. Return the list's new size.
+
+    A rank is a distance's bits followed by the order key's. Both arrays have room for one entry too many.
+    """
+    rank = (np.int64(distance_bits) << 32) + first
+    # Unsigned indices spare Numba the test for negative ones.
+    one = np.uint64(1)
+    place = np.uint64(size)
+    while place and rank < ranks[place - one]:
+        listed[place] = listed[place - one]
+        ranks[place] = ranks[place - one]
+        place -= one
+    listed[place] = node
+    ranks[place] = rank
+    return min(size + 1, len(listed) - 1)
+
+
+@njit(inline="always")  # type: ignore[untyped-decorator]
+def write_row(
+    listed: Ints, ranks: Ints, size: int, nodes: Ints, distance_bits: Ints, firsts: Ints, row: int
+) -> None:
+    for place in range(size):
+        nodes[row, place] = listed[place]
+        distance_bits[row, place] = ranks[place] >> 32
+        firsts[row, place] = ranks[place] & 0xFFFFFFFF
+
+
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _absorb(
     nodes: Ints, squared: Floats, firsts: Ints, rows: Ints, new: Ints, new_squared: Floats, new_firsts: Ints
 ) -> None:
-    for i in range(len(rows)):
-        for j in range(new.shape[1]):
-            if new[i, j] != NO_NODE:
-                insert(nodes, squared, firsts, rows[i], new[i, j], new_squared[i, j], new_firsts[i, j])
+    count = nodes.shape[1]
+    for i, row in enumerate(rows):
+        is_empty = nodes[row, 0] == NO_NODE
+        for j in range(min(count, new.shape[1])):
+            if new[i, j] == NO_NODE or new_squared[i, j] > squared[row, count - 1]:
+                break
+            if is_empty:
+                nodes[row, j] = new[i, j]
+                squared[row, j] = new_squared[i, j]
+                firsts[row, j] = new_firsts[i, j]
+            else:
+                insert(nodes, squared, firsts, row, new[i, j], new_squared[i, j], new_firsts[i, j])
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]

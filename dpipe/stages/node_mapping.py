@@ -36,6 +36,16 @@ class Succession:
         is_same = self._firsts(self.later).take(nodes.clip(min=0)) == firsts
         return np.where(is_same, nodes, NO_NODE), keys
 
+    def successors_around(self, shard: int, earlier: Ints) -> tuple[Ints, Ints]:
+        """The same, for many nodes of which most are in this earlier shard."""
+        start, stop = self.earlier.shards.offsets[shard : shard + 2]
+        outside = np.flatnonzero((earlier < start) | (earlier >= stop))
+        others, ranks = np.unique(earlier[outside], return_inverse=True)
+        nodes, keys = self.successors(np.append(np.arange(start, stop), others))
+        places = earlier - start
+        places[outside] = stop - start + ranks
+        return nodes.astype(np.int32).take(places), keys.astype(np.int32).take(places)
+
     def psi(self, pairs: Eigenpairs, start: int, stop: int) -> Floats:
         """An earlier map at a range of the later nodes, with 0 at the new ones."""
         psi = np.zeros((stop - start, len(pairs.eigenvalues)), np.float32)

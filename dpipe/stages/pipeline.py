@@ -7,7 +7,7 @@ from functools import partial
 from importlib import metadata
 
 from dpipe.cluster.connection import Cluster
-from dpipe.cluster.plan import Shape, make_plan, searches_exactly
+from dpipe.cluster.plan import Shape, make_plan
 from dpipe.cluster.run import Run, require_shared
 from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
@@ -17,7 +17,6 @@ from dpipe.settings import Columns, DistanceSettings, MapSettings, Settings
 from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells
 from dpipe.stages.keys import run_keyed
-from dpipe.stages.neighbors.halo import import_meanwhile
 from dpipe.stages.options import keep_settings
 from dpipe.stages.preview import preview
 from dpipe.stages.publish import prepare_serving, publish
@@ -45,9 +44,8 @@ def fit(
     """Add the sources, fit all that the store holds, and give the new version's number."""
     stages = Stages(location, runner, progress)
     store = Store.at(location)
-    expected = preview(location, sources, columns, settings, cluster.size)
-    if not searches_exactly(expected["experiences"], expected["features"]):
-        import_meanwhile(cluster)
+    # This refuses a fit that cannot succeed before anything is stored.
+    preview(location, sources, columns, settings, cluster.size)
     table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
     keep_settings(store, settings)
     run = start_run(store, table, settings, cluster, progress)

@@ -3,9 +3,20 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial import cKDTree
 
+import dpipe
 from dpipe.cluster import plan
+from dpipe.cluster.run import Plan, Run
+from dpipe.ingest.sources.gather import gather
+from dpipe.living.ingest import ingest
+from dpipe.progress import Progress
 from dpipe.query.info import describe
+from dpipe.settings import Columns
+from dpipe.stages.cells.stage import build_plain_cells
+from dpipe.stages.neighbors.reach import try_tree
+from dpipe.version.situations import Situations
 from dpipe_app.cli.summary import summarise_version
+from dpipe_storage.store import Store
+from tests.living import fit_here, refit_here
 from tests.tables import frame_of, served
 
 QUICK = {"components": 2, "levels": [1], "epsilons": [1.0]}
@@ -42,7 +53,9 @@ def test_shards_of_three_rows_still_give_fifteen_distinct_neighbours(fit_paper, 
 
 
 @pytest.mark.slow
-def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper, monkeypatch):
+@pytest.mark.parametrize("boxes", [0, np.inf], ids=["descent", "tree"])
+def test_a_search_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper, monkeypatch, boxes):
+    monkeypatch.setattr("dpipe.stages.neighbors.reach.DESCENT_BOXES", boxes)
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
     monkeypatch.setattr("dpipe.stages.neighbors.stage.RESCUE_WORK", 0)
     random = np.random.default_rng(0)
@@ -64,6 +77,20 @@ def test_descent_with_a_halo_finds_the_neighbours_and_knows_its_recall(fit_paper
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("dimensions", "beats_descent"), [(3, True), (30, False)])
+def test_a_tree_is_chosen_only_where_its_boxes_rule_out_most_nodes(tmp_path, dimensions, beats_descent):
+    random = np.random.default_rng(0)
+    points = random.random((5000, dimensions)) @ random.normal(size=(dimensions, 30))
+    table = frame_of(points, action=["a", "b"] * 2500)
+    location = str(tmp_path / "store")
+    added = ingest(location, gather(table), Columns(("action",)), Progress())
+    run = Run(None, Store.at(location), 0, Plan(1, 0, 8192))
+    cells = build_plain_cells(run, added.contents, added.schema, "cells")
+    situations = Situations(run.store, cells.schema, cells.layout.nodes)
+    assert try_tree(run, situations, 15).beats_descent == beats_descent
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("affordable", [False, True])
 def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit_paper, monkeypatch, affordable):
     monkeypatch.setattr(plan, "EXACT_WORK", 0)
@@ -75,3 +102,22 @@ def test_a_poor_recall_is_reported_or_mended_by_exact_search(fit_paper, monkeypa
     graph = served(store).version.graph
     assert (graph.exact, graph.recall == 1) == (affordable, affordable)
     assert ("misses many true neighbours" in summarise_version(describe(store))) != affordable
+
+
+@pytest.mark.slow
+def test_insertion_keeps_a_graph_exact_through_ties_and_lost_nodes(tmp_path):
+    random = np.random.default_rng(0)
+    cells = np.column_stack(np.unravel_index(random.choice(9**3, 440, replace=False), (9, 9, 9)))
+    table = frame_of(cells / 8, action=random.choice(["a", "b"], 440), key=[f"k{i}" for i in range(440)])
+    # Filling in an action replaces the experience, and so its node.
+    old = table[:400].assign(action=table.action[:400].where(np.arange(400) >= 10))
+    store = fit_here(tmp_path / "store", old, ("action",), id="key", shard_rows=100, **QUICK)
+    dpipe.add(store, table)
+    assert not refit_here(store).full
+    graph, matrix, points = stored_graph(store)
+    keys = served(store).node_index.situations["weighted"].node_keys.take(np.arange(440))
+    squared = np.square(points.numbers[:, None] - points.numbers).sum(axis=2)
+    chosen = np.zeros((440, 440), bool)
+    np.put_along_axis(chosen, np.array([np.lexsort((keys, row))[1:16] for row in squared]), True, axis=1)
+    assert graph.exact and matrix.has_canonical_format
+    np.testing.assert_array_equal(matrix.toarray(), squared * (chosen | chosen.T))

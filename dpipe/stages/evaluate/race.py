@@ -1,8 +1,8 @@
 """Racing the maps: every one on a few held-out rows, and the best on more."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds
 from dpipe.space.parts.scale import codes_at
 from dpipe.space.points import Floats, Ints
-from dpipe.stages.map_search import nearest_in_map
+from dpipe.stages.map_search import nearest_at_levels
 from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Fit
 from dpipe.version.situations import Situations
@@ -29,6 +29,8 @@ RACE_STEPS = ((500, None), (2000, 12), (8000, 3))
 # With `auto` the race only picks a challenger, which then meets the other rounds on all the rows.
 SHORT_RACE_STEPS = (RACE_STEPS[0], (2000, 4))
 TASK_ROWS = 3000
+# Rows × levels, whose binders' lists a task holds at once.
+TASK_SEARCHES = 4500
 # These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
 VOTE_BYTES = 16 << 20
 MARKED_ELEMENTS = 1 << 17
@@ -74,58 +76,69 @@ def race(
             ]
         if end == done or not runners:
             break
-        jobs = list(product(runners, range(done, end, TASK_ROWS)))
-        arguments = [
-            (
-                fit.maps.spectrum(epsilon),
-                level,
-                asked[start : min(start + TASK_ROWS, end)],
-                None if done else own[:end],
-            )
-            for (epsilon, level), start in jobs
+        jobs = [
+            (epsilon, levels, rows)
+            for rows in (slice(start, min(start + TASK_ROWS, end)) for start in range(done, end, TASK_ROWS))
+            for epsilon, levels in _by_epsilon(runners, rows.stop - rows.start, run.plan.workers)
         ]
-        for (key, _), result in zip(
-            jobs, run.each(f"scoring {len(runners)} maps on {end:,} rows", task, arguments), strict=True
-        ):
-            if done:
-                row_scores[key] = np.concatenate([row_scores[key], result])
-            else:
-                row_scores[key] = np.ascontiguousarray(result[..., :-1])
-                stored[key] = result[..., -1]
+        arguments = [
+            (fit.maps.spectrum(epsilon), levels, asked[rows], None if done else own[:end])
+            for epsilon, levels, rows in jobs
+        ]
+        results = run.each(f"scoring {len(runners)} maps on {end:,} rows", task, arguments)
+        for (epsilon, levels, _), by_level in zip(jobs, results, strict=True):
+            for level, result in zip(levels, by_level, strict=True):
+                key = (epsilon, level)
+                if done:
+                    row_scores[key] = np.concatenate([row_scores[key], result])
+                else:
+                    row_scores[key] = np.ascontiguousarray(result[..., :-1])
+                    stored[key] = result[..., -1]
         done = end
     return row_scores, stored
 
 
+def _by_epsilon(maps: Sequence[MapKey], rows: int, workers: int) -> Iterator[tuple[float, list[int]]]:
+    """The levels for each task. They share a search, as far as that fits and leaves no worker idle."""
+    most = max(1, min(TASK_SEARCHES // rows, len(maps) // workers))
+    for epsilon in dict.fromkeys(epsilon for epsilon, _ in maps):
+        levels = sorted(level for own, level in maps if own == epsilon)
+        for share in np.array_split(levels, -(-len(levels) // most)):
+            yield epsilon, share.tolist()
+
+
 def _mark(
-    situations: Situations, objective: Objective, job: tuple[Eigenpairs, int, WithBinders, Ints | None]
-) -> Floats:
+    situations: Situations, objective: Objective, job: tuple[Eigenpairs, list[int], WithBinders, Ints | None]
+) -> list[Floats]:
     asked = job[2]
-    predicted = predict_in_map(situations, objective, *job)
-    return np.concatenate(
-        [
-            objective.row_scores(
-                predicted[rows], asked.truth[rows, None, None], asked.row_weights[rows, None, None]
-            )
-            for rows in _slices(len(predicted), MARKED_ELEMENTS / predicted[0].size)
-        ]
-    )
+    return [
+        np.concatenate(
+            [
+                objective.row_scores(
+                    predicted[rows], asked.truth[rows, None, None], asked.row_weights[rows, None, None]
+                )
+                for rows in _slices(len(predicted), MARKED_ELEMENTS / predicted[0].size)
+            ]
+        )
+        for predicted in predict_in_maps(situations, objective, *job)
+    ]
 
 
-def predict_in_map(
+def predict_in_maps(
     situations: Situations,
     objective: Objective,
     spectrum: Eigenpairs,
-    level: int,
+    levels: Sequence[int],
     asked: WithBinders,
     own: Ints | None = None,
 ) -> Ints:
-    """Question × k × λ × part, part by part, from one search at the largest k and λ for all the folds.
+    """Level × question × k × λ × part, from one search at the largest k and λ for all the folds.
 
     With the questions' `own` nodes, one more column after the λ has the vote of each one's own nearest.
     """
     schema = objective.schema
     ways = len(BINDER_COUNTS) + (own is not None)
-    predicted = np.empty((len(asked.folds), len(VOTE_SIZES), ways, len(schema.parts)), np.int32)
+    predicted = np.empty((len(levels), len(asked.folds), len(VOTE_SIZES), ways, len(schema.parts)), np.int32)
     masks = visible_folds(np.arange(situations.nodes.folds))
     priors = np.concatenate([situations.prior.votes(int(mask)).totals for mask in masks])
     # One part group at a time, so that memory does not grow with their number.
@@ -136,18 +149,17 @@ def predict_in_map(
         if own is not None:
             # As a last binder, beyond every λ, a node shares the search and has no say in the others' votes.
             binders = np.column_stack([binders, own])
-        pairs, visible, lists = _listed(part_group, spectrum, level, binders, asked.folds)
+        pairs, visible, by_level = _listed(part_group, spectrum, levels, binders, asked.folds)
+        known = part_group.ballots(binders, visible_folds(asked.folds)).known
         for rows in _slices(len(binders), VOTE_BYTES / _question_bytes(part_group)):
             folds = asked.folds[rows]
             used, places = np.unique(pairs[rows], return_inverse=True)
-            poll = Poll(
-                part_group.ballots(lists[used], visible[used]),
-                places.reshape(len(folds), -1),
-                part_group.ballots(binders[rows], visible_folds(folds)).known,
-            )
             prior = Votes(part_group.values, priors[:, part_group.columns][folds], np.empty(0, int))
             rule = DecisionRule(narrowed, prior, np.empty(0, int), whole=False)
-            predicted[rows, :, :, parts] = _decide(poll, rule, asked.fallback[rows, parts], ways)
+            for at_level, lists in zip(predicted, by_level, strict=True):
+                ballots = part_group.ballots(lists[used], visible[used])
+                poll = Poll(ballots, places.reshape(len(folds), -1), known[rows])
+                at_level[rows, :, :, parts] = _decide(poll, rule, asked.fallback[rows, parts], ways)
     return predicted
 
 
@@ -164,15 +176,15 @@ def _question_bytes(part_group: PartGroup) -> float:
 
 
 def _listed(
-    part_group: PartGroup, spectrum: Eigenpairs, level: int, binders: Ints, folds: Ints
-) -> tuple[Ints, Ints, Ints]:
+    part_group: PartGroup, spectrum: Eigenpairs, levels: Sequence[int], binders: Ints, folds: Ints
+) -> tuple[Ints, Ints, list[Ints]]:
     """Voters depend on the binder and the hidden fold. Each binder's pair; each pair's folds and voters."""
     pairs, places = np.unique(binders.astype(np.int64) << 8 | folds[:, None], return_inverse=True)
     visible = visible_folds(pairs & 0xFF)
     return (
         places.reshape(binders.shape),
         visible,
-        nearest_in_map(part_group, spectrum, level, pairs >> 8, visible, max(VOTE_SIZES)),
+        nearest_at_levels(part_group, spectrum, levels, pairs >> 8, visible, max(VOTE_SIZES)),
     )
 
 

@@ -1,19 +1,18 @@
 """Approximate search: search each shard with a halo of nearby shards' nodes, and merge the lists."""
 
-from contextlib import suppress
 from functools import partial
-from threading import Thread
 
 import numpy as np
 
-from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import MOST_HALO_SHARDS
 from dpipe.cluster.run import Run
 from dpipe.graph import descent, exact
 from dpipe.graph.lists import Nearest
+from dpipe.graph.tree import Queries
 from dpipe.space.cells import Centres
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges, write_nearest
+from dpipe.stages.neighbors.reach import TreeTrial, try_tree
 from dpipe.stages.neighbors.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.version.situations import Situations
@@ -30,30 +29,20 @@ SMALLEST_DESCENT = 4096
 
 
 def search_with_halo(run: Run, situations: Situations, scratch: str, count: int, truth: Truth) -> list[Sent]:
-    _compile(run)
+    tree = try_tree(run, situations, count)
+    if not tree.beats_descent:
+        _compile(run)
     shards = range(len(situations.nodes.shards))
     halo_nodes = run.each(
         "finding halos", partial(send_halo, situations, scratch, _ratio(situations, truth, count)), shards
     )
-    search = partial(_search, situations, scratch, count, run.seed, MOST_HALO_SHARDS * run.plan.shard_rows)
+    search = partial(
+        _search, situations, scratch, count, tree, run.seed, MOST_HALO_SHARDS * run.plan.shard_rows
+    )
     found = run.each("searching shards", search, enumerate(deliver(halo_nodes)))
     return run.each(
         "merging halos", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
     )
-
-
-def import_meanwhile(cluster: Cluster) -> None:
-    """Have the workers import pynndescent, which takes seconds, while the driver reads the tables."""
-
-    def ask() -> None:
-        # Whatever goes wrong here goes wrong again in a stage, which reports it.
-        with suppress(Exception):
-            if client := cluster.client():
-                from dpipe.cluster.workers import ask_workers
-
-                ask_workers(client, lambda _: descent.import_if_compiled())
-
-    Thread(target=ask, daemon=True).start()
 
 
 def _compile(run: Run) -> None:
@@ -114,6 +103,7 @@ def _search(
     situations: Situations,
     scratch: str,
     count: int,
+    tree: TreeTrial,
     seed: int,
     most_halo_nodes: int,
     job: tuple[int, list[Slice]],
@@ -129,9 +119,12 @@ def _search(
     if len(nodes) <= count:
         # This shard has too few nodes to fill the lists, so it searches all the others.
         nearest = search_everywhere(situations, nodes, count)
-    elif len(nodes) < max(SMALLEST_DESCENT, 4 * count):
+    elif (is_small := len(nodes) < max(SMALLEST_DESCENT, 4 * count)) or tree.beats_descent:
         candidates = exact.Candidates(points, nodes, firsts, np.ones_like(nodes))
-        nearest = exact.without_itself(exact.search_one(points, nodes, count + 1, candidates))
+        found = exact.search_one(
+            Queries.of(points, nodes), count + 1, candidates, 1.0 if is_small else tree.reach
+        )
+        nearest = exact.without_itself(found)
     else:
         nearest = descent.descend(points, nodes, firsts, situations.encoder.word_counts, count, seed)
     return send_found(situations, scratch, nodes, nearest)

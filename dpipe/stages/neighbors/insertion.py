@@ -1,7 +1,7 @@
 """The neighbours stage of a re-fit, which updates an earlier graph for the nodes that have come and gone.
 
 A node's list is incomplete if the node is new or has lost a neighbour. Such a node searches its own shard
-and, as a halo node, the nearby ones. Every other node keeps its list, and compares it only with those nodes.
+and then the nearby ones. On its way it is offered to every other node whose list reaches as far.
 """
 
 from dataclasses import dataclass
@@ -10,11 +10,14 @@ from functools import partial
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.graph import exact
-from dpipe.graph.lists import Nearest, columns
-from dpipe.space.points import NO_NODE, Ints
+from dpipe.graph.exact import Candidates, without_itself
+from dpipe.graph.lists import Nearest
+from dpipe.graph.symmetric import copy_lists
+from dpipe.graph.tree import Queries
+from dpipe.space.points import NO_NODE, Floats, Ints
 from dpipe.stages.neighbors.halo import merge_visits, send_found, send_halo
-from dpipe.stages.neighbors.nearest import all_candidates, read_nearest, search_everywhere, write_nearest
+from dpipe.stages.neighbors.nearest import NEAREST_ARRAYS, all_candidates, search_everywhere, write_nearest
+from dpipe.stages.neighbors.reach import try_tree
 from dpipe.stages.neighbors.recall import find_truth, measure_recall
 from dpipe.stages.neighbors.stage import build_graph, join_graph
 from dpipe.stages.node_mapping import Succession
@@ -22,8 +25,7 @@ from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.layout import Graph, Nodes
-from dpipe_storage.mapped import map_chunk
-from dpipe_storage.store import fresh_name
+from dpipe_storage.mapped import locate, map_chunk
 
 # These are wider than in a full fit, because here only one node of a pair joins the other's shard.
 HOSTS = 5
@@ -40,11 +42,13 @@ def grow_graph(
     shards = range(len(situations.nodes.shards))
     scratch = f"{folder}/scratch"
     truth = find_truth(run, situations, count)
+    reach = 1.0 if earlier.exact else try_tree(run, situations, count).reach
     insertion = _Insertion(
-        situations, Succession(run.store, nodes, situations.nodes), earlier, scratch, count
+        situations, Succession(run.store, nodes, situations.nodes), earlier, scratch, count, reach
     )
-    kept, halo_nodes = zip(*run.each("finding what has changed", insertion.carry_over, shards), strict=True)
-    found = run.each("inserting nodes", insertion.search, zip(shards, kept, deliver(halo_nodes), strict=True))
+    kept, halo_nodes = zip(*run.each("inserting nodes", insertion.at_home, shards), strict=True)
+    visits = run.each("visiting shards", insertion.visit, zip(shards, kept, deliver(halo_nodes), strict=True))
+    found = [*kept, *(each for visit in visits for each in visit)]
     sent = run.each(
         "merging visits", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
     )
@@ -62,69 +66,68 @@ class _Insertion:
     earlier: Graph
     scratch: str
     count: int
+    reach: float
 
-    def carry_over(self, shard: int) -> tuple[str, Sent]:
-        """Renumber a shard's earlier lists, and send the nodes with incomplete ones to nearby halos."""
+    def at_home(self, shard: int) -> tuple[Sent, Sent]:
+        """Complete a shard's lists from that shard alone, and send the nodes that searched to nearby ones."""
+        situations = self.situations
+        store = situations.store
+        nodes = situations.nodes_of(shard)
+        nearest = self._carried_over(shard)
+        searching = np.flatnonzero(nearest.nodes[:, -1] == NO_NODE)
+        radii = nearest.squared[:, -1].copy()
+        radii[searching] = -1
+        if len(searching):
+            found = Nearest.empty(len(searching), self.count + 1)
+            nearest.absorb(*self._search(all_candidates(situations, shard), nodes[searching], found, radii))
+            nearest.absorb(searching, without_itself(found))
+            if len(nodes) <= self.count:  # too few to fill a list
+                nearest.absorb(searching, search_everywhere(situations, nodes[searching], self.count))
+        kept = send_found(situations, self.scratch, nodes, nearest)
+        write_array(store, f"{kept.folder}/radii", radii, ["node"])
+
+        hosts, ratio = (len(situations.offsets), np.inf) if self.earlier.exact else (HOSTS, RATIO)
+        halo = send_halo(situations, self.scratch, ratio, shard, searching, hosts)
+        write_nearest(store, halo.folder, nearest[map_chunk(store, f"{halo.folder}/halo") - nodes[0]])
+        return kept, halo
+
+    def visit(self, job: tuple[int, Sent, list[Slice]]) -> list[Sent]:
+        """Other shards' nodes search this one. Their lists from home rule out most of it at once."""
+        shard, kept, in_halo = job
+        if not in_halo:
+            return []
+        situations = self.situations
+        store = situations.store
+        visitors = gather(store, in_halo, "halo")
+        nearest = Nearest(*(gather(store, in_halo, name) for name in NEAREST_ARRAYS))
+        radii = map_chunk(store, f"{kept.folder}/radii")
+        rows, offers = self._search(all_candidates(situations, shard), visitors, nearest, radii)
+        return [
+            send_found(situations, self.scratch, visitors, nearest),
+            send_found(situations, self.scratch, rows + situations.offsets[shard], offers),
+        ]
+
+    def _search(
+        self, shard: Candidates, nodes: Ints, nearest: Nearest, radii: Floats
+    ) -> tuple[Ints, Nearest]:
+        """Improve the nodes' lists, and return their offers to the shard's rows."""
+        queries = Queries.of(self.situations.take(nodes), nodes)
+        keys = self.situations.node_keys.take(nodes)
+        return shard.tree.search_both_ways(queries, keys, nearest, radii, self.reach).flattened()
+
+    def _carried_over(self, shard: int) -> Nearest:
+        """A shard's earlier lists, renumbered. That of a new node, or one that lost a neighbour, is empty."""
         store = self.situations.store
         graph = self.earlier.shards
         origins = self.succession.origins(*self.situations.offsets[shard : shard + 2])
         old = np.flatnonzero(origins != NO_NODE)
-        lengths, neighbors = graph.lists(store, "starts", "neighbors").take(origins[old])
-        _, squared = graph.lists(store, "starts", "squared_distances").take(origins[old])
-        # Beyond its radius a row has only the nodes that chose it, and there may be nearer ones.
-        own = squared <= graph.rows(store, "radius").take(origins[old]).repeat(lengths)
-        rows = old.repeat(lengths)[own]
-        squared = squared[own]
-        nodes, keys = self.succession.successors(neighbors[own])
         nearest = Nearest.empty(len(origins), self.count)
-        nearest.absorb(rows, Nearest(nodes[:, None], squared[:, None], keys.astype(np.int32)[:, None]))
-        incomplete = nearest.nodes[:, -1] == NO_NODE
-        incomplete[rows[nodes == NO_NODE]] = True
-
-        folder = fresh_name(f"{self.scratch}/kept")
-        write_nearest(store, folder, nearest)
-        searching = np.flatnonzero(incomplete)
-        write_array(store, f"{folder}/wanting", searching, ["node"])
-        hosts, ratio = (len(self.situations.offsets), np.inf) if self.earlier.exact else (HOSTS, RATIO)
-        return folder, send_halo(self.situations, self.scratch, ratio, shard, searching, hosts)
-
-    def search(self, job: tuple[int, str, list[Slice]]) -> Sent:
-        shard, kept, in_halo = job
-        situations = self.situations
-        store = self.situations.store
-        own = situations.nodes_of(shard)
-        incomplete = map_chunk(store, f"{kept}/wanting")
-        halo_nodes = gather(store, in_halo, "halo") if in_halo else own[:0]
-        nodes = np.sort(np.append(own, halo_nodes))
-        searching = np.append(own[incomplete], halo_nodes)
-        nearest = Nearest.empty(len(nodes), self.count)
-        settled = np.delete(np.arange(len(own)), incomplete)
-        nearest.absorb(nodes.searchsorted(own[settled]), read_nearest(store, kept)[settled])
-        if len(searching):
-            found = self._search_shard(shard, searching, len(incomplete))
-            nearest.absorb(nodes.searchsorted(searching), found)
-            self._offer(searching, shard, nodes.searchsorted(own[settled]), settled, nearest)
-        return send_found(situations, self.scratch, nodes, nearest)
-
-    def _search_shard(self, shard: int, nodes: Ints, at_home: int) -> Nearest:
-        """Search a shard for the neighbours of `nodes`, of which the first `at_home` belong to that shard."""
-        candidates = all_candidates(self.situations, shard)
-        if len(candidates.nodes) <= self.count:  # too few to fill a list
-            return search_everywhere(self.situations, nodes, self.count)
-        found = exact.search_one(self.situations.take(nodes), nodes, self.count + 1, candidates)
-        found.nodes[:at_home, 0] = NO_NODE
-        return found
-
-    def _offer(self, offered: Ints, shard: int, places: Ints, rows: Ints, nearest: Nearest) -> None:
-        """Merge the `offered` nodes into the lists of a shard's `rows`, at `places` in `nearest`."""
-        situations = self.situations
-        ones = np.ones(len(rows), np.int32)
-        tree = exact.Candidates(
-            situations.take(offered), offered, situations.node_keys.take(offered), np.ones_like(offered)
-        ).tree
-        # Starting from a full list, the search rules out most of the tree at once.
-        lists = nearest[places]
-        tree.search(
-            columns(situations.shard(shard)[rows])[0], NO_NODE * ones, ones, np.arange(len(rows)), lists
-        )
-        nearest.absorb(places, lists)
+        # Unless the layout has started afresh, they all come from one shard.
+        for source, places, rows in locate(np.array(graph.offsets), origins[old]):
+            starts, neighbors, squared, radii = (
+                graph.rows(store, name).chunk(source)
+                for name in ("starts", "neighbors", "squared_distances", "radius")
+            )
+            nodes, keys = self.succession.successors_around(source, neighbors)
+            copy_lists((starts, nodes, squared), keys, radii, rows, nearest, old[places])
+        return nearest

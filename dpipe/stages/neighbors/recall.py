@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.graph import exact
-from dpipe.graph.lists import Nearest
-from dpipe.space.points import Floats, Ints, Points
+from dpipe.graph.exact import BOUND_MARGIN
+from dpipe.graph.lists import Nearest, squared_distances
+from dpipe.graph.tree import Queries
+from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from dpipe.stages.neighbors.nearest import all_candidates
 from dpipe.version.situations import Situations
 from dpipe_storage.mapped import Rows
@@ -41,7 +42,9 @@ def find_truth(run: Run, situations: Situations, count: int) -> Truth:
         total, min(total, RECALL_NODES + HALO_NODES), replace=False
     )
     depth = max(count, QUERY_NEIGHBORS) + 1
-    task = partial(_search_shards, situations, situations.take(sample), sample, depth)
+    points = situations.take(sample)
+    bounds = _bounds(situations, sample, points, depth)
+    task = partial(_search_shards, situations, Queries.of(points, sample), bounds, depth)
     shards = range(len(situations.nodes.shards))
     step = min(len(shards), TASKS_PER_WORKER * run.plan.workers)
     found = run.each("searching for a sample exactly", task, [shards[i::step] for i in range(step)])
@@ -51,13 +54,26 @@ def find_truth(run: Run, situations: Situations, count: int) -> Truth:
     return Truth(sample, nodes[others], squared[others])
 
 
+def _bounds(situations: Situations, sample: Ints, points: Points, depth: int) -> Floats:
+    """Squared distances within which there are `depth` nodes: those that follow each one in the layout."""
+    total = situations.nodes.count
+    if total <= FULL_SCAN_NODES or total < depth:
+        return np.full(len(sample), np.inf, np.float32)
+    starts = np.minimum(sample, total - depth)
+    squared = [squared_distances(points, situations.take(starts + step)) for step in range(depth)]
+    bounds: Floats = np.max(squared, axis=0) / BOUND_MARGIN
+    return bounds
+
+
 def _search_shards(
-    situations: Situations, points: Points, sample: Ints, depth: int, shards: range
+    situations: Situations, sample: Queries, bounds: Floats, depth: int, shards: range
 ) -> Nearest:
-    nearest = Nearest.empty(len(sample), depth)
-    rows = np.arange(len(sample))
+    nearest = Nearest.empty(len(sample.own), depth)
+    # The search takes the last place's distance for its bound, even while that place is empty.
+    nearest.squared[:, -1] = bounds
     for shard in shards:
-        nearest.absorb(rows, exact.search_one(points, sample, depth, all_candidates(situations, shard)))
+        all_candidates(situations, shard).tree.search(sample, np.arange(len(sample.own)), nearest)
+    nearest.squared[nearest.nodes == NO_NODE] = np.inf
     return nearest
 
 

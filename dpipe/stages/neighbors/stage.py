@@ -7,17 +7,18 @@ import numpy as np
 
 from dpipe.cluster.plan import searches_exactly
 from dpipe.cluster.run import Run
-from dpipe.graph.lists import Nearest
+from dpipe.graph.symmetric import join_rows
 from dpipe.space.hashing import uniform
-from dpipe.space.points import NO_NODE, Floats
+from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
 from dpipe.stages.neighbors.halo import search_with_halo
-from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges
+from dpipe.stages.neighbors.nearest import search_everywhere, send_edges
 from dpipe.stages.neighbors.recall import Truth, find_truth, measure_recall
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.layout import Graph, Nodes, Shards
+from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
 
 # Below this recall the search is redone exactly, if nodes² × features is within some minutes' work.
@@ -91,30 +92,24 @@ def _write_rows(
     """Write one shard's CSR rows, which hold each node's own neighbours and the nodes that chose it."""
     shard, source, incoming = job
     store = situations.store
-    offset = situations.offsets[shard]
-    nearest = read_nearest(store, source)
-    found = nearest.nodes != NO_NODE
-    pairs = [np.nonzero(found)[0] << 32 | nearest.nodes[found]]
-    squared = [nearest.squared[found]]
-    if incoming:
-        edges = gather(store, incoming, "edges")
-        pairs.append((edges[:, 0].astype(np.int64) - offset) << 32 | edges[:, 1])
-        squared.append(gather(store, incoming, "edge_squared"))
-    keys = np.concatenate(pairs)
-    order = keys.argsort()
-    order = order[np.diff(keys[order], prepend=-1) != 0]
-    keys = keys[order]
+    nodes, squared = (map_chunk(store, f"{source}/{name}") for name in ("nodes", "squared"))
+    # With nothing incoming, an empty slice still gives the arrays their shape.
+    edges = (gather(store, incoming or [(source, 0, 0)], name) for name in ("edges", "edge_squared"))
+    starts, neighbors, distances = join_rows(nodes, squared, int(situations.offsets[shard]), *edges)
 
-    ends = _first_and_last(nearest)
+    ends = _first_and_last(squared)
     folder = fresh_name(f"{folder}/shard")
-    write_array(store, f"{folder}/starts", keys.searchsorted(np.arange(len(found) + 1) << 32), ["node_edge"])
-    write_array(store, f"{folder}/neighbors", keys.astype(np.int32), ["edge"])
-    write_array(store, f"{folder}/squared_distances", np.concatenate(squared)[order], ["edge"])
+    write_array(store, f"{folder}/starts", starts, ["node_edge"])
+    write_array(store, f"{folder}/neighbors", neighbors, ["edge"])
+    write_array(store, f"{folder}/squared_distances", distances, ["edge"])
     write_array(store, f"{folder}/radius", ends[:, 1], ["node"])
     sampled = uniform(situations.node_keys.chunk(shard)) < DISTANCE_SAMPLE_NODES / situations.nodes.count
-    return folder, len(keys), ends[sampled]
+    return folder, len(neighbors), ends[sampled]
 
 
-def _first_and_last(nearest: Nearest) -> Floats:
-    squared = np.where(nearest.nodes != NO_NODE, nearest.squared, 0)
-    return np.column_stack([squared[:, 0], squared.max(axis=1)])
+def _first_and_last(squared: Floats) -> Floats:
+    ends = squared[:, [0, -1]]
+    short = np.isinf(ends[:, 1])
+    listed = np.nan_to_num(squared[short], posinf=0)
+    ends[short] = np.column_stack([listed[:, 0], listed.max(axis=1)])
+    return ends

@@ -184,6 +184,7 @@ class VoteRecord(NamedTuple):
 class RoundRecord(NamedTuple):
     """A vote of the nearest, from the plain point to the confidence."""
 
+    scale: Address  # ScaleRecord
     distance: Address  # DistanceRecord, or none in the plain distance
     guide: Address  # GuideRecord, if the round needs one
     projection: Float64Matrix  # with no columns unless the distance is guided

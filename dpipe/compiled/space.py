@@ -1,6 +1,6 @@
 """The encoder, the distance, the guide and the cells' centres, as the kernels take them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -40,22 +40,6 @@ def centres_record(centres: Floats, encoder: Encoder, costs: Sequence[float] | N
     return CentresRecord(
         centres.T, Centres.tilt(len(centres)), words, np.cumsum([0, *map(len, sketches)]), widths
     )
-
-
-class CompiledEncoder:
-    """`Encoder.encode_one`, quicker for a situation that gives every feature."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._scale = Pinned(scale_record(encoder))
-
-    def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, tuple[str, ...]]:
-        cells = self._encoder.read_one(situation)
-        if LOADER.kernels is not None and not cells.vectors and min(cells.codes, default=0) >= 0:
-            scaled = np.empty((1, len(cells.raw)), np.float32)
-            if LOADER.kernels.scale_one(self._scale.address, cells.raw, scaled):
-                return Points(scaled, np.array([cells.codes], np.int32)), ()
-        return self._encoder.encode_cells(cells)
 
 
 class CompiledGuide:

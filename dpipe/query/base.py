@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dpipe.compiled.loading import LOADER
 from dpipe.errors import InputError
 from dpipe.forks import Lock, delays_fork
 from dpipe.query.bookmark import Bookmark
@@ -117,6 +118,21 @@ class Base:
             if earlier is not None and earlier.by_value and not served.by_value:
                 logging.getLogger("dpipe").warning(lacks_policy(served.number))
 
+    def warm_up(self) -> None:
+        """Load the compiled code now, so that the first decisions are as quick as later ones.
+
+        A service should call this as it starts. It takes under a second, or half a minute the first time on a
+        machine. Without it, a process decides with NumPy at first, about ten times more slowly, and loads the
+        compiled code in the background after a few hundred decisions. The answers are the same.
+
+        Examples:
+            >>> base = dpipe.open("store")
+            >>> base.warm_up()
+        """
+        LOADER.load()
+        if isinstance(opened := self._current, Served):
+            delays_fork(opened.prepare_rounds)()
+
     @delays_fork
     def decide(
         self,
@@ -150,16 +166,13 @@ class Base:
     def _decide(
         self, situation: Mapping[str, object], deadline: float | None, decide_options: DecideOptions
     ) -> Decision:
-        if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
+        if deadline is None:
+            return self._served.decide_situation(situation, decide_options)
+        if not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started = time.perf_counter()
         served = self._served
-        question = served.question(situation, decide_options)
-        return (
-            served.decide(question)
-            if deadline is None
-            else served.decide_in_time(question, started, deadline)
-        )
+        return served.decide_in_time(served.question(situation, decide_options), started, deadline)
 
     def refine(
         self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None

@@ -1,6 +1,7 @@
 """Runs a version's rounds on encoded situations."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 
 import numpy as np
 
@@ -32,6 +33,7 @@ SELDOM_EMPTY = 0.01
 # About what a round takes in NumPy, beside its search and its guide: for any call, and for each situation.
 CALL_SECONDS = 1e-3
 SITUATION_SECONDS = 3e-5
+PREPARED_SHARDS = 32
 
 
 def outcome_of(
@@ -141,23 +143,30 @@ class Decider:
 
     def run(self, round: Round, query: Query) -> Outcome:
         """For one situation."""
-        compiled = self._compiled(round, query)
+        compiled = self._compiled(round, len(query))
         return (compiled and compiled.run_one(query)) or self._run_in_numpy(round, query)
 
     def run_in_batches(self, round: Round, query: Query) -> Iterator[tuple[Ints, Outcome]]:
         """Each outcome comes with its rows of the query."""
         rows: Ints = np.arange(len(query))
-        if (compiled := self._compiled(round, query)) and not compiled.is_quicker_in_numpy(query):
+        if (compiled := self._compiled(round, len(query))) and not compiled.is_quicker_in_numpy(query):
             rows = yield from compiled.run_in_batches(query)
             query = query.of_rows(rows)
         for batch in query.in_batches([round]) if len(rows) else ():
             yield rows[batch.rows], self._run_in_numpy(round, batch)
 
+    def prepare_rounds(self) -> None:
+        """Decide a stored situation of each shard, up to as many as stay in memory, so that they are read."""
+        stored = self.node_index.situations["euclidean"]
+        points = stored.take(stored.offsets[:-1][np.diff(stored.offsets) > 0][:PREPARED_SHARDS])
+        for round, row in product(self.rounds, range(len(points))):
+            self.run(round, self.new_query(points[row : row + 1]))
+
     def _run_in_numpy(self, round: Round, query: Query) -> Outcome:
         return outcome_of(query, round, self.rule, self._calibrations[round], self._novelty)
 
-    def _compiled(self, round: Round, query: Query) -> CompiledRound | None:
-        kernels = LOADER.kernels or LOADER.kernels_for(CALL_SECONDS + len(query) * SITUATION_SECONDS)
+    def _compiled(self, round: Round, situations: int) -> CompiledRound | None:
+        kernels = LOADER.kernels or LOADER.kernels_for(CALL_SECONDS + situations * SITUATION_SECONDS)
         if kernels is None:
             return None
         if round not in self._compiled_rounds:

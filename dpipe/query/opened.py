@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dpipe.compiled.space import CompiledEncoder
 from dpipe.query.policy import POLICY
+from dpipe.space.encoder import ReadCells
 from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Floats, Mask, Points
 from dpipe.version.backlog import Reach, read_overlay, stands_as_fitted
@@ -55,7 +55,6 @@ class OpenVersion:
             store, version.schema, version.geometry, version.graph, keep=keep, overlay=overlay
         )
         self.encoder = self.node_index.situations["weighted"].encoder
-        self._compiled_encoder = CompiledEncoder(self.encoder)
         self._blocks: BlockCache = earlier._blocks if earlier else BlockCache(KEPT_BLOCK_BYTES if keep else 0)
         self.experiences = Experiences(store, contents.batches, self._blocks)
         self._policy_folder = state.attachment(number, POLICY)
@@ -65,9 +64,11 @@ class OpenVersion:
         folder = state.attachment(self.number, POLICY)
         return (state.served, state.contents, folder) == (self.number, self.contents, self._policy_folder)
 
-    def encode_one(self, situation: Mapping[str, object]) -> tuple[Points, Mask | None, tuple[str, ...]]:
+    def encode_one(
+        self, situation: Mapping[str, object], cells: ReadCells | None = None
+    ) -> tuple[Points, Mask | None, tuple[str, ...]]:
         """Its point, and the features that could not be used: as a mask, if there are any, and by name."""
-        points, unused = self._compiled_encoder.encode_one(situation)
+        points, unused = self.encoder.encode_cells(cells or self.encoder.read_one(situation))
         if not unused:
             return points, None, unused
         refuse_misspelled_keys(self.version.schema, situation.keys())

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
+from operator import getitem
 from typing import cast
 
 import numpy as np
 
+from dpipe.compiled.loading import LOADER
 from dpipe.errors import InputError
 from dpipe.query.amounts import ranges_of, with_amounts
 from dpipe.query.deadline import RoundCost
@@ -19,11 +21,12 @@ from dpipe.query.decision import Alternative, Decision
 from dpipe.query.opened import OpenVersion
 from dpipe.query.outcome import Outcome
 from dpipe.query.policy import POLICY, policy_reader
-from dpipe.query.precedents import load_precedents
-from dpipe.query.reasons import load_reasons
+from dpipe.query.precedents import Precedent, load_precedents
+from dpipe.query.reasons import Reason, load_reasons
 from dpipe.query.voting import Query
 from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
+from dpipe.space.encoder import ReadCells
 from dpipe.space.parts.kinds import kind_of_part, typed_values
 from dpipe.space.points import Ints, Mask, Points
 from dpipe.version.record import Version, read_version, why_no_action
@@ -53,15 +56,11 @@ class DecideOptions:
         if self.accept is not None and not callable(self.accept):
             raise InputError(f"accept is {self.accept!r}. Give a function that takes an action.")
 
-    def abstentions(self, chosen: Alternative, *, accepted: bool) -> tuple[str, ...]:
-        """The parts to leave empty."""
-        if not accepted:
-            return tuple(chosen.action)
+    def abstentions(self, confidence: Mapping[str, float]) -> tuple[str, ...]:
+        """The parts of an accepted action to leave empty."""
         if not self.min_confidence:
             return ()
-        return tuple(
-            name for name, confidence in chosen.confidence.items() if confidence < self.min_confidence
-        )
+        return tuple(name for name, chance in confidence.items() if chance < self.min_confidence)
 
 
 def rounds_worth_running(version: Version) -> dict[Round, float]:
@@ -114,11 +113,39 @@ class Served(OpenVersion, Decider):
         self.timed_rounds = list(seconds)
         self._costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
 
-    def question(self, situation: Mapping[str, object], options: DecideOptions) -> Question:
-        points, mask, unused = self.encode_one(situation)
+    def question(
+        self, situation: Mapping[str, object], options: DecideOptions, cells: ReadCells | None = None
+    ) -> Question:
+        points, mask, unused = self.encode_one(situation, cells)
         query = self.new_query(points, mask, outside=options.outside)
         # A copy, since the caller may change the situation before asking for the reasons.
         return Question(query, unused, options, dict(situation))
+
+    def decide_situation(self, situation: Mapping[str, object], options: DecideOptions) -> Decision:
+        """As `decide`. If the kernel can sum the decision up, the rest is worked out when it is asked for."""
+        cells = self.encoder.read_one(situation)
+        is_plain = LOADER.kernels and options.accept is None and not (options.outside or self.by_value)
+        compiled = self._compiled(self.rounds[-1], 1) if is_plain else None
+        if compiled is None or (summary := compiled.run_cells(cells)) is None:
+            return self.decide(self.question(situation, options, cells))
+        codes, chances, novelty, is_unfamiliar = summary
+        action = dict(zip(self.values, map(getitem, self.values.values(), codes), strict=True))
+        confidence = dict(zip(self.values, chances, strict=True))
+        abstained = options.abstentions(confidence)
+        whole = _WholeDecision(self, dict(situation), options, cells)
+        return Decision(
+            action=action | dict.fromkeys(abstained) if abstained else action,
+            confidence=confidence,
+            version=self.number,
+            round=str(self.rounds[-1]),
+            unfamiliar=is_unfamiliar,
+            unused=(),
+            abstained=abstained,
+            _load_precedents=whole.precedents,
+            _load_alternatives=whole.alternatives,
+            novelty=None if math.isnan(novelty) else novelty,
+            _load_reasons=whole.reasons,
+        )
 
     def decide(self, question: Question) -> Decision:
         return self._decision(question, self.run(self.rounds[-1], question.query))
@@ -148,7 +175,7 @@ class Served(OpenVersion, Decider):
         rank = 0 if decide_options.accept is None else self._first_accepted(outcome, decide_options.accept)
         final = self._deciding(outcome, self._ranked(outcome)[rank]) if rank else outcome
         chosen = self._as_alternative(final)
-        abstained = decide_options.abstentions(chosen, accepted=rank is not None)
+        abstained = tuple(chosen.action) if rank is None else decide_options.abstentions(chosen.confidence)
         ranges = {
             part.name: tuple(kind_of_part(part).typed(part, final.ranges[0, place]))
             for place, part in enumerate(self._amounts)
@@ -213,6 +240,33 @@ class Served(OpenVersion, Decider):
                 action[part.name] = self.values[part.name][code]
                 confidence[part.name] = outcome.probabilities.item(0, self._offsets[index] + code)
         return Alternative(action, confidence)
+
+
+@dataclass(slots=True)
+class _WholeDecision:
+    """Decides a situation again, this time with all that lies behind the decision."""
+
+    served: Served
+    situation: Mapping[str, object]
+    options: DecideOptions
+    cells: ReadCells
+    _decision: Decision | None = None
+
+    def precedents(self) -> list[Precedent]:
+        return self._decided().precedents
+
+    def alternatives(self) -> list[Alternative]:
+        return self._decided().alternatives
+
+    def reasons(self, _: list[Precedent]) -> list[Reason]:
+        return self._decided().reasons
+
+    def _decided(self) -> Decision:
+        if self._decision is None:
+            self._decision = self.served.decide(
+                self.served.question(self.situation, self.options, self.cells)
+            )
+        return self._decision
 
 
 def open_version(

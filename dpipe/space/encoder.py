@@ -8,7 +8,7 @@ An empty text or vector lies on an axis of its own, as far from the others as th
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ Reading = TypeVar("Reading")
 class ReadCells(NamedTuple):
     """One situation's features, not yet scaled."""
 
-    raw: Floats
+    raw: list[float]
     vectors: list[Floats]
     codes: list[int]  # as `WordCodes.find` gives them
 
@@ -126,10 +126,12 @@ class Encoder:
             recall(cell) if type(cell := situation.get(name)) in SIMPLE_WORDS else find(cell)
             for name, recall, find in self._finders
         ]
-        return ReadCells(np.array(raw, np.float64), self._embed(situation) if self.embedded else [], codes)
+        return ReadCells(cast("list[float]", raw), self._embed(situation) if self.embedded else [], codes)
 
     def encode_cells(self, cells: ReadCells) -> tuple[Points, tuple[str, ...]]:
-        scaled, unusable = self.scale(cells.raw[None], [vector[None] for vector in cells.vectors])
+        scaled, unusable = self.scale(
+            np.array([cells.raw], np.float64), [vector[None] for vector in cells.vectors]
+        )
         unused = {self.features[column].name for column in unusable[0].nonzero()[0].tolist()}
         codes = []
         for feature, words, code in zip(self.coded, self.words, cells.codes, strict=True):

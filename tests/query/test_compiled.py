@@ -133,7 +133,10 @@ def test_one_situation_gets_the_same_decision_precedents_and_reasons(store, aske
 
     def decide():
         base = dpipe.open(store)
-        return [base.decide(each, deadline=60).to_dict() for each in situations]
+        return [
+            base.decide(each, deadline, min_confidence=0.7).to_dict()
+            for each, deadline in zip(situations, itertools.cycle([None, None, 60]))
+        ]
 
     for found, expected in zip(decide(), in_numpy(decide), strict=True):
         assert rounded(found) == rounded(expected)

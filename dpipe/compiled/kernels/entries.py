@@ -8,20 +8,15 @@ import numpy as np
 from numba import boolean, float32, float64, int32, int64
 
 from dpipe.compiled.kernels.decision import Answer, PlainPoint, decide, find_chances
-from dpipe.compiled.kernels.jit import array, entry
+from dpipe.compiled.kernels.jit import array, entry, record_at
 from dpipe.compiled.kernels.placing import guide_chances, scale
 from dpipe.compiled.kernels.search import nearest, pad
-from dpipe.compiled.records import DONE, LEFT_TO_NUMPY
+from dpipe.compiled.records import DONE, LEFT_TO_NUMPY, RoundRecord, ScaleRecord, VoteRecord
 from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.space.points import Floats, Ints, Mask
 
 _ROWS = (array(int64), array(int64), int64)
 _POINTS = (array(float32, 2, readonly=True), array(int32, 2, readonly=True))
-
-
-@entry(int64, array(float64), array(float32, 2), nogil=False)
-def scale_one(address: int, raw: Floats, scaled: Floats) -> bool:
-    return scale(address, raw, scaled[0])
 
 
 @entry(array(int64), int64, *_POINTS, array(float32, 2))
@@ -99,3 +94,47 @@ def decide_rows(
             return done, status
         whole[-1] = status == DONE
     return len(rows), DONE
+
+
+@entry(*_ROWS, array(float64), array(float64))
+def decide_cells(slots: Ints, rows: Ints, address: int, cells: Floats, results: Floats) -> tuple[int, int]:
+    """For one situation, from its unscaled numbers and then its codes, if it can use them all.
+
+    It fills `results` with each part's winner, each one's confidence, the novelty, whether the situation is
+    unfamiliar, and whether it was decided.
+    """
+    round = record_at(RoundRecord, address)
+    vote = record_at(VoteRecord, round.vote)
+    width = len(record_at(ScaleRecord, round.scale).low)
+    point = PlainPoint(
+        np.empty(width, np.float32),
+        np.empty(len(cells) - width, np.int32),
+        np.empty(0, np.bool_),
+        np.bool_(False),
+    )
+    is_usable = scale(round.scale, cells[:width], point.numbers)
+    for column in range(len(point.codes)):
+        point.codes[column] = cells[width + column]
+        is_usable &= point.codes[column] >= 0
+    parts = len(vote.value_starts) - 1
+    values = vote.value_starts[parts]
+    answer = Answer(
+        np.empty(len(vote.guided_values), np.float32),
+        np.empty((len(vote.part_groups), vote.depth), np.int32),
+        np.empty((len(vote.part_groups), vote.depth), np.float32),
+        np.empty(values),
+        np.empty(values, np.int64),
+        np.empty(values),
+        np.empty(parts, np.int64),
+        rows[:0],
+    )
+    status = find_chances(address, slots, point, answer.chances) if is_usable else LEFT_TO_NUMPY
+    if status == DONE:
+        status, results[-3], results[-2] = decide(address, slots, point, answer)
+    if status != DONE and status != LEFT_TO_NUMPY:
+        return 0, status
+    results[-1] = status == DONE
+    for part in range(parts if status == DONE else 0):
+        results[part] = answer.winners[part]
+        results[parts + part] = answer.probabilities[vote.value_starts[part] + answer.winners[part]]
+    return 1, DONE

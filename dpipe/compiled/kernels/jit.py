@@ -28,17 +28,16 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function))
 
 
-def entry(*arguments: Any, nogil: bool = True) -> Callable[[Function], Function]:
+def entry(*arguments: Any) -> Callable[[Function], Function]:
     """Compile now, for arguments of these types, or load from the cache."""
 
     def compile(function: Function) -> Function:
         # Numba would notice a change only in this function's own file.
         function.__qualname__ += f"_{source_digest()}"
-        options = _OPTIONS | {"nogil": nogil}
         try:
-            dispatcher = numba.njit(**options, cache=True)(function)
+            dispatcher = numba.njit(**_OPTIONS, cache=True)(function)
         except RuntimeError:  # no folder for the cache is writable
-            dispatcher = numba.njit(**options)(function)
+            dispatcher = numba.njit(**_OPTIONS)(function)
         dispatcher.compile(arguments)
         dispatcher.disable_compile()
         return cast(Function, dispatcher)

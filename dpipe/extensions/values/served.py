@@ -65,7 +65,7 @@ class ServedPolicy(Served):
         accept = question.options.accept or (lambda _: True)
         rank = next((rank for rank, each in enumerate(candidates) if accept(dict(each.action))), None)
         chosen = candidates[rank or 0]
-        abstained = question.options.abstentions(chosen, accepted=rank is not None)
+        abstained = tuple(chosen.action) if rank is None else question.options.abstentions(chosen.confidence)
         keys = self._actions if len(self.values) > 1 else [value for (value,) in self._actions]
         return Decision(
             action=chosen.action | dict.fromkeys(abstained),

@@ -12,7 +12,7 @@ from dpipe.compiled.records import (
     VoteRecord,
 )
 from dpipe.compiled.shards import PinnedShards
-from dpipe.compiled.space import distance_record
+from dpipe.compiled.space import distance_record, scale_record
 from dpipe.query.confidence import LEAST_BOUND, widened
 from dpipe.query.voting import FAMILIAR_VOTERS, depth
 from dpipe.rounds.confidence import Calibration
@@ -33,6 +33,7 @@ def round_record(
     has_guide = is_guided or bool(round.trust)
     avoids_retired = node_index.has_retired and (round.trust or round.definition.keeps_fitted_actions)
     return RoundRecord(
+        scale=scale_record(node_index.situations["weighted"].encoder),
         distance=None if round.space == "euclidean" or distance.is_plain else distance_record(distance),
         guide=node_index.placer.served.pinned if has_guide else None,
         projection=node_index.placer.projection if is_guided else np.empty((0, 0)),

@@ -4,7 +4,7 @@ The kernel leaves a situation to NumPy if its round has nothing to say on a part
 overrule the vote, or if one of its neighbours is retired.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -23,12 +23,16 @@ from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import DecisionRule
 from dpipe.rounds.votes import Votes
+from dpipe.space.encoder import ReadCells
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.version.node_index import NodeIndex
 
 ONE_ROW = np.zeros(1, np.int64)
 NONE_LEFT_OUT = np.empty((0, 0), bool)
 NONE_VAGUE = np.empty(0, bool)
+
+# Each part's decided value, each one's confidence, the novelty, and whether the situation is unfamiliar.
+Summary = tuple[Iterable[int], list[float], float, bool]
 
 
 def can_compile(node_index: NodeIndex, round: Round) -> bool:
@@ -63,6 +67,7 @@ class CompiledRound:
     ) -> None:
         assert node_index.pinned_shards is not None
         self._run = partial(node_index.pinned_shards.run, kernels.decide_rows)
+        self._run_cells = partial(node_index.pinned_shards.run, kernels.decide_cells, ONE_ROW)
         self._round = round
         self._rule = rule
         self._values = node_index.values
@@ -76,6 +81,18 @@ class CompiledRound:
 
     def is_quicker_in_numpy(self, query: Query) -> bool:
         return self._search.is_quicker_in_numpy(query.points)
+
+    def run_cells(self, cells: ReadCells) -> Summary | None:
+        """With the least Python, which holds up other threads. The situation must give every feature."""
+        if cells.vectors or not self._rule.takes_winners:
+            return None
+        results = np.empty(2 * self._parts + 3)
+        results[-1] = 0
+        self._run_cells(self._pinned.address, np.array(cells.raw + cells.codes, np.float64), results)
+        *of_parts, novelty, is_unfamiliar, is_decided = results.tolist()
+        if not is_decided:
+            return None
+        return map(int, of_parts[: self._parts]), of_parts[self._parts :], novelty, is_unfamiliar != 0
 
     def run_one(self, query: Query) -> Outcome | None:
         answers = self._empty_answers(query, 1)

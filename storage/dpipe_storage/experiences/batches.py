@@ -186,7 +186,7 @@ def _row(batch: Batch, block: Block, offsets: NDArray[np.int64], row: int) -> It
                 if math.isnan(number)
                 else number
                 if kind == "float64"
-                else float(str(np.dtype(kind).type(number)))
+                else float(str(getattr(np, kind)(number)))
             )
             continue
         start, length = next(spans)

@@ -1,6 +1,7 @@
-"""The filter p: a Chebyshev polynomial that stays within ±1 on [−1, cut] and rises steeply above it.
+"""The filter p: a Chebyshev polynomial that stays within ±1 on [floor, cut] and rises steeply above it.
 
-p(T) has T's eigenvectors, and those above the cut in the same order but much further apart.
+p(T) has T's eigenvectors, and those above the cut in the same order but much further apart. No eigenvalue is
+below −1, but a higher floor gives as steep a rise with a lower degree.
 """
 
 import math
@@ -16,36 +17,50 @@ from dpipe.spectral.basis import Basis
 GAIN = 100.0
 # Any cut will do for degree 1, which keeps the order of all the eigenvalues.
 LOWEST_CUT = -0.5
-# This gives a degree of about 200. Beyond that, more Lanczos steps cost less than a higher degree.
+# This gives a degree of up to 200. Beyond that, more Lanczos steps cost less than a higher degree.
 HIGHEST_CUT = 1 - 3.5e-4
+# Neighbours of a node are mostly neighbours of each other, which keeps the eigenvalues above this.
+USUAL_FLOOR = -0.4
+
+
+class BelowFloorError(Exception):
+    """T has eigenvalues so far below a filter's floor that they would swamp the wanted ones."""
 
 
 @dataclass(frozen=True)
 class Filter:
     cut: float
     degree: int
+    floor: float = -1.0
 
     @classmethod
-    def above(cls, cut: float) -> Self:
+    def above(cls, cut: float, floor: float = -1.0) -> Self:
         """Return the filter of the highest degree that keeps p(1) within its limit."""
         cut = min(max(cut, LOWEST_CUT), HIGHEST_CUT)
-        degree = int(math.acosh(GAIN) / math.acosh((3 - cut) / (1 + cut)))
-        return cls(cut, degree if cut > LOWEST_CUT else 1)
+        floor = floor if cut > 0 else -1.0
+        degree = int(math.acosh(GAIN) / math.acosh((2 - cut - floor) / (cut - floor)))
+        if floor > -1:
+            # With an odd degree p is negative below the floor, so no pair from there passes for a wanted one.
+            degree -= 1 - degree % 2
+        return cls(cut, degree if cut > LOWEST_CUT else 1, floor)
 
     def widened(self, factor: float) -> "Filter":
         """Return a filter whose cut is `factor` times as far from 1."""
-        return Filter.above(1 - factor * (1 - self.cut))
+        return Filter.above(1 - factor * (1 - self.cut), self.floor)
 
     def apply(self, basis: Basis) -> None:
-        """W ← p(T) W, by the three-term recurrence."""
-        centre = (self.cut - 1) / 2
-        radius = (self.cut + 1) / 2
+        """W ← p(T) W, by the three-term recurrence. W's columns have about unit length."""
+        centre = (self.cut + self.floor) / 2
+        radius = (self.cut - self.floor) / 2
         for step in range(self.degree):
             scale, carry = (2 / radius, -1.0) if step else (1 / radius, 0.0)
             basis.multiply(scale, centre, carry)
+        # This also catches an overflow.
+        if self.floor > -1 and not basis.gram().diagonal().max() < (2 * GAIN) ** 2:
+            raise BelowFloorError
 
 
-def find_filter(basis: Basis, count: int, budget: int) -> Filter:
+def find_filter(basis: Basis, count: int, budget: int, floor: float = -1.0) -> Filter:
     """Find a filter that passes about `count` eigenvalues or more, and leave a starting block in slot 0.
 
     Noise is filtered again and again, each time with the cut at its Rayleigh quotient. With f the product of
@@ -73,7 +88,9 @@ def find_filter(basis: Basis, count: int, budget: int) -> Filter:
         crosstalk = np.square(gram[np.triu_indices(WIDTH, 1)]).mean()
         too_few_left = mass**2 < 2 * count * crosstalk
         stuck = 1 - quotient > 0.9 * (1 - current.cut)
+        if stuck and current.floor > -1:
+            raise BelowFloorError
         if too_few_left or stuck or current.cut == HIGHEST_CUT:
             break
-        current = Filter.above(float(quotient))
+        current = Filter.above(float(quotient), floor)
     return current

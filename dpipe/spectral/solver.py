@@ -5,12 +5,13 @@ A pair counts as found only when its true residual ‖Tv − γv‖ has been mea
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from dpipe.lanes import WIDTH
 from dpipe.spectral.basis import Basis
-from dpipe.spectral.chebyshev import Filter, find_filter
+from dpipe.spectral.chebyshev import USUAL_FLOOR, BelowFloorError, Filter, find_filter
 from dpipe.spectral.kernels import Array
 from dpipe.spectral.lanczos import Lanczos
 from dpipe.spectral.operator import Operator
@@ -76,7 +77,11 @@ def solve(
     capacity = min(basis_blocks(count), operator.dimension // WIDTH - 1)
     if operator.share.nodes <= dense_nodes or capacity < 3 * ritz_blocks(count):
         return _solve_dense(operator, min(count, operator.dimension))
-    return _Search(Basis(operator, seed, frugal=frugal), count, capacity, budget, seed).run(guess)
+    search = partial(_Search, Basis(operator, seed, frugal=frugal), count, capacity, budget, seed)
+    try:
+        return search(USUAL_FLOOR).run(guess)
+    except BelowFloorError:
+        return search(-1.0).run(guess)
 
 
 def _solve_dense(operator: Operator, count: int) -> Solution:
@@ -92,8 +97,9 @@ def _solve_dense(operator: Operator, count: int) -> Solution:
 class _Search:
     """The state of a solve across restarts. The latest Ritz vectors follow the basis in the slots."""
 
-    def __init__(self, basis: Basis, count: int, capacity: int, budget: int, seed: int) -> None:
+    def __init__(self, basis: Basis, count: int, capacity: int, budget: int, seed: int, floor: float) -> None:
         self.basis = basis
+        self.floor = floor
         self.count = count
         self.capacity = capacity
         self.budget = budget
@@ -106,7 +112,7 @@ class _Search:
 
     def run(self, guess: Guess | None) -> Solution:
         if guess is None:
-            polynomial = find_filter(self.basis, self.blocks * WIDTH, self.budget - self.blocks)
+            polynomial = find_filter(self.basis, self.blocks * WIDTH, self.budget - self.blocks, self.floor)
         else:
             polynomial = self._start_from(guess)
         width = 1
@@ -141,7 +147,7 @@ class _Search:
             rows += psi @ mixtures * operator.root_degrees(index)[:, None]
         operator.deflate(basis.work)
         basis.save(0)
-        return Filter.above(1 - GUESS_CLEARANCE * (1 - guess.values[-1]))
+        return Filter.above(1 - GUESS_CLEARANCE * (1 - guess.values[-1]), self.floor)
 
     def _iterate(self, lanczos: Lanczos) -> tuple[Solution, bool]:
         """Run Lanczos until it converges or needs another filter, and tell whether rounding stalled it."""
@@ -199,7 +205,7 @@ class _Search:
     def _next_filter(self, polynomial: Filter) -> Filter:
         """Choose the next filter. A change loses the basis, so it must be necessary or double the degree."""
         # Just above the cut, p hardly rises.
-        safe = Filter.above(min(self.unwanted_bound, 1 - CLEARANCE * (1 - self.wanted_bound)))
+        safe = Filter.above(min(self.unwanted_bound, 1 - CLEARANCE * (1 - self.wanted_bound)), self.floor)
         if self.wanted_bound < 1 - (1 - polynomial.cut) / LEAST_CLEARANCE:
             return max(safe, polynomial.widened(3), key=lambda option: option.cut)
         return safe if safe.degree >= 2 * polynomial.degree else polynomial

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dpipe.spectral.basis import Basis
-from dpipe.spectral.chebyshev import GAIN, Filter, find_filter
+from dpipe.spectral.chebyshev import GAIN, USUAL_FLOOR, Filter, find_filter
 from dpipe.spectral.lanczos import Lanczos
 from dpipe.spectral.orthogonal import orthonormalize
 from tests.spectral import graphs
@@ -20,7 +20,7 @@ def spilled(basis, blocks):
 
 
 def evaluate(polynomial, values):
-    return np.polynomial.Chebyshev.basis(polynomial.degree, domain=[-1, polynomial.cut])(values)
+    return np.polynomial.Chebyshev.basis(polynomial.degree, domain=[polynomial.floor, polynomial.cut])(values)
 
 
 def started(sample, width):
@@ -32,8 +32,11 @@ def started(sample, width):
 
 
 @pytest.mark.parametrize("cut", [-1.0, 0.0, 0.5, 0.99, 1.0])
-def test_a_filter_rises_no_higher_than_the_gain(cut):
-    assert 1 < evaluate(Filter.above(cut), 1.0) <= GAIN
+@pytest.mark.parametrize("floor", [-1.0, USUAL_FLOOR])
+def test_a_filter_rises_no_higher_than_the_gain_and_only_above_its_cut(cut, floor):
+    polynomial = Filter.above(cut, floor)
+    assert 1 < evaluate(polynomial, 1.0) <= GAIN
+    assert evaluate(polynomial, np.linspace(-1, polynomial.cut, 1000)).max() <= 1 + 1e-9
 
 
 @pytest.mark.parametrize("width", [1, 3])

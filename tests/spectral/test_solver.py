@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dpipe.spectral.chebyshev import USUAL_FLOOR
 from dpipe.spectral.lanczos import Lanczos
 from dpipe.spectral.scales import survey
-from dpipe.spectral.solver import TOLERANCE, solve
+from dpipe.spectral.solver import TOLERANCE, Guess, solve
 from tests.spectral import graphs
 
 
@@ -57,6 +58,16 @@ def test_eigenvalues_are_those_of_dense_eigh(name):
     sample = build()
     expected = sample.eigenvalues(epsilon)[:33]
     np.testing.assert_allclose(checked_values(sample, epsilon, 33), expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("dimensions", [3, 6])
+def test_eigenvalues_below_the_usual_floor_change_no_other(dimensions, is_warm):
+    sample = graphs.apart(graphs.cloud(900), graphs.product(*[graphs.path(2)] * dimensions))
+    expected = sample.eigenvalues(9.0)
+    assert expected[-1] < USUAL_FLOOR < expected[-8]
+    guess = Guess(expected[:33], lambda _: np.zeros((len(sample), 33), np.float32)) if is_warm else None
+    np.testing.assert_allclose(checked_values(sample, 9.0, 33, guess=guess), expected[:33], atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 17, 129])

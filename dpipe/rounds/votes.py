@@ -166,6 +166,26 @@ class Ballots:
     def count(self, k: int) -> Votes:
         return self.tally(self.portions(k))
 
+    def count_each(self, sizes: Sequence[int]) -> Votes:
+        """`count` for several k at once, as if each k had parts of its own."""
+        rows, width = self.known.shape
+        values = self.values
+        parts = len(values.sizes)
+        known = self.known.ravel()[self.slots]
+        before = self.known.cumsum(axis=1).ravel()[self.slots] - known
+        places = (self.slots // width * values.count)[:, None] + values.offsets
+        places = (places + values.of_actions(self.actions)).ravel()
+        totals = np.empty((rows, len(sizes), values.count))
+        for index, k in enumerate(sizes):
+            cast = (k - before).clip(0, known) / known * self.weights
+            totals[:, index] = np.bincount(places, cast.repeat(parts), rows * values.count).reshape(rows, -1)
+        firsts = np.full(rows * values.count, len(known))
+        np.minimum.at(firsts, places, np.arange(len(known)).repeat(parts))
+        firsts = firsts.reshape(rows, 1, -1)
+        is_cast = np.append(before, NO_TURN)[firsts] < np.array(sizes)[:, None]
+        turns = np.where(is_cast, firsts, NO_TURN)
+        return Votes(Values(values.sizes * len(sizes)), totals.reshape(rows, -1), turns.reshape(rows, -1))
+
     def tally(self, portions: Floats) -> Votes:
         rows, width = self.known.shape
         portions = portions.ravel()[self.slots]

@@ -57,11 +57,13 @@ class PartGroup:
         lengths, tallies = self._tallies.take(nodes.ravel()[listed])
         slots = listed.repeat(lengths)
         masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
-        voting = (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
+        voting = np.flatnonzero(
+            (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
+        )
         slots = slots[voting]
         whole = tallies[voting, Tally.ACTION :] if self.values.amounts else None
         # A copy of only these columns: a view would keep those of every other part in memory too.
-        tallies = tallies.take(self._kept_fields, axis=1)[voting]
+        tallies = tallies.take(self._kept_fields, axis=1).take(voting, axis=0)
         counts = tallies[:, Tally.COUNT]
         weights = counts
         if self.situations.schema.weight is not None:

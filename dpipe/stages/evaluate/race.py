@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -151,15 +152,19 @@ def predict_in_maps(
             binders = np.column_stack([binders, own])
         pairs, visible, by_level = _listed(part_group, spectrum, levels, binders, asked.folds)
         known = part_group.ballots(binders, visible_folds(asked.folds)).known
-        for rows in _slices(len(binders), VOTE_BYTES / _question_bytes(part_group)):
-            folds = asked.folds[rows]
+        # Only questions of one fold share lists of voters, so they are counted together.
+        order = asked.folds.argsort(kind="stable")
+        for piece in _slices(len(binders), VOTE_BYTES / _question_bytes(part_group)):
+            rows = order[piece]
             used, places = np.unique(pairs[rows], return_inverse=True)
-            prior = Votes(part_group.values, priors[:, part_group.columns][folds], np.empty(0, int))
+            shares = priors[:, part_group.columns][asked.folds[rows].repeat(len(VOTE_SIZES))]
+            prior = Votes(part_group.values, shares, np.empty(0, int))
             rule = DecisionRule(narrowed, prior, np.empty(0, int), whole=False)
             for at_level, lists in zip(predicted, by_level, strict=True):
                 ballots = part_group.ballots(lists[used], visible[used])
-                poll = Poll(ballots, places.reshape(len(folds), -1), known[rows])
-                at_level[rows, :, :, parts] = _decide(poll, rule, asked.fallback[rows, parts], ways)
+                poll = Poll(ballots, places.reshape(len(rows), -1), known[rows])
+                decided = _decide(poll, rule, asked.fallback[rows][:, parts], ways)
+                at_level[rows[:, None], :, :, parts] = np.moveaxis(decided, -1, 1)
     return predicted
 
 
@@ -172,7 +177,7 @@ def _question_bytes(part_group: PartGroup) -> float:
     parts = len(part_group.situations.schema.parts)
     ballot = BALLOT_BYTES + TALLIED_PART_BYTES * parts + VOTED_PART_BYTES * len(part_group.parts)
     ballots = max(VOTE_SIZES) * part_group.ballots_per_node
-    return max(BINDER_COUNTS) * (ballots * ballot + VALUE_BYTES * part_group.values.count)
+    return max(BINDER_COUNTS) * (ballots * ballot + VALUE_BYTES * len(VOTE_SIZES) * part_group.values.count)
 
 
 def _listed(
@@ -189,19 +194,20 @@ def _listed(
 
 
 def _decide(poll: Poll, rule: DecisionRule, fallback: Ints, ways: int) -> Ints:
-    """Question × k × λ × part."""
+    """Question × k × λ × part. The rule has a row for each question and k."""
     # After the λ comes the last binder alone, whether or not it is a voter.
     last = Poll(poll.ballots, poll.binders[:, -1:], np.ones_like(poll.known[:, -1:]))
     pools = [*((poll, count) for count in BINDER_COUNTS), (last, 1)][:ways]
     decided = np.empty((len(fallback), len(VOTE_SIZES), ways, fallback.shape[1]), np.int32)
-    for i, k in enumerate(VOTE_SIZES):
-        counted = poll.ballots.count(k)
-        medians = {
-            part: medians_of(poll.ballots, poll.ballots.portions(k), part) for part in counted.values.amounts
-        }
+    values = poll.ballots.values
+    counted = poll.ballots.count_each(VOTE_SIZES)
+    for j, (own, count) in enumerate(pools):
+        votes = own.pool(counted, count)
+        by_size = Votes(values, votes.totals.reshape(-1, values.count), votes.turns.reshape(-1, values.count))
+        decided[:, :, j] = rule.choose(by_size).reshape(len(fallback), len(VOTE_SIZES), -1)
+    for part, (i, k) in product(values.amounts, enumerate(VOTE_SIZES)):
+        medians = medians_of(poll.ballots, poll.ballots.portions(k), part)
         for j, (own, count) in enumerate(pools):
-            chosen = rule.choose(own.pool(counted, count))
-            for part, of_lists in medians.items():
-                chosen[:, part] = codes_at(pooled(own, of_lists, count).centres)
-            decided[:, i, j] = np.where(own.mapped[:, None], chosen, fallback)
-    return decided
+            decided[:, i, j, part] = codes_at(pooled(own, medians, count).centres)
+    mapped = np.column_stack([own.mapped for own, _ in pools])
+    return np.where(mapped[:, None, :, None], decided, fallback[:, None, None])

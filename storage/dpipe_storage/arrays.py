@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import DTypeLike, NDArray
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from dpipe_storage.chunks import find_damage
+from dpipe_storage.chunks import checksum_of, find_damage
+from dpipe_storage.descriptions import Description, of_array, of_group
 from dpipe_storage.log import unreadable
 from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
@@ -16,7 +16,7 @@ from dpipe_storage.zarr_store import ZarrStore
 
 
 def create_group(store: Store, key: str, attributes: Mapping[str, Any] | None = None) -> None:
-    zarr.create_group(ZarrStore(store, key), attributes=dict(attributes or {}))
+    _put_description(store, key, of_group(attributes or {}))
 
 
 def create_array(
@@ -32,18 +32,23 @@ def create_array(
 ) -> None:
     """Create an array, in one chunk by default. Without `values`, `write_chunk` must fill it."""
     rows = min(chunk_rows or shape[0], shape[0])
-    array = zarr.create_array(
-        ZarrStore(store, key),
-        shape=tuple(shape),
-        dtype=np.dtype(dtype),
-        chunks=tuple(max(1, size) for size in (rows, *shape[1:])),
-        compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
-        chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=tuple(dimensions),
-        config={"write_empty_chunks": True},
-    )
-    if values is not None and values.size:
-        array[...] = np.ascontiguousarray(values)
+    chunk_shape = tuple(max(1, int(size)) for size in (rows, *shape[1:]))
+    array = Description(tuple(map(int, shape)), chunk_shape, np.dtype(dtype).name, compress)
+    _put_description(store, key, of_array(array, dimensions))
+    if values is None or not values.size:
+        return
+    if compress or chunk_shape != values.shape:
+        _writable(store, key)[...] = np.ascontiguousarray(values)
+    else:
+        # A small fit writes hundreds of these, and Zarr takes milliseconds for each.
+        data = np.asarray(values, np.dtype(dtype).newbyteorder("<")).tobytes()
+        store.files.put(f"{key}/{array.chunk(0)}", data + checksum_of(data))
+
+
+def _put_description(store: Store, key: str, text: bytes) -> None:
+    if store.has(name := f"{key}/{DESCRIPTION}"):
+        raise FileExistsError(f"{store.root}/{key} is there already, and no array is written twice.")
+    store.files.put(name, text)
 
 
 def write_array(

@@ -7,7 +7,7 @@ import google_crc32c
 import msgspec
 
 from dpipe_storage.backends.files import DamagedError, Stat
-from dpipe_storage.descriptions import describe
+from dpipe_storage.descriptions import CHECKSUM_BYTES, describe
 from dpipe_storage.names import DESCRIPTION, is_of_array
 from dpipe_storage.store import Store
 
@@ -19,6 +19,11 @@ SOUND_CHECKSUM = 0x48674BC7
 class Damage:
     key: str
     problem: str
+
+
+def checksum_of(data: bytes) -> bytes:
+    """What ends the file of a chunk with these bytes."""
+    return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def is_sound(pieces: Iterable[bytes]) -> bool:

@@ -6,8 +6,9 @@ Zarr has no checksum for it, so one is kept among its attributes, which other re
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -51,6 +52,30 @@ class Description:
         return self.compressed or file_bytes == values + CHECKSUM_BYTES
 
 
+def of_array(array: Description, dimensions: Sequence[str]) -> bytes:
+    """The sealed `zarr.json` of a new array, as Zarr would write it."""
+    dtype = np.dtype(array.data_type)
+    codecs = [BYTES_CODECS[dtype.itemsize > 1], *[ZSTD_CODEC] * array.compressed, CRC_CODEC]
+    fields = {
+        "shape": array.shape,
+        "data_type": array.data_type,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": array.chunk_shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": dtype.type(0).item(),
+        "codecs": codecs,
+        "attributes": {},
+        "dimension_names": list(dimensions),
+        "zarr_format": 3,
+        "node_type": "array",
+        "storage_transformers": [],
+    }
+    return sealed(json.dumps(fields).encode())
+
+
+def of_group(attributes: Mapping[str, Any]) -> bytes:
+    return sealed(json.dumps({"attributes": dict(attributes), "zarr_format": 3, "node_type": "group"}).encode())
+
+
 def sealed(text: bytes) -> bytes:
     """What Zarr has written, with its checksum."""
     fields = json.loads(text)
@@ -62,9 +87,9 @@ def describe(store: Store, array: str, text: bytes) -> Description:
     """It raises DamagedError unless the text is as it was written."""
     key = f"{array}/{DESCRIPTION}"
     if SEAL.search(text):
-        if _with_checksum(SEAL.sub(BLANK, text)) != text:
+        if (checked := _checked(text)) is None:
             raise store.damaged(key, "fails its checksum")
-        return _description(msgspec.json.decode(text))
+        return checked
     try:
         fields = msgspec.json.decode(text)
         description = _description(fields)
@@ -76,6 +101,13 @@ def describe(store: Store, array: str, text: bytes) -> Description:
     if not _ends_at_last_chunk(store, array, description):
         raise store.damaged(key, "does not agree with the array's chunks")
     return description
+
+
+@lru_cache(maxsize=1024)
+def _checked(text: bytes) -> Description | None:
+    """A stage reads the same few descriptions thousands of times."""
+    is_sound = _with_checksum(SEAL.sub(BLANK, text)) == text
+    return _description(msgspec.json.decode(text)) if is_sound else None
 
 
 def _with_checksum(blanked: bytes) -> bytes:

@@ -33,7 +33,7 @@ started_cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None
 
 # Importing the server's code takes seconds, which a run on a configured server need not pay.
 if not get_current_settings().api.url:
-    from dpipe_app.own_server import TemporaryServer
+    from dpipe_app.temporary_server import TemporaryServer
 
     TemporaryServer()
 

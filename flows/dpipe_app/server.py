@@ -15,7 +15,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from dpipe_app.environment import LOOPBACK, LOOPBACK_NAMES
+from dpipe_app.environment import LOOPBACK, LOOPBACK_NAMES, collecting_seldom
 
 EMBEDDED = ("iframe", "frame", "embed", "object")
 # In memory, a lease is lost with the server, and the re-fit's one slot then stays taken.
@@ -65,6 +65,7 @@ def guarded(app: ASGIApp, names: Collection[str]) -> ASGIApp:
     return guard
 
 
+@collecting_seldom()
 def main() -> None:
     parser = argparse.ArgumentParser("python -m dpipe_app.server", description=__doc__)
     parser.add_argument("--host", default=LOOPBACK, help="the address to listen on")

@@ -73,7 +73,9 @@ def of_array(array: Description, dimensions: Sequence[str]) -> bytes:
 
 
 def of_group(attributes: Mapping[str, Any]) -> bytes:
-    return sealed(json.dumps({"attributes": dict(attributes), "zarr_format": 3, "node_type": "group"}).encode())
+    return sealed(
+        json.dumps({"attributes": dict(attributes), "zarr_format": 3, "node_type": "group"}).encode()
+    )
 
 
 def sealed(text: bytes) -> bytes:

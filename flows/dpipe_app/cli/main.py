@@ -8,6 +8,7 @@ from typer import Typer
 import dpipe
 from dpipe.signals import cleanup_on_signal
 from dpipe_app.cli import asking, fitting, living, multiscale, report, tables, upkeep
+from dpipe_app.environment import collecting_seldom
 
 USER_MISTAKE = 2
 
@@ -23,6 +24,7 @@ for commands in (fitting, asking, tables, report, living, upkeep, multiscale):
     app.add_typer(commands.app)
 
 
+@collecting_seldom()
 def main() -> None:
     # Users' words must print whatever the locale.
     for stream in (sys.stdout, sys.stderr):

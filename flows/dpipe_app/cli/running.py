@@ -95,6 +95,9 @@ def _on_prefect(cluster: "Cluster") -> Iterator[None]:
     quieten_prefect()
     import httpx
 
+    from dpipe_app.own_server import launch_if_unconfigured
+
+    launch_if_unconfigured()
     from dpipe_app.hosting import reach_server, started_cluster
 
     reach_server()

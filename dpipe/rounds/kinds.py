@@ -25,7 +25,7 @@ BANDWIDTHS = (0.5, 1.0)
 WALK_STEPS = (16, 4, 32)
 POISSON_STEPS = (32, 256)
 WAVELET_COUNTS = (256, 16, 64, 1024)
-# Poisson learning is the default with up to so many known actions for each value.
+# Poisson learning is the default with up to so many known actions for each value, unless they are chosen.
 HANDFUL = 3
 
 
@@ -42,10 +42,16 @@ class Circumstances:
     eigenvectors: int  # of that map
     wavelets: bool = False
     has_amounts: bool = False
+    has_suggested: bool = False  # whether `dpipe suggest` has chosen rows to label
 
     @property
     def scarce(self) -> bool:
         return 2 * self.labelled < self.experiences
+
+    @property
+    def chosen(self) -> bool:
+        """Whether the known actions are few, and spread over the situations on purpose."""
+        return self.has_suggested and self.scarce
 
 
 class RoundKind:
@@ -206,7 +212,7 @@ class PoissonKind(FieldKind):
         return [{"bandwidth": BANDWIDTHS[0], "steps": steps} for steps in reaches] if base.scarce else []
 
     def is_default(self, base: Circumstances) -> bool:
-        return base.labelled <= HANDFUL * max(base.values)
+        return base.labelled <= HANDFUL * max(base.values) and not base.chosen
 
 
 class RegressionKind(FieldKind):

@@ -17,9 +17,10 @@ IMAGINED_ROWS = 6
 # Voters may agree by luck, so a range has at least this share of the usual spread.
 SPREAD_FLOOR = 0.25
 LEAST_FLOOR = 1e-4
-# Of a logistic curve's slope, its height, and the further height of the random rows.
-PRIOR_MEANS = np.array([1.0, 0.0, 0.0])
-PRIOR_DEVIATIONS = np.array([1.0, 2.0, 1.5])
+# Of a logistic curve's slope, its height, and the further height of the random rows. Those are
+# easier than chosen ones, and often too few to say by how much.
+PRIOR_MEANS = np.array([1.0, 0.0, 0.5])
+PRIOR_DEVIATIONS = np.array([1.0, 2.0, 0.5])
 LEAST_SHARE = 0.01
 
 

@@ -29,6 +29,14 @@ def amount_trust_sums(medians: Floats, guessed: Floats, truth: Floats, row_weigh
     return np.array([staked @ (truth - medians), staked @ (guessed - medians)])
 
 
+def chosen_trust(fitted: float) -> float:
+    """Halfway to full trust.
+
+    Chosen rows have no stand-ins. A held-out one's guide lacks four folds of them, and its vote only two.
+    """
+    return round(min((1 + fitted) / 2, MOST_TRUST), 2)
+
+
 def fitted_trust(sums: Floats) -> float:
     slope = (sums[0] + PRESUMED_ROWS * PRESUMED) / (sums[1] + PRESUMED_ROWS)
     return round(float(np.clip(slope, 0, MOST_TRUST)), 2)

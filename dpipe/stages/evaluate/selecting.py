@@ -23,7 +23,7 @@ from dpipe.selection.candidates import (
 from dpipe.selection.choose import Choice, Family, champion_of, choose
 from dpipe.selection.evidence import GridScores
 from dpipe.selection.paper import Raced, best_of, find_peak, first_round, refinements
-from dpipe.selection.trust import fitted_trust
+from dpipe.selection.trust import chosen_trust, fitted_trust
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider, chunks_of
 from dpipe.stages.evaluate.race import RACE_STEPS, WithBinders, race
@@ -197,12 +197,15 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
         eigenvectors=len(widest.eigenvalues),
         wavelets=fit.settings.wavelets,
         has_amounts=bool(Values.of(fit.schema).amounts),
+        has_suggested=fit.schema.fixed_folds is not None,
     )
     direct = direct_families(base)
     diffusing = field_families(base)
     trusts: dict[Round, float] = {}
     if base.guide:
         trusts = comparison.trusts(_rounds([direct["guided"], *diffusing]))
+        if base.chosen:
+            trusts = {round: chosen_trust(trust) for round, trust in trusts.items()}
         guided = trusting(direct["guided"], trusts).rounds
         direct["guided"] = Family(
             [round for round in guided if round.trust or round.kind == "guided"] or guided
@@ -217,6 +220,8 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
     peak, tau = find_peak(raced, row_scores[nearest])
     diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
     comparison.score(diffusing[-1].rounds)
+    if base.chosen and base.guide:
+        diffusing = [Family([r for r in each.rounds if r.trust] or each.rounds, each.size) for each in diffusing]
     # What the user has said of the distance holds, even if the plain one scores better.
     is_free = not fit.has_given_distance
     scarce = base.scarce and len(diffusing) > 1

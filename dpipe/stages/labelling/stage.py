@@ -34,7 +34,7 @@ RANDOM_SHARE = 0.1
 # Of the unlabelled rows, and again of the labelled.
 POOL_ROWS = 30_000
 POOL_BYTES = 32 << 20
-DOUBT_POWER = 1.5
+DOUBT_POWER = 3
 # The version may be sure and wrong, so a region far from every label is still worth one.
 LEAST_DOUBT = 0.02
 

@@ -132,6 +132,9 @@ def test_later_batches_go_to_the_boundary_and_only_random_rows_are_scored(has_id
     assert second.mean() < 0.6 * first.mean()
     assert set(sheets[1]["action_guess"]) == {"go", "wait"}
 
+    # Held-out chosen rows understate the guide, so they cannot take its say away.
+    assert served(store).rounds[-1].trust >= 0.5
+
     random = set(pd.concat(sheets).query("chosen_by == 'random'")["x0"].astype(float))
     assert len(random) == 8
     dpipe.write_report(store, tmp_path / "report.html")

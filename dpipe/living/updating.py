@@ -115,7 +115,7 @@ def _new_value_notes(before: Schema, after: Schema) -> Iterator[str]:
         known = ActionCodes(earlier.get(part.name) or replace(part, values=()))
         if not (new := [value for value in part.values if known.find(value) < 0]):
             continue
-        yield f"{part.name!r} has {counted(len(new), 'new value')}: {listed(new, NAMED_VALUES)}."
+        yield f"{part.name!r} has {counted(len(new), 'new value')}: {listed(sorted(new), NAMED_VALUES)}."
         others = [value for value in part.values if known.find(value) >= 0]
         for value in new[:NAMED_VALUES]:
             if near := near_spelling(value, others):

@@ -35,8 +35,9 @@ def group_warning(
             f"situations will have a new {name!r}, the score is too high: fit with --group {name}."
         )
     is_nearby = np.abs(places[0][:, None] - places[1]) <= NEARBY * experiences
-    # The labelled rows may all lie together, and then any two of them are close.
-    if 2 * (nearby := is_nearby.diagonal().mean()) >= 1 + is_nearby.mean():
+    # The labelled rows may all lie together, as a few sheets do, and then any two of them are close.
+    chance = is_nearby.mean()
+    if 2 * (nearby := is_nearby.diagonal().mean()) >= 1 + chance and chance < 0.5:
         return (
             f"{nearby:.0%} of held-out rows have their nearest neighbour close by in the table. If the rows "
             "come in groups or as a series, the score is too high: fit with --group or --time."

@@ -221,7 +221,9 @@ def as_decides_best(comparison: Comparison, folder: str) -> Choice:
     diffusing.append(map_family(peak, _size(raced), trusts.get(nearest, 0.0)))
     comparison.score(diffusing[-1].rounds)
     if base.chosen and base.guide:
-        diffusing = [Family([r for r in each.rounds if r.trust] or each.rounds, each.size) for each in diffusing]
+        diffusing = [
+            Family([r for r in each.rounds if r.trust] or each.rounds, each.size) for each in diffusing
+        ]
     # What the user has said of the distance holds, even if the plain one scores better.
     is_free = not fit.has_given_distance
     scarce = base.scarce and len(diffusing) > 1

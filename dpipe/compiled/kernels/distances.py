@@ -1,10 +1,11 @@
-"""`squared_distances` of one pair, sixteen columns at a time.
+"""`squared_distances` from one point to a tuple of rows, eight columns at a time.
 
 Numba's own loop spends longer on a short row's last columns than on the rest, so this is written in LLVM's
 vector type. The query's arrays are padded to a multiple of `LANES`: numbers with NaN, and costs with 0.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -12,12 +13,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 16
+LANES = 8
+# A rough sum, in float32, times this is surely no more than the exact one.
+ROUGH_MARGIN = 1 - 1e-3
 
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _ZEROS = ir.Constant(_FLOATS, None)
 
 
@@ -44,8 +46,8 @@ def _costs(builder: Any, stored: Any, asked: Any, costs: Any) -> Any:
     return builder.select(builder.icmp_signed("!=", stored, asked), costs, _ZEROS)
 
 
-def _sum_over_row(terms: Callable[..., Any]) -> Callable[..., Any]:
-    """Generate the float64 sum of float32 `terms`, from a matrix's row and from some padded arrays."""
+def _sum_over_rows(terms: Callable[..., Any], total: Any) -> Callable[..., Any]:
+    """Generate the sum of float32 `terms` for each of some rows of a matrix, with some padded arrays."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         matrix, *padded = (
@@ -53,29 +55,35 @@ def _sum_over_row(terms: Callable[..., Any]) -> Callable[..., Any]:
             for kind, value in zip(signature.args[1:], arguments[1:], strict=True)
         )
         width = builder.extract_value(matrix.shape, 1)
-        row = builder.gep(matrix.data, [builder.mul(arguments[0], width)])
-        total = cgutils.alloca_once_value(builder, ir.Constant(_DOUBLES, None))
+        rows = [
+            builder.gep(matrix.data, [builder.mul(row, width)])
+            for row in cgutils.unpack_tuple(builder, arguments[0])
+        ]
+        lanes = ir.VectorType(context.get_value_type(total), LANES)
+        sums = [cgutils.alloca_once_value(builder, ir.Constant(lanes, None)) for _ in rows]
 
         def lanes_at(data: Any, start: Any) -> Any:
             vector = ir.VectorType(data.type.pointee, LANES)
             return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
 
-        def add(stored: Any, start: Any) -> None:
+        def add(start: Any, load: Callable[[Any], Any]) -> None:
             asked = [builder.load(lanes_at(each.data, start), align=4) for each in padded]
-            wide = builder.fpext(terms(builder, stored, *asked), _DOUBLES)
-            builder.store(builder.fadd(builder.load(total), wide), total)
+            for row, so_far in zip(rows, sums, strict=True):
+                added = builder.fpext(terms(builder, load(lanes_at(row, start)), *asked), lanes)
+                builder.store(builder.fadd(builder.load(so_far), added), so_far)
 
         whole = builder.and_(width, _INT64(-LANES))
         with cgutils.for_range_slice(builder, _INT64(0), whole, _INT64(LANES)) as (start, _):
-            add(builder.load(lanes_at(row, start), align=4), start)
+            add(start, partial(builder.load, align=4))
         with builder.if_then(builder.icmp_signed("!=", whole, width)):
-            add(_load_first(builder, lanes_at(row, whole), builder.sub(width, whole)), whole)
-        return _add_lanes(builder, builder.load(total))
+            add(whole, partial(_load_first, builder, builder.sub(width, whole)))
+        totals = [_add_lanes(builder, builder.load(each)) for each in sums]
+        return context.make_tuple(builder, signature.return_type, totals)
 
     return generate
 
 
-def _load_first(builder: Any, pointer: Any, count: Any) -> Any:
+def _load_first(builder: Any, count: Any, pointer: Any) -> Any:
     """Reading a whole vector could run past the end of the array."""
     vector = pointer.type.pointee
     indices = ir.VectorType(_INT32, LANES)
@@ -98,21 +106,30 @@ def _add_lanes(builder: Any, lanes: Any) -> Any:
     return builder.extract_element(lanes, _INT32(0))
 
 
-def _over_numbers(terms: Callable[..., Any]) -> Any:
-    def typed(_: Any, row: Any, numbers: Any, asked: Any) -> Any:
+def _signature(total: Any, rows: Any, *arrays: Any) -> Any:
+    return types.UniTuple(total, len(rows))(types.UniTuple(types.int64, len(rows)), *arrays)
+
+
+def _over_numbers(terms: Callable[..., Any], total: Any) -> Any:
+    def typed(_: Any, rows: Any, numbers: Any, asked: Any) -> Any:
         assert numbers.dtype == asked.dtype == types.float32
-        return types.float64(types.int64, numbers, asked), _sum_over_row(terms)
+        return _signature(total, rows, numbers, asked), _sum_over_rows(terms, total)
 
     return intrinsic(typed)
 
 
-def _word_costs(_: Any, row: Any, codes: Any, asked: Any, costs: Any) -> Any:
-    assert codes.dtype == asked.dtype == types.int32 and costs.dtype == types.float32
-    return types.float64(types.int64, codes, asked, costs), _sum_over_row(_costs)
+def _over_words(total: Any) -> Any:
+    def typed(_: Any, rows: Any, codes: Any, asked: Any, costs: Any) -> Any:
+        assert codes.dtype == asked.dtype == types.int32 and costs.dtype == types.float32
+        return _signature(total, rows, codes, asked, costs), _sum_over_rows(_costs, total)
+
+    return intrinsic(typed)
 
 
-squared_gaps = _over_numbers(_squares)
+squared_gaps = _over_numbers(_squares, types.float64)
+word_costs = _over_words(types.float64)
+rough_gaps = _over_numbers(_squares, types.float32)
+rough_costs = _over_words(types.float32)
 # Over only the columns in which the query is below the row, or above it.
-squared_below = _over_numbers(_squares_below)
-squared_above = _over_numbers(_squares_above)
-word_costs = intrinsic(_word_costs)
+rough_gaps_below = _over_numbers(_squares_below, types.float32)
+rough_gaps_above = _over_numbers(_squares_above, types.float32)

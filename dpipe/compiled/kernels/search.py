@@ -7,16 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpipe.compiled.kernels.distances import LANES, squared_above, squared_below, squared_gaps, word_costs
+from dpipe.compiled.kernels.distances import (
+    LANES,
+    ROUGH_MARGIN,
+    rough_costs,
+    rough_gaps,
+    rough_gaps_above,
+    rough_gaps_below,
+    squared_gaps,
+    word_costs,
+)
 from dpipe.compiled.kernels.heap import UNRANKED, empty_heap, rank_of, replace_highest, sort_heap, squared_of
 from dpipe.compiled.kernels.jit import inlined, kernel, record_at
 from dpipe.compiled.kernels.placing import count_up_to
 from dpipe.compiled.records import DONE, LEFT_OUT, LOWEST_CODE, CentresRecord, SearchRecord, ShardRecord
 from dpipe.space.points import NO_NODE, Floats, Ints
 
-# A box's distance is a sum in another order than a node's, so it may be too high by rounding.
-BOUND_MARGIN = 1 - 1e-6
 WORD_BITS = 63
+BISECTIONS = 7
+NO_COSTS = (np.float32(0),) * 4
 HIGHEST_RANK = np.iinfo(np.int64).max
 
 
@@ -60,10 +69,8 @@ def locate(address: int, slots: Ints, node: int) -> tuple[int, int]:
 
 @inlined
 def squared_distance(shard: ShardRecord, row: int, point: Padded) -> float:
-    squared = squared_gaps(row, shard.numbers, point.numbers)
-    if shard.codes.shape[1]:
-        squared += word_costs(row, shard.codes, point.codes, point.costs)
-    return np.float32(squared)
+    squared = squared_gaps((row,), shard.numbers, point.numbers)[0]
+    return np.float32(squared + word_costs((row,), shard.codes, point.codes, point.costs)[0])
 
 
 @kernel
@@ -204,24 +211,71 @@ def _holds(nodes: Ints, node: int) -> bool:
 @kernel
 def _scan(address: int, cell: int, offset: int, point: Padded, ranks: Ints, nodes: Ints) -> None:
     shard = record_at(ShardRecord, address)
-    limit = squared_of(ranks[0])
-    for place in range(np.uint64(shard.cell_starts[cell]), np.uint64(shard.cell_starts[cell + 1])):
-        row = np.uint32(shard.rows[place])
-        squared = squared_gaps(row, shard.numbers, point.numbers)
-        if shard.codes.shape[1] and np.float32(squared) <= limit:
-            squared += word_costs(row, shard.codes, point.codes, point.costs)
-        if np.float32(squared) <= limit:
-            rank = rank_of(squared, shard.keys[row])
-            if rank < ranks[0]:
-                replace_highest(ranks, nodes, len(ranks), rank, offset + row)
-                limit = squared_of(ranks[0])
+    rows = shard.rows[shard.cell_starts[cell] : shard.cell_starts[cell + 1]]
+    rough = _rough_distances(address, rows, point)
+    limit = np.float32(squared_of(ranks[0]) / ROUGH_MARGIN)
+    if np.isinf(limit) and len(rows) > len(ranks):
+        limit = np.float32(_covering(rough[: len(rows)], len(ranks)) / ROUGH_MARGIN**2)
+    # Without a jump, since which nodes pass cannot be foreseen.
+    passed = np.empty(len(rows) + 1, np.int64)
+    count = np.uint64(0)
+    for place in range(len(rows)):
+        passed[count] = rows[place]
+        count += np.uint64(rough[place] <= limit)
+    for row in passed[: np.int64(count)]:
+        # As `squared_distance`, which would count references to the point's arrays for each node.
+        squared = squared_gaps((row,), shard.numbers, point.numbers)[0]
+        squared += word_costs((row,), shard.codes, point.codes, point.costs)[0]
+        rank = rank_of(squared, shard.keys[row])
+        if rank < ranks[0]:
+            replace_highest(ranks, nodes, len(ranks), rank, offset + row)
+
+
+@kernel
+def _covering(distances: Floats, count: int) -> float:
+    """A distance that at least `count` of these are within, and few more. It saves work on the heap."""
+    low = np.float32(0)
+    high = np.float32(0)
+    for distance in distances:
+        high = max(high, distance)
+    for _ in range(BISECTIONS):
+        middle = (low + high) * np.float32(0.5)
+        within = np.int32(0)
+        for place in range(len(distances)):
+            within += np.int32(distances[place] <= middle)
+        if within >= count:
+            high = middle
+        else:
+            low = middle
+    return high
+
+
+@kernel
+def _rough_distances(address: int, rows: Ints, point: Padded) -> Floats:
+    """Four rows at a time, which share the loop over the columns."""
+    shard = record_at(ShardRecord, address)
+    rough = np.empty(len(rows) + 3, np.float32)
+    last = len(rows) - 1
+    for place in range(0, len(rows), 4):
+        four = (
+            rows[place],
+            rows[min(place + 1, last)],
+            rows[min(place + 2, last)],
+            rows[min(place + 3, last)],
+        )
+        gaps = rough_gaps(four, shard.numbers, point.numbers)
+        costs = rough_costs(four, shard.codes, point.codes, point.costs) if shard.codes.shape[1] else NO_COSTS
+        for each in range(4):
+            rough[np.uint64(place + each)] = gaps[each] + costs[each]
+    return rough
 
 
 @inlined
 def _to_box(shard: ShardRecord, cell: int, point: Padded) -> float:
     """No node of the cell is nearer than this."""
-    bound = squared_below(cell, shard.lows, point.numbers) + squared_above(cell, shard.highs, point.numbers)
+    bound = rough_gaps_below((cell,), shard.lows, point.numbers)[0]
+    bound += rough_gaps_above((cell,), shard.highs, point.numbers)[0]
     for word in range(shard.word_bits.shape[1]):
         is_absent = shard.word_bits[cell, word] >> (point.codes[word] & WORD_BITS) & 1 == 0
         bound += point.costs[word] * is_absent
-    return float(bound * BOUND_MARGIN)
+    return float(bound * ROUGH_MARGIN)

@@ -1,6 +1,8 @@
 # One image for every role. Build it from the project's folder: docker build -f deploy/Dockerfile -t dpipe .
 FROM python:3.12-slim
 
+# LightGBM needs OpenMP.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists/*
 COPY pyproject.toml constraints.txt README.md /src/
 COPY dpipe /src/dpipe
 COPY flows /src/flows

@@ -8,11 +8,13 @@ from typing import Self
 from dpipe.cluster.memory import PAUSE_FRACTION, TERMINATE_FRACTION, Needs, spectrum_needs
 from dpipe.cluster.run import Plan
 from dpipe.errors import InputError
+from dpipe.learn.models import MOST_VALUES, MOST_VALUES_WITH_VECTORS
 from dpipe.learn.trials import MOST_DIRECTIONS
+from dpipe.learn.sample import sample_size
 from dpipe.selection.candidates import MOST_FIELD_VALUES
 from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width
-from dpipe.space.schema import Schema
+from dpipe.space.schema import AMOUNT, Schema
 from dpipe.spectral.scales import LEVELS, RATIOS
 from dpipe.version.search import KEPT_SHARDS_ON_A_WORKER
 
@@ -38,9 +40,16 @@ LEARNING_BYTES_PER_ROW = 25_000
 # The same with a text or a vector, whose encoder and logistic regression take more.
 EMBEDDED_LEARNING_BYTES = 450_000_000
 EMBEDDED_LEARNING_BYTES_PER_ROW = 60_000
+# Boosting on all the rows adds this for each row: each input as a number and as a bin, and each value's
+# score and derivatives.
+BOOSTED_BYTES_PER_INPUT = 6
+BOOSTED_BYTES_PER_VALUE = 24
+BOOSTED_BYTES_PER_ROW = 80
 # The five guides together, at their largest.
 GUIDE_BYTES = 250_000_000
 GUIDE_BYTES_PER_ROW = 50_000
+BOOSTED_GUIDE_BYTES = 150_000_000
+BOOSTED_GUIDE_BYTES_PER_ROW = 2000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 
 
@@ -52,6 +61,7 @@ class Shape:
     sketch: int  # the width of a situation as a vector
     parts: int
     embedded: int = 0  # how many of the features' columns are those of texts and vectors
+    values: int = 2  # the most that any part has
 
     @classmethod
     def with_words(cls, rows: int, columns: int, features: int, words: Sequence[int], parts: int) -> Self:
@@ -62,7 +72,9 @@ class Shape:
         words = [len(feature.words) for feature in schema.features if feature.is_coded]
         parts = len(schema.parts)
         shape = cls.with_words(rows, schema.width + parts + len(schema.ignored), schema.width, words, parts)
-        return replace(shape, embedded=sum(each.width for each in schema.features if each.embedding))
+        embedded = sum(each.width for each in schema.features if each.embedding)
+        values = max((len(part.values) for part in schema.parts if part.kind != AMOUNT), default=1)
+        return replace(shape, embedded=embedded, values=values)
 
     def neighbors(self, settings: Settings) -> int:
         return max(1, min(settings.neighbors, self.rows - 1))
@@ -115,7 +127,10 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
     if needed > worker_memory:
         raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
     block_rows = min(LARGEST_SHARD, max(256, BLOCK_CELLS // max(shape.columns, shape.sketch)))
-    return Plan(workers, worker_memory, shard_rows, block_rows)
+    room = int(PAUSE_FRACTION * worker_memory) - _before_boosting(shape, settings, shard_rows)
+    boosted_rows = max(0, room // _boosted_row_bytes(shape))
+    is_all = boosted_rows >= shape.rows or not _may_boost(shape, settings)
+    return Plan(workers, worker_memory, shard_rows, block_rows, None if is_all else boosted_rows)
 
 
 def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
@@ -137,6 +152,9 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
         field = MOST_FIELD_VALUES
         guides = min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW)
     learning = _learning_peak(shape, settings)
+    if _may_boost(shape, settings) and (boosted := rows if plan.boosted_rows is None else plan.boosted_rows):
+        learning = _before_boosting(shape, settings, plan.shard_rows) + boosted * _boosted_row_bytes(shape)
+        guides += min(BOOSTED_GUIDE_BYTES, boosted * BOOSTED_GUIDE_BYTES_PER_ROW)
     return Projection(
         worker_peak=max(
             _idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver, learning
@@ -163,6 +181,23 @@ def _learning_peak(shape: Shape, settings: Settings) -> int:
     if settings.method == "paper":
         return 0
     return IDLE_WORKER_BYTES + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)
+
+
+def _may_boost(shape: Shape, settings: Settings) -> bool:
+    """Whether the guide may learn from more rows than its sample."""
+    is_guided = settings.method != "paper" and settings.guide and shape.parts > 0
+    return is_guided and shape.rows > sample_size(shape.features, shape.parts)
+
+
+def _before_boosting(shape: Shape, settings: Settings, shard_rows: int) -> int:
+    """What a task holds beside the boosted rows. It reads them from one shard at a time."""
+    shard = min(shape.rows, int(OVERSIZE * shard_rows)) * (12 * shape.features + 8 * shape.parts + 100)
+    return _learning_peak(shape, settings) + shard
+
+
+def _boosted_row_bytes(shape: Shape) -> int:
+    values = min(shape.values, 1 + (MOST_VALUES_WITH_VECTORS if shape.embedded else MOST_VALUES))
+    return BOOSTED_BYTES_PER_ROW + BOOSTED_BYTES_PER_INPUT * shape.sketch + BOOSTED_BYTES_PER_VALUE * values
 
 
 def _limit_for_learning(shape: Shape, settings: Settings) -> int:

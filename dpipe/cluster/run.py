@@ -25,6 +25,7 @@ class Plan:
     worker_memory: int  # bytes: what one task may take on the smallest worker
     shard_rows: int
     block_rows: int = 65_536  # experiences that one task encodes
+    boosted_rows: int | None = None  # how many experiences one task can boost on, if not all
 
     def blocks(self, start: int, stop: int) -> list[range]:
         return [

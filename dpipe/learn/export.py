@@ -1,12 +1,12 @@
-"""Fitted scikit-learn models as a guide's plain arrays. `values` has each class's value."""
+"""Fitted models as a guide's plain arrays. `values` has each class's value."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from dpipe.learn.binning import Bins
 from dpipe.space.guide import Guide
 from dpipe.space.points import Floats, Ints, Mask
 
@@ -21,6 +21,8 @@ class _Tree:
     leaves: Ints
     slots: Ints
     amounts: Floats
+    # For each branch that splits a word: a bit for each code, from the lowest, that goes to its second child.
+    subsets: dict[int, bytes] = field(default_factory=dict)
 
 
 def of_forest(forest: Any, values: Ints) -> Guide:
@@ -35,25 +37,44 @@ def of_forest(forest: Any, values: Ints) -> Guide:
     return _guide(trees, np.zeros((forest.n_features_in_ + 1, len(values))), values, logits=False)
 
 
-def of_boosting(boosting: Any, bins: Bins, values: Ints, rounds: int) -> Guide:
-    """The first so many rounds of a model that was fitted on the bins' codes, as a guide for the inputs.
-
-    The trees are private to scikit-learn, so a test compares the results.
-    """
+def of_boosting(dump: str, values: Ints, inputs: int, rounds: int, *, logits: bool) -> Guide:
+    """The first so many rounds of a LightGBM model, from the text that its `model_to_string` gives."""
     # With two classes there is one logit, which is the second's.
-    first = int(len(values) == 2)
-    trees = []
-    for predictors in boosting._predictors[:rounds]:
-        for slot, nodes in enumerate((predictor.nodes for predictor in predictors), first):
-            is_leaf = nodes["is_leaf"] != 0
-            leaves = np.flatnonzero(is_leaf)
-            children = np.column_stack([nodes["left"], nodes["right"]])
-            entries = (leaves, np.full(len(leaves), slot), nodes["value"][leaves])
-            thresholds = bins.thresholds(nodes["feature_idx"], nodes["num_threshold"])
-            trees.append(_Tree(nodes["feature_idx"], thresholds, children, is_leaf, *entries))
-    linear = np.zeros((boosting.n_features_in_ + 1, len(values)))
-    linear[-1, first:] = boosting._baseline_prediction.ravel()
-    return _guide(trees, linear, values, logits=True)
+    slots = np.arange(int(len(values) == 2), len(values))
+    pairs = zip(_dumped_trees(dump), np.tile(slots, rounds), strict=False)
+    trees = [_boosted_tree(lines, slot) for lines, slot in pairs]
+    return _guide(trees, np.zeros((inputs + 1, len(values))), values, logits=logits)
+
+
+def _dumped_trees(dump: str) -> Iterator[dict[str, str]]:
+    for tree in re.finditer(r"\nTree=\d+\n((?:.+\n)+)", dump):
+        yield dict(line.split("=") for line in tree[1].splitlines())
+
+
+def _boosted_tree(lines: dict[str, str], slot: int) -> _Tree:
+    def numbers(name: str, dtype: type = np.int64) -> Any:
+        return np.array(lines.get(name, "").split(), dtype)
+
+    amounts = numbers("leaf_value", np.float64)
+    splits = len(amounts) - 1
+    thresholds = numbers("threshold", np.float64)
+    # LightGBM calls leaf i the child ~i. Here the leaves follow the splits.
+    children = np.column_stack([numbers("left_child"), numbers("right_child")])
+    children = np.where(children < 0, splits + ~children, children)
+    # A categorical split's threshold numbers its bit set, whose codes LightGBM sends to the first child.
+    categorical = np.flatnonzero(numbers("decision_type") & 1)
+    children[categorical] = children[categorical, ::-1]
+    bit_sets = np.split(numbers("cat_threshold").astype("<u4"), numbers("cat_boundaries")[1:-1])
+    return _Tree(
+        np.append(numbers("split_feature"), np.zeros(len(amounts), np.int64)),
+        np.append(thresholds, np.zeros(len(amounts))),
+        np.vstack([children, np.zeros((len(amounts), 2), np.int64)]),
+        np.arange(splits + len(amounts)) >= splits,
+        splits + np.arange(len(amounts)),
+        np.full(len(amounts), slot),
+        amounts,
+        {int(branch): bit_sets[int(thresholds[branch])].tobytes() for branch in categorical},
+    )
 
 
 def of_logistic(logistic: Any, values: Ints, inputs: int) -> Guide:
@@ -88,6 +109,7 @@ def _guide(trees: Sequence[_Tree], linear: Floats, values: Ints, *, logits: bool
     # Inputs are float32, so a threshold that is rounded down sends each of them the same way.
     exact = joined("thresholds", np.float64)
     rounded = joined("thresholds", np.float32)
+    subsets, in_subset = _subsets(trees, roots, len(branches))
     return Guide(
         roots=roots.astype(np.int32),
         inputs=np.where(is_leaf, 0, joined("inputs", np.int32)),
@@ -101,6 +123,18 @@ def _guide(trees: Sequence[_Tree], linear: Floats, values: Ints, *, logits: bool
         logits=np.full(len(values), logits),
         values=values.astype(np.int32),
         says=np.ones(len(values)),
-        subsets=np.full(len(branches), -1, np.int32),
-        in_subset=np.zeros((0, 1), np.uint8),
+        subsets=subsets,
+        in_subset=in_subset,
     )
+
+
+def _subsets(trees: Sequence[_Tree], roots: Ints, branches: int) -> tuple[Ints, Ints]:
+    """Each branch's subset, and the subsets' codes. Branches that split alike share one."""
+    subsets = np.full(branches, -1, np.int32)
+    distinct: dict[bytes, int] = {}
+    for tree, root in zip(trees, roots, strict=True):
+        for branch, bits in tree.subsets.items():
+            subsets[root + branch] = distinct.setdefault(bits, len(distinct))
+    width = max(map(len, distinct), default=1)
+    packed = np.frombuffer(b"".join(bits.ljust(width, b"\0") for bits in distinct), np.uint8)
+    return subsets, np.unpackbits(packed.reshape(-1, width), axis=1, bitorder="little")

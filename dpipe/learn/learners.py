@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpipe.learn import models, regression
-from dpipe.learn.models import Fitted, PartTask
-from dpipe.learn.sample import MOST_ROWS, Sample, commonest
+from dpipe.learn.sample import Sample, commonest
+from dpipe.learn.task import Fitted, PartTask, Truth
 from dpipe.space.guide import Inputs
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import AMOUNT
@@ -18,17 +18,18 @@ class Learner:
     codes: Callable[[Ints, Inputs], Ints]  # from the rows' codes, the values that the guide speaks for
     suited: Callable[[PartTask, int], list[str]]  # the models to try with so many rows
     fit: Callable[[PartTask, Sample, Collection[str]], Fitted]
+    truth: Callable[[PartTask, Ints], Truth]  # what a model learns from known codes
     targets: Callable[[PartTask, Ints], Floats]  # what a perfect guide would give for known codes
     default_says: Mapping[str, float]
     # Errors are multiplied by this when the says are fitted, so that the defaults weigh alike for all kinds.
     error_scale: float = 1.0
-    most_rows: int = MOST_ROWS
 
 
 CLASSIFIERS = Learner(
     lambda codes, inputs: commonest(codes, models.most_values(inputs)),
     models.suited,
     models.fit_models,
+    models.truth_of,
     lambda part_task, codes: (codes[:, None] == part_task.codes) * 1.0,
     models.DEFAULT_SAYS,
 )
@@ -36,10 +37,9 @@ REGRESSORS = Learner(
     lambda codes, _: np.zeros(int((codes >= 0).any()), int),
     regression.suited,
     regression.fit_models,
+    regression.truth_of,
     regression.targets,
     regression.DEFAULT_SAYS,
     error_scale=3.0,
-    # A boosting round grows one tree, and not one for each class.
-    most_rows=3 * MOST_ROWS,
 )
 LEARNERS = {"category": CLASSIFIERS, "bins": CLASSIFIERS, AMOUNT: REGRESSORS}

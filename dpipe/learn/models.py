@@ -6,14 +6,15 @@ Sizes follow from the rows, the classes and the number of parts alone, so that a
 import math
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from dpipe.learn import export
-from dpipe.learn.binning import Bins
+from dpipe.learn.boosting import Boosting, boost
 from dpipe.learn.logistic import fit_logistic
 from dpipe.learn.sample import Sample
+from dpipe.learn.task import OTHER, TREE_DIMENSIONS, Fitted, PartTask, Truth, relative_weights, tree_columns
 from dpipe.space.guide import Guide, Inputs
 from dpipe.space.points import Floats, Ints
 
@@ -24,7 +25,6 @@ PULL = 3.0
 LEAST_SAY = 0.1
 # For each part, the guide speaks for so many values. The others are one class.
 MOST_VALUES = 64
-OTHER = -1
 # Over all the parts, and the fewest for any one.
 FOREST_TREES = 80
 LEAST_FOREST_TREES = 12
@@ -35,34 +35,16 @@ FOREST_LEAVES = 1500
 MOST_BOOSTED_CLASSES = 20
 LEAST_BOOSTED_ROWS = 100
 
-# Trees do little with the hundreds of columns of a text or a vector, so they see only its first few.
-TREE_DIMENSIONS = 16
-# The logistic regression does much with them. It then speaks for more values, and learns from every row.
+# The logistic regression does much with a text or a vector, and then speaks for more values.
 MOST_VALUES_WITH_VECTORS = 256
 
 
-@dataclass(frozen=True)
-class PartTask:
-    """One part to learn."""
-
-    inputs: Inputs
-    part: int
-    parts: int
-    offset: int  # of its values, when those of all the parts are numbered end to end
-    codes: Ints  # the values that the guide speaks for
-    seed: int
-    kind: str = "category"  # of the part
-
-    @property
-    def values(self) -> Ints:
-        return self.codes + self.offset
-
-
-@dataclass(frozen=True)
-class Fitted:
-    models: dict[str, Guide]
-    # For each feature: how much of this part's impurity the forest removed by it.
-    importances: Floats
+def truth_of(part_task: PartTask, codes: Ints) -> Truth:
+    """Classes go by how common they are, so that the values' names play no part."""
+    places = np.full(max(codes.max(initial=0), part_task.codes.max()) + 1, len(part_task.codes))
+    places[part_task.codes] = np.arange(len(part_task.codes))
+    present, classes = np.unique(places[codes], return_inverse=True)
+    return Truth(classes, np.append(part_task.values, OTHER)[present])
 
 
 def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> Fitted:
@@ -72,11 +54,9 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     sample = sample[sample.actions[:, part_task.part] >= 0]
     inputs = part_task.inputs(sample.points)
     importances = np.zeros(sample.points.width)
-    matches = np.column_stack(
-        [sample.actions[:, part_task.part, None] == part_task.codes, np.ones(len(sample), bool)]
-    )
-    present, classes = np.unique(matches.argmax(axis=1), return_inverse=True)
-    values = np.append(part_task.values, OTHER)[present]
+    truth = truth_of(part_task, sample.actions[:, part_task.part])
+    classes = np.asarray(truth.labels, np.intp)
+    values = truth.values
     width = inputs.shape[1]
     if len(values) < 2:
         return Fitted(
@@ -84,7 +64,7 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
             importances,
         )
 
-    weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
+    weights = relative_weights(sample.weights)
     columns = tree_columns(part_task.inputs, width)
     few = inputs if len(columns) == width else inputs[:, columns]
     options = {
@@ -110,7 +90,7 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
                         owners, impurity * forest.feature_importances_, len(importances)
                     )
         if "boosting" in names or "short boosting" in names:
-            models |= _boost(part_task, few, classes, weights, values, names)
+            models |= boost_sample(part_task, _boosting(part_task, len(sample)), few, truth, weights, names)
         models = {name: export.widened(model, columns, width) for name, model in models.items()}
         if "logistic" in names:
             models["logistic"] = fit_logistic(part_task.inputs, inputs, classes, weights, values)
@@ -119,13 +99,6 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
 
 def most_values(inputs: Inputs) -> int:
     return MOST_VALUES_WITH_VECTORS if inputs.vectors else MOST_VALUES
-
-
-def tree_columns(inputs: Inputs, width: int) -> Ints:
-    is_seen = np.ones(width, bool)
-    for start, stop in inputs.vectors:
-        is_seen[start + TREE_DIMENSIONS : stop - 1] = False  # the last marks an empty cell
-    return np.flatnonzero(is_seen)
 
 
 def suited(part_task: PartTask, rows: int) -> list[str]:
@@ -137,32 +110,29 @@ def suited(part_task: PartTask, rows: int) -> list[str]:
     return [name for name in DEFAULT_SAYS if boosts or "boosting" not in name]
 
 
-def _boost(
-    part_task: PartTask,
-    inputs: Floats,
-    classes: Ints,
-    weights: Floats | None,
-    values: Ints,
-    names: Collection[str],
-) -> dict[str, Guide]:
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
+def _boosting(part_task: PartTask, rows: int) -> Boosting:
     trees = max(LEAST_BOOSTED_TREES, BOOSTED_TREES // part_task.parts)
     rounds = int(np.clip(trees // max(2, len(part_task.codes)), 12, 120))
-    lengths = {
-        name: n for name, n in {"boosting": rounds, "short boosting": rounds // 4}.items() if name in names
-    }
-    bins = Bins.of(inputs)
-    boosting = HistGradientBoostingClassifier(
-        max_iter=max(lengths.values()),
-        learning_rate=min(0.4, 24 / rounds),
-        max_leaf_nodes=int(np.clip(len(inputs) // 80, 4, 24)),
-        min_samples_leaf=int(np.clip(len(inputs) // 200, 3, 20)),
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=part_task.seed,
-    ).fit(bins.codes(inputs), classes, weights)
-    return {name: export.of_boosting(boosting, bins, values, length) for name, length in lengths.items()}
+    return Boosting(
+        rounds,
+        rate=min(0.4, 24 / rounds),
+        leaves=int(np.clip(rows // 80, 4, 24)),
+        least_leaf_rows=int(np.clip(rows // 200, 3, 20)),
+    )
+
+
+def boost_sample(
+    part_task: PartTask,
+    boosting: Boosting,
+    inputs: Floats,
+    truth: Truth,
+    weights: Floats | None,
+    names: Collection[str],
+) -> dict[str, Guide]:
+    lengths = {"boosting": boosting.rounds, "short boosting": boosting.rounds // 4}
+    lengths = {name: rounds for name, rounds in lengths.items() if name in names}
+    boosted = boost(part_task, replace(boosting, rounds=max(lengths.values())), inputs, truth, weights)
+    return {name: boosted.guide(rounds) for name, rounds in lengths.items()}
 
 
 def find_says(

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dpipe.learn import export
-from dpipe.learn.binning import Bins
-from dpipe.learn.models import FOREST_LEAVES, TREE_ROWS, Fitted, PartTask, tree_columns
+from dpipe.learn.boosting import Boosting
+from dpipe.learn.models import FOREST_LEAVES, TREE_ROWS, boost_sample
 from dpipe.learn.sample import Sample
+from dpipe.learn.task import Fitted, PartTask, Truth, relative_weights, tree_columns
 from dpipe.space.guide import Guide
 from dpipe.space.parts.scale import positions_of
 from dpipe.space.points import Floats, Ints
@@ -34,6 +35,10 @@ def targets(part_task: PartTask, codes: Ints) -> Floats:
     return positions_of(codes).clip(-FARTHEST_POSITION, FARTHEST_POSITION)[:, None]
 
 
+def truth_of(part_task: PartTask, codes: Ints) -> Truth:
+    return Truth(targets(part_task, codes)[:, 0], part_task.values, is_amount=True)
+
+
 def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> Fitted:
     from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
@@ -44,7 +49,7 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     if len(truth) < 3 or np.ptp(truth) == 0:
         constant = _linear(part_task, np.zeros(inputs.shape[1]), float(truth.mean()) if len(truth) else 0.0)
         return Fitted(dict.fromkeys(names, constant), importances)
-    weights = None if np.ptp(sample.weights) == 0 else sample.weights / sample.weights.mean(dtype=np.float64)
+    weights = relative_weights(sample.weights)
     columns = tree_columns(part_task.inputs, inputs.shape[1])
     few = inputs if len(columns) == inputs.shape[1] else inputs[:, columns]
     options = {
@@ -65,35 +70,23 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
                     owners, 2 * truth.var() * forest.feature_importances_, len(importances)
                 )
     if "boosting" in names or "short boosting" in names:
-        models |= _boost(part_task, few, truth, weights, names)
+        positions = Truth(truth, part_task.values, is_amount=True)
+        models |= boost_sample(part_task, _boosting(part_task, *few.shape), few, positions, weights, names)
     models = {name: export.widened(model, columns, inputs.shape[1]) for name, model in models.items()}
     if "ridge" in names:
         models["ridge"] = _ridge(part_task, inputs, truth, weights)
     return Fitted(models, importances)
 
 
-def _boost(
-    part_task: PartTask, inputs: Floats, truth: Floats, weights: Floats | None, names: Collection[str]
-) -> dict[str, Guide]:
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
+def _boosting(part_task: PartTask, rows: int, width: int) -> Boosting:
     rounds = max(LEAST_BOOSTED_TREES, BOOSTED_TREES // part_task.parts)
-    lengths = {
-        name: n for name, n in {"boosting": rounds, "short boosting": rounds // 4}.items() if name in names
-    }
-    bins = Bins.of(inputs)
-    boosting = HistGradientBoostingRegressor(
-        max_iter=max(lengths.values()),
-        learning_rate=min(0.2, 25 / rounds),
-        max_leaf_nodes=int(np.clip(np.sqrt(len(inputs)) / 1.5, 4, 96)),
-        min_samples_leaf=int(np.clip(len(inputs) // 800, 2, 5)),
-        max_features=0.5 if inputs.shape[1] < 50 else 0.2,
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=part_task.seed,
-    ).fit(bins.codes(inputs), truth, weights)
-    guides = {name: export.of_boosting(boosting, bins, part_task.values, n) for name, n in lengths.items()}
-    return {name: replace(guide, logits=np.zeros(1, bool)) for name, guide in guides.items()}
+    return Boosting(
+        rounds,
+        rate=min(0.2, 25 / rounds),
+        leaves=int(np.clip(np.sqrt(rows) / 1.5, 4, 96)),
+        least_leaf_rows=int(np.clip(rows // 800, 2, 5)),
+        split_share=0.5 if width < 50 else 0.2,
+    )
 
 
 def _ridge(part_task: PartTask, inputs: Floats, truth: Floats, weights: Floats | None) -> Guide:

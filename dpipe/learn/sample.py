@@ -15,6 +15,7 @@ LEAST_ROWS = 3000
 MOST_BYTES = 32 << 20
 # A stored experience is placed by a guide that never saw its third of the folds.
 THIRDS = 3
+LEARNING_SALT = 3
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Sample:
         return rows[rows.folds % THIRDS != third], rows[rows.folds % THIRDS == third]
 
 
-def sample_size(features: int, parts: int, most: int = MOST_ROWS) -> int:
-    return min(most, max(LEAST_ROWS, MOST_PART_ROWS // parts), MOST_BYTES // (4 * features))
+def sample_size(features: int, parts: int) -> int:
+    return min(MOST_ROWS, max(LEAST_ROWS, MOST_PART_ROWS // parts), MOST_BYTES // (4 * features))
 
 
 def commonest(codes: Ints, count: int) -> Ints:

@@ -13,7 +13,7 @@ from dpipe.version.record import Fit
 Result = TypeVar("Result")
 
 # Raise a stage's revision when the same inputs would give another output than in the last release.
-REVISIONS = {"cells": 2, "distance": 1, "neighbors": 2, "spectrum": 2, "evaluate": 5, "publish": 2}
+REVISIONS = {"cells": 2, "distance": 2, "neighbors": 2, "spectrum": 2, "evaluate": 5, "publish": 2}
 
 
 def run_keyed(
@@ -22,6 +22,8 @@ def run_keyed(
     """`build(run, *inputs, folder)`, unless the store has its output. A partial's keywords are inputs too."""
     function, keywords = (build.func, build.keywords) if isinstance(build, partial) else (build, {})
     given = [_without_budget(each) for each in inputs]
+    if name == "distance":
+        given.append(run.plan.boosted_rows)
     key = (REVISIONS[name], function.__name__, run.seed, run.plan.shard_rows, given, keywords)
     return stages.keyed(name, key, kind, build, run, *inputs)
 

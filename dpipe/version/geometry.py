@@ -30,6 +30,7 @@ class Guides:
     served: str
     # For each part, the say of each kind of model.
     recipes: dict[str, dict[str, float]]
+    rows: int | None = None  # the most that any model learned from
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dpipe.cluster.run import Run
-from dpipe.learn.learners import LEARNERS
-from dpipe.learn.sample import THIRDS, Sample, sample_size
+from dpipe.learn.sample import LEARNING_SALT, THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
 from dpipe.learn.trials import (
     BALANCES,
@@ -33,7 +32,9 @@ from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order
 from dpipe.stages.cells.stage import build_cells, grow_cells
-from dpipe.stages.distance.guides import fit_guides
+from dpipe.stages.distance.guides import fit_guides, part_tasks_of
+from dpipe.stages.distance.all_rows import AllRows, trees_a_round
+from dpipe.learn.task import PartTask
 from dpipe.stages.sampling import draw
 from dpipe.version.geometry import Geometry, Layout, Learned, Placer
 from dpipe.version.situations import Situations
@@ -49,8 +50,13 @@ LEAST_ROWS = 20
 # With fewer independent rows or groups, the guide's chances are too unsteady to be coordinates.
 LEAST_GUIDED_UNITS = 100
 RANKED_ROWS = 4000
-LEARNING_SALT = 3
 RANKING_SALT = 4
+# Boosting on all the rows is tried if they are so many times the sample's.
+LEAST_MORE_ROWS = 1.25
+# Beyond so many rows × inputs × trees in a round, it is left out if a vote of the nearest in the sample
+# already has less than this share of a blind vote's error. With all the rows, such a vote leaves little to gain.
+CHEAP_BOOSTING = 30_000_000
+SMALL_ERROR_SHARE = 0.2
 
 
 def find_geometry(
@@ -120,8 +126,7 @@ def learn(
         return as_given
     if settings.method == "paper" or nodes.folds < 3 or sum(nodes.labelled[1:]) < LEAST_ROWS:
         return as_given
-    most = min(LEARNERS[part.kind].most_rows for part in schema.parts)
-    size = sample_size(len(fixed), len(schema.parts), most)
+    size = sample_size(len(fixed), len(schema.parts))
     every = np.ones(nodes.folds)
     sample = draw(run, plain, every * size / sum(nodes.labelled), LEARNING_SALT)
     rows = sample.unreported
@@ -131,8 +136,10 @@ def learn(
         run, plain, every * min(size, RANKED_ROWS) / nodes.experiences, RANKING_SALT, labelled=False
     ).points
     scaling = Scaling.of(spread, fixed, cosine, plain.encoder.vector_columns)
+    part_tasks = part_tasks_of(schema, rows, scaling.inputs(spread), run.seed)
+    all_rows = _all_rows(run, plain, sample, part_tasks) if settings.guide else None
     fitted_guides = fit_guides(
-        run, schema, sample, scaling.inputs(spread), nodes.folds, f"{folder}/guides", guide=settings.guide
+        run, schema, sample, part_tasks, all_rows, nodes.folds, f"{folder}/guides", guide=settings.guide
     )
 
     learned = replace(as_given, guides=fitted_guides.guides)
@@ -159,6 +166,26 @@ def learn(
     )
     write_array(run.store, f"{folder}/projection", beta * projection, ["value", "direction"])
     return replace(learned, beta=beta)
+
+
+def _all_rows(run: Run, plain: Situations, sample: Sample, part_tasks: Sequence[PartTask]) -> AllRows | None:
+    """As many as a worker can boost on, or None if that is not worth trying."""
+    labelled = sum(plain.nodes.labelled)
+    count = labelled if run.plan.boosted_rows is None else min(labelled, run.plan.boosted_rows)
+    if count < LEAST_MORE_ROWS * len(sample):
+        return None
+    inputs = part_tasks[0].inputs
+    all_rows = AllRows(plain, count, inputs(sample.points[:1]).shape[1])
+    if count * sum(len(all_rows.columns(one)) * trees_a_round(one) for one in part_tasks) <= CHEAP_BOOSTING:
+        return all_rows
+    task = partial(_try, plain, sample.unreported, (False, True), partial(_blinded, inputs.scaling), VOTERS)
+    error, blind_error = -np.hstack(run.each("trying distances", task, range(THIRDS))).sum(axis=1)
+    return None if error < SMALL_ERROR_SHARE * blind_error else all_rows
+
+
+def _blinded(distance: Distance, is_blind: bool, third: int, points: Points) -> Points:
+    """The sample's order is random, so in reverse each row has an unrelated point."""
+    return distance(points[::-1] if is_blind else points)
 
 
 def _shaped(

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dpipe.cluster.run import Run
+from dpipe.learn import components
 from dpipe.learn.sample import LEARNING_SALT, THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
 from dpipe.learn.trials import (
@@ -153,6 +154,9 @@ def learn(
             run, plain, rows, shapes, partial(_shaped, scaling, fitted_guides.importances), VOTERS
         )
         distance = scaling.distance(ranked, power, fitted_guides.importances.mean(axis=0))
+        if _can_refine(scaling, rows):
+            by_third = [scaling.distance(ranked, power, each) for each in fitted_guides.importances]
+            distance = _refined(run, plain, rows, distance, by_third)
         learned = replace(learned, distance=distance, ranked=ranked, power=power)
     distance = learned.distance
     is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS
@@ -186,6 +190,33 @@ def _all_rows(run: Run, plain: Situations, sample: Sample, part_tasks: Sequence[
 def _blinded(distance: Distance, is_blind: bool, third: int, points: Points) -> Points:
     """The sample's order is random, so in reverse each row has an unrelated point."""
     return distance(points[::-1] if is_blind else points)
+
+
+def _can_refine(scaling: Scaling, rows: Sample) -> bool:
+    is_free = not (scaling.cosine or scaling.vectors or any(scaling.fixed))
+    is_large = np.bincount(rows.folds % THIRDS, minlength=THIRDS).min() * THIRDS >= components.LEAST_ROWS
+    return bool(is_free and is_large and 1 < scaling.fixed.count(None) <= components.MOST_FEATURES)
+
+
+def _refined(
+    run: Run, plain: Situations, rows: Sample, distance: Distance, by_third: Sequence[Distance]
+) -> Distance:
+    """With the weights that suit a vote best, if they beat the importances on rows that neither saw."""
+    logarithms = run.each("refining weights", partial(_refine, plain, rows, by_third), range(THIRDS))
+    rivals = [list(by_third), list(map(components.reweighted, by_third, logarithms))]
+    is_better = _best(run, plain, rows, (0, 1), partial(_rival, rivals), VOTERS)
+    return components.reweighted(distance, np.mean(logarithms, axis=0)) if is_better else distance
+
+
+def _refine(plain: Situations, rows: Sample, by_third: Sequence[Distance], third: int) -> Floats:
+    """One of the other thirds asks the last, so that no row finds its own group."""
+    known, asked = (rows.split((third + shift) % THIRDS)[1] for shift in (1, 2))
+    objective = Objective(plain.schema, "score")
+    return components.refined(objective, known, asked, by_third[third], plain.encoder.word_counts)
+
+
+def _rival(rivals: Sequence[Sequence[Distance]], rival: int, third: int, points: Points) -> Points:
+    return rivals[rival][third](points)
 
 
 def _shaped(

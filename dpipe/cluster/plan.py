@@ -9,8 +9,8 @@ from dpipe.cluster.memory import PAUSE_FRACTION, TERMINATE_FRACTION, Needs, spec
 from dpipe.cluster.run import Plan
 from dpipe.errors import InputError
 from dpipe.learn.models import MOST_VALUES, MOST_VALUES_WITH_VECTORS
-from dpipe.learn.trials import MOST_DIRECTIONS
 from dpipe.learn.sample import sample_size
+from dpipe.learn.trials import MOST_DIRECTIONS
 from dpipe.selection.candidates import MOST_FIELD_VALUES
 from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width

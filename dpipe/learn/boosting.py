@@ -14,7 +14,7 @@ from dpipe.space.points import Floats
 
 # Codes run from the commonest word, and every subset has a column for each. Rarer words count as unseen.
 MOST_CODES = 1024
-# Bounds on the time and memory that wide tables take: over all the inputs, bins and the cells that place them.
+# These bound the time and memory of wide tables: the bins of all the inputs, and the cells that place them.
 ALL_BINS = 16_384
 BINNED_CELLS = 4_000_000
 HISTOGRAM_MEGABYTES = 64

@@ -74,7 +74,9 @@ def _nearest(known: Sample, asked: Sample, distance: Distance, counts: tuple[int
     norms = np.square(stored).sum(axis=1)
     count = min(CANDIDATES, len(stored))
     tiles = (vectors[start : start + TILE_ROWS] for start in range(0, len(vectors), TILE_ROWS))
-    return np.vstack([(norms - 2 * tile @ stored.T).argpartition(count - 1)[:, :count].copy() for tile in tiles])
+    return np.vstack(
+        [(norms - 2 * tile @ stored.T).argpartition(count - 1)[:, :count].copy() for tile in tiles]
+    )
 
 
 def _agreements(objective: Objective, theirs: Ints, own: Ints) -> Floats:
@@ -82,8 +84,8 @@ def _agreements(objective: Objective, theirs: Ints, own: Ints) -> Floats:
     for part in objective.values.amounts:
         gaps = np.abs(positions_of(theirs[..., part]) - positions_of(own[..., part]))
         agrees[..., part] = np.exp(-gaps / AGREEING_GAP)
-    agreements: Floats = np.where((theirs >= 0) & (own >= 0), agrees, 0) @ objective.weights
-    return agreements / objective.weights.sum()
+    agreements: Floats = np.average(agrees * ((theirs >= 0) & (own >= 0)), axis=2, weights=objective.weights)
+    return agreements
 
 
 def _loss(

@@ -64,6 +64,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
             "ranked": learned.ranked,
             "cosine": bool(learned.distance.cosine),
             "guide": learned.guides and learned.guides.recipes,
+            "guide_rows": learned.guides and learned.guides.rows,
             "beta": learned.beta,
         },
         "selection": evaluation and _selection(evaluation),

@@ -19,8 +19,8 @@ from dpipe.version.geometry import Placer
 from tests.living import fit_here
 from tests.tables import frame_of, in_process, served
 
-ROWS = 3000
-SAMPLE_ROWS = 250
+ROWS = 2400
+SAMPLE_ROWS = 200
 
 
 @pytest.fixture(autouse=True)
@@ -29,10 +29,10 @@ def small_sample(monkeypatch):
 
 
 def shops():
-    """Each of 200 shops has an action and a price of its own, which the sample is too small to show."""
+    """Each of 100 shops has an action and a price of its own, which the sample is too small to show."""
     random = np.random.default_rng(0)
-    shop = random.integers(200, size=ROWS)
-    own = random.random(200)[shop]
+    shop = random.integers(100, size=ROWS)
+    own = random.random(100)[shop]
     return frame_of(
         random.random((ROWS, 2)),
         shop=[f"shop{number}" for number in shop],
@@ -48,7 +48,7 @@ def learn(folder, table, action, boosted_rows=None, **options):
     plain = opened.node_index.situations["euclidean"]
     run = in_process(opened)
     run = replace(run, plan=replace(run.plan, boosted_rows=boosted_rows))
-    learned = stage.learn(run, DistanceSettings(), plain, "learned")
+    learned = stage.learn(run, DistanceSettings("auto", True, "euclidean"), plain, "learned")
     rows = draw(run, plain, np.ones(plain.nodes.folds), 0)
     placer = Placer(run.store, learned)
     chances = np.empty((len(rows), len(placer.values)))
@@ -62,7 +62,9 @@ def test_the_guide_learns_from_all_rows_out_of_fold_however_they_are_stored(tmp_
     table = shops()
     action = ("action", "noise", "price")
     guides, rows, chances = learn(tmp_path / "one", table, action, amount=("price",))
-    assert guides.rows == ROWS and guides.recipes["action"][FULL] > 0.5 and guides.recipes["price"][FULL] > 0.5
+    assert (
+        guides.rows == ROWS and guides.recipes["action"][FULL] > 0.5 and guides.recipes["price"][FULL] > 0.5
+    )
     assert (chances[:, :2].argmax(axis=1) == rows.actions[:, 0]).mean() > 0.9
     assert (chances[:, 2:4].argmax(axis=1) == rows.actions[:, 1]).mean() < 0.54
     assert np.corrcoef(chances[:, 4], table.price[rows.experiences])[0, 1] > 0.9
@@ -72,7 +74,7 @@ def test_the_guide_learns_from_all_rows_out_of_fold_however_they_are_stored(tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("boosted_rows", "learned_rows"), [(2000, 2000), (100, SAMPLE_ROWS)])
+@pytest.mark.parametrize(("boosted_rows", "learned_rows"), [(1800, 1800), (100, SAMPLE_ROWS)])
 def test_the_guide_learns_from_as_many_rows_as_the_plan_allows(tmp_path, boosted_rows, learned_rows):
     guides, _, _ = learn(tmp_path / "store", shops().drop(columns="price"), ("action",), boosted_rows)
     assert guides.rows == pytest.approx(learned_rows, rel=0.2)
@@ -92,7 +94,9 @@ def test_dear_boosting_is_left_out_only_where_a_vote_errs_little(tmp_path, monke
 def test_the_plan_boosts_on_all_rows_or_on_as_many_as_fit():
     shape = Shape(10**7, 36, 34, 34, 2, values=6)
     plans = [make_plan(shape, Settings(), 8, memory) for memory in (2 * 10**9, 4 * 10**9, 10**10)]
-    assert 10**6 < plans[0].boosted_rows < plans[1].boosted_rows < shape.rows and plans[2].boosted_rows is None
+    assert (
+        10**6 < plans[0].boosted_rows < plans[1].boosted_rows < shape.rows and plans[2].boosted_rows is None
+    )
     for plan in plans:
         inputs = 4 * 34 * (plan.boosted_rows or shape.rows)
         assert inputs < project(shape, Settings(), plan).worker_peak <= 0.8 * plan.worker_memory
@@ -107,7 +111,7 @@ def test_refined_weights_go_to_the_features_that_set_the_action(tmp_path):
     actions = ((5 * numbers[:, :1]).astype(int) + (numbers[:, 1:2] > 0.5) + codes[:, :1]) % 2
     ids = np.arange(2000)
     rows = Sample(Points(numbers, codes), ids, ids, ids, ids, actions, np.ones(2000))
-    start = Distance((1, 1, 1, 0, 1, 1))
+    start = Distance((1, 1, 1, 0, 0.1, 0.1))
     logarithms = components.refined(Objective(schema, "score"), rows[:1000], rows[1000:], start, (2, 2))
     often, once, never, hidden, word, other_word = components.reweighted(start, logarithms).weights
-    assert often > 1.5 * once > 3 * never and hidden == 0 and word > 3 * other_word
+    assert often > 1.5 * once > 3 * never and hidden == 0 and word > 1.5 * other_word

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from dpipe.cluster.run import Run
+from dpipe.compiled.space import CompiledGuide
 from dpipe.learn.boosting import TREE_SIZES, Boosting
 from dpipe.learn.learners import LEARNERS
 from dpipe.learn.models import find_says, mix
@@ -156,7 +157,7 @@ def _add_full_boosting(
     part_tasks: Sequence[PartTask],
     by_part: Mapping[int, list[_Third]],
 ) -> dict[tuple[int, bool], Boosting]:
-    """Add it to the thirds of the parts that gain. Gives its settings by part, and by whether it is served."""
+    """Add it to the thirds of the parts that gain. Gives its settings by part and by being served."""
     sizes = _try_full_boosting(run, rows, all_rows.at_most(TRIAL_ROWS), part_tasks, by_part)
     gaining = [one for one in part_tasks if one.part in sizes]
     jobs = [
@@ -165,7 +166,7 @@ def _add_full_boosting(
         for third in range(THIRDS)
     ]
     results = iter(run.each("boosting on all rows", partial(_boost_third, rows, all_rows), jobs))
-    boostings = {}
+    boostings: dict[tuple[int, bool], Boosting] = {}
     for one in gaining:
         thirds = by_part[one.part]
         thirds[:] = [third | next(results) for third in thirds]
@@ -232,10 +233,11 @@ def _boost_third(sample: Sample, all_rows: AllRows, job: tuple[PartTask, Boostin
 
 
 def _with_chances(part_task: PartTask, fitted: Fitted, asked: Sample) -> _Third:
-    inputs = part_task.inputs(asked.points)
-    return _Third(
-        fitted, {name: model.chances(inputs, part_task.values) for name, model in fitted.models.items()}
-    )
+    chances = {
+        name: CompiledGuide(model, part_task.inputs, part_task.values).chances(asked.points)
+        for name, model in fitted.models.items()
+    }
+    return _Third(fitted, chances)
 
 
 def _fit_mixed(

@@ -11,6 +11,7 @@ from dpipe.cluster.run import Run
 from dpipe.learn import components
 from dpipe.learn.sample import LEARNING_SALT, THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
+from dpipe.learn.task import PartTask
 from dpipe.learn.trials import (
     BALANCES,
     BETAS,
@@ -33,9 +34,8 @@ from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import Placement
 from dpipe.stages.cells.ordering import extend_order
 from dpipe.stages.cells.stage import build_cells, grow_cells
-from dpipe.stages.distance.guides import fit_guides, part_tasks_of
 from dpipe.stages.distance.all_rows import AllRows, trees_a_round
-from dpipe.learn.task import PartTask
+from dpipe.stages.distance.guides import fit_guides, part_tasks_of
 from dpipe.stages.sampling import draw
 from dpipe.version.geometry import Geometry, Layout, Learned, Placer
 from dpipe.version.situations import Situations
@@ -55,7 +55,7 @@ RANKING_SALT = 4
 # Boosting on all the rows is tried if they are so many times the sample's.
 LEAST_MORE_ROWS = 1.25
 # Beyond so many rows × inputs × trees in a round, it is left out if a vote of the nearest in the sample
-# already has less than this share of a blind vote's error. With all the rows, such a vote leaves little to gain.
+# has less than this share of a blind vote's error. With all the rows, such a vote leaves little to gain.
 CHEAP_BOOSTING = 30_000_000
 SMALL_ERROR_SHARE = 0.2
 

@@ -10,7 +10,7 @@ BENCH_PYTHON ?= python3.12
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m
 
-.PHONY: install demo docs test test-slow test-all faults lint bench bench-scale bench-living bench-quality bench-amounts bench-labelling bench-install
+.PHONY: install demo docs test test-slow test-all faults lint bench bench-scale bench-living bench-quality bench-amounts bench-labelling bench-large bench-install
 
 install: $(VENV)/installed
 
@@ -55,7 +55,7 @@ bench-living: bench-install
 bench-quality: bench-install
 	$(BENCH) benchmarks.quality $(TABLES) $(BENCH_FOLDER)/quality
 
-bench-amounts bench-labelling: bench-%: bench-install
+bench-amounts bench-labelling bench-large: bench-%: bench-install
 	$(BENCH) benchmarks.$* $(DATA) $(BENCH_FOLDER)/$*
 
 bench-install:

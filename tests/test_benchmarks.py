@@ -12,6 +12,6 @@ def test_a_benchmark_finds_all_that_it_imports(name):
     try:
         importlib.import_module(f"benchmarks.{name}")
     except ModuleNotFoundError as error:
-        if error.name not in ("faiss", "lightgbm"):
+        if error.name != "faiss":
             raise
         pytest.skip("needs the bench extra")

@@ -57,6 +57,19 @@ def skewed(rows: int, seed: int) -> pd.DataFrame:
     return table
 
 
+def measurements(rows: int, seed: int) -> pd.DataFrame:
+    """A small table such as a first user tries: four measurements, a year and two words, of three kinds."""
+    random = np.random.default_rng(seed)
+    kinds = random.integers(3, size=rows)
+    sizes = 40 + 4 * random.normal(size=(3, 4))[kinds] + 2 * random.normal(size=(rows, 4))
+    return _frame(sizes.round(1)).assign(
+        year=random.integers(2007, 2010, rows),
+        site=np.array(["north", "south", "east"])[(kinds + random.integers(2, size=rows)) % 3],
+        sex=random.choice(["f", "m", ""], rows, p=[0.48, 0.49, 0.03]),
+        kind=np.array(["a", "b", "c"])[kinds],
+    )
+
+
 def _frame(features: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(features.astype(np.float32), columns=[f"x{i:03}" for i in range(features.shape[1])])
 
@@ -80,6 +93,16 @@ def synthetic(
                 writer.write_table(pa.Table.from_pandas(frame, schema), row_group_size=100_000)
         make(unseen, 5).to_parquet(table.unseen)
     return table
+
+
+def split(table: Table, share: float) -> tuple[Path, Path]:
+    """Files of a synthetic table's first rows, and of its last `share`."""
+    rows = pq.read_table(table.base)
+    cut = round((1 - share) * len(rows))
+    old, new = (table.base.with_stem(f"{table.base.stem}-{name}") for name in ("old", "new"))
+    pq.write_table(rows[:cut], old, use_dictionary=False)
+    pq.write_table(rows[cut:], new, use_dictionary=False)
+    return old, new
 
 
 PUBLIC = {

@@ -1,18 +1,12 @@
 """A re-fit of 5% new rows beside a full fit of the same rows: python -m benchmarks.living FOLDER."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
-
-import pyarrow.parquet
 
 from benchmarks.inputs import manifold, synthetic
 from benchmarks.measure import DPIPE, measure, print_header, print_row
 from benchmarks.scale import STAGES
-from benchmarks.speed import fit, warm_up
-
-NEW_SHARE = 0.05
-CLUSTER = ("--workers", 2, "--json")
+from benchmarks.speed import CLUSTER, fit, grow, warm_up
 
 
 def main() -> None:
@@ -22,16 +16,7 @@ def main() -> None:
     arguments = parser.parse_args()
     warm_up(folder := arguments.folder.resolve())
     table = synthetic(manifold, arguments.rows, folder)
-    rows, cut = pyarrow.parquet.read_table(table.base), round((1 - NEW_SHARE) * arguments.rows)
-    old, new = folder / "living-old.parquet", folder / "living-new.parquet"
-    pyarrow.parquet.write_table(rows[:cut], old)
-    pyarrow.parquet.write_table(rows[cut:], new)
-    del rows
-
     grown, whole = folder / "living", folder / f"{table.name}-store"
-    fit(grown, replace(table, base=old))
-    added = measure(DPIPE, "add", grown, new, "--json")
-    print(f"Adding {added.result['added']:,} rows: {added.seconds:.1f} s")
     print_header(
         table.name,
         "Fit",
@@ -46,7 +31,7 @@ def main() -> None:
         "Unseen",
     )
     for name, run in [
-        ("Re-fit", lambda: measure(DPIPE, "refit", grown, *CLUSTER)),
+        ("Re-fit", lambda: grow(grown, table)),
         ("Full", lambda: fit(whole, table)),
     ]:
         done = run()

@@ -1,6 +1,6 @@
-"""Each peer on a fitted store's own input, in a process of its own: python -m benchmarks.peers NAME STORE …
+"""Each peer in a process of its own, with both cores: python -m benchmarks.peers NAME ARGUMENT ...
 
-Every peer gets the table already encoded, and both cores. Compilation is left out of its time.
+Those that take a store get its table already encoded. Imports and compilation are left out of a peer's time.
 """
 
 import json
@@ -10,23 +10,25 @@ import time
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.linalg import subspace_angles
 
 import dpipe
 from benchmarks.inputs import read
 from dpipe.query.served import Served, open_served
-from dpipe.query.tables.frames import encode_frame
 from dpipe.space.points import Points
+from dpipe.stages.neighbors.recall import QUERY_RECALL
 from dpipe_storage.store import Store
 
-RECALL_ROWS = 500
-SINGLE_ROWS = 300
-PEER_VOTERS = 10
+RECALL_ROWS = 1000
 WARM_ROWS = 10_000
 COMPARED_COORDINATES = 8
-SAME_EIGENVALUE = 1e-4
+# Cheapest first, ending with its defaults. The first that reaches dpipe's recall counts.
+DESCENTS = ({"n_trees": 4, "n_iters": 2}, {"n_trees": 4, "n_iters": 3}, {"n_trees": 4}, {})
+
+
+def opened(store: str) -> Served:
+    return open_served(Store.open(store), None, keep=False)
 
 
 def one_hot(served: Served, points: Points) -> np.ndarray:
@@ -38,28 +40,30 @@ def one_hot(served: Served, points: Points) -> np.ndarray:
     return np.hstack([points.numbers, *words])
 
 
-def stored_vectors(served: Served, space: str = "euclidean") -> np.ndarray:
-    """A row for each experience, in the table's order."""
-    situations = served.node_index.situations[space]
-    nodes = situations.nodes.of_experiences(situations.store)
-    return one_hot(served, situations.take(nodes.between(0, len(nodes))))
+def stored_vectors(served: Served) -> tuple[np.ndarray, np.ndarray]:
+    """Each experience's vector and node, in the table's order."""
+    situations = served.node_index.situations["weighted"]
+    numbering = situations.nodes.of_experiences(situations.store)
+    nodes = numbering.between(0, len(numbering))
+    return one_hot(served, situations.take(nodes)), nodes
 
 
-def recall(vectors: np.ndarray, queries: np.ndarray, distances: np.ndarray) -> float:
-    """The share of these distances that are within each query's true k-th."""
-    from sklearn.neighbors import NearestNeighbors
+def pair(base: str, unseen: str, parts: str) -> dict[str, Any]:
+    from benchmarks.pair import Pair
 
-    true, _ = (
-        NearestNeighbors(n_neighbors=distances.shape[1], algorithm="brute").fit(vectors).kneighbors(queries)
-    )
-    return float((distances <= true[:, -1:] * (1 + 1e-4) + 1e-6).mean())
+    started = time.perf_counter()
+    fitted = Pair(read(base), parts.split(","))
+    seconds = time.perf_counter() - started
+    recall = fitted.match_recall(read(unseen), QUERY_RECALL)
+    return {"seconds": seconds, "recall": recall, "ef_search": fitted.ef_search}
 
 
-def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
+def eigsh(store: str) -> dict[str, Any]:
     from scipy.sparse.linalg import eigsh
 
+    served = opened(store)
     situations, graph = served.node_index.situations["weighted"], served.version.graph.shards
-    spectrum, nodes = served.version.maps.spectrum(float(epsilon)), np.arange(situations.nodes.count)
+    spectrum, nodes = served.version.maps.spectra[0], np.arange(situations.nodes.count)
     lengths, columns = graph.lists(situations.store, "starts", "neighbors").take(nodes)
     _, squared = graph.lists(situations.store, "starts", "squared_distances").take(nodes)
     affinity = np.exp(-squared.astype(np.float64) / spectrum.epsilon**2)
@@ -78,32 +82,44 @@ def eigsh(served: Served, epsilon: str) -> dict[str, Any]:
     )
     values, _ = eigsh(operator, wanted + spectrum.components, which="LA", tol=1e-5, v0=start)
     seconds = time.perf_counter() - started
-    ours = np.array(spectrum.eigenvalues)
-    missed = int((values < ours.min() - SAME_EIGENVALUE).sum())
-    if missed:
-        # It gave smaller ones in place of repeated ones, so only those within our range can be matched.
-        gaps = np.abs(values[values >= ours.min(), None] - np.append(ours, 1)).min(axis=1)
-    else:
-        gaps = np.abs(np.sort(values)[:wanted][::-1] - ours)
-    difference = gaps.max(initial=0)
-    return {"seconds": seconds, "difference": float(difference), "missed": missed}
+    difference = np.abs(np.sort(values)[:wanted][::-1] - spectrum.eigenvalues).max()
+    return {"seconds": seconds, "difference": float(difference)}
 
 
-def pynndescent(served: Served) -> dict[str, Any]:
+def pynndescent(store: str) -> dict[str, Any]:
     from pynndescent import NNDescent
+    from sklearn.neighbors import NearestNeighbors
 
-    vectors, count = stored_vectors(served, "weighted"), served.version.graph.neighbors + 1
-    NNDescent(vectors[:WARM_ROWS].copy(), n_neighbors=count, n_jobs=2)
-    started = time.perf_counter()
-    _, distances = NNDescent(vectors, n_neighbors=count, random_state=0, n_jobs=2).neighbor_graph
-    seconds = time.perf_counter() - started
+    served = opened(store)
+    graph = served.version.graph
+    vectors, nodes = stored_vectors(served)
     sample = np.random.default_rng(0).choice(len(vectors), RECALL_ROWS, replace=False)
-    with_itself = recall(vectors, vectors[sample], distances[sample])
-    return {"seconds": seconds, "recall": (with_itself * count - 1) / (count - 1)}
+    exact = NearestNeighbors(n_neighbors=graph.neighbors + 1, algorithm="brute").fit(vectors)
+    radii = exact.kneighbors(vectors[sample])[0][:, -1:]
+
+    def recall(distances: np.ndarray) -> float:
+        return float((distances <= radii * (1 + 1e-4) + 1e-6).mean())
+
+    lengths, squared = graph.shards.lists(served.store, "starts", "squared_distances").take(nodes[sample])
+    rows = np.split(squared, lengths.cumsum()[:-1])
+    ours = recall(np.sqrt([np.sort(row)[: graph.neighbors] for row in rows]))
+    NNDescent(vectors[:WARM_ROWS].copy(), n_neighbors=graph.neighbors + 1, n_jobs=2)
+    for options in DESCENTS:
+        started = time.perf_counter()
+        index = NNDescent(vectors, n_neighbors=graph.neighbors + 1, random_state=0, n_jobs=2, **options)
+        distances = index.neighbor_graph[1]
+        seconds = time.perf_counter() - started
+        # Each row's first neighbour is itself.
+        if (theirs := recall(distances[sample, 1:])) >= ours:
+            break
+    named = ", ".join(f"{name}={value}" for name, value in options.items()) or "its defaults"
+    return {"seconds": seconds, "recall": theirs, "our_recall": ours, "options": named}
 
 
-def scanpy(served: Served, most_seconds: str) -> dict[str, Any]:
+def scanpy(store: str, most_seconds: str) -> dict[str, Any]:
     import scanpy
+
+    served = opened(store)
 
     def embed(vectors: np.ndarray) -> np.ndarray:
         data = scanpy.AnnData(vectors)
@@ -112,7 +128,7 @@ def scanpy(served: Served, most_seconds: str) -> dict[str, Any]:
         return data.obsm["X_diffmap"]
 
     scanpy.settings.n_jobs = 2
-    vectors = stored_vectors(served)
+    vectors, _ = stored_vectors(served)
     embed(vectors[:WARM_ROWS].copy())
     started = time.perf_counter()
     signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -130,46 +146,6 @@ def scanpy(served: Served, most_seconds: str) -> dict[str, Any]:
     return {"seconds": seconds, "spanned": float(np.mean(np.cos(angles) ** 2))}
 
 
-def knn(served: Served, base: str, unseen: str) -> dict[str, Any]:
-    from sklearn.neighbors import KNeighborsClassifier
-
-    parts, k = list(served.values), PEER_VOTERS
-    actions = read(base)[parts].apply(lambda part: pd.factorize(part.astype(str), sort=True)[0])
-    points = encode_frame(served, unseen).points
-    vectors, queries = stored_vectors(served), one_hot(served, points)
-    model = KNeighborsClassifier(k).fit(vectors, actions.squeeze(axis=1).to_numpy())
-    singles = []
-    for query in queries[:SINGLE_ROWS]:
-        started = time.perf_counter()
-        model.predict(query[None])
-        singles.append(time.perf_counter() - started)
-    started = time.perf_counter()
-    predicted = model.predict(queries).reshape(len(queries), -1)
-    seconds = time.perf_counter() - started
-
-    names = [np.sort(part.astype(str).unique()) for _, part in read(base)[parts].items()]
-    theirs = np.column_stack([values[codes] for values, codes in zip(names, predicted.T, strict=True)])
-    ours = dpipe.open(served.store.root).decide_many(read(unseen))[parts].astype(str)
-    # Our recall is measured in the space where the served round searches.
-    node_index, space, asked = served.node_index, served.rounds[-1].space, points[:RECALL_ROWS]
-    placer = node_index.placer
-    asked = (
-        placer.guided(asked, placer.chances(asked, None))
-        if space == "guided"
-        else placer.stored(space, asked, None)
-    )
-    nodes, squared = node_index.nearest(space, None, asked, k)
-    copies = node_index.situations[space].rows("multiplicity").take(nodes.ravel()).reshape(nodes.shape)
-    distances = np.sqrt([row.repeat(count)[:k] for row, count in zip(squared, copies, strict=True)])
-    return {
-        "p50": float(np.median(singles)),
-        "p99": float(np.quantile(singles, 0.99)),
-        "batch": seconds,
-        "agreement": float((ours.to_numpy() == theirs).mean()),
-        "our_recall": recall(stored_vectors(served, space), one_hot(served, asked), distances),
-    }
-
-
 if __name__ == "__main__":
-    peer = {"eigsh": eigsh, "pynndescent": pynndescent, "scanpy": scanpy, "knn": knn}[sys.argv[1]]
-    print(json.dumps(peer(open_served(Store.open(sys.argv[2]), None, keep=False), *sys.argv[3:])))
+    peers = {peer.__name__: peer for peer in (pair, eigsh, pynndescent, scanpy)}
+    print(json.dumps(peers[sys.argv[1]](*sys.argv[2:])))

@@ -11,11 +11,9 @@ from pathlib import Path
 from benchmarks.deciding import first_decision
 from benchmarks.inputs import Table, manifold, skewed, synthetic, wide, wordy
 from benchmarks.measure import DPIPE, measure, megabytes, print_header, print_row
-from benchmarks.speed import PLAIN, fit, warm_up
+from benchmarks.speed import ONE_MAP, PLAIN, fit, warm_up
 
 LIMIT = ("--memory-limit", "1.5GB")
-# Half the default largest ε at a million rows.
-ONE_MAP = ("--epsilons", "0.3")
 SIZES = (1_000_000, 10_000_000)
 STAGES = ("ingest", "cells", "distance", "neighbors", "spectrum", "evaluate", "publish")
 

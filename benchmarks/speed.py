@@ -1,144 +1,225 @@
-"""dpipe beside each peer, on the same cores and input: python -m benchmarks.speed FOLDER [INPUT ...]."""
+"""The table of speeds, each beside its peer and its target: python -m benchmarks.speed FOLDER [RACE ...].
+
+dpipe is fitted afresh in every run. The peers are too, unless --reuse-peers is given.
+"""
 
 import argparse
+import json
 import shutil
 import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from benchmarks.deciding import first_decision
-from benchmarks.inputs import Table, manifold, public, synthetic
+from benchmarks.inputs import Table, manifold, measurements, split, synthetic
 from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header, print_row
-from benchmarks.peers import SAME_EIGENVALUE
 
-# Of the six default ε, the one that is timed alone: half the largest.
-SINGLE_EPSILON = 3
-# scanpy is stopped once it has taken this many times as long as dpipe.
-PATIENCE = 8
-COLUMNS = ("What", "dpipe", "Peer", "Its time", "Ratio", "Check")
-RACES = ("graph", "fitting", "deciding")
+CLUSTER = ("--workers", 2, "--json")
 # The peers build their graphs and maps in the plain distance, so those races do too.
 PLAIN = ("--method", "paper")
+# Half the default largest ε at a million rows.
+ONE_MAP = ("--epsilons", "0.3")
+SMALL_MAP = (*ONE_MAP, "--levels", 1, "--components", 4)
+SAME_EIGENVALUE = 1e-4
+NEW_SHARE = 0.05
+SMALL_ROWS = 344
+SMALL_RUNS = 3
+# scanpy is stopped once it has taken this many times as long as dpipe.
+PATIENCE = 8
+
+
+@dataclass(frozen=True)
+class Row:
+    """Times are in seconds. The ratio is the peer's time over dpipe's, so above 1 dpipe is faster."""
+
+    work: str
+    peer: str
+    theirs: float | None
+    ours: float | None
+    target: str
+    is_met: bool | None = None
+    check: str = ""
+
+    def cells(self) -> tuple[str, ...]:
+        peer = ": ".join(filter(None, [self.peer, duration(self.theirs)]))
+        ratio = f"{self.theirs / self.ours:.2f}" if self.theirs and self.ours else ""
+        verdict = {None: "", True: "yes", False: "NO"}[self.is_met]
+        return self.work, peer, duration(self.ours), ratio, self.target, verdict, self.check
+
+
+def raced(work: str, peer: str, theirs: float, ours: float, factor: float = 1, check: str = "") -> Row:
+    """A row whose target is to be `factor` times as fast as the peer."""
+    target = "No slower" if factor == 1 else f"{factor:g} times faster"
+    return Row(work, peer, theirs, ours, target, theirs >= factor * ours, check)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds:.1f} s" if seconds >= 0.5 else f"{1000 * seconds:.2f} ms"
 
 
 def fit(store: Path, table: Table, *options: object) -> Measured:
     shutil.rmtree(store, ignore_errors=True)
-    return measure(DPIPE, "fit", store, table.base, *table.options, "--workers", 2, "--json", *options)
+    return measure(DPIPE, "fit", store, table.base, *table.options, *CLUSTER, *options)
+
+
+def grow(store: Path, table: Table, *options: object) -> Measured:
+    """Fit all but the last rows, add those, and measure the re-fit."""
+    old, new = split(table, NEW_SHARE)
+    fit(store, replace(table, base=old), *options)
+    measure(DPIPE, "add", store, new, "--json")
+    return measure(DPIPE, "refit", store, *CLUSTER)
 
 
 def warm_up(folder: Path) -> None:
-    """A fit that is just large enough for pynndescent, so that every kernel is compiled before timing."""
+    """A fit that is just too large for an exact graph, and its re-fit, so that their kernels are compiled."""
     folder.mkdir(parents=True, exist_ok=True)
-    fit(
-        folder / "warm",
-        synthetic(manifold, 140_000, folder, 10),
-        "--epsilons",
-        1,
-        "--levels",
-        1,
-        "--no-prefect",
+    grow(folder / "warm", synthetic(manifold, 145_000, folder, 10), *PLAIN, *SMALL_MAP, "--no-prefect")
+    fit(folder / "warm", synthetic(manifold, 3000, folder, 10), "--no-prefect")
+
+
+@dataclass
+class Bench:
+    """What the races of one run share. Each fit is made when a race first asks for it."""
+
+    folder: Path
+    rows: int
+    reuse_peers: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def table(self) -> Table:
+        return synthetic(manifold, self.rows, self.folder)
+
+    @cached_property
+    def default_fit(self) -> Measured:
+        return fit(self.folder / f"{self.table.name}-store", self.table)
+
+    @cached_property
+    def plain_fit(self) -> Measured:
+        store = self.folder / f"{self.table.name}-plain"
+        return fit(store, self.table, *PLAIN, *ONE_MAP, "--levels", 1, "--no-prefect")
+
+    def peer(self, name: str, *arguments: object) -> dict[str, Any]:
+        """What a function of benchmarks.peers returns, with its process's peak memory."""
+        kept = self.folder / f"{self.table.name}-{name}.json"
+        if self.reuse_peers and kept.exists():
+            self.notes.append(f"The figures for {name} are from an earlier run.")
+        else:
+            run = measure(sys.executable, "-m", "benchmarks.peers", name, *arguments)
+            kept.write_text(json.dumps(run.result | {"peak": run.driver}))
+        return json.loads(kept.read_text())
+
+
+def default_fit(bench: Bench) -> Iterator[Row]:
+    ours = bench.default_fit
+    theirs = bench.peer("pair", bench.table.base, bench.table.unseen, bench.table.options[1])
+    stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in ours.result["timings"].items())
+    bench.notes.append(f"The default fit, with Prefect: {stages}. It decides by {ours.result['rounds'][-1]}.")
+    check = (
+        f"{len(ours.result['epsilons'])} ε; the pair's recall is {theirs['recall']:.3f} "
+        f"at efSearch {theirs['ef_search']}"
+    )
+    yield raced(f"Default fit, {bench.rows:,} rows", "The pair", theirs["seconds"], ours.seconds, check=check)
+
+
+def graph(bench: Bench) -> Iterator[Row]:
+    info = bench.plain_fit.result
+    theirs = bench.peer("pynndescent", info["store"])
+    check = f"recall {theirs['our_recall']:.3f} against {theirs['recall']:.3f}, with {theirs['options']}"
+    yield raced(
+        "Neighbour graph", "pynndescent", theirs["seconds"], info["timings"]["neighbors"], check=check
     )
 
 
-def peer(*arguments: object) -> Measured:
-    return measure(sys.executable, "-m", "benchmarks.peers", *arguments)
+def eigenpairs(bench: Bench) -> Iterator[Row]:
+    info = bench.plain_fit.result
+    theirs = bench.peer("eigsh", info["store"])
+    [spectrum] = info["spectra"]
+    agree = "agree" if theirs["difference"] < SAME_EIGENVALUE else "DIFFER"
+    check = f"eigenvalues {agree}, to {theirs['difference']:.0e}; {spectrum['products']} block products"
+    work = f"{spectrum['coordinates']} eigenpairs of one ε"
+    yield raced(work, "`eigsh`", theirs["seconds"], info["timings"]["spectrum"], 8, check)
 
 
-def compare(what: str, ours: float, name: str, theirs: float, check: str) -> None:
-    def duration(seconds: float) -> str:
-        return f"{seconds:.1f} s" if seconds >= 0.5 else f"{1000 * seconds:.2f} ms"
+def insertion(bench: Bench) -> Iterator[Row]:
+    afresh = bench.plain_fit.result
+    store = bench.folder / f"{bench.table.name}-grown"
+    grown = grow(store, bench.table, *PLAIN, *SMALL_MAP, "--no-prefect").result
+    assert grown["incremental"], "the re-fit was a full one"
+    check = f"recall {grown['graph']['recall']:.3f} against {afresh['graph']['recall']:.3f}"
+    times = (info["timings"]["neighbors"] for info in (afresh, grown))
+    yield raced(f"Inserting {NEW_SHARE:.0%} into the graph", "Building it afresh", *times, 3, check)
 
-    print_row(what, duration(ours), name, duration(theirs), f"{theirs / ours:.1f}", check)
 
-
-def compare_graph(table: Table, store: Path, rounds: int) -> None:
-    """The medians of alternating runs: this is the closest race, and a machine's speed drifts."""
-    ours, theirs = [], []
-    for _ in range(rounds):
-        ours.append(
-            fit(
-                store, table, *PLAIN, "--epsilons", 2, "--levels", 1, "--components", 4, "--no-prefect"
-            ).result
+def stored_map(bench: Bench) -> Iterator[Row]:
+    work = "From file to stored map"
+    if find_spec("scanpy") is None:
+        yield Row(
+            work, "scanpy", None, None, "", check="skipped: scanpy needs Python 3.12 and the bench extra"
         )
-        theirs.append(peer("pynndescent", store).result)
-    seconds = [info["timings"]["neighbors"] for info in ours], [run["seconds"] for run in theirs]
-    check = f"recall {ours[0]['graph']['recall']:.3f} against {theirs[0]['recall']:.3f}"
-    if rounds > 1:
-        check += "; runs " + ", ".join(f"{a:.1f} against {b:.1f}" for a, b in zip(*seconds, strict=True))
-    compare("Neighbour graph", median(seconds[0]), "pynndescent", median(seconds[1]), check)
-
-
-def compare_fitting(table: Table, store: Path, single_store: Path) -> None:
-    info = fit(store, table, *PLAIN, "--no-prefect").result
-    epsilon = info["epsilons"][min(SINGLE_EPSILON, len(info["epsilons"]) - 1)]
-    single = fit(single_store, table, *PLAIN, "--epsilons", epsilon, "--levels", 1, "--no-prefect")
-    timings = single.result["timings"]
-
-    solved = {e: peer("eigsh", store, e).result for e in info["epsilons"]}
-    for what, ours, runs in [
-        (f"Eigenpairs of ε = {epsilon}", timings["spectrum"], [solved[epsilon]]),
-        (f"All maps ({len(solved)} ε)", info["timings"]["spectrum"], list(solved.values())),
-    ]:
-        difference = max(run["difference"] for run in runs)
-        check = f"eigenvalues {'agree' if difference < SAME_EIGENVALUE else 'DIFFER'}, to {difference:.0e}"
-        if missed := sum(run["missed"] for run in runs):
-            check += f"; it missed {missed} repeated ones"
-        compare(what, ours, "`eigsh`", sum(run["seconds"] for run in runs), check)
-
-    to_map = single.seconds - timings["evaluate"] - timings["publish"]
-    other = peer("scanpy", single_store, round(PATIENCE * to_map))
-    check = f"{megabytes(single.total)} against {megabytes(other.driver)}; " + (
+        return
+    ours = bench.plain_fit
+    seconds = ours.seconds - ours.result["timings"]["evaluate"] - ours.result["timings"]["publish"]
+    theirs = bench.peer("scanpy", ours.result["store"], round(PATIENCE * seconds))
+    check = f"{megabytes(ours.total)} against {megabytes(theirs['peak'])}; " + (
         "it was stopped unfinished"
-        if other.result["spanned"] is None
-        else f"its map spans {other.result['spanned']:.0%} of our first 8 coordinates"
+        if theirs["spanned"] is None
+        else f"its map spans {theirs['spanned']:.0%} of our first 8 coordinates"
     )
-    compare("File to stored map", to_map, "scanpy", other.result["seconds"], check)
+    yield Row(work, "scanpy", theirs["seconds"], seconds, "", check=check)
 
 
-def compare_deciding(table: Table, store: Path) -> None:
-    whole = fit(store, table)
-    ours = measure(sys.executable, "-m", "benchmarks.deciding", store, table.unseen).result
-    theirs, name = peer("knn", store, table.base, table.unseen).result, "scikit-learn"
-    compare(
-        "One `decide`, p50", ours["p50"], name, theirs["p50"], f"neighbour recall {theirs['our_recall']:.3f}"
-    )
-    compare("One `decide`, p99", ours["p99"], name, theirs["p99"], "")
-    same = f"{theirs['agreement']:.1%} of answers are the same"
-    compare(f"`decide_many`, {ours['rows']:,} rows", ours["batch"], name, theirs["batch"], same)
-    first = first_decision(store, str(table.unseen))
-    print(
-        f"\nA new process, to its first decision: {first.seconds:.2f} s, {megabytes(first.result['peak'])}."
-    )
-    stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in whole.result["timings"].items())
-    print(f"The default fit took {whole.seconds:.0f} s with Prefect ({stages}).")
-    print(f"It decides by {whole.result['rounds'][-1]}.", flush=True)
+def small_fit(bench: Bench) -> Iterator[Row]:
+    table = bench.folder / "synthetic-measurements.csv"
+    measurements(SMALL_ROWS, 0).to_csv(table, index=False)
+
+    def seconds(*options: str) -> float:
+        shutil.rmtree(store := bench.folder / "small", ignore_errors=True)
+        return measure(DPIPE, "fit", store, table, "--action", "kind", "--json", *options).seconds
+
+    for name, options, most in [("without", ["--no-prefect"], 4), ("with", [], 15)]:
+        ours = median(seconds(*options) for _ in range(SMALL_RUNS))
+        work = f"`dpipe fit` of {SMALL_ROWS} rows, {name} Prefect"
+        yield Row(work, "", None, ours, f"{most} s", ours <= most, f"median of {SMALL_RUNS}")
+
+
+RACES: list[Callable[[Bench], Iterator[Row]]] = [
+    default_fit,
+    graph,
+    eigenpairs,
+    insertion,
+    stored_map,
+    small_fit,
+]
 
 
 def main() -> None:
+    races = {race.__name__: race for race in RACES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the inputs and stores")
-    parser.add_argument("inputs", nargs="*", default=["manifold"], help="manifold, or a public NAME.csv.gz")
-    parser.add_argument("--rows", type=int, default=1_000_000, help="of the manifold")
-    parser.add_argument("--rounds", type=int, default=3, help="of the neighbour graph")
-    parser.add_argument("--races", nargs="+", choices=RACES, default=RACES)
+    parser.add_argument("races", nargs="*", default=list(races), help=", ".join(races))
+    parser.add_argument("--rows", type=int, default=1_000_000, help="of the synthetic manifold")
+    parser.add_argument("--reuse-peers", action="store_true", help="take the peers' times from the last run")
+    parser.add_argument("--no-warm-up", action="store_true", help="if the kernels are compiled already")
     arguments = parser.parse_args()
-    folder = arguments.folder
-    warm_up(folder)
-    for name in arguments.inputs:
-        path = Path(name)
-        table = (
-            synthetic(manifold, arguments.rows, folder)
-            if name == "manifold"
-            else public(path.name.removesuffix(".csv.gz"), path.parent, folder)
-        )
-        print_header(table.name, *COLUMNS)
-        store, single = folder / f"{table.name}-store", folder / f"{table.name}-single"
-        if "graph" in arguments.races:
-            compare_graph(table, single, arguments.rounds)
-        if "fitting" in arguments.races:
-            compare_fitting(table, store, single)
-        if "deciding" in arguments.races:
-            compare_deciding(table, store)
+    if unknown := set(arguments.races) - set(races):
+        parser.error(f"there is no race called {min(unknown)}; choose from {', '.join(races)}")
+    bench = Bench(arguments.folder.resolve(), arguments.rows, arguments.reuse_peers)
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    if not arguments.no_warm_up:
+        warm_up(bench.folder)
+    title = f"The synthetic manifold of {bench.rows:,} rows. The ratio is the peer's time over dpipe's."
+    print_header(title, "Work", "Peer", "dpipe", "Ratio", "Target", "Met", "Check")
+    for name in arguments.races:
+        for row in races[name](bench):
+            print_row(*row.cells())
+    print("", *bench.notes, sep="\n")
 
 
 if __name__ == "__main__":

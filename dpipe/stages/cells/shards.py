@@ -133,10 +133,10 @@ class ShardWriter:
         """With the order of its points by cell, and the centres and sizes of the cells that are not empty."""
         vectors = sketch(gathered.points, self.word_counts)
         centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
-        used, cells, sizes = np.unique(
-            Centres(centres).nearest(vectors)[0][:, 0], return_inverse=True, return_counts=True
-        )
-        return gathered, np.lexsort((gathered.keys[gathered.firsts], cells)), centres[used], sizes
+        cells = Centres(centres).nearest(vectors)[0][:, 0]
+        sizes = np.bincount(cells, minlength=len(centres))
+        order = (cells.astype(np.int64) << 32 | gathered.keys[gathered.firsts]).argsort()
+        return gathered, order, centres[sizes > 0], sizes[sizes > 0]
 
     def _write(self, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints) -> Shard:
         points = gathered.points
@@ -165,7 +165,7 @@ class ShardWriter:
         cells = np.arange(len(centres)).repeat(cell_sizes)
         cell_voters = np.zeros((len(centres), len(self.part_groups)), np.int64)
         for index, parts in enumerate(self.part_groups):
-            voters = np.unique(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0])
+            voters = np.bincount(tallied[tallies[:, Tally.ACTION + parts[0]] >= 0], minlength=len(cells)) > 0
             cell_voters[:, index] = np.bincount(cells[voters], minlength=len(centres))
         return Shard(
             folder,

@@ -14,7 +14,7 @@ from dpipe.rounds.objective import Objective
 from dpipe.rounds.poll import Poll
 from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.rounds.rule import DecisionRule
-from dpipe.rounds.votes import Votes
+from dpipe.rounds.votes import Ballots, Votes
 from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds
 from dpipe.space.parts.scale import codes_at
@@ -191,6 +191,19 @@ def _listed(
         visible,
         nearest_at_levels(part_group, spectrum, levels, pairs >> 8, visible, max(VOTE_SIZES)),
     )
+
+
+def _counts(ballots: Ballots) -> Iterator[tuple[Floats, Votes]]:
+    """The portions and votes at each k. Each count adds to the last only the voters that are new."""
+    portions = ballots.portions(VOTE_SIZES[0])
+    counted = ballots.tally(portions)
+    yield portions, counted
+    for k in VOTE_SIZES[1:]:
+        earlier = portions
+        portions = ballots.portions(k)
+        new = ballots.tally(portions - earlier)
+        counted = Votes(counted.values, counted.totals + new.totals, np.minimum(counted.turns, new.turns))
+        yield portions, counted
 
 
 def _decide(poll: Poll, rule: DecisionRule, fallback: Ints, ways: int) -> Ints:

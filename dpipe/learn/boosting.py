@@ -24,8 +24,10 @@ PATIENCE = 15
 MOST_TREES = 1500
 LEAST_TREES = 150
 MOST_LEAVES = 255
-# Rows for each leaf, the fewest in one, and the penalty: for an action with little noise, and with much.
-TREE_SIZES = ((200, 10, 1.0), (1500, 30, 10.0))
+# From an action with little noise to one with much: the rows for each leaf, the fewest in one, the penalty,
+# and the share of the rows that a word needs to be split off.
+TREE_SIZES = ((200, 10, 1.0, 0.0), (400, 20, 20.0, 0.001), (2500, 30, 10.0, 0.0005))
+LEAST_WORD_ROWS = 10
 SLOWEST_RATE = 0.04
 
 
@@ -40,11 +42,12 @@ class Boosting:
     tree_share: float = 1.0
     split_share: float = 1.0
     most_bins: int = 255
+    least_word_rows: int = LEAST_WORD_ROWS
 
     @classmethod
     def on_all_rows(cls, size: int, rows: int, width: int, trees_a_round: int, parts: int) -> Self:
         """With one of the `TREE_SIZES`, as many rounds as a decision can afford, and a quick rate."""
-        rows_a_leaf, least_leaf_rows, penalty = TREE_SIZES[size]
+        rows_a_leaf, least_leaf_rows, penalty, word_share = TREE_SIZES[size]
         rounds = max(PATIENCE, max(LEAST_TREES, MOST_TREES // parts) // trees_a_round)
         return cls(
             rounds,
@@ -54,6 +57,7 @@ class Boosting:
             penalty=penalty,
             tree_share=1.0 if width <= 4 else float(np.clip(64 / width, 0.15, 0.6)),
             most_bins=511,
+            least_word_rows=max(LEAST_WORD_ROWS, int(word_share * rows)),
         )
 
     def stopped(self, rounds: float, *, slowed: bool) -> Self:
@@ -136,6 +140,7 @@ def _settings(boosting: Boosting, truth: Truth, rows: int, width: int) -> dict[s
         "feature_fraction_bynode": boosting.split_share,
         # A free choice among the subsets of many words fits noise, unless it is held back hard.
         "min_data_per_group": int(np.clip(rows // 200, 20, 1000)),
+        "cat_smooth": boosting.least_word_rows,
         "cat_l2": 100.0,
         "max_bin": int(np.clip(ALL_BINS // width, 63, boosting.most_bins)),
         "min_data_in_bin": 1,

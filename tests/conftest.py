@@ -5,9 +5,29 @@ import pytest
 
 import dpipe
 from dpipe.cluster.clients import connect
+from dpipe.compiled.loading import LOADER
 from tests.tables import spirals
 
 TABLES = Path(__file__).resolve().parents[2] / "shared" / "data" / "tables"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels():
+    """Otherwise they would come into use at a moment that depends on which tests have run."""
+    assert LOADER.load() is not None
+
+
+@pytest.fixture
+def in_numpy(monkeypatch):
+    """Calls a function without the compiled kernels."""
+
+    def call(function, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setenv("DPIPE_COMPILED", "0")
+            patch.setattr(LOADER, "kernels", None)
+            return function(*arguments)
+
+    return call
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Filling Numba's cache in a process of its own, and telling whether that has been done.
 
-Compiling takes memory that is never given back, and holds the interpreter's lock for most of a minute.
+Compiling takes memory that is never given back, and holds the interpreter's lock for half a minute or more.
 """
 
 import hashlib
@@ -48,8 +48,9 @@ class NumbaCache:
         except (OSError, ValueError):
             return False
 
-    def fill(self) -> None:
-        subprocess.run([sys.executable, "-P", "-m", self.script], check=True, stdin=subprocess.DEVNULL)
+    def fill(self, output: int | None = None) -> None:
+        command = [sys.executable, "-P", "-m", self.script]
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def write_receipt(self, files: Iterable[Path]) -> None:
         # Without a receipt the next process only checks the cache again.

@@ -31,6 +31,7 @@ class Loader:
         self._spent = 0.0
         self._thread: threading.Thread | None = None
         self._is_importing = False
+        self._is_exiting = False
 
     def kernels_for(self, seconds: float) -> Kernels | None:
         """The kernels, unless NumPy should do this piece of work, for which it needs about so long."""
@@ -58,19 +59,25 @@ class Loader:
 
     def _fill_and_import(self) -> None:
         cache = delays_fork(_cache_to_fill)()
-        # If no other process can fill the cache, this one compiles.
+        # The other process may outlive this one, so it gets none of its pipes.
+        # If it fails, this one compiles.
         with suppress(OSError, subprocess.CalledProcessError):
             if cache is not None:
-                cache.fill()
+                cache.fill(output=subprocess.DEVNULL)
+        self._import()
+
+    @delays_fork
+    def _import(self) -> None:
         self._is_importing = True
         try:
-            self.kernels = delays_fork(_import_kernels)()
+            self.kernels = None if self._is_exiting else _import_kernels()
         except Exception as error:
             logging.getLogger("dpipe").warning(f"Deciding stays slow, since Numba failed: {error!r}")
         self._is_importing = False
 
-    def _finish_importing(self) -> None:
+    def _before_exit(self) -> None:
         """A process that exits while LLVM is at work may crash."""
+        self._is_exiting = True
         if self._is_importing and self._thread is not None:
             self._thread.join()
 
@@ -111,7 +118,7 @@ def _fill_cache() -> None:
 
 
 LOADER = Loader()
-atexit.register(LOADER._finish_importing)
+atexit.register(LOADER._before_exit)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=LOADER._after_fork)
 

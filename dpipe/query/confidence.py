@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpipe.query.voting import Query, RoundVotes
-from dpipe.rounds.confidence import Calibration
+from dpipe.rounds.confidence import CONFIDENCE_DECIMALS, Calibration
 from dpipe.rounds.novelty import Novelty
 from dpipe.rounds.round import Round
 from dpipe.space.points import Floats
@@ -33,7 +33,7 @@ def confidence_of(
         own = probabilities[rows, columns]
         doubt = novelty.doubt[rows, index]
         probabilities[rows, columns] = (1 - doubt) * own + doubt * np.minimum(own, prior[0, columns])
-    return probabilities, novelty
+    return probabilities.round(CONFIDENCE_DECIMALS), novelty
 
 
 def _probabilities(query: Query, round: Round, round_votes: RoundVotes, calibration: Calibration) -> Floats:

@@ -116,7 +116,7 @@ def load_reasons(
     nearby: dict[int, Ints] = {}
     for index, runner_up in enumerate(outcome.runners_up()[0]):
         part = opened.encoder.schema.parts[index]
-        if part.scale or runner_up < 0:
+        if kind_of_part(part).is_estimated or runner_up < 0:
             continue
         group = query.node_index.part_group_of(index).index
         if group not in nearby:

@@ -32,6 +32,7 @@ from dpipe.space.points import Ints, Mask, Points
 from dpipe.version.record import Version, read_version, why_no_action
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.log import State, read_state
+from dpipe_storage.records import too_new
 from dpipe_storage.store import Store
 
 ALTERNATIVES = 5
@@ -234,7 +235,7 @@ class Served(OpenVersion, Decider):
         action = {}
         confidence = {}
         for index, (part, code) in enumerate(zip(self.parts, outcome.codes.tolist()[0], strict=True)):
-            if part.scale:
+            if index in self.node_index.values.amounts:
                 (action[part.name],) = kind_of_part(part).typed(part, outcome.actions[:, index])
             else:
                 action[part.name] = self.values[part.name][code]
@@ -283,6 +284,8 @@ def open_version(
     """
     state = state or read_state(store)
     found, version = read_version(store, state, number)
+    for needed in state.versions[found - 1].published.attachments.keys() - {POLICY}:
+        raise too_new(f"Version {found} of {store.root}", f"a {needed!r}, which this dpipe does not know")
     contents = state.contents if number is None else state.fitted(found)
     kind: type[OpenVersion] = Served if version.evaluation else OpenVersion
     if state.attachment(found, POLICY):

@@ -10,6 +10,8 @@ from dpipe.space.points import Floats, Ints
 
 # A value that nobody voted for keeps a chance: this share of a vote is split as the whole base is.
 PRIOR_VOTE = 0.1
+# The compiled vote adds up in another order than NumPy's, and rounding to so many decimals hides that.
+CONFIDENCE_DECIMALS = 10
 # How often an amount's range holds the truth.
 COVERAGE = 0.9
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dpipe.messages import listed
 from dpipe.selection.scores import Scores
 from dpipe.space.features.feature import Feature
-from dpipe.space.schema import AMOUNT, Schema
+from dpipe.space.parts.kinds import kind_of_part
+from dpipe.space.schema import Schema
 from dpipe.space.values import fold
 from dpipe.space.vocabulary import ActionCodes
 
@@ -53,7 +54,7 @@ def new_actions(fitted: Schema, found: Schema) -> Iterator[str]:
     for old, new in zip(fitted.parts, found.parts, strict=True):
         known = ActionCodes(old)
         values = [value for value in new.values if known.find(value) < 0]
-        if values and new.kind != AMOUNT:
+        if values and not kind_of_part(new).is_estimated:
             yield f"{old.name!r} has the new action {listed(values)}"
 
 

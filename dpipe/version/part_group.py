@@ -6,8 +6,8 @@ import numpy as np
 
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.votes import Ballots, Values
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import NO_NODE, Floats, Ints
-from dpipe.space.schema import AMOUNT
 from dpipe.version.membership import TALLIED_AMOUNTS
 from dpipe.version.situations import Situations
 from dpipe_storage.tables import Member, Tally
@@ -38,7 +38,7 @@ class PartGroup:
         """At most, on average. Copies of a situation share a ballot if their fold and action are the same."""
         nodes = self.situations.nodes
         kinds = nodes.folds * math.prod(
-            TALLIED_AMOUNTS if part.kind == AMOUNT else len(part.values) + 1
+            TALLIED_AMOUNTS if kind_of_part(part).is_estimated else len(part.values) + 1
             for part in self.situations.schema.parts
         )
         return max(1, min(sum(nodes.labelled) / nodes.count, kinds))

@@ -16,9 +16,9 @@ def decode_record(name: str, text: msgspec.Raw, kind: type[Record]) -> Record:
     try:
         record = msgspec.json.decode(text, type=kind)
     except msgspec.ValidationError as error:
-        raise _too_new(name, f"a value that this dpipe does not know ({error})") from error
+        raise too_new(name, f"a value that this dpipe does not know ({error})") from error
     for field in _unknown_fields(msgspec.json.decode(text), record):
-        raise _too_new(name, f"the field {field!r}, which this dpipe does not know")
+        raise too_new(name, f"the field {field!r}, which this dpipe does not know")
     return record
 
 
@@ -27,7 +27,7 @@ def convert_record(name: str, fields: Mapping[str, Any], kind: type[Record]) -> 
     return decode_record(name, msgspec.Raw(msgspec.json.encode(fields)), kind)
 
 
-def _too_new(name: str, unknown: str) -> StoreError:
+def too_new(name: str, unknown: str) -> StoreError:
     return StoreError(f"{name} is too new: it has {unknown}. Upgrade dpipe.")
 
 

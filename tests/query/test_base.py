@@ -3,10 +3,15 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pandas as pd
 import pytest
 
 import dpipe
+from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.log import append, read_state
+from dpipe_storage.store import Store
+from tests.living import copy_of
 from tests.tables import blobs, frame_of, mixed, spirals
 
 
@@ -138,3 +143,24 @@ def test_a_decision_can_go_to_another_process(base):
     decision = base.decide({"x0": 0.2})
     copy = pickle.loads(pickle.dumps(decision))
     assert (copy, copy.precedents) == (decision, decision.precedents)
+
+
+def test_a_precedent_reads_its_values_when_they_are_asked_for_and_is_a_plain_dataclass(base, monkeypatch):
+    read = []
+    take = Experiences.take
+    monkeypatch.setattr(Experiences, "take", lambda own, rows: read.extend(rows) or take(own, rows))
+    precedents = base.decide(mixed(1, seed=5).iloc[0].to_dict()).precedents
+    assert len(precedents) > 1 and not read
+    assert precedents[0].values["action"] == mixed(600)["action"][precedents[0].row - 1]
+    assert read == [precedents[0].experience]
+    table = pd.DataFrame(precedents)
+    assert list(table["values"]) == [each.values for each in precedents]
+    assert [sum(each.values()) for each in table["differences"]] == pytest.approx([1] * len(table))
+
+
+def test_a_version_that_needs_an_unknown_attachment_is_refused(spirals_store, tmp_path):
+    store = Store.open(copy_of(spirals_store, tmp_path))
+    published = read_state(store).versions[0].published
+    append(store, lambda _: msgspec.structs.replace(published, attachments={"oracle": "stages/oracle"}))
+    with pytest.raises(dpipe.StoreError, match=r"too new.*'oracle'"):
+        dpipe.open(store.root)

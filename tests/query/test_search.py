@@ -30,6 +30,13 @@ def brute_force(situations, nodes, queries, count):
     return np.array([nodes[np.lexsort((keys, row))[:count]] for row in rows])
 
 
+@pytest.fixture(autouse=True, params=["compiled", "NumPy"])
+def each_way(request, monkeypatch):
+    if request.param == "NumPy":
+        monkeypatch.setenv("DPIPE_COMPILED", "0")
+        monkeypatch.setattr("dpipe.compiled.loading.LOADER.kernels", None)
+
+
 @pytest.mark.parametrize("voters_only", [False, True])
 def test_a_full_scan_is_exact_with_ties_in_order(opened, queries, voters_only):
     situations, part_group = (

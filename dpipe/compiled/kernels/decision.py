@@ -22,6 +22,7 @@ from dpipe.compiled.records import (
     ShardRecord,
     VoteRecord,
 )
+from dpipe.rounds.confidence import CONFIDENCE_DECIMALS
 from dpipe.rounds.novelty import NOVELTY_DECIMALS
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask
 
@@ -125,6 +126,8 @@ def decide(address: int, slots: Ints, point: PlainPoint, answer: Answer) -> tupl
         share, doubt = weigh_novelty(round.vote, group, distance, point.is_vague, answer.probabilities)
         novelty = np.fmax(novelty, share)
         is_unfamiliar |= doubt > 0
+    for value, probability in enumerate(answer.probabilities):
+        answer.probabilities[value] = rounded(probability, CONFIDENCE_DECIMALS)
     return DONE, rounded(novelty, NOVELTY_DECIMALS), is_unfamiliar
 
 

@@ -16,6 +16,7 @@ from dpipe.query.decision import Decision, json_safe
 from dpipe.query.policy import lacks_policy
 from dpipe.query.served import DecideOptions, Question, Served, open_served
 from dpipe.query.tables.frames import decide_encoded, read_encoded
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Schema
 from dpipe_storage.store import Store
 
@@ -89,7 +90,10 @@ def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]
 def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece) -> pa.RecordBatch:
     decisions = decide_encoded(served, piece.encoded, decide_options)
     # A column that is all empty shows no type, yet every piece must have the same.
-    of_parts = [None if part.scale else pa.array(served.values[part.name]).type for part in served.parts]
+    of_parts = [
+        None if kind_of_part(part).is_estimated else pa.array(served.values[part.name]).type
+        for part in served.parts
+    ]
     of_categories = [kind for kind in of_parts if kind is not None]
     of_ranges = [None] * 2 * (len(of_parts) - len(of_categories))
     types = [

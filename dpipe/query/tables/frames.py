@@ -111,7 +111,7 @@ def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptio
 
 
 def _typed(served: Served, part: Part, codes: Ints) -> Any:
-    if part.scale:
+    if kind_of_part(part).is_estimated:
         return np.array(kind_of_part(part).typed(part, codes), int if part.value_type == "int" else float)
     values = served.values[part.name]
     # Beside None, whole numbers must not turn into floats.

@@ -43,7 +43,7 @@ def _guesses(opened: OpenVersion, action: Sequence[str], experiences: Ints) -> d
             found[f"{part.name}_guess"].update(
                 zip(numbers.tolist(), map(spell, kind_of_part(part).typed(part, codes)), strict=True)
             )
-            if not part.scale:
+            if not kind_of_part(part).is_estimated:
                 found[f"{part.name}_confidence"].update(
                     zip(numbers.tolist(), (f"{chance:.2f}" for chance in chances), strict=True)
                 )

@@ -27,7 +27,7 @@ def sheet_of(served: Served, suspects: Suspects) -> pa.RecordBatch:
     for index, part in enumerate(served.parts):
         add(f"{part.name}_stored", cells.pop(part.name))
         add(f"{part.name}_likelier", _typed(part, suspects.likelier[:, index]))
-        if part.scale:
+        if kind_of_part(part).is_estimated:
             for side, end in enumerate(("low", "high")):
                 add(f"{part.name}_{end}", _typed(part, suspects.ranges[:, amounts.index(index), side]))
     add("suspicion", suspects.suspicion.round(4).tolist())

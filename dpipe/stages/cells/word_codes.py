@@ -14,8 +14,9 @@ from dpipe.cluster.run import Run, stream
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import mix
 from dpipe.space.order import Cells, parts_by_name
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
-from dpipe.space.schema import AMOUNT, Part, Schema
+from dpipe.space.schema import Part, Schema
 from dpipe.space.values import fold
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store
@@ -61,7 +62,11 @@ class Recoding:
 def find_recoding(run: Run, schema: Schema, blocks: Sequence[str]) -> Recoding:
     """From scratch arrays whose rows begin with the numbers, the words and the parts by name."""
     encoder = Encoder(schema)
-    parts = [schema.parts[index] for index in parts_by_name(schema) if schema.parts[index].kind != AMOUNT]
+    parts = [
+        schema.parts[index]
+        for index in parts_by_name(schema)
+        if not kind_of_part(schema.parts[index]).is_estimated
+    ]
     vocabularies = [feature.words for feature in encoder.coded] + [part.values for part in parts]
     # The columns' words are listed end to end. Each column begins with a place for the unknown.
     sizes = [1 + len(words) for words in vocabularies]

@@ -10,7 +10,7 @@ from dpipe.rounds.votes import Values
 from dpipe.selection.choose import Choice, champion, champion_of
 from dpipe.selection.empties import tells_of_actions
 from dpipe.space.encoder import Encoder
-from dpipe.space.schema import AMOUNT
+from dpipe.space.parts.kinds import kind_of_part
 from dpipe.stages.evaluate.selecting import Comparison
 from dpipe.version.empties import stored_empties
 from dpipe.version.node_index import RARE_COUNT
@@ -54,7 +54,7 @@ def for_a_library(comparison: Comparison, choice: Choice) -> Choice:
     fit = comparison.decider.fit
     winner = choice.rounds[-1]
     if all(
-        RARE_COUNT * len(part.values) < fit.nodes.experiences or part.kind == AMOUNT
+        RARE_COUNT * len(part.values) < fit.nodes.experiences or kind_of_part(part).is_estimated
         for part in fit.schema.parts
     ):
         return choice

@@ -52,12 +52,12 @@ def _compile(run: Run) -> None:
     from dpipe.cluster.workers import ask_workers, list_workers
 
     one_per_host = {worker["host"]: address for address, worker in list_workers(run.client).items()}
-    is_compiled = ask_workers(run.client, lambda _: descent.is_compiled(), one_per_host.values())
+    is_compiled = ask_workers(run.client, lambda _: descent.CACHE.is_filled(), one_per_host.values())
     if cold := [address for address, ready in is_compiled.items() if not ready]:
         run.progress.note("Compiling pynndescent, once for this installation. It takes about a minute.")
         with tasks_on(run.client, "compiling pynndescent", run.progress.note) as tasks:
             for number, address in enumerate(cold):
-                tasks.submit(number, descent.compile_apart, prefer=address)
+                tasks.submit(number, descent.CACHE.fill, prefer=address)
             for _ in cold:
                 tasks.wait_for_one()
 

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.compiled.loading import LOADER
 from dpipe.query.compiled.round import CompiledRound
 from dpipe.query.decided_rows import decide_by_vote
 from dpipe.query.served import Served
@@ -65,23 +64,6 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def kernels():
-    assert LOADER.load() is not None
-    return LOADER.kernels
-
-
-@pytest.fixture
-def in_numpy(monkeypatch, kernels):
-    def call(function, *arguments):
-        with monkeypatch.context() as patch:
-            patch.setenv("DPIPE_COMPILED", "0")
-            patch.setattr(LOADER, "kernels", None)
-            return function(*arguments)
-
-    return call
-
-
-@pytest.fixture(scope="module")
 def asked():
     stored = awkward(2500, 0)
     near = stored[100:140].assign(smooth=lambda table: table["smooth"] + 1e-4)
@@ -122,9 +104,8 @@ def test_every_vote_of_the_nearest_gives_what_numpy_gives(store, asked, in_numpy
         expected = in_numpy(decided, opened(store, changes, scan), round, asked)
         found = decided(served, round, asked)
         assert len(asked) / 2 < compiled_rows.pop() <= len(asked) and not compiled_rows
-        for name in ("codes", "seconds", "unfamiliar", "rounds", "precedents", "novelty"):
+        for name in ("codes", "seconds", "unfamiliar", "rounds", "precedents", "novelty", "confidence"):
             np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), f"{name} of {round}")
-        np.testing.assert_allclose(found.confidence, expected.confidence, atol=1e-9)
     assert "matching experience" in found.rounds
 
 
@@ -151,7 +132,7 @@ def rounded(value):
 
 
 @pytest.mark.parametrize("limit", [1, 9])
-def test_threads_that_drop_each_others_shards_still_get_the_same_answers(store, asked, kernels, limit):
+def test_threads_that_drop_each_others_shards_still_get_the_same_answers(store, asked, limit):
     situations = asked[:40].to_dict("records")
     expected = [rounded(dpipe.open(store).decide_many(asked[:40])["action_confidence"].tolist())] * 4
     base = dpipe.open(store)
@@ -164,7 +145,7 @@ def test_threads_that_drop_each_others_shards_still_get_the_same_answers(store, 
         assert list(pool.map(decide, range(4))) == expected
 
 
-def test_a_batch_in_threads_gives_what_one_thread_gives(store, kernels, monkeypatch):
+def test_a_batch_in_threads_gives_what_one_thread_gives(store, monkeypatch):
     asked = awkward(1100, 4)
     answers = []
     for threads in ("1", "3"):

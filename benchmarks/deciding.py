@@ -19,7 +19,6 @@ import pandas as pd
 import dpipe
 from benchmarks.inputs import read
 from benchmarks.measure import Measured, measure
-from benchmarks.pair import PRECEDENTS, RECALL_ROWS, Pair
 from dpipe.query.served import Served
 from dpipe.query.tables.frames import encode_frame
 from dpipe.version.search import Search
@@ -31,10 +30,13 @@ BATCH_ROWS = 100_000
 UNFITTED_ROWS = 50_000
 PASSES = 3
 FIRST_DECISION = """
+import time
+started = time.perf_counter()
 import json, sys, dpipe
 dpipe.open(sys.argv[1]).decide(json.loads(sys.argv[2]))
+seconds = time.perf_counter() - started
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(json.dumps({"peak": 1024 * int(peak.split()[1])}))
+print(json.dumps({"seconds": seconds, "peak": 1024 * int(peak.split()[1])}))
 """
 
 Situation = dict[str, object]
@@ -64,19 +66,21 @@ def in_turns(deciders: dict[str, Callable[[Situation], object]], situations: Seq
     return {name: np.quantile(each[WARM_ROWS:], [0.5, 0.99]).tolist() for name, each in times.items()}
 
 
-def recall_of(served: Served, frame: pd.DataFrame) -> float:
+def recall_of(served: Served, frame: pd.DataFrame, count: int) -> float:
     """The share of the nearest voters that the served round finds. Any tied one is right."""
     space = served.rounds[-1].space
-    encoded = encode_frame(served, frame[:RECALL_ROWS])
+    encoded = encode_frame(served, frame)
     points = served.new_query(encoded.points, encoded.unused).placed(space)
     node_index = served.node_index
-    _, found = node_index.nearest(space, 0, points, PRECEDENTS)
+    _, found = node_index.nearest(space, 0, points, count)
     situations = node_index.situations[space]
     exact = Search(situations, node_index.part_groups[space][0], situations.nodes.count)
-    return float((found <= exact.nearest(points, PRECEDENTS)[1][:, -1:]).mean())
+    return float((found <= exact.nearest(points, count)[1][:, -1:]).mean())
 
 
-def gain_of_two_threads(base: dpipe.Base, situations: Sequence[Situation]) -> float:
+def in_threads(base: dpipe.Base, situations: Sequence[Situation]) -> list[float]:
+    """The seconds for each decision, with one thread and with two."""
+
     def decide_all(_: int) -> None:
         for situation in situations:
             base.decide(situation)
@@ -85,7 +89,8 @@ def gain_of_two_threads(base: dpipe.Base, situations: Sequence[Situation]) -> fl
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(decide_all, range(2)))
 
-    return median(seconds_of(run, 1) / seconds_of(run, 2) for _ in range(PASSES))
+    passes = [[seconds_of(run, threads) for threads in (1, 2)] for _ in range(PASSES)]
+    return (np.median(passes, axis=0) / (2 * len(situations))).tolist()
 
 
 def with_unfitted(store: str, rows: pd.DataFrame, folder: Path) -> dpipe.Base:
@@ -96,6 +101,9 @@ def with_unfitted(store: str, rows: pd.DataFrame, folder: Path) -> dpipe.Base:
 
 
 def main(store: str, table: str, unseen: str) -> None:
+    # Other benchmarks import this module, and do without faiss.
+    from benchmarks.pair import PRECEDENTS, RECALL_ROWS, Pair
+
     base = dpipe.open(store)
     base.warm_up()
     schema = base._served.version.schema
@@ -103,7 +111,10 @@ def main(store: str, table: str, unseen: str) -> None:
     features = list(dict.fromkeys(feature.column for feature in schema.features))
     frame = typed(unseen)
     pair = Pair(typed(table)[[*features, *parts]], parts)
-    result = {"round": str(base._served.rounds[-1]), "recall": recall_of(base._served, frame)}
+    result = {
+        "round": str(base._served.rounds[-1]),
+        "recall": recall_of(base._served, frame[:RECALL_ROWS], PRECEDENTS),
+    }
     result["pair_recall"] = pair.match_recall(frame, min(result["recall"], 0.999))
     situations = frame[features][: WARM_ROWS + TIMED_ROWS].to_dict("records")
 
@@ -114,7 +125,7 @@ def main(store: str, table: str, unseen: str) -> None:
     # The first few read blocks of the table that are not at hand yet.
     result["first_precedents"] = median(seconds_of(with_precedents, each) for each in situations[1:8])
     result |= in_turns({"precedents": with_precedents}, situations)
-    result["threads"] = gain_of_two_threads(base, situations)
+    result["threads"] = in_threads(base, situations)
     batch = frame[features].iloc[np.arange(BATCH_ROWS) % len(frame)]
     passes = [[seconds_of(each.decide_many, batch) for each in (base, pair)] for _ in range(PASSES)]
     result["batch"], result["pair_batch"] = np.median(passes, axis=0).tolist()

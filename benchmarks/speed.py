@@ -15,7 +15,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.inputs import Table, manifold, measurements, split, synthetic
+from benchmarks.deciding import BATCH_ROWS, UNFITTED_ROWS, first_decision
+from benchmarks.inputs import Table, manifold, measurements, public, split, synthetic
 from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header, print_row
 
 CLUSTER = ("--workers", 2, "--json")
@@ -27,6 +28,7 @@ SMALL_MAP = (*ONE_MAP, "--levels", 1, "--components", 4)
 SAME_EIGENVALUE = 1e-4
 NEW_SHARE = 0.05
 SMALL_ROWS = 344
+DECIDED_TABLES = ("letter", "covertype_sample", "diabetes130")
 SMALL_RUNS = 3
 # scanpy is stopped once it has taken this many times as long as dpipe.
 PATIENCE = 8
@@ -90,6 +92,7 @@ class Bench:
     folder: Path
     rows: int
     reuse_peers: bool = False
+    data: Path | None = None
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -114,6 +117,39 @@ class Bench:
             run = measure(sys.executable, "-m", "benchmarks.peers", name, *arguments)
             kept.write_text(json.dumps(run.result | {"peak": run.driver}))
         return json.loads(kept.read_text())
+
+
+def deciding(bench: Bench) -> Iterator[Row]:
+    """On the default fit of the manifold, and of each public table."""
+    yield from decisions(bench, bench.table, bench.default_fit.result["store"])
+    first = [first_decision(bench.default_fit.result["store"], str(bench.table.unseen)) for _ in range(5)]
+    seconds = median(each.result["seconds"] for each in first)
+    check = megabytes(first[-1].result["peak"])
+    yield Row("A new process, to its first decision", "", None, seconds, "0.3 s", seconds <= 0.3, check)
+    for name in DECIDED_TABLES if bench.data else ():
+        table = public(name, bench.data / "tables", bench.folder)
+        yield from decisions(bench, table, fit(bench.folder / name, table, "--no-prefect").result["store"])
+
+
+def decisions(bench: Bench, table: Table, store: str) -> Iterator[Row]:
+    found = measure(sys.executable, "-m", "benchmarks.deciding", store, table.base, table.unseen).result
+    p50, p99 = found["ours"]
+    name = table.name
+    bench.notes.append(f"{name} decides by {found['round']}.")
+    check = f"recall {found['recall']:.3f} against {found['pair_recall']:.3f}"
+    yield raced(f"{name}: one `decide`, p50", "The pair", found["pair"][0], p50, check=check)
+    yield Row(f"{name}: one `decide`, p99", "The pair", found["pair"][1], p99, "Twice p50", p99 <= 2 * p50)
+    read = found["precedents"][0]
+    check = f"{duration(found['first_precedents'])} at first"
+    yield Row(f"{name}: with three precedents' values", "", None, read, "1 ms", read <= 1e-3, check)
+    if "unfitted" in found:
+        without, ours = found["fitted"][0], found["unfitted"][0]
+        work = f"{name}: with {UNFITTED_ROWS:,} unfitted rows"
+        yield Row(work, "Without them", without, ours, "Within twice", ours <= 2 * without)
+    yield raced(f"{name}: two threads, for each decision", "One thread", *found["threads"], 1.6)
+    yield raced(
+        f"{name}: `decide_many`, {BATCH_ROWS:,} rows", "The pair", found["pair_batch"], found["batch"]
+    )
 
 
 def default_fit(bench: Bench) -> Iterator[Row]:
@@ -190,6 +226,7 @@ def small_fit(bench: Bench) -> Iterator[Row]:
 
 
 RACES: list[Callable[[Bench], Iterator[Row]]] = [
+    deciding,
     default_fit,
     graph,
     eigenpairs,
@@ -205,12 +242,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the inputs and stores")
     parser.add_argument("races", nargs="*", default=list(races), help=", ".join(races))
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the synthetic manifold")
+    parser.add_argument("--data", type=Path, help="the folder of the public tables, to measure on those too")
     parser.add_argument("--reuse-peers", action="store_true", help="take the peers' times from the last run")
     parser.add_argument("--no-warm-up", action="store_true", help="if the kernels are compiled already")
     arguments = parser.parse_args()
     if unknown := set(arguments.races) - set(races):
         parser.error(f"there is no race called {min(unknown)}; choose from {', '.join(races)}")
-    bench = Bench(arguments.folder.resolve(), arguments.rows, arguments.reuse_peers)
+    bench = Bench(arguments.folder.resolve(), arguments.rows, arguments.reuse_peers, arguments.data)
     bench.folder.mkdir(parents=True, exist_ok=True)
     if not arguments.no_warm_up:
         warm_up(bench.folder)

@@ -43,6 +43,7 @@ class Boosting:
     split_share: float = 1.0
     most_bins: int = 255
     least_word_rows: int = LEAST_WORD_ROWS
+    splits_words: bool = True  # into any two sets, or else only into the commoner and the rarer
 
     @classmethod
     def on_all_rows(cls, size: int, rows: int, width: int, trees_a_round: int, parts: int) -> Self:
@@ -95,7 +96,7 @@ def boost(
     """
     lightgbm = _import_lightgbm()
     width = inputs.shape[1]
-    first_code = width - len(part_task.inputs.coded)
+    first_code = width - len(part_task.inputs.coded) * boosting.splits_words
     codes = inputs[:, first_code:]
     codes[(codes < 0) | (codes >= MOST_CODES)] = -1
     known = len(inputs) - checked

@@ -12,6 +12,7 @@ import numpy as np
 
 from dpipe.learn import export
 from dpipe.learn.boosting import Boosting, boost
+from dpipe.learn.forests import FOREST_LEAVES, grow_forests
 from dpipe.learn.logistic import fit_logistic
 from dpipe.learn.sample import Sample
 from dpipe.learn.task import OTHER, TREE_DIMENSIONS, Fitted, PartTask, Truth, relative_weights, tree_columns
@@ -30,10 +31,10 @@ FOREST_TREES = 80
 LEAST_FOREST_TREES = 12
 BOOSTED_TREES = 600
 LEAST_BOOSTED_TREES = 60
-TREE_ROWS = 6000
-FOREST_LEAVES = 1500
 MOST_BOOSTED_CLASSES = 20
 LEAST_BOOSTED_ROWS = 100
+# With fewer rows, subsets of words fit noise.
+LEAST_SUBSET_ROWS = 5000
 
 # The logistic regression does much with a text or a vector, and then speaks for more values.
 MOST_VALUES_WITH_VECTORS = 256
@@ -48,9 +49,6 @@ def truth_of(part_task: PartTask, codes: Ints) -> Truth:
 
 
 def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> Fitted:
-    # Only workers need scikit-learn, and the driver's memory is dear.
-    from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
-
     sample = sample[sample.actions[:, part_task.part] >= 0]
     inputs = part_task.inputs(sample.points)
     importances = np.zeros(sample.points.width)
@@ -67,28 +65,23 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     weights = relative_weights(sample.weights)
     columns = tree_columns(part_task.inputs, width)
     few = inputs if len(columns) == width else inputs[:, columns]
-    options = {
-        "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
-        "max_features": max(math.isqrt(len(columns)), min(-(-len(columns) // 3), 12)),
-        # Each leaf has a share for every class.
-        "max_leaf_nodes": FOREST_LEAVES * MOST_VALUES // max(MOST_VALUES, len(part_task.codes)),
-        "random_state": part_task.seed,
-    }
-    drawn = {"bootstrap": True, "max_samples": TREE_ROWS} if len(sample) > TREE_ROWS else {}
-    models = {}
     with warnings.catch_warnings():
         # A model that has not converged, or has nearly as many classes as rows, is judged by its results.
         warnings.simplefilter("ignore")
-        for name, kind in {"forest": RandomForestClassifier, "extra trees": ExtraTreesClassifier}.items():
-            if name in names:
-                forest = kind(**options, **drawn).fit(few, classes, weights)
-                models[name] = export.of_forest(forest, values)
-                if name == "forest":
-                    impurity = 1 - np.square(np.bincount(classes) / len(classes)).sum()
-                    owners = part_task.inputs.owners(sample.points.numbers.shape[1])[columns]
-                    importances += np.bincount(
-                        owners, impurity * forest.feature_importances_, len(importances)
-                    )
+        models, shares = grow_forests(
+            names,
+            few,
+            truth,
+            weights,
+            max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
+            part_task.seed,
+            max_features=max(math.isqrt(len(columns)), min(-(-len(columns) // 3), 12)),
+            # Each leaf has a share for every class.
+            max_leaf_nodes=FOREST_LEAVES * MOST_VALUES // max(MOST_VALUES, len(part_task.codes)),
+        )
+        impurity = 1 - np.square(np.bincount(classes) / len(classes)).sum()
+        owners = part_task.inputs.owners(sample.points.numbers.shape[1])[columns]
+        importances += np.bincount(owners, impurity * shares, len(importances))
         if "boosting" in names or "short boosting" in names:
             models |= boost_sample(part_task, _boosting(part_task, len(sample)), few, truth, weights, names)
         models = {name: export.widened(model, columns, width) for name, model in models.items()}
@@ -117,7 +110,8 @@ def _boosting(part_task: PartTask, rows: int) -> Boosting:
         rounds,
         rate=min(0.4, 24 / rounds),
         leaves=int(np.clip(rows // 80, 4, 24)),
-        least_leaf_rows=int(np.clip(rows // 200, 3, 20)),
+        # LightGBM estimates a leaf's rows from their Hessians, so a few hard rows count as many.
+        least_leaf_rows=int(np.clip(rows // 80, 3, 20)),
     )
 
 
@@ -131,7 +125,8 @@ def boost_sample(
 ) -> dict[str, Guide]:
     lengths = {"boosting": boosting.rounds, "short boosting": boosting.rounds // 4}
     lengths = {name: rounds for name, rounds in lengths.items() if name in names}
-    boosted = boost(part_task, replace(boosting, rounds=max(lengths.values())), inputs, truth, weights)
+    boosting = replace(boosting, rounds=max(lengths.values()), splits_words=len(inputs) >= LEAST_SUBSET_ROWS)
+    boosted = boost(part_task, boosting, inputs, truth, weights)
     return {name: boosted.guide(rounds) for name, rounds in lengths.items()}
 
 

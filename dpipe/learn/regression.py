@@ -7,7 +7,8 @@ import numpy as np
 
 from dpipe.learn import export
 from dpipe.learn.boosting import Boosting
-from dpipe.learn.models import FOREST_LEAVES, TREE_ROWS, boost_sample
+from dpipe.learn.forests import FOREST_LEAVES, grow_forests
+from dpipe.learn.models import boost_sample
 from dpipe.learn.sample import Sample
 from dpipe.learn.task import Fitted, PartTask, Truth, relative_weights, tree_columns
 from dpipe.space.guide import Guide
@@ -40,8 +41,6 @@ def truth_of(part_task: PartTask, codes: Ints) -> Truth:
 
 
 def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> Fitted:
-    from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
-
     sample = sample[sample.actions[:, part_task.part] >= 0]
     inputs = part_task.inputs(sample.points)
     truth = targets(part_task, sample.actions[:, part_task.part])[:, 0]
@@ -52,25 +51,20 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
     weights = relative_weights(sample.weights)
     columns = tree_columns(part_task.inputs, inputs.shape[1])
     few = inputs if len(columns) == inputs.shape[1] else inputs[:, columns]
-    options = {
-        "n_estimators": max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
-        "max_features": max(min(len(columns), 6), min(len(columns) // 3, 40)),
-        "max_leaf_nodes": FOREST_LEAVES,
-        "random_state": part_task.seed,
-    }
-    drawn = {"bootstrap": True, "max_samples": TREE_ROWS} if len(sample) > TREE_ROWS else {}
-    models = {}
-    for name, kind in {"forest": RandomForestRegressor, "extra trees": ExtraTreesRegressor}.items():
-        if name in names:
-            forest = kind(**options, **drawn).fit(few, truth, weights)
-            models[name] = export.of_forest(forest, part_task.values)
-            if name == "forest":
-                owners = part_task.inputs.owners(sample.points.numbers.shape[1])[columns]
-                importances += np.bincount(
-                    owners, 2 * truth.var() * forest.feature_importances_, len(importances)
-                )
+    positions = Truth(truth, part_task.values, is_amount=True)
+    models, shares = grow_forests(
+        names,
+        few,
+        positions,
+        weights,
+        max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
+        part_task.seed,
+        max_features=max(min(len(columns), 6), min(len(columns) // 3, 40)),
+        max_leaf_nodes=FOREST_LEAVES,
+    )
+    owners = part_task.inputs.owners(sample.points.numbers.shape[1])[columns]
+    importances += np.bincount(owners, 2 * truth.var() * shares, len(importances))
     if "boosting" in names or "short boosting" in names:
-        positions = Truth(truth, part_task.values, is_amount=True)
         models |= boost_sample(part_task, _boosting(part_task, *few.shape), few, positions, weights, names)
     models = {name: export.widened(model, columns, inputs.shape[1]) for name, model in models.items()}
     if "ridge" in names:

@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dpipe.learn import export
 from dpipe.learn.boosting import MOST_CODES, Boosting, boost
+from dpipe.learn.forests import grow_forests
 from dpipe.learn.models import find_says, fit_models, mix
 from dpipe.learn.sample import Sample
 from dpipe.learn.task import PartTask, Truth
@@ -42,7 +43,13 @@ def test_each_model_and_their_mixture_give_the_same_chances(classes):
     boosted = boost(part_task(4), Boosting(12, 0.3, 8, 5), inputs, Truth(labels, values), None)
     logistic = LogisticRegression().fit(inputs[:, :3].astype(float), labels)
     pairs = [
-        *((export.of_forest(forest, values), forest.predict_proba(asked)) for forest in forests),
+        *(
+            (
+                export.of_forest([each.tree_ for each in forest.estimators_], values),
+                forest.predict_proba(asked),
+            )
+            for forest in forests
+        ),
         (boosted.guide(), predicted(boosted, asked, 12)),
         (boosted.guide(3), predicted(boosted, asked, 3)),
         (export.of_logistic(logistic, values, 4), logistic.predict_proba(asked[:, :3])),
@@ -61,9 +68,9 @@ def test_each_model_and_their_mixture_give_the_same_chances(classes):
 def test_boosted_trees_with_words_give_lightgbms_own_predictions(classes):
     random = np.random.default_rng(0)
     # Among the words are the unseen one, the empty one, and some too rare for a subset.
-    codes = random.choice([-2, -1, *range(70), MOST_CODES - 1, MOST_CODES, 5000], (4000, 2))
-    table = np.column_stack([random.lognormal(size=4000), random.integers(-1, 2, 4000), codes])
-    inputs, asked = np.split(table.astype(np.float32), [3000])
+    codes = random.choice([-2, -1, *range(70), MOST_CODES - 1, MOST_CODES, 5000], (6000, 2))
+    table = np.column_stack([random.lognormal(size=6000), random.integers(-1, 2, 6000), codes])
+    inputs, asked = np.split(table.astype(np.float32), [5000])
     amounts = np.sin(inputs[:, 2]) + np.cos(inputs[:, 3]) + inputs[:, 1] * (inputs[:, 0] > 1)
     labels = amounts if classes == 1 else (amounts.argsort().argsort() * classes) // len(amounts)
     truth = Truth(labels, np.arange(classes), is_amount=classes == 1)
@@ -95,16 +102,24 @@ def test_checked_rows_stop_the_rounds_and_are_not_learned_from():
     assert (alone.guide(stopped.rounds).chances(inputs[1000:], np.arange(2)) == chances).all()
 
 
-def test_weights_count_in_boosting():
+def test_a_leaf_whose_amount_is_zero_adds_nothing():
+    inputs = np.float32([[0], [1], [2]])
+    truth = Truth(np.array([0.0, 1.0, 2.0]), np.arange(1), is_amount=True)
+    guide = grow_forests(["extra trees"], inputs, truth, None, 3, 0)[0]["extra trees"]
+    assert guide.chances(inputs, truth.values).ravel().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["short boosting", "forest"])
+def test_weights_count(name):
     random, rows = np.random.default_rng(0), np.arange(1000)
     points = Points(random.random((1000, 2), np.float32), np.empty((1000, 0), np.int32))
     actions = random.integers(2, size=(1000, 1))
     # Both actions are tried everywhere, but each works in only half the space.
     works = (points.numbers[:, 0] > 0.5) == actions[:, 0]
     sample = Sample(points, rows, rows, rows, rows % 10, actions, np.where(works, 1, 0.05))
-    guide = fit_models(part_task(2), sample, ["short boosting"]).models["short boosting"]
+    guide = fit_models(part_task(2), sample, [name]).models[name]
     decided = guide.chances(points.numbers, np.arange(2)).argmax(axis=1)
-    assert (decided == (points.numbers[:, 0] > 0.5)).mean() > 0.97
+    assert (decided == (points.numbers[:, 0] > 0.5)).mean() > (0.93 if name == "forest" else 0.97)
 
 
 def test_says_follow_many_rows_and_the_defaults_with_few():

@@ -1,10 +1,11 @@
 """Neighbour lists, kept sorted by distance and then by the order of the experiences."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 
@@ -35,8 +36,15 @@ class Nearest:
 
     def absorb(self, rows: Ints, other: "Nearest") -> None:
         """Merge each row of `other` into the one that `rows` names. No node enters a row twice."""
-        offered = (np.array(array) for array in (other.nodes, other.squared, other.firsts))
+        offered = map(read_only, (other.nodes, other.squared, other.firsts))
         _absorb(self.nodes, self.squared, self.firsts, rows.astype(np.int64), *offered)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles a kernel again for read-only arrays, so those that may be mapped all go in as such."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def columns(points: Points) -> tuple[Floats, Floats]:

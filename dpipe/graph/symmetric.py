@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from dpipe.graph.lists import Nearest, enter, write_row
+from dpipe.graph.lists import Nearest, enter, read_only, write_row
 from dpipe.space.points import NO_NODE, Floats, Ints
 
 # Where each row starts, and each entry's node and squared distance.
@@ -16,7 +16,7 @@ def join_rows(nodes: Ints, squared: Floats, offset: int, edges: Ints, edge_squar
     `nodes` are the lists of the nodes from `offset` on. Each of `edges` is one of those nodes and a node of
     another shard that chose it, with the latter in rising order.
     """
-    rows: SparseRows = _join(np.array(nodes), np.array(squared), offset, edges, edge_squared)
+    rows: SparseRows = _join(read_only(nodes), read_only(squared), offset, edges, edge_squared)
     return rows
 
 
@@ -24,7 +24,7 @@ def copy_lists(
     graph: SparseRows, keys: Ints, radii: Floats, rows: Ints, nearest: Nearest, targets: Ints
 ) -> None:
     """The inverse of `join_rows`, from `rows` to `targets`. It skips a row with NO_NODE within its radius."""
-    given = (np.array(array) for array in (*graph, keys, radii, rows))
+    given = map(read_only, (*graph, keys, radii, rows))
     _copy_lists(*given, nearest.nodes, nearest.squared.view(np.int32), nearest.firsts, targets)
 
 

@@ -116,6 +116,15 @@ class BoxTree:
         return radii, radii.max(axis=1)
 
 
+def arrange_runs(vectors: Floats, order: Ints, sizes: Ints) -> Ints:
+    """Reorder each run of `order` as a tree would, so that near vectors follow one another."""
+    arranged = order.astype(np.int32)
+    ones = np.ones(vectors.shape[1], np.float32)
+    for run in np.split(arranged, sizes.cumsum()[:-1]):
+        _arrange(vectors, np.inf * ones, ones, run, 1 << (len(run) - 1).bit_length())
+    return arranged
+
+
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _arrange(matrix: Floats, caps: Floats, scale: Floats, order: Ints, span: int) -> None:
     values = np.empty(len(order), np.float32)

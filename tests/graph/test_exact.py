@@ -3,7 +3,7 @@ import pytest
 
 from dpipe.graph import exact
 from dpipe.graph.lists import Nearest
-from dpipe.graph.tree import BoxTree, Queries
+from dpipe.graph.tree import BoxTree, Queries, arrange_runs
 from dpipe.space.points import NO_NODE, Points
 
 
@@ -76,6 +76,22 @@ def test_a_query_is_offered_to_every_point_whose_radius_reaches_it():
     within = np.take_along_axis(squared, best, axis=1) <= radii[:, None]
     assert within.any(axis=1).sum() > 50
     np.testing.assert_array_equal(reached.nodes, np.where(within, 600 + best, NO_NODE))
+
+
+def test_arranging_keeps_each_run_together_and_brings_near_vectors_close():
+    random = np.random.default_rng(0)
+    vectors, order, sizes = (
+        random.random((700, 1), np.float32),
+        random.permutation(700),
+        np.array([1, 0, 256, 443]),
+    )
+    arranged = arrange_runs(vectors, order, sizes)
+    for before, after in zip(
+        *(np.split(each, sizes.cumsum()[:-1]) for each in (order, arranged)), strict=True
+    ):
+        assert sorted(before) == sorted(after)
+    leaves = vectors[arranged[1:257], 0].reshape(16, 16)
+    assert (leaves.max(axis=1)[:-1] <= leaves.min(axis=1)[1:]).all()
 
 
 def test_merged_lists_hold_no_node_twice_and_no_padding():

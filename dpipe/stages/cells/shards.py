@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpipe.graph.tree import arrange_runs
 from dpipe.rounds.votes import Values
 from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
 from dpipe.space.hashing import Hashes, hash_points
@@ -22,6 +23,10 @@ from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Order
 from dpipe_storage.store import Store, fresh_name
 from dpipe_storage.tables import Member, Tally
+
+# The solver's rows for this many nodes stay in a processor's cache. With more, it matters that consecutive
+# nodes share their neighbours.
+CACHED_NODES = 16_384
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,8 @@ class ShardWriter:
         cells = Centres(centres).nearest(vectors)[0][:, 0]
         sizes = np.bincount(cells, minlength=len(centres))
         order = (cells.astype(np.int64) << 32 | gathered.keys[gathered.firsts]).argsort()
+        if len(order) > CACHED_NODES:
+            order = arrange_runs(vectors, order, sizes)
         return gathered, order, centres[sizes > 0], sizes[sizes > 0]
 
     def _write(self, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints) -> Shard:

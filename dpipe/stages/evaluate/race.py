@@ -31,7 +31,7 @@ RACE_STEPS = ((500, None), (2000, 12), (8000, 3))
 SHORT_RACE_STEPS = (RACE_STEPS[0], (2000, 4))
 TASK_ROWS = 3000
 # Rows × levels, whose binders' lists a task holds at once.
-TASK_SEARCHES = 4500
+TASK_SEARCHES = 5000
 # These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
 VOTE_BYTES = 16 << 20
 MARKED_ELEMENTS = 1 << 17

@@ -21,6 +21,8 @@ LOWEST_CUT = -0.5
 HIGHEST_CUT = 1 - 3.5e-4
 # Neighbours of a node are mostly neighbours of each other, which keeps the eigenvalues above this.
 USUAL_FLOOR = -0.4
+# A first filter aims to pass this many times the eigenvalues that the solver holds.
+SPARE = 2
 
 
 class BelowFloorError(Exception):
@@ -73,6 +75,7 @@ def find_filter(basis: Basis, count: int, budget: int, floor: float = -1.0) -> F
     operator.deflate(basis.work)
     basis.save(0)
     current = Filter.above(0.0)
+    passed = 0.0
     while operator.products + current.degree < budget:
         current.apply(basis)
         operator.deflate(basis.work)
@@ -86,11 +89,18 @@ def find_filter(basis: Basis, count: int, budget: int, floor: float = -1.0) -> F
         basis.load(0)
         basis.transform(np.eye(WIDTH) / math.sqrt(mass))
         crosstalk = np.square(gram[np.triu_indices(WIDTH, 1)]).mean()
-        too_few_left = mass**2 < 2 * count * crosstalk
+        above = mass**2 / (2 * crosstalk) if crosstalk else math.inf
         stuck = 1 - quotient > 0.9 * (1 - current.cut)
         if stuck and current.floor > -1:
             raise BelowFloorError
-        if too_few_left or stuck or current.cut == HIGHEST_CUT:
+        if stuck or current.cut == HIGHEST_CUT:
+            break
+        if above < count:
+            if SPARE * count < passed < math.inf:
+                # By Weyl's law, the number of eigenvalues above a cut is a power of its distance from 1.
+                share = math.log(passed / (SPARE * count)) / math.log(passed / above)
+                return current.widened((max(1 - quotient, 0) / (1 - current.cut)) ** share)
             break
         current = Filter.above(float(quotient), floor)
+        passed = above
     return current

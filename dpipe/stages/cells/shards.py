@@ -140,7 +140,7 @@ class ShardWriter:
         centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
         cells = Centres(centres).nearest(vectors)[0][:, 0]
         sizes = np.bincount(cells, minlength=len(centres))
-        order = (cells.astype(np.int64) << 32 | gathered.keys[gathered.firsts]).argsort()
+        order: Ints = (cells.astype(np.int64) << 32 | gathered.keys[gathered.firsts]).argsort()
         if len(order) > CACHED_NODES:
             order = arrange_runs(vectors, order, sizes)
         return gathered, order, centres[sizes > 0], sizes[sizes > 0]

@@ -30,8 +30,10 @@ RACE_STEPS = ((500, None), (2000, 12), (8000, 3))
 # With `auto` the race only picks a challenger, which then meets the other rounds on all the rows.
 SHORT_RACE_STEPS = (RACE_STEPS[0], (2000, 4))
 TASK_ROWS = 3000
-# Rows × levels, whose binders' lists a task holds at once.
-TASK_SEARCHES = 5000
+# What a task may hold for all its rows and levels; and for each, its binders' lists and a part's decisions.
+TASK_BYTES = 70_000_000
+LIST_BYTES = 16 * (max(BINDER_COUNTS) + 1) * max(VOTE_SIZES)
+DECISION_BYTES = 4 * (len(BINDER_COUNTS) + 1) * len(VOTE_SIZES)
 # These bound the ballots and votes that are counted at once, and the decisions that are marked at once.
 VOTE_BYTES = 16 << 20
 MARKED_ELEMENTS = 1 << 17
@@ -66,6 +68,7 @@ def race(
     runners = [(spectrum.epsilon, level) for spectrum in fit.maps.spectra for level in fit.maps.levels]
     row_scores: dict[MapKey, Floats] = {}
     stored: dict[MapKey, Floats] = {}
+    row_bytes = LIST_BYTES + DECISION_BYTES * len(fit.schema.parts)
     done = 0
     for end, places in RACE_STEPS if fit.settings.method == "paper" else SHORT_RACE_STEPS:
         end = min(end, len(units))
@@ -80,7 +83,9 @@ def race(
         jobs = [
             (epsilon, levels, rows)
             for rows in (slice(start, min(start + TASK_ROWS, end)) for start in range(done, end, TASK_ROWS))
-            for epsilon, levels in _by_epsilon(runners, rows.stop - rows.start, run.plan.workers)
+            for epsilon, levels in _by_epsilon(
+                runners, (rows.stop - rows.start) * row_bytes, run.plan.workers
+            )
         ]
         arguments = [
             (fit.maps.spectrum(epsilon), levels, asked[rows], None if done else own[:end])
@@ -99,9 +104,9 @@ def race(
     return row_scores, stored
 
 
-def _by_epsilon(maps: Sequence[MapKey], rows: int, workers: int) -> Iterator[tuple[float, list[int]]]:
+def _by_epsilon(maps: Sequence[MapKey], level_bytes: int, workers: int) -> Iterator[tuple[float, list[int]]]:
     """The levels for each task. They share a search, as far as that fits and leaves no worker idle."""
-    most = max(1, min(TASK_SEARCHES // rows, len(maps) // workers))
+    most = max(1, min(TASK_BYTES // level_bytes, len(maps) // workers))
     for epsilon in dict.fromkeys(epsilon for epsilon, _ in maps):
         levels = sorted(level for own, level in maps if own == epsilon)
         for share in np.array_split(levels, -(-len(levels) // most)):
@@ -165,6 +170,7 @@ def predict_in_maps(
                 poll = Poll(ballots, places.reshape(len(rows), -1), known[rows])
                 decided = _decide(poll, rule, asked.fallback[rows][:, parts], ways)
                 at_level[rows[:, None], :, :, parts] = np.moveaxis(decided, -1, 1)
+        del by_level
     return predicted
 
 

@@ -57,7 +57,7 @@ class Boosting:
             least_leaf_rows=least_leaf_rows,
             penalty=penalty,
             tree_share=1.0 if width <= 4 else float(np.clip(64 / width, 0.15, 0.6)),
-            most_bins=511,
+            most_bins=int(np.clip(ALL_BINS // width, 63, 511)),
             least_word_rows=max(LEAST_WORD_ROWS, int(word_share * rows)),
         )
 
@@ -143,7 +143,7 @@ def _settings(boosting: Boosting, truth: Truth, rows: int, width: int) -> dict[s
         "min_data_per_group": int(np.clip(rows // 200, 20, 1000)),
         "cat_smooth": boosting.least_word_rows,
         "cat_l2": 100.0,
-        "max_bin": int(np.clip(ALL_BINS // width, 63, boosting.most_bins)),
+        "max_bin": boosting.most_bins,
         "min_data_in_bin": 1,
         "bin_construct_sample_cnt": min(200_000, BINNED_CELLS // width),
         "histogram_pool_size": HISTOGRAM_MEGABYTES,

@@ -40,7 +40,12 @@ SEARCH = (
     ({"min_data_in_leaf": 100, "lambda_l2": 10.0},),
     ({"feature_fraction": 0.5},),
 )
-WORD_SEARCH = (({}, {"min_data_per_group": 1000, "cat_smooth": 100.0, "cat_l2": 100.0},),)
+WORD_SEARCH = (
+    (
+        {},
+        {"min_data_per_group": 1000, "cat_smooth": 100.0, "cat_l2": 100.0},
+    ),
+)
 FIRST_SETTINGS = {
     "learning_rate": 0.1,
     "min_data_in_leaf": 10,

@@ -1,6 +1,6 @@
 """When a process loads the kernels.
 
-Loading takes about half a second and 100 MB, which a script that decides a few situations should not pay. So
+Loading takes about half a second and 150 MB, which a script that decides a few situations should not pay. So
 NumPy does the work until it has taken that long, and goes on while a thread loads them.
 """
 
@@ -32,45 +32,46 @@ class Loader:
         self._thread: threading.Thread | None = None
         self._is_importing = False
         self._is_exiting = False
+        self._is_stuck = False
 
     def kernels_for(self, seconds: float) -> Kernels | None:
         """The kernels, unless NumPy should do this piece of work, for which it needs about so long."""
         if self.kernels is None:
             self._spent += seconds
-            if self._spent > LOADING_SECONDS and _is_wanted():
+            if self._spent > LOADING_SECONDS and self._is_wanted() and threading.main_thread().is_alive():
                 thread = self._start()
                 if seconds > LOADING_SECONDS and _cache().is_filled():
                     thread.join()
         return self.kernels
 
     def load(self) -> Kernels | None:
-        """Wait for the kernels, even if they must be compiled. None if they are switched off or broken."""
-        if _is_wanted():
-            self._start().join()
+        """Wait for the kernels, even if this process must compile them. None if they are off or broken."""
+        if self.kernels is None and self._is_wanted():
+            _fill_cache_apart()
+            self._import()
         return self.kernels
+
+    def _is_wanted(self) -> bool:
+        return os.environ.get(SWITCH) != "0" and not self._is_stuck
 
     def _start(self) -> threading.Thread:
         if (thread := self._thread) is None:
             # Two threads may both get here, and then both import the same module.
-            thread = threading.Thread(target=self._fill_and_import, name="dpipe kernels", daemon=True)
+            thread = threading.Thread(target=self._import_if_cached, name="dpipe kernels", daemon=True)
             thread.start()
             self._thread = thread
         return thread
 
-    def _fill_and_import(self) -> None:
-        cache = delays_fork(_cache_to_fill)()
-        # The other process may outlive this one, so it gets none of its pipes.
-        # If it fails, this one compiles.
-        with suppress(OSError, subprocess.CalledProcessError):
-            if cache is not None:
-                cache.fill(output=subprocess.DEVNULL)
-        self._import()
+    def _import_if_cached(self) -> None:
+        """To compile here would hold up the process's other threads, its forks and its exit."""
+        if _fill_cache_apart():
+            self._import()
 
     @delays_fork
     def _import(self) -> None:
         self._is_importing = True
         try:
-            self.kernels = None if self._is_exiting else _import_kernels()
+            self.kernels = self.kernels if self._is_exiting else _import_kernels()
         except Exception as error:
             logging.getLogger("dpipe").warning(f"Deciding stays slow, since Numba failed: {error!r}")
         self._is_importing = False
@@ -82,24 +83,25 @@ class Loader:
             self._thread.join()
 
     def _after_fork(self) -> None:
-        # Numba's locks would stay locked in the child of a process that was compiling, so it does without.
-        if not self._is_importing:
-            self._thread = None
-
-
-def _is_wanted() -> bool:
-    return os.environ.get(SWITCH) != "0"
+        # If the fork could not wait for an import, Numba's locks stay locked, and the child does without.
+        self._is_stuck = self._is_importing
+        self._thread = None
 
 
 def _cache() -> NumbaCache:
     return NumbaCache("dpipe.compiled.kernels", "dpipe.compiled.loading", source_digest())
 
 
-def _cache_to_fill() -> NumbaCache | None:
+def _fill_cache_apart() -> bool:
+    """Whether the cache is filled, by now."""
     cache = _cache()
-    with suppress(OSError):
-        cache.receipt().parent.mkdir(parents=True, exist_ok=True)
-    return cache if os.access(cache.receipt().parent, os.W_OK) and not cache.is_filled() else None
+    is_filled = delays_fork(cache.is_filled)
+    if is_filled():
+        return True
+    with suppress(OSError, subprocess.CalledProcessError):
+        # The other process may outlive this one, so it gets none of its pipes.
+        cache.fill(output=subprocess.DEVNULL)
+    return is_filled()
 
 
 def _import_kernels() -> Kernels:
@@ -110,6 +112,7 @@ def _fill_cache() -> None:
     import fcntl
 
     cache = _cache()
+    cache.receipt().parent.mkdir(parents=True, exist_ok=True)
     with cache.receipt().with_suffix(".lock").open("w") as lock:
         # A server's workers all start at once, and one compiles for the others.
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -24,6 +24,10 @@ LOWEST_CODE = -2
 DONE = -1
 LEFT_TO_NUMPY = -2
 NO_SLOT = -1
+# The last three numbers of what a kernel gives for one situation.
+NOVELTY = -3
+IS_UNFAMILIAR = -2
+IS_DECIDED = -1
 
 
 class ScaleRecord(NamedTuple):

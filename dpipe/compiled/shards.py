@@ -1,6 +1,7 @@
 """Runs a kernel over rows, pinning each shard when the kernel first asks for it."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -54,6 +55,8 @@ class PinnedShards:
             rows = rows[done:]
             misses = 1 if done else misses + 1
             if misses > self._limit:
+                with self._changing:
+                    self._slots = Slots(np.zeros_like(self._slots.addresses), {})  # room for NumPy's
                 return rows
             slots = self._with(wanted)
 
@@ -77,5 +80,8 @@ def in_threads(work: Callable[[Ints], Result], rows: Ints) -> list[Result]:
     limit = os.environ.get("OMP_NUM_THREADS", "")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = max(1, min(int(limit) if limit.isdigit() else cores, len(rows) // LEAST_THREAD_ROWS))
+    # Python starts no pool once the main thread has ended.
+    if threads == 1 or not threading.main_thread().is_alive():
+        return [work(rows)]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, np.array_split(rows, threads)))

@@ -57,7 +57,8 @@ class CompiledGuide:
         if kernels is None or not trees:
             return self._guide.chances(self._inputs(points), self._values)
         chances = np.empty((len(points), len(self._values)), np.float32)
-        arguments = (self.pinned.address, *points.contiguous, chances)
+        pinned = self.pinned  # held here, since a thread that raced to make it may replace it
+        arguments = (pinned.address, *points.contiguous, chances)
         in_threads(lambda rows: kernels.chances_of_rows(rows, *arguments), np.arange(len(points)))
         return chances
 

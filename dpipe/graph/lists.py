@@ -59,7 +59,7 @@ def columns(points: Points) -> tuple[Floats, Floats]:
     return np.require(points.numbers, np.float32, ["C", "W"]), caps
 
 
-def squared_distances(left: Points, right: Points) -> Floats:
+def squared_as_listed(left: Points, right: Points) -> Floats:
     """From each point of `left` to the same row of `right`, to within rounding."""
     matrix, caps = columns(left)
     squared: Floats = np.minimum(np.square(matrix - columns(right)[0]), caps).sum(axis=1)

@@ -17,8 +17,8 @@ from dpipe_storage.store import Store
 
 
 def sheet_names(state: State) -> list[str]:
-    """The stored names of the sheets, latest first. No other table logs an edition that lists no rows."""
-    starts = {edition.start for edition in state.editions if edition.folder is None}
+    """The stored names of the sheets, latest first."""
+    starts = {edition.start for edition in state.editions if edition.is_sheet}
     batches = state.contents.batches
     edges = np.cumsum([0, *(batch.rows for batch in batches)]).tolist()
     names = [batch.name for batch, start in zip(batches, edges, strict=False) if start in starts]

@@ -15,14 +15,11 @@ from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version
-from dpipe_storage.experiences.batches import BlockCache, Experiences
+from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
-
-# Of the tables as they were typed, a helper keeps so much at hand for its precedents.
-KEPT_BLOCK_BYTES = 1 << 28
 
 
 class OpenVersion:
@@ -55,8 +52,7 @@ class OpenVersion:
             store, version.schema, version.geometry, version.graph, keep=keep, overlay=overlay
         )
         self.encoder = self.node_index.situations["weighted"].encoder
-        self._blocks: BlockCache = earlier._blocks if earlier else BlockCache(KEPT_BLOCK_BYTES if keep else 0)
-        self.experiences = Experiences(store, contents.batches, self._blocks)
+        self.experiences = Experiences(store, contents.batches, keep=keep)
         self._policy_folder = state.attachment(number, POLICY)
         self._layouts: dict[float, MapLayout | None] = {}
 

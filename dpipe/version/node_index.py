@@ -84,7 +84,7 @@ class NodeIndex:
             scan = self.geometry.layouts[space].scan
             search = Search(self.situations[space], voters, scan, self.visible, self.pinned_shards)
             if self.keep:
-                self._searches[space, part_group] = search
+                search = self._searches.setdefault((space, part_group), search)
         return search
 
     def with_late(

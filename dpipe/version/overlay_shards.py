@@ -18,11 +18,10 @@ from dpipe.space.hashing import hash_points
 from dpipe.space.points import NO_NODE, Ints, Mask, Points
 from dpipe.version.membership import DIMENSIONS, list_members, nodes_of_members
 from dpipe.version.overlay import Late, Overlay
-from dpipe.version.situations import Situations
+from dpipe.version.situations import KEPT_SHARDS, Situations
 from dpipe_storage.mapped import AmendedRows, Rows, locate
 from dpipe_storage.tables import Member
 
-KEPT_SHARDS = 200
 LATE_CELL_NODES = 128
 
 Arrays = Mapping[str, NDArray[Any]]

@@ -6,7 +6,6 @@ compiled search.
 """
 
 import math
-import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,14 +24,13 @@ from dpipe.space.cells import CELL_NODES, Centres, given_in_sketch
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.part_group import PartGroup
 from dpipe.version.pinning import findable, shard_record
-from dpipe.version.situations import Situations
+from dpipe.version.situations import KEPT_SHARDS, Situations
 
 TILE_ELEMENTS = 1 << 20
 # Bounds a float32 product's error, relative to the squared norms.
 ROUNDING = 4e-6
 # Where fewer nodes than this share may be found, they are copied out, so that the rest aren't scanned.
 SPARSE_SHARE = 0.25
-KEPT_SHARDS = 200
 KEPT_SHARDS_ON_A_WORKER = 12
 LARGEST_FLOAT = np.finfo(np.float32).max
 # About what NumPy takes to scan one node for one situation.
@@ -248,9 +246,8 @@ class Search:
 
 
 def pinned_shards(keep: bool) -> PinnedShards:
-    """A pinned shard holds up to six mapped files open."""
-    files = os.sysconf("SC_OPEN_MAX")
-    return PinnedShards(min(3 * KEPT_SHARDS, files // 12) if keep else KEPT_SHARDS_ON_A_WORKER)
+    """A decision may read each shard in up to three distances."""
+    return PinnedShards(3 * KEPT_SHARDS if keep else KEPT_SHARDS_ON_A_WORKER)
 
 
 class LateSearch:

@@ -21,6 +21,9 @@ from dpipe_storage.tables import Member
 if TYPE_CHECKING:
     from dpipe.version.overlay_shards import OverlayShards
 
+# What a helper has worked out from a shard, it keeps for so many shards.
+KEPT_SHARDS = 200
+
 
 @dataclass(frozen=True)
 class Situations:

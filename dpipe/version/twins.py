@@ -11,9 +11,7 @@ from dpipe.space.cells import Centres
 from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Ints, Points
 from dpipe.version.pinning import tally_record
-from dpipe.version.situations import Situations
-
-KEPT_SHARDS = 200
+from dpipe.version.situations import KEPT_SHARDS, Situations
 
 
 class Twins:

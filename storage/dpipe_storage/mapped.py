@@ -4,7 +4,6 @@ A read through Zarr costs milliseconds, which is a whole decision's budget.
 """
 
 import math
-import mmap
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +17,13 @@ from dpipe_storage.backends.files import PIECE_BYTES, DamagedError
 from dpipe_storage.chunks import is_sound
 from dpipe_storage.descriptions import CHECKSUM_BYTES, Description, describe
 from dpipe_storage.log import unreadable
+from dpipe_storage.memory_map import map_file
 from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
 
 Ids = NDArray[np.integer[Any]]
 
-# A map holds a file descriptor, so small chunks are read instead, and only so many are kept.
+# A process can have only so many maps, so small chunks are read instead.
 SMALLEST_MAPPED_BYTES = 1 << 16
 KEPT_CHUNKS = 512
 CHECKED_FILES = 1 << 16
@@ -60,7 +60,7 @@ def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
         elif status.st_size < SMALLEST_MAPPED_BYTES:
             data = file.read()
         else:
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = map_file(file, status.st_size)
     return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
 
 

@@ -1,6 +1,7 @@
 """The compiled kernels against NumPy, on seeded random tables with every awkward trait."""
 
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from dpipe.query.decided_rows import decide_by_vote
 from dpipe.query.served import Served
 from dpipe.query.tables.frames import encode_frame
 from dpipe.rounds.round import MAJORITY, Round
+from dpipe.version.search import Search
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.living import fit_here
@@ -163,3 +165,14 @@ def test_the_search_finds_what_numpy_finds_in_every_distance(store, asked, in_nu
         np.testing.assert_array_equal(
             served.node_index.nearest(*arguments), in_numpy(served.node_index.nearest, *arguments)
         )
+
+
+def test_threads_can_make_a_versions_first_decisions_together(store, asked, monkeypatch):
+    """Each thread is held up while it makes a search, so that all make their own."""
+    situation = asked.iloc[0].to_dict() | {"smooth": None}
+    expected = dpipe.open(store).decide(situation)
+    make = Search.__init__
+    monkeypatch.setattr(Search, "__init__", lambda *given: (time.sleep(0.005), make(*given))[1])
+    for _ in range(3):
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(dpipe.open(store).decide, [situation] * 4)) == [expected] * 4

@@ -74,3 +74,14 @@ print(LOADER.kernels.decide_rows.stats.cache_path)
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
     }
     assert run(script, **environment) == ["True", "True", "None"]
+
+
+def test_a_thread_that_outlives_the_main_one_decides_a_table(run):
+    script = """
+import threading, pandas
+base.warm_up()
+table = pandas.DataFrame({"x0": [0.1] * 600, "x1": 0.3})
+base.decide_many(table)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(len(base.decide_many(table))))).start()
+"""
+    assert run(script, OMP_NUM_THREADS="2") == ["600"]

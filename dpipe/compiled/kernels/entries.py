@@ -11,7 +11,16 @@ from dpipe.compiled.kernels.decision import Answer, PlainPoint, decide, find_cha
 from dpipe.compiled.kernels.jit import array, entry, record_at
 from dpipe.compiled.kernels.placing import guide_chances, scale
 from dpipe.compiled.kernels.search import nearest, pad
-from dpipe.compiled.records import DONE, LEFT_TO_NUMPY, RoundRecord, ScaleRecord, VoteRecord
+from dpipe.compiled.records import (
+    DONE,
+    IS_DECIDED,
+    IS_UNFAMILIAR,
+    LEFT_TO_NUMPY,
+    NOVELTY,
+    RoundRecord,
+    ScaleRecord,
+    VoteRecord,
+)
 from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.space.points import Floats, Ints, Mask
 
@@ -66,10 +75,10 @@ def decide_rows(
 ) -> tuple[int, int]:
     """`left_out` and `vague` may have no rows. Every array adds to the time of a call, so two hold several.
 
-    A row of `reals` is the totals, the probabilities and the novelty. One of `wholes` is the turns, the
-    winners, the leading voters, whether the situation is unfamiliar, and whether it was decided.
+    A row of `reals` is the totals, the probabilities, and the numbers from `NOVELTY` on. One of `wholes` is
+    the turns, the winners and the leading voters.
     """
-    values = reals.shape[1] // 2
+    values = len(record_at(VoteRecord, record_at(RoundRecord, address).vote).prior)
     for done, row in enumerate(rows):
         is_partial = len(left_out) > 0 and left_out[row].any()
         own = left_out[row] if is_partial else vague[:0]
@@ -81,18 +90,18 @@ def decide_rows(
             squared[row],
             reals[row][:values],
             whole[:values],
-            reals[row][values:-1],
-            whole[values : -LEADING_VOTERS - 2],
-            whole[-LEADING_VOTERS - 2 : -2],
+            reals[row][values:NOVELTY],
+            whole[values:-LEADING_VOTERS],
+            whole[-LEADING_VOTERS:],
         )
         status = (
             DONE if has_chances and not is_partial else find_chances(address, slots, point, answer.chances)
         )
         if status == DONE:
-            status, reals[row, -1], whole[-2] = decide(address, slots, point, answer)
+            status, reals[row, NOVELTY], reals[row, IS_UNFAMILIAR] = decide(address, slots, point, answer)
         if status != DONE and status != LEFT_TO_NUMPY:
             return done, status
-        whole[-1] = status == DONE
+        reals[row, IS_DECIDED] = status == DONE
     return len(rows), DONE
 
 
@@ -100,8 +109,7 @@ def decide_rows(
 def decide_cells(slots: Ints, rows: Ints, address: int, cells: Floats, results: Floats) -> tuple[int, int]:
     """For one situation, from its unscaled numbers and then its codes, if it can use them all.
 
-    It fills `results` with each part's winner, each one's confidence, the novelty, whether the situation is
-    unfamiliar, and whether it was decided.
+    It fills `results` with each part's winner, each one's confidence, and the numbers from `NOVELTY` on.
     """
     round = record_at(RoundRecord, address)
     vote = record_at(VoteRecord, round.vote)
@@ -130,10 +138,10 @@ def decide_cells(slots: Ints, rows: Ints, address: int, cells: Floats, results: 
     )
     status = find_chances(address, slots, point, answer.chances) if is_usable else LEFT_TO_NUMPY
     if status == DONE:
-        status, results[-3], results[-2] = decide(address, slots, point, answer)
+        status, results[NOVELTY], results[IS_UNFAMILIAR] = decide(address, slots, point, answer)
     if status != DONE and status != LEFT_TO_NUMPY:
         return 0, status
-    results[-1] = status == DONE
+    results[IS_DECIDED] = status == DONE
     for part in range(parts if status == DONE else 0):
         results[part] = answer.winners[part]
         results[parts + part] = answer.probabilities[vote.value_starts[part] + answer.winners[part]]

@@ -32,14 +32,16 @@ def round_record(
     is_guided = round.space == "guided"
     has_guide = is_guided or bool(round.trust)
     avoids_retired = node_index.has_retired and (round.trust or round.definition.keeps_fitted_actions)
+    # The two votes share these, since each reads the shards that the other's search has pinned.
+    part_groups = _part_groups(node_index, round, familiarity)
     return RoundRecord(
         scale=scale_record(node_index.situations["weighted"].encoder),
         distance=None if round.space == "euclidean" or distance.is_plain else distance_record(distance),
         guide=node_index.placer.served.pinned if has_guide else None,
         projection=node_index.placer.projection if is_guided else np.empty((0, 0)),
         donors=_donors(node_index, shards) if has_guide else None,
-        vote=_vote(node_index, round, familiarity),
-        wide_vote=_vote(node_index, widened(round), familiarity),
+        vote=_vote(node_index, round, part_groups),
+        wide_vote=_vote(node_index, widened(round), part_groups),
         least_bound=LEAST_BOUND,
         familiar_voters=FAMILIAR_VOTERS,
         beside_retired=node_index.search("weighted", None).pinned if avoids_retired else None,
@@ -50,8 +52,8 @@ def round_record(
     )
 
 
-def _vote(node_index: NodeIndex, round: Round, familiarity: Familiarity) -> VoteRecord:
-    part_groups = [
+def _part_groups(node_index: NodeIndex, round: Round, familiarity: Familiarity) -> list[PartGroupRecord]:
+    return [
         PartGroupRecord(
             np.array(group.parts),
             node_index.search(round.space, group.index).pinned,
@@ -61,6 +63,9 @@ def _vote(node_index: NodeIndex, round: Round, familiarity: Familiarity) -> Vote
         )
         for group in node_index.part_groups[round.space]
     ]
+
+
+def _vote(node_index: NodeIndex, round: Round, part_groups: list[PartGroupRecord]) -> VoteRecord:
     return VoteRecord(
         k=round.k,
         graded=round.graded,

@@ -12,6 +12,7 @@ import numpy as np
 
 from dpipe.compiled.loading import Kernels
 from dpipe.compiled.pinned import Pinned
+from dpipe.compiled.records import IS_DECIDED, IS_UNFAMILIAR, NOVELTY
 from dpipe.compiled.shards import in_threads
 from dpipe.query.compiled.records import round_record
 from dpipe.query.confidence import widened
@@ -86,8 +87,7 @@ class CompiledRound:
         """With the least Python, which holds up other threads. The situation must give every feature."""
         if cells.vectors or not self._rule.takes_winners:
             return None
-        results = np.empty(2 * self._parts + 3)
-        results[-1] = 0
+        results = np.zeros(2 * self._parts - NOVELTY)
         self._run_cells(self._pinned.address, np.array(cells.raw + cells.codes, np.float64), results)
         *of_parts, novelty, is_unfamiliar, is_decided = results.tolist()
         if not is_decided:
@@ -97,7 +97,7 @@ class CompiledRound:
     def run_one(self, query: Query) -> Outcome | None:
         answers = self._empty_answers(query, 1)
         self._run(ONE_ROW, *self._arguments(query), *answers)
-        return self._outcome(query, answers, self._for_one) if answers.wholes.item(-1) else None
+        return self._outcome(query, answers, self._for_one) if answers.reals.item(IS_DECIDED) else None
 
     def run_in_batches(self, query: Query) -> Generator[tuple[Ints, Outcome], None, Ints]:
         """Yields outcomes with their rows of the query, and returns the rows that it leaves to NumPy."""
@@ -106,7 +106,7 @@ class CompiledRound:
         for start in range(0, len(query), step):
             rows = np.arange(start, min(start + step, len(query)))
             answers = self._answers_of(query.of_rows(rows))
-            is_decided = answers.wholes[:, -1] != 0
+            is_decided = answers.reals[:, IS_DECIDED] != 0
             left.append(rows[~is_decided])
             if len(decided := rows[is_decided]):
                 answers = _Answers(*(each[is_decided] for each in answers))
@@ -143,8 +143,8 @@ class CompiledRound:
             np.empty((count, self._guided), np.float32) if query.chances is None else query.chances,
             np.empty((count, *self._lists), np.int32),
             np.empty((count, *self._lists), np.float32),
-            np.empty((count, 2 * values + 1)),
-            np.zeros((count, values + self._parts + LEADING_VOTERS + 2), np.int64),
+            np.zeros((count, 2 * values - NOVELTY)),
+            np.empty((count, values + self._parts + LEADING_VOTERS), np.int64),
         )
 
     def _constants(self, count: int) -> tuple[Mask, Ints]:
@@ -168,10 +168,10 @@ class CompiledRound:
             query,
             RoundVotes(votes, fell_back),
             codes,
-            reals[:, values:-1],
-            wholes[:, -2] != 0,
+            reals[:, values:NOVELTY],
+            reals[:, IS_UNFAMILIAR] != 0,
             codes,
             ranges,
-            reals[:, -1],
-            wholes[:, -2 - LEADING_VOTERS : -2],
+            reals[:, NOVELTY],
+            wholes[:, -LEADING_VOTERS:],
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.graph.exact import BOUND_MARGIN
-from dpipe.graph.lists import Nearest, squared_distances
+from dpipe.graph.lists import Nearest, squared_as_listed
 from dpipe.graph.tree import Queries
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from dpipe.stages.neighbors.nearest import all_candidates
@@ -60,7 +60,7 @@ def _bounds(situations: Situations, sample: Ints, points: Points, depth: int) ->
     if total <= FULL_SCAN_NODES or total < depth:
         return np.full(len(sample), np.inf, np.float32)
     starts = np.minimum(sample, total - depth)
-    squared = [squared_distances(points, situations.take(starts + step)) for step in range(depth)]
+    squared = [squared_as_listed(points, situations.take(starts + step)) for step in range(depth)]
     bounds: Floats = np.max(squared, axis=0) / BOUND_MARGIN
     return bounds
 

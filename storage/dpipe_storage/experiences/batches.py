@@ -21,6 +21,8 @@ from dpipe_storage.store import Store
 BLOCK_CELLS = 1 << 17
 BLOCK_BYTES = 1 << 22
 MOST_BLOCK_ROWS = 4096
+# Of all its stores' tables, a process that decides keeps so much at hand for the precedents.
+KEPT_BLOCK_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -103,18 +105,18 @@ class BlockCache:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         # It is replaced and never changed, so threads need no lock.
-        self._blocks: dict[tuple[str, int], tuple[Block, NDArray[np.int64], int]] = {}
+        self._blocks: dict[tuple[Store, str, int], tuple[Block, NDArray[np.int64], int]] = {}
 
     def __reduce__(self) -> tuple[type["BlockCache"], tuple[int]]:
         return BlockCache, (self._limit,)
 
     def get(self, store: Store, batch: Batch, index: int) -> tuple[Block, NDArray[np.int64]]:
-        if (found := self._blocks.get((batch.folder, index))) is None:
+        if (found := self._blocks.get((store, batch.folder, index))) is None:
             block = read_block(store, batch, index)
             offsets = block.offsets()
             size = sum(array.nbytes for array in (block.text, block.lengths, block.floats, offsets))
             found = (block, offsets, size)
-            blocks = self._blocks | {(batch.folder, index): found}
+            blocks = self._blocks | {(store, batch.folder, index): found}
             held = sum(size for _, _, size in blocks.values())
             while held > self._limit and len(blocks) > 1:
                 held -= blocks.pop(next(iter(blocks)))[2]
@@ -122,11 +124,14 @@ class BlockCache:
         return found[:2]
 
 
+_KEPT_BLOCKS = BlockCache(KEPT_BLOCK_BYTES)
+
+
 class Experiences:
     """The rows of some batches, numbered from 0 in the order they were added."""
 
-    def __init__(self, store: Store, batches: Sequence[Batch], blocks: BlockCache | None = None) -> None:
-        self._blocks = blocks or BlockCache(0)
+    def __init__(self, store: Store, batches: Sequence[Batch], *, keep: bool = False) -> None:
+        self._blocks = _KEPT_BLOCKS if keep else BlockCache(0)
         self._store = store
         self._batches = tuple(batches)
         self._offsets = np.cumsum([0, *(batch.rows for batch in batches)])

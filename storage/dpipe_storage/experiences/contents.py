@@ -88,6 +88,11 @@ class Edition:
     added: int
     folder: str | None = None  # of the array that `editions.py` describes, unless every row was added
 
+    @property
+    def is_sheet(self) -> bool:
+        """Whether `add --update` took it. No other table logs an edition if every row of it was added."""
+        return self.folder is None
+
 
 @dataclass(frozen=True)
 class Contents:

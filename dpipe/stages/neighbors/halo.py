@@ -13,7 +13,7 @@ from dpipe.space.cells import Centres
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges, write_nearest
 from dpipe.stages.neighbors.reach import TreeTrial, try_tree
-from dpipe.stages.neighbors.recall import HALO_NODES, QUERY_NEIGHBORS, Truth
+from dpipe.stages.neighbors.recall import HALO_NODES, QUERY_NEIGHBORS, ExactSample
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
@@ -28,7 +28,9 @@ HALO_RATIOS = (1.05, 1.3)
 SMALLEST_DESCENT = 4096
 
 
-def search_with_halo(run: Run, situations: Situations, scratch: str, count: int, truth: Truth) -> list[Sent]:
+def search_with_halo(
+    run: Run, situations: Situations, scratch: str, count: int, truth: ExactSample
+) -> list[Sent]:
     tree = try_tree(run, situations, count)
     if not tree.beats_descent:
         _compile(run)
@@ -68,7 +70,7 @@ def _hosts(situations: Situations, points: Points, count: int = HOSTS) -> tuple[
     return hosts, np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
 
 
-def _ratio(situations: Situations, truth: Truth, count: int) -> float:
+def _ratio(situations: Situations, truth: ExactSample, count: int) -> float:
     neighbors = truth.neighbors[:HALO_NODES, : min(count, QUERY_NEIGHBORS)]
     pairs = truth.nodes[:HALO_NODES].repeat(neighbors.shape[1]), neighbors.ravel()
     (left, left_ratios), (right, right_ratios) = (_hosts(situations, situations.take(end)) for end in pairs)

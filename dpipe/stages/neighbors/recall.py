@@ -28,7 +28,7 @@ TASKS_PER_WORKER = 8
 
 
 @dataclass(frozen=True)
-class Truth:
+class ExactSample:
     """A random sample of nodes, with the exact nearest neighbours of each."""
 
     nodes: Ints
@@ -36,7 +36,7 @@ class Truth:
     squared: Floats
 
 
-def find_truth(run: Run, situations: Situations, count: int) -> Truth:
+def find_truth(run: Run, situations: Situations, count: int) -> ExactSample:
     total = situations.nodes.count
     sample = np.random.default_rng(run.seed).choice(
         total, min(total, RECALL_NODES + HALO_NODES), replace=False
@@ -51,7 +51,7 @@ def find_truth(run: Run, situations: Situations, count: int) -> Truth:
     nodes = np.hstack([each.nodes for each in found])
     squared = np.hstack([each.squared for each in found])
     others = np.arange(len(sample))[:, None], squared.argsort(axis=1, kind="stable")[:, 1:depth]
-    return Truth(sample, nodes[others], squared[others])
+    return ExactSample(sample, nodes[others], squared[others])
 
 
 def _bounds(situations: Situations, sample: Ints, points: Points, depth: int) -> Floats:
@@ -77,7 +77,7 @@ def _search_shards(
     return nearest
 
 
-def measure_recall(situations: Situations, truth: Truth, lists: Sequence[str]) -> float:
+def measure_recall(situations: Situations, truth: ExactSample, lists: Sequence[str]) -> float:
     """Return the share of true neighbours found. It compares distances, so that any tied node is right."""
     rows = Rows.of_shards(situations.store, lists, "squared", situations.nodes.shards.offsets)
     listed = rows.take(truth.nodes[-RECALL_NODES:])

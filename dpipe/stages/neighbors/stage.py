@@ -13,7 +13,7 @@ from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
 from dpipe.stages.neighbors.halo import search_with_halo
 from dpipe.stages.neighbors.nearest import search_everywhere, send_edges
-from dpipe.stages.neighbors.recall import Truth, find_truth, measure_recall
+from dpipe.stages.neighbors.recall import ExactSample, find_truth, measure_recall
 from dpipe.stages.shuffle import Sent, Slice, deliver, gather
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
@@ -53,7 +53,7 @@ def join_graph(
     situations: Situations,
     folder: str,
     sent: Sequence[Sent],
-    truth: Truth,
+    truth: ExactSample,
     count: int,
     *,
     is_exact: bool,

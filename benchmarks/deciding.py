@@ -29,6 +29,8 @@ TURN_ROWS = 300
 BATCH_ROWS = 100_000
 UNFITTED_ROWS = 50_000
 PASSES = 3
+# No further pass over the batch begins after so long.
+BATCH_SECONDS = 20
 FIRST_DECISION = """
 import time
 started = time.perf_counter()
@@ -127,7 +129,9 @@ def main(store: str, table: str, unseen: str) -> None:
     result |= in_turns({"precedents": with_precedents}, situations)
     result["threads"] = in_threads(base, situations)
     batch = frame[features].iloc[np.arange(BATCH_ROWS) % len(frame)]
-    passes = [[seconds_of(each.decide_many, batch) for each in (base, pair)] for _ in range(PASSES)]
+    passes: list[list[float]] = []
+    while len(passes) < PASSES and np.sum(passes) < BATCH_SECONDS:
+        passes.append([seconds_of(each.decide_many, batch) for each in (base, pair)])
     result["batch"], result["pair_batch"] = np.median(passes, axis=0).tolist()
     if len(frame) >= len(situations) + UNFITTED_ROWS:
         with tempfile.TemporaryDirectory() as folder:

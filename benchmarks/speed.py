@@ -226,8 +226,8 @@ def small_fit(bench: Bench) -> Iterator[Row]:
 
 
 RACES: list[Callable[[Bench], Iterator[Row]]] = [
-    deciding,
     default_fit,
+    deciding,
     graph,
     eigenpairs,
     insertion,

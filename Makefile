@@ -44,7 +44,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: bench-install
-	$(BENCH) benchmarks.speed $(BENCH_FOLDER) $(RACES)
+	$(BENCH) benchmarks.speed $(BENCH_FOLDER) $(RACES) $(if $(DATA),--data $(DATA))
 
 bench-scale: bench-install
 	$(BENCH) benchmarks.scale $(BENCH_FOLDER) $(CHECKS)

@@ -1,6 +1,7 @@
 """The table of speeds, each beside its peer and its target: python -m benchmarks.speed FOLDER [RACE ...].
 
-dpipe is fitted afresh in every run. The peers are too, unless --reuse-peers is given.
+dpipe is fitted afresh in every run. The peers are too, unless --reuse-peers is given, but the tuned
+LightGBM's accuracy is kept.
 """
 
 import argparse
@@ -12,13 +13,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from benchmarks.deciding import BATCH_ROWS, UNFITTED_ROWS, first_decision
 from benchmarks.inputs import Table, manifold, measurements, public, split, synthetic
+from benchmarks.large import compare_accuracy
 from benchmarks.measure import DPIPE, Measured, measure, megabytes, print_header, print_row
 
+COLUMNS = ("Work", "Peer", "dpipe", "Ratio", "Target", "Met", "Check")
 CLUSTER = ("--workers", 2, "--json")
 # The peers build their graphs and maps in the plain distance, so those races do too.
 PLAIN = ("--method", "paper")
@@ -211,6 +214,19 @@ def stored_map(bench: Bench) -> Iterator[Row]:
     yield Row(work, "scanpy", theirs["seconds"], seconds, "", check=check)
 
 
+def accuracy(bench: Bench) -> Iterator[Row]:
+    if bench.data is None:
+        yield Row("Accuracy on large tables", "", None, None, "", check="skipped: it needs --data")
+        return
+    for kept in (folder := bench.folder / "large").glob("*-dpipe.json"):
+        kept.unlink()
+    leads = compare_accuracy(bench.data, folder).values()
+    is_met = mean(leads) >= 0.5 and min(leads) >= -0.2
+    check = f"{mean(leads):+.2f} on average, and {min(leads):+.2f} at worst"
+    print_header("In all", *COLUMNS)
+    yield Row("Accuracy", "Tuned LightGBM", None, None, "+0.5 on average, never −0.2", is_met, check)
+
+
 def small_fit(bench: Bench) -> Iterator[Row]:
     table = bench.folder / "synthetic-measurements.csv"
     measurements(SMALL_ROWS, 0).to_csv(table, index=False)
@@ -233,6 +249,7 @@ RACES: list[Callable[[Bench], Iterator[Row]]] = [
     insertion,
     stored_map,
     small_fit,
+    accuracy,
 ]
 
 
@@ -253,7 +270,7 @@ def main() -> None:
     if not arguments.no_warm_up:
         warm_up(bench.folder)
     title = f"The synthetic manifold of {bench.rows:,} rows. The ratio is the peer's time over dpipe's."
-    print_header(title, "Work", "Peer", "dpipe", "Ratio", "Target", "Met", "Check")
+    print_header(title, *COLUMNS)
     for name in arguments.races:
         for row in races[name](bench):
             print_row(*row.cells())

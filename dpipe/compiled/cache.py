@@ -52,6 +52,11 @@ class NumbaCache:
         command = [sys.executable, "-P", "-m", self.script]
         subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
+    def fill_quietly(self) -> None:
+        """The other process may outlive this one, so it gets none of its pipes."""
+        with suppress(OSError, subprocess.CalledProcessError):
+            self.fill(output=subprocess.DEVNULL)
+
     def write_receipt(self, files: Iterable[Path]) -> None:
         # Without a receipt the next process only checks the cache again.
         with suppress(OSError):

@@ -8,15 +8,16 @@ import atexit
 import importlib
 import logging
 import os
-import subprocess
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-from dpipe.compiled.cache import NumbaCache, source_digest
 from dpipe.forks import delays_fork
+
+if TYPE_CHECKING:
+    from dpipe.compiled.cache import NumbaCache
 
 # The module `kernels.entries`.
 Kernels = ModuleType
@@ -88,7 +89,11 @@ class Loader:
         self._thread = None
 
 
-def _cache() -> NumbaCache:
+@delays_fork
+def _cache() -> "NumbaCache":
+    # Its imports would add a tenth to the time until a process's first decision.
+    from dpipe.compiled.cache import NumbaCache, source_digest
+
     return NumbaCache("dpipe.compiled.kernels", "dpipe.compiled.loading", source_digest())
 
 
@@ -96,11 +101,8 @@ def _fill_cache_apart() -> bool:
     """Whether the cache is filled, by now."""
     cache = _cache()
     is_filled = delays_fork(cache.is_filled)
-    if is_filled():
-        return True
-    with suppress(OSError, subprocess.CalledProcessError):
-        # The other process may outlive this one, so it gets none of its pipes.
-        cache.fill(output=subprocess.DEVNULL)
+    if not is_filled():
+        cache.fill_quietly()
     return is_filled()
 
 
@@ -117,7 +119,7 @@ def _fill_cache() -> None:
         # A server's workers all start at once, and one compiles for the others.
         fcntl.flock(lock, fcntl.LOCK_EX)
         folder = _import_kernels().decide_rows.stats.cache_path
-        cache.write_receipt(Path(folder).glob(f"*{source_digest()}*") if folder else ())
+        cache.write_receipt(Path(folder).glob(f"*{cache.revision}*") if folder else ())
 
 
 LOADER = Loader()

@@ -90,6 +90,10 @@ def load_reasons(
         """`far` and `near` are the features' mean gaps. `quoted` has the gaps of the `rows` to quote from."""
         shares = (far - near) / (float(far.sum()) or 1.0)
         typical = quoted.argsort(axis=0, kind="stable")[(len(rows) - 1) // 2]
+        if against is not None:
+            # A feature speaks against the runner-up only through those that differ in it.
+            is_same = quoted[typical, np.arange(len(typical))] == 0
+            typical = np.where(is_same, quoted.argmax(axis=0), typical)
         return [
             Reason(
                 features[index].name,

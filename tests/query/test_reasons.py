@@ -82,3 +82,13 @@ def test_a_text_is_set_beside_that_of_a_precedent_and_one_of_the_runner_up(tmp_p
     near, far = base.decide({"message": "Hello, my card was stolen"}).reasons
     assert near.value == "Hello, my card was stolen" and "card" in near.theirs
     assert any(topic in far.theirs for topic in TOPICS[far.against["team"]])
+
+
+def test_a_word_speaks_against_the_runner_up_only_through_experiences_that_differ_in_it(base):
+    reasons = [
+        reason
+        for situation in ruled(40, seed=7).to_dict("records")
+        for reason in base.decide(situation).reasons
+        if reason.against and reason.feature in ("weather", "night")
+    ]
+    assert len(reasons) > 20 and all(reason.value != reason.theirs for reason in reasons)

@@ -34,6 +34,7 @@ def run(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_a_busy_process_loads_them_meanwhile_and_so_does_a_child_that_it_forks_then(run):
     script = """
 while LOADER._thread is None:
@@ -76,6 +77,7 @@ print(LOADER.kernels.decide_rows.stats.cache_path)
     assert run(script, **environment) == ["True", "True", "None"]
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_main_one_decides_a_table(run):
     script = """
 import threading, pandas

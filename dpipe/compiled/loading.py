@@ -101,8 +101,9 @@ def _fill_cache_apart() -> bool:
     """Whether the cache is filled, by now."""
     cache = _cache()
     is_filled = delays_fork(cache.is_filled)
-    if not is_filled():
-        cache.fill_quietly()
+    if is_filled():
+        return True
+    cache.fill_quietly()
     return is_filled()
 
 

@@ -156,7 +156,7 @@ class Decider:
             yield rows[batch.rows], self._run_in_numpy(round, batch)
 
     def prepare_rounds(self) -> None:
-        """Decide a stored situation of each shard, up to as many as stay in memory, so that they are read."""
+        """Decide a stored situation from each of the first shards, so that they are read."""
         stored = self.node_index.situations["euclidean"]
         points = stored.take(stored.offsets[:-1][np.diff(stored.offsets) > 0][:PREPARED_SHARDS])
         for round, row in product(self.rounds, range(len(points))):

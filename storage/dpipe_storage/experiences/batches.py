@@ -56,7 +56,7 @@ def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[B
 
 
 def read_block(store: Store, batch: Batch, index: int) -> Block:
-    """Read one block, in a tenth of the time that Zarr would take."""
+    """Read one block, without the cost of opening its arrays in Zarr."""
 
     def read(key: str, rows: slice) -> NDArray[Any]:
         return Rows.of_array(store, key).between(rows.start, rows.stop)
@@ -186,13 +186,9 @@ def _row(batch: Batch, block: Block, offsets: NDArray[np.int64], row: int) -> It
         if kind in FLOAT_TYPES:
             number = next(floats)
             # Through `str`, a float32 keeps its short spelling.
-            yield (
-                None
-                if math.isnan(number)
-                else number
-                if kind == "float64"
-                else float(str(getattr(np, kind)(number)))
-            )
+            if kind == "float32":
+                number = float(str(np.float32(number)))
+            yield None if math.isnan(number) else number
             continue
         start, length = next(spans)
         text = block.text[start : start + length].tobytes().decode()

@@ -88,7 +88,7 @@ _HOMES = {
 
 
 @delays_fork
-def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
+def open(store: str | os.PathLike[str], version: int | None = None, *, at: str | None = None) -> "Base":
     """Open a fitted store, to decide new situations.
 
     This imports none of Prefect, Dask, Numba and pynndescent, and reads data only when it is needed.
@@ -97,6 +97,7 @@ def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
         store: The store's folder or `s3://` URL.
         version: A version's number. The default is the served version, together with the rows that have been
             added and withdrawn since it was fitted. A numbered version ignores those changes.
+        at: A decision's `state`, in place of `version`. The base then decides exactly as it did at that time.
 
     Examples:
         >>> base = dpipe.open("store")
@@ -105,7 +106,9 @@ def open(store: str | os.PathLike[str], version: int | None = None) -> "Base":
     """
     from dpipe.query.base import Base
 
-    return Base(store, version)
+    if version is not None and at is not None:
+        raise InputError("A state already names its version. Give either `version` or `at`.")
+    return Base(store, version if at is None else str(at))
 
 
 @delays_fork

@@ -188,13 +188,19 @@ def refit(
 @takes(Reading, ClusterOptions, without=["repeats"])
 @cleanup_on_signal()
 def evaluate(
-    store: str | os.PathLike[str], source: object, *, client: "Client | None" = None, **options: Any
+    store: str | os.PathLike[str],
+    source: object,
+    *,
+    version: int | str | None = None,
+    client: "Client | None" = None,
+    **options: Any,
 ) -> EvaluateResult:
     """Score the served version on a separate table whose actions are known.
 
     Args:
         store: The store's folder or `s3://` URL.
         source: A table or a list of tables, each a path or a data frame.
+        version: A version's number, or a decision's `state`, to score in place of the served version.
         client: A Dask client to run on.
 
     Returns:
@@ -205,7 +211,7 @@ def evaluate(
         >>> result["rows"], result["score"] > result["majority_score"]
         (60, True)
     """
-    return jobs.evaluate(_host(client, options), os.fspath(store), source, build(Reading, options))
+    return jobs.evaluate(_host(client, options), os.fspath(store), source, build(Reading, options), version)
 
 
 @takes(ClusterOptions)

@@ -29,6 +29,7 @@ from dpipe.living import ingest as ingesting
 from dpipe.living import upkeep
 from dpipe.living.inbox import take_in
 from dpipe.progress import Progress
+from dpipe.query.bookmark import VersionOrState
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import DecideOptions
 from dpipe.query.tables.answer_files import AnswerFile
@@ -141,11 +142,15 @@ def refit(host: Host, store: str, full: bool, routine: Routine | None = None) ->
     return result
 
 
-def evaluate(host: Host, store: str, file: object, reading: Reading | None = None) -> EvaluateResult:
+def evaluate(
+    host: Host, store: str, file: object, reading: Reading | None = None, version: VersionOrState = None
+) -> EvaluateResult:
     sources = gather(file, reading)
-    check_table(store, sources)
+    check_table(store, sources, version)
     with host.cluster(store, sources) as cluster:
-        return host.stages(store).run("scoring", lambda: score_table(store, sources, cluster, host.progress))
+        return host.stages(store).run(
+            "scoring", lambda: score_table(store, sources, cluster, host.progress, version)
+        )
 
 
 def decide(
@@ -156,10 +161,11 @@ def decide(
     options: DecideOptions,
     reading: Reading | None = None,
     keep: Sequence[str] = (),
+    version: VersionOrState = None,
 ) -> DecideResult:
     sources = gather(file, reading)
     target = AnswerFile.named(output, sources)
-    request = AnswerRequest(options, tuple(keep), as_json=target.format == "json")
+    request = AnswerRequest(options, tuple(keep), as_json=target.format == "json", version=version)
     pieces = decide_on_cluster(store, sources, request, host.workers, host.progress.note)
     return {"rows": host.stages(store).run("deciding", lambda: target.write(pieces, host.progress.note))}
 

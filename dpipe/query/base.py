@@ -12,7 +12,7 @@ import numpy as np
 from dpipe.compiled.loading import LOADER
 from dpipe.errors import InputError
 from dpipe.forks import Lock, delays_fork
-from dpipe.query.bookmark import Bookmark
+from dpipe.query.bookmark import Bookmark, VersionOrState, open_at
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
 from dpipe.query.opened import OpenVersion
@@ -44,11 +44,10 @@ class Base:
     """
 
     @delays_fork
-    def __init__(self, store: str | os.PathLike[str], version: int | None = None) -> None:
+    def __init__(self, store: str | os.PathLike[str], version: VersionOrState = None) -> None:
         self._store = Store.open(store)
-        state = read_state(self._store)
-        self._opened: OpenVersion | None = open_version(self._store, version, state=state)
-        self._bookmark = Bookmark.of(state, version)
+        self._opened: OpenVersion | None
+        self._opened, self._bookmark = open_at(self._store, version)
         # A slow refresh must not undo a later one.
         self._opening = Lock()
 
@@ -82,6 +81,11 @@ class Base:
     def version(self) -> int:
         """The number of the version that decides."""
         return self._current.number
+
+    @property
+    def state(self) -> str:
+        """The text that names the version and its added rows. `dpipe.open(store, at=state)` returns to it."""
+        return self._current.state_name
 
     @property
     def epsilons(self) -> list[float]:

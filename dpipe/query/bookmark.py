@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
+from dpipe.errors import InputError
 from dpipe.query.opened import OpenVersion
-from dpipe.query.served import open_version
+from dpipe.query.served import Served, deciding, open_version
+from dpipe.version.record import read_version
+from dpipe.version.state_name import StateName
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store, StoreError
+
+# A version's number, a decision's state, or None for what the store serves.
+VersionOrState = int | str | None
 
 
 @dataclass(frozen=True)
@@ -32,3 +38,28 @@ class Bookmark:
             )
         state = latest if latest.entries == self.entries else read_state(store, self.entries)
         return open_version(store, self.version, keep=keep, state=state)
+
+
+def open_at(store: Store, which: VersionOrState, *, keep: bool = True) -> tuple[OpenVersion, Bookmark]:
+    state, number = locate(store, which)
+    return open_version(store, number, keep=keep, state=state), Bookmark.of(state, number)
+
+
+def open_served_at(store: Store, which: VersionOrState, *, keep: bool = True) -> tuple[Served, Bookmark]:
+    opened, bookmark = open_at(store, which, keep=keep)
+    return deciding(opened), bookmark
+
+
+def locate(store: Store, which: VersionOrState) -> tuple[State, int | None]:
+    """The log as it stood, and the version to open as it was fitted, or None for the one served then."""
+    latest = read_state(store)
+    if not isinstance(which, str):
+        return latest, which
+    name = StateName.parse(which)
+    if name.is_in(latest):
+        # Only the latest state knows whether the version has been pruned.
+        read_version(store, latest, name.version)
+        state = read_state(store, name.entries)
+        if name.is_in(state) and (name.as_fitted or state.served == name.version):
+            return state, name.version if name.as_fitted else None
+    raise InputError(f"{which} is not a state of {store.root}. Check it, or open the store that decided.")

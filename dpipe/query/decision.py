@@ -50,6 +50,8 @@ class Decision:
             situations.
         novelty: The share of held-out rows that were nearer to their precedents than this situation is, from
             0 to 1. It is `None` with a policy, or if the fit measured no held-out rows.
+        state: Text that names the version, and the rows that had been added and withdrawn when it decided.
+            `dpipe.open(store, at=state)` decides the same again.
 
     Examples:
         >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
@@ -79,6 +81,8 @@ class Decision:
     _load_reasons: Callable[[list[Precedent]], list[Reason]] = field(
         default=lambda _: [], repr=False, compare=False
     )
+    # Equal decisions may come from different places in the log.
+    state: str = field(default="", compare=False)
 
     @cached_property
     @delays_fork
@@ -133,6 +137,7 @@ class Decision:
                 "ranges": self.ranges,
                 "novelty": self.novelty,
                 "reasons": [vars(reason) for reason in self.reasons],
+                "state": self.state,
             }
         )
         return record

@@ -15,6 +15,7 @@ from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version
+from dpipe.version.state_name import StateName
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.layout import Eigenpairs
@@ -43,6 +44,7 @@ class OpenVersion:
         self.version = version
         self.fitted = state.fitted(number)
         self.contents = contents
+        self.state_name = str(StateName.of(state, number, contents))
         self._overlaid: tuple[Reach, Overlay] | None = None
         if not stands_as_fitted(store, contents, self.fitted):
             known = earlier._overlaid if earlier is not None and earlier.number == number else None

@@ -146,6 +146,7 @@ class Served(OpenVersion, Decider):
             _load_alternatives=whole.alternatives,
             novelty=None if math.isnan(novelty) else novelty,
             _load_reasons=whole.reasons,
+            state=self.state_name,
         )
 
     def decide(self, question: Question) -> Decision:
@@ -196,6 +197,7 @@ class Served(OpenVersion, Decider):
             ranges=cast(dict[str, tuple[float, float]], ranges),
             novelty=None if math.isnan(novelty) else novelty,
             _load_reasons=partial(load_reasons, self, question.situation, question.query, final),
+            state=self.state_name,
         )
 
     def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:

@@ -7,12 +7,11 @@ from dpipe.cluster.connection import Workers, start_cluster
 from dpipe.cluster.run import stream
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
-from dpipe.query.bookmark import Bookmark
+from dpipe.query.bookmark import Bookmark, open_served_at
 from dpipe.query.opened import OpenVersion
-from dpipe.query.served import Served, deciding, open_served
+from dpipe.query.served import Served, deciding
 from dpipe.query.tables.answers import AnswerRequest, Answers, InputPiece, answer, read_pieces
 from dpipe.stages.preview import store_is_small
-from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 
 
@@ -30,10 +29,10 @@ def decide_on_cluster(
     location: str, sources: Sequence[Source], request: AnswerRequest, workers: Workers, note: Note
 ) -> Iterator[Answers]:
     store = Store.open(location)
-    state = read_state(store)
-    pieces = read_pieces(open_served(store, None, state=state), sources, request, note)
+    served, bookmark = open_served_at(store, request.version)
+    pieces = read_pieces(served, sources, request, note)
     with start_cluster(workers, partial(store_is_small, location, sources)) as cluster:
-        yield from stream(cluster.client(), partial(_decide, store, Bookmark.of(state), request), pieces)
+        yield from stream(cluster.client(), partial(_decide, store, bookmark, request), pieces)
 
 
 def _decide(store: Store, bookmark: Bookmark, request: AnswerRequest, piece: InputPiece) -> Answers:

@@ -14,12 +14,11 @@ from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, id
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.progress import Progress
-from dpipe.query.bookmark import Bookmark
+from dpipe.query.bookmark import Bookmark, VersionOrState, open_served_at
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
-from dpipe.query.policy import POLICY
 from dpipe.query.scoring import decide_steps
-from dpipe.query.served import open_served
+from dpipe.query.served import Served
 from dpipe.results import EvaluateResult, ScoresResult
 from dpipe.rounds.round import Round
 from dpipe.selection.scores import ENOUGH_UNITS, Sums
@@ -29,7 +28,6 @@ from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.deciding import served_at
 from dpipe.version.node_index import NodeIndex
-from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
 TASK_ROWS = 8192
@@ -38,34 +36,34 @@ TASK_ROWS = 8192
 Piece = tuple[Encoded, Labels, int]
 
 
-def check_table(location: str, sources: Sequence[Source]) -> None:
+def check_table(location: str, sources: Sequence[Source], version: VersionOrState = None) -> None:
     """Find what mistakes the first rows show, before anything is started."""
-    store = Store.open(location)
-    state = read_state(store)
-    _refuse_policy(state)
-    schema = open_served(store, None, keep=False, state=state).encoder.schema
+    served, _ = _open_for_scoring(Store.open(location), version)
+    schema = served.encoder.schema
     next(_pieces(Encoder(schema.without_encoders()), sources), None)
 
 
 def score_table(
-    location: str, sources: Sequence[Source], cluster: Cluster, progress: Progress
+    location: str,
+    sources: Sequence[Source],
+    cluster: Cluster,
+    progress: Progress,
+    version: VersionOrState = None,
 ) -> EvaluateResult:
     """`overlap` counts rows whose id or group the store holds or, with no id, their situation and action."""
     store = Store.open(location)
     name = sources[0].name if len(sources) == 1 else f"{len(sources):,} tables"
-    state = read_state(store)
     total = None
     overlap = 0
     rows = 0
-    _refuse_policy(state)
-    served = open_served(store, None, keep=False, state=state)
+    served, bookmark = _open_for_scoring(store, version)
     encoder = served.encoder
     steps = list(served.version.evaluated.choice.served_steps)
     stretches = _stretches(Encoder(encoder.schema.without_encoders()), sources)
     if stretches is not None and len(stretches) + 1 < ENOUGH_UNITS:
         progress.note(f"{name} has few distinct times, so the intervals hold for those times only.")
         stretches = None
-    task = partial(_score, store, Bookmark.of(state), stretches)
+    task = partial(_score, store, bookmark, stretches)
     for sums, held, count in stream(cluster.client(), task, _pieces(encoder, sources, progress.note)):
         total = sums if total is None else total + sums
         overlap = overlap + held
@@ -85,12 +83,14 @@ def score_table(
     return {"version": served.number, **cast(ScoresResult, as_json(scores)), "overlap": overlap}
 
 
-def _refuse_policy(state: State) -> None:
-    if state.attachment(state.served, POLICY):
+def _open_for_scoring(store: Store, version: VersionOrState) -> tuple[Served, Bookmark]:
+    served, bookmark = open_served_at(store, version, keep=False)
+    if served.by_value:
         raise InputError(
-            f"Version {state.served} decides by value, and the actions in a table do not say which was best. "
-            "Judge a policy by the rewards that it earns when you run it."
+            f"Version {served.number} decides by value, and the actions in a table do not say which was "
+            "best. Judge a policy by the rewards that it earns when you run it."
         )
+    return served, bookmark
 
 
 def _pieces(encoder: Encoder, sources: Sequence[Source], note: Note | None = None) -> Iterator[Piece]:

@@ -115,11 +115,15 @@ def refit(
 
 @flow(name="dpipe-evaluate")
 def evaluate(
-    store: str, file: str, cluster: ClusterOptions | None = None, reading: Reading | None = None
+    store: str,
+    file: str,
+    cluster: ClusterOptions | None = None,
+    reading: Reading | None = None,
+    version: int | str | None = None,
 ) -> EvaluateResult:
     """Score the served version on a separate table."""
     with hosted(1, cluster) as host:
-        scores = jobs.evaluate(host, store, file, reading)
+        scores = jobs.evaluate(host, store, file, reading, version)
     with best_effort("its table of scores"):
         show_scores(scores, f"Version {scores['version']}")
     return scores
@@ -134,10 +138,13 @@ def decide(
     cluster: ClusterOptions | None = None,
     reading: Reading | None = None,
     keep: list[str] | None = None,
+    version: int | str | None = None,
 ) -> DecideResult:
     """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
     with hosted(1, cluster) as host:
-        return jobs.decide(host, store, file, output, DecideOptions(min_confidence), reading, keep or ())
+        return jobs.decide(
+            host, store, file, output, DecideOptions(min_confidence), reading, keep or (), version
+        )
 
 
 @flow(name="dpipe-suggest")

@@ -63,7 +63,7 @@ def test_reasons_quote_the_situation_as_it_was_and_survive_a_pickle(base):
     assert "weather is 'rain', but 'sun' where gear was 'hat'" in said
     assert against(decision, "action")[0].value == "0.9"
     assert "x1" not in {reason.feature for reason in decision.reasons}
-    assert list(json.loads(json.dumps(decision.to_dict())))[-2:] == ["novelty", "reasons"]
+    assert list(json.loads(json.dumps(decision.to_dict())))[-3:] == ["novelty", "reasons", "state"]
 
 
 @pytest.mark.slow

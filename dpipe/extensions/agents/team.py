@@ -46,12 +46,12 @@ class _Agent(Base):
         self, table: "pa.RecordBatch", rows: Ints, decide_options: DecideOptions
     ) -> "pd.DataFrame":
         from dpipe.ingest.encode import encode_table
-        from dpipe.query.tables.frames import decide_encoded
+        from dpipe.query.tables.frames import decide_encoded, with_state
 
         # The agent encodes the rows itself, because its store may have changed since the split.
         served = self._served
         encoded = encode_table(served.encoder, table.take(rows))
-        return decide_encoded(served, encoded, decide_options).set_axis(rows)
+        return with_state(served, decide_encoded(served, encoded, decide_options)).set_axis(rows)
 
 
 class Team:
@@ -214,8 +214,8 @@ class Team:
             if answer is None:
                 present.remove(number)
                 continue
-            # Before `novelty`, so that it keeps the place that scripts know.
-            answer.insert(answer.shape[1] - 1, free_name("agent", answer), number)
+            # Before `novelty` and `state`, so that it keeps the place that scripts know.
+            answer.insert(answer.shape[1] - 2, free_name("agent", answer), number)
             answers.append(answer)
             waiting[rows] = False
         return pd.concat(answers).sort_index()

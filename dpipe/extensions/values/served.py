@@ -79,6 +79,7 @@ class ServedPolicy(Served):
             _load_alternatives=partial(list, candidates[(rank or 0) + (not abstained) :][:ALTERNATIVES]),
             values={keys[index]: float(found.values[0, index]) for index in ranked},
             _load_reasons=partial(load_reasons, self, question.situation, question.query, None),
+            state=self.state_name,
         )
 
     def decide_in_time(self, question: Question, started: float, deadline: float) -> Decision:

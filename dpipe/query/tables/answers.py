@@ -12,10 +12,11 @@ from dpipe.ingest.encode import Encoded
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import expand_ranges, free_name
 from dpipe.ingest.sources.source import Source
+from dpipe.query.bookmark import VersionOrState, open_served_at
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.policy import lacks_policy
-from dpipe.query.served import DecideOptions, Question, Served, open_served
-from dpipe.query.tables.frames import decide_encoded, read_encoded
+from dpipe.query.served import DecideOptions, Question, Served
+from dpipe.query.tables.frames import STATE, decide_encoded, read_encoded
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Schema
 from dpipe_storage.store import Store
@@ -33,6 +34,7 @@ class AnswerRequest:
     decide_options: DecideOptions
     keep: tuple[str, ...] = ()  # the input's columns to copy
     as_json: bool = False
+    version: VersionOrState = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class InputPiece:
 def decide_sources(
     location: str, sources: Sequence[Source], request: AnswerRequest, note: Note
 ) -> Iterator[Answers]:
-    served = open_served(Store.open(location), None)
+    served, _ = open_served_at(Store.open(location), request.version)
     return (answer(served, request, piece) for piece in read_pieces(served, sources, request, note))
 
 
@@ -111,6 +113,7 @@ def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece
     }
     for name, cells in piece.copied.items():
         columns[free_name(name, columns)] = cells
+    columns[free_name(STATE, columns)] = pa.repeat(served.state_name, len(decisions))
     return pa.record_batch(columns)
 
 
@@ -119,8 +122,10 @@ def _as_json_lines(served: Served, decide_options: DecideOptions, piece: InputPi
     assert piece.cells is not None
     for row, situation in enumerate(piece.cells.to_pylist()):
         record = _decide_row(served, decide_options, piece.encoded, row, situation).to_dict()
+        state = record.pop(STATE)
         for name, cells in piece.copied.items():
             record[free_name(name, record)] = json_safe(cells[row].as_py())
+        record[free_name(STATE, record)] = state
         lines.append(json.dumps(record, allow_nan=False))
     return lines
 

@@ -23,6 +23,9 @@ from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints, Mask, Points
 from dpipe.space.schema import Part, Schema
 
+# This column comes last, so that a user's own column of this name keeps it.
+STATE = "state"
+
 
 def read_encoded(
     encoder: Encoder, sources: Sequence[Source], note: Note | None = None
@@ -71,8 +74,12 @@ def encode_frame(served: OpenVersion, frame: object) -> Encoded:
 
 
 def decide_frame(served: Served, frame: object, decide_options: DecideOptions) -> pd.DataFrame:
-    decisions = decide_encoded(served, encode_frame(served, frame), decide_options)
+    decisions = with_state(served, decide_encoded(served, encode_frame(served, frame), decide_options))
     return decisions.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else decisions
+
+
+def with_state(served: Served, decisions: pd.DataFrame) -> pd.DataFrame:
+    return decisions.assign(**{free_name(STATE, decisions.columns): served.state_name})
 
 
 def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptions) -> pd.DataFrame:

@@ -19,6 +19,17 @@ if TYPE_CHECKING:
 
 app = Typer()
 Verbatim = Annotated[bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")]
+Version = Annotated[
+    str | None,
+    Option(
+        metavar="NUMBER_OR_STATE",
+        help="A version as it was fitted, or a decision's state. The default is what the store serves.",
+    ),
+]
+
+
+def number_or_state(version: str | None) -> int | str | None:
+    return int(version) if version and version.isdecimal() else version
 
 
 @app.command()
@@ -27,6 +38,7 @@ def evaluate(
     *,
     store: Store,
     file: Table,
+    version: Version = None,
     reading: ReadingOnly,
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
@@ -38,9 +50,10 @@ def evaluate(
     from dpipe.stages.scoring import check_table
     from dpipe_app.cli.summary import summarise_scores
 
-    check_table(store, sources := gather(file, reading))
+    which = number_or_state(version)
+    check_table(store, sources := gather(file, reading), which)
     with launching(cluster, no_prefect, small_store(store, sources)) as launcher:
-        scores = launcher.run(jobs.evaluate, store, readable_again([file], sources)[0], reading)
+        scores = launcher.run(jobs.evaluate, store, readable_again([file], sources)[0], reading, which)
     print(json.dumps(scores) if as_json else summarise_scores(scores, file))
 
 
@@ -63,6 +76,7 @@ def decide(
             metavar="FILE_OR_FOLDER", help="A .csv, .jsonl or .parquet file, or a folder/ of Parquet files."
         ),
     ] = None,
+    version: Version = None,
     verbatim: Verbatim = False,
     reading: ReadingOnly,
     cluster: ClusterOptions,
@@ -78,7 +92,10 @@ def decide(
     sources = gather(file, reading)
     target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
     request = AnswerRequest(
-        decide_options, Names.parse(keep or []), as_json if target is None else target.format == "json"
+        decide_options,
+        Names.parse(keep or []),
+        as_json if target is None else target.format == "json",
+        number_or_state(version),
     )
     if cluster == ClusterOptions():
         pieces = decide_sources(store, sources, request, note)
@@ -173,13 +190,19 @@ def _print_sheet(
 
 
 @app.command()
-def info(store: Store, as_json: AsJson = False) -> None:
+def info(
+    store: Store,
+    version: Annotated[
+        int | None, Option(help="The version to describe. The default is the served one.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Describe the served version, and list them all."""
     from dpipe.query.info import describe
     from dpipe_app.cli.changes import summarise_history
     from dpipe_app.cli.summary import summarise_version
 
-    described = describe(store)
+    described = describe(store, version)
     print(
         json.dumps(described)
         if as_json

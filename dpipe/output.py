@@ -1,23 +1,20 @@
 """Writing a file for the user, all of it or none."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from dpipe.errors import InputError
+from dpipe.location import LocalLocation, Location
 from dpipe.signals import cleanup_on_signal
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
+def whole_file(target: Location | Path) -> Iterator[Path]:
     """A draft to write, which takes the file's place if the block ends without an error."""
-    if not path.parent.is_dir():
-        raise InputError(f"There is no folder {path.parent} for the output. Name one on this machine.")
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    with cleanup_on_signal():
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    target = Location.at(target)
+    # In a bucket this also finds wrong credentials or a wrong name before the work is done.
+    if not target.parent.is_folder() and isinstance(target, LocalLocation):
+        raise InputError(f"There is no folder {target.parent} for the output. Make it, or name another.")
+    with cleanup_on_signal(), target.writing() as draft:
+        yield draft

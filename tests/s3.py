@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import zlib
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from email.utils import formatdate
@@ -27,6 +28,7 @@ class MockS3(ThreadingHTTPServer):
         super().__init__((LOOPBACK, 0), _Handler)
         self.objects = {}  # each one's bytes, and the time when it was put
         self.page_size = 1000
+        self.sent_bytes = 0
         self.interfere = lambda method, key: None
         self.echoes = []
         self.stopped = threading.Event()
@@ -57,8 +59,13 @@ class MockS3(ThreadingHTTPServer):
             if key not in self.objects:
                 return _refusal(404)
             data, modified = self.objects[key]
-            start = int(headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
-            return 206 if start else 200, {"Last-Modified": formatdate(modified, usegmt=True)}, data[start:]
+            if headers.get("If-Match", _tag(data)) != _tag(data):
+                return _refusal(412)
+            first, _, last = headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
+            part = data[int(first) : int(last) + 1 if last else None]
+            self.sent_bytes += len(part) if method == "GET" else 0
+            about = {"Last-Modified": formatdate(modified, usegmt=True), "ETag": _tag(data)}
+            return 206 if "Range" in headers else 200, about, part
 
     def _listing(self, query):
         prefix = query.get("prefix", "")
@@ -72,7 +79,8 @@ class MockS3(ThreadingHTTPServer):
                 data, modified = self.objects[key]
                 entries[key] = (
                     f"<Contents><Key>{escape(key)}</Key><Size>{len(data)}</Size><LastModified>"
-                    f"{datetime.fromtimestamp(modified, UTC).isoformat()}</LastModified></Contents>"
+                    f"{datetime.fromtimestamp(modified, UTC).isoformat()}</LastModified>"
+                    f"<ETag>{_tag(data)}</ETag></Contents>"
                 )
         left = [key for key in entries if key > query.get("continuation-token", "")]
         page = left[: self.page_size]
@@ -111,6 +119,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(f"HTTP/1.1 {status} Mock\r\n{''.join(lines)}\r\n".encode() + sent)
 
     do_HEAD = do_PUT = do_DELETE = do_GET
+
+
+def _tag(data):
+    return f'"{zlib.crc32(data)}"'
 
 
 def _refusal(status):

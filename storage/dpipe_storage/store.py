@@ -15,6 +15,7 @@ import msgspec
 
 from dpipe_storage.backends.files import DamagedError, Files, StoreError
 from dpipe_storage.backends.folder import Folder
+from dpipe_storage.backends.service import is_bucket_url
 from dpipe_storage.names import PENDING, is_draft_name
 from dpipe_storage.records import Record, decode_record
 
@@ -25,7 +26,6 @@ Draft = Literal["batch", "retired", "edition", "successions"]
 FORMAT = 2
 MARKER = "dpipe.json"
 ROSTER = "team.json"  # a folder of agents' stores has this instead
-S3 = "s3://"
 
 MEND = "Run `dpipe verify --mend` on the store."
 REFIT = "Run `dpipe refit --full` on the store, which builds a sound version, and then `dpipe verify --mend`."
@@ -50,7 +50,7 @@ class Sealed:
 
 @dataclass(frozen=True)
 class Store:
-    """The address of a store: a folder, or an s3:// URL. It holds no credentials."""
+    """The address of a store: a folder, or a prefix in a bucket. It holds no credentials."""
 
     root: str
 
@@ -60,10 +60,10 @@ class Store:
         if "://" not in (text := str(location)):
             return cls(str(Path(location).expanduser().resolve()))
         # The URL is not repeated, since it may hold a secret.
-        if not re.fullmatch(r"s3://[\w.-]+(/[^?#@]*)?", text):
+        if not is_bucket_url(text) or re.search("[?#@]", text):
             raise StoreError(
-                "A store is a folder, or a URL like s3://bucket/prefix with nothing else in it. "
-                "Credentials go in the environment."
+                "A store is a folder, or a URL like s3://bucket/prefix, gs://bucket/prefix or "
+                "az://container/prefix with nothing else in it. Credentials go in the environment."
             )
         return cls(text.rstrip("/"))
 
@@ -122,7 +122,7 @@ class Store:
 
     @property
     def is_remote(self) -> bool:
-        return self.root.startswith(S3)
+        return "://" in self.root
 
     @property
     def files(self) -> Files:
@@ -239,7 +239,7 @@ def mend_of(key: str) -> str:
 
 @lru_cache(maxsize=64)
 def _files(root: str) -> Files:
-    if not root.startswith(S3):
+    if "://" not in root:
         return Folder(root)
     from dpipe_storage.backends.bucket import Bucket
 

@@ -12,7 +12,7 @@ import pytest
 import dpipe
 from dpipe.living import upkeep
 from dpipe_storage.arrays import write_array
-from dpipe_storage.backends.cache import Cache
+from dpipe_storage.backends.cache import shared_cache
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, _files
 from tests.living import fit_here, numbered, stored
@@ -131,7 +131,7 @@ def test_a_damaged_copy_in_the_cache_is_named_and_fetched_again(tmp_path):
 
 def test_the_cache_keeps_to_its_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("DPIPE_CACHE_GB", "0.001")
-    cache = Cache()
+    cache = shared_cache()
     for number in range(40):
         with cache.open(str(number), lambda number=number: [bytes([number]) * 100_000]) as file:
             assert file.read()[-1] == number

@@ -6,16 +6,15 @@ from itertools import chain, repeat
 import pytest
 
 import dpipe
-from dpipe_storage.backends import s3_client, s3_retries
-from dpipe_storage.backends.s3_client import credential_source
+from dpipe_storage.backends import retries, s3, service
 from dpipe_storage.store import Store, _files
 from tests.s3 import mock_s3
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(s3_retries, "LONGEST_WAIT_SECONDS", 0.001)
-    monkeypatch.setattr(s3_client, "STALL_SECONDS", 1)
+    monkeypatch.setattr(retries, "LONGEST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(service, "STALL_SECONDS", 1)
     _files.cache_clear()
     with mock_s3(tmp_path) as server:
         yield server
@@ -49,7 +48,7 @@ def test_a_download_that_stalls_or_breaks_off_is_taken_up_again(server, store, a
 
 
 def test_a_service_that_stays_busy_is_called_busy(server, store, monkeypatch):
-    monkeypatch.setattr(s3_retries, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.2)
     server.interfere = lambda method, key: 503
     with pytest.raises(dpipe.StoreError, match="busy or failing"):
         store.has("file")
@@ -75,4 +74,4 @@ def test_a_store_that_was_opened_before_a_fork_is_read_in_the_child(store):
 )
 def test_half_a_set_of_credentials_is_refused_and_no_other_is_tried(given, lacking):
     with pytest.raises(dpipe.StoreError, match=f"{given} is set, but {lacking} is not"):
-        credential_source({given: "something", "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9"})
+        s3.S3Service({given: "something", "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9"})

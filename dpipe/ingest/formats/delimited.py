@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,11 @@ import pyarrow.csv
 from dpipe.errors import InputError, counted
 from dpipe.ingest.columns import text_bytes
 from dpipe.ingest.formats.body import body
-from dpipe.ingest.formats.estimate import count_lines
 from dpipe.ingest.formats.footer import FOOTER_ROWS, footer_note, is_remark, is_summary
 from dpipe.ingest.formats.header import MOST_TITLE_ROWS, TOP_ROWS, Row, filled, find_header, is_value
+from dpipe.ingest.formats.streams import count_lines, open_text
 from dpipe.ingest.formats.table import MOST_CELL_BYTES, Arrays, Note, Request, Table
+from dpipe.location import Location
 
 # A tie goes to the earlier separator, which is less likely to be part of a cell.
 SEPARATORS = "\t;|,"
@@ -33,8 +33,8 @@ SEPARATORS = "\t;|,"
 PROSE_COLUMNS = 6
 
 
-def open_delimited(path: Path, request: Request) -> Table:
-    with io.TextIOWrapper(pa.input_stream(path), request.reading.encoding, newline="") as file:
+def open_delimited(location: Location, request: Request) -> Table:
+    with io.TextIOWrapper(open_text(location), request.reading.encoding, newline="") as file:
         text = file.read(MOST_CELL_BYTES).removeprefix("\ufeff")
         is_whole = not file.read(1)
     candidates = request.reading.separator or SEPARATORS
@@ -55,12 +55,14 @@ def open_delimited(path: Path, request: Request) -> Table:
     header = replace(header, names=header.names[: len(places)], places=places)
 
     has_spaced_quotes = f'{separator} "' in text
-    grid = _TextGrid(path, request, separator, lines_before[header.start], width, places, has_spaced_quotes)
+    grid = _TextGrid(
+        location, request, separator, lines_before[header.start], width, places, has_spaced_quotes
+    )
     is_empty = is_whole and len(rows) == header.start
     return Table(
         header.names,
         lambda note: body((lambda _: []) if is_empty else grid.pieces, header, request, note),
-        lambda: count_lines(path),
+        lambda: count_lines(location),
         "suspect" if separator == ";" else "unknown",
     )
 
@@ -101,7 +103,7 @@ def _last_filled(rows: list[Row]) -> int:
 class _TextGrid:
     """The rows below a file's header."""
 
-    path: Path
+    location: Location
     request: Request
     separator: str
     lines_above: int
@@ -152,7 +154,8 @@ class _TextGrid:
             column_types=self._schema, null_values=[""], strings_can_be_null=True
         )
         try:
-            with pyarrow.csv.open_csv(self.path, reading, parsing, converting) as reader:
+            # The stream is not closed here, since Arrow may still be reading ahead in it.
+            with pyarrow.csv.open_csv(open_text(self.location), reading, parsing, converting) as reader:
                 yield from filter(len, reader)
         except pa.ArrowInvalid as error:
             if "straddl" in str(error):
@@ -183,7 +186,7 @@ class _TextGrid:
 
     def _ends_with_quote(self) -> bool:
         end = b""
-        with pa.input_stream(self.path) as file:
+        with open_text(self.location) as file:
             while data := file.read(MOST_CELL_BYTES):
                 end = data.rstrip(b" \t\r\n\0") or end
         return end.endswith(b'"')

@@ -6,16 +6,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from dpipe.errors import InputError
+from dpipe.ingest.formats.streams import open_text
 from dpipe.ingest.formats.table import Arrays, Note, Request, Table, check_width
+from dpipe.location import Location
 from dpipe.messages import listed
 from dpipe.space.values import name_key
+from dpipe_storage.backends.files import Stat
 
 CHUNK_BYTES = 1 << 20
 # Lines are limited too, because a chunk gets every column, however few keys its lines have.
@@ -38,22 +40,21 @@ class _KeyColumn:
         return pa.array(values, self.type, from_pandas=True)
 
 
-def open_json_lines(path: Path, _: Request) -> Table:
-    status = path.stat()
-    columns, rows = _scan(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+def open_json_lines(location: Location, request: Request) -> Table:
+    columns, rows = _scan(location, request.where, location.stat())
 
     def pieces(note: Note) -> Iterator[Arrays]:
         for column in columns:
             if len(column.keys) > 1:
-                note(f"{path}: the keys {listed(column.keys)} are read as one column.")
-        for records in _chunks(path):
+                note(f"{request.where}: the keys {listed(column.keys)} are read as one column.")
+        for records in _chunks(location, request.where):
             yield [column.read(records) for column in columns]
 
     return Table([column.keys[0] for column in columns], pieces, lambda: rows)
 
 
 @lru_cache(maxsize=64)
-def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_KeyColumn], int]:
+def _scan(location: Location, where: str, state: Stat) -> tuple[list[_KeyColumn], int]:
     """Find the columns and count the rows. `state` only keeps a changed file out of the cache.
 
     Spellings of one name, such as Speed and speed, are one column unless some line has two of them.
@@ -62,7 +63,7 @@ def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_KeyColumn], int]:
     names: dict[str, str] = {}
     apart: set[str] = set()
     rows = 0
-    for records in _chunks(path):
+    for records in _chunks(location, where):
         rows += len(records)
         layouts: dict[tuple[str, ...], list[Record]] = {}
         for record in records:
@@ -73,7 +74,7 @@ def _scan(path: Path, state: tuple[int, ...]) -> tuple[list[_KeyColumn], int]:
                     names[key] = name_key(key)
                 kinds.setdefault(key, set()).update(_kinds([record[key] for record in alike]))
             apart.update(name for name, count in Counter(map(names.get, keys)).items() if name and count > 1)
-        check_width(str(path), len(kinds))
+        check_width(where, len(kinds))
     spellings: dict[tuple[str, str], list[str]] = {}
     for key, name in names.items():
         spellings.setdefault((name, key if name in apart else ""), []).append(key)
@@ -107,13 +108,13 @@ def _text(value: object) -> str | None:
     return None if text == "null" else text  # NaN
 
 
-def _chunks(path: Path) -> Iterator[list[Record]]:
+def _chunks(location: Location, where: str) -> Iterator[list[Record]]:
     records: list[Record] = []
     size = 0
-    with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", newline="\n") as file:
+    with io.TextIOWrapper(open_text(location), "utf-8-sig", newline="\n") as file:
         for number, line in enumerate(file, 1):
             if not line.isspace():
-                records.append(_parse(line, path, number))
+                records.append(_parse(line, where, number))
                 size += len(line)
             if size >= CHUNK_BYTES or len(records) == CHUNK_LINES:
                 yield records
@@ -123,7 +124,7 @@ def _chunks(path: Path) -> Iterator[list[Record]]:
         yield records
 
 
-def _parse(line: str, path: Path, number: int) -> Record:
+def _parse(line: str, where: str, number: int) -> Record:
     try:
         try:
             record = msgspec.json.decode(line)
@@ -133,7 +134,7 @@ def _parse(line: str, path: Path, number: int) -> Record:
         record = None
     if not isinstance(record, dict):
         raise InputError(
-            f"{path} cannot be read: line {number} is {line.strip()[:60]!r}. "
+            f"{where} cannot be read: line {number} is {line.strip()[:60]!r}. "
             "Put one JSON object on each line, in UTF-8."
         )
     return record

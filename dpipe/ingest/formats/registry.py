@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -10,14 +10,17 @@ import pyarrow.parquet
 from dpipe.ingest.blocks import PIECE_BYTES, piece_rows
 from dpipe.ingest.formats.delimited import open_delimited
 from dpipe.ingest.formats.json_lines import open_json_lines
+from dpipe.ingest.formats.streams import open_file
 from dpipe.ingest.formats.table import Arrays, Note, Request, Table
 from dpipe.ingest.formats.workbook import open_workbook
+from dpipe.location import Location
 
-Format = Callable[[Path, Request], Table]
+Format = Callable[[Location, Request], Table]
 
 
-def open_parquet(path: Path, _: Request) -> Table:
-    with pyarrow.parquet.ParquetFile(path) as file:
+def open_parquet(location: Location, _: Request) -> Table:
+    with open_file(location) as raw:
+        file = pyarrow.parquet.ParquetFile(raw)
         schema = file.schema_arrow
         lost = _lost_types(file)
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
@@ -33,7 +36,8 @@ def open_parquet(path: Path, _: Request) -> Table:
 
     def pieces(_: Note) -> Iterator[Arrays]:
         # Buffered reads, because a row group may be the whole file.
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+        with open_file(location) as raw:
+            file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False)
             for piece in file.iter_batches(rows, use_threads=False):
                 yield [piece.column(at).cast(lost[at]) if at in lost else piece.column(at) for at in places]
 
@@ -75,5 +79,5 @@ FORMATS: dict[str, Format] = {
 }
 
 
-def format_of(path: Path) -> Format | None:
-    return FORMATS.get(Path(path.name.removesuffix(".gz")).suffix.lower())
+def format_of(location: Location) -> Format | None:
+    return FORMATS.get(PurePosixPath(location.name.removesuffix(".gz")).suffix.lower())

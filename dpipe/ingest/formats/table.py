@@ -34,7 +34,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Request:
-    """What a reader needs to know besides the file's path."""
+    """What a reader needs to know besides the file's location."""
 
     where: str  # the file, for messages
     reading: Reading

@@ -18,8 +18,10 @@ from dpipe.ingest.formats.body import body
 from dpipe.ingest.formats.header import MOST_TITLE_ROWS, TOP_ROWS, Header, Row, find_header
 from dpipe.ingest.formats.table import UNSAVED_FORMULAS, Arrays, Marks, Note, Request, Table, empty_table
 from dpipe.ingest.formats.xlsx import Outline, cell_name, is_xlsx, outline_of
+from dpipe.location import Location
 from dpipe.messages import listed
 from dpipe.space.values import fold, rename, spell
+from dpipe_storage.backends.files import Stat
 
 MOST_WORKBOOK_BYTES = 200_000_000
 # A sheet with less than this share of the largest one's cells is taken for notes.
@@ -43,20 +45,18 @@ class _Sheet:
     outline: Outline
 
 
-def open_workbook(path: Path, request: Request) -> Table:
-    status = path.stat()
-    if status.st_size > MOST_WORKBOOK_BYTES:
+def open_workbook(location: Location, request: Request) -> Table:
+    stat = location.stat()
+    if stat.size > MOST_WORKBOOK_BYTES:
         raise InputError(
             f"{request.where} is larger than {MOST_WORKBOOK_BYTES // 10**6} MB. Save its table as CSV or "
             "Parquet."
         )
     try:
-        sheets = _candidate_sheets(
-            path, request.reading.sheet, (status.st_ino, status.st_size, status.st_ctime_ns)
-        )
+        sheets = _candidate_sheets(location, request.where, request.reading.sheet, stat)
     except (calamine.CalamineError, BadZipFile) as error:
         if "Cell limit" in str(error):
-            raise _too_sparse(path, "a sheet reaches far beyond its table") from error
+            raise _too_sparse(request.where, "a sheet reaches far beyond its table") from error
         raise InputError(
             f"{request.where} cannot be read as a workbook: {str(error).rstrip('.')}. Check that it is "
             "whole, has no password, and is not a text file under another name."
@@ -69,7 +69,7 @@ def open_workbook(path: Path, request: Request) -> Table:
             note(f"{request.where}: the sheet {sheet.name!r} is read. To read another, give --sheet.")
         if sheet.outline.summaries:
             note(f"{request.where}: rows whose formulas sum up the column above them are skipped.")
-        return body(lambda _: _pieces(path, sheet, header), header, request, note)
+        return body(lambda _: _pieces(location, sheet, header), header, request, note)
 
     unreadable = {
         index: UNSAVED_FORMULAS
@@ -81,28 +81,28 @@ def open_workbook(path: Path, request: Request) -> Table:
 
 
 @lru_cache(maxsize=4)
-def _candidate_sheets(path: Path, named: str | None, state: tuple[int, ...]) -> list[_Sheet]:
+def _candidate_sheets(location: Location, where: str, named: str | None, state: Stat) -> list[_Sheet]:
     """Return the named sheet. Without a name, return the visible sheets with data, or else the hidden."""
-    with calamine.CalamineWorkbook.from_path(path) as book:
+    with location.on_disk() as path, calamine.CalamineWorkbook.from_path(path) as book:
         found = [about for about in book.sheets_metadata if about.typ == calamine.SheetTypeEnum.WorkSheet]
         names = [about.name for about in found]
         if named is not None:
             if (name := rename([named], names)[0]) not in names:
-                raise InputError(f"{path} has no sheet {name!r}. Give --sheet one of {listed(names, 20)}.")
-            return _read_tops(path, book, [name])
+                raise InputError(f"{where} has no sheet {name!r}. Give --sheet one of {listed(names, 20)}.")
+            return _read_tops(path, where, book, [name])
         visible = [about.name for about in found if about.visible == calamine.SheetVisibleEnum.Visible]
-        return _read_tops(path, book, visible) or _read_tops(path, book, names)
+        return _read_tops(path, where, book, visible) or _read_tops(path, where, book, names)
 
 
-def _read_tops(path: Path, book: calamine.CalamineWorkbook, names: Sequence[str]) -> list[_Sheet]:
+def _read_tops(path: Path, where: str, book: calamine.CalamineWorkbook, names: Sequence[str]) -> list[_Sheet]:
     sheets = []
     for name in names:
         outline = outline_of(path, name) if is_xlsx(path) else Outline()
-        _check_extent(path, name, outline.last_row, outline.last_column)
+        _check_extent(path, where, name, outline.last_row, outline.last_column)
         sheet = book.get_sheet_by_name(name)
         if sheet.start is None or sheet.end is None:
             continue
-        _check_extent(path, name, *sheet.end)
+        _check_extent(path, where, name, *sheet.end)
         top = [list(map(_spelled, row)) for row in islice(_rows(sheet), TOP_ROWS)]
         typed = any(
             isinstance(cell, str) and _typed_number(cell) for row in sheet.iter_rows() for cell in row
@@ -113,17 +113,17 @@ def _read_tops(path: Path, book: calamine.CalamineWorkbook, names: Sequence[str]
     return sheets
 
 
-def _check_extent(path: Path, sheet: str, last_row: int, last_column: int) -> None:
+def _check_extent(path: Path, where: str, sheet: str, last_row: int, last_column: int) -> None:
     """Refuse a huge and nearly empty sheet, because calamine would hold even its empty cells in memory."""
     if (last_row + 1) * (last_column + 1) > max(FREE_CELLS, MOST_CELLS_PER_BYTE * path.stat().st_size):
         raise _too_sparse(
-            path, f"the sheet {sheet!r} is nearly empty up to {cell_name(last_row, last_column)}"
+            where, f"the sheet {sheet!r} is nearly empty up to {cell_name(last_row, last_column)}"
         )
 
 
-def _too_sparse(path: Path, cause: str) -> InputError:
+def _too_sparse(where: str, cause: str) -> InputError:
     return InputError(
-        f"{path} would take too much memory: {cause}. Delete the rows and columns beyond the table, which "
+        f"{where} would take too much memory: {cause}. Delete the rows and columns beyond the table, which "
         "may hold a stray space. Or name another sheet with --sheet."
     )
 
@@ -165,12 +165,12 @@ def _rows(sheet: Any) -> Iterator[list[object]]:
         yield row
 
 
-def _pieces(path: Path, sheet: _Sheet, header: Header) -> Iterator[Arrays]:
+def _pieces(location: Location, sheet: _Sheet, header: Header) -> Iterator[Arrays]:
     def cells(column: Sequence[object]) -> pa.Array:
         texts = (_spelled(cell, sheet.has_typed_numbers) or None for cell in column)
         return pa.array(texts, pa.string(), size=len(column))
 
-    with calamine.CalamineWorkbook.from_path(path) as book:
+    with location.on_disk() as path, calamine.CalamineWorkbook.from_path(path) as book:
         numbered = islice(enumerate(_rows(book.get_sheet_by_name(sheet.name))), header.start, None)
         rows = (row for number, row in numbered if number not in sheet.outline.summaries)
         while piece := list(islice(rows, piece_rows(len(header.places)))):

@@ -1,23 +1,26 @@
 """Turning the files, folders, patterns, standard input or frames that a user names into sources."""
 
-import glob
 import os
+import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
-from urllib.parse import unquote
 
 from dpipe.errors import InputError
 from dpipe.ingest.formats.delimited import open_delimited
 from dpipe.ingest.formats.json_lines import open_json_lines
 from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
 from dpipe.ingest.sources.frames import is_lazy, save_lazy
+from dpipe.ingest.sources.partitions import column_of, reaching, values_of
 from dpipe.ingest.sources.source import Source
+from dpipe.location import LocalLocation, Location
 from dpipe.settings import Reading
 from dpipe.shared_folder import SharedFolder
+from dpipe_storage.backends.files import DeniedError
 
 STANDARD_INPUT = "-"
 # Editors' lock files and Spark's marker files begin with these.
@@ -25,8 +28,6 @@ NO_TABLE_PREFIXES = (".", "~$", "_")
 # These are refused, because skipping them would lose their rows silently.
 UNREAD_TABLES = (".orc", ".avro", ".feather", ".arrow")
 UNREAD_COMPRESSIONS = (".zip", ".bz2", ".xz", ".zst", ".lz4", ".snappy")
-# How Hive, Spark and Arrow name the partition of an empty value.
-EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # A text file that is any longer has more than a header.
 MOST_HEADER_BYTES = 1 << 14
 # In these formats only a log says which rows are current. Each has a marker, a name and a reader.
@@ -41,7 +42,7 @@ def gather(given: object, reading: Reading | None = None, wanted: Sequence[str] 
     """Return a source for each table in `given`, which may be a list. A folder's files are sorted by name."""
     template = Source(None, reading or Reading(), wanted=tuple(wanted))
     items = given if isinstance(given, list | tuple) else [given]
-    sources = [source for item in items for source in _sources(item, template)]
+    sources = _with_partitions([source for item in items for source in _sources(item, template)])
     _refuse_logged_tables(sources)
     if len(sources) == 1:
         return sources
@@ -56,58 +57,95 @@ def is_stream(name: str) -> bool:
 def _sources(item: object, template: Source) -> Iterator[Source]:
     if isinstance(item, Source):
         yield item
-    elif isinstance(item, str | os.PathLike):
-        yield from _named(os.fspath(item), template)
+    elif isinstance(item, str | os.PathLike | Location):
+        yield from _named(item, template)
     elif is_lazy(item):
         scratch = SharedFolder()
         save_lazy(item, path := scratch.path / "frame.parquet")
-        yield replace(template, data=path, scratch=scratch)
+        yield replace(template, data=Location.at(path), scratch=scratch)
     else:
         yield replace(template, data=item)
 
 
-def _named(name: str, template: Source) -> Iterator[Source]:
-    path = Path(name).expanduser()
+def _named(item: str | os.PathLike[str] | Location, template: Source) -> Iterator[Source]:
+    location = Location.at(item)
+    name = str(item) if isinstance(item, Location) else os.fspath(item)
     if name == STANDARD_INPUT:
         yield _saved(sys.stdin.buffer, replace(template, name="stdin", where="Standard input"))
-    elif path.is_fifo():
-        with path.open("rb") as pipe:
-            yield _saved(pipe, replace(template, name=path.name, where=name))
-    elif path.is_file():
-        yield _file(path, path.name, template)
-    elif name and path.is_dir():
-        yield from _without_notes(_below(path, _tables(name, path, sorted(path.rglob("*"))), template))
-    elif matched := sorted(map(Path, glob.glob(str(path), recursive=True))):  # noqa: PTH207
-        root = Path(os.path.commonpath([match.parent for match in matched]))
-        yield from _without_notes(_below(root, _tables(name, root, matched), template))
+    elif is_stream(name):
+        with location.open() as pipe:
+            yield _saved(pipe, replace(template, name=location.name, where=name))
+    elif location.is_file():
+        yield _file(location.pinned(), location.name, template)
+    elif name and location.is_folder():
+        yield from _below(name, location, location.files(), template)
+    elif matched := _matching(location):
+        root = matched[0].parent
+        while not all(_is_within(each.parent, root) for each in matched):
+            root = root.parent
+        files = [file for each in matched for file in _files_meant_by(each)]
+        yield from _below(name, root, list(dict.fromkeys(files)), template)
     else:
         raise InputError(f"There is no file {name}. Check the path.")
 
 
-def _tables(name: str, root: Path, paths: Sequence[Path]) -> list[Path]:
+def _matching(pattern: Location) -> list[Location]:
+    folder = pattern
+    while re.search(r"[*?[]", folder.address):
+        folder = folder.parent
+    return [] if folder is pattern else folder.glob(_relative(pattern, folder))
+
+
+def _files_meant_by(match: Location) -> list[Location]:
+    """Of the folders that a pattern matches, only partitions are read."""
+    return [match] if match.is_file() else match.files() if column_of(match.name) else []
+
+
+def _is_within(location: Location, folder: Location) -> bool:
+    return PurePosixPath(location.address).is_relative_to(folder.address)
+
+
+def _relative(location: Location, folder: Location) -> str:
+    return str(PurePosixPath(location.address).relative_to(folder.address))
+
+
+def _below(name: str, root: Location, found: Sequence[Location], template: Source) -> list[Source]:
     files = [
-        path
-        for path in paths
-        if path.is_file()
-        and not any(part.startswith(NO_TABLE_PREFIXES) for part in path.relative_to(root).parts)
+        file
+        for file in found
+        if not any(part.startswith(NO_TABLE_PREFIXES) for part in _relative(file, root).split("/"))
     ]
-    tables = [path for path in files if format_of(path)]
+    tables = [file for file in files if format_of(file)]
     unpacked = set(tables)
-    for path in files:
-        is_packed = path.suffix.lower() in UNREAD_COMPRESSIONS and format_of(inner := path.with_suffix(""))
-        if (is_packed and inner not in unpacked) or path.suffix.lower() in UNREAD_TABLES:
+    for file in files:
+        inner = Location.at(file.address.removesuffix(file.suffix))
+        is_packed = file.suffix.lower() in UNREAD_COMPRESSIONS and format_of(inner)
+        if (is_packed and inner not in unpacked) or file.suffix.lower() in UNREAD_TABLES:
             raise InputError(
-                f"{name} holds {path.name}, a table in a form that dpipe does not read. Save it as CSV or "
+                f"{name} holds {file.name}, a table in a form that dpipe does not read. Save it as CSV or "
                 "Parquet, or name the other tables with a pattern."
             )
     if not tables:
         raise InputError(f"{name} holds no tables. A table's name must end in {', '.join(FORMATS)}.")
-    return tables
+    return _without_notes([_file(file, _relative(file, root), template) for file in tables])
 
 
-def _without_notes(found: Iterable[Source]) -> list[Source]:
+def _with_partitions(sources: list[Source]) -> list[Source]:
+    """Tables named one by one get the columns in which their partitions differ, as a pattern's do."""
+    lakes: dict[tuple[str, ...], list[Source]] = {}
+    for source in sources:
+        above = source.folders_above
+        lakes.setdefault(tuple(above[: len(above) - reaching(above, values_of(above))]), []).append(source)
+    raised: dict[Source, Source] = {}
+    for root, tables in lakes.items():
+        values = [values_of(table.folders_above[len(root) :]) for table in tables]
+        varied = {name for name in values[0] if len({each.get(name) for each in values} - {None}) > 1}
+        raised |= {table: table.from_higher_root(reaching(table.folders_above, varied)) for table in tables}
+    return [raised[source] for source in sources]
+
+
+def _without_notes(sources: list[Source]) -> list[Source]:
     """Leave out a .txt file that lies beside other tables and lacks their columns, such as a README."""
-    sources = list(found)
     texts = {source for source in sources if Path(str(source.data)).suffix.lower() == ".txt"}
     table = next((source for source in sources if source not in texts), None)
     if table is None:
@@ -123,12 +161,12 @@ def _without_notes(found: Iterable[Source]) -> list[Source]:
 
 
 def _is_empty_part(source: Source) -> bool:
-    if not isinstance(source.data, Path):
+    if not isinstance(source.data, Location):
         return False
     try:
         if format_of(source.data) is open_parquet:
             return not source.estimate_rows()
-        size = source.data.stat().st_size
+        size = source.data.stat().size
         if size > MOST_HEADER_BYTES or format_of(source.data) not in (open_delimited, open_json_lines):
             return False
         return not size or (source.estimate_rows() <= 1 and source.first_piece() is None)
@@ -137,32 +175,40 @@ def _is_empty_part(source: Source) -> bool:
 
 
 def _refuse_logged_tables(sources: Sequence[Source]) -> None:
-    files = [source.data for source in sources if isinstance(source.data, Path)]
-    folders = {path.parent.resolve() for path in files if format_of(path) is open_parquet}
-    for folder in sorted(folders.union(*(each.parents for each in folders))):
+    folders = set[Location]()
+    for source in sources:
+        if isinstance(folder := source.data, Location) and format_of(folder) is open_parquet:
+            # A log lies above the partitions, of which a lake may have thousands.
+            for _ in range(source.name.count("/") + 1):
+                folder = folder.parent
+                if not column_of(folder.name):
+                    break
+            folders.add(folder)
+    for folder in sorted(_with_parents(folders), key=str):
         for marker, (kind, reader) in LOGGED_TABLES.items():
-            if any(folder.glob(marker)):
-                raise InputError(
-                    f"{folder} is {kind}, whose Parquet files also hold rows that were deleted or replaced. "
-                    f"Read its live rows with {reader}, and give dpipe that table or an export of it."
-                )
+            # Credentials may reach no higher than the folder that was named.
+            with suppress(DeniedError):
+                if folder.glob(marker):
+                    raise InputError(
+                        f"{folder} is {kind}, whose Parquet files also hold rows that were deleted or "
+                        f"replaced. Read its live rows with {reader}, and give dpipe that table or an export "
+                        "of it."
+                    )
 
 
-def _below(root: Path, paths: Sequence[Path], template: Source) -> Iterator[Source]:
-    for path in paths:
-        relative = path.relative_to(root)
-        partitions = (unquote(folder).partition("=") for folder in relative.parent.parts)
-        constants = {
-            key: "" if value == EMPTY_PARTITION else value
-            for key, is_partition, value in partitions
-            if is_partition
-        }
-        yield _file(path, relative.as_posix(), replace(template, constants=constants))
+def _with_parents(folders: set[Location]) -> set[Location]:
+    found = set[Location]()
+    for each in folders:
+        folder = Location.at(each.path.resolve()) if isinstance(each, LocalLocation) else each
+        while folder not in found:
+            found.add(folder)
+            folder = folder.parent
+    return found
 
 
-def _file(path: Path, name: str, template: Source) -> Source:
+def _file(file: Location, name: str, template: Source) -> Source:
     sheet = "" if template.reading.sheet is None else f"[{template.reading.sheet}]"
-    return replace(template, data=path, name=name + sheet, where=str(path))
+    return replace(template, data=file.absolute(), name=name + sheet, where=str(file))
 
 
 def _saved(stream: BinaryIO, template: Source) -> Source:
@@ -173,4 +219,4 @@ def _saved(stream: BinaryIO, template: Source) -> Source:
     with path.open("wb") as file:
         file.write(start)
         shutil.copyfileobj(stream, file)
-    return replace(template, name=path.name, data=path, scratch=scratch)
+    return replace(template, name=path.name, data=Location.at(path), scratch=scratch)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
+from posixpath import normpath
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +17,7 @@ from dpipe.ingest.arrow_types import declared_by_type
 from dpipe.ingest.blocks import regroup, to_blocks
 from dpipe.ingest.columns import noted, plain
 from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
+from dpipe.ingest.formats.streams import open_file, open_text
 from dpipe.ingest.formats.table import (
     MOST_CELL_BYTES,
     Arrays,
@@ -30,11 +31,14 @@ from dpipe.ingest.formats.table import (
 from dpipe.ingest.formats.workbook import open_workbook
 from dpipe.ingest.notation import agreed, find_notations
 from dpipe.ingest.sources.frames import WHERE, open_frame
+from dpipe.ingest.sources.partitions import layout_of, partition_of, reaching, values_of
 from dpipe.ingest.sources.second_header import refuse_second_header
+from dpipe.location import Location
 from dpipe.messages import listed
 from dpipe.settings import Reading
 from dpipe.space.schema import Schema
 from dpipe.space.values import rename, spell
+from dpipe_storage.backends.files import StoreError
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 
 FRAME = "frame"
@@ -45,12 +49,10 @@ UNNAMED = "Unnamed: "
 class Source:
     """One table. `dpipe.ingest.sources.gather` makes a source for each table that a user names."""
 
-    data: object  # a Path, or a table in memory
+    data: object  # a Location, or a table in memory
     reading: Reading = field(default_factory=Reading)
     name: str = FRAME  # what the store and its precedents call the table
     where: str = WHERE  # for messages
-    # Columns that come from its folders' names, as in year=2024.
-    constants: Mapping[str, str] = field(default_factory=dict)
     # The store's columns, with how it writes each.
     known: Mapping[str, Notation] = field(default_factory=dict)
     # Columns that the options name, which tell a workbook's table from its notes.
@@ -58,13 +60,50 @@ class Source:
     scratch: object = None  # a temporary folder, which lasts as long as this does
     keeps_empty_rows: bool = False
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker opens the table again, and does not keep the temporary folder."""
+        return {name: value for name, value in vars(self).items() if name not in ("_table", "scratch")}
+
+    @property
+    def partition(self) -> str:
+        return partition_of(self.name)
+
+    @property
+    def constants(self) -> dict[str, str]:
+        """The columns that come from its folders' names, as in year=2024."""
+        return values_of(self._folders)
+
+    @property
+    def folders_above(self) -> list[str]:
+        """The folders of its path that its name leaves out."""
+        folders = normpath(self.data.address).split("/")[:-1] if isinstance(self.data, Location) else []
+        return folders[: len(folders) - len(self._folders)]
+
+    def from_higher_root(self, folders: int) -> "Source":
+        """Return this source with that many more folders in its name, and so with their columns."""
+        return replace(self, name="/".join([*self.folders_above[-folders:], self.name])) if folders else self
+
     def expecting(self, columns: Sequence[str], notations: Mapping[str, Notation]) -> "Source":
-        """Return this source with its names spelled as in `columns`, and with `notations` as defaults."""
+        """Return this source with its names spelled as in `columns`, and with `notations` as defaults.
+
+        A column that it lacks comes from the partition that it lies in, if there is one.
+        """
         known = {name: notations.get(name, PLAIN) for name in columns}
-        return self if known == self.known else replace(self, known=known)
+        source = self if known == self.known else replace(self, known=known)
+        if not reaching(above := self.folders_above, known):
+            return source
+        return source.from_higher_root(reaching(above, known.keys() - source.columns))
 
     def following(self, batches: Sequence[Batch]) -> "Source":
-        return self.expecting(batches[0].columns, agreed(batches)) if batches else self
+        """Return this source as a later table of a store. If it lies as the store's do, it is named so."""
+        if not batches:
+            return self
+        above = self.folders_above
+        own = layout_of([*above, *self._folders])
+        layouts = {layout_of(batch.name.split("/")[:-1]) for batch in batches if partition_of(batch.name)}
+        depth = max((len(each) for each in layouts if own[-len(each) :] == each), default=0)
+        source = self.from_higher_root(max(0, depth - len(self._folders)))
+        return source.expecting(batches[0].columns, agreed(batches))
 
     def for_schema(self, schema: Schema) -> "Source":
         """Return this source ready to be decided, which keeps even its empty rows."""
@@ -92,10 +131,10 @@ class Source:
         """Return the SHA-256 of a file's unzipped bytes, or of a sheet's or frame's types and cells."""
         digest = hashlib.sha256("".join(map(repr, self.constants.items())).encode())
         with self._explained():
-            if isinstance(self.data, Path) and format_of(self.data) is not open_workbook:
+            if isinstance(self.data, Location) and format_of(self.data) is not open_workbook:
                 # A Parquet file that is named .gz has its compression inside.
-                compression = None if format_of(self.data) is open_parquet else "detect"
-                with pa.input_stream(self.data, compression) as file:
+                opener = open_file if format_of(self.data) is open_parquet else open_text
+                with opener(self.data) as file:
                     while data := file.read(1 << 20):
                         digest.update(data)
                 return digest.hexdigest()
@@ -121,17 +160,21 @@ class Source:
                     refuse_second_header(piece, self.where, by_words_alone=self.keeps_empty_rows)
                 yield noted(piece, notations)
 
+    @property
+    def _folders(self) -> list[str]:
+        return self.name.split("/")[:-1]
+
     @cached_property
     def _table(self) -> Table:
         with self._explained():
-            if not isinstance(self.data, Path):
+            if not isinstance(self.data, Location):
                 return open_frame(self.data)
             if (open_table := format_of(self.data)) is None:
                 raise InputError(
                     f"{self.where} is not in a format that dpipe reads. Save it with a name that ends in "
                     f"{', '.join(FORMATS)} (and then .gz, if it is gzipped text)."
                 )
-            if not self.data.stat().st_size:
+            if not self.data.stat().size:
                 raise empty_table(self.where)
             names = (*self.known, *self.wanted)
             return open_table(self.data, Request(self.where, self.reading, names, self.keeps_empty_rows))
@@ -208,6 +251,8 @@ class Source:
                 "such as --encoding cp1252 for Excel's CSV in Western Europe and the Americas, or "
                 "--encoding utf-16 for Excel's Unicode text."
             ) from error
+        except StoreError:  # the fault is the bucket's, and not the table's
+            raise
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"{self.where} cannot be read: {str(error).rstrip('.')}. Check that it is whole and "

@@ -15,6 +15,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.formats.formulas import FormulaGuard
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
+from dpipe.location import LocalLocation
 from dpipe.output import whole_file
 from dpipe.query.tables.answers import Answers
 from dpipe.shared_folder import SharedFolder
@@ -51,7 +52,9 @@ class AnswerFile:
             raise InputError(f"The output {name} is a folder. Name a file, or end the name in / for Parquet.")
         if not is_folder and suffix in NOT_WRITTEN:
             raise InputError(f"The output is {name}. Name a .csv, .jsonl or .parquet file.")
-        if path.exists() and any(isinstance(s.data, Path) and path.samefile(s.data) for s in sources):
+        if path.exists() and any(
+            isinstance(s.data, LocalLocation) and path.samefile(s.data.path) for s in sources
+        ):
             raise InputError(f"The output {name} would replace the input. Name another file.")
         return cls(path, format)
 

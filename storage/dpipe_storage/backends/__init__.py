@@ -1,1 +1,1 @@
-"""Where a store's files are kept: in a folder, or in S3."""
+"""Where files are kept: in a folder, or in a bucket."""

@@ -1,72 +1,73 @@
-"""A store's files in S3, or in a service like it."""
+"""Files in a bucket of any cloud, under one policy of retries and one cache."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeVar
 
-from dpipe_storage.backends.cache import Cache
-from dpipe_storage.backends.files import PIECE_BYTES, Stat
-from dpipe_storage.backends.s3_client import shared_client
-from dpipe_storage.backends.s3_retries import FAILURES, Retries, answer_of
+from dpipe_storage.backends.cache import shared_cache
+from dpipe_storage.backends.files import ConditionError, Stat
+from dpipe_storage.backends.ranges import RangeReader
+from dpipe_storage.backends.retries import Retries
+from dpipe_storage.backends.service import ListingPage, service_class, shared_service
 
-PRECONDITION_FAILED = 412
 DELETING_THREADS = 16
+
+Answer = TypeVar("Answer")
 
 
 class Bucket:
-    """The files below an S3 prefix. The empty objects that some tools use to mark folders are ignored."""
+    """The files below a prefix. The empty objects that some tools use to mark folders are ignored."""
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        scheme, _, path = url.partition("://")
+        self._bucket, _, prefix = path.partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        self._cache = Cache()
-        self._has_answered = False
+        self._cache = shared_cache()
+        kind = service_class(scheme)
         # This may ask a service for a role's credentials.
-        self._client = self._retried(shared_client, "")
+        self._service = _retried(partial(shared_service, kind), Retries(url, kind, has_answered=False), "")
 
     def has(self, key: str) -> bool:
-        return self._stat(key) is not None
+        return self.stat(key) is not None
 
-    def pieces(self, key: str) -> Iterator[bytes]:
+    def stat(self, key: str) -> Stat | None:
+        with suppress(FileNotFoundError):
+            return self._request(partial(self._service.stat, self._bucket, self._prefix + key), key)
+        return None
+
+    def pieces(self, key: str, start: int = 0, stop: int | None = None, tag: str = "") -> Iterator[bytes]:
         retries = self._retries()
-        received = 0
         while True:
-            rest = {"Range": f"bytes={received}-"} if received else {}
             try:
-                answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **rest)
-                self._has_answered = True
-                with closing(answer["Body"]) as body:
-                    for piece in body.iter_chunks(PIECE_BYTES):
-                        received += len(piece)
-                        retries = self._retries()
-                        yield piece
+                for piece in self._service.get(self._bucket, self._prefix + key, start, stop, tag):
+                    self._service.has_answered = True
+                    start += len(piece)
+                    retries = self._retries()
+                    yield piece
                 return
-            except FAILURES as error:
+            except Exception as error:
                 retries.wait_or_raise(error, key)
 
     def open(self, key: str) -> BinaryIO:
         return self._cache.open(f"{self._url}/{key}", partial(self.pieces, key))
 
+    def open_by_ranges(self, key: str, stat: Stat) -> BinaryIO:
+        """Open a file that others may replace, as it was at `stat`. Only what is read is fetched."""
+        fetch = partial(self.pieces, key, tag=stat.tag)
+        address = f"{self._url}/{key} {stat.tag or stat.modified}"
+        return io.BufferedReader(RangeReader(self._cache, address, stat.size, fetch))
+
     def forget(self, key: str) -> None:
         self._cache.forget(f"{self._url}/{key}")
 
     def create(self, key: str, data: bytes) -> bool:
-        def put_if_absent() -> bool:
-            try:
-                self._client.put_object(
-                    Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*"
-                )
-            except FAILURES as error:
-                if answer_of(error)[0] == PRECONDITION_FAILED:
-                    return False
-                raise
-            return True
-
-        if self._retried(put_if_absent, key):
+        with suppress(ConditionError):
+            self.upload(key, io.BytesIO(data), if_absent=True)
             return True
         # If an answer was lost, the repeated request finds the object that the first one wrote.
         try:
@@ -75,79 +76,77 @@ class Bucket:
             return False
 
     def put(self, key: str, data: bytes) -> None:
-        self._request("put_object", Key=self._prefix + key, Body=data)
+        self.upload(key, io.BytesIO(data))
+
+    def upload(self, key: str, file: BinaryIO, *, if_absent: bool = False) -> None:
+        size = file.seek(0, io.SEEK_END)
+
+        def send() -> None:
+            file.seek(0)
+            self._service.put(self._bucket, self._prefix + key, file, size, if_absent=if_absent)
+
+        self._request(send, key)
 
     def names(self, folder: str) -> list[str]:
-        prefix = self._below(folder)
-        keys = []
-        for page in self._pages(Prefix=prefix, Delimiter="/"):
-            keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
-            keys += [each["Key"] for each in page.get("Contents", ())]
+        prefix = _below(folder)
+        keys = (key for key, _ in self.entries(prefix, "/"))
         return sorted(filter(_is_listed, {key.removeprefix(prefix).rstrip("/") for key in keys}))
 
     def walk(self, folder: str) -> dict[str, Stat]:
         found = {
-            each["Key"].removeprefix(self._prefix): Stat(each["Size"], each["LastModified"].timestamp())
-            for each in self._objects(folder)
-            if _is_listed(each["Key"].rpartition("/")[2])
+            key: stat
+            for key, stat in self.entries(_below(folder))
+            if stat and _is_listed(key.rpartition("/")[2])
         }
-        if not found and folder and (itself := self._stat(folder)):
+        if not found and folder and (itself := self.stat(folder)):
             return {folder: itself}
         return found
+
+    def entries(self, prefix: str, delimiter: str | None = None) -> Iterator[tuple[str, Stat | None]]:
+        """Yield every key that begins so. With a delimiter, a folder stands for all that is in it."""
+        ask = partial(self._service.page, self._bucket, self._prefix + prefix, delimiter)
+        token = None
+        while True:
+            page: ListingPage = self._request(partial(ask, token), prefix)
+            for key, stat in [*page.objects.items(), *dict.fromkeys(page.folders).items()]:
+                yield key.removeprefix(self._prefix), stat
+            if not (token := page.token):
+                return
 
     def make_durable(self, folder: str) -> None:
         """An object is durable once it has been put."""
 
     def remove(self, key: str) -> None:
-        def delete(key: str) -> None:
-            with suppress(FileNotFoundError):
-                self._request("delete_object", Key=key)
-
-        keys = [each["Key"] for each in self._objects(key)]
+        keys = [each for each, _ in self.entries(_below(key))]
         with ThreadPoolExecutor(DELETING_THREADS) as threads:
-            list(threads.map(delete, keys or [self._prefix + key]))
+            list(threads.map(self.delete, keys or [key]))
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self._request(partial(self._service.delete, self._bucket, self._prefix + key), key)
 
     def free_bytes(self) -> float:
         return math.inf
 
-    def _below(self, folder: str) -> str:
-        return f"{self._prefix}{folder}/" if folder else self._prefix
-
-    def _stat(self, key: str) -> Stat | None:
-        try:
-            answer = self._request("head_object", Key=self._prefix + key)
-        except FileNotFoundError:
-            return None
-        return Stat(answer["ContentLength"], answer["LastModified"].timestamp())
-
-    def _objects(self, folder: str) -> Iterator[dict[str, Any]]:
-        for page in self._pages(Prefix=self._below(folder)):
-            yield from page.get("Contents", ())
-
-    def _pages(self, **parameters: str) -> Iterator[dict[str, Any]]:
-        while True:
-            page = self._request("list_objects_v2", **parameters)
-            yield page
-            if not page.get("IsTruncated"):
-                return
-            parameters["ContinuationToken"] = page["NextContinuationToken"]
-
-    def _request(self, operation: str, **parameters: Any) -> Any:
-        send = partial(getattr(self._client, operation), Bucket=self._bucket, **parameters)
-        answer = self._retried(send, parameters.get("Key", ""))
-        self._has_answered = True
+    def _request(self, send: Callable[[], Answer], key: str) -> Answer:
+        answer = _retried(send, self._retries(), key)
+        self._service.has_answered = True
         return answer
 
-    def _retried(self, attempt: Callable[[], Any], key: str) -> Any:
-        retries = self._retries()
-        while True:
-            try:
-                return attempt()
-            except FAILURES as error:
-                retries.wait_or_raise(error, key)
-
     def _retries(self) -> Retries:
-        return Retries(self._url, has_answered=self._has_answered)
+        return Retries(self._url, type(self._service), has_answered=self._service.has_answered)
+
+
+def _retried(attempt: Callable[[], Answer], retries: Retries, key: str) -> Answer:
+    while True:
+        try:
+            return attempt()
+        except Exception as error:
+            retries.wait_or_raise(error, key)
+
+
+def _below(folder: str) -> str:
+    return f"{folder}/" if folder else ""
 
 
 def _is_listed(name: str) -> bool:

@@ -1,10 +1,11 @@
-"""Local copies of S3's objects, shared by a machine's processes. The least recently used are evicted."""
+"""Local copies of what is in buckets, shared by a machine's processes. The least recently used go first."""
 
 import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,14 +19,27 @@ SLACK = 0.05
 DISK_BLOCK = 4096
 
 
+def shared_cache() -> "Cache":
+    return _cache(os.environ.get("DPIPE_CACHE"), os.environ.get("DPIPE_CACHE_GB") or DEFAULT_GB)
+
+
+@lru_cache(maxsize=1)
+def _cache(folder: str | None, gigabytes: str) -> "Cache":
+    try:
+        limit = 1e9 * float(gigabytes)
+    except ValueError:
+        raise StoreError(f"DPIPE_CACHE_GB is {gigabytes!r}. Give a number of gigabytes.") from None
+    return Cache(Path(folder or user_cache_path("dpipe"), "objects"), limit)
+
+
 class Cache:
-    def __init__(self) -> None:
-        self._folder = Path(os.environ.get("DPIPE_CACHE") or user_cache_path("dpipe"), "objects")
-        try:
-            self._limit = 1e9 * float(size := os.environ.get("DPIPE_CACHE_GB") or DEFAULT_GB)
-        except ValueError:
-            raise StoreError(f"DPIPE_CACHE_GB is {size!r}. Give a number of gigabytes.") from None
-        self._unmeasured = self._limit
+    def __init__(self, folder: Path, limit: float) -> None:
+        self.limit = limit  # in bytes
+        self._folder = folder
+        self._unmeasured = limit
+
+    def has(self, address: str) -> bool:
+        return self._path(address).exists()
 
     def open(self, address: str, fetch: Callable[[], Iterable[bytes]]) -> BinaryIO:
         path = self._path(address)
@@ -33,7 +47,7 @@ class Cache:
             os.utime(path)
             return path.open("rb")
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self._unmeasured > SLACK * self._limit:
+        if self._unmeasured > SLACK * self.limit:
             self._evict()
         descriptor, draft = tempfile.mkstemp(dir=self._folder)
         # The file stays readable through this descriptor even if another process evicts it.
@@ -65,5 +79,5 @@ class Cache:
                 copies.append((path.stat(), path))
         for status, path in sorted(copies, key=lambda copy: -copy[0].st_mtime):
             held += status.st_size + DISK_BLOCK
-            if held > self._limit:
+            if held > self.limit:
                 path.unlink(missing_ok=True)

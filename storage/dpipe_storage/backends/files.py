@@ -8,7 +8,7 @@ PIECE_BYTES = 1 << 20
 
 
 class StoreError(OSError):
-    """A store is missing, damaged, full, out of reach or too new.
+    """A store is missing, damaged, full or too new, or a bucket is out of reach.
 
     Examples:
         >>> try:
@@ -21,6 +21,14 @@ class StoreError(OSError):
 
 class DamagedError(StoreError):
     """A file is missing, or is not as it was written."""
+
+
+class DeniedError(StoreError):
+    """A bucket refuses the credentials."""
+
+
+class ConditionError(StoreError):
+    """An object in a bucket has been created or replaced since it was last seen."""
 
 
 class PrunedError(StoreError):
@@ -40,6 +48,7 @@ class PrunedError(StoreError):
 class Stat:
     size: int
     modified: float
+    tag: str = ""  # changes when the file does
 
 
 class Files(Protocol):

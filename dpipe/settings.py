@@ -17,6 +17,8 @@ MAX_COMPONENTS = 512
 MAX_LEVEL = 1 << 20
 KEPT_VERSIONS = 2
 GRACE_MINUTES = 60.0
+# For so long, a prune keeps what is needed to decide a recorded situation again.
+REPLAY_DAYS = 30.0
 # How long a file in an inbox must have stood unchanged.
 SETTLE_SECONDS = 10.0
 

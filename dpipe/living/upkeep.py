@@ -9,6 +9,7 @@ from dpipe.query.info import as_json
 from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
 from dpipe.space.stored_vectors import unlisted_folders
 from dpipe.version.record import Version, read_version, report_key
+from dpipe_storage.journal.upkeep import prune_journals
 from dpipe_storage.log import Listing, Serve, State, append, read_state
 from dpipe_storage.prune import prune as prune_store
 from dpipe_storage.store import Store
@@ -37,10 +38,18 @@ def rollback(location: str, number: int | None) -> dict[str, Any]:
     return {"version": state.served, "replaced": replaced}
 
 
-def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE_MINUTES) -> dict[str, Any]:
+def prune(
+    location: str,
+    keep: int = KEPT_VERSIONS,
+    grace_minutes: float = GRACE_MINUTES,
+    record_days: float | None = None,
+) -> dict[str, Any]:
     if keep < 0 or not 0 <= grace_minutes < 1e9:
         raise InputError("--keep and --grace must be 0 or more.")
+    if record_days is not None and not 0 <= record_days < 1e6:
+        raise InputError("--keep-records must be a number of days, 0 or more.")
     store = Store.open(location)
+    freed = prune_journals(store, None if record_days is None else timedelta(days=record_days))
     batches = read_state(store).contents.batches
 
     def needs(listing: Listing) -> set[str]:
@@ -54,4 +63,5 @@ def prune(location: str, keep: int = KEPT_VERSIONS, grace_minutes: float = GRACE
         ]
         return {*version.folders, *late, *listing.attachments.values(), report_key(record)}
 
-    return as_json(prune_store(store, keep, timedelta(minutes=grace_minutes), needs))
+    pruned = prune_store(store, keep, timedelta(minutes=grace_minutes), needs)
+    return as_json(pruned) | {"freed_bytes": pruned.freed_bytes + freed}

@@ -12,6 +12,7 @@ from dpipe_storage.chunks import Damage, damaged_record, find_damage, is_sound
 from dpipe_storage.descriptions import describe
 from dpipe_storage.experiences.batch_layout import ImpliedArray, implied_arrays
 from dpipe_storage.experiences.unlogged import traces_of_lost_entries
+from dpipe_storage.journal.upkeep import damage_of_journals
 from dpipe_storage.log import Listing, State, read_state, states_of
 from dpipe_storage.log_files import (
     CHECKPOINTS,
@@ -63,6 +64,7 @@ def find_problems(location: str) -> tuple[State, list[Problem]]:
     problems += _of_experiences(store, state)
     problems += _of_indexes(store)
     problems += _of_versions(store, state)
+    problems += map(_problem, damage_of_journals(store))
     return state, problems
 
 

@@ -30,8 +30,11 @@ ROSTER = "team.json"  # a folder of agents' stores has this instead
 MEND = "Run `dpipe verify --mend` on the store."
 REFIT = "Run `dpipe refit --full` on the store, which builds a sound version, and then `dpipe verify --mend`."
 RESTORE = "Restore that file from a backup, or fit your tables into a new store."
-# These files can be rebuilt from the log and the batches' chunks.
-REDUNDANT = re.compile(r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|profiles[^/]*)\.json")
+DISCARD = "Restore that file from a backup, or delete it, which loses only the records in it."
+# These files can be rebuilt from the log, the batches' chunks and the recorded decisions.
+REDUNDANT = re.compile(
+    r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|profiles[^/]*)\.json|decisions/.*/states\.json"
+)
 
 
 @dataclass(frozen=True)
@@ -234,6 +237,8 @@ def top_folder(key: str) -> str:
 def mend_of(key: str) -> str:
     if REDUNDANT.fullmatch(key):
         return MEND
+    if key.startswith(("decisions/", "confirmations/")):
+        return DISCARD
     return REFIT if key.startswith(("stages/", "versions/")) else RESTORE
 
 

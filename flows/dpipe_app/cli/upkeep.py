@@ -34,13 +34,17 @@ def prune(
     grace: Annotated[
         float, Option(help="Minutes for which a replaced version's files stay, for readers.")
     ] = GRACE_MINUTES,
+    keep_records: Annotated[
+        float | None,
+        Option(metavar="DAYS", help="Delete recorded decisions that are older. The default keeps them all."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete old versions, and what failed runs have left. Experiences are never deleted."""
     from dpipe.living import upkeep
     from dpipe_app.cli.changes import summarise_pruned
 
-    pruned = upkeep.prune(store, keep, grace)
+    pruned = upkeep.prune(store, keep, grace, keep_records)
     print(json.dumps(pruned) if as_json else summarise_pruned(pruned))
 
 

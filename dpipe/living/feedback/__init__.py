@@ -1,0 +1,1 @@
+"""Recording decisions, and confirming them as experiences."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-import msgspec
 import numpy as np
 
 from dpipe.errors import InputError, counted
@@ -27,7 +26,7 @@ from dpipe_storage.experiences.holds import Review
 from dpipe_storage.experiences.retired import write_retirement
 from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.log import Add, State, append, read_state
-from dpipe_storage.records import convert_record
+from dpipe_storage.records import convert_record, fields_of
 from dpipe_storage.store import Store
 
 # It is given the store's would-be contents and the whole new tables, and raises to refuse them.
@@ -164,7 +163,7 @@ def commit(
             state.require_kept(proposal.folders)
         if not proposal.folders:
             return None
-        said = msgspec.to_builtins(roles) if roles != roles_of(before) else state.roles
+        said = fields_of(roles) if roles != roles_of(before) else state.roles
         return Add(
             proposal.batches,
             said,

@@ -5,14 +5,12 @@ from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-import msgspec
-
 from dpipe.errors import InputError
 from dpipe.settings import Settings
 from dpipe.version.record import read_version
 from dpipe_storage.backends.files import DamagedError, PrunedError
 from dpipe_storage.log import Configure, State, append, read_state
-from dpipe_storage.records import convert_record
+from dpipe_storage.records import convert_record, fields_of
 from dpipe_storage.store import Store
 
 
@@ -60,7 +58,7 @@ def keep_settings(store: Store, settings: Settings) -> None:
 
     def propose(state: State) -> Configure | None:
         is_known = _logged_settings(state) == settings
-        return None if is_known else Configure(msgspec.to_builtins(settings))
+        return None if is_known else Configure(fields_of(settings))
 
     append(store, propose)
 

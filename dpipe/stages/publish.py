@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 from functools import partial
 
-import msgspec
 import numpy as np
 
 from dpipe.cluster.run import Run
@@ -24,6 +23,7 @@ from dpipe_storage.arrays import write_array
 from dpipe_storage.layout import Eigenpairs, Shards
 from dpipe_storage.log import Publish, State, append
 from dpipe_storage.mapped import Rows, drop_kept_chunks
+from dpipe_storage.records import fields_of
 from dpipe_storage.store import Store, fresh_name
 
 TIMED_SITUATIONS = 9
@@ -116,7 +116,7 @@ def publish(
         return Publish(
             record,
             len(contents.batches),
-            msgspec.to_builtins(table.roles) if state.roles == table.state.roles else state.roles,
+            fields_of(table.roles) if state.roles == table.state.roles else state.roles,
             len(contents.retirements),
             serve=not (rejected or overtaken or state.rollbacks > table.state.rollbacks),
             rejected=rejected,

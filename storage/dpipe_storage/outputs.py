@@ -11,8 +11,11 @@ from dpipe_storage.backends.files import DamagedError, Stat
 from dpipe_storage.chunks import Damage, damage_among
 from dpipe_storage.log import read_state
 from dpipe_storage.names import is_of_array, owner_of
-from dpipe_storage.records import decode_record
-from dpipe_storage.store import FORMAT, Record, Store, fresh_name
+from dpipe_storage.records import decode_record, encode_record
+from dpipe_storage.store import Record, Store, fresh_name
+
+# It is part of every key. An output of format 1 is not used again, since it has fewer checksums.
+KEY_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,13 @@ def find_or_build(store: Store, stage: str, inputs: object, build: Callable[[str
 
 def name_of(stage: str, inputs: object) -> str:
     """How the keys of a stage's outputs for these inputs begin."""
-    # An output of an earlier format is not used again, since it has fewer checksums.
-    return f"stages/{stage}-{hashlib.sha256(msgspec.json.encode((FORMAT, inputs))).hexdigest()[:16]}"
+    return f"stages/{stage}-{hashlib.sha256(encode_record((KEY_FORMAT, inputs))[0]).hexdigest()[:16]}"
 
 
 def records_of(store: Store, name: str) -> Iterator[tuple[str, Output]]:
     """The finished stages whose keys begin so. A damaged record is as good as none."""
-    for key in (f"stages/{found}" for found in store.files.names("stages") if found.endswith(".json")):
-        if key.startswith(name) and owner_of(key):
+    for key in (f"stages/{found}" for found in store.files.names("stages", name.removeprefix("stages/"))):
+        if key.endswith(".json") and owner_of(key):
             with suppress(DamagedError):
                 yield key, store.read(key, Output)
 
@@ -70,11 +72,12 @@ def _size_of_arrays(files: dict[str, Stat]) -> int:
 def _build(store: Store, name: str, build: Callable[[str], object]) -> Output:
     folder = fresh_name(name)
     try:
-        result = msgspec.Raw(msgspec.json.encode(build(folder)))
+        result = build(folder)
         store.files.make_durable(folder)
     except BaseException:
         store.remove(folder)
         raise
-    output = Output(folder, _size_of_arrays(store.files.walk(folder)), result)
-    store.write(f"{folder}.json", output)
-    return output
+    size = _size_of_arrays(store.files.walk(folder))
+    # The result is not encoded yet, so that the record gets its format.
+    store.write(f"{folder}.json", {"folder": folder, "size": size, "result": result})
+    return Output(folder, size, msgspec.Raw(encode_record(result)[0]))

@@ -17,13 +17,12 @@ from dpipe_storage.backends.files import DamagedError, Files, StoreError
 from dpipe_storage.backends.folder import Folder
 from dpipe_storage.backends.service import is_bucket_url
 from dpipe_storage.names import PENDING, is_draft_name
-from dpipe_storage.records import Record, decode_record
+from dpipe_storage.records import LOWEST_FORMAT, NEWEST_FORMAT, Record, decode_record, encode_record, too_new
 
 __all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"]
 
 Draft = Literal["batch", "retired", "edition", "successions"]
 
-FORMAT = 2
 MARKER = "dpipe.json"
 ROSTER = "team.json"  # a folder of agents' stores has this instead
 
@@ -89,7 +88,10 @@ class Store:
                 f"{location} is not a dpipe store: {found}. Check the path, or make a store in a new "
                 "folder with `dpipe fit STORE FILE --action COLUMN`."
             )
-        store._check_format(MARKER, store._decode(MARKER, Marker).format)
+        written = store._decode(MARKER, Marker).format
+        store._check_format(MARKER, written)
+        if written > LOWEST_FORMAT:
+            raise store.damaged(MARKER, f"has the format {written}, which only records have")
         return store
 
     @classmethod
@@ -97,7 +99,7 @@ class Store:
         """Open a store, or make one where there is nothing or an empty folder."""
         store = cls.at(location)
         if store.is_vacant():
-            marker = _formatted(Marker(FORMAT))
+            marker = _formatted(Marker(LOWEST_FORMAT))
             store.files.create(MARKER, marker)
             if store.files.create(MARKER, marker + b"\n"):
                 store.remove(MARKER)
@@ -137,7 +139,7 @@ class Store:
 
     def mark(self) -> None:
         """Write the marker again."""
-        self.files.put(MARKER, _formatted(Marker(self._first_format() or FORMAT)))
+        self.files.put(MARKER, _formatted(Marker(1 if self._first_format() == 1 else LOWEST_FORMAT)))
 
     def is_vacant(self) -> bool:
         """Tell whether the folder is empty, apart from draft batches."""
@@ -159,10 +161,13 @@ class Store:
 
     def read(self, key: str, kind: type[Record]) -> Record:
         sealed = self._decode(key, Sealed)
-        self._check_format(key, sealed.format)
-        if _checksum(sealed.record) != sealed.crc32c:
+        if sealed.format < 1 or _checksum(sealed.record, sealed.format) != sealed.crc32c:
+            self._check_format(key, sealed.format)
             raise self.damaged(key, "fails its checksum")
-        return decode_record(f"{self.root}/{key}", sealed.record, kind)
+        record = decode_record(f"{self.root}/{key}", sealed.record, kind)
+        if sealed.format > NEWEST_FORMAT:
+            raise too_new(f"{self.root}/{key}", f"store format {sealed.format}")
+        return record
 
     def format_of(self, key: str) -> int | None:
         """Return the format that a record states, or None if the record cannot be read."""
@@ -176,8 +181,9 @@ class Store:
 
     @staticmethod
     def seal(record: object) -> bytes:
-        text = msgspec.Raw(msgspec.json.encode(record))
-        return _formatted(Sealed(FORMAT, _checksum(text), text))
+        encoded, format = encode_record(record)
+        text = msgspec.Raw(encoded)
+        return _formatted(Sealed(format, _checksum(text, format), text))
 
     def write(self, key: str, record: object) -> bool:
         """Create a durable record, or return False if the key is taken. Only one racing writer wins."""
@@ -216,11 +222,12 @@ class Store:
     def _check_format(self, key: str, written: int) -> None:
         if written < 1:
             raise self.damaged(key, f"has the format {written}")
-        if written > FORMAT:
-            # No checksum covers the format's number, so a high one may also be damage.
+        if written > NEWEST_FORMAT:
+            # No checksum vouches for this number, so it may also be damage.
             raise DamagedError(
-                f"{key} of {self.root} has store format {written}, and this dpipe reads up to {FORMAT}. "
-                "Upgrade dpipe. If no later release has written to the store, run `dpipe verify` on it."
+                f"{key} of {self.root} has store format {written}, and this dpipe reads up to "
+                f"{NEWEST_FORMAT}. Upgrade dpipe. If no later release has written to the store, run "
+                "`dpipe verify` on it."
             )
 
 
@@ -259,5 +266,7 @@ def _formatted(record: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record), indent=1)
 
 
-def _checksum(text: msgspec.Raw) -> int:
-    return int(google_crc32c.value(msgspec.json.format(bytes(text), indent=-1)))
+def _checksum(text: msgspec.Raw, format: int) -> int:
+    """From format 3 on, it covers the format's number too."""
+    number = str(format).encode() if format > 2 else b""
+    return int(google_crc32c.value(number + msgspec.json.format(bytes(text), indent=-1)))

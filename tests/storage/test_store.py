@@ -1,4 +1,7 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, make_dataclass
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from dpipe_storage.arrays import read_array, write_array
 from dpipe_storage.log import Add, Configure, Publish, append, read_state
 from dpipe_storage.mapped import Lists, Rows, map_chunk
 from dpipe_storage.outputs import output_of
+from dpipe_storage.records import FORMAT_3, Since
 from dpipe_storage.store import Store, StoreError
 
 BATCH = {"folder": "a", "name": "a", "digest": "", "rows": 1, "columns": ["x"], "types": ["int"]}
@@ -135,3 +139,30 @@ def test_a_first_writer_that_fails_does_not_harm_another(tmp_path):
             raise KeyboardInterrupt
         write_array(store, "batches/batch-1/a", np.arange(3), ["row"])
     assert Store.open(tmp_path / "new").has("batches/batch-1/a")
+
+
+@dataclass(frozen=True)
+class Grown:
+    old: int = 0
+    new: Annotated[tuple[int, ...], FORMAT_3] = ()
+
+
+@pytest.mark.parametrize(
+    ("record", "format", "written"), [(Grown(), 2, {"old": 0}), (Grown(new=(1,)), 3, {"old": 0, "new": [1]})]
+)
+def test_a_record_has_the_lowest_format_that_can_read_it(store, record, format, written):
+    output_of(store, "stage", [], list[Grown], lambda _: [record])
+    (path,) = store.path("stages").glob("*.json")
+    sealed = json.loads(path.read_text())
+    assert (sealed["format"], sealed["record"]["result"]) == (format, [written])
+    assert output_of(store, "stage", [], list[Grown], None) == [record]
+    path.write_text(json.dumps(sealed | {"format": format ^ 1}))
+    with pytest.raises(StoreError, match="checksum"):
+        store.read(f"stages/{path.name}", dict)
+
+
+def test_a_record_of_a_later_format_is_refused_by_the_name_of_its_new_field(store):
+    later = make_dataclass("Later", [("old", int), ("newer", Annotated[int, Since(4)], 0)])
+    store.write("record.json", later(1, 2))
+    with pytest.raises(StoreError, match=r"too new.*'newer'"):
+        store.read("record.json", Grown)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -27,6 +26,7 @@ from dpipe.version.record import Version, read_version
 from dpipe.version.situations import Situations
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import Add, State, append, read_state
+from dpipe_storage.records import fields_of
 from dpipe_storage.store import Store
 
 MOST_SUGGESTIONS = 2000
@@ -96,7 +96,7 @@ def suggest(location: str, count: int, cluster: Cluster, progress: Progress) -> 
 
 def _fix_folds(folds: FixedFolds | None, state: State) -> Add | None:
     roles = roles_of(state)
-    return None if roles.fixed_folds else Add((), msgspec.to_builtins(replace(roles, fixed_folds=folds)))
+    return None if roles.fixed_folds else Add((), fields_of(replace(roles, fixed_folds=folds)))
 
 
 def _folds_of(store: Store, version: Version) -> FixedFolds:

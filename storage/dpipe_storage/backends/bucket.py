@@ -65,6 +65,9 @@ class Bucket:
     def forget(self, key: str) -> None:
         self._cache.forget(f"{self._url}/{key}")
 
+    def forget_all(self) -> None:
+        self._cache.clear()
+
     def create(self, key: str, data: bytes) -> bool:
         with suppress(ConditionError):
             self.upload(key, io.BytesIO(data), if_absent=True)
@@ -87,9 +90,9 @@ class Bucket:
 
         self._request(send, key)
 
-    def names(self, folder: str) -> list[str]:
+    def names(self, folder: str, beginning: str = "") -> list[str]:
         prefix = _below(folder)
-        keys = (key for key, _ in self.entries(prefix, "/"))
+        keys = (key for key, _ in self.entries(prefix + beginning, "/"))
         return sorted(filter(_is_listed, {key.removeprefix(prefix).rstrip("/") for key in keys}))
 
     def walk(self, folder: str) -> dict[str, Stat]:

@@ -67,6 +67,12 @@ class Cache:
     def forget(self, address: str) -> None:
         self._path(address).unlink(missing_ok=True)
 
+    def clear(self) -> None:
+        """A copy's name does not say which store it is of, so all of them go."""
+        with suppress(FileNotFoundError):
+            for path in self._folder.iterdir():
+                path.unlink(missing_ok=True)
+
     def _path(self, address: str) -> Path:
         return self._folder / hashlib.sha256(address.encode()).hexdigest()
 

@@ -71,8 +71,11 @@ class Files(Protocol):
     def put(self, key: str, data: bytes) -> None:
         """Write or replace a whole file. It is durable only after `make_durable`."""
 
-    def names(self, folder: str) -> list[str]:
-        """Return the sorted names of the files and folders directly inside a folder."""
+    def forget_all(self) -> None:
+        """Empty this machine's cache."""
+
+    def names(self, folder: str, beginning: str = "") -> list[str]:
+        """Return the sorted names of the files and folders directly inside a folder, that begin so."""
 
     def walk(self, folder: str) -> dict[str, Stat]:
         """Return the size and time of every file below a folder, by key. A file's key gives that file."""

@@ -33,6 +33,9 @@ class Folder:
     def forget(self, key: str) -> None:
         """Nothing is cached."""
 
+    def forget_all(self) -> None:
+        """Nothing is cached."""
+
     def create(self, key: str, data: bytes) -> bool:
         target = self._root / key
         if target.exists():
@@ -53,12 +56,13 @@ class Folder:
         with self._writing(), _draft(self._root / key, data) as draft:
             draft.replace(self._root / key)
 
-    def names(self, folder: str) -> list[str]:
+    def names(self, folder: str, beginning: str = "") -> list[str]:
         # `glob` would take a folder that cannot be read for an empty one.
         try:
-            return sorted(path.name for path in (self._root / folder).iterdir() if path.name[0] != ".")
+            names = os.listdir(self._root / folder)  # noqa: PTH208
         except ABSENT:
             return []
+        return sorted(name for name in names if name.startswith(beginning) and name[0] != ".")
 
     def walk(self, folder: str) -> dict[str, Stat]:
         return {key: Stat(status.st_size, status.st_mtime) for key, status in self._statuses(folder)}

@@ -17,7 +17,8 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from dpipe.cluster.plan import LEAST_WORKER_MEMORY
-from dpipe.cluster.workers import await_workers, own_clients
+from dpipe.cluster.scheduler import SCHEDULER_SECONDS, demanding, own_clients
+from dpipe.cluster.workers import await_workers
 from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions
 from dpipe.shared_folder import SharedFolder
@@ -103,7 +104,9 @@ def _restored_environment() -> Iterator[None]:
 
 def join(scheduler: str) -> Client:
     try:
-        return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        # A wrong address should fail soon. The client that stays gives a restarting scheduler longer.
+        Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False).close()
+        return Client(scheduler, timeout=SCHEDULER_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(
             f"No Dask scheduler answers at --scheduler {scheduler} ({error}). "
@@ -111,11 +114,16 @@ def join(scheduler: str) -> Client:
         ) from error
 
 
-def joined_size(client: Client, count: int) -> tuple[int, int]:
-    """Wait for `count` workers. Return how many there are, and the least memory that any has for one task."""
-    workers = await_workers(client, count).values()
-    limits = [_task_memory(worker["memory_limit"] or MEMORY_LIMIT, worker["nthreads"]) for worker in workers]
-    return len(limits), min(limits)
+@contextmanager
+def holding(client: Client, count: int) -> Iterator[tuple[int, int]]:
+    """Wait for `count` workers, and keep an adaptive cluster from stopping them between two steps.
+
+    Gives how many workers there are, and the least memory that any has for one task.
+    """
+    with demanding(client, count):
+        workers = await_workers(client, count).values()
+        limits = [_task_memory(each["memory_limit"] or MEMORY_LIMIT, each["nthreads"]) for each in workers]
+        yield len(limits), min(limits)
 
 
 def _task_memory(limit: int, threads: int) -> int:

@@ -62,10 +62,11 @@ def _start_with_dask(workers: "ClusterOptions | Client") -> Iterator[Cluster]:
     from dpipe.cluster import clients
 
     if not isinstance(workers, ClusterOptions):
-        yield Cluster(clients.joined_size(workers, 1), lambda: workers)
+        with clients.holding(workers, 1) as size:
+            yield Cluster(size, lambda: workers)
     elif workers.scheduler is not None:
-        with clients.join(workers.scheduler) as client:
-            yield Cluster(clients.joined_size(client, workers.workers or 1), lambda: client)
+        with clients.join(workers.scheduler) as client, clients.holding(client, workers.workers or 1) as size:
+            yield Cluster(size, lambda: client)
     elif _is_daemon():
         if (workers.workers or 1) > 1:
             logger.warning(

@@ -5,7 +5,8 @@ Dask takes half a second to import, so it waits until there is a client.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -55,13 +56,32 @@ class Run:
             return results
         from dpipe.cluster.tasks import tasks_on
 
-        with tasks_on(self.client, step, self.progress.note) as tasks:
-            for number, call in enumerate(calls):
-                tasks.submit(number, call)
+        with self.checking_newcomers(), tasks_on(self.client, step, self.progress.note) as tasks:
+            unsent = deque(enumerate(calls))
             for done in range(1, len(calls) + 1):
+                while unsent and tasks.has_room():
+                    tasks.submit(*unsent.popleft())
                 tasks.wait_for_one()
                 self.progress.advance(step, done, len(calls))
             return [tasks.take(number) for number in range(len(calls))]
+
+    def with_newcomers(self) -> "Run":
+        """Plan for the workers that have joined meanwhile, too."""
+        if self.client is None:
+            return self
+        from dpipe.cluster.workers import list_workers
+
+        workers = max(self.plan.workers, len(list_workers(self.client)))
+        return replace(self, plan=replace(self.plan, workers=workers))
+
+    @contextmanager
+    def checking_newcomers(self) -> Iterator[None]:
+        """If a file is missing, see whether that is because a worker has joined that lacks the store."""
+        try:
+            yield
+        except OSError:
+            require_shared(self.client, self.store)
+            raise
 
 
 def require_shared(client: "Client | None", store: Store) -> None:
@@ -88,14 +108,12 @@ def stream(client: "Client | None", task: Callable[[Any], Result], items: Iterab
         yield from map(task, items)
         return
     from dpipe.cluster.tasks import tasks_on
-    from dpipe.cluster.workers import list_workers
 
     running: deque[int] = deque()
     with tasks_on(client, "working through the rows", logger.warning) as tasks:
-        ahead = 2 * max(1, len(list_workers(client)))
         for number, item in enumerate(items):
             tasks.submit(number, partial(task, item))
             running.append(number)
-            if len(running) > ahead:
+            while len(running) > 2 * max(1, tasks.workers):
                 yield tasks.take(running.popleft())
         yield from map(tasks.take, running)

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -14,11 +15,16 @@ from uuid import uuid4
 import dask
 from distributed import Client, Future, Worker
 
-from dpipe.cluster.workers import POLL_SECONDS, Watchdog, ask_workers, stuck_tasks, supervised
+from dpipe.cluster.scheduler import POLL_SECONDS, is_forgotten, scheduler_lost
+from dpipe.cluster.workers import ATTEMPTS, Watchdog, ask_workers, stuck_tasks, supervised
 
 # How long the tasks of a failed step get to end. Slurm and Kubernetes allow 30 s after SIGTERM.
 STOP_SECONDS = 20
 CHECK_SECONDS = 1.0
+# The driver and the scheduler hold a copy of each unfinished task's arguments. These many tasks keep the
+# workers busy, and make an adaptive cluster grow.
+OPEN_TASKS = 256
+OPEN_TASKS_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class _Task:
     number: int
     call: Callable[[], Any]
     future: Future[Any]
+    attempt: int
 
 
 class Tasks:
@@ -38,14 +45,29 @@ class Tasks:
         self._unfinished: dict[str, _Task] = {}
         self._ended: SimpleQueue[tuple[str, concurrent.futures.Future[Any]]] = SimpleQueue()
         self._results: dict[int, Any] = {}
+        self._workers = 0
+        self._checked = -math.inf
 
-    def submit(self, number: int, call: Callable[[], Any], prefer: str | None = None) -> None:
+    @property
+    def workers(self) -> int:
+        """How many workers there were at most a second ago."""
+        if time.monotonic() - self._checked > CHECK_SECONDS:
+            self._check_workers()
+        return self._workers
+
+    def has_room(self) -> bool:
+        count = len(self._unfinished)
+        return count < OPEN_TASKS or count < OPEN_TASKS_PER_WORKER * self.workers
+
+    def submit(
+        self, number: int, call: Callable[[], Any], prefer: str | None = None, attempt: int = 1
+    ) -> None:
         """Start a task, if possible on the worker whose address is `prefer`."""
         key = f"{self._step}-{uuid4().hex}"
         # A task may carry a sample, which is bounded, but large enough for Dask to warn of it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "256MB"}):
             future = self._client.submit(call, key=key, workers=prefer, allow_other_workers=bool(prefer))
-        self._unfinished[key] = _Task(number, call, future)
+        self._unfinished[key] = _Task(number, call, future, attempt)
         # Fetching a result can wait for ever too, if its worker goes, so it is done in the background.
         loop: Any = self._client.loop
         fetch = asyncio.run_coroutine_threadsafe(
@@ -61,10 +83,17 @@ class Tasks:
             except Empty:
                 self._check_workers()
                 continue
-            if key in self._unfinished:
-                self._results[self._unfinished[key].number] = fetch.result()
+            if (task := self._unfinished.get(key)) is None:
+                continue
+            if not _went_with_scheduler(task.future, fetch.exception()):
+                self._results[task.number] = fetch.result()
                 del self._unfinished[key]
                 return
+            if task.attempt == ATTEMPTS:
+                raise scheduler_lost()
+            if self._client.status != "running":
+                self._watchdog.check()
+            self._start_again(key, task.attempt + 1)
 
     def take(self, number: int) -> Any:
         while number not in self._results:
@@ -82,10 +111,16 @@ class Tasks:
             time.sleep(POLL_SECONDS / 5)
 
     def _check_workers(self) -> None:
-        for key in self._unfinished.keys() & stuck_tasks(self._client, self._watchdog.check()):
-            task = self._unfinished.pop(key)
-            task.future.cancel()
-            self.submit(task.number, task.call)
+        workers = self._watchdog.check()
+        self._workers = len(workers)
+        self._checked = time.monotonic()
+        for key in self._unfinished.keys() & stuck_tasks(self._client, workers):
+            self._start_again(key, self._unfinished[key].attempt)
+
+    def _start_again(self, key: str, attempt: int) -> None:
+        task = self._unfinished.pop(key)
+        task.future.cancel()
+        self.submit(task.number, task.call, attempt=attempt)
 
 
 @contextmanager
@@ -93,6 +128,11 @@ def tasks_on(client: Client, step: str, note: Callable[[str], None]) -> Iterator
     tasks = Tasks(client, step, note)
     with supervised(client, step, tasks.stop):
         yield tasks
+
+
+def _went_with_scheduler(future: Future[Any], error: BaseException | None) -> bool:
+    """The connection may also break as the result is fetched. A task's own OSError is another matter."""
+    return is_forgotten(error) or (isinstance(error, OSError) and future.status != "error")
 
 
 def _has_any(keys: Collection[str], worker: Worker) -> bool:

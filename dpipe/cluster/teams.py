@@ -29,7 +29,10 @@ class _Solo:
     def scratch_folder(self) -> str:
         return tempfile.gettempdir()
 
-    def swap(self, outgoing: Mapping[int, Array], senders: Iterable[int]) -> dict[int, Array]:
+    def send(self, outgoing: Mapping[int, Array]) -> None:
+        pass
+
+    def receive(self, senders: Iterable[int]) -> dict[int, Array]:
         return {}
 
 
@@ -44,4 +47,5 @@ def run_in_teams(
         return run.each(step, lambda job: [job(_Solo())], jobs)
     from dpipe.cluster.dask_teams import run_on_workers
 
-    return run_on_workers(run.client, run.progress, step, jobs, size)
+    with run.checking_newcomers():
+        return run_on_workers(run.client, run.progress, step, jobs, size)

@@ -4,39 +4,36 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, KilledWorker, LocalCluster, Worker, get_worker
+from distributed import Client, KilledWorker, LocalCluster, Worker
 from distributed.comm.core import CommClosedError
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
+from dpipe.cluster.scheduler import POLL_SECONDS, RESUME, call_scheduler, own_clients, scheduler_lost
 from dpipe.errors import FitError, InputError
 
 Answer = TypeVar("Answer")
 # The scheduler's description of each worker, by its address.
 Workers = dict[str, dict[str, Any]]
 
-POLL_SECONDS = 0.5
+# How often a task is started, if its scheduler or a member of its team keeps going away.
+ATTEMPTS = 3
 # How long to wait for a lost worker to be restarted, and for a batch queue to start one.
 RESTART_SECONDS = 120
 QUEUE_SECONDS = 600
 WAIT_SETTING = "distributed.scheduler.no-workers-timeout"
-RESUME = "The served version is unchanged, and a rerun skips the stages that had finished."
-
-# The clients whose workers dpipe started, and so may stop.
-own_clients: WeakSet[Client] = WeakSet()
 
 
 def list_workers(client: Client) -> Workers:
     # `scheduler_info` would hide a lost scheduler behind its last answer.
-    scheduler = client.scheduler
-    with suppress(OSError):
-        if client.status == "running" and scheduler is not None:
-            return dict(client.sync(scheduler.identity, n_workers=-1)["workers"])
-    raise _scheduler_lost()
+    scheduler: Any = client.scheduler
+    if scheduler is None:
+        raise scheduler_lost()
+    return dict(call_scheduler(client, partial(client.sync, scheduler.identity, n_workers=-1))["workers"])
 
 
 def running(workers: Workers) -> list[str]:
@@ -52,11 +49,13 @@ class Watchdog:
         self._step = step
         self._note = note
         self._idle_since: float | None = None
-        has_queue = client.cluster is not None and not isinstance(client.cluster, LocalCluster)
-        self._limit = _wait_limit(QUEUE_SECONDS if has_queue else RESTART_SECONDS)
+        is_local = isinstance(client.cluster, LocalCluster)
+        self._limit = _wait_limit(RESTART_SECONDS if is_local else QUEUE_SECONDS)
 
     def check(self) -> Workers:
         """Return the current workers, or raise if none has been usable for too long."""
+        if self._client.status == "connecting":
+            self._note("The Dask scheduler does not answer. Waiting for it to come back.")
         workers = list_workers(self._client)
         if running(workers) or any(map(_is_busy, workers.values())):
             self._idle_since = None
@@ -67,53 +66,24 @@ class Watchdog:
             raise _all_paused(self._step) if workers else _none_left(self._step)
         return workers
 
-    def await_running(self) -> Workers:
-        """Wait until some worker can start a task, and return all the workers."""
-        if not running(workers := self.check()):
-            with _demand_for_workers(self._client, 1):
-                while not running(workers := self.check()):
-                    time.sleep(POLL_SECONDS)
-        return workers
-
 
 def await_workers(client: Client, count: int) -> Workers:
     """Wait until there are `count` workers, and return them."""
-    if len(workers := list_workers(client)) >= count:
-        return workers
     limit = _wait_limit(QUEUE_SECONDS)
     deadline = time.monotonic() + limit
-    with _demand_for_workers(client, count):
-        while len(workers := list_workers(client)) < count:
-            if time.monotonic() > deadline:
-                raise InputError(
-                    f"The Dask cluster has {len(workers)} of {count} workers after {limit:.0f} s. Start them "
-                    "with `dask worker ADDRESS --nthreads 1`, or see why the cluster does not. To wait "
-                    f"longer, set Dask's {WAIT_SETTING}."
-                )
-            time.sleep(POLL_SECONDS)
+    while len(workers := list_workers(client)) < count:
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"The Dask cluster has {len(workers)} of {count} workers after {limit:.0f} s. Start them "
+                "with `dask worker ADDRESS --nthreads 1`, or see why the cluster does not. To wait "
+                f"longer, set Dask's {WAIT_SETTING}."
+            )
+        time.sleep(POLL_SECONDS)
     return workers
 
 
 def _wait_limit(default: float) -> float:
     return float(parse_timedelta(dask.config.get(WAIT_SETTING, None)) or default)
-
-
-@contextmanager
-def _demand_for_workers(client: Client, count: int) -> Iterator[None]:
-    """Keep `count` tasks waiting, because an adaptive cluster starts workers only for tasks."""
-    tasks = [client.submit(_idle_until_cancelled, pure=False) for _ in range(count)]
-    try:
-        yield
-    finally:
-        if client.status == "running":
-            client.cancel(tasks)
-
-
-def _idle_until_cancelled() -> None:
-    worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
-    while task.state == "executing" and worker.status.name in ("running", "paused"):
-        time.sleep(POLL_SECONDS / 10)
 
 
 def ask_workers(
@@ -122,9 +92,8 @@ def ask_workers(
     """Call `question` on each worker, and return the answers by address. A lost worker is left out."""
     if addresses is not None and not addresses:
         return {}
-    with _explaining_failures(client, "calling the workers"):
-        asked = None if addresses is None else list(addresses)
-        replies = client.run(_reply, question, workers=asked, on_error="return")
+    asked = None if addresses is None else list(addresses)
+    replies = call_scheduler(client, partial(client.run, _reply, question, workers=asked, on_error="return"))
     answers = {}
     for address, reply in replies.items():
         # A bare exception comes from the connection. The question's own error is inside its reply.
@@ -193,7 +162,7 @@ def _explaining_failures(client: Client, step: str) -> Iterator[None]:
         raise
     except Exception as error:
         if isinstance(error, CancelledError | CommClosedError) or client.status != "running":
-            raise _scheduler_lost() from error
+            raise scheduler_lost() from error
         raise
 
 
@@ -214,11 +183,4 @@ def _all_paused(step: str) -> FitError:
     return FitError(
         f"Dask paused every worker for lack of memory while {step}. Restart them with a higher "
         f"--memory-limit, and run this again. {RESUME}"
-    )
-
-
-def _scheduler_lost() -> FitError:
-    return FitError(
-        "The Dask scheduler has stopped, restarted or cancelled the tasks. Check that it runs, and run this "
-        f"again. {RESUME}"
     )

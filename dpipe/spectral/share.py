@@ -65,7 +65,8 @@ class Share:
         self.halo = self._find_halo()
         cuts = self.halo.searchsorted(bounds)
         wanted = {rank: self.halo[cuts[rank] : cuts[rank + 1]] for rank in others(team)}
-        asked = team.swap(wanted, others(team))
+        team.send(wanted)
+        asked = team.receive(others(team))
         self._sent_rows = {rank: nodes - self.start for rank, nodes in asked.items() if len(nodes)}
         self._received_at = {rank: self.rows + cuts[rank] for rank, nodes in wanted.items() if len(nodes)}
         self._radii = self._with_halo(source.radius, np.float32) if kernel.local else None
@@ -81,8 +82,8 @@ class Share:
 
     def fill_halo(self, values: Array) -> None:
         """Fetch the halo's rows of an array of `extent` rows from the members that own them."""
-        outgoing = {rank: values.take(rows, axis=0) for rank, rows in self._sent_rows.items()}
-        for rank, rows in self.team.swap(outgoing, self._received_at).items():
+        self.team.send({rank: values.take(rows, axis=0) for rank, rows in self._sent_rows.items()})
+        for rank, rows in self.team.receive(self._received_at).items():
             values[self._received_at[rank] :][: len(rows)] = rows
 
     def read(self, reader: Callable[[int, int], Array], tile: slice) -> Array:

@@ -1,6 +1,6 @@
 """The processes that solve one problem together.
 
-Every member runs the same code on its own rows and makes the same calls to `swap` in the same order, so
+Every member runs the same code on its own rows and makes the same calls to `send` in the same order, so
 the numerics read as if there were one process.
 """
 
@@ -19,17 +19,25 @@ class WorkerTeam(Protocol):
     @property
     def size(self) -> int: ...
 
-    def swap(self, outgoing: Mapping[int, Array], senders: Iterable[int]) -> dict[int, Array]:
-        """Send an array to some members, and wait for one from each of `senders`."""
+    def send(self, outgoing: Mapping[int, Array]) -> None:
+        """Begin an exchange: start to send arrays to some members. They must not be changed afterwards."""
+
+    def receive(self, senders: Iterable[int]) -> dict[int, Array]:
+        """Wait for the array that each of `senders` sends in the present exchange."""
 
 
 def others(team: WorkerTeam) -> list[int]:
     return [rank for rank in range(team.size) if rank != team.rank]
 
 
+def _send_to_all(team: WorkerTeam, array: Array) -> None:
+    team.send(dict.fromkeys(others(team), array.copy()) if team.size > 1 else {})
+
+
 def gather(team: WorkerTeam, part: Array) -> list[Array]:
     """Return every member's `part`, in the order of their ranks."""
-    parts = team.swap(dict.fromkeys(others(team), part), others(team)) | {team.rank: part}
+    _send_to_all(team, part)
+    parts = team.receive(others(team)) | {team.rank: part}
     return [parts[rank] for rank in range(team.size)]
 
 
@@ -42,9 +50,10 @@ def total(team: WorkerTeam, part: Array) -> Array:
 def agree(team: WorkerTeam, compute: Callable[[], Array]) -> Array:
     """Call `compute` on the first member only, and return its result on every member."""
     if team.rank:
-        return team.swap({}, [0])[0]
+        team.send({})
+        return team.receive([0])[0]
     result = compute()
-    team.swap(dict.fromkeys(others(team), result), [])
+    _send_to_all(team, result)
     return result
 
 

@@ -17,7 +17,10 @@ class Alone:
 
     rank, size = 0, 1
 
-    def swap(self, outgoing, senders):
+    def send(self, outgoing):
+        pass
+
+    def receive(self, senders):
         return {}
 
 

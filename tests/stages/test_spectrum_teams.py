@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dpipe.cluster.clients import connect
-from dpipe.cluster.dask_teams import DisbandedError
+from dpipe.cluster.member import DisbandedError
 from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import run_in_teams
 from dpipe.errors import FitError

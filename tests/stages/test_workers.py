@@ -1,24 +1,32 @@
 """Clusters whose workers leave, pause or have yet to come, and schedulers that stop."""
 
+import asyncio
+import json
 import logging
 import threading
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import dask
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
 
-from dpipe.cluster import tasks
+from dpipe import jobs
+from dpipe.cluster import scheduler, tasks
 from dpipe.cluster.connection import start_cluster
 from dpipe.cluster.run import Plan, Run, require_shared, stream
 from dpipe.cluster.teams import run_in_teams
 from dpipe.cluster.workers import WAIT_SETTING, ask_workers, list_workers, running
 from dpipe.errors import FitError, InputError
+from dpipe.progress import Progress
+from dpipe.settings import Columns
 from dpipe_storage.store import Store
+from tests.living import QUICK, fit_here
 from tests.servers import wait_for
+from tests.tables import mixed, served
 
 STEPS = {
     "each": lambda run, task: run.each("testing", task, [0, 1, 2]),
@@ -111,6 +119,98 @@ def test_joining_an_adaptive_cluster_starts_a_worker(tmp_path):
             assert joined.size[0] == 1 and run.each("testing", double, [4]) == [8]
 
 
+def meet(number):
+    """Ends only once two workers have had a task."""
+    result = set_off(number)
+    shared["met"].add(get_worker().address)
+    wait_for(lambda: len(shared["met"]) > 1)
+    return result
+
+
+@pytest.mark.slow
+@every_step
+def test_a_worker_that_joins_in_the_middle_of_a_step_gets_work(step, tmp_path):
+    with threads(1, tmp_path) as (cluster, run):
+        shared.update(met=set(), action=partial(cluster.scale, 2))
+        assert step(run, meet) == [0, 2, 4]
+
+
+@pytest.mark.slow
+def test_jobs_that_wait_for_a_team_make_an_adaptive_cluster_grow(tmp_path):
+    shared["met"] = set()
+    with threads(0, tmp_path) as (cluster, run):
+        cluster.adapt(minimum=0, maximum=2, interval="50ms")
+        assert STEPS["teams"](run, meet) == [0, 2, 4]
+
+
+class After(Progress):
+    def __init__(self, action):
+        self.action = action
+
+    def finished(self, stage, seconds):
+        self.action(stage)
+
+
+def fit_on(client, store, after):
+    jobs.fit(
+        jobs.Host(client, After(after)),
+        str(store),
+        mixed(700),
+        Columns(("action",)),
+        QUICK | {"shard_rows": 300},
+    )
+    [pairs] = served(store).version.maps.spectra
+    return pairs, json.loads((store / pairs.folder / "zarr.json").read_text())["attributes"]["workers"]
+
+
+@pytest.mark.slow
+def test_a_fit_shares_its_solve_with_a_worker_that_joined_after_it_began(tmp_path):
+    def join(stage):
+        if stage == "cells":
+            cluster.scale(2)
+            run.client.wait_for_workers(2)
+
+    with threads(1, tmp_path / "unused") as (cluster, run):
+        assert fit_on(run.client, tmp_path / "store", join)[1] == 2
+
+
+@pytest.mark.slow
+def test_a_fit_on_an_adaptive_cluster_starts_a_worker_keeps_it_between_stages_and_lets_it_go(tmp_path):
+    def linger(stage):
+        time.sleep(0.5)
+        seen.append(set(list_workers(run.client)))
+
+    seen = []
+    with threads(0, tmp_path / "unused") as (cluster, run):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1)
+        pairs, _ = fit_on(run.client, tmp_path / "store", linger)
+        wait_for(lambda: not list_workers(run.client))
+    assert len(seen[0]) == 1 and all(workers == seen[0] for workers in seen)
+    here = fit_here(tmp_path / "here", mixed(700), ("action",), shard_rows=300)
+    assert pairs.eigenvalues == pytest.approx(served(here).version.maps.spectra[0].eigenvalues, abs=1e-5)
+
+
+def count_held(number):
+    return number, len(shared["scheduler"].tasks)
+
+
+def test_the_scheduler_holds_only_a_few_of_a_steps_tasks_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "OPEN_TASKS", 2)
+    with threads(1, tmp_path) as (cluster, run):
+        shared["scheduler"] = cluster.scheduler
+        numbers, held = zip(*run.each("testing", count_held, range(40)), strict=True)
+    assert numbers == tuple(range(40)) and max(held) < 20
+
+
+def test_a_missing_file_is_blamed_on_a_worker_that_lacks_the_store(tmp_path, monkeypatch):
+    with threads(1, tmp_path) as (_, run):
+        with pytest.raises(FileNotFoundError):
+            run.each("testing", Path.read_bytes, [tmp_path / "absent"])
+        monkeypatch.setattr(Store, "has", lambda *_: False)
+        with pytest.raises(InputError, match="cannot see the store"):
+            run.each("testing", Path.read_bytes, [tmp_path / "absent"])
+
+
 @every_step
 def test_a_paused_worker_is_passed_over(step, tmp_path):
     with threads(2, tmp_path) as (cluster, run):
@@ -144,6 +244,32 @@ def test_a_scheduler_that_stops_is_named(step, tmp_path):
         shared["action"] = partial(cluster.sync, cluster.scheduler.close)
         with pytest.raises(FitError, match=r"scheduler has stopped.*rerun skips"):
             step(run, set_off)
+
+
+@pytest.mark.slow
+@every_step
+def test_a_step_goes_on_when_its_connection_to_the_scheduler_has_broken(step, tmp_path):
+    def hang_up():
+        broken.append(run.client.scheduler_comm)
+        cluster.loop.add_callback(cluster.scheduler.client_comms[run.client.id].abort)
+        wait_for(lambda: run.client.scheduler_comm is not broken[0])
+
+    broken = []
+    with threads(1, tmp_path) as (cluster, run):
+        shared["action"] = hang_up
+        assert step(run, set_off) == [0, 2, 4] and broken
+
+
+@pytest.mark.slow
+def test_a_scheduler_that_is_connected_but_silent_is_given_up(tmp_path, monkeypatch):
+    async def never(**_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(scheduler, "SCHEDULER_SECONDS", 0.2)
+    with threads(0, tmp_path) as (cluster, run):
+        cluster.scheduler.handlers["identity"] = never
+        with pytest.raises(FitError, match="scheduler has stopped"):
+            list_workers(run.client)
 
 
 def test_a_listed_worker_that_does_not_answer_is_no_error(tmp_path):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         accept,
         add,
         audit,
+        compare,
         evaluate,
         fit,
         groups,
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from dpipe.extensions.wavelets.tree import wavelet_tree
     from dpipe.query.base import Base
     from dpipe.query.decision import Alternative, Decision
+    from dpipe.query.following.expectancies import Expectancy
+    from dpipe.query.following.watch import Update, Watch
     from dpipe.query.map_scores import map_scores
     from dpipe.query.precedents import Precedent
     from dpipe.query.reasons import Reason
@@ -38,6 +41,7 @@ __all__ = [
     "Alternative",
     "Base",
     "Decision",
+    "Expectancy",
     "FitError",
     "Groups",
     "InputError",
@@ -46,10 +50,13 @@ __all__ = [
     "Reason",
     "StoreError",
     "Team",
+    "Update",
+    "Watch",
     "Wavelets",
     "accept",
     "add",
     "audit",
+    "compare",
     "evaluate",
     "fit",
     "groups",
@@ -73,6 +80,8 @@ _HOMES = {
     "Alternative": "dpipe.query.decision",
     "Base": "dpipe.query.base",
     "Decision": "dpipe.query.decision",
+    "Expectancy": "dpipe.query.following.expectancies",
+    **dict.fromkeys(["Update", "Watch"], "dpipe.query.following.watch"),
     "Precedent": "dpipe.query.precedents",
     "Reason": "dpipe.query.reasons",
     "map_scores": "dpipe.query.map_scores",
@@ -80,7 +89,7 @@ _HOMES = {
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.backends.files"),
     **dict.fromkeys(["accept", "add", "audit", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
-    **dict.fromkeys(["groups", "policy", "split", "suggest", "wavelets"], "dpipe.api"),
+    **dict.fromkeys(["compare", "groups", "policy", "split", "suggest", "wavelets"], "dpipe.api"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.extensions.groups.attached"),
     **dict.fromkeys(["Team", "open_team"], "dpipe.extensions.agents.team"),
     **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.extensions.wavelets.attached"),

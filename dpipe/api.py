@@ -22,7 +22,7 @@ from dpipe.living import holding, withdrawing
 from dpipe.options import several
 from dpipe.progress import Logged
 from dpipe.query.base import Base
-from dpipe.results import AddResult, EvaluateResult, RefitResult, WithdrawResult
+from dpipe.results import AddResult, CompareResult, EvaluateResult, RefitResult, WithdrawResult
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.signals import cleanup_on_signal
 
@@ -212,6 +212,38 @@ def evaluate(
         (60, True)
     """
     return jobs.evaluate(_host(client, options), os.fspath(store), source, build(Reading, options), version)
+
+
+@takes(Reading, without=["repeats"])
+def compare(
+    store: str | os.PathLike[str],
+    first: int | str,
+    second: int | str,
+    source: object = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> CompareResult:
+    """Find which decisions change between two versions, and which version is right more often.
+
+    Args:
+        store: The store's folder or URL.
+        first: A version's number, or a decision's `state`.
+        second: The version or state to compare it with.
+        source: A table of situations, with or without their right actions. The default is up to 5,000 stored
+            experiences whose actions are hidden from both versions.
+        output: A file in which to list the rows whose decision changes.
+
+    Returns:
+        The object that `dpipe compare --json` prints.
+
+    Examples:
+        >>> result = dpipe.compare("store", 1, 1, "recent.csv")
+        >>> result["rows"], result["changed"]
+        (60, 0)
+    """
+    path = None if output is None else os.fspath(output)
+    return jobs.compare(Logged(), os.fspath(store), first, second, source, path, build(Reading, options))
 
 
 @takes(ClusterOptions)

@@ -3,6 +3,7 @@
 Each job takes its host first. It finds what mistakes it can before it starts any worker.
 """
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -34,11 +35,20 @@ from dpipe.query.info import as_json, describe
 from dpipe.query.served import DecideOptions
 from dpipe.query.tables.answer_files import AnswerFile
 from dpipe.query.tables.answers import AnswerRequest
-from dpipe.results import AddResult, DecideResult, EvaluateResult, InfoResult, IngestResult, RefitResult
+from dpipe.results import (
+    AddResult,
+    CompareResult,
+    DecideResult,
+    EvaluateResult,
+    InfoResult,
+    IngestResult,
+    RefitResult,
+)
 from dpipe.settings import SETTLE_SECONDS, Columns, Reading
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
 from dpipe.stages.audit.stage import audit_store, check_audit
+from dpipe.stages.comparing.stage import VersionComparison
 from dpipe.stages.deciding import decide_on_cluster
 from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
@@ -168,6 +178,26 @@ def decide(
     request = AnswerRequest(options, tuple(keep), as_json=target.format == "json", version=version)
     pieces = decide_on_cluster(store, sources, request, host.workers, host.progress.note)
     return {"rows": host.stages(store).run("deciding", lambda: target.write(pieces, host.progress.note))}
+
+
+def compare(
+    progress: Progress,
+    store: str,
+    first: int | str,
+    second: int | str,
+    file: object = None,
+    output: str | None = None,
+    reading: Reading | None = None,
+) -> CompareResult:
+    sources = [] if file is None else gather(file, reading)
+    target = None if output is None else AnswerFile.named(output, sources)
+    comparison = VersionComparison(store, first, second, progress)
+    changed = comparison.changed_rows(sources)
+    if target is None:
+        deque(changed, maxlen=0)
+    else:
+        target.write(changed, progress.note)
+    return comparison.result()
 
 
 def suggest(host: Host, store: str, count: int) -> pa.RecordBatch:

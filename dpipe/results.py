@@ -57,11 +57,21 @@ class ScoresResult(TypedDict):
     part_scores: dict[str, float | None]
     calibration_errors: dict[str, float | None]
     amounts: dict[str, Json]
+    costs: dict[str, Json]
 
 
 class EvaluateResult(ScoresResult):
     version: int
     overlap: int
+
+
+class CompareResult(TypedDict):
+    versions: list[int]
+    states: list[str]
+    rows: int
+    changed: int
+    overlap: int
+    parts: dict[str, Json]
 
 
 class InfoResult(TypedDict):

@@ -30,6 +30,8 @@ from dpipe_storage.store import Store
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dpipe.query.following.watch import Watch
+
 
 class Base:
     """A fitted store that is open for deciding. `dpipe.open` makes one.
@@ -203,6 +205,26 @@ class Base:
         advance = delays_fork(lambda: next(decisions, None))
         while (decision := advance()) is not None:
             yield decision
+
+    @delays_fork
+    def follow(
+        self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
+    ) -> "Watch":
+        """Decide a situation, and keep watching it: what to expect, what to find out next, and what changes.
+
+        Args:
+            situation: The features' values by name, as far as they are known. It may be empty.
+            min_confidence: As for `decide`.
+            accept: As for `decide`.
+
+        Examples:
+            >>> watch = dpipe.open("store").follow({"Level": "High", "DistanceKm": 6.5})
+            >>> watch.decision.action["Approach"], watch.next_feature
+            ('RushTo', 'Crowd')
+        """
+        from dpipe.query.following.watch import Watch
+
+        return Watch(self._served, situation, DecideOptions(min_confidence, accept))
 
     @delays_fork
     def decide_many(self, frame: object, *, min_confidence: float = 0.0) -> "pd.DataFrame":

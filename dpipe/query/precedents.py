@@ -82,7 +82,7 @@ def precedents_of(
     experiences = np.array(list(shares))
     encoder = node_index.situations["weighted"].encoder
     own = node_index.geometry.learned.distance(situation)
-    gaps = feature_gaps(encoder, own, node_index.weighted_points(experiences))
+    gaps = feature_gaps(encoder, own, node_index.points_of("weighted", experiences))
     distances = np.sqrt(gaps.sum(axis=1, dtype=np.float64))
     retired = read_retired(node_index.store, node_index.situations["weighted"].nodes.retirements)
     places = retired.place_of(experiences)

@@ -22,7 +22,6 @@ MOST_REASONS = 5
 # Of the strongest reason's share: a weaker one is left out.
 WEAKEST = 0.2
 SAMPLED_NODES = 256
-SAMPLED_SHARDS = 4
 SEARCHED_NODES = 256
 COMPARED = 5
 # A value prevails at a node if it has most of the votes of so many nodes there.
@@ -107,7 +106,7 @@ def load_reasons(
         ]
 
     gaps = np.array([[p.differences.get(f.name, 0) * p.distance**2 for f in features] for p in voters])
-    sample = _sample(query.node_index.situations["weighted"])
+    sample = query.node_index.situations["weighted"].spaced_sample(SAMPLED_NODES)
     found = reasons(
         _gaps(query, sample).mean(axis=0),
         np.average(gaps, axis=0, weights=[voter.share for voter in voters]),
@@ -133,16 +132,6 @@ def load_reasons(
             rows = opened.experiences.take(experiences)
             found += reasons(theirs.mean(axis=0), _gaps(query, own).mean(axis=0), theirs, rows, against)
     return found
-
-
-def _sample(situations: Situations) -> Ints:
-    """Nodes from all over the base, though from only a few shards, since each must be read."""
-    shards = _spaced(np.arange(len(situations.nodes.shards)), SAMPLED_SHARDS)
-    return _spaced(np.concatenate([situations.nodes_of(shard) for shard in shards]), SAMPLED_NODES)
-
-
-def _spaced(numbers: Ints, count: int) -> Ints:
-    return numbers.take(np.linspace(0, len(numbers) - 1, min(count, len(numbers))).astype(np.intp))
 
 
 def _gaps(query: Query, nodes: Ints) -> Floats:

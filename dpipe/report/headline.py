@@ -17,6 +17,8 @@ from dpipe.report.wording import (
     error_of,
     error_of_median,
     figure,
+    gain_unit,
+    is_judged_by_cost,
     unscored_reason,
 )
 from dpipe.selection.scores import Gain
@@ -66,19 +68,27 @@ def _always(baseline: Mapping[str, str]) -> str:
 
 def _judge(scores: Json, always: str) -> tuple[Tone, str]:
     gain = Gain(**scores["gain_over_majority"])
-    if gain.is_clear and gain.mean >= USEFUL_GAIN:
+    is_useful = gain.mean > 0 and gain.mean >= USEFUL_GAIN * gain_unit(scores)
+    if gain.is_clear and is_useful:
+        if is_judged_by_cost(scores):
+            return "good", f"{_saved(scores):.0%} lower cost than {always}"
         if not categories_of(scores):
             return "good", f"{gain.mean / (1 - scores['majority_score']):.0%} less error than {always}"
         return "good", f"{counted(round(100 * gain.mean), 'point')} better than {always}"
     if gain.is_clear:
-        return "doubtful", f"Less than one point better than {always}"
+        unit = "percent" if is_judged_by_cost(scores) else "point"
+        return "doubtful", f"Less than one {unit} better than {always}"
     if gain.is_below(0):
         return "poor", f"Worse than {always}"
-    if gain.mean >= USEFUL_GAIN:
+    if is_useful:
         return "doubtful", f"Not clearly better than {always}"
-    if gain.is_below(MISSED_GAIN):
+    if gain.is_below(MISSED_GAIN * gain_unit(scores)):
         return "poor", f"No better than {always}"
     return "doubtful", f"No better than {always}, on too few rows to be sure"
+
+
+def _saved(scores: Json) -> float:
+    return float(1 - scores["costs"]["served"]["mean"] / (scores["costs"]["majority"]["mean"] or 1))
 
 
 def _how_often(scores: Json) -> str:
@@ -88,6 +98,8 @@ def _how_often(scores: Json) -> str:
     right = f"is right in {whole} of the rows"
     if parts > 1:
         right = f"gets all {parts:,} parts of the action right in {whole} of the rows"
+    if scores["costs"]:
+        return f"dpipe {right}, and its mean cost is {figure(scores['costs']['served']['mean'])} a decision."
     if scores["with_costs"]:
         return f"dpipe {right}, and scores {score} when each mistake counts by its cost."
     if scores["metric"] == "balanced":
@@ -98,6 +110,11 @@ def _how_often(scores: Json) -> str:
 
 
 def _against(scores: Json, always: str) -> str:
+    if scores["costs"]:
+        usual, plain = (figure(scores["costs"][step]["mean"]) for step in ("majority", "euclidean"))
+        return (
+            f"By comparison, {always} costs {usual}, and a plain vote of the most similar rows costs {plain}."
+        )
     return (
         f"By comparison, {always} scores {scores['majority_score']:.1%}, and a plain vote of the most "
         f"similar rows scores {scores['euclidean_score']:.1%}."
@@ -153,6 +170,9 @@ def _trust(info: Json) -> str:
     errors = _error_interval(scores)
     low, high = errors or (f"{end:.1%}" for end in scores["interval"])
     subject = "dpipe's error" if errors else "The score"
+    if scores["costs"] and not scores["amounts"]:
+        low, high = map(figure, scores["costs"]["served"]["interval"])
+        subject = "The cost"
     rows = counted(scores["rows"], "row")
     likely = f"on new rows like them it is likely between {low} and {high}."
     unseen = "amounts it" if errors else "actions dpipe"

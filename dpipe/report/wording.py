@@ -60,6 +60,25 @@ def categories_of(scores: Json) -> list[str]:
     return [name for name, score in parts if not amounts or (name not in amounts and score is not None)]
 
 
+def is_judged_by_cost(scores: Json) -> bool:
+    """Whether the score is only the mean cost on another scale, so that the cost can stand in for it."""
+    return bool(scores["costs"]) and scores["metric"] == "score" and len(scores["part_scores"]) == 1
+
+
+def gain_unit(scores: Json) -> float:
+    """What a gain is a share of. A dear mistake makes all the others look small on the score's scale."""
+    return 1 - scores["majority_score"] if is_judged_by_cost(scores) else 1.0
+
+
+def gain_over(scores: Json, rival: str) -> str:
+    """The served round's gain, with its unit."""
+    gain = Gain(**scores[f"gain_over_{rival}"])
+    if not is_judged_by_cost(scores) or not gain_unit(scores):
+        return f"{signed(gain)} points"
+    dearest = scores["costs"]["majority"]["mean"] / gain_unit(scores)
+    return f"{signed_figure(gain.times(dearest))} in cost saved"
+
+
 def metric_of(scores: Json) -> str:
     if not categories_of(scores):
         return AMOUNT_METRIC
@@ -67,7 +86,7 @@ def metric_of(scores: Json) -> str:
     if scores["with_costs"]:
         metric = (
             "balanced, " if scores["metric"] == "balanced" else ""
-        ) + "100% less the cost of the mistakes"
+        ) + "100% less the cost, as a share of the dearest mistake's"
     return f"{metric}; for an amount, {AMOUNT_METRIC}" if scores["amounts"] else metric
 
 
@@ -99,6 +118,11 @@ def score_notes(scores: Json) -> list[str]:
         + f"are {figure(own['mean_width'])} wide on average."
         for name, own in scores["amounts"].items()
     ]
+    if (costs := scores["costs"]) and not is_judged_by_cost(scores):
+        lines.append(
+            f"The mean cost of a decision is {figure(costs['served']['mean'])}, against "
+            f"{figure(costs['majority']['mean'])} for {baseline_name(scores)}."
+        )
     if scores["rows"] < FEW_ROWS:
         lines.append("So few rows give only a rough score.")
     return lines + baseline_notes(scores)
@@ -112,16 +136,15 @@ def baseline_notes(scores: Json) -> list[str]:
         action = baseline.removeprefix("always giving ")
         lines.append(f"With costs, {action} stands for the cheapest one to give every time.")
     gain = Gain(**scores["gain_over_majority"])
-    if gain.is_clear and gain.mean >= USEFUL_GAIN:
+    if gain.mean >= USEFUL_GAIN * gain_unit(scores) and gain.mean:
+        if not gain.is_clear:
+            lines.append(f"The gain over {baseline} may be noise ({gain_over(scores, 'majority')}).")
         return lines
-    if gain.mean >= USEFUL_GAIN:
-        lines.append(f"The gain over {baseline} may be noise ({signed(gain)} points).")
-        return lines
-    opening = (
-        "There is no useful gain" if gain.is_below(MISSED_GAIN) else "These rows are too few to show a gain"
-    )
-    lines.append(f"{opening} over {baseline} ({signed(gain)} points).")
-    if scores["metric"] == "score" and categories_of(scores) and scores["majority_score"] > LOPSIDED:
+    is_ruled_out = gain.is_below(MISSED_GAIN * gain_unit(scores))
+    opening = "There is no useful gain" if is_ruled_out else "These rows are too few to show a gain"
+    lines.append(f"{opening} over {baseline} ({gain_over(scores, 'majority')}).")
+    is_lopsided = scores["majority_score"] > LOPSIDED and not scores["with_costs"]
+    if scores["metric"] == "score" and categories_of(scores) and is_lopsided:
         lines.append("If the rare actions are the ones that matter, fit with --metric balanced.")
     return lines
 
@@ -185,7 +208,7 @@ def _verdict(info: Json) -> str:
         winner += ", helped by a model that predicts the action"
     return (
         f"dpipe compared {selection['candidates']:,} ways to decide{when}, and chose {winner}. "
-        f"On the held-out rows that scores {signed(gain)} points against {step_name(rival, scores)}, "
+        f"On the held-out rows that scores {gain_over(scores, rival)} against {step_name(rival, scores)}, "
         f"which is {noise}."
     )
 
@@ -230,3 +253,9 @@ def figure(amount: float) -> str:
 
 def signed(gain: Gain) -> str:
     return f"{100 * gain.mean:+z.1f}" + ("" if gain.margin is None else f" ± {100 * min(gain.margin, 1):.1f}")
+
+
+def signed_figure(gain: Gain) -> str:
+    """In the unit of an amount or of a cost."""
+    sign = "+" if gain.mean >= 0 else ""
+    return sign + figure(gain.mean) + ("" if gain.margin is None else f" ± {figure(gain.margin)}")

@@ -41,6 +41,20 @@ class Objective:
             earned[..., self.values.is_category] = self.is_exact(decided, truth)[..., None]
         return earned
 
+    @cached_property
+    def dearest(self) -> float:
+        """The most that one decision can cost, over the parts that have costs."""
+        return sum(float(self.schema.parts[index].cost_matrix.max()) for index in self.credits)
+
+    def cost(self, decided: Ints, truth: Ints) -> Floats:
+        """Each row's cost in the user's units. A true value that the base never had costs the most."""
+        total = np.zeros(len(truth))
+        for index in self.credits:
+            costs = self.schema.parts[index].cost_matrix
+            right = truth[:, index]
+            total += np.where(right >= 0, costs[right.clip(min=0), decided[:, index]], costs.max())
+        return total
+
     def is_exact(self, decided: Ints, truth: Ints) -> Floats:
         """Whether every category is right."""
         is_fine = (decided == truth) | (truth == UNKNOWN_ACTION) | ~self.values.is_category

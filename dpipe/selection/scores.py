@@ -36,7 +36,7 @@ class Gain:
 
     @classmethod
     def of(cls, differences: Floats, units: Ints) -> Self:
-        buckets = _buckets(units, BUCKETS)
+        buckets = buckets_of(units, BUCKETS)
         mean = float(differences.mean(dtype=np.float64))
         errors = np.bincount(buckets, differences - mean) / len(differences)
         return cls.of_errors(mean, errors, len(np.unique(buckets)))
@@ -49,6 +49,9 @@ class Gain:
         variance = np.square(errors).sum() * units / (units - 1) + doubt
         # The first terms of Student's correction, which matters with few groups.
         return cls(mean, (NORMAL_95 + 2.4 / (units - 1) + 4 / (units - 1) ** 2) * math.sqrt(variance))
+
+    def times(self, factor: float) -> "Gain":
+        return Gain(factor * self.mean, self.margin and factor * self.margin)
 
     @property
     def is_clear(self) -> bool:
@@ -69,6 +72,23 @@ class Step:
 
 
 @dataclass(frozen=True)
+class MeanCost:
+    """What a step's decisions cost, in the user's units, and how much they save over the step before."""
+
+    mean: float
+    interval: tuple[float, float]
+    saving: Gain | None
+
+    @classmethod
+    def of(cls, step: Step, dearest: float, rows: float) -> Self:
+        """From a score in which a decision earns 1 less its share of the dearest cost."""
+        mean, high, low = (dearest * (1 - score) for score in (step.score, *step.interval))
+        # The rows may happen to hold none of the dearest mistakes, so one is imagined.
+        high = min(dearest, mean + math.hypot(high - mean, NORMAL_95 * dearest / (rows + 1)))
+        return cls(mean, (low, high), step.gain and step.gain.times(dearest))
+
+
+@dataclass(frozen=True)
 class Scores:
     rows: int
     metric: str
@@ -85,9 +105,10 @@ class Scores:
     gain_over_euclidean: Gain
     # From the most common action to the served round. The keys are those of `Choice.steps`.
     steps: dict[str, Step]
-    amounts: dict[str, AmountScores] = field(
-        default_factory=dict
-    )  # of the parts that are, if any row knows them
+    # Of the parts that are amounts, if any row knows them.
+    amounts: dict[str, AmountScores] = field(default_factory=dict)
+    # For each step, summed over the parts that have costs.
+    costs: dict[str, MeanCost] = field(default_factory=dict)
 
     def without_calibration(self) -> "Scores":
         """For rows that the confidence and the ranges were fitted on, and so cannot judge them."""
@@ -110,6 +131,8 @@ class Sums:
     # Part × range of confidence: rows that know the part, those that are right, and their confidence.
     parts: Floats
     amounts: Floats  # for each, as `amount_sums` gives them
+    # With costs, the same rows once more, where a decision earns 1 less its share of the dearest cost.
+    by_cost: "Sums | None" = None
 
     @classmethod
     def of(
@@ -138,7 +161,7 @@ class Sums:
             row_weights = known * 1.0
             size = objective.values.count + count
             shape = (size, int(np.clip(BALANCED_SUMS // size, FEWEST_BUCKETS, BUCKETS)))
-        places = (strata * shape[1] + _buckets(units[rows], shape[1])[:, None]).ravel()
+        places = (strata * shape[1] + buckets_of(units[rows], shape[1])[:, None]).ravel()
 
         def total(credit: Floats | float) -> Floats:
             amounts = (row_weights * outcomes[:, None] * credit).ravel()
@@ -163,7 +186,18 @@ class Sums:
             for place, part in enumerate(objective.values.amounts)
             if amount_ranges is not None
         ]
-        return cls(len(rows), total(1.0), earned, exact, np.array(parts, np.float64), np.array(amounts))
+        sums = cls(len(rows), total(1.0), earned, exact, np.array(parts, np.float64), np.array(amounts))
+        if not objective.dearest:
+            return sums
+        weights = outcomes * known[:, list(objective.credits)].all(axis=1)
+        buckets = buckets_of(units[rows], BUCKETS)
+
+        def by_bucket(credit: Floats | float) -> Floats:
+            return np.asarray(np.bincount(buckets, weights * credit, BUCKETS), np.float64)[None]
+
+        costs = {name: objective.cost(codes[rows], truth) for name, codes in decided.items()}
+        spared = {name: by_bucket(1 - cost / objective.dearest) for name, cost in costs.items()}
+        return replace(sums, by_cost=replace(sums, row_weights=by_bucket(1.0), earned=spared))
 
     def __add__(self, other: "Sums") -> "Sums":
         earned = {name: sums + other.earned[name] for name, sums in self.earned.items()}
@@ -174,6 +208,7 @@ class Sums:
             self.exact + other.exact,
             self.parts + other.parts,
             self.amounts + other.amounts,
+            self.by_cost and other.by_cost and self.by_cost + other.by_cost,
         )
 
     def gain(self, objective: Objective, name: str, over: str, others: "Sums | None" = None) -> Gain:
@@ -207,10 +242,7 @@ class Sums:
     ) -> Scores | None:
         if not self.rows:
             return None
-        scored = {}
-        for before, name in zip([None, *steps], steps, strict=False):
-            gain = None if before is None else self.gain(objective, name, before, others)
-            scored[name] = Step(*self.score(objective, name, others), gain)
+        scored = self._steps(objective, steps, others)
         names = [part.name for part in objective.schema.parts]
         (known, right, confidence) = self.parts
 
@@ -243,7 +275,23 @@ class Sums:
             gain_over_euclidean=self.gain(objective, "served", "euclidean", others),
             steps=scored,
             amounts=amounts,
+            costs=self._costs(objective, steps, others),
         )
+
+    def _steps(self, objective: Objective, steps: Sequence[str], others: "Sums | None") -> dict[str, Step]:
+        scored = {}
+        for before, name in zip([None, *steps], steps, strict=False):
+            gain = None if before is None else self.gain(objective, name, before, others)
+            scored[name] = Step(*self.score(objective, name, others), gain)
+        return scored
+
+    def _costs(
+        self, objective: Objective, steps: Sequence[str], others: "Sums | None"
+    ) -> dict[str, MeanCost]:
+        if self.by_cost is None or not self.by_cost.row_weights.any():
+            return {}
+        scored = self.by_cost._steps(replace(objective, metric="score"), steps, others and others.by_cost)
+        return {name: MeanCost.of(step, objective.dearest, self.rows) for name, step in scored.items()}
 
     def _worth(self, objective: Objective) -> Floats:
         """Each stratum's share of the score."""
@@ -292,7 +340,7 @@ class Sums:
         )
 
 
-def _buckets(units: Ints, count: int) -> Ints:
+def buckets_of(units: Ints, count: int) -> Ints:
     return (mix(units) % np.uint64(count)).astype(np.int64)
 
 

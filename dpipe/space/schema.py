@@ -45,11 +45,17 @@ class Part:
         return self.scale
 
     @property
-    def credits(self) -> Floats:
-        """Right × decided value: 1 less the cost over the dearest mistake's."""
+    def cost_matrix(self) -> Floats:
+        """Right × decided value, in the user's units."""
         costs = 1 - np.eye(len(self.values))
         for right, decided, cost in self.costs:
             costs[right, decided] = cost
+        return costs
+
+    @property
+    def credits(self) -> Floats:
+        """Right × decided value: 1 less the cost over the dearest mistake's."""
+        costs = self.cost_matrix
         return np.asarray(1 - costs / (costs.max() or 1))
 
 

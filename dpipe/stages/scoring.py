@@ -25,7 +25,7 @@ from dpipe.selection.scores import ENOUGH_UNITS, Sums
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
-from dpipe.space.points import Floats, Ints
+from dpipe.space.points import Floats, Ints, Mask
 from dpipe.stages.deciding import served_at
 from dpipe.version.node_index import NodeIndex
 from dpipe_storage.store import Store
@@ -139,12 +139,13 @@ def _score(store: Store, bookmark: Bookmark, stretches: Floats | None, piece: Pi
     sums, _ = score_rows(served, served.version.evaluated.choice.served_steps, encoded, labels, unit)
     return (
         sums,
-        _overlap(served.node_index, identities(hash_points(encoded.points), labels)),
+        int(held_rows(served.node_index, identities(hash_points(encoded.points), labels)).sum()),
         len(unit),
     )
 
 
-def _overlap(node_index: NodeIndex, hashes: Ints) -> int:
+def held_rows(node_index: NodeIndex, hashes: Ints) -> Mask:
+    """Which of these `identities` the version holds."""
     situations = node_index.situations["euclidean"]
     late = node_index.overlay and node_index.overlay.late
     shards = map(situations.rows("identities").chunk, range(len(situations.nodes.shards)))
@@ -153,4 +154,4 @@ def _overlap(node_index: NodeIndex, hashes: Ints) -> int:
         for kind, stored in enumerate(kinds):
             held[:, kind] |= stored.take(stored.searchsorted(hashes[:, kind]), mode="clip") == hashes[:, kind]
     same_row, same_id, same_group = (held & (hashes != 0)).T
-    return int((same_id | same_group | (same_row & (hashes[:, 1] == 0))).sum())
+    return np.asarray(same_id | same_group | (same_row & (hashes[:, 1] == 0)))

@@ -67,6 +67,7 @@ class NodeIndex:
         self.pinned_shards = pinned_shards(keep) if keep else None
         self._searches: dict[tuple[Space, int | None], Search] = {}
         self._late_searches: dict[tuple[Space, int | None], LateSearch] = {}
+        self._nodes_of: dict[Space, Rows] = {}
 
     def part_group_of(self, part: int) -> PartGroup:
         return next(group for group in self.part_groups["weighted"] if part in group.parts)
@@ -112,18 +113,16 @@ class NodeIndex:
         """Each fitted experience's node in the plain distance."""
         return self.situations["euclidean"].nodes.of_experiences(self.store, keep=self.keep)
 
-    def weighted_points(self, experiences: Ints) -> Points:
-        """Where these experiences, fitted or late, lie in the weighted distance."""
-        situations = self.situations["weighted"]
-        is_late = experiences >= len(self._weighted_nodes)
-        nodes = self._weighted_nodes.take(np.where(is_late, 0, experiences))
+    def points_of(self, space: Space, experiences: Ints) -> Points:
+        """Where these experiences, fitted or late, lie in a space."""
+        situations = self.situations[space]
+        if space not in self._nodes_of:
+            self._nodes_of[space] = situations.nodes.of_experiences(self.store, keep=self.keep)
+        is_late = experiences >= len(self._nodes_of[space])
+        nodes = self._nodes_of[space].take(np.where(is_late, 0, experiences))
         if situations.overlay_shards is not None:
             nodes[is_late] = situations.overlay_shards.nodes_of(experiences[is_late])
         return situations.take(nodes)
-
-    @cached_property
-    def _weighted_nodes(self) -> Rows:
-        return self.situations["weighted"].nodes.of_experiences(self.store, keep=self.keep)
 
     @cached_property
     def rare_values(self) -> Mask:

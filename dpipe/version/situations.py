@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # What a helper has worked out from a shard, it keeps for so many shards.
 KEPT_SHARDS = 200
+SAMPLED_SHARDS = 4
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,11 @@ class Situations:
     def nodes_of(self, shard: int) -> Ints:
         return np.arange(self.offsets[shard], self.offsets[shard + 1])
 
+    def spaced_sample(self, count: int) -> Ints:
+        """Nodes from all over the base, though from only a few shards, since each must be read."""
+        shards = _spaced(np.arange(len(self.nodes.shards)), SAMPLED_SHARDS)
+        return _spaced(np.concatenate([self.nodes_of(shard) for shard in shards]), count)
+
     def cell_edges(self, shard: int) -> Ints:
         """The rows of a shard at which its cells begin, and its end."""
         if self.overlay_shards and shard == len(self.nodes.shards):
@@ -127,3 +133,7 @@ class Situations:
 
     def sketch(self, points: Points) -> Floats:
         return sketch(points, self.encoder.word_counts)
+
+
+def _spaced(numbers: Ints, count: int) -> Ints:
+    return numbers.take(np.linspace(0, len(numbers) - 1, min(count, len(numbers))).astype(np.intp))

@@ -73,6 +73,13 @@ def test_nineteen_days_give_an_interval_and_a_verdict_that_agree(tmp_path, role)
 
 @pytest.mark.parametrize(("margin", "words"), [(0.01, "no useful gain"), (0.3, "too few"), (None, "too few")])
 def test_a_gain_is_denied_only_if_its_interval_rules_one_out(margin, words):
-    scores = {"with_costs": False, "part_scores": {}, "rows": 200, "metric": "score", "majority_score": 0.5}
+    scores = {
+        "with_costs": False,
+        "costs": {},
+        "part_scores": {},
+        "rows": 200,
+        "metric": "score",
+        "majority_score": 0.5,
+    }
     (note,) = score_notes(scores | {"amounts": {}, "gain_over_majority": {"mean": 0.0, "margin": margin}})
     assert words in note

@@ -20,6 +20,7 @@ class DateKind(FeatureKind):
     example = "2024-01-31 14:30"
     aspects = tuple(ASPECTS)
     has_notation = True
+    has_range = True
 
     def features(self, column: StoredColumn) -> tuple[Feature, ...]:
         if (date := column.as_date()) is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from dpipe.space.features.feature import Embedding, Feature
@@ -77,6 +77,7 @@ class FeatureKind:
     aspects: tuple[str, ...] = ()  # what its features may take from a column, beside the value itself
     can_be_declared = True  # under [kinds] in a schema file
     has_notation = False  # whether tables differ in how they write one value, so that an export rewrites it
+    has_range = False  # whether its values are described by the least and the greatest, and not listed
     builder = ""  # the function that puts its encoder in the store, if it needs one. Only a fit imports it.
 
     def features(self, column: StoredColumn) -> tuple[Feature, ...]:
@@ -122,6 +123,10 @@ class FeatureKind:
     def why_unreadable(self, feature: Feature, text: str, notation: Notation) -> str | None:
         """Completes "The situation has ..., but", if there is more to say than the example."""
         return None
+
+    def range_end(self, feature: Feature, cell: object, notations: Mapping[str, Notation]) -> object:
+        """A stored cell as the end of a range."""
+        return cell
 
     def describe(self, feature: Feature) -> str:
         return f"{self.name}, {feature.low:g} to {feature.high:g}"

@@ -1,5 +1,6 @@
 """Numbers, and flags, which count as 0 and 1."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dpipe.errors import InputError
@@ -9,13 +10,14 @@ from dpipe.space.features.kind import FeatureKind, Reader, StoredColumn, TableCe
 from dpipe.space.numbers import as_flag, as_number
 from dpipe.space.points import Floats
 from dpipe.space.values import MISSING
-from dpipe_storage.experiences.contents import Notation
+from dpipe_storage.experiences.contents import PLAIN, Notation
 
 
 class NumberKind(FeatureKind):
     name = "number"
     example = "1234.5"
     has_notation = True
+    has_range = True
 
     def features(self, column: StoredColumn) -> tuple[Feature, ...]:
         return (column.as_number(),)
@@ -32,6 +34,9 @@ class NumberKind(FeatureKind):
 
     def why_unreadable(self, feature: Feature, text: str, notation: Notation) -> str | None:
         return duration_mismatch(text, notation.unit)
+
+    def range_end(self, feature: Feature, cell: object, notations: Mapping[str, Notation]) -> object:
+        return self.reader(feature)(cell, notations.get(feature.column, PLAIN))
 
     def describe(self, feature: Feature) -> str:
         return super().describe(feature) + (", and a few far values" if feature.extremes else "")

@@ -9,22 +9,27 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_with_numbers
-from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_stored
+from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.learn.sample import Sample
 from dpipe.query.decider import Decider
 from dpipe.rounds.objective import Objective
 from dpipe.selection.drift import decision_reasons, new_actions
 from dpipe.selection.gate import Gate
 from dpipe.selection.scores import Gain
-from dpipe.selection.split import REPORT_FOLD, STRETCHES, UNREPORTED, units
+from dpipe.selection.split import REPORT_FOLD, STRETCHES, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes, hash_points, uniform
-from dpipe.space.points import Floats, Ints, Mask, Points
+from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.vocabulary import UNKNOWN_ACTION
+from dpipe.stages.comparing.held_out import (
+    GATE_SALT,
+    as_encoded_by,
+    decide_hidden,
+    plain_situations,
+    read_encoded_by,
+    reported_rows,
+)
 from dpipe.stages.encoding.stage import embed_batches
-from dpipe.stages.evaluate.questions import HeldOutDecider
-from dpipe.stages.evaluate.selecting import Comparison
-from dpipe.stages.evaluate.whole_actions import find_actions
 from dpipe.stages.sampling import draw
 from dpipe.stages.scoring import score_rows
 from dpipe.version.node_index import NodeIndex
@@ -38,7 +43,6 @@ from dpipe_storage.store import Store
 SAMPLE_ROWS = 2000
 LEAST_UNITS = 8
 DRIFT_SALT = 5
-GATE_SALT = 6
 
 
 def find_drift(run: Run, served: Version, contents: Contents, start: int) -> list[str]:
@@ -91,9 +95,9 @@ def compare(
     share = float((withdrawn < fitted.numbered).sum() / fitted.count)
 
     def gate(kind: Literal["new", "older"], asked: Sample) -> Gate:
-        (theirs,) = run.each("reading rows", partial(_as_served, run.store, served, contents), [asked])
-        before = _row_scores(run, _scored_like(served, candidate), theirs)
-        after = _row_scores(run, candidate, asked)
+        (theirs,) = run.each("reading rows", partial(as_encoded_by, run.store, served, contents), [asked])
+        _, before = decide_hidden(run, _scored_like(served, candidate), theirs)
+        _, after = decide_hidden(run, candidate, asked)
         # Both versions answer the same rows, so with a few days or groups the rows still tell them apart.
         is_few = len(np.unique(asked.units)) < LEAST_UNITS
         gain = Gain.of(after - before, asked.experiences if is_few else asked.units)
@@ -132,22 +136,16 @@ def _scored_like(served: Version, candidate: Version) -> Version:
 
 def _new_rows(run: Run, candidate: Version, stop: int, start: int, folds: int) -> Sample:
     """Each is asked with its fold and fold 0 hidden, in both versions."""
-    plain = _plain(run, candidate)
+    plain = plain_situations(run, candidate)
     asked = draw(run, plain, _shares(plain, stop - start, folds), GATE_SALT, start=start)
     return asked[asked.experiences[: 2 * SAMPLE_ROWS].argsort()]
 
 
 def _older_rows(run: Run, served: Version, candidate: Version) -> Sample:
     """Rows that lie in fold 0 of both versions, so that neither has seen their actions."""
-
-    def reported(version: Version) -> Sample:
-        shares = np.zeros(version.nodes.folds)
-        shares[REPORT_FOLD] = SAMPLE_ROWS / max(1, served.nodes.labelled[REPORT_FOLD])
-        return draw(run, _plain(run, version), shares, GATE_SALT)
-
-    asked = reported(candidate)
-    asked = asked[np.isin(asked.experiences, reported(served).experiences)]
-    return asked[asked.experiences.argsort()]
+    share = SAMPLE_ROWS / max(1, served.nodes.labelled[REPORT_FOLD])
+    asked = reported_rows(run, candidate, share)
+    return asked[np.isin(asked.experiences, reported_rows(run, served, share).experiences)]
 
 
 def _shares(plain: Situations, new: int, folds: int) -> Floats:
@@ -163,33 +161,8 @@ def _shares(plain: Situations, new: int, folds: int) -> Floats:
     return shares
 
 
-def _plain(run: Run, version: Version) -> Situations:
-    return Situations(run.store, version.schema, version.plain_nodes)
-
-
-def _row_scores(run: Run, version: Version, asked: Sample) -> Floats:
-    evaluation = version.evaluated
-    taken = find_actions(run, _plain(run, version), UNREPORTED)[0]
-    decider = HeldOutDecider(
-        run.store,
-        version,
-        taken,
-        evaluation.whole_actions,
-        evaluation.choice.fallback,
-        version.empty_as_value,
-    )
-    comparison = Comparison(run, decider, asked)
-    comparison.score(evaluation.choice.rounds[-1:])
-    return comparison.row_scores[evaluation.choice.rounds[-1]]
-
-
-def _as_served(store: Store, served: Version, contents: Contents, asked: Sample) -> Sample:
-    encoded, labels = _read(store, served, contents, asked.experiences)
-    return replace(asked, points=encoded.points, actions=labels.actions)
-
-
 def _drift(store: Store, served: Version, contents: Contents, sample: Ints) -> list[str]:
-    encoded, labels = _read(store, served, contents, sample)
+    encoded, labels = read_encoded_by(store, served, contents, sample)
     node_index = NodeIndex(store, served.schema, served.geometry, served.graph)
     decider = Decider(node_index, served, served.evaluated, served.published, served.empty_as_value)
     unit: Ints = units(sample, labels.ids, labels.groups)
@@ -199,16 +172,6 @@ def _drift(store: Store, served: Version, contents: Contents, sample: Ints) -> l
     sums, unfamiliar = score_rows(decider, steps, encoded, labels, unit)
     scores = sums.scores(Objective(served.schema, served.settings.metric), list(steps))
     return list(decision_reasons(len(sample), unfamiliar, served.evaluated.scores, scores))
-
-
-def _read(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Encoded, Labels]:
-    """These experiences, which ascend, as a version encodes them."""
-    encoder = Encoder(version.schema, store)
-    pieces = list(read_with_numbers(store, contents.batches, numbers))
-    encoded = [encode_stored(encoder, contents.batches, *piece) for piece in pieces]
-    points = Points.join([each.points for each in encoded])
-    labels = Labels.join([encode_labels(encoder, table) for _, table in pieces])
-    return Encoded(points, np.concatenate([each.unused for each in encoded])), labels
 
 
 def _situations(store: Store, version: Version, contents: Contents, numbers: Ints) -> tuple[Hashes, Mask]:

@@ -9,7 +9,7 @@ from typer import Option, Typer
 
 from dpipe.options import Names
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, with_options
+from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, number_or_state, with_options
 from dpipe_app.cli.running import launching, note, readable_again, small_store
 
 if TYPE_CHECKING:
@@ -26,10 +26,6 @@ Version = Annotated[
         help="A version as it was fitted, or a decision's state. The default is what the store serves.",
     ),
 ]
-
-
-def number_or_state(version: str | None) -> int | str | None:
-    return int(version) if version and version.isdecimal() else version
 
 
 @app.command()
@@ -50,7 +46,7 @@ def evaluate(
     from dpipe.stages.scoring import check_table
     from dpipe_app.cli.summary import summarise_scores
 
-    which = number_or_state(version)
+    which = version and number_or_state(version)
     check_table(store, sources := gather(file, reading), which)
     with launching(cluster, no_prefect, small_store(store, sources)) as launcher:
         scores = launcher.run(jobs.evaluate, store, readable_again([file], sources)[0], reading, which)
@@ -95,7 +91,7 @@ def decide(
         decide_options,
         Names.parse(keep or []),
         as_json if target is None else target.format == "json",
-        number_or_state(version),
+        version and number_or_state(version),
     )
     if cluster == ClusterOptions():
         pieces = decide_sources(store, sources, request, note)

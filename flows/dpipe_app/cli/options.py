@@ -129,3 +129,7 @@ def _given(options: list[Option], arguments: Mapping[str, Any]) -> dict[str, Any
                 raise InputError(f"{flag.auto_switch} undoes {flag.switches}. Give only one of them.")
             given[option.attribute] = None
     return given
+
+
+def number_or_state(version: str) -> int | str:
+    return int(version) if version.isdecimal() else version

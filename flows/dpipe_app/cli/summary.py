@@ -11,10 +11,13 @@ from dpipe.report.headline import write_headline
 from dpipe.report.wording import (
     STEPS,
     Json,
+    figure,
+    is_judged_by_cost,
     metric_of,
     score_notes,
     served_step,
     signed,
+    signed_figure,
     step_name,
     unscored_reason,
     verdicts,
@@ -122,24 +125,40 @@ def _version_option(info: Json) -> str:
 
 
 def _scores(scores: Json, rows: str, rounds: Mapping[str, str] | None = None) -> list[str]:
-    low, high = scores["interval"]
+    if is_judged_by_cost(scores):
+        title = "Mean cost of a decision"
+        heads = ("cost", "cost saved")
+        steps = {name: _cost_cells(cost) for name, cost in scores["costs"].items()}
+    else:
+        title = f"Score ({metric_of(scores)})"
+        heads = ("score", "points added")
+        steps = {name: _score_cells(step) for name, step in scores["steps"].items()}
     served = served_step(rounds) if rounds else None
+    width = max(17, *(len(interval) + 1 for _, interval, _ in steps.values()))
     lines = [
-        f"Score ({metric_of(scores)}) on {counted(scores['rows'], 'row')} {rows}:",
-        f"  {scores['score']:.1%}, with a 95% interval of {low:.1%} to {high:.1%}",
+        f"{title} on {counted(scores['rows'], 'row')} {rows}:",
+        "  {}, with a 95% interval of {}".format(*steps["served"]),
         "",
-        f"  {'':<35}{'score':>6}  {'95% interval':<17}points added",
+        f"  {'':<35}{heads[0]:>6}  {'95% interval':<{width}}{heads[1]}",
     ]
-    for name, step in scores["steps"].items():
+    for name, (mean, interval, gain) in steps.items():
         if name in STEPS:
-            interval = "{:.1%} to {:.1%}".format(*step["interval"])
-            added = "" if step["gain"] is None else signed(Gain(**step["gain"]))
             mark = "  (served)" if name == served else ""
             lines.append(
-                f"  {step_name(name, scores):<35}{step['score']:6.1%}  {interval:<17}{added}{mark}".rstrip()
+                f"  {step_name(name, scores):<35}{mean:>6}  {interval:<{width}}{gain}{mark}".rstrip()
             )
     lines.append("")
     return lines + score_notes(scores)
+
+
+def _score_cells(step: Json) -> tuple[str, str, str]:
+    gain = "" if step["gain"] is None else signed(Gain(**step["gain"]))
+    return f"{step['score']:.1%}", "{:.1%} to {:.1%}".format(*step["interval"]), gain
+
+
+def _cost_cells(cost: Json) -> tuple[str, str, str]:
+    saving = "" if cost["saving"] is None else signed_figure(Gain(**cost["saving"]))
+    return figure(cost["mean"]), " to ".join(map(figure, cost["interval"])), saving
 
 
 def _distance(distance: Json) -> str:

@@ -1,0 +1,1 @@
+"""Watching a situation after it has been decided."""

@@ -1,0 +1,1 @@
+"""Comparing the decisions of two versions."""

@@ -1,6 +1,7 @@
 """Neighbour lists, kept sorted by distance and then by the order of the experiences."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -28,11 +29,9 @@ class Nearest:
     def __getitem__(self, rows: slice | Ints) -> "Nearest":
         return Nearest(self.nodes[rows], self.squared[rows], self.firsts[rows])
 
-    def flattened(self) -> tuple[Ints, "Nearest"]:
-        """Each entry as a list of its own, and the row that it came from."""
-        rows, places = np.nonzero(self.nodes != NO_NODE)
-        entries = rows, places, None
-        return rows, Nearest(self.nodes[entries], self.squared[entries], self.firsts[entries])
+    @classmethod
+    def join(cls, pieces: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(each, field.name) for each in pieces]) for field in fields(cls)))
 
     def absorb(self, rows: Ints, other: "Nearest") -> None:
         """Merge each row of `other` into the one that `rows` names. No node enters a row twice."""

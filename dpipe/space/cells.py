@@ -14,6 +14,8 @@ OVERSIZE = 1.5
 WORD_WIDTH = 32
 LLOYD_ROUNDS = 8
 TRAINING_ROWS_PER_CENTRE = 32
+# Finding centres at once takes memory in the square of their number, so more are found in steps.
+MOST_BRANCHES = 512
 TILE_ELEMENTS = 1 << 20
 
 
@@ -124,7 +126,8 @@ def _split(vectors: Floats, target: float, random: np.random.Generator) -> list[
         if len(piece) <= largest or (piece == piece[0]).all():
             finished.append(piece.mean(axis=0))
             continue
-        labels = _k_means(piece, math.ceil(len(piece) / target), random)
+        count = math.ceil(len(piece) / target)
+        labels = _k_means(piece, count if count <= MOST_BRANCHES else math.isqrt(count), random)
         if (labels == labels[0]).all():
             # Copies of one situation took every start, or the vectors differ only by rounding.
             labels = (piece != piece[0]).any(axis=1).astype(np.int32)

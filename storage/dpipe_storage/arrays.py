@@ -41,8 +41,8 @@ def create_array(
         _writable(store, key)[...] = np.ascontiguousarray(values)
     else:
         # A small fit writes hundreds of these, and Zarr takes milliseconds for each.
-        data = np.asarray(values, np.dtype(dtype).newbyteorder("<")).tobytes()
-        store.files.put(f"{key}/{array.chunk(0)}", data + checksum_of(data))
+        data: Any = np.ascontiguousarray(values, np.dtype(dtype).newbyteorder("<")).ravel().view(np.uint8)
+        store.files.put(f"{key}/{array.chunk(0)}", b"".join([data, checksum_of(data)]))
 
 
 def _put_description(store: Store, key: str, text: bytes) -> None:

@@ -17,7 +17,7 @@ from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.encode import encode_labels, encode_steps
 from dpipe.space.hashing import mix
 from dpipe.space.points import NO_NODE, Floats, Ints
-from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.stages.shuffle import Received, Sent, Shuffle
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.batches import Experiences
@@ -74,26 +74,28 @@ def link_transitions(run: Run, situations: Situations, contents: Contents, folde
     scratch = f"{folder}/scratch"
     blocks = run.plan.blocks(0, contents.numbered)
     buckets = -(-len(blocks) // BLOCKS_PER_BUCKET)
-    read = partial(_send_block, situations, contents, scratch, buckets)
+    arriving, departing = (Shuffle(run.store, f"{scratch}/{name}", buckets) for name in ("to", "from"))
+    by_shard = Shuffle(run.store, f"{scratch}/shards", len(situations.nodes.shards))
+    read = partial(_send_block, situations, contents, arriving, departing)
     arrivals, departures = zip(*run.each("reading steps", read, blocks), strict=True)
-    jobs = [job for job in zip(deliver(arrivals), deliver(departures), strict=True) if any(job)]
-    linked = run.each("linking steps", partial(_link, situations, contents, scratch), jobs)
+    jobs = zip(arriving.deliver(run, arrivals), departing.deliver(run, departures), strict=True)
+    linked = run.each("linking steps", partial(_link, situations, contents, by_shard), filter(any, jobs))
     actions = sorted(set().union(*(each.actions for each in linked)))
     if len(actions) > MOST_ACTIONS:
         raise InputError(
             f"The transitions take over {MOST_ACTIONS} distinct actions, and each needs a value function. "
             "Fit with fewer parts in the action, or with coarser [bins]."
         )
-    slices = filter(None, deliver([each.sent for each in linked]))
-    shards = run.each("sorting transitions", partial(_write_shard, run.store, actions, folder), slices)
+    received = filter(None, by_shard.deliver(run, [each.sent for each in linked]))
+    shards = run.each("sorting transitions", partial(_write_shard, run.store, actions, folder), received)
     run.store.remove(scratch)
     return Transitions(
         tuple(shards),
         tuple(actions),
-        count=sum(int(each.sent.bounds[-1]) for each in linked),
+        count=sum(each.sent.rows for each in linked),
         endings=sum(each.endings for each in linked),
         cut_short=sum(each.cut_short for each in linked),
-        incomplete=contents.count - sum(int(sent.bounds[-1]) for sent in departures),
+        incomplete=contents.count - sum(sent.rows for sent in departures),
     )
 
 
@@ -110,7 +112,7 @@ def read_moves(store: Store, shard: str) -> Moves:
 
 
 def _send_block(
-    situations: Situations, contents: Contents, scratch: str, buckets: int, rows: range
+    situations: Situations, contents: Contents, arriving: Shuffle, departing: Shuffle, rows: range
 ) -> tuple[Sent, Sent]:
     store = situations.store
     columns = situations.schema.episodes
@@ -140,19 +142,19 @@ def _send_block(
         departures.append(table[has_action & ~np.isnan(steps.rewards)])
         start += len(nodes)
 
-    def send(table: Ints) -> Sent:
-        return _send(store, scratch, table, table[:, Column.LINK] % buckets, buckets)
+    def send(shuffle: Shuffle, table: Ints) -> Sent:
+        return shuffle.send(table[:, Column.LINK] % shuffle.receivers, rows=table)
 
-    return send(np.concatenate(arrivals)), send(np.concatenate(departures))
+    return send(arriving, np.concatenate(arrivals)), send(departing, np.concatenate(departures))
 
 
 def _link(
-    situations: Situations, contents: Contents, scratch: str, job: tuple[Sequence[Slice], Sequence[Slice]]
+    situations: Situations, contents: Contents, by_shard: Shuffle, job: tuple[Received, Received]
 ) -> _Linked:
     store = situations.store
     width = Column.ACTION + len(situations.schema.parts)
     arrivals, table = (
-        gather(store, slices, "rows") if slices else np.empty((0, width), np.int64) for slices in job
+        own.gather("rows") if own else np.empty((0, width), np.int64) for own in job
     )
     arrivals = arrivals[arrivals[:, Column.LINK].argsort(kind="stable")]
     keys = arrivals[:, Column.LINK]
@@ -165,22 +167,15 @@ def _link(
     kept = table[goes_on | (table[:, Column.ENDING] == 1)]
     shards = situations.offsets.searchsorted(kept[:, Column.NODE], "right") - 1
     return _Linked(
-        _send(store, scratch, kept, shards, len(situations.nodes.shards)),
+        by_shard.send(shards, rows=kept),
         set(map(tuple, np.unique(kept[:, Column.ACTION :], axis=0)[: MOST_ACTIONS + 1].tolist())),
         endings=int((kept[:, Column.LINK] == NO_NODE).sum()),
         cut_short=len(table) - len(kept),
     )
 
 
-def _send(store: Store, scratch: str, table: Ints, targets: Ints, count: int) -> Sent:
-    folder = fresh_name(f"{scratch}/sent")
-    order = targets.argsort(kind="stable")
-    write_array(store, f"{folder}/rows", table[order], ["experience", "column"])
-    return Sent(folder, targets[order].searchsorted(np.arange(count + 1)))
-
-
-def _write_shard(store: Store, actions: list[tuple[int, ...]], folder: str, slices: Sequence[Slice]) -> str:
-    table = gather(store, slices, "rows")
+def _write_shard(store: Store, actions: list[tuple[int, ...]], folder: str, received: Received) -> str:
+    table = received.gather("rows")
     key = fresh_name(f"{folder}/shard")
     taken, places = np.unique(table[:, Column.ACTION :], axis=0, return_inverse=True)
     table[:, Column.ACTION] = np.take(

@@ -15,7 +15,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes, hash_points, mix, uniform
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.space.schema import Schema
-from dpipe.stages.shuffle import Sent
+from dpipe.stages.shuffle import Sent, Shuffle
 from dpipe.version.geometry import Placer
 from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.contents import Contents
@@ -26,7 +26,7 @@ from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, fresh_name
 from dpipe_storage.tables import Member
 
-BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes", "weights", "order_keys")
+BLOCK_ARRAYS = ("numbers", "codes", "members", "hashes", "identities", "weights", "order_keys")
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,11 @@ def encode_block(
     rows: range,
 ) -> EncodedBlock:
     encoder = Encoder(schema, store)
+    is_plain = placement is None or placement.space == "euclidean"
     pieces = []
     actions = []
     hashes = []
+    known_by = []
     unit = []
     keys = []
     weights = []
@@ -98,10 +100,11 @@ def encode_block(
     for numbers, table in read_standing(store, contents.batches, rows.start, rows.stop, retired):
         pieces.append(encode_stored(encoder, contents.batches, numbers, table).points)
         labels = encode_labels(encoder, table)
-        situations = hash_points(pieces[-1])
         actions.append(labels.actions)
         weights.append(labels.weights)
-        hashes.append(np.column_stack([situations, identities(situations, labels)]))
+        if is_plain:
+            hashes.append(hash_points(pieces[-1]))
+            known_by.append(identities(hashes[-1], labels))
         own_units, own_keys = held_out_keys(
             store, schema, seed, labels, numbers, block_keys[numbers - rows.start]
         )
@@ -110,10 +113,8 @@ def encode_block(
     points = Points.join(pieces)
     action = np.concatenate(actions)
     key = np.concatenate(keys)
-    hashed = np.concatenate(hashes)
     if placement is not None:
         points = placement.place(points, key, rows)
-        hashed[:, 0] = hash_points(points)
 
     experiences = retired.standing(rows.start, rows.stop)
     order_keys = block_keys[experiences - rows.start]
@@ -121,20 +122,19 @@ def encode_block(
     members[:, Member.EXPERIENCE] = experiences
     members[:, Member.UNIT] = mix(np.concatenate(unit)).astype(np.int32)
     members[:, Member.ACTION :] = action
-    folder = fresh_name(f"{scratch}/encoded")
-    _write_block(
-        store,
-        folder,
-        [
-            points.numbers,
-            points.codes,
-            members,
-            hashed,
-            np.concatenate(weights)[:, None],
-            order_keys[:, None],
-        ],
-    )
-    write_array(store, f"{folder}/keys", key, ["experience"])
+    folder = fresh_name(f"{scratch}/encoded/block")
+    arrays = {
+        "numbers": points.numbers,
+        "codes": points.codes,
+        "members": members,
+        "hashes": np.concatenate(hashes) if placement is None else hash_points(points),
+        "identities": np.concatenate(known_by) if is_plain else np.empty((len(points), 0), np.uint64),
+        "weights": np.concatenate(weights),
+        "order_keys": order_keys,
+        "keys": key,
+    }
+    for name, values in arrays.items():
+        write_array(store, f"{folder}/{name}", values, ["experience", name][: values.ndim])
 
     draw = uniform(order_keys, seed + 1)
     sampled = draw < shares.shards
@@ -150,8 +150,6 @@ def encode_block(
 
 @dataclass(frozen=True)
 class Router:
-    store: Store
-    scratch: str
     word_counts: Sequence[int]
     costs: tuple[float, ...] | None
     centres: Floats
@@ -160,29 +158,13 @@ class Router:
     stretches: Floats | None
     first_stretch: int = 0
 
-    def __call__(self, encoded: str) -> Sent:
-        store = self.store
-        numbers, codes, members, hashes, weights, order_keys = (
-            map_chunk(store, f"{encoded}/{name}") for name in BLOCK_ARRAYS
-        )
-        vectors = sketch(Points(numbers, codes, self.costs), self.word_counts)
-        shards = Centres(self.centres).nearest(vectors)[0][:, 0]
-        del vectors
-        order = shards.argsort(kind="stable")
-        members = members[order]
-        keys = map_chunk(store, f"{encoded}/keys")[order]
+    def __call__(self, shuffle: Shuffle, encoded: str) -> Sent:
+        arrays = {name: map_chunk(shuffle.store, f"{encoded}/{name}") for name in BLOCK_ARRAYS}
+        points = Points(arrays["numbers"], arrays["codes"], self.costs)
+        shards = Centres(self.centres).nearest(sketch(points, self.word_counts))[0][:, 0]
+        members = arrays["members"].copy()
+        keys = map_chunk(shuffle.store, f"{encoded}/keys")
         members[:, Member.FOLD] = assign_folds(keys, self.edges)
         if self.stretches is not None:
             members[:, Member.UNIT] = self.first_stretch + assign_folds(keys, self.stretches)
-        folder = fresh_name(f"{self.scratch}/routed")
-        _write_block(
-            store,
-            folder,
-            [numbers[order], codes[order], members, hashes[order], weights[order], order_keys[order]],
-        )
-        return Sent(folder, shards[order].searchsorted(np.arange(len(self.centres) + 1)))
-
-
-def _write_block(store: Store, folder: str, arrays: Sequence[Floats | Ints]) -> None:
-    for name, values in zip(BLOCK_ARRAYS, arrays, strict=True):
-        write_array(store, f"{folder}/{name}", values, ["experience", name])
+        return shuffle.send(shards, **arrays | {"members": members})

@@ -17,7 +17,7 @@ from dpipe.space.order import Cells, as_cells, order_keys, parts_by_name, sortab
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.by_experience import ByExperience
 from dpipe.stages.cells.word_codes import Recoding, find_recoding
-from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.stages.shuffle import Received, Sent, Shuffle
 from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
@@ -89,7 +89,7 @@ def _read_block(
         pieces.append(as_cells(arrays))
         labelled += int((actions >= 0).any(axis=1).sum())
     cells = np.concatenate(pieces)
-    key = fresh_name(f"{scratch}/rows")
+    key = fresh_name(f"{scratch}/read/rows")
     write_array(store, key, cells, ["experience", "cell"])
     return _Block(key, cells[uniform(cells[:, -1]) < share], labelled)
 
@@ -114,10 +114,11 @@ def _sort(
         edges = np.array(
             [piece[0] for piece in np.array_split(sample, count)[1:] if len(piece)], sample.dtype
         )
-        route = partial(_route, store, scratch, recoding, edges)
-        buckets = list(filter(None, deliver(run.each("sorting rows", route, [b.key for b in blocks]))))
-        sizes = [sum(stop - first for _, first, stop in slices) for slices in buckets]
-        firsts = np.cumsum([start, *sizes]).tolist()
+        shuffle = Shuffle(store, f"{scratch}/buckets", len(edges) + 1)
+        routed = run.each("sorting rows", partial(_route, shuffle, recoding, edges), [b.key for b in blocks])
+        store.remove(f"{scratch}/read")
+        buckets = list(filter(None, shuffle.deliver(run, routed)))
+        firsts = np.cumsum([start, *map(len, buckets)]).tolist()
         sent = run.each("ranking rows", partial(_rank, keys), zip(firsts, buckets, strict=False))
     kept = partial(_earlier_keys, store, earlier.order, start) if earlier else None
     keys.write(run, "noting the order", sent, earlier=kept)
@@ -130,20 +131,14 @@ def _recoded(cells: Cells, recoding: Recoding | None) -> Cells:
     return cells if recoding is None else recoding.apply(cells)
 
 
-def _route(
-    store: Store, scratch: str, recoding: Recoding | None, edges: NDArray[np.bytes_], key: str
-) -> Sent:
-    cells = _recoded(map_chunk(store, key), recoding)
-    buckets = edges.searchsorted(sortable(cells), "right")
-    order = buckets.argsort(kind="stable")
-    folder = fresh_name(f"{scratch}/routed")
-    write_array(store, f"{folder}/cells", cells[order], ["experience", "cell"])
-    return Sent(folder, buckets[order].searchsorted(np.arange(len(edges) + 2)))
+def _route(shuffle: Shuffle, recoding: Recoding | None, edges: NDArray[np.bytes_], key: str) -> Sent:
+    cells = _recoded(map_chunk(shuffle.store, key), recoding)
+    return shuffle.send(edges.searchsorted(sortable(cells), "right"), cells=cells)
 
 
-def _rank(keys: ByExperience, job: tuple[int, list[Slice]]) -> Sent:
-    first, slices = job
-    cells = gather(keys.store, slices, "cells")
+def _rank(keys: ByExperience, job: tuple[int, Received]) -> Sent:
+    first, received = job
+    cells = received.gather("cells")
     return keys.send(cells[:, -1], order_keys(sortable(cells), first))
 
 

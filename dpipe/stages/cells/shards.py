@@ -12,9 +12,8 @@ from dpipe.rounds.votes import Values
 from dpipe.space.cells import CELL_NODES, Centres, find_centres, sketch
 from dpipe.space.hashing import Hashes, hash_points
 from dpipe.space.points import Floats, Ints, Points
-from dpipe.stages.cells.blocks import BLOCK_ARRAYS
 from dpipe.stages.cells.by_experience import ByExperience
-from dpipe.stages.shuffle import Sent, Slice, gather, take
+from dpipe.stages.shuffle import Received, Sent
 from dpipe.version.membership import DIMENSIONS, count_actions, list_members, nodes_of_members
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
@@ -52,7 +51,7 @@ class _Gathered:
     members: Ints
     weights: Floats
     keys: Ints
-    identities: Hashes
+    identities: Hashes  # member × kind; a learned layout has no kinds
 
 
 @dataclass(frozen=True)
@@ -69,22 +68,20 @@ class ShardWriter:
     folds: int
     seed: int
 
-    def afresh(self, slices: Sequence[Slice]) -> Shard | None:
-        if not slices:
+    def afresh(self, job: tuple[int, Received]) -> Shard | None:
+        shard, received = job
+        if not received:
             return None
-        order = self._canonical(slices)
-        members, hashes, weights, keys = (
-            gather(self.store, slices, name)[order] for name in ("members", "hashes", "weights", "order_keys")
-        )
-        _, firsts, places = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
-        numbers, codes = (take(self.store, slices, name, order[firsts]) for name in ("numbers", "codes"))
+        order, keys, members, weights = _in_canonical_order(received)
+        _, firsts, places = np.unique(received.gather("hashes")[order], return_index=True, return_inverse=True)
+        numbers, codes = (received.take(name, order[firsts]) for name in ("numbers", "codes"))
         points = Points(numbers, codes, self.word_costs)
-        gathered = _Gathered(points, firsts, places, members, weights[:, 0], keys[:, 0], hashes[:, 1:])
-        return self._write(*self._in_cells(gathered, None))
+        gathered = _Gathered(points, firsts, places, members, weights, keys, received.gather("identities"))
+        return self._write(shard, *self._in_cells(gathered, None))
 
-    def grown(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard | None:
+    def grown(self, earlier: Situations, job: tuple[int, Received]) -> Shard | None:
         """An earlier shard with these rows and without the retired, in its own cells."""
-        shard, slices = job
+        shard, received = job
         members, weights, starts, identities = (
             earlier.rows(name).chunk(shard) for name in ("members", "weights", "member_starts", "identities")
         )
@@ -95,44 +92,37 @@ class ShardWriter:
         members = members[stands]
         weights = weights[stands]
         keys = earlier.member_keys(shard)[stands]
-        if slices:
+        if received:
             # The new follow the earlier, so that a node keeps its first experience and its key.
-            order = self._canonical(slices)
-            numbers, codes, new, hashes, outcomes, new_keys = (
-                gather(self.store, slices, name)[order] for name in BLOCK_ARRAYS
-            )
+            order, new_keys, new, outcomes = _in_canonical_order(received)
             keys = np.append(keys, new_keys)
             rows = np.append(rows, len(points) + np.arange(len(new)))
+            numbers, codes = (received.gather(name)[order] for name in ("numbers", "codes"))
             points = Points.join([points, Points(numbers, codes)])
             members = np.concatenate([members, new])
             weights = np.append(weights, outcomes)
-            identities = np.concatenate([identities, hashes[:, 1:]])
+            added = received.gather("identities")
+            kinds = added.shape[1]
+            identities = np.concatenate([np.pad(identities, [(0, 0), (0, kinds)])[:, :kinds], added])
         if not len(members):
             return None
         _, firsts, places = np.unique(hash_points(points)[rows], return_index=True, return_inverse=True)
         first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
         gathered = _Gathered(points[rows[firsts]], firsts, places, members, weights, keys, identities)
-        return self._write(*self._in_cells(gathered, earlier.cell_centres[first:last]))
+        return self._write(shard, *self._in_cells(gathered, earlier.cell_centres[first:last]))
 
-    def relabelled(self, earlier: Situations, job: tuple[int, Sequence[Slice]]) -> Shard:
+    def relabelled(self, earlier: Situations, job: tuple[int, Received]) -> Shard:
         """An earlier shard's very nodes and cells, with these rows as their experiences."""
-        shard, slices = job
-        order = self._canonical(slices)
-        members, hashes, weights, keys = (
-            gather(self.store, slices, name)[order] for name in ("members", "hashes", "weights", "order_keys")
-        )
+        shard, received = job
+        order, keys, members, weights = _in_canonical_order(received)
         points = earlier.shard(shard)
-        _, firsts, places = np.unique(hashes[:, 0], return_index=True, return_inverse=True)
+        _, firsts, places = np.unique(received.gather("hashes")[order], return_index=True, return_inverse=True)
         by_hash = hash_points(points).argsort()
-        gathered = _Gathered(
-            points[by_hash], firsts, places, members, weights[:, 0], keys[:, 0], hashes[:, 1:]
-        )
+        identities = received.gather("identities")
+        gathered = _Gathered(points[by_hash], firsts, places, members, weights, keys, identities)
         first, last = earlier.cell_starts.searchsorted(earlier.offsets[shard : shard + 2])
         sizes = np.diff(earlier.cell_starts[first : last + 1])
-        return self._write(gathered, by_hash.argsort(), earlier.cell_centres[first:last], sizes)
-
-    def _canonical(self, slices: Sequence[Slice]) -> Ints:
-        return gather(self.store, slices, "order_keys")[:, 0].argsort()
+        return self._write(shard, gathered, by_hash.argsort(), earlier.cell_centres[first:last], sizes)
 
     def _in_cells(self, gathered: _Gathered, centres: Floats | None) -> tuple[_Gathered, Ints, Floats, Ints]:
         """With the order of its points by cell, and the centres and sizes of the cells that are not empty."""
@@ -145,7 +135,7 @@ class ShardWriter:
             order = arrange_runs(vectors, order, sizes)
         return gathered, order, centres[sizes > 0], sizes[sizes > 0]
 
-    def _write(self, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints) -> Shard:
+    def _write(self, shard: int, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints) -> Shard:
         points = gathered.points
         members = gathered.members
         firsts = members[gathered.firsts, Member.EXPERIENCE]
@@ -160,7 +150,7 @@ class ShardWriter:
             "first": (firsts[order].astype(np.int64), ["node"]),
             "node_keys": (node_keys[order], ["node"]),
             "member_keys": (member_keys, ["member"]),
-            "identities": (np.sort(gathered.identities.T), ["identity", "hash"]),
+            "identities": (np.sort(_without_absent(gathered.identities.T)), ["identity", "hash"]),
             **{name: (values, DIMENSIONS[name]) for name, values in listed.items()},
         }
         folder = fresh_name(f"{self.folder}/shard")
@@ -176,10 +166,22 @@ class ShardWriter:
             cell_voters[:, index] = np.bincount(cells[voters], minlength=len(centres))
         return Shard(
             folder,
-            self.numbering.send(members[:, Member.EXPERIENCE], nodes),
+            self.numbering.send(members[:, Member.EXPERIENCE], nodes, shard),
             centres,
             cell_sizes,
             cell_voters,
             np.bincount(tallies[:, Tally.FOLD], tallies[:, Tally.COUNT], self.folds).astype(np.int64),
             *count_actions(self.values, self.folds, listed["members"], listed["weights"], member_keys),
         )
+
+
+def _in_canonical_order(received: Received) -> tuple[Ints, Ints, Ints, Floats]:
+    """That order, and in it the order keys, the members and their weights."""
+    keys = received.gather("order_keys")
+    order = keys.argsort()
+    return order, keys[order], received.gather("members")[order], received.gather("weights")[order]
+
+
+def _without_absent(identities: Hashes) -> Hashes:
+    """Without the last kinds, if no experience has one."""
+    return identities[: len(np.trim_zeros(identities.any(axis=1), "b"))]

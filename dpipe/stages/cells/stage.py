@@ -19,7 +19,7 @@ from dpipe.stages.cells.by_experience import ByExperience
 from dpipe.stages.cells.ordering import find_order
 from dpipe.stages.cells.shards import Shard, ShardWriter
 from dpipe.stages.neighbors.recall import FULL_SCAN_NODES, size_scan
-from dpipe.stages.shuffle import Slice, deliver
+from dpipe.stages.shuffle import Received, Shuffle
 from dpipe.version.geometry import Layout
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
@@ -72,12 +72,11 @@ def build_cells(
     edges = _folds_of(schema, placement, surveys)
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
     costs = surveys[0].word_costs or None
-    slices = _route(
-        run, Router(run.store, f"{folder}/scratch", word_counts, costs, centres, edges, stretches), surveys
-    )
+    received = _route(run, folder, Router(word_counts, costs, centres, edges, stretches), surveys)
     part_groups = _part_groups(earlier or [range(len(schema.parts))], surveys)
     writer = _writer(run, contents, schema, order, folder, costs, part_groups, edges)
-    nodes = _join(run, writer, run.each("laying out cells", writer.afresh, slices), centres, edges, placement)
+    shards = run.each("laying out cells", writer.afresh, enumerate(received))
+    nodes = _join(run, writer, shards, centres, edges, placement)
     return Layout(nodes, size_scan(run, Situations(run.store, schema, nodes)))
 
 
@@ -103,14 +102,13 @@ def grow_cells(
     if schema.time is not None and labelled:
         stretches = _fold_edges(surveys, max(1, FOLDS * STRETCHES * (contents.numbered - start) // start))
     counts = earlier.encoder.word_counts
-    router = Router(run.store, f"{folder}/scratch", counts, costs, centres, edges, stretches, start)
-    slices = _route(run, router, surveys)
+    received = _route(run, folder, Router(counts, costs, centres, edges, stretches, start), surveys)
     part_groups = _part_groups(layout.nodes.part_groups, surveys)
-    added = np.array([sum(stop - first for _, first, stop in own) for own in slices])
+    added = np.array([len(own) for own in received])
     if ((np.diff(earlier.offsets) + added)[added > 0] > OVERGROWN * run.plan.shard_rows).any():
         return build_cells(run, contents, schema, order, folder, placement, part_groups)
     writer = _writer(run, contents, schema, order, folder, costs, part_groups, edges)
-    shards = run.each("growing shards", partial(writer.grown, earlier), enumerate(slices))
+    shards = run.each("growing shards", partial(writer.grown, earlier), enumerate(received))
     nodes = _join(run, writer, shards, centres, edges, placement)
     if nodes.count <= FULL_SCAN_NODES or layout.scan >= layout.nodes.count:
         return Layout(nodes, size_scan(run, Situations(run.store, schema, nodes)))
@@ -134,13 +132,11 @@ def relabel_cells(
     edges = _folds_of(schema, placement, surveys)
     stretches = None if schema.time is None else _fold_edges(surveys, FOLDS * STRETCHES)
     costs = layout.nodes.word_costs
-    router = Router(
-        run.store, f"{folder}/scratch", earlier.encoder.word_counts, costs, centres, edges, stretches
-    )
-    slices = _route(run, router, surveys)
+    router = Router(earlier.encoder.word_counts, costs, centres, edges, stretches)
+    received = _route(run, folder, router, surveys)
     part_groups = _part_groups([range(len(schema.parts))], surveys)
     writer = _writer(run, contents, schema, order, folder, costs, part_groups, edges)
-    shards = run.each("relabelling shards", partial(writer.relabelled, earlier), enumerate(slices))
+    shards = run.each("relabelling shards", partial(writer.relabelled, earlier), enumerate(received))
     return Layout(_join(run, writer, shards, centres, edges, placement), layout.scan)
 
 
@@ -173,11 +169,11 @@ def _encode(
     )
 
 
-def _route(run: Run, router: Router, surveys: Sequence[EncodedBlock]) -> list[list[Slice]]:
-    routed = run.each("sorting into shards", router, [survey.folder for survey in surveys])
-    for survey in surveys:
-        run.store.remove(survey.folder)
-    return deliver(routed) if routed else [[] for _ in router.centres]
+def _route(run: Run, folder: str, router: Router, surveys: Sequence[EncodedBlock]) -> list[Received]:
+    shuffle = Shuffle(run.store, f"{folder}/scratch/shards", len(router.centres))
+    routed = run.each("sorting into shards", partial(router, shuffle), [each.folder for each in surveys])
+    run.store.remove(f"{folder}/scratch/encoded")
+    return shuffle.deliver(run, routed)
 
 
 def _writer(
@@ -230,7 +226,8 @@ def _join(
         raise InputError(f"Every experience has the same situation. {mend}")
     _write_index(store, folder, centres[[shard is not None for shard in written]], shards)
     write_array(store, f"{folder}/fold_edges", edges, ["fold_edge"])
-    writer.numbering.write(run, "numbering nodes", [shard.numbered for shard in shards], offsets)
+    shifts = np.cumsum([0, *(shard.cell_sizes.sum() if shard else 0 for shard in written)]).tolist()
+    writer.numbering.write(run, "numbering nodes", [shard.numbered for shard in shards], shifts)
     store.remove(writer.numbering.scratch)
     return Nodes(
         folder,

@@ -1,5 +1,6 @@
 """Approximate search: search each shard with a halo of nearby shards' nodes, and merge the lists."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,18 +8,15 @@ import numpy as np
 from dpipe.cluster.plan import MOST_HALO_SHARDS
 from dpipe.cluster.run import Run
 from dpipe.graph import descent, exact
-from dpipe.graph.lists import Nearest
 from dpipe.graph.tree import Queries
 from dpipe.space.cells import Centres
 from dpipe.space.points import Floats, Ints, Points
-from dpipe.stages.neighbors.nearest import read_nearest, search_everywhere, send_edges, write_nearest
+from dpipe.stages.neighbors.exchange import ListExchange
+from dpipe.stages.neighbors.nearest import search_everywhere
 from dpipe.stages.neighbors.reach import TreeTrial, try_tree
 from dpipe.stages.neighbors.recall import HALO_NODES, QUERY_NEIGHBORS, ExactSample
-from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.stages.shuffle import Received, Sent
 from dpipe.version.situations import Situations
-from dpipe_storage.arrays import write_array
-from dpipe_storage.mapped import map_chunk
-from dpipe_storage.store import fresh_name
 
 # A node joins the halo of a nearby shard whose centre is at most some ratio as far away as its own shard's.
 # The ratio is the lowest at which this share of a sample's true neighbour pairs meet in some shard.
@@ -29,22 +27,19 @@ SMALLEST_DESCENT = 4096
 
 
 def search_with_halo(
-    run: Run, situations: Situations, scratch: str, count: int, truth: ExactSample
-) -> list[Sent]:
+    run: Run, exchange: ListExchange, count: int, truth: ExactSample
+) -> tuple[Sequence[str], Sequence[Sent]]:
+    """Each shard's lists from home, and those of its halo."""
+    situations = exchange.situations
     tree = try_tree(run, situations, count)
     if not tree.beats_descent:
         _compile(run)
-    shards = range(len(situations.nodes.shards))
-    halo_nodes = run.each(
-        "finding halos", partial(send_halo, situations, scratch, _ratio(situations, truth, count)), shards
-    )
-    search = partial(
-        _search, situations, scratch, count, tree, run.seed, MOST_HALO_SHARDS * run.plan.shard_rows
-    )
-    found = run.each("searching shards", search, enumerate(deliver(halo_nodes)))
-    return run.each(
-        "merging halos", partial(merge_visits, situations, scratch, count), enumerate(deliver(found))
-    )
+    [ratio] = run.each("sizing halos", partial(_ratio, situations, count), [truth])
+    sent = run.each("finding halos", partial(_send_halo, exchange, ratio), range(len(situations.nodes.shards)))
+    search = partial(_search, exchange, count, tree, run.seed, MOST_HALO_SHARDS * run.plan.shard_rows)
+    halos = exchange.halos.deliver(run, sent)
+    homes, visits = zip(*run.each("searching shards", search, enumerate(halos)), strict=True)
+    return homes, visits
 
 
 def _compile(run: Run) -> None:
@@ -70,7 +65,7 @@ def _hosts(situations: Situations, points: Points, count: int = HOSTS) -> tuple[
     return hosts, np.sqrt(squared / np.maximum(squared[:, :1], 1e-30))
 
 
-def _ratio(situations: Situations, truth: ExactSample, count: int) -> float:
+def _ratio(situations: Situations, count: int, truth: ExactSample) -> float:
     neighbors = truth.neighbors[:HALO_NODES, : min(count, QUERY_NEIGHBORS)]
     pairs = truth.nodes[:HALO_NODES].repeat(neighbors.shape[1]), neighbors.ravel()
     (left, left_ratios), (right, right_ratios) = (_hosts(situations, situations.take(end)) for end in pairs)
@@ -79,43 +74,35 @@ def _ratio(situations: Situations, truth: ExactSample, count: int) -> float:
     return float(np.clip(np.quantile(needed.min(axis=(1, 2)), PAIRS_TOGETHER, method="higher"), *HALO_RATIOS))
 
 
-def send_halo(
-    situations: Situations,
-    scratch: str,
-    ratio: float,
-    shard: int,
-    only: Ints | None = None,
-    count: int = HOSTS,
-) -> Sent:
-    """Send a shard's nodes, or `only` these rows of it, to the halos of up to `count` other shards each."""
-    store = situations.store
-    travelling = slice(None) if only is None else only
-    hosts, ratios = _hosts(situations, situations.shard(shard)[travelling], count)
+def find_hosts(
+    situations: Situations, shard: int, points: Points, ratio: float, count: int = HOSTS
+) -> tuple[Ints, Ints, Floats]:
+    """Up to `count` other shards for each of a shard's points: the point's row, the host, and its ratio."""
+    hosts, ratios = _hosts(situations, points, count)
     rows, ranks = np.nonzero((ratios <= ratio) & (hosts != shard))
-    order = hosts[rows, ranks].argsort(kind="stable")
-    rows = rows[order]
-    ranks = ranks[order]
-    folder = fresh_name(f"{scratch}/halo")
-    write_array(store, f"{folder}/halo", situations.nodes_of(shard)[travelling][rows], ["node"])
-    write_array(store, f"{folder}/ratios", ratios[rows, ranks].astype(np.float32), ["node"])
-    return Sent(folder, hosts[rows, ranks].searchsorted(np.arange(len(situations.offsets))))
+    return rows, hosts[rows, ranks], ratios[rows, ranks].astype(np.float32)
+
+
+def _send_halo(exchange: ListExchange, ratio: float, shard: int) -> Sent:
+    situations = exchange.situations
+    rows, hosts, ratios = find_hosts(situations, shard, situations.shard(shard), ratio)
+    return exchange.halos.send(hosts, halo=situations.nodes_of(shard)[rows], ratios=ratios)
 
 
 def _search(
-    situations: Situations,
-    scratch: str,
+    exchange: ListExchange,
     count: int,
     tree: TreeTrial,
     seed: int,
     most_halo_nodes: int,
-    job: tuple[int, list[Slice]],
-) -> Sent:
-    shard, in_halo = job
-    store = situations.store
+    job: tuple[int, Received],
+) -> tuple[str, Sent]:
+    shard, halo = job
+    situations = exchange.situations
     nodes = situations.nodes_of(shard)
-    if in_halo:
-        closest = gather(store, in_halo, "ratios").argsort(kind="stable")[:most_halo_nodes]
-        nodes = np.sort(np.concatenate([nodes, gather(store, in_halo, "halo")[closest]]))
+    if halo:
+        closest = halo.gather("ratios").argsort(kind="stable")[:most_halo_nodes]
+        nodes = np.sort(np.concatenate([nodes, halo.gather("halo")[closest]]))
     points = situations.take(nodes)
     firsts = situations.node_keys.take(nodes)
     if len(nodes) <= count:
@@ -129,21 +116,6 @@ def _search(
         nearest = exact.without_itself(found)
     else:
         nearest = descent.descend(points, nodes, firsts, situations.encoder.word_counts, count, seed)
-    return send_found(situations, scratch, nodes, nearest)
-
-
-def send_found(situations: Situations, scratch: str, nodes: Ints, nearest: Nearest) -> Sent:
-    folder = fresh_name(f"{scratch}/found")
-    write_nearest(situations.store, folder, nearest)
-    write_array(situations.store, f"{folder}/asked", nodes, ["node"])
-    return Sent(folder, nodes.searchsorted(situations.offsets))
-
-
-def merge_visits(situations: Situations, scratch: str, count: int, job: tuple[int, list[Slice]]) -> Sent:
-    shard, visits = job
-    first, last = situations.offsets[shard : shard + 2]
-    nearest = Nearest.empty(last - first, count)
-    for folder, start, stop in visits:
-        rows = map_chunk(situations.store, f"{folder}/asked")[start:stop] - first
-        nearest.absorb(rows, read_nearest(situations.store, folder)[start:stop])
-    return send_edges(situations, scratch, shard, nearest)
+    first, last = nodes.searchsorted(situations.offsets[shard : shard + 2])
+    visitors = np.r_[:first, last : len(nodes)]
+    return exchange.keep(nearest[first:last]), exchange.send_home(nodes[visitors], nearest[visitors])

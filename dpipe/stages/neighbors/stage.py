@@ -11,14 +11,14 @@ from dpipe.graph.symmetric import join_rows
 from dpipe.space.hashing import uniform
 from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
+from dpipe.stages.neighbors.exchange import ListExchange, ShardLists
 from dpipe.stages.neighbors.halo import search_with_halo
-from dpipe.stages.neighbors.nearest import search_everywhere, send_edges
-from dpipe.stages.neighbors.recall import ExactSample, find_truth, measure_recall
-from dpipe.stages.shuffle import Sent, Slice, deliver, gather
+from dpipe.stages.neighbors.nearest import search_everywhere
+from dpipe.stages.neighbors.recall import RecallSample, find_truth
+from dpipe.stages.shuffle import Received
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.layout import Graph, Nodes, Shards
-from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import fresh_name
 
 # Below this recall the search is redone exactly, if nodes² × features is within some minutes' work.
@@ -29,73 +29,66 @@ DISTANCE_SAMPLE_NODES = 100_000
 
 def build_graph(run: Run, neighbors: int, schema: Schema, nodes: Nodes, folder: str) -> Graph:
     situations = Situations(run.store, schema, nodes)
-    scratch = f"{folder}/scratch"
+    exchange = ListExchange(situations, f"{folder}/scratch")
     count = min(neighbors, nodes.count - 1)
-    shards = range(len(nodes.shards))
     truth = find_truth(run, situations, count)
-    features = situations.schema.width
-    is_exact = searches_exactly(nodes.count, features)
-    if not is_exact:
-        sent = search_with_halo(run, situations, scratch, count, truth)
-        found = measure_recall(situations, truth, [s.folder for s in sent])
-        is_exact = found < LEAST_RECALL and nodes.count**2 * features <= RESCUE_WORK
-        if is_exact:
-            run.progress.note(
-                f"The quick search found {found:.0%} of the neighbours, so an exact one follows."
-            )
-    if is_exact:
-        sent = run.each("searching exactly", partial(_search_exactly, situations, scratch, count), shards)
-    return join_graph(run, situations, folder, sent, truth, count, is_exact=is_exact)
+    sample = RecallSample.of(truth, count)
+    if not searches_exactly(nodes.count, schema.width):
+        lists = exchange.merge(run, *search_with_halo(run, exchange, count, truth), sample)
+        found = sample.recall(each.found for each in lists)
+        if found >= LEAST_RECALL or nodes.count**2 * schema.width > RESCUE_WORK:
+            return join_graph(run, exchange, folder, lists, sample, is_exact=False)
+        run.progress.note(f"The quick search found {found:.0%} of the neighbours, so an exact one follows.")
+        run.store.remove(exchange.scratch)
+    homes = run.each("searching exactly", partial(_search_exactly, exchange, count), range(len(nodes.shards)))
+    return join_graph(run, exchange, folder, exchange.merge(run, homes, [], sample), sample, is_exact=True)
 
 
 def join_graph(
     run: Run,
-    situations: Situations,
+    exchange: ListExchange,
     folder: str,
-    sent: Sequence[Sent],
-    truth: ExactSample,
-    count: int,
+    lists: Sequence[ShardLists],
+    sample: RecallSample,
     *,
     is_exact: bool,
 ) -> Graph:
     """Build the symmetric graph from each shard's final neighbour lists."""
-    nodes = situations.nodes
-    incoming = deliver(sent)
-    shards = range(len(nodes.shards))
-    task = partial(_write_rows, situations, folder)
-    written = run.each("joining the graph", task, [(s, sent[s].folder, incoming[s]) for s in shards])
-    recall = measure_recall(situations, truth, [s.folder for s in sent])
-    run.store.remove(f"{folder}/scratch")
+    nodes = exchange.situations.nodes
+    incoming = exchange.edges.deliver(run, [each.leaving for each in lists])
+    jobs = zip(range(len(lists)), lists, incoming, strict=True)
+    written = run.each("joining the graph", partial(_write_rows, exchange, folder), jobs)
+    run.store.remove(exchange.scratch)
 
     folders, edges, samples = zip(*written, strict=True)
     first, last = np.sqrt(np.concatenate(samples), dtype=np.float64).T
     return Graph(
         Shards(folders, nodes.shards.offsets),
-        neighbors=count,
+        neighbors=sample.count,
         edges=sum(edges),
         exact=is_exact,
-        recall=recall,
+        recall=sample.recall(each.found for each in lists),
         reach=float(np.quantile(last, 0.9)),
         spacing=float(np.median(first)),
     )
 
 
-def _search_exactly(situations: Situations, scratch: str, count: int, shard: int) -> Sent:
-    return send_edges(
-        situations, scratch, shard, search_everywhere(situations, situations.nodes_of(shard), count)
-    )
+def _search_exactly(exchange: ListExchange, count: int, shard: int) -> str:
+    situations = exchange.situations
+    return exchange.keep(search_everywhere(situations, situations.nodes_of(shard), count))
 
 
 def _write_rows(
-    situations: Situations, folder: str, job: tuple[int, str, list[Slice]]
+    exchange: ListExchange, folder: str, job: tuple[int, ShardLists, Received]
 ) -> tuple[str, int, Floats]:
     """Write one shard's CSR rows, which hold each node's own neighbours and the nodes that chose it."""
-    shard, source, incoming = job
+    shard, lists, incoming = job
+    situations = exchange.situations
     store = situations.store
-    nodes, squared = (map_chunk(store, f"{source}/{name}") for name in ("nodes", "squared"))
-    # With nothing incoming, an empty slice still gives the arrays their shape.
-    edges = (gather(store, incoming or [(source, 0, 0)], name) for name in ("edges", "edge_squared"))
-    starts, neighbors, distances = join_rows(nodes, squared, int(situations.offsets[shard]), *edges)
+    nodes, squared = exchange.read(lists)
+    edges = incoming.gather("edges") if incoming else np.empty((0, 2), np.int32)
+    lengths = incoming.gather("squared") if incoming else np.empty(0, np.float32)
+    starts, neighbors, distances = join_rows(nodes, squared, int(situations.offsets[shard]), edges, lengths)
 
     ends = _first_and_last(squared)
     folder = fresh_name(f"{folder}/shard")

@@ -29,7 +29,9 @@ def test_every_receiver_gets_its_rows_in_the_order_in_which_they_were_given(tmp_
 def test_slices_and_tasks_grow_with_the_shards_and_not_with_their_square(tmp_path, monkeypatch):
     monkeypatch.setattr("dpipe.stages.shuffle.FAN_OUT", 8)
     arrays = {}
-    monkeypatch.setattr("dpipe.stages.shuffle.write_array", lambda _, key, rows, __: arrays.update({key: rows}))
+    monkeypatch.setattr(
+        "dpipe.stages.shuffle.write_array", lambda _, key, rows, __: arrays.update({key: rows})
+    )
     reads = []
     monkeypatch.setattr("dpipe.stages.shuffle.map_chunk", lambda _, key: reads.append(key) or arrays[key])
     for shards in (64, 128):

@@ -4,7 +4,6 @@ Each row is sent to a bucket twice: as an arrival at its own step, and as a depa
 is chosen by a hash of episode and step, so that one long episode is spread as evenly as many short ones.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -153,9 +152,7 @@ def _link(
 ) -> _Linked:
     store = situations.store
     width = Column.ACTION + len(situations.schema.parts)
-    arrivals, table = (
-        own.gather("rows") if own else np.empty((0, width), np.int64) for own in job
-    )
+    arrivals, table = (own.gather("rows") if own else np.empty((0, width), np.int64) for own in job)
     arrivals = arrivals[arrivals[:, Column.LINK].argsort(kind="stable")]
     keys = arrivals[:, Column.LINK]
     if len(repeats := np.flatnonzero(keys[1:] == keys[:-1])):

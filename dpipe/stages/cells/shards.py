@@ -73,7 +73,9 @@ class ShardWriter:
         if not received:
             return None
         order, keys, members, weights = _in_canonical_order(received)
-        _, firsts, places = np.unique(received.gather("hashes")[order], return_index=True, return_inverse=True)
+        _, firsts, places = np.unique(
+            received.gather("hashes")[order], return_index=True, return_inverse=True
+        )
         numbers, codes = (received.take(name, order[firsts]) for name in ("numbers", "codes"))
         points = Points(numbers, codes, self.word_costs)
         gathered = _Gathered(points, firsts, places, members, weights, keys, received.gather("identities"))
@@ -116,7 +118,9 @@ class ShardWriter:
         shard, received = job
         order, keys, members, weights = _in_canonical_order(received)
         points = earlier.shard(shard)
-        _, firsts, places = np.unique(received.gather("hashes")[order], return_index=True, return_inverse=True)
+        _, firsts, places = np.unique(
+            received.gather("hashes")[order], return_index=True, return_inverse=True
+        )
         by_hash = hash_points(points).argsort()
         identities = received.gather("identities")
         gathered = _Gathered(points[by_hash], firsts, places, members, weights, keys, identities)
@@ -135,7 +139,9 @@ class ShardWriter:
             order = arrange_runs(vectors, order, sizes)
         return gathered, order, centres[sizes > 0], sizes[sizes > 0]
 
-    def _write(self, shard: int, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints) -> Shard:
+    def _write(
+        self, shard: int, gathered: _Gathered, order: Ints, centres: Floats, cell_sizes: Ints
+    ) -> Shard:
         points = gathered.points
         members = gathered.members
         firsts = members[gathered.firsts, Member.EXPERIENCE]
@@ -184,4 +190,4 @@ def _in_canonical_order(received: Received) -> tuple[Ints, Ints, Ints, Floats]:
 
 def _without_absent(identities: Hashes) -> Hashes:
     """Without the last kinds, if no experience has one."""
-    return identities[: len(np.trim_zeros(identities.any(axis=1), "b"))]
+    return identities[: len(np.trim_zeros(identities.max(axis=1), "b"))]

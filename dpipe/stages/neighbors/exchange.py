@@ -84,9 +84,7 @@ class ListExchange:
         shard, home, visits = job
         first = int(self.situations.offsets[shard])
         before = self._map(home, "nodes")
-        nearest = Nearest(
-            before.copy(), self._map(home, "squared").copy(), self.noted(home, "firsts").copy()
-        )
+        nearest = Nearest(before.copy(), self._map(home, "squared").copy(), self.noted(home, "firsts").copy())
         for piece in visits.split(len(before)):
             nearest.absorb(piece.gather("asked") - first, gather_lists(piece))
         rows = np.flatnonzero((nearest.nodes != before).any(axis=1))

@@ -35,7 +35,9 @@ def search_with_halo(
     if not tree.beats_descent:
         _compile(run)
     [ratio] = run.each("sizing halos", partial(_ratio, situations, count), [truth])
-    sent = run.each("finding halos", partial(_send_halo, exchange, ratio), range(len(situations.nodes.shards)))
+    sent = run.each(
+        "finding halos", partial(_send_halo, exchange, ratio), range(len(situations.nodes.shards))
+    )
     search = partial(_search, exchange, count, tree, run.seed, MOST_HALO_SHARDS * run.plan.shard_rows)
     halos = exchange.halos.deliver(run, sent)
     homes, visits = zip(*run.each("searching shards", search, enumerate(halos)), strict=True)

@@ -44,7 +44,9 @@ def grow_graph(
     search = SampleSearch.draw(run, situations, count)
     reach = 1.0 if earlier.exact else try_tree(run, situations, count).reach
     insertion = _Insertion(exchange, Succession(run.store, nodes, situations.nodes), earlier, count, reach)
-    homes, sent, finds = zip(*run.each("inserting nodes", partial(insertion.at_home, search), shards), strict=True)
+    homes, sent, finds = zip(
+        *run.each("inserting nodes", partial(insertion.at_home, search), shards), strict=True
+    )
     sample = RecallSample.of(search.combine(finds), count)
     jobs = zip(shards, homes, exchange.halos.deliver(run, sent), strict=True)
     visits = run.each("visiting shards", insertion.visit, [job for job in jobs if job[-1]])

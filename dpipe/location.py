@@ -105,7 +105,7 @@ class Location(ABC):
 
     @abstractmethod
     def remove(self) -> None:
-        """Delete the file, if it exists."""
+        """Delete the file, if it exists. In a bucket, one that has replaced a pinned file stays."""
 
     def read_bytes(self) -> bytes:
         with self.open() as file:
@@ -238,12 +238,10 @@ class BucketLocation(Location):
     def move(self, target: Location) -> None:
         with target.writing() as draft, self.open() as file, draft.open("wb") as copy:
             shutil.copyfileobj(file, copy)
-        # A file that took its place meanwhile is another file, and stays.
-        if not self.seen or getattr(self._bucket.stat(self._key), "tag", None) == self.seen.tag:
-            self.remove()
+        self.remove()
 
     def remove(self) -> None:
-        self._bucket.delete(self._key)
+        self._bucket.delete(self._key, self.seen.tag if self.seen else "")
 
     @property
     def _root(self) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from itertools import chain
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
@@ -15,6 +14,7 @@ from dpipe.ingest.formats.formulas import FormulaGuard
 from dpipe.ingest.notation import in_plain_notation, noted_columns
 from dpipe.ingest.schema.infer import infer_schema
 from dpipe.living.adding import roles_of
+from dpipe.location import Location
 from dpipe.output import whole_file
 from dpipe.progress import Progress
 from dpipe.query.base import Base
@@ -70,14 +70,14 @@ def map_of(
 
 def write_table(pieces: Iterator[pa.RecordBatch], output: str, progress: Progress) -> int:
     """Gives the number of rows."""
-    path = Path(output).expanduser()
-    if (suffix := path.suffix.lower()) not in WRITERS:
+    target = Location.at(output)
+    if (suffix := target.suffix.lower()) not in WRITERS:
         raise InputError(f"The output is {output}. Name a .parquet or .csv file.")
     pieces = _as_text(pieces, progress) if suffix == ".csv" else pieces
     if (first := next(pieces, None)) is None:
         raise InputError("Every experience of that version has been withdrawn. Run `dpipe refit` first.")
     rows = 0
-    with whole_file(path) as draft, WRITERS[suffix](str(draft), first.schema) as writer:
+    with whole_file(target) as draft, WRITERS[suffix](str(draft), first.schema) as writer:
         for piece in chain([first], pieces):
             writer.write(piece)
             progress.advance("exporting", rows := rows + len(piece), None)

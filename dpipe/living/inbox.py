@@ -2,8 +2,9 @@
 
 import itertools
 import time
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -11,8 +12,11 @@ import psutil
 from dpipe.errors import InputError
 from dpipe.ingest.sources.gather import gather
 from dpipe.living.ingest import add
+from dpipe.location import LocalLocation, Location
 from dpipe.progress import Progress
 from dpipe.settings import Reading
+from dpipe_storage.backends.files import ConditionError, Stat
+from dpipe_storage.store import Store
 
 # The names that editors, browsers and copying tools use until a file is whole.
 UNFINISHED_PREFIXES = (".", "~$")
@@ -31,11 +35,14 @@ class _StillWrittenError(Exception):
     pass
 
 
-def check_inbox(location: str, inbox: str) -> Path:
-    folder = Path(inbox).expanduser().resolve()
-    if not (inbox and folder.is_dir()):
+def check_inbox(location: str, inbox: str) -> Location:
+    folder = Location.at(inbox)
+    if isinstance(folder, LocalLocation):
+        folder = Location.at(folder.path.resolve())
+    # In a bucket an empty folder does not exist, but looking for it tries the credentials.
+    if not (inbox and folder.is_folder()) and isinstance(folder, LocalLocation):
         raise InputError(f"There is no folder {inbox}. Make it, or check --inbox.")
-    if folder == Path(location).expanduser().resolve():
+    if folder.address == Store.at(location).root:
         raise InputError("--inbox is the store itself. Give it a folder of its own.")
     return folder
 
@@ -46,66 +53,69 @@ def take_in(
     """Add the inbox's files, oldest first. After a crash, a file that was already added adds nothing."""
     folder = check_inbox(location, inbox)
     intake = Intake()
-    found = {path: seen for path in folder.iterdir() if _may_be_table(path) and (seen := _status_of(path))}
-    written = _open_for_writing() if found else set()
-    for path in sorted(found, key=lambda path: (found[path].modified, path.name)):
+    found = {file: seen for file in folder.glob("*") if _may_be_table(file) and (seen := _stat_now(file))}
+    unfinished = _unfinished(found, settle)
+    for file, seen in sorted(found.items(), key=lambda item: (item[1].modified, item[0].name)):
         try:
-            if path in written or time.time() - found[path].changed < settle:
+            if file in unfinished:
                 raise _StillWrittenError
-            if reason := _add(location, path, found[path], reading, progress):
-                intake.held_back[path.name] = reason
-            moved = _move(path, folder / "taken")
-            seen = found[path]
-            if (moved.stat().st_size, moved.stat().st_mtime) != (seen.size, seen.modified):
+            if reason := _add(location, file, seen, reading, progress):
+                intake.held_back[file.name] = reason
+            moved = _move(file, folder / "taken")
+            if isinstance(moved, LocalLocation) and replace(moved.stat(), tag=seen.tag) != seen:
                 _move(moved, folder)  # it was replaced at the last moment
                 raise _StillWrittenError
-            intake.taken.append(path.name)
-        except _StillWrittenError:
-            intake.waiting.append(path.name)
+            intake.taken.append(file.name)
+        except (_StillWrittenError, ConditionError):
+            intake.waiting.append(file.name)
         except InputError as error:
-            moved = _move(path, folder / "rejected")
-            moved.with_name(f"{moved.name}.reason.txt").write_text(f"{error}\n", encoding="utf-8")
-            progress.note(f"{path.name} is set aside in {moved.parent}. {error}")
-            intake.rejected[path.name] = str(error)
+            moved = _move(file, folder / "rejected")
+            Location.at(f"{moved}.reason.txt").write_bytes(f"{error}\n".encode())
+            progress.note(f"{file.name} is set aside in {moved.parent}. {error}")
+            intake.rejected[file.name] = str(error)
     return intake
 
 
-@dataclass(frozen=True)
-class _Seen:
-    size: int
-    modified: float
-    # A copy may keep its source's time of modification, but it always gets a new time of change.
-    changed: float
-
-
-def _add(location: str, path: Path, seen: _Seen, reading: Reading | None, progress: Progress) -> str | None:
+def _add(location: str, file: Location, seen: Stat, reading: Reading | None, progress: Progress) -> str | None:
     """Add one file. If its table is held back, return the reason."""
 
     def confirm() -> None:
-        if _status_of(path) != seen:
+        if _stat_now(file) != seen:
             raise _StillWrittenError
 
     try:
-        done = add(location, gather(path, reading), None, progress, confirm)
+        done = add(location, gather(file, reading), None, progress, confirm)
     finally:
         confirm()
     if held := done.get("held_back"):
-        progress.note(f"{path.name} is held back until `dpipe accept`. {held[0]['reason']}")
+        progress.note(f"{file.name} is held back until `dpipe accept`. {held[0]['reason']}")
         return str(held[0]["reason"])
-    progress.note(f"Took in {path.name}: {done['added']:,} added, {done['replaced']:,} replaced.")
+    progress.note(f"Took in {file.name}: {done['added']:,} added, {done['replaced']:,} replaced.")
     return None
 
 
-def _may_be_table(path: Path) -> bool:
-    name = path.name.lower()
-    return path.is_file() and not (name.startswith(UNFINISHED_PREFIXES) or name.endswith(UNFINISHED_SUFFIXES))
+def _may_be_table(file: Location) -> bool:
+    name = file.name.lower()
+    return not (name.startswith(UNFINISHED_PREFIXES) or name.endswith(UNFINISHED_SUFFIXES)) and file.is_file()
 
 
-def _status_of(path: Path) -> _Seen | None:
+def _stat_now(file: Location) -> Stat | None:
     with suppress(FileNotFoundError):
-        status = path.stat()
-        return _Seen(status.st_size, status.st_mtime, status.st_ctime)
+        return Location.at(file.address).stat()
     return None
+
+
+def _unfinished(files: Iterable[Location], settle: float) -> set[Location]:
+    """Return the files that may still be being written. An object in a bucket appears whole."""
+    local = [file for file in files if isinstance(file, LocalLocation)]
+    written = _open_for_writing() if local else set()
+    found = set[Location](local)
+    for file in local:
+        # A copy may keep its source's time of modification, but it always gets a new time of change.
+        with suppress(FileNotFoundError):
+            if file.path not in written and time.time() - file.path.stat().st_ctime >= settle:
+                found.remove(file)
+    return found
 
 
 def _open_for_writing() -> set[Path]:
@@ -116,7 +126,8 @@ def _open_for_writing() -> set[Path]:
     return {Path(file.path) for file in files if getattr(file, "mode", "r") != "r"}
 
 
-def _move(path: Path, folder: Path) -> Path:
-    folder.mkdir(exist_ok=True)
-    names = itertools.chain([path.name], (f"{number}-{path.name}" for number in itertools.count(2)))
-    return path.rename(next(folder / name for name in names if not (folder / name).exists()))
+def _move(file: Location, folder: Location) -> Location:
+    names = itertools.chain([file.name], (f"{number}-{file.name}" for number in itertools.count(2)))
+    target = next(folder / name for name in names if not (folder / name).is_file())
+    file.move(target)
+    return target

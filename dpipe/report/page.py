@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dpipe.errors import InputError, counted
+from dpipe.location import LocalLocation, Location
 from dpipe.output import whole_file
 from dpipe.report import charts, findings, headline, limits, wording
 from dpipe.report.contents import ReportContents, gather
@@ -22,25 +23,25 @@ from dpipe_storage.store import Store
 
 def write_report(
     store: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, *, version: int | None = None
-) -> Path:
-    """Write a version's report as one HTML file that works offline, and return its path.
+) -> Path | str:
+    """Write a version's report as one HTML file that works offline, and return its path or its URL.
 
     Args:
         store: The store's folder or `s3://` URL.
-        output: The path of a `.html` file. The default is `NAME-report-vN.html` in the current folder.
+        output: The path or URL of a `.html` file. The default is `NAME-report-vN.html` in the current folder.
         version: A version's number. The default is the served version.
 
     Examples:
         >>> dpipe.write_report("store", "report.html").name
         'report.html'
     """
-    if output is not None and Path(output).suffix.lower() not in (".html", ".htm"):
+    if output is not None and Location.at(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The output is {output}. Name a .html file.")
     contents = gather(Store.open(store), version)
-    path = Path(output or f"{contents.name}-report-v{contents.info['version']}.html").expanduser().absolute()
-    with whole_file(path) as draft:
+    target = Location.at(output or f"{contents.name}-report-v{contents.info['version']}.html").absolute()
+    with whole_file(target) as draft:
         draft.write_bytes(render(contents))
-    return path
+    return target.path if isinstance(target, LocalLocation) else target.address
 
 
 def keep_report(location: str, version: int, *, renew: bool = False) -> str:

@@ -104,7 +104,7 @@ class Store:
             if store.files.create(MARKER, marker + b"\n"):
                 store.remove(MARKER)
                 raise StoreError(
-                    f"{store.root} ignores conditional writes (If-None-Match), so two writers could lose "
+                    f"{store.root} ignores conditional writes, so two writers could lose "
                     "each other's rows. Use a service that has them."
                 )
         return cls.open(location)

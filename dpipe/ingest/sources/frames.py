@@ -1,6 +1,6 @@
-"""Tables from Python: pandas, Polars, Arrow, Dask and NumPy. None of their libraries is imported for this."""
+"""Tables from Python: pandas, Polars, Dask, NumPy, lists of dictionaries, and Arrow's tables and streams."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -40,9 +40,16 @@ def open_frame(frame: Any) -> Table:
 def is_lazy(data: Any) -> bool:
     """Tell whether reading this table computes it, or uses it up."""
     kind = type(data)
-    return any(
-        hasattr(kind, name) for name in ("to_delayed", "collect_batches", "scanner", "read_next_batch")
-    )
+    if any(hasattr(kind, name) for name in ("to_delayed", "collect_batches", "scanner")):
+        return True
+    return hasattr(kind, "__arrow_c_stream__") and not (isinstance(data, pa.Table | pa.RecordBatch) or _is_frame(data))
+
+
+def frame_of(records: Sequence[Mapping[Any, Any]]) -> Any:
+    """A key that a record lacks is empty there. Whole numbers stay whole beside it."""
+    import pandas as pd
+
+    return pd.DataFrame(list(map(dict, records)), dtype=object)
 
 
 def save_lazy(data: Any, path: Path) -> None:
@@ -72,7 +79,19 @@ def _partitions(data: Any) -> Any:
         return (part.compute() for part in whole_rows.partitions)
     if hasattr(kind, "collect_batches"):
         return data.collect_batches()
-    return data.to_batches() if hasattr(kind, "scanner") else data
+    return data.to_batches() if hasattr(kind, "scanner") else _streamed(data)
+
+
+def _streamed(data: Any) -> Iterator[pa.Table | pa.RecordBatch]:
+    try:
+        stream = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid:  # a stream of one column's values
+        raise _no_table(data) from None
+    try:
+        yield next(stream, None) or stream.schema.empty_table()
+        yield from stream
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{WHERE} cannot be read: {str(error).rstrip('.')}. Mend what computes it.") from error
 
 
 def _as_arrow(frame: Any) -> pa.Table:
@@ -95,11 +114,19 @@ def _header(frame: Any) -> list[object]:
         return list(frame.dtype.names or range(frame.shape[1]))
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return list(frame.column_names)
-    if hasattr(type(frame), "columns") and any(hasattr(type(frame), name) for name in ("iloc", "to_arrow")):
+    if _is_frame(frame):
         return list(frame.columns)
-    raise InputError(
-        "A table must be a path, or a pandas, Polars, Arrow, Dask or NumPy table, not "
-        f"{type(frame).__name__}."
+    raise _no_table(frame)
+
+
+def _is_frame(data: Any) -> bool:
+    return hasattr(type(data), "columns") and any(hasattr(type(data), name) for name in ("iloc", "get_columns"))
+
+
+def _no_table(data: Any) -> InputError:
+    return InputError(
+        "A table must be a path, a list of dictionaries, or a pandas, Polars, Arrow, DuckDB, Dask or NumPy "
+        f"table, not {type(data).__name__}."
     )
 
 
@@ -115,7 +142,7 @@ def _own_columns(frame: Any) -> list[Any]:
         return [frame[name] for name in frame.dtype.names or ()] or list(frame.T)
     if hasattr(type(frame), "iloc"):
         return [series for _, series in frame.items()]
-    return list(frame.get_columns() if hasattr(type(frame), "get_columns") else frame.to_arrow().columns)
+    return list(frame.get_columns())
 
 
 def _converted(column: Any) -> pa.Array:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.formats.delimited import open_delimited
 from dpipe.ingest.formats.json_lines import open_json_lines
 from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
-from dpipe.ingest.sources.frames import is_lazy, save_lazy
+from dpipe.ingest.sources.frames import frame_of, is_lazy, save_lazy
 from dpipe.ingest.sources.partitions import column_of, reaching, values_of
 from dpipe.ingest.sources.source import Source
 from dpipe.location import LocalLocation, Location
@@ -42,6 +42,8 @@ def gather(given: object, reading: Reading | None = None, wanted: Sequence[str] 
     """Return a source for each table in `given`, which may be a list. A folder's files are sorted by name."""
     template = Source(None, reading or Reading(), wanted=tuple(wanted))
     items = given if isinstance(given, list | tuple) else [given]
+    if items and all(isinstance(item, Mapping) for item in items):
+        items = [frame_of(items)]
     sources = _with_partitions([source for item in items for source in _sources(item, template)])
     _refuse_logged_tables(sources)
     if len(sources) == 1:

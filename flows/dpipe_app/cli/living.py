@@ -158,4 +158,4 @@ def serve(
     from dpipe.jobs import Routine
     from dpipe_app import serve as scheduling
 
-    scheduling.serve(opened, Routine(os.fspath(folder), settle, keep, reading), cron, port, cluster)
+    scheduling.serve(opened, Routine(folder.address, settle, keep, reading), cron, port, cluster)

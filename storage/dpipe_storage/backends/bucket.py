@@ -124,9 +124,12 @@ class Bucket:
         with ThreadPoolExecutor(DELETING_THREADS) as threads:
             list(threads.map(self.delete, keys or [key]))
 
-    def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError):
-            self._request(partial(self._service.delete, self._bucket, self._prefix + key), key)
+    def delete(self, key: str, tag: str = "") -> None:
+        """Delete one object. If a tag is given, an object that has another stays."""
+        with suppress(FileNotFoundError, ConditionError):
+            # Not every service knows a conditional delete.
+            if not tag or ((stat := self.stat(key)) and stat.tag == tag):
+                self._request(partial(self._service.delete, self._bucket, self._prefix + key, tag), key)
 
     def free_bytes(self) -> float:
         return math.inf

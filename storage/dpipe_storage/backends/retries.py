@@ -62,4 +62,4 @@ class Retries:
         if failure.cause == "no role":
             return "needs credentials, and the role in the environment gave none. Check the role's variables"
         problem = f"answered with the status {status}" if status else "cannot be reached"
-        return f"{problem}. Check the network, the credentials, {self._kind.SETTINGS}"
+        return f"{problem}. Check the network, {self._kind.SETTINGS}"

@@ -31,7 +31,7 @@ CAUSES: dict[str, Cause] = {"NoSuchBucket": "no bucket", "QuotaExceeded": "full"
 
 class S3Service(Service):
     VARIABLES = ("AWS_",)
-    SETTINGS = "AWS_REGION and AWS_ENDPOINT_URL"
+    SETTINGS = "the credentials, AWS_REGION and AWS_ENDPOINT_URL"
 
     def __init__(self, environment: Environment) -> None:
         is_public = service.is_switched_on(environment, "AWS_SKIP_SIGNATURE")
@@ -82,7 +82,7 @@ class S3Service(Service):
         return Stat(answer["ContentLength"], answer["LastModified"].timestamp(), answer.get("ETag", ""))
 
     def get(self, bucket: str, key: str, start: int, stop: int | None, tag: str) -> Iterator[bytes]:
-        span = f"bytes={start}-{'' if stop is None else stop - 1}" if start or stop else None
+        span = service.range_header(start, stop)
         answer = self._client.get_object(Bucket=bucket, Key=key, **_given(Range=span, IfMatch=tag))
         with closing(answer["Body"]) as body:
             yield from body.iter_chunks(PIECE_BYTES)
@@ -106,8 +106,8 @@ class S3Service(Service):
                 self._client.abort_multipart_upload(**target)
             raise
 
-    def delete(self, bucket: str, key: str) -> None:
-        self._client.delete_object(Bucket=bucket, Key=key)
+    def delete(self, bucket: str, key: str, tag: str) -> None:
+        self._client.delete_object(Bucket=bucket, Key=key, **_given(IfMatch=tag))
 
     def page(self, bucket: str, prefix: str, delimiter: str | None, token: str | None) -> ListingPage:
         answer = self._client.list_objects_v2(

@@ -14,6 +14,8 @@ from dpipe_storage.backends.files import Stat, StoreError
 # Each URL scheme's module and class, and the extra that installs its library.
 SERVICES = {
     "s3": ("s3", "S3Service", ""),
+    "gs": ("gcs", "GoogleService", "gcs"),
+    "az": ("azure_blobs", "AzureService", "azure"),
 }
 CONNECTIONS = 32
 # A request is sent again after this many seconds without a byte. A slow transfer may take any time.
@@ -70,7 +72,8 @@ class Service(ABC):
         """Write an object, all of it or none. If it must be absent and is not, fail with status 412."""
 
     @abstractmethod
-    def delete(self, bucket: str, key: str) -> None: ...
+    def delete(self, bucket: str, key: str, tag: str) -> None:
+        """Delete an object. A tag is a condition, as in `get`."""
 
     @abstractmethod
     def page(self, bucket: str, prefix: str, delimiter: str | None, token: str | None) -> ListingPage: ...
@@ -88,9 +91,9 @@ def service_class(scheme: str) -> type[Service]:
     module, name, extra = SERVICES[scheme]
     try:
         kind: type[Service] = getattr(import_module(f"dpipe_storage.backends.{module}"), name)
-    except ModuleNotFoundError as error:
+    except ImportError:
         raise StoreError(
-            f"{scheme}:// needs the package {error.name}. Run `pip install 'dpipe[{extra}]'`, here and on "
+            f"{scheme}:// needs packages that are not installed. Run `pip install 'dpipe[{extra}]'`, here and on "
             "every worker."
         ) from None
     return kind
@@ -126,6 +129,10 @@ def credential_source(environment: Environment, sources: CredentialSources, sche
         f"{scheme}:// needs credentials in the environment, here and on every worker. Set "
         f"{' and '.join(sources[0][1])}, or see docs/how-to/buckets.md for roles and public buckets."
     )
+
+
+def range_header(start: int, stop: int | None) -> str | None:
+    return f"bytes={start}-{'' if stop is None else stop - 1}" if start or stop else None
 
 
 def is_switched_on(environment: Environment, name: str) -> bool:

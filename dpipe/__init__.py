@@ -103,7 +103,7 @@ def open(store: str | os.PathLike[str], version: int | None = None, *, at: str |
     This imports none of Prefect, Dask, Numba and pynndescent, and reads data only when it is needed.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         version: A version's number. The default is the served version, together with the rows that have been
             added and withdrawn since it was fitted. A numbered version ignores those changes.
         at: A decision's `state`, in place of `version`. The base then decides exactly as it did at that time.

@@ -49,7 +49,7 @@ def fit(
     `if __name__ == "__main__":`.
 
     Args:
-        store: The store's folder or `s3://` URL. The store is made if it does not exist.
+        store: The store's folder or URL. The store is made if it does not exist.
         source: A table or a list of tables, each a path or a data frame. Leave it out to fit only what the
             store already holds.
         action: The column or columns to decide. `"FIRST..LAST"` is a range of columns.
@@ -94,7 +94,7 @@ def add(
     raises no error: it is listed under `held_back`, and votes only after `dpipe.accept`.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         source: A table or a list of tables, each a path or a data frame.
         id: The column of ids. A row with a stored id replaces that experience. The default is the fit's.
         restore: Whether to store the rows as they are, even if that brings back a withdrawn row or undoes a
@@ -120,7 +120,7 @@ def accept(store: str | os.PathLike[str], tables: str | Sequence[str] = ()) -> A
     """Let tables that were held back vote.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         tables: The tables' names, as `dpipe info` lists them. The default is every table that is held back.
 
     Returns:
@@ -146,7 +146,7 @@ def withdraw(
     """Stop experiences from voting, and leave them out of later versions. Their bytes stay in the store.
 
     Args:
-        store: The store's folder or `s3://` URL. With a team's folder, every agent loses its copies.
+        store: The store's folder or URL. With a team's folder, every agent loses its copies.
         ids: One id, or several.
         tables: The names of stored tables whose experiences are all withdrawn.
 
@@ -170,7 +170,7 @@ def refit(
     A rejected version raises no error, so check `result["refit"]["outcome"]`.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         full: Whether to learn and choose everything afresh, even if an incremental re-fit would do.
         client: A Dask client to run on.
 
@@ -198,7 +198,7 @@ def evaluate(
     """Score the served version on a separate table whose actions are known.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         source: A table or a list of tables, each a path or a data frame.
         version: A version's number, or a decision's `state`, to score in place of the served version.
         client: A Dask client to run on.
@@ -256,7 +256,7 @@ def audit(
     It runs in this process unless you give it workers.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         count: How many rows to list, at most.
         client: A Dask client to run on.
 
@@ -278,7 +278,7 @@ def wavelets(store: str | os.PathLike[str], *, client: "Client | None" = None, *
     """Build a basis of diffusion wavelets on the served version's graph, store it, and open it.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         client: A Dask client to run on.
 
     Examples:
@@ -295,7 +295,7 @@ def groups(store: str | os.PathLike[str], *, client: "Client | None" = None, **o
     """Cluster the served version's experiences into nested groups, store them, and open them.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         client: A Dask client to run on.
 
     Examples:
@@ -316,7 +316,7 @@ def suggest(
     It runs in this process unless you give it workers.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         count: How many rows to choose, up to 2,000.
         client: A Dask client to run on.
 
@@ -348,8 +348,8 @@ def split(
     """Split the served version into a smaller store for each agent. `dpipe.open_team` opens the result.
 
     Args:
-        store: The store's folder or `s3://` URL.
-        output: A new or empty folder, or an `s3://` prefix, outside the store.
+        store: The store's folder or URL.
+        output: A new or empty folder, or a URL in a bucket, outside the store.
         client: A Dask client to run on.
 
     Returns:
@@ -371,7 +371,7 @@ def policy(store: str | os.PathLike[str], *, client: "Client | None" = None, **o
     """Learn each action's expected reward from stored episodes, so that the served version decides by it.
 
     Args:
-        store: The folder or `s3://` URL of a store whose schema names `episode`, `step`, `reward` and
+        store: The folder or URL of a store whose schema names `episode`, `step`, `reward` and
             `ending`.
         client: A Dask client to run on.
 

@@ -1,4 +1,4 @@
-"""Servers that stand in for the three clouds. Each has the bucket "bucket", and yields its clients' variables.
+"""Servers that stand in for the three clouds. Each has the bucket "bucket", and yields its variables.
 
 `make emulators` installs them. A test skips if its server is absent.
 """
@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import shutil
+import socket
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
@@ -42,6 +43,23 @@ def clients_of(variables, cache):
         _files.cache_clear()
 
 
+@contextmanager
+def only_loopback():
+    """Stop a request to any other host before it is sent, and fail."""
+    find = socket.getaddrinfo
+    others = []
+
+    def guarded(host, *arguments, **keywords):
+        if host not in (LOOPBACK, "localhost"):
+            others.append(host)
+            raise socket.gaierror(host)
+        return find(host, *arguments, **keywords)
+
+    with patch.object(socket, "getaddrinfo", guarded), patch.dict(os.environ, no_proxy="*"):
+        yield
+    assert not others
+
+
 def s3_variables(endpoint):
     return {
         "AWS_ENDPOINT_URL": endpoint,
@@ -62,7 +80,11 @@ def moto(folder):
 @contextmanager
 def seaweedfs(folder, address=LOOPBACK, prefix=()):
     """`prefix` is a command that runs the server where it has that address, such as `ip netns exec NAME`."""
-    identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    identity = {
+        "name": "tests",
+        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+        "actions": ["Admin"],
+    }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     ports = set()
     while len(ports) < 8:
@@ -118,7 +140,18 @@ def azurite(folder):
 @contextmanager
 def fake_gcs_server(folder):
     port = free_port()
-    options = ["-scheme", "http", "-host", LOOPBACK, "-port", port, "-backend", "memory", "-log-level", "error"]
+    options = [
+        "-scheme",
+        "http",
+        "-host",
+        LOOPBACK,
+        "-port",
+        port,
+        "-backend",
+        "memory",
+        "-log-level",
+        "error",
+    ]
     with running(installed("fake-gcs-server"), *options, port=port, cwd=folder, env=without(*CLOUDS)):
         endpoint = f"http://{LOOPBACK}:{port}"
         httpx.post(f"{endpoint}/storage/v1/b", json={"name": "bucket"}, trust_env=False).raise_for_status()

@@ -94,7 +94,7 @@ def require_shared(client: "Client | None", store: Store) -> None:
     if unable := [address for address, sees in answers.items() if not sees]:
         raise InputError(
             f"The worker {unable[0]} cannot see the store {store.root}. Put the store on a file system that "
-            "every worker has at the same path or, for S3, give every worker the same AWS_ settings."
+            "every worker has at the same path or, for a bucket, give every worker the same credentials."
         )
 
 

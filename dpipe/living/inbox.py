@@ -76,7 +76,9 @@ def take_in(
     return intake
 
 
-def _add(location: str, file: Location, seen: Stat, reading: Reading | None, progress: Progress) -> str | None:
+def _add(
+    location: str, file: Location, seen: Stat, reading: Reading | None, progress: Progress
+) -> str | None:
     """Add one file. If its table is held back, return the reason."""
 
     def confirm() -> None:

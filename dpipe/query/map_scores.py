@@ -27,7 +27,7 @@ def map_scores(store: str | os.PathLike[str], version: int | None = None) -> "pd
     `epsilon`, `level`, `k`, `binders` (λ), `score` and `rows`. A setting that a method lacks is empty.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         version: A version's number. The default is the served version.
 
     Examples:

@@ -27,7 +27,7 @@ def write_report(
     """Write a version's report as one HTML file that works offline, and return its path or its URL.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         output: The path or URL of a `.html` file. The default is `NAME-report-vN.html` in the current folder.
         version: A version's number. The default is the served version.
 

@@ -14,37 +14,24 @@ from dpipe.living import upkeep
 from dpipe_storage.arrays import write_array
 from dpipe_storage.backends.cache import shared_cache
 from dpipe_storage.mapped import map_chunk
-from dpipe_storage.store import Store, _files
+from dpipe_storage.store import Store
+from tests.emulators import KEY, SECRET, clients_of, moto
 from tests.living import fit_here, numbered, stored
 from tests.servers import LOOPBACK, free_port, program, running
 
 pytestmark = pytest.mark.slow
 
-KEY, SECRET = "a-key-for-tests", "a-secret-for-tests"
-
 
 @pytest.fixture(scope="module")
-def endpoint():
-    port = free_port()
-    with running(program("moto_server"), "-H", LOOPBACK, "-p", port, port=port):
-        httpx.put(f"http://{LOOPBACK}:{port}/bucket", trust_env=False).raise_for_status()
-        yield f"http://{LOOPBACK}:{port}"
+def variables(tmp_path_factory):
+    with moto(tmp_path_factory.mktemp("moto")) as variables:
+        yield variables
 
 
 @pytest.fixture(autouse=True)
-def environment(endpoint, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    settings = {
-        "ENDPOINT_URL": endpoint,
-        "REGION": "us-east-1",
-        "ACCESS_KEY_ID": KEY,
-        "SECRET_ACCESS_KEY": SECRET,
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    monkeypatch.setenv("DPIPE_CACHE", str(tmp_path / "cache"))
-    _files.cache_clear()
+def endpoint(variables, tmp_path):
+    with clients_of(variables, tmp_path / "cache"):
+        yield variables["AWS_ENDPOINT_URL"]
 
 
 def test_every_command_on_separate_workers_that_share_only_the_bucket(tmp_path):
@@ -110,12 +97,6 @@ def test_a_prune_of_a_store_that_was_copied_to_the_bucket_loses_nothing(endpoint
     upkeep.prune(url, grace_minutes=0)
     assert Store.open(url).files.walk("") == files
     pd.testing.assert_frame_equal(stored(url), stored(folder))
-
-
-def test_of_two_writers_of_a_key_one_wins():
-    store = Store.create("s3://bucket/racing")
-    assert [store.write("record.json", value) for value in (1, 2)] == [True, False]
-    assert store.read("record.json", int) == 1
 
 
 def test_a_damaged_copy_in_the_cache_is_named_and_fetched_again(tmp_path):

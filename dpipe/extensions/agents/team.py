@@ -260,7 +260,7 @@ def open_team(folder: str | os.PathLike[str]) -> Team:
     """Open the agents that `dpipe.split` made.
 
     Args:
-        folder: The folder or `s3://` prefix that was the split's `output`.
+        folder: The folder or URL that was the split's `output`.
 
     Examples:
         >>> list(dpipe.open_team("team").agents)

@@ -87,7 +87,7 @@ def open_groups(store: str | os.PathLike[str], version: int | None = None) -> Gr
     """Open the groups that `dpipe.groups` stored. This starts no workers.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         version: A version's number. The default is the served version.
 
     Examples:

@@ -81,7 +81,7 @@ def open_wavelets(store: str | os.PathLike[str], version: int | None = None) -> 
     """Open the wavelets that `dpipe.wavelets` stored. This starts no workers.
 
     Args:
-        store: The store's folder or `s3://` URL.
+        store: The store's folder or URL.
         version: A version's number. The default is the served version.
 
     Examples:

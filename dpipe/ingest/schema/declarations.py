@@ -4,18 +4,19 @@ import math
 import tomllib
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles
+from dpipe.location import Location
 from dpipe.messages import listed, quoted
 from dpipe.space.features.registry import declarable_kinds
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Episodes, Roles
 from dpipe.space.values import as_word, fold
 from dpipe.space.zones import is_zone
+from dpipe_storage.backends.files import StoreError
 
 Declared = TypeVar("Declared")
 EPISODE_KEYS = tuple(field.name for field in fields(Episodes))
@@ -44,7 +45,7 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     zones: dict[str, object] = {}
 
 
-def _episodes(path: Path, file: _SchemaFile, columns: Sequence[str]) -> Episodes | None:
+def _episodes(path: Location, file: _SchemaFile, columns: Sequence[str]) -> Episodes | None:
     named = {key: name for key in EPISODE_KEYS if (name := getattr(file, key)) is not None}
     if not named:
         return None
@@ -56,9 +57,11 @@ def _episodes(path: Path, file: _SchemaFile, columns: Sequence[str]) -> Episodes
     return Episodes(**{key: find_column(columns, name, f"{path}'s {key}") for key, name in named.items()})
 
 
-def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
+def read_schema_file(path: Location, columns: Sequence[str]) -> Roles:
     try:
-        file = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _SchemaFile)
+        file = msgspec.convert(tomllib.loads(path.read_bytes().decode("utf-8-sig")), _SchemaFile)
+    except StoreError:
+        raise
     except OSError as error:
         raise InputError(f"--schema {path} cannot be read ({error.strerror}). Check the path.") from error
     except (ValueError, msgspec.ValidationError) as error:
@@ -121,7 +124,7 @@ def read_schema_file(path: Path, columns: Sequence[str]) -> Roles:
     return roles
 
 
-def _check_declarations(path: Path, roles: Roles) -> None:
+def _check_declarations(path: Location, roles: Roles) -> None:
     for name, words in roles.ordered.items():
         if len(words) < 2 or len(set(map(fold, words))) < len(words) or "" in words:
             raise InputError(f"[ordered] in {path} needs two words or more for {name!r}, each listed once.")

@@ -7,6 +7,7 @@ from pathlib import Path
 from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_schema_file
 from dpipe.ingest.schema.naming import expand_ranges, named_roles
+from dpipe.location import Location
 from dpipe.messages import declare, listed
 from dpipe.settings import Columns
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
@@ -21,7 +22,7 @@ def resolve_roles(columns: Sequence[str], options: Columns, previous: Roles | No
     schema_file = options.schema_file
     roles = previous or Roles()
     if schema_file is not None:
-        from_file = read_schema_file(Path(schema_file).expanduser(), columns)
+        from_file = read_schema_file(Location.at(schema_file), columns)
         roles = replace(
             _override(roles, from_file),
             kinds=from_file.kinds,

@@ -1,6 +1,6 @@
 """Tables from Python: pandas, Polars, Dask, NumPy, lists of dictionaries, and Arrow's tables and streams."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -42,10 +42,12 @@ def is_lazy(data: Any) -> bool:
     kind = type(data)
     if any(hasattr(kind, name) for name in ("to_delayed", "collect_batches", "scanner")):
         return True
-    return hasattr(kind, "__arrow_c_stream__") and not (isinstance(data, pa.Table | pa.RecordBatch) or _is_frame(data))
+    return hasattr(kind, "__arrow_c_stream__") and not (
+        isinstance(data, pa.Table | pa.RecordBatch) or _is_frame(data)
+    )
 
 
-def frame_of(records: Sequence[Mapping[Any, Any]]) -> Any:
+def frame_of(records: Sequence[Any]) -> Any:
     """A key that a record lacks is empty there. Whole numbers stay whole beside it."""
     import pandas as pd
 
@@ -87,11 +89,8 @@ def _streamed(data: Any) -> Iterator[pa.Table | pa.RecordBatch]:
         stream = pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid:  # a stream of one column's values
         raise _no_table(data) from None
-    try:
-        yield next(stream, None) or stream.schema.empty_table()
-        yield from stream
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{WHERE} cannot be read: {str(error).rstrip('.')}. Mend what computes it.") from error
+    yield next(stream, None) or stream.schema.empty_table()
+    yield from stream
 
 
 def _as_arrow(frame: Any) -> pa.Table:
@@ -120,7 +119,9 @@ def _header(frame: Any) -> list[object]:
 
 
 def _is_frame(data: Any) -> bool:
-    return hasattr(type(data), "columns") and any(hasattr(type(data), name) for name in ("iloc", "get_columns"))
+    return hasattr(type(data), "columns") and any(
+        hasattr(type(data), name) for name in ("iloc", "get_columns")
+    )
 
 
 def _no_table(data: Any) -> InputError:

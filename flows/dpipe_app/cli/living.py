@@ -1,7 +1,6 @@
 """The commands that keep a base up to date: add, accept, withdraw, refit and serve."""
 
 import json
-import os
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer

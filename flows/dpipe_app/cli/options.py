@@ -13,7 +13,7 @@ from dpipe.options import AUTO, REQUIRED, Flag, ListOf, Names, Option, Options
 from dpipe.settings import CLUSTER_SECTION, Reading, Settings
 
 Store = Annotated[
-    str, typer.Argument(metavar="STORE", help="A folder, or s3://bucket/prefix.", show_default=False)
+    str, typer.Argument(metavar="STORE", help="A folder, or a bucket's URL.", show_default=False)
 ]
 Table = Annotated[
     str,

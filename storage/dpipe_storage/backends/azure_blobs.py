@@ -45,10 +45,14 @@ class AzureService(Service):
         }
         try:
             if source == "connection string":
-                self._client = BlobServiceClient.from_connection_string(environment[CONNECTION_STRING], **options)
+                self._client = BlobServiceClient.from_connection_string(
+                    environment[CONNECTION_STRING], **options
+                )
             else:
                 account = _needed(environment, ACCOUNT)
-                endpoint = environment.get("AZURE_STORAGE_ENDPOINT", f"https://{account}.blob.core.windows.net")
+                endpoint = environment.get(
+                    "AZURE_STORAGE_ENDPOINT", f"https://{account}.blob.core.windows.net"
+                )
                 self._client = BlobServiceClient(endpoint, _credential(source, environment), **options)
         except ValueError:
             # The library's message may quote a secret.

@@ -64,7 +64,11 @@ class GoogleService(Service):
                 return error.failure
             case requests.ConnectionError() | exceptions.TransportError():
                 return Failure(cause="no connection")
-            case requests.Timeout() | requests.exceptions.ChunkedEncodingError() | urllib3.exceptions.HTTPError():
+            case (
+                requests.Timeout()
+                | requests.exceptions.ChunkedEncodingError()
+                | urllib3.exceptions.HTTPError()
+            ):
                 return Failure(cause="broken")
             case exceptions.GoogleAuthError():
                 return Failure(cause="broken" if error.retryable else "no role")
@@ -77,7 +81,9 @@ class GoogleService(Service):
         # An object that was zipped on upload keeps its size and its ranges only if it is asked for so.
         headers = {"Accept-Encoding": "gzip", "Range": service.range_header(start, stop)}
         query = {"alt": "media", "ifGenerationMatch": tag or None}
-        with self._send("GET", "download/storage", bucket, key, params=query, headers=headers, stream=True) as answer:
+        with self._send(
+            "GET", "download/storage", bucket, key, params=query, headers=headers, stream=True
+        ) as answer:
             # Emulators ignore the condition.
             if tag and answer.headers.get("X-Goog-Generation", tag) != tag:
                 raise _StatusError(Failure(412))
@@ -118,7 +124,9 @@ class GoogleService(Service):
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         with self._refreshing:
-            self._credentials.before_request(self._token_request, request.method, request.url, request.headers)
+            self._credentials.before_request(
+                self._token_request, request.method, request.url, request.headers
+            )
         return request
 
 
@@ -126,13 +134,15 @@ class _InstanceCredentials(credentials.Credentials):
     """google-auth's own class would ask the usual address, if it was imported before another was named."""
 
     def __init__(self, host: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._url = f"http://{host}/computeMetadata/v1/instance/service-accounts/default/token"
 
     def refresh(self, request: Any) -> None:
         with requests.Session() as session:
             session.trust_env = False  # a proxy must not see the token
-            answer = session.get(self._url, headers={"Metadata-Flavor": "Google"}, timeout=service.STALL_SECONDS)
+            answer = session.get(
+                self._url, headers={"Metadata-Flavor": "Google"}, timeout=service.STALL_SECONDS
+            )
         if not answer.ok:
             raise exceptions.RefreshError(retryable=answer.status_code >= 429)
         grant = answer.json()

@@ -93,8 +93,7 @@ def service_class(scheme: str) -> type[Service]:
         kind: type[Service] = getattr(import_module(f"dpipe_storage.backends.{module}"), name)
     except ImportError:
         raise StoreError(
-            f"{scheme}:// needs packages that are not installed. Run `pip install 'dpipe[{extra}]'`, here and on "
-            "every worker."
+            f"{scheme}:// needs more packages. Run `pip install 'dpipe[{extra}]'`, here and on every worker."
         ) from None
     return kind
 

@@ -71,7 +71,7 @@ def split(
     *,
     store: Store,
     output: Annotated[
-        str, Option(metavar="FOLDER", help="A new folder, or s3://bucket/prefix.", show_default=False)
+        str, Option(metavar="FOLDER", help="A new folder, or a bucket's URL.", show_default=False)
     ],
     options: SplitOptions,
     cluster: ClusterOptions,

@@ -63,7 +63,7 @@ nav:
       - how-to/versions.md
       - how-to/schedule.md
       - how-to/cluster.md
-      - how-to/s3.md
+      - how-to/buckets.md
       - how-to/maps.md
       - how-to/groups.md
       - how-to/wavelets.md

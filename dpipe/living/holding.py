@@ -7,7 +7,6 @@ permanent, so accepting a table stores copies of its rows.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from pathlib import PurePath
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.changes.by_id import find_standing
 from dpipe.ingest.changes.forms import find_predecessors, read_identities, read_ids
 from dpipe.ingest.changes.history import History
+from dpipe.ingest.sources.partitions import stored_name
 from dpipe.ingest.write import copy_rows
 from dpipe.messages import listed
 from dpipe.results import AddResult
@@ -110,7 +110,7 @@ def accept_fitted(location: str, state: State) -> None:
 def _named(state: State, tables: Sequence[str]) -> list[Hold]:
     names = {batch.folder: batch.name for batch in state.contents.batches}
     held = [names[hold.table] for hold in state.held]
-    wanted = [table if table in held else PurePath(table).name for table in tables]
+    wanted = [stored_name(table, held) for table in tables]
     if unknown := [name for name in wanted if name not in held]:
         others = f"The held tables are {listed(held)}." if held else "The store holds none back."
         raise InputError(f"No table called {unknown[0]!r} is held back. {others}")

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from dpipe.ingest.changes.by_id import find_standing
 from dpipe.ingest.changes.fingerprints import of_ids
 from dpipe.ingest.changes.history import History, given_name
 from dpipe.ingest.columns import hash_words, values_of
+from dpipe.ingest.sources.partitions import stored_name
 from dpipe.ingest.sources.source import Source
 from dpipe.living.adding import NAMELESS, roles_of
 from dpipe.living.undoing import sheet_names, undo_sheet
@@ -50,8 +50,7 @@ def withdraw(
     texts = np.array([text for value in ids if (text := spell(value))], object)
     wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
     stored = [batch.name for store in stores for batch in read_state(store).contents.batches]
-    # A folder's tables are stored under their paths in it, and a lone file under its name.
-    names = [table if table in stored else PurePath(table).name for table in tables]
+    names = [stored_name(table, stored) for table in tables]
     if unknown := [name for name in names if name not in stored]:
         latest = listed(list(dict.fromkeys(reversed(stored))))
         raise InputError(

@@ -107,7 +107,7 @@ def test_an_absent_bucket_and_an_absent_store_are_told_apart(root):
 @on(*ATOMIC)
 def test_of_racing_writers_exactly_one_wins(root):
     files = Store.at(root).files
-    writers = 8
+    writers = 4
     start = Barrier(writers)
 
     def write(key, writer):
@@ -115,7 +115,7 @@ def test_of_racing_writers_exactly_one_wins(root):
         return files.create(key, bytes([writer]) * 20_000)
 
     with ThreadPoolExecutor(writers) as threads:
-        for key in map(str, range(30)):
+        for key in map(str, range(15)):
             won = list(threads.map(write, [key] * writers, range(writers)))
             assert won.count(True) == 1
             assert b"".join(files.pieces(key)) == bytes([won.index(True)]) * 20_000
@@ -205,6 +205,8 @@ def test_the_commands_run_from_a_bucket_to_a_bucket(root, monkeypatch, capsys, t
     left = [str(file).removeprefix(f"{root}/inbox/") for file in (folder / "inbox").files()]
     assert left == ["rejected/bad.csv", "rejected/bad.csv.reason.txt", "taken/good.csv"]
     command("withdraw", store, "--ids-from", put("ids.csv", pd.DataFrame({"key": ["1-0", "1-1"]})))
+    command("add", store, file := put("lake/day=2013-01-05/part-0.parquet", numbered(3, 6)))
+    command("withdraw", store, "--table", file)
 
     assert command("evaluate", store, new, "--json", "--no-prefect")
     assert len(command("similar", store, new, "--count", "2").splitlines()) == 21

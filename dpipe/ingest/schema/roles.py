@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_schema_file
 from dpipe.ingest.schema.naming import expand_ranges, named_roles
-from dpipe.location import Location
+from dpipe.location import LocalLocation, Location
 from dpipe.messages import declare, listed
 from dpipe.settings import Columns
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
@@ -114,8 +113,8 @@ def _with_text(roles: Roles, names: Sequence[str], model: str | None, just_ignor
         for name in set(names).intersection(taken):
             raise InputError(f"The column {name!r} is in both --text and --{option}. Give it one role.")
     model = model or roles.text_model
-    if model and (folder := Path(model).expanduser()).is_dir():
-        model = str(folder.resolve())
+    if model and isinstance(folder := Location.at(model), LocalLocation) and folder.is_folder():
+        model = str(folder.path.resolve())
     return replace(
         roles,
         kinds=roles.kinds | dict.fromkeys(names, "text"),

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -17,7 +18,7 @@ from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
 from dpipe.ingest.sources.frames import frame_of, is_lazy, save_lazy
 from dpipe.ingest.sources.partitions import column_of, reaching, values_of
 from dpipe.ingest.sources.source import Source
-from dpipe.location import LocalLocation, Location
+from dpipe.location import BucketLocation, LocalLocation, Location
 from dpipe.settings import Reading
 from dpipe.shared_folder import SharedFolder
 from dpipe_storage.backends.files import DeniedError
@@ -30,6 +31,9 @@ UNREAD_TABLES = (".orc", ".avro", ".feather", ".arrow")
 UNREAD_COMPRESSIONS = (".zip", ".bz2", ".xz", ".zst", ".lz4", ".snappy")
 # A text file that is any longer has more than a header.
 MOST_HEADER_BYTES = 1 << 14
+# Arrow reads this much of a Parquet file's end at first.
+FOOTER_BYTES = 1 << 16
+FETCHING_THREADS = 16
 # In these formats only a log says which rows are current. Each has a marker, a name and a reader.
 LOGGED_TABLES = {
     "_delta_log": ("a Delta table", "deltalake.DeltaTable(folder).to_pyarrow_dataset()"),
@@ -48,6 +52,7 @@ def gather(given: object, reading: Reading | None = None, wanted: Sequence[str] 
     _refuse_logged_tables(sources)
     if len(sources) == 1:
         return sources
+    _fetch_footers(sources)
     # Dask and Spark write a part for a partition with no rows.
     return [source for source in sources if not _is_empty_part(source)] or sources
 
@@ -160,6 +165,19 @@ def _without_notes(sources: list[Source]) -> list[Source]:
             return False
 
     return [source for source in sources if source not in texts or has_columns(source)]
+
+
+def _fetch_footers(sources: Sequence[Source]) -> None:
+    """Bring the footers of a bucket's Parquet files into the cache, many at a time."""
+
+    def fetch(location: BucketLocation) -> None:
+        with location.open() as file:
+            file.seek(max(0, location.stat().size - FOOTER_BYTES))
+            file.read(FOOTER_BYTES)
+
+    files = [source.data for source in sources if isinstance(source.data, BucketLocation)]
+    with ThreadPoolExecutor(FETCHING_THREADS) as threads:
+        list(threads.map(fetch, [file for file in files if format_of(file) is open_parquet]))
 
 
 def _is_empty_part(source: Source) -> bool:

@@ -30,6 +30,13 @@ def partition_of(name: str) -> str:
     return "/".join(folders)
 
 
+def stored_name(path: str, stored: Collection[str]) -> str:
+    """Return the name under which the file at a path is stored: the longest ending that is, or its own."""
+    parts = path.split("/")
+    endings = ("/".join(parts[start:]) for start in range(len(parts)))
+    return next((ending for ending in endings if ending in stored), parts[-1])
+
+
 def layout_of(folders: Sequence[str]) -> tuple[str, ...]:
     """Return the folders without their values, which is the same for all of a lake's files."""
     return tuple(f"{column}=" if (column := column_of(folder)) else folder for folder in folders)

@@ -15,6 +15,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.columns import blanked, values_of
 from dpipe.learn.ngrams import fit_ngrams
+from dpipe.location import LocalLocation, Location
 from dpipe.space.features.feature import Embedding, Feature
 from dpipe.space.features.text import load_encoder
 from dpipe.space.text.sentence_model import FILES, import_extra
@@ -110,11 +111,11 @@ def _sentence_model(run: Run, wanted: Embedding, earlier: Embedding | None) -> E
 
 
 def _read_model(model: str) -> dict[str, bytes]:
-    folder = Path(model)
-    if not folder.is_dir():
+    folder = Location.at(model)
+    if isinstance(folder, LocalLocation) and not folder.is_folder():
         hub = import_extra("huggingface_hub")
         try:
-            folder = Path(hub.snapshot_download(model, allow_patterns=[*FILES.values(), "model.onnx"]))
+            folder = Location.at(hub.snapshot_download(model, allow_patterns=[*FILES.values(), "model.onnx"]))
         except Exception as error:  # the hub's client has no one class for a wrong name and a lost network
             raise InputError(
                 f"--text-model {model} is no folder, and could not be fetched from the Hugging Face Hub "

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import dpipe
+from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions, Columns, Reading
 from dpipe_app.cli.options import AsJson, GivenSettings, NoPrefect, Store, with_options
 from dpipe_app.cli.running import launching, readable_again
@@ -20,7 +21,7 @@ app = Typer()
 @with_options
 def demo(
     *,
-    folder: Annotated[Path, Argument(help="Where the tables and the store go.")] = Path("dpipe-demo"),
+    folder: Annotated[str, Argument(help="Where the tables and the store go.")] = "dpipe-demo",
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
 ) -> None:
@@ -32,10 +33,12 @@ def demo(
     from dpipe_app.cli.digits import show_labelling
     from dpipe_app.cli.summary import summarise_decision, summarise_scores, summarise_version
 
+    if "://" in folder:
+        raise InputError("The demo runs on this machine. Name a folder here.")
     print("Learning to read digits from 50 labels...", file=sys.stderr)
     print(show_labelling(), end="\n\n", flush=True)
-    tables = write_demo_tables(folder)
-    store = str(folder / "synthetic-store")
+    tables = write_demo_tables(Path(folder))
+    store = str(Path(folder, "synthetic-store"))
     print(f"Wrote synthetic tables to {folder}. They come from invented rules and noise.", file=sys.stderr)
     columns = Columns(action=tables.action, schema_file=str(tables.schema))
     is_small = partial(fit_is_small, store, gather(str(tables.base)), columns)

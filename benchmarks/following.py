@@ -16,7 +16,7 @@ from benchmarks.inputs import public
 from benchmarks.measure import DPIPE, measure, print_header, print_row
 
 TABLES = ("letter", "wall_robot", "soybean", "dermatology", "pendigits", "thyroid")
-SMALL_MAP = ("--epsilons", "0.5", "--levels", 1, "--components", 4, "--no-prefect", "--json")
+SMALL_MAP = ("--levels", 1, "--components", 4, "--no-prefect", "--json")
 # An order has reached full accuracy once it stays within this of the accuracy with every feature.
 NEAR_FULL = 0.01
 

@@ -15,21 +15,20 @@ import dpipe
 from benchmarks.inputs import public
 from benchmarks.measure import DPIPE, measure, print_header, print_row
 
-TABLES = ("letter", "wall_robot", "soybean", "dermatology", "pendigits", "thyroid")
+TABLES = ("letter", "soybean", "wall_robot", "pendigits", "dermatology")
 SMALL_MAP = ("--levels", 1, "--components", 4, "--no-prefect", "--json")
 # An order has reached full accuracy once it stays within this of the accuracy with every feature.
 NEAR_FULL = 0.01
 
 
-def followed_orders(base: dpipe.Base, rows: pd.DataFrame) -> np.ndarray:
-    orders = []
-    for situation in rows.to_dict("records"):
-        watch = base.follow({})
-        orders.append([])
-        while (name := watch.next_feature) is not None:
-            orders[-1].append(name)
-            watch.update({name: situation[name]})
-    return np.array(orders)
+def decisions(base: dpipe.Base, situation: dict, order: list[str] | None) -> list[str]:
+    """The action after each feature, asked for in this order or else as the watch suggests."""
+    watch = base.follow({})
+    decided = []
+    for step in range(len(base.weights)):
+        name = order[step] if order else watch.next_feature
+        decided += map(str, watch.update({name: situation[name]}).decision.action.values())
+    return decided
 
 
 def gain_order(table: pd.DataFrame, features: list[str], part: str) -> list[str]:
@@ -44,16 +43,6 @@ def gain_order(table: pd.DataFrame, features: list[str], part: str) -> list[str]
     return [features[index] for index in (-gains).argsort(kind="stable")]
 
 
-def curve(base: dpipe.Base, rows: pd.DataFrame, truth: pd.Series, orders: np.ndarray) -> np.ndarray:
-    """The accuracy after each number of features, from 1."""
-    accuracies = []
-    for count in range(1, orders.shape[1] + 1):
-        is_asked = (orders[:, :count, None] == rows.columns.to_numpy()).any(axis=1)
-        decided = base.decide_many(rows.where(is_asked))[truth.name]
-        accuracies.append(np.mean(decided.astype(str) == truth))
-    return np.array(accuracies)
-
-
 def needed(accuracies: np.ndarray) -> int:
     return int(np.flatnonzero(np.append(True, accuracies < accuracies[-1] - NEAR_FULL))[-1]) + 1
 
@@ -63,7 +52,7 @@ def main() -> None:
     parser.add_argument("tables", type=Path, help="the folder of NAME.csv.gz")
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=TABLES)
-    parser.add_argument("--rows", type=int, default=500, help="how many held-out rows to ask about")
+    parser.add_argument("--rows", type=int, default=200, help="how many held-out rows to ask about")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print_header(
@@ -80,11 +69,10 @@ def main() -> None:
         unseen = unseen.sample(min(arguments.rows, len(unseen)), random_state=0)
         features = list(base.weights)
         (part,) = base.decide(unseen.iloc[0]).action
-        orders = [
-            followed_orders(base, unseen),
-            *(np.tile(order, (len(unseen), 1)) for order in (features, gain_order(fitted, features, part))),
-        ]
-        curves = [curve(base, unseen[features], unseen[part], each) for each in orders]
+        curves = []
+        for order in (None, features, gain_order(fitted, features, part)):
+            decided = [decisions(base, situation, order) for situation in unseen.to_dict("records")]
+            curves.append((np.array(decided) == unseen[[part]].to_numpy()).mean(axis=0))
         figures = (f"{needed(each)} ({100 * each.mean():.1f})" for each in curves)
         print_row(name, len(unseen), len(features), f"{100 * curves[0][-1]:.1f}", *figures)
 

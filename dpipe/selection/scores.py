@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dpipe.selection.amount_scores import AmountScores, amount_sums
 from dpipe.space.hashing import mix
 from dpipe.space.points import Floats, Ints
 from dpipe.space.vocabulary import UNKNOWN_ACTION
+from dpipe_storage.records import FORMAT_3
 
 NORMAL_95 = 1.96
 # Units are hashed into this many independent buckets, so that sums of any number of rows stay small.
@@ -108,7 +109,7 @@ class Scores:
     # Of the parts that are amounts, if any row knows them.
     amounts: dict[str, AmountScores] = field(default_factory=dict)
     # For each step, summed over the parts that have costs.
-    costs: dict[str, MeanCost] = field(default_factory=dict)
+    costs: Annotated[dict[str, MeanCost], FORMAT_3] = field(default_factory=dict)
 
     def without_calibration(self) -> "Scores":
         """For rows that the confidence and the ranges were fitted on, and so cannot judge them."""

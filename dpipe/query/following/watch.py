@@ -18,6 +18,7 @@ from dpipe.query.served import DecideOptions, Served
 from dpipe.space.features.feature import Feature
 from dpipe.space.numbers import stands_in
 from dpipe.space.values import MISSING, rename, spell
+from dpipe.version.empties import without_unused
 
 # The features that matter are the heaviest, up to this share of the squared weights.
 MATTERING = 0.95
@@ -84,7 +85,7 @@ class Watch:
     @delays_fork
     def expectancies(self) -> dict[str, Expectancy]:
         """For each feature that matters or is unknown, what the precedents had. The heaviest comes first."""
-        return dict(self._now.expectancies)
+        return self._now.expectancies_of(list(self._now.features))
 
     @property
     @delays_fork
@@ -102,8 +103,8 @@ class Watch:
         """Take in new or corrected values, and decide again. After an error, the watch is as it was.
 
         Args:
-            changes: Values by their features' names. `None` says that a value cannot be found out, so it is
-                no longer asked for.
+            changes: Values by their features' names. `None` says that a feature is empty or cannot be found
+                out, so it is no longer asked for.
 
         Examples:
             >>> watch = dpipe.open("store").follow({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
@@ -121,11 +122,11 @@ class Watch:
             )
         asked = self._asked.union(named)
         after = _Assessment(self._served, before.situation | named, self._options, asked)
+        tested = before.expectancies_of(
+            [name for name in after.features if after.has_new_value(name, before)]
+        )
         broken = [
-            expectancy
-            for name, expectancy in before.expectancies.items()
-            if after.has_new_value(name, before)
-            and not holds(expectancy, after.features[name], after.cells[name])
+            each for name, each in tested.items() if not holds(each, after.features[name], after.cells[name])
         ]
         self._now = after
         self._asked = asked
@@ -154,12 +155,17 @@ class _Assessment:
         self._asked = asked
         self.situation = situation
         self._question = served.question(situation, options)
-        self.decision = served.decide(self._question)
         by_name = {feature.name: feature for feature in served.encoder.schema.features}
         self._weights = feature_weights(served.version)
         # What a date's weekday or hour would tell, the date tells.
         self.features = {name: by_name[name] for name in self._weights if not by_name[name].aspect}
         self._unknown = {feature.name for feature in by_name.values() if self._is_unknown(feature)}
+        points, unused, _ = served.encode_one(situation)
+        if unused is not None:
+            # An empty cell may say something about the action, but one that was never asked for does not.
+            telling = [name for name in served.empty_as_value if by_name[name].column in asked]
+            self._question.query.points = without_unused(served.encoder, points, unused, telling)
+        self.decision = served.decide(self._question)
         self.cells = {
             name: cells[0] for name, cells in by_feature(served.encoder, self._question.query.points).items()
         }
@@ -169,14 +175,13 @@ class _Assessment:
             return False
         return name in before._unknown or not np.array_equal(self.cells[name], before.cells[name])
 
-    @cached_property
-    def expectancies(self) -> dict[str, Expectancy]:
+    def expectancies_of(self, names: list[str]) -> dict[str, Expectancy]:
+        """Of those features that matter or are unknown."""
         squares = np.square(list(self._weights.values()))
         heavier = dict(zip(self._weights, squares.cumsum() - squares, strict=True))
-        precedents = self._precedents()
         found = (
-            expectancy_of(feature, precedents, self._served.experiences)
-            for name, feature in self.features.items()
+            expectancy_of(self.features[name], self._precedents, self._served.experiences)
+            for name in names
             if name in self._unknown or heavier[name] < MATTERING * squares.sum()
         )
         return {expectancy.feature: expectancy for expectancy in found if expectancy}
@@ -189,11 +194,9 @@ class _Assessment:
             f for f in schema.features if f.name in self._unknown and f.column not in self._asked
         ]
         open_features.sort(key=lambda feature: order[feature.name])
-        unknown = np.array([[feature.name in self._unknown for feature in schema.features]])
-        points = self._served.encode_one(self.situation)[0]
         columns = {feature.name: feature.column for feature in open_features}
         by_column: dict[str, float] = {}
-        for name, bits in worth_of(self._served, points, unknown, open_features).items():
+        for name, bits in worth_of(self._question.query, open_features).items():
             by_column.setdefault(columns[name], bits)
         return by_column
 
@@ -204,6 +207,7 @@ class _Assessment:
             text.lower() in MISSING or stands_in(text, feature.missing)
         )
 
+    @cached_property
     def _precedents(self) -> Neighbours:
         """The nearest experiences that agree with the decision in the most parts, in the voters' distance."""
         served = self._served

@@ -5,15 +5,13 @@ and the action. Each experience is predicted without itself, so that many values
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from dpipe.query.following.neighbours import Neighbours
-from dpipe.query.served import Served
+from dpipe.query.voting import Query
 from dpipe.space.features.feature import Feature
-from dpipe.space.points import Floats, Ints, Mask, Points
-from dpipe.version.empties import without_unused
+from dpipe.space.points import Floats, Ints
 
 NEAREST = 256
 BIN_COUNTS = (2, 4, 8)
@@ -21,15 +19,13 @@ BIN_COUNTS = (2, 4, 8)
 PRIOR_VOTES = 2.0
 
 
-def worth_of(served: Served, points: Points, unknown: Mask, features: Sequence[Feature]) -> dict[str, float]:
-    """In bits, largest first. Ties keep the order of `features`. `unknown` is in the schema's order."""
-    node_index = served.node_index
-    # A feature that has not been asked for is left out even where an empty cell would be a value.
-    known = without_unused(served.encoder, points, unknown, ())
-    query = replace(served.new_query(points), points=known)
+def worth_of(query: Query, features: Sequence[Feature]) -> dict[str, float]:
+    """In bits, largest first. Ties keep the order of `features`."""
+    node_index = query.node_index
+    left_out = query.points.left_out
     bits = dict.fromkeys((feature.name for feature in features), 0.0)
     for part_group in node_index.part_groups["weighted"]:
-        if unknown.all():
+        if left_out is not None and left_out.all():
             nodes = part_group.situations.spaced_sample(NEAREST)
         else:
             (nodes,), _ = query.voters("weighted", part_group.index, NEAREST)
@@ -38,17 +34,16 @@ def worth_of(served: Served, points: Points, unknown: Mask, features: Sequence[F
             binnings = _binnings(feature, neighbours.cells[feature.name])
             for part, actions in neighbours.actions.items():
                 gain = max(information(bins, actions, neighbours.copies) for bins in binnings)
-                bits[feature.name] += served.parts[part].weight * max(gain, 0.0)
+                bits[feature.name] += node_index.schema.parts[part].weight * max(gain, 0.0)
     return dict(sorted(bits.items(), key=lambda item: -round(item[1], 9)))
 
 
 def information(bins: Ints, actions: Ints, copies: Floats) -> float:
     """By how many bits the bins lower the leave-one-out log loss of the actions."""
-    _, bins = np.unique(bins, return_inverse=True)
-    values, actions = np.unique(actions, return_inverse=True)
+    votes = np.bincount(actions, copies)
     own = np.minimum(copies, 1)
-    overall = (np.bincount(actions, copies)[actions] - own + 1 / len(values)) / (copies.sum() - own + 1)
-    pairs = bins * len(values) + actions
+    overall = (votes[actions] - own + 1 / np.count_nonzero(votes)) / (copies.sum() - own + 1)
+    pairs = bins * len(votes) + actions
     alike = np.bincount(pairs, copies)[pairs] - own
     within = (alike + PRIOR_VOTES * overall) / (np.bincount(bins, copies)[bins] - own + PRIOR_VOTES)
     return float(np.average(np.log2(within / overall), weights=copies))
@@ -58,17 +53,18 @@ def _binnings(feature: Feature, cells: Floats) -> list[Ints]:
     """Ways to group the neighbours by one feature. Those in which it is empty are a group of their own."""
     is_empty = np.isnan(cells[:, 0])
     if feature.is_coded or is_empty.all():
-        return [np.where(is_empty, -1, cells[:, 0]).astype(np.int64)]
+        return [np.unique(cells[:, 0], return_inverse=True)[1]]
     given = cells[~is_empty]
     if feature.embedding:
         centred = given - given.mean(axis=0)
         given = centred @ np.linalg.svd(centred, full_matrices=False)[2][:1].T
+    ascending = np.sort(given[:, 0])
     binnings = []
     for count in BIN_COUNTS:
-        edges = np.quantile(given, np.arange(1, count) / count, method="lower")
-        bins = np.full(len(cells), -1)
+        edges = ascending[np.arange(1, count) * (len(given) - 1) // count]
+        bins = np.zeros(len(cells), np.int64)
         # A value that many share is a bin by itself, even if it is the highest.
-        is_edge = np.isin(given[:, 0], edges[1:][np.diff(edges) == 0])
-        bins[~is_empty] = 2 * edges.searchsorted(given[:, 0]) + is_edge
+        is_edge = (given == edges[1:][np.diff(edges) == 0]).any(axis=1)
+        bins[~is_empty] = 1 + 2 * edges.searchsorted(given[:, 0]) + is_edge
         binnings.append(bins)
     return binnings

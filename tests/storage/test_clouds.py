@@ -9,7 +9,9 @@ import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partialmethod
 from threading import Barrier
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -94,6 +96,24 @@ def test_a_users_file_is_read_by_ranges_and_never_as_a_mixture(root, monkeypatch
     assert place.read_bytes() == data[::-1]
     place.pinned().remove()
     assert not place.is_file()
+
+
+@on("fake_gcs_server", "azurite")
+def test_a_long_listing_is_read_to_its_end(root, monkeypatch):
+    from azure.storage.blob import ContainerClient
+
+    files = Store.at(root).files
+    for key in (keys := ["a", "b", "c/d", "e", "f", "g/h", "i"]):
+        files.put(key, b"")
+    for name in ("list_blobs", "walk_blobs"):
+        monkeypatch.setattr(
+            ContainerClient, name, partialmethod(getattr(ContainerClient, name), results_per_page=2)
+        )
+    monkeypatch.setattr(files._service, "page", page := Mock(wraps=files._service.page))
+    if root.startswith("gs"):
+        monkeypatch.setattr(files._service._session, "params", {"maxResults": 2})
+    assert (list(files.walk("")), files.names("")) == (keys, [key[0] for key in keys])
+    assert page.call_count > 4
 
 
 @on(*SERVERS)

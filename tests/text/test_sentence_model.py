@@ -13,6 +13,7 @@ from dpipe.query.served import open_served
 from dpipe.space.text.sentence_model import FILES, import_extra
 from dpipe_storage.store import Store
 from tests.living import refit_here
+from tests.s3 import mock_s3
 from tests.text.messages import fit_texts, messages
 
 pytestmark = pytest.mark.slow
@@ -81,6 +82,13 @@ def test_a_folders_pooling_and_length_are_followed_and_a_change_is_an_error(snap
     assert refit_here(store, full=True).outcome == "served"
     fit_texts(store, text_model="built-in")
     assert dpipe.open(store).decide({"message": "ωψχφ"}).unused
+
+
+def test_a_folder_in_a_bucket_is_looked_for_there(tmp_path):
+    with mock_s3(tmp_path) as server:
+        server.put(f"model/{FILES['network']}", b"network")
+        with pytest.raises(dpipe.InputError, match=r"s3://bucket/model has no tokenizer\.json"):
+            fit_texts(tmp_path / "store", messages(30), text_model="s3://bucket/model")
 
 
 def test_a_folder_without_a_sound_model_is_explained(folder, tmp_path):

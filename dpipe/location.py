@@ -107,6 +107,9 @@ class Location(ABC):
     def remove(self) -> None:
         """Delete the file, if it exists. In a bucket, one that has replaced a pinned file stays."""
 
+    def is_same_file(self, other: object) -> bool:
+        return self == other
+
     def read_bytes(self) -> bytes:
         with self.open() as file:
             return file.read()
@@ -134,6 +137,9 @@ class LocalLocation(Location):
 
     def is_folder(self) -> bool:
         return self.path.is_dir()
+
+    def is_same_file(self, other: object) -> bool:
+        return isinstance(other, LocalLocation) and self.is_file() and self.path.samefile(other.path)
 
     def stat(self) -> Stat:
         status = self.path.stat()

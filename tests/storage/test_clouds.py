@@ -230,7 +230,8 @@ def test_the_commands_run_from_a_bucket_to_a_bucket(root, monkeypatch, capsys, t
 
     assert command("evaluate", store, new, "--json", "--no-prefect")
     assert len(command("similar", store, new, "--count", "2").splitlines()) == 21
-    assert len(command("decide", store, new).splitlines()) == 11
+    command("decide", store, new, "--output", f"{root}/out/decided.csv")
+    assert (folder / "out/decided.csv").read_bytes().decode() == command("decide", store, new)
     command("export", store, f"{root}/out/all.parquet")
     exported = pd.read_parquet(io.BytesIO((folder / "out/all.parquet").read_bytes()))
     assert exported["day"].value_counts().sort_index().tolist() == [58, 60, 5, 4]

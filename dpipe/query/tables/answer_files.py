@@ -15,7 +15,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.formats.formulas import FormulaGuard
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
-from dpipe.location import LocalLocation
+from dpipe.location import LocalLocation, Location
 from dpipe.output import whole_file
 from dpipe.query.tables.answers import Answers
 from dpipe.shared_folder import SharedFolder
@@ -35,38 +35,36 @@ NOT_WRITTEN = (".arrow", ".feather", ".gz", ".ods", ".tsv", ".xls", ".xlsx", ".z
 
 @dataclass(frozen=True)
 class AnswerFile:
-    path: Path
+    location: Location
     format: Format
 
     @classmethod
     def named(cls, name: str, sources: Sequence[Source], *, as_json: bool = False) -> Self:
-        path = Path(name).expanduser()
-        suffix = path.suffix.lower()
+        location = Location.at(name)
+        suffix = location.suffix.lower()
         is_folder = name.endswith(("/", os.sep))
         format: Format = "folder" if is_folder else FORMATS.get(suffix, "json" if as_json else "csv")
-        if "://" in name:
-            raise InputError("The output is a URL. Name a file or a folder on this machine.")
+        if is_folder and not isinstance(location, LocalLocation):
+            raise InputError("The output is a folder in a bucket. Name a file, or a folder on this machine.")
         if as_json and format != "json":
             raise InputError(f"--json writes JSON Lines, but the output is {name}. Name a .jsonl file.")
-        if not is_folder and path.is_dir():
+        if not is_folder and location.is_folder():
             raise InputError(f"The output {name} is a folder. Name a file, or end the name in / for Parquet.")
         if not is_folder and suffix in NOT_WRITTEN:
             raise InputError(f"The output is {name}. Name a .csv, .jsonl or .parquet file.")
-        if path.exists() and any(
-            isinstance(s.data, LocalLocation) and path.samefile(s.data.path) for s in sources
-        ):
+        if any(location.is_same_file(source.data) for source in sources):
             raise InputError(f"The output {name} would replace the input. Name another file.")
-        return cls(path, format)
+        return cls(location, format)
 
     def write(self, pieces: Iterable[Answers], note: Note, *, verbatim: bool = False) -> int:
         """All of them or none. Gives the number of rows."""
         if self.format == "folder":
-            with _whole_folder(self.path) as folder:
+            with _whole_folder(Path(self.location.address)) as folder:
                 return sum(
                     _write_parquet(iter([piece]), folder / f"part-{index:06d}.parquet")
                     for index, piece in enumerate(pieces)
                 )
-        with whole_file(self.path) as draft:
+        with whole_file(self.location) as draft:
             if self.format == "parquet":
                 return _write_parquet(iter(pieces), draft)
             with draft.open("w", encoding="utf-8", newline="") as text:

@@ -6,7 +6,7 @@ import dpipe
 from dpipe.query.info import describe
 from dpipe.rounds.prior import ALL_FOLDS, Prior
 from dpipe.rounds.votes import Values
-from dpipe.selection.calibrate import calibrate_chosen
+from dpipe.selection.calibrate_chosen import calibrate_chosen
 from dpipe.selection.evidence import Answers
 from dpipe.selection.suggestions import representatives
 from tests.living import copy_of, fit_here, halves, refit_here, stored

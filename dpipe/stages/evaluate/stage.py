@@ -21,7 +21,8 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import has_nested_parts
 from dpipe.rounds.votes import Values
-from dpipe.selection.calibrate import calibrate, calibrate_chosen, conformal_margin
+from dpipe.selection.calibrate import calibrate, conformal_margin
+from dpipe.selection.calibrate_chosen import calibrate_chosen
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, GridScores
 from dpipe.selection.groups import group_warning

@@ -44,6 +44,7 @@ class Feature:
     # What stands in for an empty cell, before scaling. Unordered words need none.
     mean: float = 0.5
     # Ordered words from least to most; unordered ones commonest first, with "" for the empty cell.
+    # A flag has no and yes, unless its cells were numbers.
     words: tuple[str, ...] = ()
     empty: int = 0  # how many stored cells are
     weight: float | None = None  # in the distance, if the user has fixed it

@@ -1,5 +1,6 @@
 """Numbers, and flags, which count as 0 and 1."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -55,9 +56,13 @@ class FlagKind(FeatureKind):
             )
         cells = sum(known.values())
         mean = sum(as_flag(word) * count for word, count in known.items()) / cells if cells else 0.5
-        return (Feature(column.name, self.name, mean=mean, empty=column.rows - cells),)
+        # Zeros and ones may be counts, of which a 2 is one more. Beside yes and no it means nothing.
+        words = ("no", "yes") if any(as_number(word) is None for word in known) else ()
+        return (Feature(column.name, self.name, mean=mean, words=words, empty=column.rows - cells),)
 
     def reader(self, feature: Feature) -> Reader:
+        if feature.words:
+            return lambda value, _: truth if (truth := as_flag(value)) in (0, 1) else math.nan
         return lambda value, _: as_flag(value)
 
     def describe(self, feature: Feature) -> str:

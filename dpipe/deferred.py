@@ -1,29 +1,31 @@
 """Fields of a dataclass that are worked out when they are first read."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
+
+from dpipe.forks import delays_fork
 
 Value = TypeVar("Value")
 
 
 class _Deferred:
+    """It has no `__set__`, so a value in the instance's own dictionary hides it."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __set__(self, instance: object, value: object) -> None:
-        instance.__dict__[self._name] = value
-
     def __get__(self, instance: object, owner: type) -> Any:
-        if instance is None:
-            return self
-        value = instance.__dict__[self._name]
-        if callable(value):
-            value = instance.__dict__[self._name] = value()
-        return value
+        return self if instance is None else _load(instance, self._name)
+
+
+@delays_fork
+def _load(instance: object, name: str) -> object:
+    value = vars(instance)[name] = getattr(loader_of(instance), name)(instance)
+    return value
 
 
 def deferring(*names: str) -> Callable[[type[Value]], type[Value]]:
-    """These fields may be given by `later`. `asdict`, `==` and `repr` see only their values."""
+    """`deferred` may leave these fields out. `asdict`, `==` and `repr` see only their values."""
 
     def decorate(kind: type[Value]) -> type[Value]:
         for name in names:
@@ -33,5 +35,13 @@ def deferring(*names: str) -> Callable[[type[Value]], type[Value]]:
     return decorate
 
 
-def later(compute: Callable[[], Value]) -> Value:
-    return cast(Value, compute)
+def deferred(kind: type[Value], **known: object) -> Value:
+    """`_loader` is an object with a method for each field that is left out, which takes the instance."""
+    instance = object.__new__(kind)
+    # A frozen dataclass's own constructor takes five times as long.
+    object.__setattr__(instance, "__dict__", known)
+    return instance
+
+
+def loader_of(instance: object) -> Any:
+    return vars(instance).get("_loader")

@@ -31,7 +31,9 @@ def halves(rows, seed=0):
 
 def fit_here(store, source=None, action=("action", "gear"), *, progress=None, **options):
     roles = {
-        name: options.pop(name) for name in ("id", "group", "time", "weight", "amount") if name in options
+        name: options.pop(name)
+        for name in ("id", "group", "time", "weight", "amount", "ignore")
+        if name in options
     }
     sources, columns = ([], Columns()) if source is None else (gather(source), Columns(action, **roles))
     pipeline.fit(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from dpipe.compiled.pinned import (
     Address,
     Addresses,
+    ByteMatrix,
     Bytes,
     Float32Matrix,
     Float32s,
@@ -20,6 +21,8 @@ from dpipe.compiled.pinned import (
 LEFT_OUT = -3
 # The lowest code that a word can have.
 LOWEST_CODE = -2
+# The words of so many nodes are compared at once.
+WORD_LANES = 64
 # What a kernel says of one situation. Any other number is the slot of a shard that it needs.
 DONE = -1
 LEFT_TO_NUMPY = -2
@@ -88,6 +91,14 @@ class TallyRecord(NamedTuple):
     weights: Float32s  # empty if every experience weighs 1
 
 
+class MembersRecord(NamedTuple):
+    """One shard's members."""
+
+    starts: Int64s
+    members: Int32Matrix
+    weights: Float32s  # empty if every experience weighs 1
+
+
 class ShardRecord(NamedTuple):
     """One shard, as one search sees it."""
 
@@ -100,7 +111,10 @@ class ShardRecord(NamedTuple):
     lows: Float32Matrix
     highs: Float32Matrix
     word_bits: Int64Matrix
+    # Column of words × those nodes, and `WORD_LANES` more: the lowest byte of each code.
+    word_bytes: ByteMatrix
     tallies: Address  # TallyRecord, except on a worker, which only searches
+    members: Address  # MembersRecord, where there are tallies and the search is for voters
     firsts: Int32s
     lost: Bytes  # `OverlayShards.lost_voters` of each node; empty for none
     # The late nodes that belong here, and the row of each one's twin or −1.
@@ -203,3 +217,7 @@ class RoundRecord(NamedTuple):
     matches: Address  # MatchesRecord
     calibration_shares: Float64s
     calibration_chances: Float64s
+    # For listing the precedents.
+    part_weights: Float64s
+    listed_copies: int
+    share_decimals: int

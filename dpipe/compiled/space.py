@@ -7,7 +7,14 @@ import numpy as np
 
 from dpipe.compiled.loading import LOADER
 from dpipe.compiled.pinned import Pinned
-from dpipe.compiled.records import LOWEST_CODE, CentresRecord, DistanceRecord, GuideRecord, ScaleRecord
+from dpipe.compiled.records import (
+    LEFT_OUT,
+    LOWEST_CODE,
+    CentresRecord,
+    DistanceRecord,
+    GuideRecord,
+    ScaleRecord,
+)
 from dpipe.compiled.shards import in_threads
 from dpipe.space.cells import WORD_WIDTH, Centres, sketch_words
 from dpipe.space.distance import Distance
@@ -17,6 +24,15 @@ from dpipe.space.points import Floats, Ints, Points
 
 # About what NumPy takes to follow one situation down one tree.
 TREE_SECONDS = 1e-7
+
+
+def marked(points: Points) -> tuple[Floats, Ints]:
+    """The numbers and the codes, in which a kernel can tell those that are left out."""
+    numbers, codes = points.contiguous
+    if points.left_out is None:
+        return numbers, codes
+    numbers = np.where(points.left_out_of_each[0], np.float32(np.nan), numbers)
+    return Points(numbers, np.where(points.left_out_of_each[1], np.int32(LEFT_OUT), codes)).contiguous
 
 
 def scale_record(encoder: Encoder) -> ScaleRecord:

@@ -15,10 +15,12 @@ from dpipe.forks import Lock, delays_fork
 from dpipe.query.bookmark import Bookmark, VersionOrState, open_at
 from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
+from dpipe.query.limits.accepting import Accept
+from dpipe.query.limits.conditions import Where
 from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import lacks_policy
 from dpipe.query.precedents import Precedent
-from dpipe.query.served import Accept, DecideOptions, Served, deciding, open_version
+from dpipe.query.served import DecideOptions, Served, deciding, open_version
 from dpipe.query.similar import SimilarOptions, similar_to
 from dpipe.space.points import Floats
 from dpipe.version.coordinates import LazyMap, checked_level, spectrum_at
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from dpipe.query.following.watch import Watch
+
+# Made once, since checking options takes a twentieth of a short decision.
+PLAINLY = DecideOptions()
 
 
 class Base:
@@ -125,7 +130,7 @@ class Base:
                 logging.getLogger("dpipe").warning(lacks_policy(served.number))
 
     def warm_up(self) -> None:
-        """Load the compiled code now, so that the first decisions are as quick as later ones.
+        """Load the compiled code and the stored rows now, so that the first decisions are quick too.
 
         A service should call this as it starts. It takes under a second, or half a minute the first time on a
         machine. Without it, a process decides with NumPy at first, about ten times more slowly, and loads the
@@ -138,6 +143,7 @@ class Base:
         LOADER.load()
         if isinstance(opened := self._current, Served):
             delays_fork(opened.prepare_rounds)()
+        delays_fork(opened.experiences.preload)()
 
     @delays_fork
     def decide(
@@ -146,7 +152,8 @@ class Base:
         deadline: float | None = None,
         *,
         min_confidence: float = 0.0,
-        accept: Accept | None = None,
+        accept: Accept | Where | None = None,
+        where: Where | None = None,
     ) -> Decision:
         """Decide the best action for one situation.
 
@@ -159,15 +166,20 @@ class Base:
                 feature, which is an error.
             deadline: The time allowed, in seconds. The default is no limit.
             min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
-            accept: A function that is called with one action after another, best first, until it returns
-                true, whatever the deadline. If it accepts none, every part is `None`.
+            accept: The actions that may be decided: conditions such as `{"Approach": ["MoveTo", "Wait"]}`,
+                or a function that is called with one action after another, best first, until it returns true.
+                If no action is accepted, every part is `None`.
+            where: Conditions on the stored columns, such as `{"Level": "High", "DistanceKm": {"<": 5}}`. Only
+                the experiences that meet them all are precedents. If none does, every part is `None`.
 
         Examples:
             >>> base = dpipe.open("store")
             >>> base.decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5}).action
             {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
-        return self._decide(situation, deadline, DecideOptions(min_confidence, accept))
+        if deadline is None and accept is None and where is None and min_confidence == 0:
+            return self._served.decide_situation(situation, PLAINLY)
+        return self._decide(situation, deadline, DecideOptions(min_confidence, accept, where=where))
 
     def _decide(
         self, situation: Mapping[str, object], deadline: float | None, decide_options: DecideOptions
@@ -177,11 +189,16 @@ class Base:
         if not (isinstance(deadline, Real) and deadline >= 0):
             raise InputError(f"deadline is {deadline!r}. Give seconds, 0 or more, or None for no limit.")
         started = time.perf_counter()
-        served = self._served
+        served = self._served.under(decide_options)
         return served.decide_in_time(served.question(situation, decide_options), started, deadline)
 
     def refine(
-        self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
+        self,
+        situation: Mapping[str, object],
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | Where | None = None,
+        where: Where | None = None,
     ) -> Iterator[Decision]:
         """Yield a decision from each round in turn. Each round beat the one before it on held-out rows.
 
@@ -190,8 +207,11 @@ class Base:
                 must be present. Other keys are ignored, unless one looks like a misspelling of an absent
                 feature, which is an error.
             min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
-            accept: A function that is called with one action after another, best first, until it returns
-                true, whatever the deadline. If it accepts none, every part is `None`.
+            accept: The actions that may be decided: conditions such as `{"Approach": ["MoveTo", "Wait"]}`,
+                or a function that is called with one action after another, best first, until it returns true.
+                If no action is accepted, every part is `None`.
+            where: Conditions on the stored columns, such as `{"Level": "High", "DistanceKm": {"<": 5}}`. Only
+                the experiences that meet them all are precedents. If none does, every part is `None`.
 
         Examples:
             >>> base = dpipe.open("store")
@@ -199,8 +219,9 @@ class Base:
             >>> best.action
             {'Approach': 'RushTo', 'Handling': 'Disperse'}
         """
-        served = self._served
-        question = delays_fork(served.question)(situation, DecideOptions(min_confidence, accept))
+        options = DecideOptions(min_confidence, accept, where=where)
+        served = delays_fork(self._served.under)(options)
+        question = delays_fork(served.question)(situation, options)
         decisions = served.refine(question)
         advance = delays_fork(lambda: next(decisions, None))
         while (decision := advance()) is not None:
@@ -208,7 +229,12 @@ class Base:
 
     @delays_fork
     def follow(
-        self, situation: Mapping[str, object], *, min_confidence: float = 0.0, accept: Accept | None = None
+        self,
+        situation: Mapping[str, object],
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | Where | None = None,
+        where: Where | None = None,
     ) -> "Watch":
         """Decide a situation, and keep watching it: what to expect, what to find out next, and what changes.
 
@@ -216,6 +242,7 @@ class Base:
             situation: The features' values by name, as far as they are known. It may be empty.
             min_confidence: As for `decide`.
             accept: As for `decide`.
+            where: As for `decide`.
 
         Examples:
             >>> watch = dpipe.open("store").follow({"Level": "High", "DistanceKm": 6.5})
@@ -224,15 +251,26 @@ class Base:
         """
         from dpipe.query.following.watch import Watch
 
-        return Watch(self._served, situation, DecideOptions(min_confidence, accept))
+        options = DecideOptions(min_confidence, accept, where=where)
+        return Watch(self._served.under(options), situation, options)
 
     @delays_fork
-    def decide_many(self, frame: object, *, min_confidence: float = 0.0) -> "pd.DataFrame":
+    def decide_many(
+        self,
+        frame: object,
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | Where | None = None,
+        where: Where | None = None,
+    ) -> "pd.DataFrame":
         """Decide every row of a table.
 
         Args:
             frame: A table of situations: a data frame, an array or a path.
             min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            accept: The actions that may be decided, as for `decide`. With
+                `{"Approach": {"column": "Allowed"}}`, each row lists its own in that column.
+            where: Conditions that the precedents must meet, as for `decide`.
 
         Returns:
             A pandas DataFrame with the columns of `dpipe decide` up to `precedents`. It keeps the table's
@@ -245,7 +283,7 @@ class Base:
         """
         from dpipe.query.tables.frames import decide_frame
 
-        return decide_frame(self._served, frame, DecideOptions(min_confidence))
+        return decide_frame(self._served, frame, DecideOptions(min_confidence, accept, where=where))
 
     @delays_fork
     def similar(
@@ -255,6 +293,7 @@ class Base:
         *,
         level: int | None = None,
         epsilon: float | None = None,
+        where: Where | None = None,
     ) -> list[Precedent]:
         """Return the experiences that are nearest to a situation, nearest first, whatever their actions.
 
@@ -267,6 +306,7 @@ class Base:
                 diffusion distance, and rows added since the fit are not found. By default, the search is in
                 the weighted features.
             epsilon: The kernel width of that map, which is one of `epsilons`. The default is the widest.
+            where: Conditions that the experiences must meet, as for `decide`.
 
         Examples:
             >>> base = dpipe.open("store")
@@ -274,7 +314,7 @@ class Base:
             >>> [each.values["Level"] for each in nearest]
             ['High', 'High', 'High']
         """
-        return similar_to(self._current, situation, SimilarOptions(count, level, epsilon))
+        return similar_to(self._current, situation, SimilarOptions(count, level, epsilon, where))
 
     def eigenvalues(self, epsilon: float) -> Floats:
         """Return a map's non-trivial eigenvalues, largest first.

@@ -1,15 +1,20 @@
 """Many situations' decisions, as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dpipe.query.decider import Decider
+from dpipe.query.limits.accepting import Accept
+from dpipe.query.limits.candidates import NONE_ACCEPTED, first_accepted
+from dpipe.query.limits.supporters import leading_supporters
 from dpipe.query.outcome import Outcome
 from dpipe.query.voting import Query, depth
 from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.rounds.round import MATCH
+from dpipe.rounds.votes import UNDECIDED
 from dpipe.space.points import Floats, Ints, Mask
 
 
@@ -28,7 +33,8 @@ class DecidedRows:
     novelty: Floats | None = None
 
 
-def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
+def decide_by_vote(decider: Decider, query: Query, accepts: Sequence[Accept] | None = None) -> DecidedRows:
+    """`accepts` has a function for each situation."""
     shape = (len(query), len(decider.encoder.schema.parts))
     last = decider.rounds[-1]
     codes = np.empty(shape, np.int64)
@@ -39,15 +45,25 @@ def decide_by_vote(decider: Decider, query: Query) -> DecidedRows:
     deciding = np.empty(len(query), np.int8)
     voters = np.empty((len(query), LEADING_VOTERS), np.int64)
     ranges = np.empty((len(query), len(decider.node_index.values.amounts), 2), np.int32)
-    for rows, outcome in decider.run_in_batches(last, query):
-        codes[rows] = outcome.actions
+    for rows, best in decider.run_in_batches(last, query):
+        outcome = best
+        voters[rows] = _leading_voters(best)
+        ranks: Ints = np.zeros(len(rows), np.int64)
+        if accepts:
+            outcome, ranks = first_accepted(decider, best, [accepts[row] for row in rows.tolist()])
+        if len(moved := np.flatnonzero(ranks > 0)):
+            actions = (outcome.codes[moved], best.codes[moved])
+            voters[rows[moved]] = leading_supporters(decider, best.query.of_rows(moved), *actions)
+        codes[rows] = np.where(ranks[:, None] == NONE_ACCEPTED, UNDECIDED, outcome.actions)
         ranges[rows] = outcome.ranges
         seconds[rows] = outcome.runners_up()
         confidence[rows] = outcome.confidence(outcome.codes)
         unfamiliar[rows] = outcome.unfamiliar
         novelty[rows] = outcome.novelty
         deciding[rows] = _deciding(outcome)
-        voters[rows] = _leading_voters(outcome)
+    codes[:, decider.unknown_parts] = UNDECIDED
+    seconds[:, decider.unknown_parts] = UNDECIDED
+    ranges[:, np.isin(decider.node_index.values.amounts, decider.unknown_parts)] = UNDECIDED
     rounds = np.array([str(last), str(query.fallback), str(MATCH)], object)[deciding]
     return DecidedRows(codes, seconds, confidence, unfamiliar, rounds, voters, ranges=ranges, novelty=novelty)
 

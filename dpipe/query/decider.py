@@ -18,6 +18,7 @@ from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import DecisionRule
 from dpipe.space.encoder import REACH, Encoder
+from dpipe.space.parts.kinds import kind_of_part, typed_values
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.version.coordinates import Nystrom
 from dpipe.version.empties import without_unused
@@ -120,6 +121,10 @@ class Decider:
             taken,
             evaluation.whole_actions,
         )
+        self.parts = node_index.schema.parts
+        self.values = {part.name: typed_values(part) for part in self.parts}
+        # The parts that nobody may vote on, which only a `where` can bring about.
+        self.unknown_parts: list[int] = []
         self._evaluation = evaluation
         self._calibrations = dict(zip(self.rounds, evaluation.calibrations, strict=True))
         self._lookup = Published(node_index, fit, serving)
@@ -141,15 +146,29 @@ class Decider:
             points = without_unused(self.encoder, points, unused, self.empty_as_value)
         return Query(self.node_index, self._lookup, self._evaluation.choice.fallback, points, vague=vague)
 
+    def action(self, codes: Ints) -> dict[str, object]:
+        """Each part's value as the user had it, from one row of an outcome's `actions`."""
+        amounts = self.node_index.values.amounts
+        action = {
+            part.name: kind_of_part(part).typed(part, codes[index : index + 1])[0]
+            if index in amounts
+            else self.values[part.name][code]
+            for index, (part, code) in enumerate(zip(self.parts, codes.tolist(), strict=True))
+        }
+        return action | {self.parts[index].name: None for index in self.unknown_parts}
+
+    def calibration(self, round: Round) -> Calibration:
+        return self._calibrations[round]
+
     def run(self, round: Round, query: Query) -> Outcome:
         """For one situation."""
-        compiled = self._compiled(round, len(query))
+        compiled = self.compiled(round, len(query))
         return (compiled and compiled.run_one(query)) or self._run_in_numpy(round, query)
 
     def run_in_batches(self, round: Round, query: Query) -> Iterator[tuple[Ints, Outcome]]:
         """Each outcome comes with its rows of the query."""
         rows: Ints = np.arange(len(query))
-        if (compiled := self._compiled(round, len(query))) and not compiled.is_quicker_in_numpy(query):
+        if (compiled := self.compiled(round, len(query))) and not compiled.is_quicker_in_numpy(query):
             rows = yield from compiled.run_in_batches(query)
             query = query.of_rows(rows)
         for batch in query.in_batches([round]) if len(rows) else ():
@@ -163,15 +182,20 @@ class Decider:
             self.run(round, self.new_query(points[row : row + 1]))
 
     def _run_in_numpy(self, round: Round, query: Query) -> Outcome:
-        return outcome_of(query, round, self.rule, self._calibrations[round], self._novelty)
+        outcome = outcome_of(query, round, self.rule, self._calibrations[round], self._novelty)
+        if self.unknown_parts:
+            outcome.probabilities[:, self.node_index.values.columns(self.unknown_parts)] = 0
+        return outcome
 
-    def _compiled(self, round: Round, situations: int) -> CompiledRound | None:
+    def compiled(self, round: Round, situations: int) -> CompiledRound | None:
         kernels = LOADER.kernels or LOADER.kernels_for(CALL_SECONDS + situations * SITUATION_SECONDS)
         if kernels is None:
             return None
         if round not in self._compiled_rounds:
             compiled = None
-            if can_compile(self.node_index, round) and not self._has_silent_components:
+            if can_compile(self.node_index, round) and not (
+                self._has_silent_components or self.unknown_parts
+            ):
                 familiarity = self._familiarity[round.space]
                 compiled = CompiledRound(
                     kernels, self.node_index, round, self.rule, self._calibrations[round], familiarity

@@ -1,11 +1,12 @@
 """A decision, as the caller gets it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields
+from numbers import Integral
+from typing import Any, Protocol
 
+from dpipe.deferred import deferring, loader_of
+from dpipe.errors import InputError
 from dpipe.forks import delays_fork
 from dpipe.query.precedents import Precedent
 from dpipe.query.reasons import Reason
@@ -29,9 +30,23 @@ class Alternative:
     confidence: dict[str, float]
 
 
+class DecisionEvidence(Protocol):
+    """Works out what lies behind a decision, when that is first asked for."""
+
+    def precedents(self, decision: "Decision", count: int | None = None) -> list[Precedent]:
+        """All of them, or at least the first `count`."""
+
+    def alternatives(self, decision: "Decision") -> list[Alternative]: ...
+
+    def reasons(self, decision: "Decision") -> list[Reason]: ...
+
+
+@deferring("precedents", "alternatives", "reasons")
 @dataclass(frozen=True)
 class Decision:
     """The action for one situation, with its confidence and the evidence for it.
+
+    The precedents, the alternatives and the reasons are each worked out when first asked for.
 
     Attributes:
         action: The value of each part, or `None` for a part that is left undecided.
@@ -41,8 +56,17 @@ class Decision:
         unfamiliar: Whether the situation is far from every experience with a known action, or lacks most of
             its important features.
         unused: The features that were missing, were far out of range, or had an unseen category.
-        abstained: The parts that fell short of `min_confidence`, or all of them if `accept` accepted no
+        abstained: The parts that fell short of `min_confidence`, or that no experience within `where` knows;
+            or all of them if `accept` accepted no action.
+        precedents: The experiences that voted, largest share first. All copies of a situation vote, but only
+            the first 100 are listed. If the version always answers the most common action, these are the
+            nearest experiences. If `accept` refused the best action, they are the nearest that took the
+            chosen one.
+        alternatives: The next five actions, best first. After an abstention, the first of them is the best
             action.
+        reasons: The features that brought the precedents near, and then those against each part's runner-up.
+            Each list has up to five, strongest first. An amount has no runner-up, nor has a decision by a
+            policy.
         agent: The number of the agent that decided, or `None` outside a team.
         values: Each action's expected discounted reward, highest first, or `None` without a policy. An action
             with several parts is a tuple.
@@ -61,54 +85,22 @@ class Decision:
         (True, False)
     """
 
-    action: dict[str, object]  # None for a part that is abstained on
+    action: dict[str, object]
     confidence: dict[str, float]
     version: int
     round: str
-    # Whether the situation is far from every experience with a known action, or is mostly empty.
     unfamiliar: bool
-    # The features that were empty, or had a word that no experience has.
     unused: tuple[str, ...]
-    # The parts that fell short of `min_confidence`, or all of them if `accept` passed no action.
     abstained: tuple[str, ...]
-    _load_precedents: Callable[[], list[Precedent]] = field(repr=False, compare=False)
-    _load_alternatives: Callable[[], list[Alternative]] = field(repr=False, compare=False)
-    agent: int | None = None  # in a team, the one that decided
-    # With a policy, each action's expected discounted reward, highest first. Several parts make a tuple.
+    alternatives: list[Alternative] = field(repr=False, compare=False)
+    precedents: list[Precedent] = field(repr=False, compare=False)
+    agent: int | None = None
     values: dict[object, float] | None = None
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     novelty: float | None = None
-    _load_reasons: Callable[[list[Precedent]], list[Reason]] = field(
-        default=lambda _: [], repr=False, compare=False
-    )
+    reasons: list[Reason] = field(default_factory=list, repr=False, compare=False)
     # Equal decisions may come from different places in the log.
     state: str = field(default="", compare=False)
-
-    @cached_property
-    @delays_fork
-    def precedents(self) -> list[Precedent]:
-        """The experiences that voted, largest share first. They are read from the store when first asked for.
-
-        All copies of a situation vote, but only the first 100 are listed. If the version always answers the
-        most common action, these are the nearest experiences.
-        """
-        return self._load_precedents()
-
-    @cached_property
-    @delays_fork
-    def alternatives(self) -> list[Alternative]:
-        """The next five actions, best first. After an abstention, the first of them is the best action."""
-        return self._load_alternatives()
-
-    @cached_property
-    @delays_fork
-    def reasons(self) -> list[Reason]:
-        """The features that brought the precedents near, and then those against each part's runner-up.
-
-        Each list has up to five, strongest first. They are worked out when first asked for. An amount has no
-        runner-up, nor has a decision by a policy.
-        """
-        return self._load_reasons(self.precedents)
 
     def to_dict(self) -> dict[str, Any]:
         """Return every attribute in JSON's types. `values` becomes a list of actions, each with its value.
@@ -118,37 +110,78 @@ class Decision:
             >>> decision.to_dict()["precedents"][0]["source"]
             'past.csv'
         """
+        record = self.summary(0) | json_safe(
+            {
+                "alternatives": [asdict(alternative) for alternative in self.alternatives],
+                "precedents": [precedent.__getstate__() for precedent in self.precedents],
+                "reasons": [vars(reason) for reason in self.reasons],
+            }
+        )
+        return {each.name: record[each.name] for each in fields(self)}
+
+    @delays_fork
+    def summary(self, precedents: int = 3) -> dict[str, Any]:
+        """Return the part of `to_dict` that is quick to work out, which suits a service.
+
+        It lacks the alternatives, the reasons, and each precedent's differences.
+
+        Args:
+            precedents: How many of the leading precedents to give.
+
+        Examples:
+            >>> decision = dpipe.open("store").decide({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
+            >>> [each["source"] for each in decision.summary(precedents=2)["precedents"]]
+            ['past.csv', 'past.csv']
+        """
+        if not (isinstance(precedents, int | Integral) and precedents >= 0):
+            raise InputError(f"precedents is {precedents!r}. Give a whole number, 0 or more.")
         values = None
         if self.values is not None:
             values = [{"action": self._named(key), "value": value} for key, value in self.values.items()]
-        record: dict[str, Any] = json_safe(
-            {
-                "action": self.action,
-                "confidence": self.confidence,
-                "version": self.version,
-                "round": self.round,
-                "unfamiliar": self.unfamiliar,
-                "unused": self.unused,
-                "abstained": self.abstained,
-                "alternatives": [asdict(alternative) for alternative in self.alternatives],
-                "precedents": [precedent.__getstate__() for precedent in self.precedents],
-                "agent": self.agent,
-                "values": values,
-                "ranges": self.ranges,
-                "novelty": self.novelty,
-                "reasons": [vars(reason) for reason in self.reasons],
-                "state": self.state,
-            }
-        )
-        return record
+        return {
+            "action": _with_json_cells(self.action),
+            "confidence": dict(self.confidence),
+            "version": self.version,
+            "round": self.round,
+            "unfamiliar": self.unfamiliar,
+            "unused": list(self.unused),
+            "abstained": list(self.abstained),
+            "precedents": [
+                {
+                    "values": _with_json_cells(each.values),
+                    "experience": each.experience,
+                    "source": each.source,
+                    "row": each.row,
+                    "share": each.share,
+                    "distance": each.distance,
+                }
+                for each in self._leading(precedents)
+            ],
+            "agent": self.agent,
+            "values": json_safe(values),
+            "ranges": json_safe(self.ranges),
+            "novelty": self.novelty,
+            "state": self.state,
+        }
+
+    def _leading(self, count: int) -> list[Precedent]:
+        if count and "precedents" not in vars(self):
+            evidence: DecisionEvidence = loader_of(self)
+            return evidence.precedents(self, count)[:count]
+        return self.precedents[:count] if count else []
 
     def _named(self, action: object) -> dict[str, object]:
         return dict(zip(self.action, action if isinstance(action, tuple) else [action], strict=True))
 
     def __getstate__(self) -> dict[str, object]:
         # Another process gets the lists themselves, not the open store behind them.
-        loaded = {"precedents": self.precedents, "alternatives": self.alternatives, "reasons": self.reasons}
-        return vars(self) | loaded | {f"_load_{name}": None for name in loaded}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def _with_json_cells(cells: dict[str, object]) -> dict[str, object]:
+    """As `json_safe`, where an empty cell is None already."""
+    is_finite = {math.inf, -math.inf}.isdisjoint(cells.values())
+    return dict(cells if is_finite else json_safe(cells))
 
 
 def json_safe(value: Any) -> Any:

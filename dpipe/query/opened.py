@@ -1,9 +1,15 @@
 """One version, opened: its experiences and its maps, which need no action."""
 
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import lru_cache, partial
+from typing import Self, cast
 
 import numpy as np
 
+from dpipe.query.limits.conditions import Conditions
+from dpipe.query.limits.excluding import LimitedOverlay
 from dpipe.query.policy import POLICY
 from dpipe.space.encoder import ReadCells
 from dpipe.space.misspelling import refuse_misspelled_keys
@@ -15,18 +21,26 @@ from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version
+from dpipe.version.situations import Situations
 from dpipe.version.state_name import StateName
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Eigenpairs
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
+
+# Each `where` takes memory for every node, so a larger version keeps fewer of them ready.
+KEPT_LIMITED_NODES = 1 << 23
+FEWEST_LIMITS = 2
+MOST_LIMITS = 64
 
 
 class OpenVersion:
     """A call holds on to one, so that no answer mixes versions."""
 
     by_value = False
+    conditions: Conditions = ()  # that its experiences meet
 
     def __init__(
         self,
@@ -57,6 +71,44 @@ class OpenVersion:
         self.experiences = Experiences(store, contents.batches, keep=keep)
         self._policy_folder = state.attachment(number, POLICY)
         self._layouts: dict[float, MapLayout | None] = {}
+        kept = min(max(FEWEST_LIMITS, KEPT_LIMITED_NODES // version.nodes.count), MOST_LIMITS) if keep else 1
+        # A cycle would keep the shards mapped until the garbage collector came by.
+        self._limited = lru_cache(kept)(partial(_call, weakref.WeakMethod(self._limited_copy)))
+
+    def limited_to(self, conditions: Conditions) -> Self:
+        """The same version with only the experiences that meet the conditions of a `where`."""
+        return self if conditions == self.conditions else cast(Self, self._limited(conditions))
+
+    def _limited_copy(self, conditions: Conditions) -> "OpenVersion":
+        from dpipe.query.limits.matching import read_matches
+
+        store = self.store
+        version = self.version
+        whole = self.node_index.overlay or Overlay(
+            version.schema,
+            version.schema,
+            self.contents.numbered,
+            None,
+            read_retired(store, self.contents.retirements),
+        )
+        matches = read_matches(store, self.contents.batches, whole.schema, conditions)
+        overlay = LimitedOverlay.of(whole, Situations(store, version.schema, version.plain_nodes), matches)
+        limited = copy(self)
+        del limited._limited
+        limited.conditions = conditions
+        limited._limit_to(overlay)
+        return limited
+
+    def _limit_to(self, overlay: LimitedOverlay) -> None:
+        version = self.version
+        self.node_index = NodeIndex(
+            self.store,
+            version.schema,
+            version.geometry,
+            version.graph,
+            keep=self.node_index.keep,
+            overlay=overlay,
+        )
 
     def is_current(self, state: State) -> bool:
         folder = state.attachment(self.number, POLICY)
@@ -90,3 +142,11 @@ class OpenVersion:
     def embed(self, points: Points, unused: Mask, pairs: Eigenpairs, level: int, *, raw: bool) -> Floats:
         nystrom = Nystrom(self.node_index, self.version.settings, pairs)
         return nystrom.embed(level, self.as_given(points, unused), None if raw else self.layout(pairs))
+
+
+def _call(
+    method: "weakref.WeakMethod[Callable[[Conditions], OpenVersion]]", conditions: Conditions
+) -> OpenVersion:
+    bound = method()
+    assert bound is not None
+    return bound(conditions)

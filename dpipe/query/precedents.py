@@ -1,15 +1,15 @@
 """The experiences behind one decision."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import partial
 
 import numpy as np
 
-from dpipe.deferred import deferring, later
-from dpipe.forks import delays_fork
+from dpipe.deferred import deferred, deferring
 from dpipe.query.outcome import Outcome
 from dpipe.query.voting import Query, depth
-from dpipe.rounds.round import Round
+from dpipe.rounds.poll import Poll
+from dpipe.rounds.round import NEAREST, Round
 from dpipe.rounds.votes import TINY
 from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
@@ -23,13 +23,15 @@ from dpipe_storage.tables import Member
 
 # One situation may have been stored a million times. All its copies vote, but only the first are listed.
 LISTED_COPIES = 100
+# Shares that agree to so many decimals are equal, and the nearer precedent goes first.
+SHARE_DECIMALS = 12
 # A walk is retraced over its heaviest nodes only, and the heaviest voters among them are listed.
 TRACED_NODES = 4096
 TRACED_STEPS = 32
 LISTED_NODES = 100
 
 
-@deferring("values", "differences")
+@deferring("values", "experience", "source", "row", "differences")
 @dataclass(frozen=True)
 class Precedent:
     """A stored experience that voted in a decision.
@@ -66,7 +68,60 @@ class Precedent:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
+class PrecedentLoader:
+    """Some experiences by their numbers, as precedents of a situation. It loads their deferred fields."""
+
+    __slots__ = ("_gaps", "_node_index", "_numbers", "_situation", "_sources", "_stored")
+
+    def __init__(
+        self, stored: Experiences, node_index: NodeIndex, situation: Callable[[], Points], numbers: Ints
+    ) -> None:
+        """`situation` gives its plain point."""
+        self._stored = stored
+        self._node_index = node_index
+        self._situation = situation
+        self._numbers = numbers
+        self._sources: tuple[list[str], list[int]] | None = None
+        self._gaps: Floats | None = None
+
+    def precedents(self, shares: Iterable[float], distances: Sequence[float]) -> list[Precedent]:
+        return [
+            deferred(Precedent, share=share, distance=distances[place], _loader=self, _place=place)
+            for place, share in enumerate(shares)
+        ]
+
+    def values(self, precedent: Precedent) -> dict[str, object]:
+        return self._stored.row(self._numbers.item(vars(precedent)["_place"]))
+
+    def experience(self, precedent: Precedent) -> int:
+        number = self._numbers[vars(precedent)["_place"]]
+        if retirements := self._node_index.situations["weighted"].nodes.retirements:
+            number = read_retired(self._node_index.store, retirements).place_of(number)
+        return int(number)
+
+    def source(self, precedent: Precedent) -> str:
+        return str(self._located()[0][vars(precedent)["_place"]])
+
+    def row(self, precedent: Precedent) -> int:
+        return int(self._located()[1][vars(precedent)["_place"]])
+
+    def differences(self, precedent: Precedent) -> dict[str, float]:
+        if self._gaps is None:
+            self._gaps = _gaps_to(self._node_index, self._situation(), self._numbers)
+        features = self._node_index.situations["weighted"].encoder.features
+        own = self._gaps[vars(precedent)["_place"]].astype(np.float64)
+        order = (-own).argsort(kind="stable")[: np.count_nonzero(own)]
+        names = [features[feature].name for feature in order.tolist()]
+        return dict(zip(names, (own[order] / own.sum()).tolist(), strict=True))
+
+    def _located(self) -> tuple[list[str], list[int]]:
+        if self._sources is None:
+            names, rows = self._stored.source(self._numbers)
+            self._sources = (names, rows.tolist())
+        return self._sources
+
+
+def voters_of(stored: Experiences, outcome: Outcome) -> list[Precedent]:
     node_index = outcome.query.node_index
     shares = dict[int, float]()
     for index, part_group in enumerate(node_index.part_groups["weighted"]):
@@ -75,44 +130,32 @@ def load_precedents(stored: Experiences, outcome: Outcome) -> list[Precedent]:
     return precedents_of(stored, node_index, outcome.query.points, shares)
 
 
+def supporters_of(stored: Experiences, query: Query, takers: PartGroup, poll: Poll) -> list[Precedent]:
+    """Their shares are those of a vote among themselves."""
+    places, members, votes = _members(takers, *poll.voters(0, NEAREST.k))
+    shares = dict(_listed(places, members, votes / max(votes.sum(), TINY)))
+    return precedents_of(stored, query.node_index, query.points, shares)
+
+
 def precedents_of(
     stored: Experiences, node_index: NodeIndex, situation: Points, shares: dict[int, float]
 ) -> list[Precedent]:
     """From a plain point, and each experience's share by its number."""
-    experiences = np.array(list(shares))
-    encoder = node_index.situations["weighted"].encoder
-    own = node_index.geometry.learned.distance(situation)
-    gaps = feature_gaps(encoder, own, node_index.points_of("weighted", experiences))
-    distances = np.sqrt(gaps.sum(axis=1, dtype=np.float64))
-    retired = read_retired(node_index.store, node_index.situations["weighted"].nodes.retirements)
-    places = retired.place_of(experiences)
+    if not shares:
+        return []
+    numbers = np.array(list(shares))
     portions = np.array(list(shares.values()))
-    sources, rows = stored.source(experiences)
+    distances = np.sqrt(_gaps_to(node_index, situation, numbers).sum(axis=1, dtype=np.float64))
+    order = np.lexsort((numbers, distances, -portions.round(SHARE_DECIMALS)))
+    listing = PrecedentLoader(stored, node_index, lambda: situation, numbers[order])
+    return listing.precedents(portions[order].tolist(), distances[order].tolist())
 
-    @delays_fork
-    def values(index: int) -> dict[str, object]:
-        return stored.take(experiences[index : index + 1])[0]
 
-    def differences(index: int) -> dict[str, float]:
-        own = gaps[index].astype(np.float64)
-        order = (-own).argsort(kind="stable")[: np.count_nonzero(own)]
-        names = [encoder.features[feature].name for feature in order.tolist()]
-        return dict(zip(names, (own[order] / own.sum()).tolist(), strict=True))
-
-    order = np.lexsort((places, distances, -portions.round(12)))
-    columns = (order, places[order], rows[order], portions[order], distances[order])
-    return [
-        Precedent(
-            later(partial(values, index)),
-            place,
-            sources[index],
-            row,
-            share,
-            distance,
-            later(partial(differences, index)),
-        )
-        for index, place, row, share, distance in zip(*(each.tolist() for each in columns), strict=True)
-    ]
+def _gaps_to(node_index: NodeIndex, situation: Points, numbers: Ints) -> Floats:
+    own = node_index.geometry.learned.distance(situation)
+    return feature_gaps(
+        node_index.situations["weighted"].encoder, own, node_index.points_of("weighted", numbers)
+    )
 
 
 def _shares(outcome: Outcome, round: Round, index: int) -> list[tuple[int, float]]:
@@ -134,15 +177,12 @@ def _divided(
     """A value's share is divided among those who voted for it: all, or the late or the fitted only."""
     node_index = query.node_index
     part_group = node_index.part_groups[round.space][index]
-    voted, portions = _voters(query, round, part_group)
-    nodes, repeats = np.unique(voted, return_inverse=True)
-    places, members, weights = part_group.members(nodes)
+    places, members, votes = _members(part_group, *_voters(query, round, part_group))
     if late is not None:
         rows = (members[:, Member.FOLD] == LATE_FOLD) == late
         places = places[rows]
         members = members[rows]
-        weights = weights[rows]
-    votes = np.bincount(repeats, portions)[places] * weights
+        votes = votes[rows]
     shares = np.zeros(len(places))
     values = node_index.values
     for part in part_group.parts:
@@ -157,6 +197,17 @@ def _divided(
             * votes
             / np.bincount(columns, votes)[columns]
         )
+    return _listed(places, members, shares)
+
+
+def _members(part_group: PartGroup, voted: Ints, portions: Floats) -> tuple[Ints, Ints, Floats]:
+    """The voters at some nodes, which may repeat: each one's place among those, its row, and its votes."""
+    nodes, repeats = np.unique(voted, return_inverse=True)
+    places, members, weights = part_group.members(nodes)
+    return places, members, np.bincount(repeats, portions)[places] * weights
+
+
+def _listed(places: Ints, members: Ints, shares: Floats) -> list[tuple[int, float]]:
     listed = (np.arange(len(places)) - places.searchsorted(places) < LISTED_COPIES) & (shares > 0)
     return list(zip(members[listed, Member.EXPERIENCE].tolist(), shares[listed].tolist(), strict=True))
 

@@ -62,6 +62,8 @@ class Reason:
             return f"{own}, but {_quoted(self.theirs)} where {part} was {runner_up!r}"
         if self.value == self.theirs:
             return f"{own}, as in the precedents"
+        if not self.theirs:
+            return f"{own}, and a typical precedent leaves it empty"
         return f"{own}, near the precedents' {_quoted(self.theirs)}"
 
 

@@ -2,33 +2,38 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from numbers import Real
 from operator import getitem
-from typing import cast
 
 import numpy as np
 
 from dpipe.compiled.loading import LOADER
+from dpipe.deferred import deferred
 from dpipe.errors import InputError
-from dpipe.query.amounts import ranges_of, with_amounts
+from dpipe.query.compiled.round import CompiledRound
 from dpipe.query.deadline import RoundCost
 from dpipe.query.decided_rows import DecidedRows, decide_by_vote
 from dpipe.query.decider import Decider
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.limits.accepting import Accept, accept_functions
+from dpipe.query.limits.candidates import NONE_ACCEPTED, first_accepted, ranked, with_codes
+from dpipe.query.limits.conditions import Conditions, Where, conditions_of, where_conditions
+from dpipe.query.limits.excluding import LimitedOverlay
+from dpipe.query.limits.held_out import measure, plain_round
+from dpipe.query.limits.supporters import poll_supporters
 from dpipe.query.opened import OpenVersion
 from dpipe.query.outcome import Outcome
 from dpipe.query.policy import POLICY, policy_reader
-from dpipe.query.precedents import Precedent, load_precedents
+from dpipe.query.precedents import PrecedentLoader, Precedent, supporters_of, voters_of
 from dpipe.query.reasons import Reason, load_reasons
 from dpipe.query.voting import Query
-from dpipe.rounds.confidence import PRIOR_VOTE
 from dpipe.rounds.round import Round
 from dpipe.space.encoder import ReadCells
-from dpipe.space.parts.kinds import kind_of_part, typed_values
-from dpipe.space.points import Ints, Mask, Points
+from dpipe.space.parts.kinds import kind_of_part
+from dpipe.space.points import Floats, Mask, Points
 from dpipe.version.record import Version, read_version, why_no_action
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.log import State, read_state
@@ -39,7 +44,8 @@ ALTERNATIVES = 5
 # A coarse clock may not move during a round.
 SHORTEST_SECONDS = 1e-6
 
-Accept = Callable[[dict[str, object]], object]
+# For each row of a table, the cells that `accept` reads.
+RowCells = Sequence[Mapping[str, object]]
 
 
 @dataclass(frozen=True)
@@ -47,15 +53,31 @@ class DecideOptions:
     """What a caller asks of a decision."""
 
     min_confidence: float = 0.0
-    accept: Accept | None = None
+    accept: Accept | Where | None = None
     # Whether the situation's nearest experiences are known to be in another store, which makes it unfamiliar.
     outside: bool = False
+    where: Where | None = None
+    # Those of `where`, and those of `accept` unless it is a function.
+    conditions: Conditions = field(init=False, default=())
+    accepted: Conditions = field(init=False, default=())
 
     def __post_init__(self) -> None:
         if not (isinstance(self.min_confidence, (float, Real)) and 0 <= self.min_confidence <= 1):
             raise InputError(f"The least confidence is {self.min_confidence!r}. Give a number from 0 to 1.")
-        if self.accept is not None and not callable(self.accept):
-            raise InputError(f"accept is {self.accept!r}. Give a function that takes an action.")
+        if self.where is not None:
+            object.__setattr__(self, "conditions", where_conditions(self.where))
+        if self.accept is None or callable(self.accept):
+            return
+        if not isinstance(self.accept, Mapping):
+            raise InputError(
+                f"accept is {self.accept!r:.80}. Give a function that takes an action, or a dictionary with "
+                "the values that each part may have."
+            )
+        object.__setattr__(self, "accepted", conditions_of(self.accept, "accept"))
+
+    @property
+    def accept_columns(self) -> list[str]:
+        return list(dict.fromkeys(condition.column for condition in self.accepted if condition.column))
 
     def abstentions(self, confidence: Mapping[str, float]) -> tuple[str, ...]:
         """The parts of an accepted action to leave empty."""
@@ -106,17 +128,45 @@ class Served(OpenVersion, Decider):
         Decider.__init__(
             self, self.node_index, version, version.evaluated, version.published, version.empty_as_value
         )
-        self.parts = self.node_index.schema.parts
-        self.values = {part.name: typed_values(part) for part in self.parts}
         self._amounts = [self.parts[index] for index in self.node_index.values.amounts]
         self._offsets = self.node_index.values.offsets.tolist()
         seconds = rounds_worth_running(version)
         self.timed_rounds = list(seconds)
         self._costs = [RoundCost(cost / seconds[self.rounds[0]]) for cost in seconds.values()]
 
+    def _limit_to(self, overlay: LimitedOverlay) -> None:
+        super()._limit_to(overlay)
+        round = plain_round(self.version)
+        self.rounds = (round,)
+        self.timed_rounds = [round]
+        self.rule = replace(self.rule, prior=self.node_index.prior)
+        self.unknown_parts = np.flatnonzero(overlay.unknown_parts).tolist()
+        self._costs = self._costs[:1]
+        self._compiled_rounds = {}
+        self._has_silent_components = False
+        calibration, familiarity = measure(self, overlay, round)
+        self._calibrations = {round: calibration}
+        self._familiarity = {round.space: familiarity}
+
+    def under(self, options: DecideOptions) -> "Served":
+        """What decides with these options. It is this one itself, unless they have a `where`."""
+        if options.conditions and self.by_value:
+            raise InputError(
+                f"Version {self.number} decides by values that were learned from all its experiences, so "
+                "where cannot limit them. Fit a store on those rows alone."
+            )
+        return self.limited_to(options.conditions)
+
+    def accept_functions(self, options: DecideOptions, situations: RowCells) -> list[Accept] | None:
+        if callable(options.accept):
+            return list(repeat(options.accept, len(situations)))
+        return accept_functions(self.parts, options.accepted, situations) if options.accepted else None
+
     def question(
         self, situation: Mapping[str, object], options: DecideOptions, cells: ReadCells | None = None
     ) -> Question:
+        """Of the one that decides `under` these options."""
+        assert options.conditions == self.conditions
         points, mask, unused = self.encode_one(situation, cells)
         query = self.new_query(points, mask, outside=options.outside)
         # A copy, since the caller may change the situation before asking for the reasons.
@@ -124,29 +174,32 @@ class Served(OpenVersion, Decider):
 
     def decide_situation(self, situation: Mapping[str, object], options: DecideOptions) -> Decision:
         """As `decide`. If the kernel can sum the decision up, the rest is worked out when it is asked for."""
+        if options.conditions != self.conditions:
+            return self.under(options).decide_situation(situation, options)
         cells = self.encoder.read_one(situation)
+        round = self.rounds[-1]
         is_plain = LOADER.kernels and options.accept is None and not (options.outside or self.by_value)
-        compiled = self._compiled(self.rounds[-1], 1) if is_plain else None
+        compiled = self.compiled(round, 1) if is_plain else None
         if compiled is None or (summary := compiled.run_cells(cells)) is None:
             return self.decide(self.question(situation, options, cells))
-        codes, chances, novelty, is_unfamiliar = summary
-        action = dict(zip(self.values, map(getitem, self.values.values(), codes), strict=True))
-        confidence = dict(zip(self.values, chances, strict=True))
+        codes, chances, novelty, is_unfamiliar, voters = summary
+        values = self.values
+        action = dict(zip(values, map(getitem, values.values(), codes)))  # noqa: B905
+        confidence = dict(zip(values, chances))  # noqa: B905
         abstained = options.abstentions(confidence)
-        whole = _WholeDecision(self, dict(situation), options, cells)
-        return Decision(
+        return deferred(
+            Decision,
             action=action | dict.fromkeys(abstained) if abstained else action,
             confidence=confidence,
             version=self.number,
-            round=str(self.rounds[-1]),
+            round=str(round),
             unfamiliar=is_unfamiliar,
             unused=(),
             abstained=abstained,
-            _load_precedents=whole.precedents,
-            _load_alternatives=whole.alternatives,
+            ranges={},
             novelty=None if math.isnan(novelty) else novelty,
-            _load_reasons=whole.reasons,
             state=self.state_name,
+            _loader=_SummedEvidence(self, compiled, voters, dict(situation), options, cells),
         )
 
     def decide(self, question: Question) -> Decision:
@@ -169,21 +222,32 @@ class Served(OpenVersion, Decider):
         for round in self.timed_rounds:
             yield self._decision(question, self.run(round, question.query))
 
-    def decide_rows(self, points: Points, unused: Mask, options: DecideOptions) -> DecidedRows:
-        return decide_by_vote(self, self.new_query(points, unused, outside=options.outside))
+    def decide_rows(
+        self, points: Points, unused: Mask, options: DecideOptions, cells: RowCells | None = None
+    ) -> DecidedRows:
+        served = self.under(options)
+        query = served.new_query(points, unused, outside=options.outside)
+        return decide_by_vote(served, query, self.accept_functions(options, cells or [{}] * len(points)))
 
     def _decision(self, question: Question, outcome: Outcome) -> Decision:
-        decide_options = question.options
-        rank = 0 if decide_options.accept is None else self._first_accepted(outcome, decide_options.accept)
-        final = self._deciding(outcome, self._ranked(outcome)[rank]) if rank else outcome
-        chosen = self._as_alternative(final)
-        abstained = tuple(chosen.action) if rank is None else decide_options.abstentions(chosen.confidence)
+        final = outcome
+        rank = 0
+        if accepts := self.accept_functions(question.options, [question.situation]):
+            final, ranks = first_accepted(self, outcome, accepts)
+            rank = ranks.item()
+        chosen = self.as_alternative(final)
+        abstained = question.options.abstentions(chosen.confidence)
+        if rank == NONE_ACCEPTED or self.unknown_parts:
+            empty = {*abstained, *(self.parts[index].name for index in self.unknown_parts)}
+            abstained = tuple(name for name in chosen.action if rank == NONE_ACCEPTED or name in empty)
         ranges = {
             part.name: tuple(kind_of_part(part).typed(part, final.ranges[0, place]))
             for place, part in enumerate(self._amounts)
+            if chosen.action[part.name] is not None
         }
         novelty = outcome.novelty.item()
-        return Decision(
+        return deferred(
+            Decision,
             action=chosen.action | dict.fromkeys(abstained),
             confidence=chosen.confidence,
             version=self.number,
@@ -191,85 +255,96 @@ class Served(OpenVersion, Decider):
             unfamiliar=outcome.unfamiliar.item(),
             unused=question.unused,
             abstained=abstained,
-            _load_precedents=partial(load_precedents, self.experiences, outcome),
-            # What was abstained on is the first thing to offer.
-            _load_alternatives=partial(self._alternatives, outcome, (rank or 0) + (not abstained)),
-            ranges=cast(dict[str, tuple[float, float]], ranges),
+            ranges=ranges,
             novelty=None if math.isnan(novelty) else novelty,
-            _load_reasons=partial(load_reasons, self, question.situation, question.query, final),
             state=self.state_name,
+            _loader=_VoteEvidence(self, question, outcome, final, max(rank, 0)),
         )
 
-    def _first_accepted(self, outcome: Outcome, accept: Accept) -> int | None:
-        for rank, codes in enumerate(self._ranked(outcome)):
-            if accept(self._candidate(outcome, codes).action):
-                return rank
-        return None
-
-    def _alternatives(self, outcome: Outcome, start: int) -> list[Alternative]:
-        return [
-            self._candidate(outcome, codes) for codes in self._ranked(outcome)[start : start + ALTERNATIVES]
-        ]
-
-    def _ranked(self, outcome: Outcome) -> Ints:
-        # With the prior's say in the confidence, so that both put the other values in the same order.
-        shares = outcome.round_votes.votes.totals[0] + PRIOR_VOTE * self.node_index.prior.totals[0]
-        ranked = self.rule.ranked(shares, outcome.codes[0])
-        values = self.node_index.values
-        if not values.amounts:
-            return ranked
-        # Only precedents can say which amount goes with a category.
-        votes = outcome.round_votes.votes.totals[0, ranked + values.offsets]
-        has_votes = np.asarray((votes[:, values.is_category] > 0).all(axis=1))
-        has_votes[0] = True
-        return np.asarray(ranked[has_votes])
-
-    def _candidate(self, outcome: Outcome, codes: Ints) -> Alternative:
-        return self._as_alternative(self._deciding(outcome, codes))
-
-    def _deciding(self, outcome: Outcome, codes: Ints) -> Outcome:
-        """One situation's outcome with other values, and with the amounts that go with those."""
-        estimates = with_amounts(outcome.query, outcome.round, outcome.round_votes, codes[None])
-        ranges = ranges_of(outcome.query, estimates, self._calibrations[outcome.round], outcome.unfamiliar)
-        return replace(outcome, codes=codes[None], actions=estimates.actions, ranges=ranges)
-
-    def _as_alternative(self, outcome: Outcome) -> Alternative:
-        action = {}
-        confidence = {}
-        for index, (part, code) in enumerate(zip(self.parts, outcome.codes.tolist()[0], strict=True)):
-            if index in self.node_index.values.amounts:
-                (action[part.name],) = kind_of_part(part).typed(part, outcome.actions[:, index])
-            else:
-                action[part.name] = self.values[part.name][code]
-                confidence[part.name] = outcome.probabilities.item(0, self._offsets[index] + code)
-        return Alternative(action, confidence)
+    def as_alternative(self, outcome: Outcome) -> Alternative:
+        amounts = self.node_index.values.amounts
+        confidence = {
+            part.name: outcome.probabilities.item(0, self._offsets[index] + code)
+            for index, (part, code) in enumerate(zip(self.parts, outcome.codes.tolist()[0], strict=True))
+            if index not in amounts
+        }
+        return Alternative(self.action(outcome.actions[0]), confidence)
 
 
 @dataclass(slots=True)
-class _WholeDecision:
-    """Decides a situation again, this time with all that lies behind the decision."""
+class _VoteEvidence:
+    served: Served
+    question: Question
+    outcome: Outcome
+    final: Outcome  # with the action that was accepted, which has this rank
+    rank: int
+
+    def precedents(self, _: Decision, count: int | None = None) -> list[Precedent]:
+        served = self.served
+        outcome = self.outcome
+        query = outcome.query
+        if self.rank:
+            polled = poll_supporters(served, query, self.final.codes[0], outcome.codes[0])
+            return supporters_of(served.experiences, query, *polled)
+        # Only the kernel's outcomes know their leading voters.
+        compiled = None if outcome.leading_voters is None else served.compiled(outcome.round, 1)
+        if compiled is None or (listed := compiled.list_voters(compiled.voters_of(outcome), count)) is None:
+            return voters_of(served.experiences, outcome)
+        numbers, shares, distances = listed
+        listing = PrecedentLoader(served.experiences, served.node_index, lambda: query.points, numbers)
+        return listing.precedents(shares, distances)
+
+    def alternatives(self, decision: Decision) -> list[Alternative]:
+        served = self.served
+        if len(served.unknown_parts) == len(served.parts):
+            return []
+        # What was abstained on is the first thing to offer.
+        start = self.rank + (len(decision.abstained) == len(served.unknown_parts))
+        return [
+            served.as_alternative(with_codes(served, self.outcome, codes[None]))
+            for codes in ranked(served, self.outcome, 0)[start : start + ALTERNATIVES]
+        ]
+
+    def reasons(self, decision: Decision) -> list[Reason]:
+        question = self.question
+        return load_reasons(self.served, question.situation, question.query, self.final, decision.precedents)
+
+
+@dataclass(slots=True)
+class _SummedEvidence:
+    """The kernel has left enough to list the precedents. For the rest, the situation is decided again."""
 
     served: Served
+    compiled: CompiledRound
+    voters: Floats
     situation: Mapping[str, object]
     options: DecideOptions
     cells: ReadCells
-    _decision: Decision | None = None
+    _whole: _VoteEvidence | None = None
 
-    def precedents(self) -> list[Precedent]:
-        return self._decided().precedents
+    def precedents(self, decision: Decision, count: int | None = None) -> list[Precedent]:
+        if (listed := self.compiled.list_voters(self.voters, count)) is None:
+            return self._again().precedents(decision)
+        numbers, shares, distances = listed
+        listing = PrecedentLoader(self.served.experiences, self.served.node_index, self._point, numbers)
+        return listing.precedents(shares, distances)
 
-    def alternatives(self) -> list[Alternative]:
-        return self._decided().alternatives
+    def alternatives(self, decision: Decision) -> list[Alternative]:
+        return self._again().alternatives(decision)
 
-    def reasons(self, _: list[Precedent]) -> list[Reason]:
-        return self._decided().reasons
+    def reasons(self, decision: Decision) -> list[Reason]:
+        return self._again().reasons(decision)
 
-    def _decided(self) -> Decision:
-        if self._decision is None:
-            self._decision = self.served.decide(
-                self.served.question(self.situation, self.options, self.cells)
-            )
-        return self._decision
+    def _point(self) -> Points:
+        return self.served.encoder.encode_cells(self.cells)[0]
+
+    def _again(self) -> _VoteEvidence:
+        if self._whole is None:
+            served = self.served
+            question = served.question(self.situation, self.options, self.cells)
+            outcome = served.run(served.rounds[-1], question.query)
+            self._whole = _VoteEvidence(served, question, outcome, outcome, 0)
+        return self._whole
 
 
 def open_version(

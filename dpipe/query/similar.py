@@ -1,15 +1,16 @@
 """The experiences nearest to a situation, in the weighted features or in a diffusion map."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
 
 from dpipe.errors import InputError
+from dpipe.query.limits.conditions import Conditions, Where, where_conditions
 from dpipe.query.opened import OpenVersion
-from dpipe.query.precedents import Precedent, precedents_of
+from dpipe.query.precedents import PrecedentLoader, Precedent
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from dpipe.version.coordinates import Nystrom, checked_level, level_scale, spectrum_at
 from dpipe.version.empties import with_likely_numbers
@@ -24,8 +25,11 @@ class SimilarOptions:
     count: int = 10
     level: int | None = None
     epsilon: float | None = None
+    where: Where | None = None
+    conditions: Conditions = field(init=False)  # those of `where`
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "conditions", where_conditions(self.where))
         if not (isinstance(self.count, Integral) and 1 <= self.count <= MOST_SIMILAR):
             raise InputError(f"The count is {self.count!r}. Give a whole number from 1 to {MOST_SIMILAR:,}.")
         if self.level is not None:
@@ -48,21 +52,15 @@ def similar_to(
     points, unused, _ = opened.encode_one(situation)
     points = opened.as_given(points, unused)
     (nearby,) = find_nearby(opened, points, options)
-    if not len(nearby.experiences):
-        return []
-    # Precedents come largest share first, so falling shares keep this order.
-    ranks = {experience: -float(rank) for rank, experience in enumerate(nearby.experiences.tolist())}
-    precedents = precedents_of(opened.experiences, opened.node_index, points, ranks)
-    return [
-        replace(precedent, share=0.0, distance=distance)
-        for precedent, distance in zip(precedents, nearby.distances.tolist(), strict=True)
-    ]
+    listing = PrecedentLoader(opened.experiences, opened.node_index, lambda: points, nearby.experiences)
+    return listing.precedents([0.0] * len(nearby.experiences), nearby.distances.tolist())
 
 
 def find_nearby(opened: OpenVersion, points: Points, options: SimilarOptions) -> Iterator[Nearby]:
     """For each of these plain points."""
     search = _in_features if options.level is None else _in_map
-    members = opened.node_index.situations["weighted"].lists("member_starts", "members")
+    node_index = opened.limited_to(options.conditions).node_index
+    members = node_index.situations["weighted"].lists("member_starts", "members")
     for row, (nodes, distances) in enumerate(zip(*search(opened, points, options), strict=True)):
         wider = options
         while True:
@@ -77,7 +75,7 @@ def find_nearby(opened: OpenVersion, points: Points, options: SimilarOptions) ->
 
 
 def _in_features(opened: OpenVersion, points: Points, options: SimilarOptions) -> tuple[Ints, Floats]:
-    node_index = opened.node_index
+    node_index = opened.limited_to(options.conditions).node_index
     distance = node_index.geometry.learned.distance
     placed = distance(with_likely_numbers(node_index, points) if distance.cosine else points)
     nodes, squared = node_index.nearest("weighted", None, placed, options.count)
@@ -99,9 +97,13 @@ def _in_map(opened: OpenVersion, points: Points, options: SimilarOptions) -> tup
     own = components.take(np.concatenate([step.nearest for step in steps]))
     nodes = np.full((len(points), options.count), NO_NODE)
     distances = np.full(nodes.shape, np.inf)
-    for start, stop in pairwise(opened.version.nodes.shards.offsets):
+    # A situation is placed in the map by all its neighbours, whose actions play no part in that.
+    situations = opened.limited_to(options.conditions).node_index.situations["weighted"]
+    for shard, (start, stop) in enumerate(pairwise(opened.version.nodes.shards.offsets)):
         stored = psi.between(start, stop) * eigenvalues
         labels = components.between(start, stop)
+        if situations.is_limited:
+            labels[situations.folds(shard) == 0] = NO_NODE
         for row in np.flatnonzero(np.isin(own, list(spectrum.leading))):
             # Relative to the largest coordinate, since the others underflow at high levels.
             scale = level_scale(eigenvalues, spectrum.leading[own[row]], options.level - 1)

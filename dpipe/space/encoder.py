@@ -8,7 +8,7 @@ An empty text or vector lies on an axis of its own, as far from the others as th
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -32,6 +32,7 @@ EMPTY_MARK = math.sqrt(0.5)
 # Two equal cells of one of these types read alike, so the latest readings of each feature are remembered.
 SIMPLE_WORDS = frozenset({str, int, bool, type(None)})
 SIMPLE = SIMPLE_WORDS | {float}
+PLAIN_NUMBERS = frozenset({int, float})
 REMEMBERED_CELLS = 256
 
 CellReader = Callable[[object], float | None]
@@ -111,8 +112,8 @@ class Encoder:
     def read_one(self, situation: Mapping[str, object]) -> ReadCells:
         if type(situation) is not dict or not situation.keys() >= self._names:
             situation = self._with_plain_keys(situation)
-        cells = map(situation.get, self._scaled_columns)
-        raw = [
+        cells: list[Any] = list(map(situation.get, self._scaled_columns))
+        raw = self._as_numbers(cells) or [
             cell
             if (kind := type(cell)) is float and keeps_floats
             else (recall if kind in SIMPLE else read)(cell)
@@ -127,6 +128,19 @@ class Encoder:
             for name, recall, find in self._finders
         ]
         return ReadCells(cast("list[float]", raw), self._embed(situation) if self.embedded else [], codes)
+
+    def _as_numbers(self, cells: list[Any]) -> list[float | None] | None:
+        """The usual case, without a step of Python for each cell."""
+        if not (self._keeps_floats and PLAIN_NUMBERS.issuperset(map(type, cells))):
+            return None
+        try:
+            return list(map(float, cells))
+        except OverflowError:
+            return None
+
+    @cached_property
+    def _keeps_floats(self) -> bool:
+        return all(keeps_floats for keeps_floats, _, _ in self._readers)
 
     def encode_cells(self, cells: ReadCells) -> tuple[Points, tuple[str, ...]]:
         scaled, unusable = self.scale(

@@ -1,7 +1,8 @@
 """The stored experiences, ready to be asked."""
 
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from dpipe.space.schema import Schema
 from dpipe.version.geometry import Geometry, Placer
 from dpipe.version.overlay import Overlay
 from dpipe.version.overlay_shards import OverlayShards
-from dpipe.version.part_group import PartGroup
+from dpipe.version.part_group import PartGroup, Taking
+from dpipe.version.pinning import cell_sizes
 from dpipe.version.search import LateSearch, Search, pinned_shards
 from dpipe.version.situations import Situations
 from dpipe.version.twins import Twins
@@ -27,6 +29,8 @@ from dpipe_storage.store import Store
 MOST_NEW_EDGES = 64
 # A value that at most so many experiences have is too rare to win a vote.
 RARE_COUNT = 3
+# The searches for an action's own experiences are kept for so many actions.
+KEPT_ACTIONS = 32
 
 
 class NodeIndex:
@@ -68,6 +72,19 @@ class NodeIndex:
         self._searches: dict[tuple[Space, int | None], Search] = {}
         self._late_searches: dict[tuple[Space, int | None], LateSearch] = {}
         self._nodes_of: dict[Space, Rows] = {}
+        self._cell_sizes: dict[tuple[Space, int | None], Ints] = {}
+        self._takers = lru_cache(KEPT_ACTIONS if keep else 0)(
+            partial(_takers, self.situations["weighted"], geometry.layouts["weighted"].scan)
+        )
+
+    def seeing(self, visible: int) -> "NodeIndex":
+        """The same experiences, of which only those in these folds vote."""
+        other = copy(self)
+        other.visible = visible
+        other.prior = self.situations["weighted"].prior.votes(visible)
+        other.pinned_shards = None
+        other._searches = {}
+        return other
 
     def part_group_of(self, part: int) -> PartGroup:
         return next(group for group in self.part_groups["weighted"] if part in group.parts)
@@ -83,10 +100,20 @@ class NodeIndex:
         if search is None:
             voters = None if part_group is None else self.part_groups[space][part_group]
             scan = self.geometry.layouts[space].scan
-            search = Search(self.situations[space], voters, scan, self.visible, self.pinned_shards)
+            if (sizes := self._cell_sizes.get((space, part_group))) is None:
+                sizes = self._cell_sizes[space, part_group] = cell_sizes(self.situations[space], voters)
+            search = Search(self.situations[space], voters, scan, self.visible, self.pinned_shards, sizes)
             if self.keep:
                 search = self._searches.setdefault((space, part_group), search)
         return search
+
+    def nearest_taking(self, taking: Taking, points: Points, count: int) -> tuple[PartGroup, Ints, Floats]:
+        """The experiences that took these values, and their nearest nodes in the weighted distance."""
+        takers, search = self._takers(self.part_group_of(taking[0][0]).index, taking)
+        found = search.nearest(points, count)
+        if self.has_late:
+            found = LateSearch(takers.situations, takers).merge(points, *found)
+        return takers, *found
 
     def with_late(
         self, space: Space, part_group: int | None, points: Points, found: tuple[Ints, Floats]
@@ -147,3 +174,8 @@ class NodeIndex:
             radii.reshape(nodes.shape),
             copies.reshape(nodes.shape) * found,
         )
+
+
+def _takers(situations: Situations, scan: int, index: int, taking: Taking) -> tuple[PartGroup, Search]:
+    takers = PartGroup(situations, index, taking)
+    return takers, Search(situations, takers, scan)

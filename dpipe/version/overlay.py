@@ -56,6 +56,9 @@ class Overlay:
     late: Late | None  # none of them retired
     retired: Retired
 
+    # Whether it leaves only some experiences, among which a search must then find as many as ever.
+    is_limited = False
+
     @cached_property
     def columns(self) -> Ints:
         """Where each of the fit's values is, among all the values numbered end to end."""
@@ -72,7 +75,7 @@ class Overlay:
     @cached_property
     def keys(self) -> Ints:
         """The late experiences' order keys."""
-        if self.late is None:
+        if not self.late:
             return np.empty(0, np.int32)
         points = self.late.points["euclidean"]
         actions = self.actions[:, parts_by_name(self.schema)]

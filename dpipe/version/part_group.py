@@ -7,23 +7,28 @@ import numpy as np
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.votes import Ballots, Values
 from dpipe.space.parts.kinds import kind_of_part
-from dpipe.space.points import NO_NODE, Floats, Ints
+from dpipe.space.points import NO_NODE, Floats, Ints, Mask
 from dpipe.version.membership import TALLIED_AMOUNTS
-from dpipe.version.situations import Situations
+from dpipe.version.situations import Situations, united
 from dpipe_storage.tables import Member, Tally
+
+# Some parts, each with the code of a value.
+Taking = tuple[tuple[int, int], ...]
 
 
 class PartGroup:
-    def __init__(self, situations: Situations, index: int) -> None:
+    """With `taking`, only the experiences that took those values."""
+
+    def __init__(self, situations: Situations, index: int, taking: Taking = ()) -> None:
         self.situations = situations
+        self.taking = taking
         self.index = index
         self.parts = list(situations.part_groups[index])
         # Its index in the stored arrays, which differs where an overlay has split a part group.
         self.fitted = situations.nodes.part_group_of(self.parts[0])
         self.values = Values.of(situations.schema, self.parts)
         self.columns = Values.of(situations.schema).columns(self.parts)
-        self._fields = np.array(self.parts) + Tally.ACTION
-        self._kept_fields = np.append(np.arange(Tally.ACTION), self._fields)
+        self._kept_fields = np.append(np.arange(Tally.ACTION), np.array(self.parts) + Tally.ACTION)
         self._tallies = situations.lists("tally_starts", "tallies")
         self._members = situations.lists("member_starts", "members")
         self._tally_weights = situations.lists("tally_starts", "tally_weights")
@@ -45,11 +50,9 @@ class PartGroup:
 
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has a voter."""
-        starts = self._tallies.starts.chunk(shard)
         tallies = self._tallies.values.chunk(shard)
-        bits = np.where(tallies[:, self._fields[0]] >= 0, 1 << tallies[:, Tally.FOLD], 0)
-        folds = np.bitwise_or.reduceat(np.append(bits, 0), starts[:-1])
-        return np.where(np.diff(starts) > 0, folds, 0).astype(np.int32)
+        bits = np.where(self._may_vote(tallies[:, Tally.ACTION :]), 1 << tallies[:, Tally.FOLD], 0)
+        return united(bits, self._tallies.starts.chunk(shard))
 
     def ballots(self, nodes: Ints, visible: Ints | int = ALL_FOLDS) -> Ballots:
         """`nodes` has a list for each row, and `visible` a mask of folds for each row or for all."""
@@ -58,7 +61,7 @@ class PartGroup:
         slots = listed.repeat(lengths)
         masks = visible if isinstance(visible, int) else visible[slots // nodes.shape[1]]
         voting = np.flatnonzero(
-            (tallies[:, self._fields[0]] >= 0) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
+            self._may_vote(tallies[:, Tally.ACTION :]) & (masks >> tallies[:, Tally.FOLD] & 1 != 0)
         )
         slots = slots[voting]
         whole = tallies[voting, Tally.ACTION :] if self.values.amounts else None
@@ -75,9 +78,15 @@ class PartGroup:
     def members(self, nodes: Ints) -> tuple[Ints, Ints, Floats]:
         """The voters at these nodes: each one's place in `nodes`, its row of `members`, and its weight."""
         lengths, members = self._members.take(nodes)
-        voting = members[:, Member.ACTION + self.parts[0]] >= 0
+        voting = self._may_vote(members[:, Member.ACTION :])
         return (
             np.arange(len(nodes)).repeat(lengths)[voting],
             members[voting],
             self._weights.take(nodes)[1][voting],
         )
+
+    def _may_vote(self, actions: Ints) -> Mask:
+        may_vote: Mask = actions[:, self.parts[0]] >= 0
+        for part, code in self.taking:
+            may_vote &= actions[:, part] == code
+        return may_vote

@@ -2,18 +2,32 @@
 
 import numpy as np
 
-from dpipe.compiled.records import ShardRecord, TallyRecord
+from dpipe.compiled.records import WORD_LANES, MembersRecord, ShardRecord, TallyRecord
 from dpipe.rounds.prior import ALL_FOLDS
-from dpipe.space.points import Mask
+from dpipe.space.points import Ints, Mask
 from dpipe.version.part_group import PartGroup
 from dpipe.version.situations import Situations
 
 
 def findable(situations: Situations, part_group: PartGroup | None, visible: int, shard: int) -> Mask | None:
     """Which of a shard's nodes a search may find, or None for all."""
-    if part_group is None and visible == ALL_FOLDS:
+    if part_group is None and visible == ALL_FOLDS and not situations.is_limited:
         return None
     return np.asarray((part_group or situations).folds(shard) & visible != 0)
+
+
+def cell_sizes(situations: Situations, part_group: PartGroup | None) -> Ints:
+    """How many nodes a search may find in each cell. Some cell has one, so that there is a cell to scan."""
+    if not (situations.is_limited or (part_group and part_group.taking)):
+        if part_group is None:
+            return np.diff(situations.cell_starts)
+        return situations.index("cell_voters")[:, part_group.fitted]
+    sizes = np.zeros(len(situations.cell_starts) - 1, np.int64)
+    for shard in range(len(situations.nodes.shards)):
+        nodes = situations.offsets[shard] + np.flatnonzero((part_group or situations).folds(shard))
+        np.add.at(sizes, situations.cell_starts.searchsorted(nodes, "right") - 1, 1)
+    sizes[0] += not sizes.any()
+    return sizes
 
 
 def shard_record(
@@ -46,7 +60,9 @@ def shard_record(
         lows=lows,
         highs=highs,
         word_bits=word_bits,
+        word_bytes=np.pad(found.codes.T.astype(np.uint8, order="C"), ((0, 0), (0, WORD_LANES))),
         tallies=tally_record(situations, shard) if situations.keep else None,
+        members=_members_record(situations, shard) if situations.keep and part_group else None,
         firsts=situations.firsts.chunk(shard) if situations.keep and part_group is None else none,
         lost=overlay.lost_voters(situations.nodes_of(shard)) if overlay and is_amended else none,
         late=late,
@@ -60,4 +76,13 @@ def tally_record(situations: Situations, shard: int) -> TallyRecord:
         situations.rows("tally_starts").chunk(shard),
         situations.rows("tallies").chunk(shard),
         situations.rows("tally_weights").chunk(shard) if is_weighted else np.empty(0),
+    )
+
+
+def _members_record(situations: Situations, shard: int) -> MembersRecord:
+    is_weighted = situations.schema.weight is not None
+    return MembersRecord(
+        situations.rows("member_starts").chunk(shard),
+        situations.rows("members").chunk(shard),
+        situations.rows("weights").chunk(shard) if is_weighted else np.empty(0),
     )

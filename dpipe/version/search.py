@@ -16,14 +16,14 @@ import numpy as np
 
 from dpipe.compiled.loading import LOADER
 from dpipe.compiled.pinned import Pinned
-from dpipe.compiled.records import LEFT_OUT, SearchRecord
+from dpipe.compiled.records import SearchRecord
 from dpipe.compiled.shards import LEAST_THREAD_ROWS, PinnedShards, in_threads
-from dpipe.compiled.space import centres_record
+from dpipe.compiled.space import centres_record, marked
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.cells import CELL_NODES, Centres, given_in_sketch
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.part_group import PartGroup
-from dpipe.version.pinning import findable, shard_record
+from dpipe.version.pinning import cell_sizes, findable, shard_record
 from dpipe.version.situations import KEPT_SHARDS, Situations
 
 TILE_ELEMENTS = 1 << 20
@@ -93,15 +93,14 @@ class Search:
         scan: int,
         visible: int = ALL_FOLDS,
         shards: PinnedShards | None = None,
+        sizes: Ints | None = None,
     ) -> None:
         self._situations = situations
         self._shards = shards or pinned_shards(situations.keep)
         self._read_shard = partial(shard_record, situations, part_group, visible)
         self._scan = scan
         starts = situations.cell_starts
-        sizes = (
-            np.diff(starts) if part_group is None else situations.index("cell_voters")[:, part_group.fitted]
-        )
+        sizes = cell_sizes(situations, part_group) if sizes is None else sizes
         self._cells = np.flatnonzero(sizes)
         self._centres = Centres(situations.cell_centres[self._cells])
         self._probes = math.ceil(scan * len(self._cells) / sizes.sum())
@@ -172,12 +171,8 @@ class Search:
             return np.arange(len(queries))
         if (kernels := LOADER.kernels_for(self.seconds_in_numpy(len(queries)))) is None:
             return np.arange(len(queries))
-        numbers, codes = queries.contiguous
-        if queries.left_out is not None:
-            numbers = np.where(queries.left_out_of_each[0], np.float32(np.nan), numbers)
-            codes = np.where(queries.left_out_of_each[1], np.int32(LEFT_OUT), codes)
         pinned = self.pinned
-        arguments = (pinned.address, *Points(numbers, codes).contiguous, nodes, squared)
+        arguments = (pinned.address, *marked(queries), nodes, squared)
         left = np.concatenate(
             in_threads(
                 lambda rows: self._shards.run(kernels.search_rows, rows, *arguments),

@@ -80,6 +80,10 @@ class Situations:
         fitted = self.nodes.part_groups
         return self.overlay_shards.overlay.part_groups(fitted) if self.overlay_shards else fitted
 
+    @property
+    def is_limited(self) -> bool:
+        return self.overlay_shards is not None and self.overlay_shards.overlay.is_limited
+
     @cached_property
     def _columns(self) -> tuple[Rows, Rows]:
         return self.rows("numbers"), self.rows("codes")
@@ -128,8 +132,7 @@ class Situations:
     def folds(self, shard: int) -> Ints:
         """For each of a shard's nodes, a bit for each fold in which it has an experience."""
         bits = 1 << self.rows("members").chunk(shard)[:, Member.FOLD]
-        folds: Ints = np.bitwise_or.reduceat(bits, self.rows("member_starts").chunk(shard)[:-1])
-        return folds
+        return united(bits, self.rows("member_starts").chunk(shard))
 
     def sketch(self, points: Points) -> Floats:
         return sketch(points, self.encoder.word_counts)
@@ -137,3 +140,9 @@ class Situations:
 
 def _spaced(numbers: Ints, count: int) -> Ints:
     return numbers.take(np.linspace(0, len(numbers) - 1, min(count, len(numbers))).astype(np.intp))
+
+
+def united(bits: Ints, starts: Ints) -> Ints:
+    """For each list, which may be empty, the bits that any of its elements has."""
+    found = np.bitwise_or.reduceat(np.append(bits, 0), starts[:-1])
+    return np.where(np.diff(starts) > 0, found, 0).astype(np.int32)

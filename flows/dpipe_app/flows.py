@@ -139,12 +139,13 @@ def decide(
     reading: Reading | None = None,
     keep: list[str] | None = None,
     version: int | str | None = None,
+    where: dict[str, Any] | None = None,
+    accept: dict[str, Any] | None = None,
 ) -> DecideResult:
     """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
+    options = DecideOptions(min_confidence, accept, where=where)
     with hosted(1, cluster) as host:
-        return jobs.decide(
-            host, store, file, output, DecideOptions(min_confidence), reading, keep or (), version
-        )
+        return jobs.decide(host, store, file, output, options, reading, keep or (), version)
 
 
 @flow(name="dpipe-suggest")

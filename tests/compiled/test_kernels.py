@@ -15,6 +15,7 @@ from dpipe.query.decided_rows import decide_by_vote
 from dpipe.query.served import Served
 from dpipe.query.tables.frames import encode_frame
 from dpipe.rounds.round import MAJORITY, Round
+from dpipe.version.geometry import Placer
 from dpipe.version.search import Search
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
@@ -176,3 +177,20 @@ def test_threads_can_make_a_versions_first_decisions_together(store, asked, monk
     for _ in range(3):
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(dpipe.open(store).decide, [situation] * 4)) == [expected] * 4
+
+
+def test_under_where_only_matching_rows_vote_and_the_guide_has_no_say(store, asked, in_numpy, monkeypatch):
+    situations = asked[::25].to_dict("records")
+    options = {"where": {"worth": {">": 0.5}, "sky": ["rain", "fog"]}, "accept": {"gear": "low"}}
+
+    def decide():
+        base = dpipe.open(store)
+        assert base._served.rounds[-1].space == "guided" or base._served.rounds[-1].trust
+        with monkeypatch.context() as patch:
+            patch.setattr(Placer, "served", None)
+            return [base.decide(each, **options).to_dict() for each in situations]
+
+    for found, expected in zip(decide(), in_numpy(decide), strict=True):
+        assert rounded(found) == rounded(expected)
+        rows = [precedent["values"] for precedent in found["precedents"]]
+        assert rows and all(row["worth"] > 0.5 and row["sky"] in ("rain", "fog") for row in rows)

@@ -8,7 +8,7 @@ import numpy as np
 from dpipe.compiled.kernels.jit import kernel, record_at
 from dpipe.compiled.kernels.matches import rule_out_matches, worth_a_search
 from dpipe.compiled.kernels.placing import count_up_to, guide_chances, project, rounded, weigh
-from dpipe.compiled.kernels.search import locate, nearest, pad, slot_of, squared_distance
+from dpipe.compiled.kernels.search import Padded, locate, nearest, pad, slot_of, squared_distance
 from dpipe.compiled.kernels.vote import calibrate, count_votes, find_winners, weigh_novelty
 from dpipe.compiled.records import (
     DONE,
@@ -150,6 +150,16 @@ def _place(distance: int, point: PlainPoint, further: int) -> tuple[Floats, Ints
 
 
 @kernel
+def without_chances(address: int, search: int, point: PlainPoint) -> Padded:
+    """The point in the round's distance, leaving out any numbers that come from the guide."""
+    round = record_at(RoundRecord, address)
+    numbers, codes = _place(round.distance, point, round.projection.shape[1])
+    for column in range(len(point.numbers), len(numbers)):
+        numbers[column] = np.nan
+    return pad(search, numbers, codes)
+
+
+@kernel
 def _find_voters(address: int, slots: Ints, point: PlainPoint, answer: Answer) -> int:
     round = record_at(RoundRecord, address)
     width = len(point.numbers)
@@ -210,13 +220,10 @@ def _to_nearest_voter(address: int, slots: Ints, group: int, point: PlainPoint, 
     least = answer.squared[group, 0]
     if round.projection.shape[1]:
         search = record_at(PartGroupRecord, record_at(VoteRecord, round.vote).part_groups[group]).search
-        numbers, codes = _place(round.distance, point, round.projection.shape[1])
-        for column in range(len(point.numbers), len(numbers)):
-            numbers[column] = np.nan
-        without_chances = pad(search, numbers, codes)
+        weighted = without_chances(address, search, point)
         least = np.float32(np.inf)
         for node in answer.nodes[group, : round.familiar_voters]:
             if node != NO_NODE:
                 shard, row = locate(search, slots, node)
-                least = min(least, squared_distance(record_at(ShardRecord, shard), row, without_chances))
+                least = min(least, squared_distance(record_at(ShardRecord, shard), row, weighted))
     return float(np.float64(np.sqrt(least)))

@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from dpipe.compiled.records import WORD_LANES
+
 LANES = 8
 # A rough sum, in float32, times this is surely no more than the exact one.
 ROUGH_MARGIN = 1 - 1e-3
@@ -87,13 +89,17 @@ def _load_first(builder: Any, count: Any, pointer: Any) -> Any:
     """Reading a whole vector could run past the end of the array."""
     vector = pointer.type.pointee
     indices = ir.VectorType(_INT32, LANES)
-    first = builder.insert_element(ir.Constant(indices, None), builder.trunc(count, _INT32), _INT32(0))
-    counts = builder.shuffle_vector(first, first, ir.Constant(indices, None))
+    counts = _repeated(builder, builder.trunc(count, _INT32), LANES)
     mask = builder.icmp_signed("<", ir.Constant(indices, list(range(LANES))), counts)
     kind = ir.FunctionType(vector, [pointer.type, _INT32, mask.type, vector])
     name = f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
     load = cgutils.get_or_insert_function(builder.module, kind, name)
     return builder.call(load, [pointer, _INT32(4), mask, ir.Constant(vector, None)])
+
+
+def _repeated(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT32, lanes), None))
 
 
 def _add_lanes(builder: Any, lanes: Any) -> Any:
@@ -126,6 +132,36 @@ def _over_words(total: Any) -> Any:
     return intrinsic(typed)
 
 
+def _cheap_words(_: Any, stored: Any, start: Any, codes: Any, costs: Any, limit: Any) -> Any:
+    assert stored.dtype == costs.dtype == types.uint8 and codes.dtype == types.int32
+    byte = ir.IntType(8)
+    vector = ir.VectorType(byte, WORD_LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        matrix, asked, prices = (
+            context.make_array(signature.args[place])(context, builder, arguments[place])
+            for place in (0, 2, 3)
+        )
+        words, width = cgutils.unpack_tuple(builder, matrix.shape)
+        kind = ir.FunctionType(vector, [vector, vector])
+        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.uadd.sat.v{WORD_LANES}i8")
+        sums = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
+        with cgutils.for_range(builder, words) as loop:
+            first = builder.gep(matrix.data, [builder.add(builder.mul(loop.index, width), arguments[1])])
+            theirs = builder.load(builder.bitcast(first, vector.as_pointer()), align=1)
+            code = builder.trunc(builder.load(builder.gep(asked.data, [loop.index])), byte)
+            cost = _repeated(builder, builder.load(builder.gep(prices.data, [loop.index])), WORD_LANES)
+            differs = builder.icmp_unsigned("!=", theirs, _repeated(builder, code, WORD_LANES))
+            added = builder.select(differs, cost, ir.Constant(vector, None))
+            builder.store(builder.call(add, [builder.load(sums), added]), sums)
+        most = _repeated(builder, builder.trunc(arguments[4], byte), WORD_LANES)
+        return builder.bitcast(builder.icmp_unsigned("<=", builder.load(sums), most), ir.IntType(WORD_LANES))
+
+    return types.uint64(stored, types.int64, codes, costs, types.int64), generate
+
+
+# A bit for each of `WORD_LANES` nodes from a start, if its differing words cost at most a limit below 255.
+cheap_words = intrinsic(_cheap_words)
 squared_gaps = _over_numbers(_squares, types.float64)
 word_costs = _over_words(types.float64)
 rough_gaps = _over_numbers(_squares, types.float32)

@@ -9,6 +9,7 @@ from numba import boolean, float32, float64, int32, int64
 
 from dpipe.compiled.kernels.decision import Answer, PlainPoint, decide, find_chances
 from dpipe.compiled.kernels.jit import array, entry, record_at
+from dpipe.compiled.kernels.listing import add_voters, sort_voters
 from dpipe.compiled.kernels.placing import guide_chances, scale
 from dpipe.compiled.kernels.search import nearest, pad
 from dpipe.compiled.records import (
@@ -105,11 +106,14 @@ def decide_rows(
     return len(rows), DONE
 
 
-@entry(*_ROWS, array(float64), array(float64))
-def decide_cells(slots: Ints, rows: Ints, address: int, cells: Floats, results: Floats) -> tuple[int, int]:
+@entry(*_ROWS, array(float64), array(float64), array(float64))
+def decide_cells(
+    slots: Ints, rows: Ints, address: int, cells: Floats, results: Floats, voters: Floats
+) -> tuple[int, int]:
     """For one situation, from its unscaled numbers and then its codes, if it can use them all.
 
-    It fills `results` with each part's winner, each one's confidence, and the numbers from `NOVELTY` on.
+    It fills `results` with each part's winner, each one's confidence, and the numbers from `NOVELTY` on;
+    and `voters` with what `list_voters` takes.
     """
     round = record_at(RoundRecord, address)
     vote = record_at(VoteRecord, round.vote)
@@ -130,7 +134,7 @@ def decide_cells(slots: Ints, rows: Ints, address: int, cells: Floats, results: 
         np.empty(len(vote.guided_values), np.float32),
         np.empty((len(vote.part_groups), vote.depth), np.int32),
         np.empty((len(vote.part_groups), vote.depth), np.float32),
-        np.empty(values),
+        voters[:values],
         np.empty(values, np.int64),
         np.empty(values),
         np.empty(parts, np.int64),
@@ -145,4 +149,49 @@ def decide_cells(slots: Ints, rows: Ints, address: int, cells: Floats, results: 
     for part in range(parts if status == DONE else 0):
         results[part] = answer.winners[part]
         results[parts + part] = answer.probabilities[vote.value_starts[part] + answer.winners[part]]
+    for column in range(len(cells)):
+        voters[values + column] = point.numbers[column] if column < width else cells[column]
+    start = values + len(cells)
+    for place in range(answer.nodes.size):
+        group, rank = divmod(place, vote.depth)
+        voters[start + place] = answer.nodes[group, rank]
+        voters[start + answer.nodes.size + place] = answer.squared[group, rank]
+    return 1, DONE
+
+
+@entry(*_ROWS, array(float64), array(int64), array(float64, 2))
+def list_voters(
+    slots: Ints, rows: Ints, address: int, voters: Floats, numbers: Ints, reals: Floats
+) -> tuple[int, int]:
+    """`voters` is the totals, the marked plain point, each part group's nodes, and their squared distances.
+
+    It fills `numbers` with the precedents and, last, their count; and `reals` with shares and distances.
+    """
+    round = record_at(RoundRecord, address)
+    vote = record_at(VoteRecord, round.vote)
+    values = len(vote.prior)
+    width = len(record_at(ScaleRecord, round.scale).low)
+    found = len(vote.part_groups) * vote.depth
+    start = len(voters) - 2 * found
+    point = PlainPoint(
+        np.empty(width, np.float32),
+        np.empty(start - values - width, np.int32),
+        np.empty(0, np.bool_),
+        np.bool_(False),
+    )
+    for column in range(width):
+        point.numbers[column] = voters[values + column]
+    for column in range(len(point.codes)):
+        point.codes[column] = voters[values + width + column]
+    nodes = np.empty(vote.depth, np.int32)
+    squared = np.empty(vote.depth, np.float32)
+    numbers[-1] = 0
+    for group in range(len(vote.part_groups)):
+        for rank in range(vote.depth):
+            nodes[rank] = voters[start + group * vote.depth + rank]
+            squared[rank] = voters[start + found + group * vote.depth + rank]
+        status = add_voters(address, group, slots, point, voters[:values], nodes, squared, numbers, reals)
+        if status != DONE:
+            return 0, status
+    sort_voters(round.share_decimals, numbers, reals)
     return 1, DONE

@@ -6,10 +6,12 @@ It scans the same cells, but nearest first, and skips those whose bounding box l
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dpipe.compiled.kernels.distances import (
     LANES,
     ROUGH_MARGIN,
+    cheap_words,
     rough_costs,
     rough_gaps,
     rough_gaps_above,
@@ -20,11 +22,21 @@ from dpipe.compiled.kernels.distances import (
 from dpipe.compiled.kernels.heap import UNRANKED, empty_heap, rank_of, replace_highest, sort_heap, squared_of
 from dpipe.compiled.kernels.jit import inlined, kernel, record_at
 from dpipe.compiled.kernels.placing import count_up_to
-from dpipe.compiled.records import DONE, LEFT_OUT, LOWEST_CODE, CentresRecord, SearchRecord, ShardRecord
+from dpipe.compiled.records import (
+    DONE,
+    LEFT_OUT,
+    LOWEST_CODE,
+    WORD_LANES,
+    CentresRecord,
+    SearchRecord,
+    ShardRecord,
+)
 from dpipe.space.points import NO_NODE, Floats, Ints
 
 WORD_BITS = 63
 BISECTIONS = 7
+LIMIT_STEPS = 254
+LEAST_LIMIT = 1e-30
 NO_COSTS = (np.float32(0),) * 4
 HIGHEST_RANK = np.iinfo(np.int64).max
 
@@ -211,9 +223,11 @@ def _holds(nodes: Ints, node: int) -> bool:
 @kernel
 def _scan(address: int, cell: int, offset: int, point: Padded, ranks: Ints, nodes: Ints) -> None:
     shard = record_at(ShardRecord, address)
-    rows = shard.rows[shard.cell_starts[cell] : shard.cell_starts[cell + 1]]
-    rough = _rough_distances(address, rows, point)
     limit = np.float32(squared_of(ranks[0]) / ROUGH_MARGIN)
+    rows = _within_by_words(address, cell, point, limit)
+    if not len(rows):
+        return
+    rough = _rough_distances(address, rows, point)
     if np.isinf(limit) and len(rows) > len(ranks):
         limit = np.float32(_covering(rough[: len(rows)], len(ranks)) / ROUGH_MARGIN**2)
     # Without a jump, since which nodes pass cannot be foreseen.
@@ -229,6 +243,36 @@ def _scan(address: int, cell: int, offset: int, point: Padded, ranks: Ints, node
         rank = rank_of(squared, shard.keys[row])
         if rank < ranks[0]:
             replace_highest(ranks, nodes, len(ranks), rank, offset + row)
+
+
+@kernel
+def _within_by_words(address: int, cell: int, point: Padded, limit: float) -> Ints:
+    """A cell's rows, less some whose words alone put them beyond the limit. A box says little about words."""
+    shard = record_at(ShardRecord, address)
+    start = shard.cell_starts[cell]
+    stop = shard.cell_starts[cell + 1]
+    total = 0.0
+    for word in range(len(shard.word_bytes)):
+        total += point.costs[word]
+    if total <= limit:
+        return shard.rows[start:stop]
+    # In whole steps, rounded down.
+    costs = np.empty(len(shard.word_bytes), np.uint8)
+    for word in range(len(costs)):
+        costs[word] = np.uint8(
+            min(point.costs[word] / max(limit, LEAST_LIMIT) * LIMIT_STEPS, LIMIT_STEPS + 1)
+        )
+    rows = np.empty(stop - start, np.int32)
+    count = 0
+    for first in range(start, stop, WORD_LANES):
+        passing = cheap_words(shard.word_bytes, first, point.codes, costs, LIMIT_STEPS)
+        while passing:
+            place = first + np.int64(trailing_zeros(passing))
+            if place < stop:
+                rows[count] = shard.rows[place]
+                count += 1
+            passing &= passing - np.uint64(1)
+    return rows[:count]
 
 
 @kernel

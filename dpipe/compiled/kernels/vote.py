@@ -81,6 +81,35 @@ def count_votes(
 
 
 @kernel
+def seat_voters(
+    address: int, group: int, slots: Ints, nodes: Ints, squared: Floats, portions: Floats, places: Ints
+) -> int:
+    """`Ballots.portions`. It gives how many nodes vote, and `places` gets what `tallies_of` says of each."""
+    vote = record_at(VoteRecord, address)
+    part_group = record_at(PartGroupRecord, vote.part_groups[group])
+    seats = vote.k or vote.depth
+    reach = 0.0
+    voting = 0
+    while seats and voting < vote.depth and nodes[voting] != NO_NODE:
+        tallies, row = tallies_of(part_group.search, slots, nodes[voting])
+        places[voting, 0] = tallies
+        places[voting, 1] = row
+        portions[voting] = 0
+        known = count_known(tallies, row, part_group.parts[0])
+        if known:
+            portions[voting] = min(seats, known) / known
+            seats -= min(seats, known)
+            reach = np.float64(squared[voting])
+        voting += 1
+    if vote.graded and voting:
+        # The grades are measured from the first node, or from 0 if all its voters are retired.
+        start = np.float64(squared[0]) if portions[0] else 0.0
+        for rank in range(voting):
+            portions[rank] *= math.exp(-FALLOFF * max(squared[rank] - start, 0.0) / max(reach - start, TINY))
+    return voting
+
+
+@kernel
 def _tally(
     address: int,
     group: int,
@@ -94,30 +123,12 @@ def _tally(
 ) -> None:
     """`late` gets what late experiences cast on each part, and `leading` the first experiences to vote."""
     vote = record_at(VoteRecord, address)
-    part_group = record_at(PartGroupRecord, vote.part_groups[group])
-    parts = part_group.parts
-    portions = np.zeros(vote.depth)
+    parts = record_at(PartGroupRecord, vote.part_groups[group]).parts
+    portions = np.empty(vote.depth)
     places = np.empty((vote.depth, 2), np.int64)
-    seats = vote.k or vote.depth
-    reach = 0.0
-    voting = 0
-    while seats and voting < vote.depth and nodes[voting] != NO_NODE:
-        tallies, row = tallies_of(part_group.search, slots, nodes[voting])
-        places[voting, 0] = tallies
-        places[voting, 1] = row
-        known = count_known(tallies, row, parts[0])
-        if known:
-            portions[voting] = min(seats, known) / known
-            seats -= min(seats, known)
-            reach = np.float64(squared[voting])
-        voting += 1
-    # The grades are measured from the first node, or from 0 if all its voters are retired.
-    start = np.float64(squared[0]) if portions[0] else 0.0
     turn = 0
-    for rank in range(voting):
+    for rank in range(seat_voters(address, group, slots, nodes, squared, portions, places)):
         portion = portions[rank]
-        if vote.graded:
-            portion *= math.exp(-FALLOFF * max(squared[rank] - start, 0.0) / max(reach - start, TINY))
         record = record_at(TallyRecord, places[rank, 0])
         for tally in range(record.starts[places[rank, 1]], record.starts[places[rank, 1] + 1]):
             if record.tallies[tally, ACTION + parts[0]] < 0:

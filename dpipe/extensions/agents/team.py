@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from dpipe.deferred import deferred
 from dpipe.errors import InputError
 from dpipe.extensions.agents.regions import Regions
 from dpipe.forks import Lock, delays_fork
 from dpipe.query.base import Base
 from dpipe.query.decision import Decision
+from dpipe.query.limits.accepting import Accept
+from dpipe.query.limits.conditions import Where
 from dpipe.query.roster import agent_store, read_roster
-from dpipe.query.served import Accept, DecideOptions
+from dpipe.query.served import DecideOptions
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Mask, Points
@@ -46,12 +49,14 @@ class _Agent(Base):
         self, table: "pa.RecordBatch", rows: Ints, decide_options: DecideOptions
     ) -> "pd.DataFrame":
         from dpipe.ingest.encode import encode_table
-        from dpipe.query.tables.frames import decide_encoded, with_state
+        from dpipe.query.tables.frames import accept_cells, decide_encoded, with_state
 
         # The agent encodes the rows itself, because its store may have changed since the split.
         served = self._served
-        encoded = encode_table(served.encoder, table.take(rows))
-        return with_state(served, decide_encoded(served, encoded, decide_options)).set_axis(rows)
+        own = table.take(rows)
+        encoded = encode_table(served.encoder, own)
+        decided = decide_encoded(served, encoded, decide_options, accept_cells(decide_options, own))
+        return with_state(served, decided).set_axis(rows)
 
 
 class Team:
@@ -102,7 +107,8 @@ class Team:
         deadline: float | None = None,
         *,
         min_confidence: float = 0.0,
-        accept: Accept | None = None,
+        accept: Accept | Where | None = None,
+        where: Where | None = None,
         absent: Iterable[int] = (),
     ) -> Decision:
         """Decide one situation by the highest bidder that is present and whose store can be read.
@@ -111,8 +117,9 @@ class Team:
             situation: The features' values by name, as for `dpipe.Base.decide`.
             deadline: The time allowed, in seconds. The default is no limit.
             min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
-            accept: A function that is called with one action after another, best first, until it returns
-                true, whatever the deadline. If it accepts none, every part is `None`.
+            accept: The actions that may be decided, as for `dpipe.Base.decide`.
+            where: Conditions that the precedents must meet. The agent that decides applies them to its own
+                experiences.
             absent: The numbers of agents that may not decide.
 
         Examples:
@@ -126,31 +133,39 @@ class Team:
             left = deadline
             if deadline is not None and isinstance(deadline, Real) and deadline > 0:
                 left = max(0.0, started + deadline - time.perf_counter())
-            return agent.decide_one(situation, left, DecideOptions(min_confidence, accept, outside))
+            return agent.decide_one(situation, left, DecideOptions(min_confidence, accept, outside, where))
 
         bids = self._bids(self._encoder.encode_one(situation)[0])
         for number in ((-bids[0]).argsort(kind="stable") + 1).tolist():
             question = partial(ask, outside=bool(self._is_outside(bids, number)[0]))
             if number not in away and (decision := self._ask(number, question)) is not None:
-                return replace(decision, agent=number)
+                return deferred(Decision, **vars(decision) | {"agent": number})
         raise self._all_absent()
 
     @delays_fork
     def decide_many(
-        self, frame: object, *, min_confidence: float = 0.0, absent: Iterable[int] = ()
+        self,
+        frame: object,
+        *,
+        min_confidence: float = 0.0,
+        accept: Accept | Where | None = None,
+        where: Where | None = None,
+        absent: Iterable[int] = (),
     ) -> "pd.DataFrame":
         """Decide every row of a table, as `dpipe.Base.decide_many` does, with the further column `agent`.
 
         Args:
             frame: A table of situations: a data frame, an array or a path.
             min_confidence: A part whose confidence is lower than this, from 0 to 1, is left undecided.
+            accept: The actions that may be decided, as for `dpipe.Base.decide_many`.
+            where: Conditions that the precedents must meet, as for `decide`.
             absent: The numbers of agents that may not decide.
 
         Examples:
             >>> dpipe.open_team("team").decide_many("new.csv", absent=[1])["agent"].tolist()
             [2, 2, 2]
         """
-        decide_options = DecideOptions(min_confidence)
+        decide_options = DecideOptions(min_confidence, accept, where=where)
         away = self._checked(absent)
         return _joined(
             [self._decide_piece(*piece, decide_options, away) for piece in self._read(frame)], frame

@@ -1,20 +1,24 @@
 """Deciding by value, for a version that has a policy."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
+from dpipe.deferred import deferred
 from dpipe.extensions.values.function import BY_VALUE, ActionValues, Summary, ValueFunction, ValueReader
 from dpipe.query.decided_rows import DecidedRows
 from dpipe.query.decision import Alternative, Decision
+from dpipe.query.limits.accepting import Accept
+from dpipe.query.limits.candidates import NONE_ACCEPTED
 from dpipe.query.opened import OpenVersion
 from dpipe.query.policy import POLICY
 from dpipe.query.precedents import Precedent, precedents_of
-from dpipe.query.reasons import load_reasons
-from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, Served
+from dpipe.query.reasons import Reason, load_reasons
+from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, RowCells, Served
 from dpipe.rounds.poll import LEADING_VOTERS
-from dpipe.space.points import Mask, Points
+from dpipe.rounds.votes import UNDECIDED
+from dpipe.space.points import Ints, Mask, Points
 from dpipe.version.record import Version
 from dpipe_storage.attachments import attached
 from dpipe_storage.experiences.contents import Contents
@@ -62,12 +66,15 @@ class ServedPolicy(Served):
             )
             for index in ranked
         ]
-        accept = question.options.accept or (lambda _: True)
-        rank = next((rank for rank, each in enumerate(candidates) if accept(dict(each.action))), None)
-        chosen = candidates[rank or 0]
-        abstained = tuple(chosen.action) if rank is None else question.options.abstentions(chosen.confidence)
+        accepts = self.accept_functions(question.options, [question.situation])
+        rank = self._first_accepted(found.ranked[0], accepts[0] if accepts else None)
+        is_refused = rank == NONE_ACCEPTED
+        rank = max(rank, 0)
+        chosen = candidates[rank]
+        abstained = tuple(chosen.action) if is_refused else question.options.abstentions(chosen.confidence)
         keys = self._actions if len(self.values) > 1 else [value for (value,) in self._actions]
-        return Decision(
+        return deferred(
+            Decision,
             action=chosen.action | dict.fromkeys(abstained),
             confidence=chosen.confidence,
             version=self.number,
@@ -75,11 +82,11 @@ class ServedPolicy(Served):
             unfamiliar=bool(found.unfamiliar[0]),
             unused=question.unused,
             abstained=abstained,
-            _load_precedents=partial(self._precedents, question.query.points, found, ranked[rank or 0]),
-            _load_alternatives=partial(list, candidates[(rank or 0) + (not abstained) :][:ALTERNATIVES]),
+            alternatives=candidates[rank + (not abstained) :][:ALTERNATIVES],
             values={keys[index]: float(found.values[0, index]) for index in ranked},
-            _load_reasons=partial(load_reasons, self, question.situation, question.query, None),
+            ranges={},
             state=self.state_name,
+            _loader=_ValueEvidence(self, self._reader, question, found, ranked[rank]),
         )
 
     def decide_in_time(self, question: Question, started: float, deadline: float) -> Decision:
@@ -88,18 +95,25 @@ class ServedPolicy(Served):
     def refine(self, question: Question) -> Iterator[Decision]:
         yield self.decide(question)
 
-    def decide_rows(self, points: Points, unused: Mask, options: DecideOptions) -> DecidedRows:
+    def decide_rows(
+        self, points: Points, unused: Mask, options: DecideOptions, cells: RowCells | None = None
+    ) -> DecidedRows:
         tiles = []
-        query = self.new_query(points, unused)
+        query = self.under(options).new_query(points, unused)
+        accepts = iter(self.accept_functions(options, cells or [{}] * len(points)) or ())
         for each in self._reader.values_at(query.points, query.vague):
-            best, second = each.ranked[:, :2].T
+            ranks = np.array([self._first_accepted(row, next(accepts, None)) for row in each.ranked])
+            best = each.ranked[np.arange(len(ranks)), ranks.clip(min=0)]
+            second = np.where(ranks > 0, each.ranked[:, 0], each.ranked[:, 1])
             examples, _ = self._reader.examples(each.step, best, LEADING_VOTERS)
             confidence = each.confidence[np.arange(len(best)), best]
-            tiles.append((best, second, confidence, each.unfamiliar, examples, each.values))
-        best, second, confidence, unfamiliar, examples, values = map(np.concatenate, zip(*tiles, strict=True))
+            tiles.append((best, second, confidence, each.unfamiliar, examples, each.values, ranks))
+        best, second, confidence, unfamiliar, examples, values, ranks = map(
+            np.concatenate, zip(*tiles, strict=True)
+        )
         names = [f"value({'; '.join(map(str, action))})" for action in self._actions]
         return DecidedRows(
-            self._reader.actions[best],
+            np.where(ranks[:, None] == NONE_ACCEPTED, UNDECIDED, self._reader.actions[best]),
             self._reader.actions[second],
             confidence[:, None].repeat(len(self.values), axis=1),
             unfamiliar,
@@ -108,11 +122,33 @@ class ServedPolicy(Served):
             tuple(zip(names, values.T, strict=True)),
         )
 
-    def _precedents(self, point: Points, found: ActionValues, action: int) -> list[Precedent]:
-        [experiences], [shares] = self._reader.examples(found.step, np.array([action]), LISTED_PRECEDENTS)
+    def _first_accepted(self, ranked: Ints, accept: Accept | None) -> int:
+        if accept is None:
+            return 0
+        actions = (dict(zip(self.values, self._actions[index], strict=True)) for index in ranked.tolist())
+        return next((rank for rank, action in enumerate(actions) if accept(action)), NONE_ACCEPTED)
+
+
+@dataclass(frozen=True)
+class _ValueEvidence:
+    served: Served
+    reader: ValueReader
+    question: Question
+    found: ActionValues
+    action: int
+
+    def precedents(self, _: Decision, count: int | None = None) -> list[Precedent]:
+        [experiences], [shares] = self.reader.examples(
+            self.found.step, np.array([self.action]), LISTED_PRECEDENTS
+        )
         listed = experiences >= 0
         by_experience = dict(zip(experiences[listed].tolist(), shares[listed].tolist(), strict=True))
-        return precedents_of(self.experiences, self.node_index, point, by_experience) if by_experience else []
+        served = self.served
+        return precedents_of(served.experiences, served.node_index, self.question.query.points, by_experience)
+
+    def reasons(self, decision: Decision) -> list[Reason]:
+        question = self.question
+        return load_reasons(self.served, question.situation, question.query, None, decision.precedents)
 
 
 def _read_function(store: Store, state: State, number: int) -> ValueFunction:

@@ -14,6 +14,7 @@ from dpipe.compiled.records import (
 from dpipe.compiled.shards import PinnedShards
 from dpipe.compiled.space import distance_record, scale_record
 from dpipe.query.confidence import LEAST_BOUND, widened
+from dpipe.query.precedents import LISTED_COPIES, SHARE_DECIMALS
 from dpipe.query.voting import FAMILIAR_VOTERS, depth
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.novelty import Familiarity
@@ -49,6 +50,9 @@ def round_record(
         matches=_matches(node_index, shards),
         calibration_shares=calibration.curves[0],
         calibration_chances=calibration.curves[1],
+        part_weights=np.array([part.weight for part in node_index.schema.parts]),
+        listed_copies=LISTED_COPIES,
+        share_decimals=SHARE_DECIMALS,
     )
 
 

@@ -14,9 +14,11 @@ from dpipe.compiled.loading import Kernels
 from dpipe.compiled.pinned import Pinned
 from dpipe.compiled.records import IS_DECIDED, IS_UNFAMILIAR, NOVELTY
 from dpipe.compiled.shards import in_threads
+from dpipe.compiled.space import marked
 from dpipe.query.compiled.records import round_record
 from dpipe.query.confidence import widened
 from dpipe.query.outcome import Outcome
+from dpipe.query.precedents import LISTED_COPIES
 from dpipe.query.voting import VOTE_ELEMENTS, Query, RoundVotes, depth
 from dpipe.rounds.confidence import Calibration
 from dpipe.rounds.novelty import Familiarity
@@ -32,8 +34,11 @@ ONE_ROW = np.zeros(1, np.int64)
 NONE_LEFT_OUT = np.empty((0, 0), bool)
 NONE_VAGUE = np.empty(0, bool)
 
-# Each part's decided value, each one's confidence, the novelty, and whether the situation is unfamiliar.
-Summary = tuple[Iterable[int], list[float], float, bool]
+# Each part's decided value, each one's confidence, the novelty, whether the situation is unfamiliar, and what
+# `list_voters` takes.
+Summary = tuple[Iterable[int], list[float], float, bool, Floats]
+# The precedents' numbers, shares and distances.
+Listed = tuple[Ints, list[float], list[float]]
 
 
 def can_compile(node_index: NodeIndex, round: Round) -> bool:
@@ -69,6 +74,7 @@ class CompiledRound:
         assert node_index.pinned_shards is not None
         self._run = partial(node_index.pinned_shards.run, kernels.decide_rows)
         self._run_cells = partial(node_index.pinned_shards.run, kernels.decide_cells, ONE_ROW)
+        self._list_voters = partial(node_index.pinned_shards.run, kernels.list_voters, ONE_ROW)
         self._round = round
         self._rule = rule
         self._values = node_index.values
@@ -79,6 +85,12 @@ class CompiledRound:
         self._lists = (len(node_index.part_groups[round.space]), depth(widened(round)))
         self._parts = len(self._values.sizes)
         self._for_one = self._constants(1)
+        self._address = self._pinned.address
+        self._voters_length = self._values.count + node_index.schema.width + 2 * self._lists[0] * self._depth
+        self._most_listed = self._lists[0] * (self._depth + LISTED_COPIES)
+        # A precedent's distance is the weighted one, which the kernel takes from its voters' own nodes.
+        is_weighted = round.space != "euclidean" or node_index.geometry.learned.distance.is_plain
+        self._lists_voters = is_weighted and not node_index.schema.has_embeddings
 
     def is_quicker_in_numpy(self, query: Query) -> bool:
         return self._search.is_quicker_in_numpy(query.points)
@@ -87,12 +99,34 @@ class CompiledRound:
         """With the least Python, which holds up other threads. The situation must give every feature."""
         if cells.vectors or not self._rule.takes_winners:
             return None
-        results = np.zeros(2 * self._parts - NOVELTY)
-        self._run_cells(self._pinned.address, np.array(cells.raw + cells.codes, np.float64), results)
+        parts = self._parts
+        results = np.zeros(2 * parts - NOVELTY)
+        voters = np.empty(self._voters_length)
+        self._run_cells(self._address, np.array(cells.raw + cells.codes, np.float64), results, voters)
         *of_parts, novelty, is_unfamiliar, is_decided = results.tolist()
         if not is_decided:
             return None
-        return map(int, of_parts[: self._parts]), of_parts[self._parts :], novelty, is_unfamiliar != 0
+        return map(int, of_parts[:parts]), of_parts[parts:], novelty, is_unfamiliar != 0, voters
+
+    def voters_of(self, outcome: Outcome) -> Floats:
+        """What `list_voters` takes, from an outcome of `run_one`."""
+        query = outcome.query
+        found = [query.voters(self._round.space, group, self._depth) for group in range(self._lists[0])]
+        nodes, squared = zip(*found, strict=True)
+        point = marked(query.points)
+        return np.concatenate([outcome.round_votes.votes.totals, *point, *nodes, *squared], None, dtype=float)
+
+    def list_voters(self, voters: Floats, count: int | None) -> Listed | None:
+        """All the precedents, or the first `count`; or None if NumPy must list them."""
+        if not self._lists_voters:
+            return None
+        numbers = np.empty(self._most_listed + 1, np.int64)
+        reals = np.empty((2, self._most_listed))
+        if len(self._list_voters(self._address, voters, numbers, reals)):
+            return None
+        listed = numbers.item(-1) if count is None else min(count, numbers.item(-1))
+        shares, distances = reals[:, :listed].tolist()
+        return numbers[:listed].copy(), shares, distances
 
     def run_one(self, query: Query) -> Outcome | None:
         answers = self._empty_answers(query, 1)
@@ -130,7 +164,7 @@ class CompiledRound:
     def _arguments(self, query: Query) -> tuple[object, ...]:
         points = query.points
         return (
-            self._pinned.address,
+            self._address,
             *points.contiguous,
             NONE_LEFT_OUT if points.left_out is None else np.ascontiguousarray(points.left_out),
             NONE_VAGUE if query.vague is None else query.vague,

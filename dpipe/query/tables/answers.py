@@ -12,11 +12,12 @@ from dpipe.ingest.encode import Encoded
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import expand_ranges, free_name
 from dpipe.ingest.sources.source import Source
+from dpipe.messages import listed
 from dpipe.query.bookmark import VersionOrState, open_served_at
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.policy import lacks_policy
 from dpipe.query.served import DecideOptions, Question, Served
-from dpipe.query.tables.frames import STATE, decide_encoded, read_encoded
+from dpipe.query.tables.frames import STATE, accept_cells, decide_encoded, read_encoded
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Schema
 from dpipe_storage.store import Store
@@ -44,6 +45,7 @@ class InputPiece:
     encoded: Encoded
     copied: dict[str, pa.Array]  # the row's number, the id and the kept columns
     cells: pa.RecordBatch | None  # only for JSON, whose reasons quote them
+    accept_cells: list[dict[str, object]]
 
 
 def decide_sources(
@@ -60,6 +62,9 @@ def read_pieces(
     encoder = served.encoder
     if served.version.schema.episodes is not None and not served.by_value:
         note(lacks_policy(served.number))
+    if unknown := served.under(request.decide_options).unknown_parts:
+        parts = listed([served.parts[index].name for index in unknown])
+        note(f"No experience that meets the conditions has a known {parts}, so that is left empty.")
     names = _copied_names(encoder.schema, sources, request.keep)
     first_row = 1
     for table, encoded in read_encoded(encoder, sources, note):
@@ -75,12 +80,14 @@ def read_pieces(
                 Encoded(encoded.points[rows], encoded.unused[rows]),
                 {name: cells[rows] for name, cells in copied.items()},
                 table.take(np.arange(len(table))[rows]) if request.as_json else None,
+                accept_cells(request.decide_options, table[rows]),
             )
         first_row += len(table)
 
 
 def answer(served: Served, request: AnswerRequest, piece: InputPiece) -> Answers:
-    return (_as_json_lines if request.as_json else _as_columns)(served, request.decide_options, piece)
+    options = request.decide_options
+    return (_as_json_lines if request.as_json else _as_columns)(served.under(options), options, piece)
 
 
 def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]) -> list[str]:
@@ -90,14 +97,18 @@ def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]
 
 
 def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece) -> pa.RecordBatch:
-    decisions = decide_encoded(served, piece.encoded, decide_options)
+    decisions = decide_encoded(served, piece.encoded, decide_options, piece.accept_cells)
     # A column that is all empty shows no type, yet every piece must have the same.
-    of_parts = [
-        None if kind_of_part(part).is_estimated else pa.array(served.values[part.name]).type
-        for part in served.parts
-    ]
-    of_categories = [kind for kind in of_parts if kind is not None]
-    of_ranges = [None] * 2 * (len(of_parts) - len(of_categories))
+    of_parts = []
+    of_categories = []
+    of_ranges = []
+    for part in served.parts:
+        if kind_of_part(part).is_estimated:
+            of_parts.append(pa.int64() if part.value_type == "int" else pa.float64())
+            of_ranges += of_parts[-1:] * 2
+        else:
+            of_parts.append(pa.array(served.values[part.name]).type)
+            of_categories += of_parts[-1:]
     types = [
         *of_parts,
         *[pa.float64()] * len(of_categories),

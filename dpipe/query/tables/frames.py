@@ -9,13 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.errors import InputError
+from dpipe.ingest.columns import plain, values_of
 from dpipe.ingest.encode import Encoded, encode_table, require_features
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import free_name
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
+from dpipe.messages import suggestion
 from dpipe.query.opened import OpenVersion
-from dpipe.query.served import DecideOptions, Served
+from dpipe.query.served import DecideOptions, RowCells, Served
 from dpipe.rounds.votes import UNDECIDED
 from dpipe.space.encoder import Encoder
 from dpipe.space.misspelling import misspellings, unknown_names
@@ -67,14 +69,34 @@ def tables_of(frame: object) -> list[Source]:
 
 
 def encode_frame(served: OpenVersion, frame: object) -> Encoded:
-    pieces = [encoded for _, encoded in read_encoded(served.encoder, tables_of(frame))]
+    return _joined([encoded for _, encoded in read_encoded(served.encoder, tables_of(frame))])
+
+
+def _joined(pieces: Sequence[Encoded]) -> Encoded:
     return Encoded(
         Points.join([piece.points for piece in pieces]), np.concatenate([p.unused for p in pieces])
     )
 
 
+def accept_cells(decide_options: DecideOptions, table: pa.RecordBatch) -> list[dict[str, object]]:
+    """For each row, the cells that `accept` reads; or nothing if it reads none."""
+    if not (len(table) and (names := decide_options.accept_columns)):
+        return []
+    for name in names:
+        if name not in table.column_names:
+            advice = suggestion(name, table.column_names)
+            raise InputError(f"accept reads the column {name!r}, which the table lacks. {advice}")
+    columns = [values_of(plain(table.column(name))) for name in names]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
 def decide_frame(served: Served, frame: object, decide_options: DecideOptions) -> pd.DataFrame:
-    decisions = with_state(served, decide_encoded(served, encode_frame(served, frame), decide_options))
+    pieces = []
+    cells = []
+    for table, encoded in read_encoded(served.encoder, tables_of(frame)):
+        pieces.append(encoded)
+        cells += accept_cells(decide_options, table)
+    decisions = with_state(served, decide_encoded(served, _joined(pieces), decide_options, cells))
     return decisions.set_axis(frame.index) if isinstance(frame, pd.DataFrame) else decisions
 
 
@@ -82,8 +104,10 @@ def with_state(served: Served, decisions: pd.DataFrame) -> pd.DataFrame:
     return decisions.assign(**{free_name(STATE, decisions.columns): served.state_name})
 
 
-def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptions) -> pd.DataFrame:
-    found = served.decide_rows(encoded.points, encoded.unused, decide_options)
+def decide_encoded(
+    served: Served, encoded: Encoded, decide_options: DecideOptions, cells: RowCells | None = None
+) -> pd.DataFrame:
+    found = served.decide_rows(encoded.points, encoded.unused, decide_options, cells)
     values = served.node_index.values
     is_unsure = (found.confidence < decide_options.min_confidence) & values.is_category
     codes = np.where(is_unsure, UNDECIDED, found.codes)
@@ -112,14 +136,16 @@ def decide_encoded(served: Served, encoded: Encoded, decide_options: DecideOptio
         "precedents": _sources(served, found.precedents),
     }
     novelty = np.full(len(codes), np.nan) if found.novelty is None else found.novelty
-    for name, cells in [*further.items(), *found.values, ("novelty", novelty)]:
-        columns[free_name(name, columns)] = cells
+    for name, column in [*further.items(), *found.values, ("novelty", novelty)]:
+        columns[free_name(name, columns)] = column
     return pd.DataFrame(columns)
 
 
 def _typed(served: Served, part: Part, codes: Ints) -> Any:
     if kind_of_part(part).is_estimated:
-        return np.array(kind_of_part(part).typed(part, codes), int if part.value_type == "int" else float)
+        amounts = np.array(kind_of_part(part).typed(part, codes), int if part.value_type == "int" else float)
+        empty: Any = None if part.value_type == "int" else np.nan
+        return np.where(codes == UNDECIDED, empty, amounts) if (codes == UNDECIDED).any() else amounts
     values = served.values[part.name]
     # Beside None, whole numbers must not turn into floats.
     typed = np.array([*values, None], object) if (codes == UNDECIDED).any() else pd.Series(values).to_numpy()

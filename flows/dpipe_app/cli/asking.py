@@ -26,6 +26,13 @@ Version = Annotated[
         help="A version as it was fitted, or a decision's state. The default is what the store serves.",
     ),
 ]
+Conditions = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CONDITION",
+        help="Use only the stored rows that meet it, such as Region=north or 'Opened<2024-01-01'.",
+    ),
+]
 
 
 @app.command()
@@ -60,6 +67,17 @@ def decide(
     store: Store,
     file: Table,
     min_confidence: Annotated[float, Option(help="Leave a part empty below this confidence, 0 to 1.")] = 0.0,
+    where: Conditions = None,
+    accept: Annotated[
+        list[str] | None,
+        Option(metavar="CONDITION", help="Decide only an action that meets it, such as 'Approach!=RushTo'."),
+    ] = None,
+    accept_from: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CONDITION", help="The same with each row's own values, in a column: Approach=Allowed."
+        ),
+    ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COL,...", help="Columns to copy from the input to the output.")
     ] = None,
@@ -80,11 +98,16 @@ def decide(
 ) -> None:
     """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
     from dpipe.ingest.sources.gather import gather
+    from dpipe.query.limits.conditions import from_command_line
     from dpipe.query.served import DecideOptions
     from dpipe.query.tables.answer_files import AnswerFile, write_text
     from dpipe.query.tables.answers import AnswerRequest, decide_sources
 
-    decide_options = DecideOptions(min_confidence)
+    decide_options = DecideOptions(
+        min_confidence,
+        from_command_line(accept or [], accept_from or []),
+        where=from_command_line(where or []),
+    )
     sources = gather(file, reading)
     target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
     request = AnswerRequest(
@@ -119,16 +142,19 @@ def similar(
     epsilon: Annotated[
         float | None, Option(help="The kernel width of that map. The default is the widest.")
     ] = None,
+    where: Conditions = None,
     verbatim: Verbatim = False,
     reading: ReadingOnly,
 ) -> None:
     """Print CSV with the stored experiences that are nearest to each row, nearest first."""
     from dpipe.ingest.sources.gather import gather
+    from dpipe.query.limits.conditions import from_command_line
     from dpipe.query.similar import SimilarOptions
     from dpipe.query.tables.answer_files import write_text
     from dpipe.query.tables.similar import similar_rows
 
-    pieces = similar_rows(store, gather(file, reading), SimilarOptions(count, level, epsilon), note)
+    options = SimilarOptions(count, level, epsilon, from_command_line(where or []))
+    pieces = similar_rows(store, gather(file, reading), options, note)
     write_text(pieces, sys.stdout, note, verbatim=verbatim)
 
 

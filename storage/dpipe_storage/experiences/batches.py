@@ -5,6 +5,7 @@ slice of bytes and a single row costs one block.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,12 @@ BLOCK_BYTES = 1 << 22
 MOST_BLOCK_ROWS = 4096
 # Of all its stores' tables, a process that decides keeps so much at hand for the precedents.
 KEPT_BLOCK_BYTES = 1 << 28
+# From a cell's text or float64 to its value. Through `str`, a float32 keeps its short spelling.
+PARSERS: dict[str, Callable[[Any], object]] = {
+    "int": int,
+    "bool": "true".__eq__,
+    "float32": lambda number: float(str(np.float32(number))),
+}
 
 
 @dataclass(frozen=True)
@@ -99,29 +106,56 @@ def text_starts(store: Store, batch: Batch) -> NDArray[np.int64]:
     return map_chunk(store, f"{batch.folder}/starts")
 
 
+class BlockRows:
+    """A block from which single rows are quick to read."""
+
+    def __init__(self, batch: Batch, block: Block) -> None:
+        self._text = block.text.tobytes()
+        self._lengths = block.lengths
+        self._starts = block.offsets()[:-1].reshape(block.lengths.T.shape).T.astype(np.uint32, order="C")
+        self._floats = block.floats
+        self.size = len(self._text) + sum(each.nbytes for each in (self._lengths, self._starts, self._floats))
+        # A row's cells are read in this order, the floats last.
+        typed = sorted(zip(batch.types, batch.columns, strict=True), key=lambda each: each[0] in FLOAT_TYPES)
+        self._names = [name for _, name in typed]
+        self._columns = dict.fromkeys(batch.columns)
+        self._parsed = [(place, PARSERS[kind]) for place, (kind, _) in enumerate(typed) if kind in PARSERS]
+
+    def row(self, row: int) -> dict[str, object]:
+        text = self._text
+        spans = zip(self._starts[row].tolist(), self._lengths[row].tolist(), strict=True)
+        cells: list[Any] = [
+            text[start : start + length].decode() if length else None for start, length in spans
+        ]
+        cells += [None if math.isnan(number) else number for number in self._floats[row].tolist()]
+        for place, parse in self._parsed:
+            if cells[place] is not None:
+                cells[place] = parse(cells[place])
+        return self._columns | dict(zip(self._names, cells, strict=True))
+
+
 class BlockCache:
-    """The latest blocks that were read, each with its offsets: one at least, and up to `limit` bytes."""
+    """The latest blocks that were read: one at least, and up to `limit` bytes."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
+        self.is_full = False  # whether it has had to drop a block
         # It is replaced and never changed, so threads need no lock.
-        self._blocks: dict[tuple[Store, str, int], tuple[Block, NDArray[np.int64], int]] = {}
+        self._blocks: dict[tuple[Store, str, int], BlockRows] = {}
 
     def __reduce__(self) -> tuple[type["BlockCache"], tuple[int]]:
         return BlockCache, (self._limit,)
 
-    def get(self, store: Store, batch: Batch, index: int) -> tuple[Block, NDArray[np.int64]]:
+    def get(self, store: Store, batch: Batch, index: int) -> BlockRows:
         if (found := self._blocks.get((store, batch.folder, index))) is None:
-            block = read_block(store, batch, index)
-            offsets = block.offsets()
-            size = sum(array.nbytes for array in (block.text, block.lengths, block.floats, offsets))
-            found = (block, offsets, size)
+            found = BlockRows(batch, read_block(store, batch, index))
             blocks = self._blocks | {(store, batch.folder, index): found}
-            held = sum(size for _, _, size in blocks.values())
+            held = sum(each.size for each in blocks.values())
             while held > self._limit and len(blocks) > 1:
-                held -= blocks.pop(next(iter(blocks)))[2]
+                held -= blocks.pop(next(iter(blocks))).size
+                self.is_full = True
             self._blocks = blocks
-        return found[:2]
+        return found
 
 
 _KEPT_BLOCKS = BlockCache(KEPT_BLOCK_BYTES)
@@ -135,6 +169,7 @@ class Experiences:
         self._store = store
         self._batches = tuple(batches)
         self._offsets = np.cumsum([0, *(batch.rows for batch in batches)])
+        self._starts = self._offsets.tolist()
 
     def __len__(self) -> int:
         return int(self._offsets[-1])
@@ -161,15 +196,27 @@ class Experiences:
 
     def take(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, object]]:
         """Return each experience as it was typed, with None for an empty cell."""
-        owners, rows = self._locate(experiences)
-        taken: list[dict[str, object]] = [{}] * len(rows)
-        places = zip(owners.tolist(), rows.tolist(), range(len(rows)), strict=True)
-        for owner, row, place in sorted(places):
-            batch = self._batches[owner]
-            index, within = divmod(row, batch.block_rows)
-            block, offsets = self._blocks.get(self._store, batch, index)
-            taken[place] = dict(zip(batch.columns, _row(batch, block, offsets, within), strict=True))
-        return taken
+        numbers = np.asarray(experiences).tolist()
+        # In order, since only the latest block may be at hand.
+        rows = {number: self.row(number) for number in sorted(numbers)}
+        return [dict(rows[number]) for number in numbers]
+
+    def row(self, experience: int) -> dict[str, object]:
+        """Return one experience, as `take` does."""
+        owner = bisect_right(self._starts, experience) - 1
+        if not 0 <= owner < len(self._batches):
+            raise IndexError(f"experiences are numbered from 0 to {len(self) - 1}")
+        batch = self._batches[owner]
+        index, within = divmod(experience - self._starts[owner], batch.block_rows)
+        return self._blocks.get(self._store, batch, index).row(within)
+
+    def preload(self) -> None:
+        """Read as many of the blocks as can be kept at hand, so that no row has to wait for its own."""
+        for batch in self._batches:
+            for index in range(math.ceil(batch.rows / batch.block_rows)):
+                if self._blocks.is_full:
+                    return
+                self._blocks.get(self._store, batch, index)
 
     def _locate(self, experiences: NDArray[np.integer[Any]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
         numbers = np.asarray(experiences, np.int64)
@@ -177,24 +224,3 @@ class Experiences:
             raise IndexError(f"experiences are numbered from 0 to {len(self) - 1}")
         owners = self._offsets.searchsorted(numbers, "right") - 1
         return owners, numbers - self._offsets[owners]
-
-
-def _row(batch: Batch, block: Block, offsets: NDArray[np.int64], row: int) -> Iterator[object]:
-    floats = iter(block.floats[row].tolist())
-    spans = zip(offsets[row : -1 : len(block)].tolist(), block.lengths[row].tolist(), strict=True)
-    for kind in batch.types:
-        if kind in FLOAT_TYPES:
-            number = next(floats)
-            # Through `str`, a float32 keeps its short spelling.
-            if kind == "float32":
-                number = float(str(np.float32(number)))
-            yield None if math.isnan(number) else number
-            continue
-        start, length = next(spans)
-        text = block.text[start : start + length].tobytes().decode()
-        if not text:
-            yield None
-        elif kind == "int":
-            yield int(text)
-        else:
-            yield text == "true" if kind == "bool" else text

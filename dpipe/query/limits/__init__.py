@@ -1,0 +1,1 @@
+"""What a caller rules out: precedents by `where`, and actions by `accept`."""

@@ -27,7 +27,7 @@ from dpipe.query.limits.supporters import poll_supporters
 from dpipe.query.opened import OpenVersion
 from dpipe.query.outcome import Outcome
 from dpipe.query.policy import POLICY, policy_reader
-from dpipe.query.precedents import PrecedentLoader, Precedent, supporters_of, voters_of
+from dpipe.query.precedents import Precedent, PrecedentLoader, supporters_of, voters_of
 from dpipe.query.reasons import Reason, load_reasons
 from dpipe.query.voting import Query
 from dpipe.rounds.round import Round

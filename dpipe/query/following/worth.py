@@ -59,7 +59,7 @@ def _binnings(feature: Feature, cells: Floats) -> list[Ints]:
         centred = given - given.mean(axis=0)
         given = centred @ np.linalg.svd(centred, full_matrices=False)[2][:1].T
     ascending = np.sort(given[:, 0])
-    binnings = []
+    binnings: list[Ints] = []
     for count in BIN_COUNTS:
         edges = ascending[np.arange(1, count) * (len(given) - 1) // count]
         bins = np.zeros(len(cells), np.int64)

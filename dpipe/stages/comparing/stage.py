@@ -22,7 +22,7 @@ from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.values import spell
 from dpipe.space.vocabulary import UNKNOWN_ACTION
 from dpipe.stages.comparing.held_out import as_encoded_by, decide_hidden, reported_rows
-from dpipe.stages.comparing.tally import PartAnswers, PartTally
+from dpipe.stages.comparing.tally import PartDecisions, PartTally
 from dpipe.stages.scoring import held_rows
 from dpipe_storage.store import Store
 
@@ -84,10 +84,10 @@ class VersionComparison:
             "parts": {name: tally.as_json() for name, tally in self._tallies.items()},
         }
 
-    def _answers(self, piece: _Decided, side: int, name: str) -> PartAnswers:
+    def _answers(self, piece: _Decided, side: int, name: str) -> PartDecisions:
         parts = self._versions[side].parts
         index = [part.name for part in parts].index(name)
-        return PartAnswers(parts[index], piece.decided[side][:, index], piece.truth[side][:, index])
+        return PartDecisions(parts[index], piece.decided[side][:, index], piece.truth[side][:, index])
 
     def _of_tables(self, sources: Sequence[Source]) -> Iterator[_Decided]:
         second = self._versions[1]

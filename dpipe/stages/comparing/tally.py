@@ -19,7 +19,7 @@ CHANGED_AMOUNT = 0.1
 
 
 @dataclass(frozen=True)
-class PartAnswers:
+class PartDecisions:
     """One version's decisions on one part, and the right values, both in that version's codes."""
 
     part: Part
@@ -42,7 +42,7 @@ class PartAnswers:
         amounts = self.part.amount_scale.amounts
         return np.abs(amounts(self.decided) - amounts(np.where(self.truth < 0, self.decided, self.truth)))
 
-    def differs_from(self, other: "PartAnswers") -> Mask:
+    def differs_from(self, other: "PartDecisions") -> Mask:
         if not self.is_amount:
             return np.asarray(np.array(self.spelled, object) != np.array(other.spelled, object))
         scale = self.part.amount_scale
@@ -60,7 +60,7 @@ class PartTally:
         self._changes = Counter[tuple[str, str]]()
         self._right = (Counter[tuple[str, str]](), Counter[tuple[str, str]]())
 
-    def add(self, first: PartAnswers, second: PartAnswers, weights: Floats, units: Ints) -> Mask:
+    def add(self, first: PartDecisions, second: PartDecisions, weights: Floats, units: Ints) -> Mask:
         """Return the rows that changed. A row of weight 0 counts as changed or not, but is not scored."""
         weights = weights * (first.truth != UNKNOWN_ACTION)
         buckets = buckets_of(units, BUCKETS)

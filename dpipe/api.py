@@ -77,7 +77,7 @@ def fit(
     return Base(store, fitted["version"])
 
 
-@takes(Reading)
+@takes(Reading, ClusterOptions)
 @cleanup_on_signal()
 def add(
     store: str | os.PathLike[str],
@@ -86,6 +86,7 @@ def add(
     id: str | None = None,
     restore: bool = False,
     update: bool = False,
+    client: "Client | None" = None,
     **options: Any,
 ) -> AddResult:
     """Add tables to a store without fitting. Either all of them are added, or none is.
@@ -101,6 +102,8 @@ def add(
             correction.
         update: Whether to change only the cells that the tables fill, in rows that the store already holds.
             `replaced` in the result then counts the rows that changed.
+        client: A Dask client whose workers read the tables. Without it, `workers` or `scheduler`, this
+            process reads them.
 
     Returns:
         The object that `dpipe add --json` prints.
@@ -110,7 +113,7 @@ def add(
         >>> result["added"], result["experiences"]
         (20, 320)
     """
-    host = _host(None, options)
+    host = _host(client, options)
     reading = build(Reading, options)
     return jobs.add(host, os.fspath(store), source, id, reading, restore=restore, update=update)
 

@@ -73,6 +73,10 @@ class Host:
         """For a job on the served version."""
         return start_cluster(self.workers, partial(store_is_small, store, asked))
 
+    def cluster_if_named(self) -> AbstractContextManager[Cluster]:
+        """For a job that stays in this process, however large, unless the user asks for workers."""
+        return start_cluster(self.workers, lambda: True)
+
 
 @dataclass(frozen=True)
 class Routine:
@@ -86,7 +90,10 @@ class Routine:
 
 def ingest(host: Host, store: str, files: object, columns: Columns, reading: Reading | None) -> IngestResult:
     sources = gather(files, reading, columns.action)
-    table = host.stages(store).run("ingest", lambda: ingesting.ingest(store, sources, columns, host.progress))
+    sources = ingesting.check_request(store, sources, columns).sources
+    with host.cluster_if_named() as cluster:
+        task = partial(ingesting.ingest, store, sources, columns, host.progress, cluster)
+        table = host.stages(store).run("ingest", task)
     return {"experiences": table.contents.count}
 
 
@@ -103,8 +110,11 @@ def add(
     if update and restore:
         raise InputError("--update changes single cells and --restore stores whole rows. Give one of them.")
     sources = gather(files, reading)
-    task = ingesting.update if update else partial(ingesting.add, restore=restore)
-    return host.stages(store).run("add", lambda: task(store, sources, id, host.progress))
+    if update:
+        return host.stages(store).run("add", partial(ingesting.update, store, sources, id, host.progress))
+    with host.cluster_if_named() as cluster:
+        task = partial(ingesting.add, store, sources, id, host.progress, restore=restore, cluster=cluster)
+        return host.stages(store).run("add", task)
 
 
 def fit(
@@ -117,7 +127,7 @@ def fit(
 ) -> InfoResult:
     """The store keeps its own value of each setting that is not given."""
     sources = gather(files, reading, columns.action)
-    ingesting.check_request(store, sources, columns)
+    sources = ingesting.check_request(store, sources, columns).sources
     complete = settings_for(store, settings, host.progress.note)
     with start_cluster(host.workers, partial(fit_is_small, store, sources, columns)) as cluster:
         number = pipeline.fit(store, sources, columns, complete, cluster, host.progress, host.runner)

@@ -24,6 +24,7 @@ class AddResult(TypedDict):
     experiences: int
     held_back: NotRequired[list[HeldTable]]
     waiting: NotRequired[int]
+    removed: NotRequired[int]
 
 
 class WithdrawResult(TypedDict):

@@ -4,7 +4,7 @@ Dask takes half a second to import, so it waits until there is a client.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dpipe.errors import InputError
 from dpipe.progress import Progress, logger
+from dpipe_storage.names import PENDING
 from dpipe_storage.store import MARKER, Store
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def require_shared(client: "Client | None", store: Store) -> None:
         return
     from dpipe.cluster.workers import ask_workers
 
-    answers = ask_workers(client, partial(_sees, store))
+    answers = ask_workers(client, partial(_sees, store, _sign_of(store)))
     if unable := [address for address, sees in answers.items() if not sees]:
         raise InputError(
             f"The worker {unable[0]} cannot see the store {store.root}. Put the store on a file system that "
@@ -98,11 +99,22 @@ def require_shared(client: "Client | None", store: Store) -> None:
         )
 
 
-def _sees(store: Store, _: object) -> bool:
-    return store.has(MARKER)
+def _sign_of(store: Store) -> str:
+    """A new store has only its drafts' marks until its first tables have been taken."""
+    names = [] if store.has(MARKER) else store.files.names("batches")
+    return next((f"batches/{name}" for name in names if name.endswith(PENDING)), MARKER)
 
 
-def stream(client: "Client | None", task: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+def _sees(store: Store, key: str, _: object) -> bool:
+    return store.has(key)
+
+
+def stream(
+    client: "Client | None",
+    task: Callable[[Any], Result],
+    items: Iterable[Any],
+    step: str = "working through the rows",
+) -> Generator[Result, None, None]:
     """Yield `task(item)` in order, reading `items` only far enough ahead to keep the workers busy."""
     if client is None:
         yield from map(task, items)
@@ -110,7 +122,7 @@ def stream(client: "Client | None", task: Callable[[Any], Result], items: Iterab
     from dpipe.cluster.tasks import tasks_on
 
     running: deque[int] = deque()
-    with tasks_on(client, "working through the rows", logger.warning) as tasks:
+    with tasks_on(client, step, logger.warning) as tasks:
         for number, item in enumerate(items):
             tasks.submit(number, partial(task, item))
             running.append(number)

@@ -1,9 +1,11 @@
 """Between Arrow tables and a batch's blocks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from dpipe.ingest.columns import ARROW_TYPES, noted, text_bytes
 from dpipe.space.points import Ints
@@ -16,6 +18,8 @@ from dpipe_storage.store import Store
 PIECE_CELLS = 1 << 20
 PIECE_BYTES = 16 << 20
 MOST_PIECE_ROWS = 1 << 17
+EXTENT_ROWS = 1 << 20
+MOST_TASK_EXTENTS = 64
 
 
 def piece_rows(columns: int) -> int:
@@ -41,19 +45,54 @@ def regroup(pieces: Iterable[pa.RecordBatch], multiple: int = 1) -> Iterator[pa.
         yield pa.concat_batches(waiting)
 
 
+def texts_of(piece: pa.RecordBatch) -> list[tuple[NDArray[np.uint8], NDArray[np.int32]]]:
+    """The bytes and offsets of each column that a batch stores as text."""
+    columns = (column for column in piece.columns if not pa.types.is_floating(column.type))
+    return [text_bytes(column.cast(pa.string()).fill_null("")) for column in columns]
+
+
 def to_blocks(piece: pa.RecordBatch, block_rows: int) -> Iterator[Block]:
     floats = [c.to_numpy(False) for c in piece.columns if pa.types.is_floating(c.type)]
-    texts = [
-        text_bytes(c.cast(pa.string()).fill_null(""))
-        for c in piece.columns
-        if not pa.types.is_floating(c.type)
-    ]
+    texts = texts_of(piece)
     numbers = np.array(floats).reshape(len(floats), len(piece)).T
     lengths = np.array([np.diff(offsets) for _, offsets in texts], np.int32).reshape(len(texts), len(piece)).T
     for start in range(0, len(piece), block_rows):
         stop = min(start + block_rows, len(piece))
         cells = [data[offsets[start] : offsets[stop]] for data, offsets in texts]
         yield Block(np.concatenate([np.empty(0, np.uint8), *cells]), lengths[start:stop], numbers[start:stop])
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Consecutive rows of the batch at some place in a list."""
+
+    place: int
+    batch: Batch
+    rows: range
+
+    def read(self, store: Store) -> Iterator[pa.RecordBatch]:
+        return _read_rows(store, self.batch, self.rows.start, self.rows.stop)
+
+
+def extents_of(place: int, batch: Batch) -> list[Extent]:
+    starts = range(0, batch.rows, EXTENT_ROWS)
+    return [Extent(place, batch, range(start, min(start + EXTENT_ROWS, batch.rows))) for start in starts]
+
+
+def task_extents(batches: Sequence[Batch], least_rows: int = MOST_PIECE_ROWS) -> Iterator[list[Extent]]:
+    """Share out the batches' rows among tasks, in their order."""
+    task: list[Extent] = []
+    rows = 0
+    for place, batch in enumerate(batches):
+        for extent in extents_of(place, batch):
+            task.append(extent)
+            rows += len(extent.rows)
+            if rows >= least_rows or len(task) == MOST_TASK_EXTENTS:
+                yield task
+                task = []
+                rows = 0
+    if task:
+        yield task
 
 
 def read_stored(store: Store, batches: Sequence[Batch], start: int, stop: int) -> Iterator[pa.RecordBatch]:

@@ -66,6 +66,10 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.string())
 
 
+def column_or_empty(piece: pa.RecordBatch | pa.Table, name: str) -> pa.Array:
+    return piece.column(name) if name in piece.column_names else pa.nulls(len(piece), pa.string())
+
+
 def spelled(values: Any) -> pa.Array:
     return pa.array([spell(value) or None for value in values], pa.string())
 

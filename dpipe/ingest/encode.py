@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dpipe.errors import InputError
 from dpipe.ingest.columns import (
     blanked,
+    column_or_empty,
     each_distinct,
     hash_words,
     notations_of,
@@ -170,7 +171,7 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
 
 def require_features(schema: Schema, present: Sequence[str], source: str) -> None:
     columns = dict.fromkeys(feature.column for feature in schema.features)
-    if absent := sorted(set(columns).difference(present), key=list(columns).index):
+    if absent := sorted(set(columns).difference(present, schema.optional), key=list(columns).index):
         raise InputError(
             f"{source or 'The table'} lacks {listed(absent)}, of the store's features. Add an empty column "
             f"for one that is not known. {suggestion(absent[0], present)}"
@@ -201,7 +202,7 @@ class _Cells:
         self._seconds: dict[tuple[str, tuple[str, ...], str], Floats] = {}
 
     def __getitem__(self, name: str) -> pa.Array:
-        return plain(self._table.column(name))
+        return plain(column_or_empty(self._table, name))
 
     def numbers(self, name: str, missing: tuple[str, ...]) -> Floats:
         notation = self._notation(name)

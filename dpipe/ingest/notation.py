@@ -7,15 +7,15 @@ none of them settles is left open, and refused only if that column is used.
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpipe.ingest.columns import as_floats, each_distinct, matches, trimmed
-from dpipe.ingest.formats.table import Table
+from dpipe.ingest.columns import COLUMN_TYPES, as_floats, each_distinct, matches, trimmed
+from dpipe.ingest.formats.table import Marks
 from dpipe.settings import Reading
 from dpipe.space import dates as moments
 from dpipe.space import numbers
@@ -26,7 +26,7 @@ from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Schema
 from dpipe.space.values import spell
 from dpipe.space.zones import fixed_zone, written_offset
-from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.contents import PLAIN, Batch, ColumnType, Notation
 
 # Of each piece's distinct cells, spread over it.
 SAMPLED_CELLS = 512
@@ -38,7 +38,9 @@ _LIKE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
 
 
 @dataclass
-class _Evidence:
+class CellEvidence:
+    """What a column's text cells suggest."""
+
     cells: int = 0
     marks: Counter[str] = field(default_factory=Counter)  # cells that only this decimal mark explains
     either: set[str] = field(default_factory=set)  # the marks in cells such as 1,234
@@ -61,16 +63,37 @@ class _Evidence:
                 continue
             if len(self.seen) < REMEMBERED_CELLS:
                 self.seen.add(text)
-            self.cells += 1
-            if found := numbers.readings(text):
-                self._add_number(text, found)
-            elif duration_seconds(text) is not None:
-                if moments.readings(text):
-                    self.clocks += 1
-                else:
-                    self.units[DURATION] += 1
-            elif "" not in (orders := moments.readings(text)):
-                self.orders.update(orders.keys())
+            self._add_cell(text)
+
+    def plus(self, other: "CellEvidence") -> "CellEvidence":
+        """Join the evidence of two parts of a column. A cell that both remember counts once."""
+        twice = CellEvidence()
+        for text in self.seen & other.seen:
+            twice._add_cell(text)
+        return CellEvidence(
+            cells=self.cells + other.cells - twice.cells,
+            marks=self.marks + other.marks - twice.marks,
+            either=self.either | other.either,
+            is_grouped=self.is_grouped or other.is_grouped,
+            orders=self.orders + other.orders - twice.orders,
+            units=self.units + other.units - twice.units,
+            is_spaced=self.is_spaced or other.is_spaced,
+            is_large=self.is_large or other.is_large,
+            clocks=self.clocks + other.clocks - twice.clocks,
+            seen=self.seen.union(sorted(other.seen - self.seen)[: REMEMBERED_CELLS - len(self.seen)]),
+        )
+
+    def _add_cell(self, text: str) -> None:
+        self.cells += 1
+        if found := numbers.readings(text):
+            self._add_number(text, found)
+        elif duration_seconds(text) is not None:
+            if moments.readings(text):
+                self.clocks += 1
+            else:
+                self.units[DURATION] += 1
+        elif "" not in (orders := moments.readings(text)):
+            self.orders.update(orders.keys())
 
     def _add_plain(self, column: pa.Array) -> None:
         for cells in (column[:32], column):  # a few are usually enough
@@ -136,25 +159,49 @@ class _Evidence:
         return DURATION in units or is_spelled_out
 
 
-def find_notations(
-    pieces: Iterable[pa.RecordBatch], table: Table, reading: Reading, known: Mapping[str, Notation]
-) -> dict[str, Notation]:
-    """Of the columns that are not plain. Every piece counts, since a late cell may settle earlier ones."""
-    evidence: dict[str, _Evidence] = {}
-    for piece in pieces:
+@dataclass
+class Scan:
+    """What a pass over a table, or over some of its rows, shows before anything is written."""
+
+    marks: Marks
+    declared: dict[str, Notation]  # by the columns' original types
+    evidence: dict[str, CellEvidence] = field(default_factory=dict)  # of the text columns
+    types: tuple[ColumnType, ...] = ()
+    row_bytes: int = 0  # in the first piece
+    text_bytes: int = 0  # that a batch takes for these rows, if they are a part of their table
+
+    def declare(self, name: str, own: Notation) -> None:
+        if own != PLAIN and (name not in self.declared or len(own.order) > len(self.declared[name].order)):
+            self.declared[name] = own
+
+    def add(self, piece: pa.RecordBatch) -> None:
+        if not self.types:
+            self.types = tuple(COLUMN_TYPES[field.type] for field in piece.schema)
+            self.row_bytes = piece.nbytes // max(1, len(piece))
         for name, column in zip(piece.column_names, piece.columns, strict=True):
             if column.type == pa.string():
-                evidence.setdefault(name, _Evidence()).add(column)
-        if not evidence:
-            break
-    # Among stored durations a bare number is refused, whatever type it comes in.
-    found = {name: Notation(unit=DURATION) for name, each in known.items() if each.unit == DURATION}
-    found |= _settle(evidence, table, reading, known)
-    return {name: each for name, each in found.items() if each != PLAIN}
+                self.evidence.setdefault(name, CellEvidence()).add(column)
+
+    def extend(self, later: "Scan") -> None:
+        self.evidence = {name: own.plus(later.evidence[name]) for name, own in self.evidence.items()}
+        for name, own in later.declared.items():
+            self.declare(name, own)
+
+    def notations(self, reading: Reading, known: Mapping[str, Notation]) -> dict[str, Notation]:
+        """Of the columns that are not plain."""
+        # Among stored durations a bare number is refused, whatever type it comes in.
+        found = {name: Notation(unit=DURATION) for name, each in known.items() if each.unit == DURATION}
+        found |= _settle(self.evidence, self.marks, reading, known)
+        found = {name: each for name, each in found.items() if each != PLAIN}
+        for name, own in self.declared.items():
+            found[name] = replace(
+                found.get(name, PLAIN), zone=own.zone, order=own.order, unreadable=own.unreadable
+            )
+        return found
 
 
 def _settle(
-    evidence: Mapping[str, _Evidence], table: Table, reading: Reading, known: Mapping[str, Notation]
+    evidence: Mapping[str, CellEvidence], marks: Marks, reading: Reading, known: Mapping[str, Notation]
 ) -> dict[str, Notation]:
     used = [each for name, each in evidence.items() if name in known or not known]
     mark = _only({each.mark for each in used} - {""})
@@ -162,7 +209,7 @@ def _settle(
     found = {}
     for name, each in evidence.items():
         before = known.get(name)
-        decimal = "" if table.marks == "native" else reading.decimal or _decimal(each, mark, before, table)
+        decimal = "" if marks == "native" else reading.decimal or _decimal(each, mark, before, marks)
         dates = each.order if each.order == "clock" else reading.dates if each.orders else ""
         dates = dates or each.order or (order if order in each.orders else "")
         if not dates and before and (before.dates in each.orders or not each.orders):
@@ -173,15 +220,15 @@ def _settle(
     return found
 
 
-def _decimal(own: _Evidence, others: str, before: Notation | None, table: Table) -> str:
+def _decimal(own: CellEvidence, others: str, before: Notation | None, marks: Marks) -> str:
     stored = before.decimal if before else ""
     if own.is_numeric and +own.marks:
         mark = str(own.mark or "?")
     elif not others:
-        return stored or ("?" if table.marks == "suspect" and own.is_numeric else "")
+        return stored or ("?" if marks == "suspect" and own.is_numeric else "")
     elif stored in (".", ",") and stored != others:
         return "?"
-    elif others == "," != stored and "." in own.either and table.marks != "suspect":
+    elif others == "," != stored and "." in own.either and marks != "suspect":
         return "?"  # one list such as 1,2 must not turn a column's fractions into thousands
     else:
         mark = others
@@ -195,6 +242,7 @@ def _only(choices: Iterable[Any]) -> Any:
 
 def agreed(batches: Sequence[Batch]) -> dict[str, Notation]:
     """What the tables that have a column as text agree on, for each column that is not plain."""
+    batches = list({(batch.columns, batch.types, batch.notations): batch for batch in batches}.values())
     tables = [dict(batch.notations) for batch in batches]
     found = {}
     texts = [{n for n, kind in zip(b.columns, b.types, strict=True) if kind == "text"} for b in batches]

@@ -1,14 +1,14 @@
 """Embedding a batch's texts or lists, and storing the vectors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.columns import each_distinct
+from dpipe.ingest.tasks import Each, in_turn
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.points import Floats
@@ -22,8 +22,6 @@ from dpipe_storage.store import Store
 # One task's rows: seconds of a sentence model's work, and little to fetch for one precedent.
 CHUNK_ROWS = 1024
 
-# Calls a task for each item, here or on workers.
-Each = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 # The vectors of some rows of a batch.
 VectorSource = Callable[[Store, Feature, Batch, range], Floats]
 
@@ -38,7 +36,7 @@ def with_vectors(
     store: Store,
     schema: Schema,
     batches: Sequence[Batch],
-    each: Each = map,
+    each: Each = in_turn,
     source: VectorSource = embed_rows,
 ) -> Schema:
     """The schema, listing the vectors of these batches too. Only those that the store lacks are made."""
@@ -63,7 +61,13 @@ def _write(
     key = f"{folder}/vectors"
     shape = (batch.rows, feature.embedding.dimensions)
     create_array(store, key, shape, np.float32, ["row", "dimension"], chunk_rows=CHUNK_ROWS)
-    list(each(partial(_write_chunk, store, feature, batch, source, key), range(0, batch.rows, CHUNK_ROWS)))
+    list(
+        each(
+            "embedding",
+            partial(_write_chunk, store, feature, batch, source, key),
+            range(0, batch.rows, CHUNK_ROWS),
+        )
+    )
 
 
 def _write_chunk(

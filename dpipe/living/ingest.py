@@ -7,18 +7,20 @@ from functools import partial
 
 import pyarrow as pa
 
-from dpipe.errors import InputError
-from dpipe.ingest.blocks import read_stored
+from dpipe.cluster.connection import IN_PROCESS, Cluster
+from dpipe.errors import FitError, InputError, counted
+from dpipe.ingest.blocks import Extent, task_extents
 from dpipe.ingest.encode import encode_labels, encode_steps, encode_table
-from dpipe.ingest.notation import agreed
 from dpipe.ingest.schema.infer import infer_schema, require_columns
-from dpipe.ingest.schema.roles import resolve_roles
+from dpipe.ingest.schema.roles import line_up
 from dpipe.ingest.schema.subjects import require_group
 from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.sources.source import UNNAMED, Source
+from dpipe.ingest.tasks import run_one
 from dpipe.ingest.vectors import with_vectors
 from dpipe.living.adding import Proposal, add_tables, roles_of
 from dpipe.living.updating import CheckRows, update_rows
+from dpipe.living.workers import TableWorkers
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.info import list_held
@@ -30,7 +32,7 @@ from dpipe.space.schema import Roles, Schema
 from dpipe.version.backlog import count_waiting, reach_of
 from dpipe.version.record import read_version
 from dpipe_storage.experiences.contents import Batch, Contents
-from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.retired import NOBODY, read_retired
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store, StoreError
 
@@ -54,21 +56,18 @@ class FitRequest:
     sources: list[Source]  # with their columns spelled as the store's first table has them
 
 
-def check_request(location: str, sources: Sequence[Source], columns: Columns) -> FitRequest:
+def check_request(
+    location: str, sources: Sequence[Source], columns: Columns, *, is_fit: bool = True
+) -> FitRequest:
     """Check the tables' headers and the columns' roles, before anything is started or written."""
     state = State() if sources and Store.at(location).is_vacant() else read_state(Store.open(location))
     if not (held := state.contents.batches) and not sources:
         raise InputError(f"{location} holds no experiences. Name a table after the store.")
-    first = held[0].columns if held else sources[0].columns
-    notations = agreed(held)
-    sources = [s.expecting(first, notations) if held or index else s for index, s in enumerate(sources)]
-    previous = roles_of(state)
-    # The action's columns may have come later than the first table.
-    present = list(dict.fromkeys([*(sources[0].columns if sources else ()), *first, *previous.action]))
-    roles = resolve_roles(present, columns, previous)
+    sources, roles = line_up(sources, held, columns, roles_of(state), is_fit=is_fit)
     if served := served_schema(Store.at(location), state) if held else None:
         categories = tuple(part.name for part in served.parts if not kind_of_part(part).holds_numbers)
         roles = replace(roles, categories=categories)
+    first = (held or sources)[0].columns
     needed = [name for name in first if name not in roles.ignore and not name.startswith(UNNAMED)]
     for source in sources:
         require_columns(source.name, source.columns, needed)
@@ -76,30 +75,47 @@ def check_request(location: str, sources: Sequence[Source], columns: Columns) ->
 
 
 def ingest(
-    location: str, sources: Sequence[Source], columns: Columns, progress: Progress, *, is_refit: bool = False
+    location: str,
+    sources: Sequence[Source],
+    columns: Columns,
+    progress: Progress,
+    cluster: Cluster = IN_PROCESS,
+    *,
+    is_refit: bool = False,
+    keeps_columns: bool = False,
 ) -> Ingested:
+    """With `keeps_columns`, no column that has come since the last fit is taken up."""
     store = Store.at(location)
-    request = check_request(location, sources, columns)
+    workers = TableWorkers(cluster, store, progress)
+    request = check_request(location, sources, columns, is_fit=not keeps_columns)
     roles = request.roles
     found: dict[Contents, tuple[Schema, list[str]]] = {}
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
-        found[contents] = infer_schema(
-            store, contents.batches, roles, read_retired(store, contents.retirements)
-        )
-        if roles.episodes is not None:
-            _check_tables(store, tables, _row_check(roles, None))
+        retired = read_retired(store, contents.retirements)
+        found[contents] = infer_schema(store, contents.batches, roles, retired, workers.each)
+        _check_tables(workers, tables, roles, None)
         # A re-fit skips this check, because the first fit passed it and a schedule must not stall.
         if not is_refit:
-            require_group(store, contents, found[contents][0], roles)
+            task = partial(require_group, store, contents, found[contents][0], roles)
+            run_one(workers.each, "looking for groups", task)
 
-    served = served_schema(store, request.state) if sources else None
+    served = served_schema(store, request.state)
     unused = served.ignored if served else ()
-    state, proposal = add_tables(location, request.sources, roles, check, progress, unused=unused)
+    state, proposal = add_tables(workers, request.sources, roles, check, unused=unused)
     for held in list_held(state.contents, proposal.review.held) if proposal.review else ():
         progress.note(f"{held['table']} is held back from the fit until `dpipe accept`. {held['reason']}")
+    if proposal.removed:
+        progress.note(
+            f"The lake no longer has {counted(proposal.removed, 'stored row')}, so neither does the store."
+        )
     schema, warnings = found[state.contents]
-    warnings += find_suspects(store, state.contents, schema)
+    warnings += run_one(workers.each, "sampling rows", partial(find_suspects, store, state.contents, schema))
+    if new := [name for name in schema.optional if served is None or name not in served.optional]:
+        warnings.append(
+            f"The features now include {listed(new)}, which the first table lacks. Such a feature is empty "
+            "in any table without it. To leave one out, name it in --ignore."
+        )
     if schema.time is not None and schema.group is not None:
         warnings.append(
             "With --time the latest rows are held out, whatever their group, so the score is for groups that "
@@ -121,32 +137,34 @@ def add(
     confirm: Callable[[], None] = lambda: None,
     *,
     restore: bool = False,
+    cluster: Cluster = IN_PROCESS,
 ) -> AddResult:
     """Add tables that the served version and a later fit can read. `confirm` may raise to stop the add."""
     store = Store.open(location)
+    workers = TableWorkers(cluster, store, progress)
     request = _request_to_add(location, sources, id_column)
     roles = request.roles
     served = served_schema(store, request.state)
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
-        _quick_schema(store, roles, contents)
-        _check_tables(store, tables, _row_check(roles, served))
+        _quick_schema(workers, roles, contents)
+        _check_tables(workers, tables, roles, served)
         confirm()
 
     unused = served.ignored if served else ()
-    state, proposal = add_tables(
-        location, request.sources, roles, check, progress, unused=unused, restore=restore
-    )
-    known = {*state.contents.batches[0].columns, *roles.action, *roles.ignore}
+    state, proposal = add_tables(workers, request.sources, roles, check, unused=unused, restore=restore)
+    known = {*state.contents.batches[0].columns, *roles.action, *roles.ignore, *roles.later_columns}
     for batch in proposal.batches:
         if extra := [name for name in batch.columns if name not in known]:
+            known.update(extra)
             progress.note(
-                f"{listed(extra)} of {batch.name} is stored but not used, because the first table lacks it."
+                f"{listed(extra)} of {batch.name} is stored but not used yet, because the first table lacks "
+                "it. The next `dpipe fit` or `dpipe refit --full` takes it up, unless --ignore names it."
             )
     if proposal.review is not None:
         held = list_held(state.contents, proposal.review.held)
         return {"added": 0, "replaced": 0, "experiences": state.contents.count, "held_back": held}
-    return _finish(store, state, served, proposal)
+    return _finish(workers, state, served, proposal)
 
 
 def update(location: str, sources: Sequence[Source], id_column: str | None, progress: Progress) -> AddResult:
@@ -155,9 +173,10 @@ def update(location: str, sources: Sequence[Source], id_column: str | None, prog
     request = _request_to_add(location, [], id_column)
     roles = request.roles
     served = served_schema(store, request.state)
-    infer = partial(_quick_schema, store, roles)
+    workers = TableWorkers(IN_PROCESS, store, progress)
+    infer = partial(_quick_schema, workers, roles)
     state, proposal = update_rows(store, sources, roles, infer, _row_check(roles, served), progress)
-    done = _finish(store, state, served, proposal)
+    done = _finish(workers, state, served, proposal)
     done["added"] = 0
     if proposal.review is not None:
         done["held_back"] = list_held(state.contents, proposal.review.held)
@@ -165,32 +184,36 @@ def update(location: str, sources: Sequence[Source], id_column: str | None, prog
 
 
 def _request_to_add(location: str, sources: Sequence[Source], id_column: str | None) -> FitRequest:
-    request = check_request(location, sources, Columns(id=id_column))
+    request = check_request(location, sources, Columns(id=id_column), is_fit=False)
     if (stored_id := roles_of(request.state).id) not in (None, request.roles.id):
         raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
     return request
 
 
-def _quick_schema(store: Store, roles: Roles, contents: Contents) -> Schema:
+def _quick_schema(workers: TableWorkers, roles: Roles, contents: Contents) -> Schema:
     """Leaving out the retired rows takes a pass over their batches, so that is done only if it matters."""
-    try:
-        return infer_schema(store, contents.batches, roles)[0]
-    except InputError:
-        return infer_schema(store, contents.batches, roles, read_retired(store, contents.retirements))[0]
+    infer = partial(infer_schema, workers.store, contents.batches, roles, each=workers.each)
+    if contents.count > 1:
+        with suppress(InputError):
+            return infer(NOBODY)[0]
+    return infer(read_retired(workers.store, contents.retirements))[0]
 
 
-def _finish(store: Store, state: State, served: Schema | None, proposal: Proposal) -> AddResult:
-    replaced = proposal.replaced.count if proposal.replaced else 0
+def _finish(workers: TableWorkers, state: State, served: Schema | None, proposal: Proposal) -> AddResult:
+    store = workers.store
+    replaced = proposal.replaced.count - proposal.removed if proposal.replaced else 0
     added = max(0, sum(batch.rows for batch in proposal.batches) - replaced)
     done: AddResult = {"added": added, "replaced": replaced, "experiences": state.contents.count}
+    if proposal.removed:
+        done["removed"] = proposal.removed
     if served is not None and state.served is not None:
         reach = reach_of(store, state, served, state.fitted(state.served).numbered)
         if waiting := count_waiting(store, state.contents, reach):
             done["waiting"] = waiting
         else:
             # The rows vote at once. Where this fails, every reader embeds them for itself.
-            with suppress(InputError, StoreError, OSError):
-                with_vectors(store, served, proposal.batches)
+            with suppress(FitError, InputError, StoreError, OSError):
+                with_vectors(store, served, proposal.batches, workers.each)
     return done
 
 
@@ -200,11 +223,20 @@ def served_schema(store: Store, state: State) -> Schema | None:
     return None
 
 
-def _check_tables(store: Store, tables: Sequence[Batch], check_rows: CheckRows) -> None:
-    for batch in tables:
-        row = 1
-        for piece in read_stored(store, [batch], 0, batch.rows):
-            check_rows(piece, batch.name, row)
+def _check_tables(
+    workers: TableWorkers, tables: Sequence[Batch], roles: Roles, served: Schema | None
+) -> None:
+    if served is not None or roles.episodes is not None:
+        task = partial(_check_extents, workers.store, roles, served)
+        list(workers.each("checking rows", task, list(task_extents(tables))))
+
+
+def _check_extents(store: Store, roles: Roles, served: Schema | None, extents: Sequence[Extent]) -> None:
+    check_rows = _row_check(roles, served)
+    for extent in extents:
+        row = extent.rows.start + 1
+        for piece in extent.read(store):
+            check_rows(piece, extent.batch.name, row)
             row += len(piece)
 
 

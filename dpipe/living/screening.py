@@ -7,7 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import read_with_numbers
+from dpipe.ingest.blocks import extents_of, read_with_numbers
 from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.ingest.vectors import with_vectors
 from dpipe.query.served import Served, open_served
@@ -126,7 +126,10 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
     """Decide a sample of a batch, and return how well each part of its actions agrees."""
     round = served.rounds[-1]
     encoder = served.encoder
-    sample = np.sort(uniform(np.arange(batch.rows), SCREENING_SALT).argsort()[:size])
+    sample = np.empty(0, np.int64)
+    for extent in extents_of(0, batch):
+        drawn = np.append(sample, np.arange(extent.rows.start, extent.rows.stop))
+        sample = np.sort(drawn[uniform(drawn, SCREENING_SALT).argsort()[:size]])
     by_part: list[list[Agreement]] = [[] for _ in recalls]
     if len(sample) == batch.rows:  # all its texts are embedded now, so the vectors are worth keeping
         with_vectors(store, encoder.schema, [batch])

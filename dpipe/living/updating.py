@@ -18,8 +18,8 @@ from dpipe.ingest.changes.updated_rows import UpdatedRows, Updater
 from dpipe.ingest.columns import notations_of
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.sources.source import UNNAMED, Source
-from dpipe.ingest.write import write_rows
-from dpipe.living.adding import Drafts, Proposal, commit, numbered_name, roles_of, write_table
+from dpipe.ingest.write import write_batch, write_rows
+from dpipe.living.adding import Drafts, Proposal, commit, numbered_name, roles_of
 from dpipe.living.holding import hold_new
 from dpipe.living.screening import find_contradictions
 from dpipe.messages import listed, suggestion
@@ -96,10 +96,12 @@ def update_rows(
     with drafts.discarded_on_error(before):
         for source in sources:
             # Blank rows are kept, so that messages number the rows as the spreadsheet does.
-            source = replace(source.expecting([*keys, *columns], agreed(batches)), keeps_empty_rows=True)
+            source = replace(
+                source.expecting([*keys, *columns], agreed(batches), roles.aliases), keeps_empty_rows=True
+            )
             names = rename([unguarded(name) for name in source.columns], [*keys, *columns])
             _check_columns(source, names, keys, columns, roles, progress)
-            sheet = write_table(store, source, source.digest(), progress)
+            sheet = write_batch(store, source, progress.note)
             drafts.add(sheet.folder)
             spelled = dict(zip(sheet.columns, names, strict=True))
             notations = tuple((spelled[name], each) for name, each in sheet.notations if name in spelled)

@@ -151,8 +151,9 @@ def _refuse_held(
 
 
 def ids_in(location: str, source: Source) -> Iterator[object]:
-    column = _id_column(location, read_state(_stores_at(location)[0]))
-    source = source.expecting([column], {})
+    state = read_state(_stores_at(location)[0])
+    column = _id_column(location, state)
+    source = source.expecting([column], {}, roles_of(state).aliases)
     if column not in source.columns:
         raise InputError(f"{source.name} lacks {column!r}. Put the ids under that header.")
     for piece in source.pieces():

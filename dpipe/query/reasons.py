@@ -15,7 +15,7 @@ from dpipe.query.precedents import Precedent, feature_gaps
 from dpipe.query.voting import Query
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask
-from dpipe.space.values import rename, spell
+from dpipe.space.values import spell
 from dpipe.version.situations import Situations
 
 MOST_REASONS = 5
@@ -78,7 +78,7 @@ def load_reasons(
     if not voters:
         return []
     features = opened.encoder.features
-    keys = rename([spell(key) for key in situation], opened.encoder.schema.columns)
+    keys = opened.encoder.schema.spelled(situation)
     given = dict(zip(keys, situation.values(), strict=True))
 
     def reasons(

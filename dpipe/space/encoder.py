@@ -20,7 +20,7 @@ from dpipe.space.points import UNSEEN, Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe.space.stored_vectors import read_vectors
 from dpipe.space.tails import Tails
-from dpipe.space.values import rename, spell
+from dpipe.space.values import spell
 from dpipe.space.vocabulary import EMPTY_WORD, WordCodes
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Notation
@@ -210,7 +210,7 @@ class Encoder:
             )
         if self._names.issubset(situation.keys()):
             return situation
-        keys = rename([spell(key) for key in situation.keys()], self.schema.columns)  # noqa: SIM118
+        keys = self.schema.spelled(situation.keys())
         if self._names.isdisjoint(keys):
             expected = ", ".join(repr(feature.column) for feature in self.schema.features[:5])
             raise InputError(

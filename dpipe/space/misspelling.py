@@ -8,7 +8,7 @@ from re import findall
 
 from dpipe.errors import InputError
 from dpipe.space.schema import Schema
-from dpipe.space.values import fold, rename, spell
+from dpipe.space.values import fold
 
 LEAST_LIKENESS = 0.7
 SHORTEST_STEM = 3
@@ -21,7 +21,7 @@ def refuse_misspelled_keys(schema: Schema, keys: Iterable[object]) -> None:
     keys = list(keys)
     if {feature.column for feature in schema.features}.issubset(keys):
         return
-    names = rename([spell(key) for key in keys], schema.columns)
+    names = schema.spelled(keys)
     absent = frozenset(feature.column for feature in schema.features).difference(names)
     if absent and (found := misspellings(unknown_names(schema, names), absent)):
         pairs = ", and ".join(f"has {name!r} but lacks {meant!r}" for name, meant in found)

@@ -1,7 +1,8 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Final, Literal
+from typing import Annotated, Final, Literal
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import kind_of, require_known
 from dpipe.space.parts.scale import AmountScale
 from dpipe.space.points import Floats
-from dpipe.space.values import ValueType
+from dpipe.space.values import ValueType, rename, spell
 from dpipe_storage.experiences.contents import Notation
+from dpipe_storage.records import FORMAT_3
 
 EVERY_COLUMN = "*"
 AMOUNT: Final = "amount"
@@ -95,6 +97,9 @@ class Schema:
     # The action's columns, if they are empty in every row. There are no parts then.
     awaited: tuple[str, ...] = ()
     fixed_folds: FixedFolds | None = None
+    # The features' columns that came after the first table. A table that lacks one has it empty.
+    optional: Annotated[tuple[str, ...], FORMAT_3] = ()
+    aliases: Annotated[dict[str, tuple[str, ...]], FORMAT_3] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for feature in self.features:
@@ -124,6 +129,10 @@ class Schema:
         roles = [name for name in (self.id, self.group, self.time, self.weight) if name is not None]
         return tuple(dict.fromkeys([*names, *self.awaited, *roles]))
 
+    def spelled(self, keys: Iterable[object]) -> list[str]:
+        """The keys of a situation, each as the column that it stands for."""
+        return rename([spell(key) for key in keys], self.columns, self.aliases)
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -151,6 +160,9 @@ class Roles:
     finds_embeddings: bool = True
     # The parts that have been fitted as categories. More whole numbers do not make amounts of them.
     categories: tuple[str, ...] = ()
+    # The columns that came after the first table, and that a fit has taken up as candidate features.
+    later_columns: Annotated[tuple[str, ...], FORMAT_3] = ()
+    aliases: Annotated[dict[str, tuple[str, ...]], FORMAT_3] = field(default_factory=dict)  # other names
 
     def __post_init__(self) -> None:
         for kind in set(self.kinds.values()) - {AMOUNT}:

@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal
 
@@ -118,8 +118,18 @@ def word_key(word: str, *, digits: bool = False) -> str:
     return "" if lower in MISSING and lower not in _WORDS_TOO else fold(word)
 
 
-def rename(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    """The names, each spelled as the one among `known` that it stands for, if there is just one."""
+def rename(
+    names: Sequence[str], known: Sequence[str], aliases: Mapping[str, Sequence[str]] | None = None
+) -> list[str]:
+    """The names, each spelled as the one among `known` that it stands for, if there is just one.
+
+    `aliases` has other names of some columns. They count only if the column's own name is absent.
+    """
+    for column, others in (aliases or {}).items():
+        keys = list(map(name_key, names))
+        if found := [key for key in map(name_key, [column, *others]) if key in keys]:
+            place = names.index(column) if column in names else keys.index(found[0])
+            names = [*names[:place], column, *names[place + 1 :]]
     absent = set(known).difference(names)
     if not absent:
         return list(names)

@@ -11,6 +11,7 @@ from dpipe.cluster.plan import Shape, make_plan
 from dpipe.cluster.run import Run, require_shared
 from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
+from dpipe.living.workers import TableWorkers
 from dpipe.progress import Progress
 from dpipe.query.policy import POLICY
 from dpipe.settings import Columns, DistanceSettings, MapSettings, Settings
@@ -44,9 +45,10 @@ def fit(
     """Add the sources, fit all that the store holds, and give the new version's number."""
     stages = Stages(location, runner, progress)
     store = Store.at(location)
-    # This refuses a fit that cannot succeed before anything is stored.
-    preview(location, sources, columns, settings, cluster.size)
-    table = stages.run("ingest", lambda: ingest(location, sources, columns, progress))
+    # These refuse a fit that cannot succeed before anything is stored. The first waits for no worker.
+    for each in (None, TableWorkers(cluster, store, progress).each):
+        preview(location, sources, columns, settings, cluster.size, each)
+    table = stages.run("ingest", lambda: ingest(location, sources, columns, progress, cluster))
     keep_settings(store, settings)
     run = start_run(store, table, settings, cluster, progress)
     served = served_version(store, table.state)
@@ -80,7 +82,8 @@ def build_version(
         size = (run.plan.workers, run.plan.worker_memory)
         run = replace(run, plan=make_plan(Shape.of(schema, contents.count), settings, *size))
     stage = partial(run_keyed, stages, run)
-    cells = stage("cells", PlainCells, builders.cells, contents, schema)
+    # No stage depends on the aliases, so naming one costs no new fit.
+    cells = stage("cells", PlainCells, builders.cells, contents, replace(schema, aliases={}))
     schema = cells.schema
     geometry = stage(
         "distance",
@@ -102,7 +105,7 @@ def build_version(
         serving = stage("publish", Serving, prepare_serving, fit, scored)
     libraries = {name: metadata.version(name) for name in LIBRARIES}
     return Version(
-        **vars(fit),
+        **vars(replace(fit, schema=replace(schema, aliases=table.schema.aliases))),
         evaluation=scored,
         serving=serving,
         warnings=table.warnings + (scored.warnings if scored else ()),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,8 @@ from dpipe.ingest.schema.kinds import find_features
 from dpipe.ingest.schema.parts import check_count
 from dpipe.ingest.schema.profile import Profiler
 from dpipe.ingest.schema.typed import TableColumn
-from dpipe.ingest.sources.source import FRAME, Source
+from dpipe.ingest.sources.source import FRAME, Source, estimate_rows
+from dpipe.ingest.tasks import Each, in_turn, visit_sources
 from dpipe.living.ingest import check_request
 from dpipe.settings import Columns, Settings
 from dpipe.space.dates import ASPECTS
@@ -32,7 +34,6 @@ PROFILED_ROWS = 200
 
 @dataclass(frozen=True)
 class TableEstimate:
-    rows: int
     row_bytes: int
     # How many distinct words the first rows have, for each column that holds neither numbers nor dates.
     words: dict[str, int]
@@ -43,7 +44,7 @@ class TableEstimate:
 def estimate(source: Source, roles: Roles) -> TableEstimate:
     first = source.first_piece()
     if first is None:
-        return TableEstimate(0, 0, {}, set(), {})
+        return TableEstimate(0, {}, set(), {})
     words = {}
     dates = set()
     notations = notations_of(first)
@@ -57,7 +58,7 @@ def estimate(source: Source, roles: Roles) -> TableEstimate:
                 check_count(name, words[name] - 1)
     widths = {name: width for name in words if (width := _width(name, first.column(name), roles)) > 1}
     words = {name: count for name, count in words.items() if name not in dates and name not in widths}
-    return TableEstimate(source.estimate_rows(), first.nbytes // max(1, len(first)), words, dates, widths)
+    return TableEstimate(first.nbytes // max(1, len(first)), words, dates, widths)
 
 
 def _width(name: str, column: pa.Array, roles: Roles) -> int:
@@ -76,7 +77,8 @@ class _Expected:
     unread_texts: int  # rows that a sentence model has yet to read
 
 
-def _expect(location: str, sources: Sequence[Source], columns: Columns) -> _Expected:
+def _expect(location: str, sources: Sequence[Source], columns: Columns, each: Each | None) -> _Expected:
+    """Without `each` no row is read, so every column counts as a number."""
     request = check_request(location, sources, columns)
     store = Store.at(location)
     roles = request.roles
@@ -85,21 +87,26 @@ def _expect(location: str, sources: Sequence[Source], columns: Columns) -> _Expe
     retired = read_retired(store, contents.retirements)
     # A table with a stored name is most often that table again, which adds few rows or none.
     names = {batch.name for batch in held} - {FRAME}
-    estimates = [estimate(source, roles) for source in request.sources if source.name not in names]
-    rows = contents.count + sum(new.rows for new in estimates)
-    if held:
-        shape = Shape.of(infer_schema(store, held, roles, retired)[0], rows)
+    new = [source for source in request.sources if source.name not in names]
+    first = TableEstimate(0, {}, set(), {})
+    if new and each:
+        (first,) = visit_sources(
+            each, "looking at the first rows", [(new[0], partial(estimate, roles=roles))]
+        )
+    rows = contents.count + estimate_rows(new)
+    if held and each:
+        shape = Shape.of(infer_schema(store, held, roles, retired, each)[0], rows)
     else:
-        header = request.sources[0].columns
+        header = (held or request.sources)[0].columns
         features = set(header).difference(*roles.by_option().values())
-        words = [count for name, count in estimates[0].words.items() if name in features]
-        count = len(features) + len(ASPECTS) * len(features & estimates[0].dates)
-        widths = [width for name, width in estimates[0].widths.items() if name in features]
+        words = [count for name, count in first.words.items() if name in features]
+        count = len(features) + len(ASPECTS) * len(features & first.dates)
+        widths = [width for name, width in first.widths.items() if name in features]
         count += sum(widths) - len(widths)
         shape = Shape.with_words(rows, len(header), count, words, len(roles.action))
         shape = replace(shape, embedded=sum(widths))
     unread = rows - contents.count + _unfitted(request.state) if roles.text_model else 0
-    return _Expected(shape, sum(new.rows * new.row_bytes for new in estimates), unread)
+    return _Expected(shape, (rows - contents.count) * first.row_bytes, unread)
 
 
 def _unfitted(state: State) -> int:
@@ -107,10 +114,16 @@ def _unfitted(state: State) -> int:
 
 
 def fit_is_small(location: str, sources: Sequence[Source], columns: Columns) -> bool:
-    expected = _expect(location, sources, columns)
-    # A table that comes again under its name may have grown.
-    rows = max(expected.shape.rows, sum(source.estimate_rows() for source in sources))
-    return is_small(replace(expected.shape, rows=rows), expected.unread_texts)
+    """This process reads rows only if the headers and footers leave it open."""
+    sources = check_request(location, sources, columns).sources
+
+    def seems_small(each: Each | None) -> bool:
+        expected = _expect(location, sources, columns, each)
+        # A table that comes again under its name may have grown.
+        rows = max(expected.shape.rows, estimate_rows(sources))
+        return is_small(replace(expected.shape, rows=rows), expected.unread_texts)
+
+    return seems_small(None) and seems_small(in_turn)
 
 
 def store_is_small(location: str, asked: Sequence[Source] = ()) -> bool:
@@ -126,11 +139,16 @@ def store_is_small(location: str, asked: Sequence[Source] = ()) -> bool:
 
 
 def preview(
-    location: str, sources: Sequence[Source], columns: Columns, settings: Settings, size: tuple[int, int]
+    location: str,
+    sources: Sequence[Source],
+    columns: Columns,
+    settings: Settings,
+    size: tuple[int, int],
+    each: Each | None = in_turn,
 ) -> dict[str, Any]:
     """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
     store = Store.at(location)
-    expected = _expect(location, sources, columns)
+    expected = _expect(location, sources, columns, each)
     shape = expected.shape
     rows = shape.rows
     plan = make_plan(shape, settings, *size)

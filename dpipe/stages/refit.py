@@ -70,7 +70,10 @@ def refit(
     store = Store.open(location)
     if not is_due(location, full):
         return Refit("unchanged")
-    table = stages.run("ingest", lambda: ingest(location, [], Columns(), progress, is_refit=True))
+    table = stages.run(
+        "ingest",
+        partial(ingest, location, [], Columns(), progress, cluster, is_refit=True, keeps_columns=not full),
+    )
     state = table.state
     served = served_version(store, table.state)
     settings = kept_settings(store, state)

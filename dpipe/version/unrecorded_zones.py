@@ -37,7 +37,7 @@ def _zone(experiences: Experiences, column: str, schema: Schema) -> str:
     offsets = []
     for start in range(0, count, max(RUN_ROWS, -(-count // SAMPLE_RUNS))):
         for row in experiences.take(np.arange(start, min(start + RUN_ROWS, count))):
-            instant = as_moment(row[column], notation, zone="UTC")
+            instant = as_moment(row.get(column), notation, zone="UTC")
             if instant is None or np.isnan(instant):
                 continue
             if (offset := written_offset(spell(row[column]))) is None:

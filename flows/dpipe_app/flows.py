@@ -34,10 +34,14 @@ POLICY_STAGES = 3
 
 @flow(name="dpipe-ingest")
 def ingest(
-    store: str, files: list[str], columns: Columns | None = None, reading: Reading | None = None
+    store: str,
+    files: list[str],
+    columns: Columns | None = None,
+    reading: Reading | None = None,
+    cluster: ClusterOptions | None = None,
 ) -> IngestResult:
     """Add tables to a store, which may be new, without fitting."""
-    with hosted(1) as host:
+    with hosted(1, cluster) as host:
         return jobs.ingest(host, store, files, columns or Columns(), reading)
 
 
@@ -49,9 +53,10 @@ def add(
     reading: Reading | None = None,
     restore: bool = False,
     update: bool = False,
+    cluster: ClusterOptions | None = None,
 ) -> Any:
     """Add tables that the served version can read. Their rows vote at once, unless they contradict it."""
-    with hosted(1) as host:
+    with hosted(1, cluster) as host:
         done = jobs.add(host, store, files, id, reading, restore=restore, update=update)
     if held := done.get("held_back"):
         return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)

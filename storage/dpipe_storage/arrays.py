@@ -78,11 +78,6 @@ def write_chunk(store: Store, key: str, index: int, values: NDArray[Any]) -> Non
         array[start:stop] = np.ascontiguousarray(values)
 
 
-def append_rows(store: Store, key: str, values: NDArray[Any]) -> None:
-    """Append to an array. Only its one writer may do so, and only before any record names it."""
-    _writable(store, key).append(values)
-
-
 def read_array(store: Store, key: str, rows: slice | None = None) -> NDArray[Any]:
     """Read rows of any array, compressed or not. `mapped` reads uncompressed arrays much faster."""
     try:

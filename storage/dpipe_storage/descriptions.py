@@ -26,7 +26,8 @@ SEAL = re.compile(rb'(?<="crc32c": ")[0-9a-f]{8}(?=")')
 
 NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 BYTES_CODECS = [{"name": "bytes"}, {"name": "bytes", "configuration": {"endian": "little"}}]
-ZSTD_CODEC = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
+ZSTD_LEVEL = 1
+ZSTD_CODEC = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
 CRC_CODEC = {"name": "crc32c"}
 
 

@@ -16,7 +16,7 @@ import msgspec
 from dpipe_storage.backends.files import DamagedError, Files, StoreError
 from dpipe_storage.backends.folder import Folder
 from dpipe_storage.backends.service import is_bucket_url
-from dpipe_storage.names import PENDING, is_draft_name
+from dpipe_storage.names import DESCRIPTION, PENDING, is_draft_name
 from dpipe_storage.records import LOWEST_FORMAT, NEWEST_FORMAT, Record, decode_record, encode_record, too_new
 
 __all__ = ["MARKER", "Record", "Store", "StoreError", "fresh_name", "top_folder"]
@@ -191,9 +191,12 @@ class Store:
 
     def new_draft(self, kind: Draft) -> str:
         """Reserve a folder for a later log entry. Until then, a marker file shows that it is a draft."""
-        folder = fresh_name(f"batches/{kind}")
-        self.files.put(folder + PENDING, b"")
-        return folder
+        while True:
+            # Among thousands of tables, two may well draw one name.
+            folder = fresh_name(f"batches/{kind}")
+            if not (self.has(folder + PENDING) or self.has(f"{folder}/{DESCRIPTION}")):
+                self.files.put(folder + PENDING, b"")
+                return folder
 
     def remove(self, key: str) -> None:
         """Delete a folder or a file that no record names."""

@@ -106,7 +106,6 @@ def test_json_lines_lose_no_key_and_no_digit(tmp_path, records, expected):
 @pytest.mark.parametrize(
     ("log", "kind"),
     [
-        ("_delta_log/0.json", "Delta"),
         (".hoodie/hoodie.properties", "Hudi"),
         ("metadata/v1.metadata.json", "Iceberg"),
     ],

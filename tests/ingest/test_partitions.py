@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from dpipe.ingest.sources.gather import gather
+from dpipe.ingest.sources.source import lined_up
 from dpipe.ingest.write import write_batch
 from dpipe.location import Location
 from dpipe_storage.store import Store
@@ -29,7 +30,7 @@ def test_a_table_is_the_same_by_the_root_the_partition_the_file_or_a_pattern(tmp
     file = write(lake / f"year=2013/day=20{inner}/part.csv", **own)
     by_root = gather(lake)[1]
     for given in (lake, lake / "year=2013", lake / "year=2013/day=20", file, f"{lake}/*/day=2?"):
-        source = gather(given)[-1].following(batches)
+        source = lined_up(gather(given), batches, {})[-1]
         assert (source.name, source.partition) == (f"year=2013/day=20{inner}/part.csv", "year=2013/day=20")
         assert (source.columns, source.digest()) == (by_root.columns, by_root.digest())
 
@@ -44,7 +45,7 @@ def test_an_unrelated_folder_is_no_column_and_no_part_of_the_name(tmp_path):
     file = write(tmp_path / "size=large" / "run=7" / "past.csv")
     batches = stored(tmp_path, file)
     for given in (file, file.parent, f"{file.parent}/*.csv"):
-        source = gather(given)[0].following(batches)
+        source = lined_up(gather(given), batches, {})[0]
         assert (source.name, source.partition, source.columns) == ("past.csv", "", ["size", "action"])
         assert source.digest() == batches[0].digest
 

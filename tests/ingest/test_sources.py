@@ -119,13 +119,14 @@ def test_what_is_no_table_is_refused(tmp_path):
             rows_of(source)
 
 
-def test_an_interrupted_write_leaves_nothing_behind(tmp_path, frame):
-    def interrupt(rows):
+def test_an_interrupted_write_leaves_nothing_behind(tmp_path, frame, monkeypatch):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
+    monkeypatch.setattr("dpipe.ingest.write.write_profiles", interrupt)
     store = Store.create(tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        write_batch(store, source_of(frame), interrupt)
+        write_batch(store, source_of(frame))
     assert not list(store.path("").glob("batches/*"))
 
 

@@ -123,10 +123,10 @@ def test_a_table_that_cannot_be_read_is_refused_by_name_and_leaves_nothing(plain
     assert files() == before
 
 
-def test_a_further_column_is_stored_but_not_used(plain, caplog):
+def test_a_further_column_is_stored_and_taken_up_by_the_next_fit(plain, caplog):
     dpipe.add(plain, mixed(20, seed=1).assign(remark=np.arange(20) % 3))
     assert "'remark'" in caplog.text and stored(plain)["remark"].count() == 20
-    assert "remark" not in describe(fit_here(plain))["features"]
+    assert "remark" in describe(fit_here(plain))["features"]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 from dpipe.ingest import blocks
 from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.write import write_batch
-from dpipe_storage.experiences import batch_writer, batches
+from dpipe_storage.experiences import batch_layout, batch_writer, batches
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
 from dpipe_storage.store import Store, StoreError
@@ -28,7 +28,8 @@ ROWS = [
 def stored(tmp_path, monkeypatch):
     """Three batches, in blocks, chunks and pieces so small that every boundary is crossed."""
     monkeypatch.setattr(batches, "MOST_BLOCK_ROWS", 16)
-    monkeypatch.setattr(batch_writer, "TEXT_CHUNK_BYTES", 500)
+    for module in (batch_layout, batch_writer):
+        monkeypatch.setattr(module, "TEXT_CHUNK_BYTES", 500)
     monkeypatch.setattr(blocks, "PIECE_CELLS", 200)
     frame = pd.DataFrame(ROWS, dtype=object).astype({"single": "float32"})
     store = Store.create(tmp_path)

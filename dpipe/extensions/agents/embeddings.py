@@ -36,7 +36,7 @@ def for_agent(run: Run, parent: Parent, team: Store, share: AgentShare, schema: 
 
     schema = _moved(schema, copy, sum(batch.rows for batch in share.batches))
     source = partial(_from_parent, parent, team, share)
-    return with_vectors(run.store, schema, share.batches, partial(run.each, "copying vectors"), source)
+    return with_vectors(run.store, schema, share.batches, run.each, source)
 
 
 def _moved(schema: Schema, copy: Callable[[Embedding], str], experiences: int) -> Schema:

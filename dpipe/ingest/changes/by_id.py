@@ -104,7 +104,7 @@ def match_by_id(history: History, arrival: Arrival, column: str, ids: Hashes, ch
     if not arrival.restore:
         kept &= ~_stays_out(history, arrival, past, repeated)
         undoing = kept & stands & (repeated >= 0)
-        if undoing.any():
+        if undoing.any() and not arrival.is_current:
             has_news = bool((kept & ~undoing).any())
             outdated = _find_outdated(own, undoing, has_standing_values, repeated, has_news=has_news)
             kept &= ~outdated

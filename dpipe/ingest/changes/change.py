@@ -24,6 +24,7 @@ class Arrival:
     is_resent: bool  # whether the last table of its name had the same content
     repeats: str | None  # "skip" or "keep", if the user has said what equal rows are
     restore: bool
+    is_current: bool = False  # whether its lake shows that it is no outdated export
 
 
 @dataclass

@@ -1,17 +1,22 @@
 """Noticing a stored table without ids that has come again, with whole columns rounded or rewritten."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
+import pyarrow as pa
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_numbered
 from dpipe.ingest.changes.change import Arrival
+from dpipe.ingest.changes.fingerprints import hash_values
 from dpipe.ingest.changes.history import History
-from dpipe.ingest.columns import notations_of, read_numbers
+from dpipe.ingest.columns import column_or_empty, notations_of, read_numbers
 from dpipe.messages import listed
+from dpipe.space.hashing import Hashes
 from dpipe.space.points import Floats, Mask
 from dpipe_storage.experiences.contents import PLAIN, Batch
+from dpipe_storage.store import Store
 
 FIRST_ROWS = 200
 LEAST_FIRST_ROWS = 10
@@ -28,21 +33,21 @@ def refuse_changed_column(
     """
     if arrival.table.rows < LEAST_FIRST_ROWS:
         return
-    own = history.sample(arrival.table, arrival.used, FIRST_ROWS)
-    own_steps = _steps(history, arrival.table, arrival.used)
+    own, own_steps = _first_rows(history.store, arrival.table, arrival.used)
     for batch, start in zip(recent, history.starts[-len(recent) - 1 : -1], strict=True):
         if batch.rows < LEAST_FIRST_ROWS or history.is_set_aside(np.array([start]))[0]:
             continue
         if is_paired[: batch.rows].all():
             continue
-        theirs = history.sample(batch, arrival.used, FIRST_ROWS)[: len(own)]
+        theirs, their_steps = _first_rows(history.store, batch, arrival.used)
+        theirs = theirs[: len(own)]
         ours = own[: len(theirs)]
         varies = (ours[1:] == theirs[:-1]).mean(axis=0) < 0.7
         is_same = (ours == theirs).mean(axis=0) >= 0.9
         is_changed = ((ours != theirs) & (theirs != 0)).mean(axis=0) > 0.5 if is_paired.any() else ~is_same
         if not is_changed.any():
             continue
-        is_alike = is_same | _move_together(own_steps, _steps(history, batch, arrival.used))
+        is_alike = is_same | _move_together(own_steps, their_steps)
         if 2 * (is_alike & varies).sum() > varies.sum():
             changed = [name for name, is_so in zip(arrival.used, is_changed, strict=True) if is_so]
             raise InputError(
@@ -53,18 +58,15 @@ def refuse_changed_column(
             )
 
 
-def _steps(history: History, table: Batch, columns: Sequence[str]) -> Floats:
-    """Return the differences between consecutive first rows, by column, with 0 where a cell is no number."""
-    pieces = []
-    for piece in read_numbered(history.store, [table], np.arange(min(FIRST_ROWS, table.rows))):
-        numbers = np.full((len(piece), len(columns)), np.nan)
-        notations = notations_of(piece)
-        for index, name in enumerate(columns):
-            if name in piece.column_names:
-                numbers[:, index] = read_numbers(piece.column(name), notations.get(name, PLAIN))[0]
-        pieces.append(numbers)
+@lru_cache(maxsize=32)
+def _first_rows(store: Store, table: Batch, columns: tuple[str, ...]) -> tuple[Hashes, Floats]:
+    """Return their hashed values, and the differences between them, with 0 where a cell is no number."""
+    piece = pa.concat_batches(list(read_numbered(store, [table], np.arange(min(FIRST_ROWS, table.rows)))))
+    notations = notations_of(piece)
+    numbers = [read_numbers(column_or_empty(piece, name), notations.get(name, PLAIN))[0] for name in columns]
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.nan_to_num(np.diff(np.concatenate(pieces), axis=0), posinf=0, neginf=0)
+        steps = np.nan_to_num(np.diff(np.transpose(numbers), axis=0), posinf=0, neginf=0)
+    return hash_values(piece, columns), steps
 
 
 def _move_together(ours: Floats, theirs: Floats) -> Mask:

@@ -7,7 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpipe.ingest.columns import hash_words, matches, notations_of, read_moments, read_numbers, trimmed
+from dpipe.ingest.columns import (
+    column_or_empty,
+    hash_words,
+    matches,
+    notations_of,
+    read_moments,
+    read_numbers,
+    trimmed,
+)
 from dpipe.space.hashing import Hashes, mix
 from dpipe.space.points import Floats, Ints
 from dpipe_storage.experiences.contents import PLAIN, Notation
@@ -28,18 +36,32 @@ class Fingerprint:
 
 def of_ids(column: str) -> Fingerprint:
     """Hash each row's id, with 0 for a row that has none."""
-    return Fingerprint(f"ids in {column}", lambda piece: hash_words(_column(piece, column)))
+    return Fingerprint(f"ids in {column}", lambda piece: hash_words(column_or_empty(piece, column)))
 
 
 def of_unpadded_ids(column: str) -> Fingerprint:
     """Hash each id that is all digits without its leading zeros, with 0 for any other id."""
 
     def of_piece(piece: pa.RecordBatch) -> Hashes:
-        ids = trimmed(_column(piece, column))
-        hashes: Hashes = hash_words(pc.replace_substring_regex(ids, "^0+([0-9])", r"\1"))
+        ids = trimmed(column_or_empty(piece, column))
+        hashes: Hashes = hash_words(_unpadded(ids))
         return hashes * matches(ids, "[0-9]+")
 
     return Fingerprint(f"unpadded ids in {column}", of_piece)
+
+
+def of_loose_ids(column: str) -> Fingerprint:
+    """Hash each id so that those which are equal, or equal but for leading zeros, have one hash."""
+
+    def of_piece(piece: pa.RecordBatch) -> Hashes:
+        ids = column_or_empty(piece, column)
+        return hash_words(_unpadded(trimmed(ids)) if ids.type == pa.string() else ids)
+
+    return Fingerprint(f"loose ids in {column}", of_piece)
+
+
+def _unpadded(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(ids, "^0+([0-9])", r"\1")
 
 
 def of_cells() -> Fingerprint:
@@ -62,7 +84,9 @@ def of_values(columns: Sequence[str]) -> Fingerprint:
 def hash_values(piece: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
     """Hash each value in these columns, with 0 for a missing value."""
     notations = notations_of(piece)
-    return np.array([_hash_values(_column(piece, name), notations.get(name, PLAIN)) for name in columns]).T
+    return np.array(
+        [_hash_values(column_or_empty(piece, name), notations.get(name, PLAIN)) for name in columns]
+    ).T
 
 
 class HashSet:
@@ -82,10 +106,6 @@ class HashSet:
         places = self._hashes.searchsorted(hashes[rows])
         found = self._hashes.take(places, mode="clip") == hashes[rows]
         return rows[found], places[found]
-
-
-def _column(piece: pa.RecordBatch, name: str) -> pa.Array:
-    return piece.column(name) if name in piece.column_names else pa.nulls(len(piece), pa.string())
 
 
 def _sum_cells(names: Sequence[str], columns: Iterator[Hashes], rows: int) -> Hashes:

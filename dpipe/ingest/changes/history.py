@@ -9,7 +9,7 @@ from typing import IO, Self
 
 import numpy as np
 
-from dpipe.ingest.blocks import read_numbered, read_stored
+from dpipe.ingest.blocks import Extent, extents_of, read_numbered, read_stored
 from dpipe.ingest.changes.fingerprints import Fingerprint, HashSet, hash_values
 from dpipe.ingest.changes.forms import Forms
 from dpipe.space.hashing import Hashes
@@ -31,7 +31,9 @@ class History:
         self.store = store
         self.batches = list(state.contents.batches)
         self.starts = np.cumsum([0, *(batch.rows for batch in self.batches)])
-        self.editions = _all_editions(state, self.starts)
+        logged = _all_editions(state, self.starts)
+        self.editions = [edition for edition in logged if edition.rows]
+        self.current = _current(logged)  # those whose files have not left their lakes
         self.withdrawn_tables = {batch.folder for batch in withdrawn_batches(store, state.contents)}
 
         retirements = state.contents.retirements
@@ -61,7 +63,9 @@ class History:
 
     def extend(self, edition: Edition, batch: Batch | None, replaced: Ints, successions: Ints) -> None:
         self.editions.append(edition)
-        self.forms = Forms(np.concatenate([self.forms.pairs, successions]))
+        self.current.append(edition)
+        if len(successions):
+            self.forms = Forms(np.concatenate([self.forms.pairs, successions]))
         if batch is not None:
             self.batches.append(batch)
             self.starts = np.append(self.starts, self.numbered + batch.rows)
@@ -144,17 +148,33 @@ class History:
         is_hashed = np.pad(is_hashed, (0, len(self.batches) - len(is_hashed)))
         self._is_hashed[fingerprint] = is_hashed
         for owner in np.unique(owners[~is_hashed[owners]]).tolist():
-            batch = self.batches[owner]
-            find = partial(self.hash_table, batch, fingerprint)
-            hashes = indexed(self.store, batch, fingerprint.subject, find) if owner < self._logged else find()
             file.seek(8 * int(self.starts[owner]))
-            file.write(hashes.data)
+            find = indexed_hashes if owner < self._logged else hash_extent
+            for extent in extents_of(owner, self.batches[owner]):
+                file.write(find(self.store, extent, fingerprint).data)
             is_hashed[owner] = True
         file.flush()
         return file
 
     def _read(self, retirements: Sequence[Retirement]) -> Retired:
         return read_retired(self.store, tuple(retirements))
+
+
+def hash_extent(store: Store, extent: Extent, fingerprint: Fingerprint) -> Hashes:
+    return np.concatenate([fingerprint.of_piece(piece) for piece in extent.read(store)])
+
+
+def indexed_hashes(store: Store, extent: Extent, fingerprint: Fingerprint) -> Hashes:
+    """The same for a batch of the log, whose hashes the store keeps. A large one has several indexes."""
+    rows = extent.rows
+    subject = fingerprint.subject + ("" if len(rows) == extent.batch.rows else f" in {rows}")
+    find = partial(hash_extent, store, extent, fingerprint)
+    return indexed(store, replace(extent.batch, rows=len(rows)), subject, find)
+
+
+def _current(logged: Sequence[Edition]) -> list[Edition]:
+    last = {(each.origin, each.name, each.digest): place for place, each in enumerate(logged)}
+    return [logged[place] for place in sorted(last.values()) if logged[place].rows]
 
 
 def given_name(batch: Batch) -> str:
@@ -168,7 +188,9 @@ def _all_editions(state: State, starts: Ints) -> list[Edition]:
     recorded = {edition.start for edition in editions if edition.added}
     for batch, start in zip(state.contents.batches, starts.tolist(), strict=False):
         if start not in recorded:
-            edition = Edition(given_name(batch), batch.digest, batch.rows, start, batch.rows)
+            edition = Edition(
+                given_name(batch), batch.digest, batch.rows, start, batch.rows, origin=batch.origin
+            )
             is_copy = batch.accepted or batch.reinstated
             editions.append(replace(edition, name="", digest="") if is_copy else edition)
     return sorted(editions, key=lambda edition: (edition.start, edition.added > 0))

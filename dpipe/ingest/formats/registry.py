@@ -1,7 +1,9 @@
 """The file formats, and the reader of Parquet."""
 
 import base64
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -11,7 +13,7 @@ from dpipe.ingest.blocks import PIECE_BYTES, piece_rows
 from dpipe.ingest.formats.delimited import open_delimited
 from dpipe.ingest.formats.json_lines import open_json_lines
 from dpipe.ingest.formats.streams import open_file
-from dpipe.ingest.formats.table import Arrays, Note, Request, Table
+from dpipe.ingest.formats.table import Arrays, Request, RowGroups, Table
 from dpipe.ingest.formats.workbook import open_workbook
 from dpipe.location import Location
 
@@ -34,14 +36,25 @@ def open_parquet(location: Location, _: Request) -> Table:
     row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
     rows = max(1, min(piece_rows(len(header)), PIECE_BYTES // (row_bytes + 1)))
 
-    def pieces(_: Note) -> Iterator[Arrays]:
+    starts = list(accumulate((group.num_rows for group in groups), initial=0))
+
+    def pieces(wanted: range) -> Iterator[Arrays]:
+        first = bisect_right(starts, wanted.start) - 1
+        row = starts[first]
         # Buffered reads, because a row group may be the whole file.
         with open_file(location) as raw:
             file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False)
-            for piece in file.iter_batches(rows, use_threads=False):
-                yield [piece.column(at).cast(lost[at]) if at in lost else piece.column(at) for at in places]
+            for whole in file.iter_batches(rows, range(first, len(starts) - 1), use_threads=False):
+                if len(piece := whole[max(0, wanted.start - row) : wanted.stop - row]):
+                    yield [
+                        piece.column(at).cast(lost[at]) if at in lost else piece.column(at) for at in places
+                    ]
+                if (row := row + len(whole)) >= wanted.stop:
+                    return
 
-    return Table(header, pieces, lambda: sum(group.num_rows for group in groups))
+    return Table(
+        header, lambda _: pieces(range(starts[-1])), lambda: starts[-1], row_groups=RowGroups(starts, pieces)
+    )
 
 
 def _lost_types(file: pyarrow.parquet.ParquetFile) -> dict[int, pa.DataType]:

@@ -30,6 +30,15 @@ class Table:
     marks: Marks = "unknown"
     # What each unreadable column holds, such as "complex numbers", by the column's position.
     unreadable: Mapping[int, str] = field(default_factory=dict)
+    row_groups: "RowGroups | None" = None
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    """How a table can be read from the middle."""
+
+    starts: Sequence[int]  # each group's first row, from 0, and then the number of rows
+    pieces: Callable[[range], Iterator[Arrays]]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dpipe.location import Location
 from dpipe.messages import listed, quoted
 from dpipe.space.features.registry import declarable_kinds
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Episodes, Roles
-from dpipe.space.values import as_word, fold
+from dpipe.space.values import as_word, fold, name_key, rename
 from dpipe.space.zones import is_zone
 from dpipe_storage.backends.files import StoreError
 
@@ -43,6 +43,7 @@ class _SchemaFile(msgspec.Struct, forbid_unknown_fields=True):
     missing: dict[str, object] = {}
     bins: dict[str, object] = {}
     zones: dict[str, object] = {}
+    aliases: dict[str, str | list[str]] = {}
 
 
 def _episodes(path: Location, file: _SchemaFile, columns: Sequence[str]) -> Episodes | None:
@@ -57,9 +58,9 @@ def _episodes(path: Location, file: _SchemaFile, columns: Sequence[str]) -> Epis
     return Episodes(**{key: find_column(columns, name, f"{path}'s {key}") for key, name in named.items()})
 
 
-def read_schema_file(path: Location, columns: Sequence[str]) -> Roles:
+def _read(path: Location) -> _SchemaFile:
     try:
-        file = msgspec.convert(tomllib.loads(path.read_bytes().decode("utf-8-sig")), _SchemaFile)
+        return msgspec.convert(tomllib.loads(path.read_bytes().decode("utf-8-sig")), _SchemaFile)
     except StoreError:
         raise
     except OSError as error:
@@ -68,8 +69,26 @@ def read_schema_file(path: Location, columns: Sequence[str]) -> Roles:
         raise InputError(
             f"{path} is not a schema file: {error}. It is TOML, with the keys action, ignore, id, group, "
             "time, weight, text, text_model, episode, step, reward and ending first, then the tables "
-            "[kinds], [ordered], [weights], [distance], [costs], [missing], [bins] and [zones]."
+            "[kinds], [ordered], [weights], [distance], [costs], [missing], [bins], [zones] and [aliases]."
         ) from error
+
+
+def read_aliases(path: Location, stored: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Return each column's other names. A stored column keeps its name, on whichever side it is written."""
+    aliases = {}
+    taken = set[str]()
+    for key, others in _read(path).aliases.items():
+        names = rename(list(dict.fromkeys([key, *([others] if isinstance(others, str) else others)])), stored)
+        if twice := [name for name in names if name_key(name) in taken]:
+            raise InputError(f"[aliases] in {path} has {twice[0]!r} for two columns. Keep one.")
+        taken.update(map(name_key, names))
+        column = min(names, key=lambda name: stored.index(name) if name in stored else len(stored))
+        aliases[column] = tuple(name for name in names if name != column)
+    return aliases
+
+
+def read_schema_file(path: Location, columns: Sequence[str]) -> Roles:
+    file = _read(path)
 
     def section(title: str, entries: dict[str, object], kind: object, mend: str) -> dict[str, Declared]:
         found: dict[str, Declared] = {}

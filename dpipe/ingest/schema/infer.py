@@ -4,17 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from dpipe.errors import InputError
 from dpipe.ingest.faults import Faults
 from dpipe.ingest.notation import agreed
-from dpipe.ingest.schema.kinds import find_features
+from dpipe.ingest.schema.kinds import ColumnKind, find_features
 from dpipe.ingest.schema.parts import find_part
-from dpipe.ingest.schema.profile import Profile, merge, standing_profiles
+from dpipe.ingest.schema.profile import Profile, empty_profile, merge
 from dpipe.ingest.schema.profiled_column import check_dates
+from dpipe.ingest.schema.stored_columns import read_columns
 from dpipe.ingest.schema.typed import TableColumn, require_readable
 from dpipe.ingest.sources.source import UNNAMED
+from dpipe.ingest.tasks import Each, in_turn
 from dpipe.messages import listed, suggestion
 from dpipe.space.features.feature import LARGEST_SHARE, Feature
 from dpipe.space.numbers import as_flag
@@ -26,9 +27,9 @@ from dpipe_storage.store import Store
 
 
 def infer_schema(
-    store: Store, batches: Sequence[Batch], roles: Roles, retired: Retired = NOBODY
+    store: Store, batches: Sequence[Batch], roles: Roles, retired: Retired = NOBODY, each: Each = in_turn
 ) -> tuple[Schema, list[str]]:
-    """The schema, and what the user should be warned of. The first batch settles the columns."""
+    """The schema, and what the user should be warned of. Every batch needs the first one's columns."""
     rows = sum(batch.rows for batch in batches) - len(retired)
     if rows < 2:
         held = f"{batches[0].name} has only one row" if batches else "There are no rows"
@@ -43,36 +44,30 @@ def infer_schema(
         excused = {*roles.ignore, *(roles.action if batch.reinstated else unseen)}
         required = [name for name in needed if name not in excused]
         require_columns(batch.name, batch.columns, required)
-    starts = accumulate((batch.rows for batch in batches), initial=0)
-    profiles = [
-        standing_profiles(store, *pair, retired, roles) for pair in zip(batches, starts, strict=False)
-    ]
-
-    tables = [dict(batch.notations) for batch in batches]
+    stored = read_columns(store, batches, roles, retired, each)
+    later = [name for name in roles.later_columns if name in stored and name not in needed]
 
     def by_table(name: str) -> list[TableColumn]:
-        found = [
-            TableColumn(batch.name, profile[name], table.get(name, PLAIN))
-            for batch, profile, table in zip(batches, profiles, tables, strict=True)
-            if name in profile
-        ]
-        for column in found:
+        for column in stored.get(name, ()):
             require_readable(name, column.table, column.notation)
-        return found
+        return stored.get(name, [])
 
     features: list[Feature] = []
     warnings: list[str] = []
     notations = agreed(batches)
     faults = Faults()
     ignored = {name: "as asked" for name in columns if name in roles.ignore}
-    ignored |= {name: "not in every table" for name in columns if name not in needed}
-    for name in needed:
+    ignored |= {name: "not in every table" for name in columns if name not in needed and name not in later}
+    for name in [*needed, *later]:
         with faults.collecting():
             if name == roles.time and roles.kinds.get(name) == "date":
                 # The latest rows are held out, so only its cycles can help.
                 features += [f for f in find_features(name, by_table(name), roles).features if f.aspect]
             elif name not in named:
-                finding = find_features(name, by_table(name), roles)
+                if name in later:
+                    finding = _find_later(name, stored[name], roles, rows)
+                else:
+                    finding = find_features(name, by_table(name), roles)
                 features += finding.features
                 ignored |= {} if finding.features else {name: finding.left_out}
                 warnings.append(finding.warning)
@@ -81,10 +76,10 @@ def infer_schema(
     parts = []
     for name in roles.action:
         with faults.collecting():
-            types = [batch.types[batch.columns.index(name)] for batch in batches if name in batch.columns]
+            types = [column.type for column in by_table(name)]
             own = [column.profile for column in by_table(name)]
             part, doubts = find_part(name, own, types, roles, notations.get(name, PLAIN))
-            parts.append(replace(part, unknown=part.unknown + rows - sum(each.rows for each in own)))
+            parts.append(replace(part, unknown=part.unknown + rows - sum(table.rows for table in own)))
             warnings += doubts
     for role, check in ((roles.time, _check_times), (roles.weight, _check_weights)):
         if role is not None:
@@ -92,7 +87,7 @@ def infer_schema(
                 check(role, merge([column.profile for column in by_table(role)]))
     faults.raise_any()
 
-    if twice := [name for name, count in Counter(each.name for each in features).items() if count > 1]:
+    if twice := [name for name, count in Counter(f.name for f in features).items() if count > 1]:
         raise InputError(
             f"A date gives the feature {twice[0]!r}, and a column has that name too. Rename the column."
         )
@@ -104,7 +99,7 @@ def infer_schema(
         )
     if all(feature.weight == 0 for feature in features):
         raise InputError("Every feature has weight 0 under [distance] in --schema. Give one more.")
-    if roles.text_model and not any(each.embedding and each.embedding.model for each in features):
+    if roles.text_model and not any(f.embedding and f.embedding.model for f in features):
         warnings.append("--text-model is not used, since no column is read as text. Name one in --text.")
     special = (roles.id, roles.group, roles.time, ignored, roles.weight)
     awaited = tuple(part.name for part in parts if part.unknown == rows)
@@ -115,7 +110,23 @@ def infer_schema(
             f"The action's part {listed(awaited)} is empty in every row, so it is not decided yet."
         )
     schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes, awaited)
-    return replace(schema, fixed_folds=roles.fixed_folds), [warning for warning in warnings if warning]
+    optional = tuple(name for name in later if name not in ignored)
+    schema = replace(schema, fixed_folds=roles.fixed_folds, optional=optional, aliases=roles.aliases)
+    return schema, [warning for warning in warnings if warning]
+
+
+def _find_later(name: str, tables: Sequence[TableColumn], roles: Roles, rows: int) -> ColumnKind:
+    """A column that came after the first table stops no fit, unless the user has declared it."""
+    lacking = rows - sum(table.profile.rows for table in tables)
+    empty = [TableColumn("", empty_profile("an earlier table", lacking), PLAIN)] if lacking else []
+    try:
+        for table in tables:
+            require_readable(name, table.table, table.notation)
+        return find_features(name, [*tables, *empty], roles)
+    except InputError as error:
+        if name in roles.kinds or name in roles.ordered:
+            raise
+        return ColumnKind(left_out="new and unreadable", warning=f"{name!r} is left out. {error}")
 
 
 def _without(parts: Sequence[Part], names: Sequence[str]) -> list[Part]:
@@ -139,7 +150,8 @@ def require_columns(table: str, columns: Sequence[str], needed: Sequence[str]) -
     if absent := [name for name in needed if name not in present]:
         raise InputError(
             f"{table} lacks {listed(absent)}. Every table needs the columns of the store's first, for a "
-            "correction too: leave empty what is not known, or name it in --ignore of `dpipe fit`. "
+            "correction too: leave empty what is not known, or name it in --ignore of `dpipe fit`. If it "
+            "was renamed, give `dpipe fit` a --schema file with its new name under [aliases]. "
             + suggestion(absent[0], columns)
         )
 

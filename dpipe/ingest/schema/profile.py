@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -131,13 +131,14 @@ class Profile:
 class Profiler:
     """Gathers one column's profile, piece by piece."""
 
-    def __init__(self, source: str, columns: int, notation: Notation = PLAIN) -> None:
+    def __init__(self, source: str, columns: int, notation: Notation = PLAIN, first_row: int = 1) -> None:
         self._source = source
+        self._first_row = first_row
         self._notation = notation
         self._span: Span | None = None
         self._offsets: Offsets = ()
         self._sample = ValueSample()
-        self._number_words = min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
+        self._number_words = _most_number_words(columns)
         self._rows = self._numbers = 0
         self._total = 0.0
         self._low = math.inf
@@ -235,7 +236,7 @@ class Profiler:
         for row, text in zip(rows.tolist(), column.take(rows).to_pylist(), strict=True):
             vector = as_vector(text)
             length = WRONG if vector is None else len(vector)
-            first = Cells(0, self._source, self._rows + row + 1, text[:60])
+            first = Cells(0, self._source, self._first_row + self._rows + row, text[:60])
             self._lengths[length] = self._lengths.get(length, first).plus(1)
             if vector is not None and length:
                 by_length.setdefault(length, []).append(vector)
@@ -254,7 +255,7 @@ class Profiler:
         elif count:
             first = int(found.argmax())
             text = spell(column[first].as_py())[:60]
-            self._cells[sort] = Cells(count, self._source, self._rows + first + 1, text)
+            self._cells[sort] = Cells(count, self._source, self._first_row + self._rows + first, text)
 
     def _count_words(self, column: pa.Array) -> None:
         known = column[:0] if self._distinct is None else self._distinct
@@ -272,9 +273,11 @@ def merge(profiles: Sequence[Profile]) -> Profile:
     """The profile of a column's batches, end to end. It is `rising` if each of them is."""
     numeric = [profile for profile in profiles if profile.numbers]
     words: Counter[str] = Counter()
+    counted = all(profile.words is not None for profile in profiles)
     for profile in profiles:
-        words.update(profile.words or {})
-    counted = all(profile.words is not None for profile in profiles) and len(words) <= MOST_WORDS + 1
+        if counted:
+            words.update(profile.words)
+            counted = len(words) <= MOST_WORDS + 1
     return Profile(
         rows=sum(profile.rows for profile in profiles),
         numbers=sum(profile.numbers for profile in profiles),
@@ -296,6 +299,22 @@ def merge(profiles: Sequence[Profile]) -> Profile:
     )
 
 
+def continued(first: Profile, rest: Profile, columns: int) -> Profile:
+    """The profile of two consecutive parts of one table, which has so many columns."""
+    both = merge([first, rest])
+    most = MOST_WORDS if both.text or both.padded else _most_number_words(columns)
+    words = both.words if len(both.words or ()) <= most + 1 else None
+    return replace(both, rising=both.rising and first.high < rest.low, words=words)
+
+
+def empty_profile(source: str, rows: int) -> Profile:
+    return Profile(rows, 0, 0.0, 0.0, 0.0, True, False, Cells(rows, source, 1, ""), words={"": rows})
+
+
+def _most_number_words(columns: int) -> int:
+    return min(MOST_WORDS, max(LEAST_NUMBER_WORDS, NUMBER_WORDS_IN_ALL // columns))
+
+
 def _merged(sorted_cells: Sequence[dict[Sort, Cells]]) -> dict[Sort, Cells]:
     merged: dict[Sort, Cells] = {}
     for each in sorted_cells:
@@ -313,9 +332,10 @@ def write_profiles(store: Store, folder: str, profiles: Sequence[Profile]) -> No
     store.write(f"{folder}/profiles.json", profiles)
 
 
-def profilers_for(batch: Batch) -> list[Profiler]:
+def profilers_for(batch: Batch, first_row: int = 1) -> list[Profiler]:
     notations = dict(batch.notations)
-    return [Profiler(batch.name, len(batch.columns), notations.get(name, PLAIN)) for name in batch.columns]
+    width = len(batch.columns)
+    return [Profiler(batch.name, width, notations.get(name, PLAIN), first_row) for name in batch.columns]
 
 
 def profile_rows(store: Store, batch: Batch, retired: Retired, roles: Roles) -> list[Profile]:

@@ -4,24 +4,58 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dpipe.errors import InputError
-from dpipe.ingest.schema.declarations import read_schema_file
-from dpipe.ingest.schema.naming import expand_ranges, named_roles
+from dpipe.ingest.schema.declarations import read_aliases, read_schema_file
+from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles
+from dpipe.ingest.sources.source import UNNAMED, Source, lined_up
 from dpipe.location import LocalLocation, Location
 from dpipe.messages import declare, listed
 from dpipe.settings import Columns
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
-from dpipe.space.values import as_word
+from dpipe.space.values import as_word, name_key
+from dpipe_storage.experiences.contents import Batch
 
 BUILT_IN = "built-in"
 # An episode may be held out together, and its steps may be the time.
 SHARED_ROLES = ({"episode", "group"}, {"step", "time"})
 
 
+def line_up(
+    sources: Sequence[Source], stored: Sequence[Batch], options: Columns, previous: Roles, *, is_fit: bool
+) -> tuple[list[Source], Roles]:
+    """Return the sources as the store's next tables, and the roles. Only a fit takes up new columns."""
+    known = list(dict.fromkeys(name for batch in stored for name in batch.columns))
+    aliases = _aliases(options, previous, known)
+    sources = lined_up(sources, stored, aliases)
+    given = [name for source in sources for name in source.columns]
+    # The action's columns may have come later than the first table.
+    roles = resolve_roles(list(dict.fromkeys([*given, *known, *previous.action])), options, previous)
+    roles = replace(roles, aliases=aliases)
+    columns = list(dict.fromkeys([*known, *given]))
+    for name in aliases:
+        find_column(columns, name, f"[aliases] in {options.schema_file or 'the schema'}")
+    if not is_fit:
+        return sources, roles
+    taken = {
+        *(stored or sources)[0].columns,
+        *(name for names in roles.by_option().values() for name in names),
+    }
+    keys = {name_key(name) for names in aliases.values() for name in names}
+    later = [name for name in columns if name not in taken and name_key(name) not in keys]
+    return sources, replace(roles, later_columns=tuple(n for n in later if not n.startswith(UNNAMED)))
+
+
+def _aliases(options: Columns, previous: Roles, stored: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    if options.schema_file is None:
+        return previous.aliases
+    return read_aliases(Location.at(options.schema_file), stored)
+
+
 def resolve_roles(columns: Sequence[str], options: Columns, previous: Roles | None = None) -> Roles:
     schema_file = options.schema_file
     roles = previous or Roles()
-    if schema_file is not None:
-        from_file = read_schema_file(Location.at(schema_file), columns)
+    from_file = None if schema_file is None else read_schema_file(Location.at(schema_file), columns)
+    # A file that only names aliases leaves the other declarations as they are.
+    if from_file is not None and not (from_file == Roles() and _aliases(options, roles, columns)):
         roles = replace(
             _override(roles, from_file),
             kinds=from_file.kinds,

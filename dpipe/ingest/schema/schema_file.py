@@ -67,6 +67,7 @@ def write_schema(schema: Schema, roles: Roles, heading: str, warnings: Sequence[
         ),
         ("bins", "for a part that is a number, where each bin begins, as in Dose = [10, 50]", roles.bins),
         ("zones", 'whose clock gives hours and weekdays, as in At = "America/Chicago"', roles.zones),
+        ("aliases", 'other names of a column, as in Crowd = ["Busy"]', roles.aliases),
         ("weights", "of the action's parts in the score; 1 if not listed", roles.weights),
         ("distance", "of features, from 0 to 1; learned if not listed", roles.distance),
         ("costs", "of mistakes, as in Approach = { Rush = { Wait = 10 } } if Rush was right", roles.costs),

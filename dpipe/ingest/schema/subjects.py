@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_runs
-from dpipe.ingest.columns import hash_words, plain
+from dpipe.ingest.columns import column_or_empty, hash_words
 from dpipe.ingest.encode import encode_labels, encode_table
 from dpipe.messages import quoted
 from dpipe.rounds.votes import Values
@@ -56,7 +56,7 @@ def require_group(store: Store, contents: Contents, schema: Schema, roles: Roles
     for piece in read_runs(store, contents, SAMPLE_RUNS, rows // SAMPLE_RUNS):
         pieces.append(encode_table(encoder, piece).points)
         codes.append(encode_labels(encoder, piece).actions)
-        hashes.append([hash_words(plain(piece.column(name))) for name in needed])
+        hashes.append([hash_words(column_or_empty(piece, name)) for name in needed])
     if not pieces:
         return
     points = Points.join(pieces)

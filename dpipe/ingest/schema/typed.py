@@ -12,16 +12,17 @@ from dpipe.messages import declare, listed, quoted
 from dpipe.space.column_zones import fits, zone_with
 from dpipe.space.values import fold
 from dpipe.space.zones import NO_ZONE
-from dpipe_storage.experiences.contents import Notation
+from dpipe_storage.experiences.contents import ColumnType, Notation
 
 
 @dataclass(frozen=True)
 class TableColumn:
-    """A column as one table has it."""
+    """A column as one table has it, or as several have it alike. It is named for the first of them."""
 
     table: str
     profile: Profile
     notation: Notation
+    type: ColumnType = "text"
 
 
 def require_readable(name: str, table: str, notation: Notation) -> None:

@@ -15,6 +15,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.formats.delimited import open_delimited
 from dpipe.ingest.formats.json_lines import open_json_lines
 from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
+from dpipe.ingest.sources.delta import LOG, live_files
 from dpipe.ingest.sources.frames import frame_of, is_lazy, save_lazy
 from dpipe.ingest.sources.partitions import column_of, reaching, values_of
 from dpipe.ingest.sources.source import Source
@@ -34,11 +35,14 @@ MOST_HEADER_BYTES = 1 << 14
 # Arrow reads this much of a Parquet file's end at first.
 FOOTER_BYTES = 1 << 16
 FETCHING_THREADS = 16
-# In these formats only a log says which rows are current. Each has a marker, a name and a reader.
+# In these formats only a log says which rows are current. Each has a marker, a name and a mend.
 LOGGED_TABLES = {
-    "_delta_log": ("a Delta table", "deltalake.DeltaTable(folder).to_pyarrow_dataset()"),
-    ".hoodie": ("a Hudi table", "the hudi package"),
-    "metadata/*.metadata.json": ("an Iceberg table", "pyiceberg's table.scan().to_arrow()"),
+    LOG: ("a Delta table", "Name that folder itself"),
+    ".hoodie": ("a Hudi table", "Read its live rows with the hudi package, and give dpipe those"),
+    "metadata/*.metadata.json": (
+        "an Iceberg table",
+        "Read its live rows with pyiceberg's table.scan().to_arrow(), and give dpipe those",
+    ),
 }
 
 
@@ -84,6 +88,8 @@ def _named(item: str | os.PathLike[str] | Location, template: Source) -> Iterato
             yield _saved(pipe, replace(template, name=location.name, where=name))
     elif location.is_file():
         yield _file(location.pinned(), location.name, template)
+    elif name and (location / LOG).is_folder():
+        yield from _of_delta(location, template)
     elif name and location.is_folder():
         yield from _below(name, location, location.files(), template)
     elif matched := _matching(location):
@@ -94,6 +100,16 @@ def _named(item: str | os.PathLike[str] | Location, template: Source) -> Iterato
         yield from _below(name, root, list(dict.fromkeys(files)), template)
     else:
         raise InputError(f"There is no file {name}. Check the path.")
+
+
+def _of_delta(root: Location, template: Source) -> Iterator[Source]:
+    listed = {file: file for file in root.files()}
+    for file, name, in_delta in live_files(root):
+        if file not in listed:
+            raise InputError(
+                f"The Delta table {root} lacks its file {file.name}. Restore it, or repair the table."
+            )
+        yield _file(listed[file], name, replace(template, in_delta=in_delta))
 
 
 def _matching(pattern: Location) -> list[Location]:
@@ -197,7 +213,11 @@ def _is_empty_part(source: Source) -> bool:
 def _refuse_logged_tables(sources: Sequence[Source]) -> None:
     folders = set[Location]()
     for source in sources:
-        if isinstance(folder := source.data, Location) and format_of(folder) is open_parquet:
+        if (
+            isinstance(folder := source.data, Location)
+            and format_of(folder) is open_parquet
+            and not source.in_delta
+        ):
             # A log lies above the partitions, of which a lake may have thousands.
             for _ in range(source.name.count("/") + 1):
                 folder = folder.parent
@@ -205,14 +225,13 @@ def _refuse_logged_tables(sources: Sequence[Source]) -> None:
                     break
             folders.add(folder)
     for folder in sorted(_with_parents(folders), key=str):
-        for marker, (kind, reader) in LOGGED_TABLES.items():
+        for marker, (kind, mend) in LOGGED_TABLES.items():
             # Credentials may reach no higher than the folder that was named.
             with suppress(DeniedError):
                 if folder.glob(marker):
                     raise InputError(
                         f"{folder} is {kind}, whose Parquet files also hold rows that were deleted or "
-                        f"replaced. Read its live rows with {reader}, and give dpipe that table or an export "
-                        "of it."
+                        f"replaced. {mend}."
                     )
 
 

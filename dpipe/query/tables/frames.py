@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.errors import InputError
-from dpipe.ingest.columns import plain, values_of
+from dpipe.ingest.columns import column_or_empty, plain, values_of
 from dpipe.ingest.encode import Encoded, encode_table, require_features
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import free_name
@@ -54,7 +54,7 @@ def _refuse_misspelled_columns(schema: Schema, table: pa.RecordBatch, source: st
     """Records that spell a key in two ways give a table two columns, each filled where the other is empty."""
     features = frozenset(feature.column for feature in schema.features)
     for name, meant in misspellings(unknown_names(schema, table.column_names), features):
-        stray, given = (table.column(each).is_null(nan_is_null=True) for each in (name, meant))
+        stray, given = (column_or_empty(table, each).is_null(nan_is_null=True) for each in (name, meant))
         if stray.false_count and not pc.or_(stray, given).false_count:
             raise InputError(
                 f"{source} has {name!r} only in rows that lack the feature {meant!r}. If that is a "

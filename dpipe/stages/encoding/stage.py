@@ -6,7 +6,6 @@ again costs little.
 
 import pkgutil
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate
 
 from dpipe.cluster.run import Run
@@ -47,4 +46,4 @@ def embed_batches(run: Run, contents: Contents, schema: Schema) -> Schema:
     starts = accumulate((batch.rows for batch in contents.batches), initial=0)
     pairs = zip(contents.batches, starts, strict=False)
     batches = [batch for batch, start in pairs if len(retired.standing(start, start + batch.rows))]
-    return with_vectors(run.store, schema, batches, partial(run.each, "embedding"))
+    return with_vectors(run.store, schema, batches, run.each)

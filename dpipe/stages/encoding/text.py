@@ -13,7 +13,7 @@ import numpy as np
 from dpipe.cluster.run import Run, stream
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_standing
-from dpipe.ingest.columns import blanked, values_of
+from dpipe.ingest.columns import blanked, column_or_empty, values_of
 from dpipe.learn.ngrams import fit_ngrams
 from dpipe.location import LocalLocation, Location
 from dpipe.space.features.feature import Embedding, Feature
@@ -73,7 +73,9 @@ def _sample(store: Store, contents: Contents, feature: Feature, rows: range) -> 
     texts = list[str]()
     retired = read_retired(store, contents.retirements)
     for _, piece in read_standing(store, contents.batches, rows.start, rows.stop, retired):
-        cells = map(as_word, values_of(blanked(piece.column(feature.name), feature.missing).unique()))
+        cells = map(
+            as_word, values_of(blanked(column_or_empty(piece, feature.name), feature.missing).unique())
+        )
         texts = _first_by_hash([*texts, *(t[:SAMPLED_LENGTH] for t in cells if t.lower() not in MISSING)])
     return texts
 

@@ -14,6 +14,11 @@ def summarise_added(added: Json, *, by_value: bool) -> str:
         return "\n".join(
             [*held_notes(added["held_back"]), f"The store holds {added['experiences']:,} others."]
         )
+    removed = ""
+    if added.get("removed"):
+        removed = f"Removed {counted(added['removed'], 'experience')} that the lake no longer has. "
+    if removed and not (added["added"] or added["replaced"]):
+        return f"{removed}The store holds {added['experiences']:,}."
     if not (added["added"] or added["replaced"]):
         return f"Nothing is new. The store holds {counted(added['experiences'], 'experience')}."
     replaced = f" and replaced {added['replaced']:,}" if added["replaced"] else ""
@@ -22,7 +27,7 @@ def summarise_added(added: Json, *, by_value: bool) -> str:
     )
     return (
         f"Added {counted(added['added'], 'experience')}{replaced}. "
-        f"The store holds {added['experiences']:,}.\n"
+        f"{removed}The store holds {added['experiences']:,}.\n"
         f"{waiting_note(added['waiting']) if added.get('waiting') else effect}"
     )
 

@@ -78,14 +78,18 @@ def fit(
     from dpipe import jobs
     from dpipe.cluster.connection import IN_PROCESS, cluster_size, stays_in_process
     from dpipe.ingest.sources.gather import gather
+    from dpipe.ingest.tasks import in_turn
+    from dpipe.living.ingest import check_request
     from dpipe.stages.options import settings_for
     from dpipe.stages.preview import fit_is_small, preview
     from dpipe_app.cli.summary import summarise_plan, summarise_version
 
-    sources = gather(files or [], reading, columns.action)
+    sources = check_request(store, gather(files or [], reading, columns.action), columns).sources
     complete = settings_for(store, settings)
     in_process = stays_in_process(cluster, partial(fit_is_small, store, sources, columns))
-    plan = preview(store, sources, columns, complete, cluster_size(IN_PROCESS if in_process else cluster))
+    size = cluster_size(IN_PROCESS if in_process else cluster)
+    # Where there are to be workers, the rows are left to them.
+    plan = preview(store, sources, columns, complete, size, in_turn if dry_run or in_process else None)
     plan["in_process"] = in_process
     if dry_run:
         print(json.dumps(plan) if as_json else summarise_plan(plan))

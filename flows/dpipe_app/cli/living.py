@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 from dpipe.errors import InputError, RejectedError
 from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
-from dpipe_app.cli.options import AsJson, Expanded, NoPrefect, Store, with_options
+from dpipe_app.cli.options import AsJson, NoPrefect, Store, with_options
 from dpipe_app.cli.running import launching, quieten_prefect, small_store
 
 REJECTED = 3
@@ -32,11 +32,14 @@ def add(
         bool, Option("--update", help="Change only the cells that the files fill, in rows that are stored.")
     ] = False,
     as_json: AsJson = False,
-    # Adding needs neither, but a script may give every command the same options.
-    cluster: Annotated[ClusterOptions, Expanded(ClusterOptions, hidden=True)],
+    cluster: ClusterOptions,
+    # Adding runs no flow, but a script may give every command the same options.
     no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
 ) -> None:
-    """Add tables, all of them or none. Their rows vote at once, and `refit` fits them."""
+    """Add tables, all of them or none. Their rows vote at once, and `refit` fits them.
+
+    Workers read the tables only if you give --workers or --scheduler.
+    """
     import dpipe_storage.store
     from dpipe import jobs
     from dpipe.query.policy import POLICY

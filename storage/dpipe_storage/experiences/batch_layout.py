@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.descriptions import CHECKSUM_BYTES, Description
-from dpipe_storage.experiences.batch_writer import TEXT_CHUNK_BYTES
 from dpipe_storage.experiences.batches import text_starts
 from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch
 from dpipe_storage.experiences.editions import CHUNK_ROWS
 from dpipe_storage.experiences.successions import DIMENSIONS
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
+
+TEXT_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def implied_arrays(store: Store, state: State) -> Iterator[ImpliedArray]:
             yield ImpliedArray(edition.folder, (edition.rows,), "int64", ("row",), CHUNK_ROWS, True)
 
 
-def _of_batch(store: Store, batch: Batch) -> Iterator[ImpliedArray]:
+def block_arrays(batch: Batch) -> Iterator[ImpliedArray]:
     folder = batch.folder
     floats = [kind for kind in batch.types if kind in FLOAT_TYPES]
     texts = len(batch.types) - len(floats)
@@ -59,11 +60,20 @@ def _of_batch(store: Store, batch: Batch) -> Iterator[ImpliedArray]:
         yield ImpliedArray(
             f"{folder}/lengths", shape, "int32", ("row", "text_column"), batch.block_rows, True
         )
+
+
+def text_array(batch: Batch, size: int) -> Iterator[ImpliedArray]:
+    if size:
+        yield ImpliedArray(f"{batch.folder}/text", (size,), "uint8", ("byte",), TEXT_CHUNK_BYTES, True)
+
+
+def _of_batch(store: Store, batch: Batch) -> Iterator[ImpliedArray]:
+    folder = batch.folder
+    yield from block_arrays(batch)
     if batch.partial:
         # The log does not hold this array's chunk size, but its first chunk shows it.
         first = store.size(f"{folder}/rows/c.0")
         chunk_rows = max(1, (first - CHECKSUM_BYTES) // 8) if first else batch.rows
         yield ImpliedArray(f"{folder}/rows", (batch.rows,), "int64", ("row",), chunk_rows)
     with suppress(DamagedError):
-        if size := int(text_starts(store, batch)[-1]):
-            yield ImpliedArray(f"{folder}/text", (size,), "uint8", ("byte",), TEXT_CHUNK_BYTES, True)
+        yield from text_array(batch, int(text_starts(store, batch)[-1]))

@@ -1,7 +1,9 @@
 """Which experiences a store holds at some point in its log."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from dpipe_storage.records import FORMAT_3
 
 ColumnType = Literal["text", "int", "bool", "float32", "float64"]
 FLOAT_TYPES = ("float32", "float64")
@@ -51,6 +53,8 @@ class Batch:
     reinstated: bool = False
     # Whether its rows only fill in unknown actions. They are never held back, and vouch for no others.
     only_fills: bool = False
+    # What tells its lake from others, if the source is a file of a partition or of a Delta table.
+    origin: Annotated[str, FORMAT_3] = ""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,10 @@ class Successions:
 
 @dataclass(frozen=True)
 class Edition:
-    """A table as it was given, including the rows that the store already had."""
+    """A table as it was given, including the rows that the store already had.
+
+    One without rows says that the file of this name, digest and origin has left its lake.
+    """
 
     name: str
     digest: str
@@ -87,11 +94,12 @@ class Edition:
     start: int  # the number of the first experience that it added, or would have added
     added: int
     folder: str | None = None  # of the array that `editions.py` describes, unless every row was added
+    origin: Annotated[str, FORMAT_3] = ""
 
     @property
     def is_sheet(self) -> bool:
         """Whether `add --update` took it. No other table logs an edition if every row of it was added."""
-        return self.folder is None
+        return self.folder is None and self.rows > 0
 
 
 @dataclass(frozen=True)

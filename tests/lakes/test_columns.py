@@ -1,0 +1,102 @@
+"""Columns that appear, or are renamed."""
+
+import numpy as np
+import pytest
+
+import dpipe
+from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.schema.survey import survey
+from dpipe.ingest.sources.gather import gather
+from dpipe.query.info import describe
+from dpipe.settings import Columns
+from tests.lakes.rows import append, rows
+from tests.living import QUICK, refit_here, stored
+
+
+def fit(store, source=None, action=(), **options):
+    return dpipe.fit(store, source, action, client=IN_PROCESS, **QUICK, **options)
+
+
+def windy(count, seed):
+    """The wind alone settles these actions."""
+    wind = np.random.default_rng(seed + 100).random(count)
+    return rows(count, seed).assign(
+        wind=wind, sky=np.where(wind > 0.5, "dark", "clear"), action=np.where(wind > 0.5, "land", "fly")
+    )
+
+
+def features(store):
+    return list(describe(str(store))["features"])
+
+
+@pytest.mark.slow
+def test_a_new_column_becomes_a_feature_at_the_next_fit(tmp_path, caplog):
+    store = tmp_path / "store"
+    fit(store, rows(100), "action", id="key")
+    dpipe.add(store, windy(100, 1).assign(junk=["?!", *map(str, range(99))]))
+    assert "not used yet" in caplog.text
+    refit_here(store)
+    assert features(store) == ["speed", "load"]
+
+    base = fit(store)
+    assert features(store) == ["speed", "load", "wind", "sky"]
+    assert "'junk' is left out" in caplog.text
+    new = windy(40, 2)
+    assert (base.decide_many(new)["action"] == new["action"]).mean() > 0.9
+    assert stored(store)["wind"].isna().sum() == 100
+
+    # Tables without it are still decided, scored and added.
+    decision = base.decide({"speed": 0.9, "load": 0.5})
+    assert decision.unused == ("wind", "sky")
+    assert decision.to_dict()["precedents"]
+    assert len(base.decide_many(rows(5, 3))) == 5
+    with pytest.raises(dpipe.InputError, match="misspelling"):
+        base.decide_many(new.rename(columns={"wind": "wnid"}))
+    assert dpipe.add(store, rows(5, 3))["added"] == 5
+    assert dpipe.add(store, windy(5, 4).rename(columns={"wind": "Wind"}))["added"] == 5
+    assert not refit_here(store).full
+    assert stored(store)["wind"].isna().sum() == 105
+    fit(store, ignore=["wind", "junk"])
+    assert features(store) == ["speed", "load", "sky"]
+
+
+@pytest.mark.slow
+def test_a_renamed_column_is_added_and_decided_under_its_alias(tmp_path):
+    store = tmp_path / "store"
+    schema = tmp_path / "schema.toml"
+    schema.write_text("[distance]\nload = 0.5\n")
+    before = fit(store, rows(200), "action", id="key", schema=schema)
+    new = rows(20, 1)
+    renamed = new.rename(columns={"speed": "Pace", "key": "ref", "action": "did"})
+    with pytest.raises(dpipe.InputError, match=r"lacks 'speed'.*\[aliases\]"):
+        dpipe.add(store, renamed)
+
+    schema.write_text('[aliases]\nspeed = ["pace"]\nref = "key"\naction = "did"\n')
+    stages = set((store / "stages").iterdir())
+    base = fit(store, schema=schema)
+    assert set((store / "stages").iterdir()) == stages
+    assert base.decide_many(renamed)["action"].equals(before.decide_many(new)["action"])
+    one = base.decide({"pace": 0.9, "load": 0.2})
+    assert (one.action, one.unused) == ({"action": "go"}, ())
+    assert dpipe.add(store, renamed)["added"] == 20
+    assert dpipe.add(store, new)["added"] == 0
+    assert dpipe.add(store, renamed[:1][["ref"]].assign(Pace=0.25), update=True)["replaced"] == 1
+    refit_here(store)
+    assert list(stored(store)) == list(new)
+    assert dpipe.evaluate(store, renamed)["rows"] == 20
+
+
+def test_a_lake_whose_columns_have_changed_is_read_as_one_table(tmp_path):
+    append(tmp_path / "lake/day=1", rows(30))
+    append(tmp_path / "lake/day=2", windy(30, 1).rename(columns={"speed": "pace"}))
+    lake = gather(tmp_path / "lake")
+    schema = tmp_path / "schema.toml"
+    schema.write_text('[aliases]\npace = "speed"\n')
+    found = survey(lake, Columns(("action",), id="key", schema_file=str(schema)))
+    assert list(found["features"]) == ["pace", "load", "day", "wind", "sky"]
+    schema.write_text(found["toml"])
+    assert survey(lake, Columns(schema_file=str(schema)))["features"] == found["features"]
+    for text, message in [('a = "b"', "no such column"), ('speed = "pace"\nload = "pace"', "two columns")]:
+        schema.write_text(f"[aliases]\n{text}")
+        with pytest.raises(dpipe.InputError, match=message):
+            survey(lake, Columns(schema_file=str(schema)))

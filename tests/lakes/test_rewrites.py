@@ -1,0 +1,156 @@
+"""Partitions that are written again, appended to, or cleared away."""
+
+import shutil
+
+import pytest
+
+import dpipe
+from dpipe.living.verify import verify
+from tests.lakes.rows import append, changes, corrected, rewrite, rows
+from tests.living import fit_here, refit_here
+
+FIRST = rows(60, 1)
+SECOND = rows(60, 2)
+with_and_without_ids = pytest.mark.parametrize("id", ["key", None])
+
+
+def unkeyed(frame):
+    return frame.drop(columns="key")
+
+
+def coarse(frame):
+    """With only a few distinct situations."""
+    return unkeyed(frame).round(0)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return tmp_path / "lake"
+
+
+@with_and_without_ids
+def test_a_rewritten_partition_replaces_the_old_one_again_and_again(lake, begin, holds, id):
+    shaped = unkeyed if id is None else lambda frame: frame
+    append(lake / "day=1", shaped(FIRST))
+    append(lake / "day=2", shaped(SECOND), 2)
+    store = begin(lake, id=id)
+
+    mended = corrected(SECOND, every=2).sample(frac=1, random_state=0)
+    rewrite(lake / "day=2", shaped(mended), 3)
+    assert changes(dpipe.add(store, lake / "day=2")) == (0, 30, 0)
+    assert holds(store, shaped(FIRST), shaped(mended))
+
+    # The corrections are taken back, five rows go and three come.
+    last = [shaped(SECOND[5:]), shaped(rows(3, 3))]
+    rewrite(lake / "day=2", last[0])
+    append(lake / "day=2", last[1])
+    assert changes(dpipe.add(store, lake)) == (3, 27, 5)
+    assert holds(store, shaped(FIRST), *last)
+    assert changes(dpipe.add(store, lake)) == (0, 0, 0)
+
+
+def test_a_file_that_is_overwritten_or_only_renamed(lake, begin, holds):
+    (file,) = append(lake / "day=1", unkeyed(FIRST))
+    store = begin(lake)
+    for frame, expected in [(corrected(FIRST, 1), (0, 60, 0)), (FIRST, (0, 60, 0))]:
+        unkeyed(frame).to_parquet(file)
+        assert changes(dpipe.add(store, file)) == expected
+    file.rename(file.with_name("other.parquet"))
+    assert changes(dpipe.add(store, lake)) == (0, 0, 0)
+    rewrite(lake / "day=1", unkeyed(FIRST[1:]))
+    assert changes(dpipe.add(store, lake)) == (0, 0, 1)
+    assert holds(store, unkeyed(FIRST[1:]))
+
+
+@pytest.mark.parametrize("shaped", [unkeyed, coarse])
+def test_an_appended_file_retires_nothing(lake, begin, holds, shaped):
+    append(lake / "day=1", shaped(FIRST))
+    store = begin(lake)
+    (file,) = append(lake / "day=1", shaped(SECOND[:25]))
+    assert changes(dpipe.add(store, file)) == (25, 0, 0)
+    assert holds(store, shaped(FIRST), shaped(SECOND[:25]))
+
+
+@with_and_without_ids
+def test_files_that_were_cleared_away_keep_their_rows(lake, begin, holds, caplog, id):
+    append(lake / "day=1", FIRST)
+    store = begin(lake, id=id)
+    rewrite(lake / "day=1", SECOND)
+    assert changes(dpipe.add(store, lake)) == (60, 0, 0)
+    assert "so they stay" in caplog.text
+    rewrite(lake / "day=1", corrected(SECOND))
+    assert changes(dpipe.add(store, lake)) == (0, 6, 0)
+    assert holds(store, FIRST, corrected(SECOND))
+
+
+@with_and_without_ids
+def test_nothing_is_removed_until_every_file_of_the_rewrite_is_added(lake, begin, holds, id):
+    append(lake / "day=1", FIRST)
+    store = begin(lake, id=id)
+    files = rewrite(lake / "day=1", corrected(FIRST)[:57], 3)
+    assert changes(dpipe.add(store, files[:2])) == (0, 4, 0)
+    assert changes(dpipe.add(store, files[2])) == (0, 2, 3)
+    assert holds(store, corrected(FIRST)[:57])
+
+
+def test_common_situations_are_replaced_only_on_evidence_or_the_users_word(lake, begin, holds):
+    append(lake / "day=1", coarse(FIRST))
+    store = begin(lake)
+    rewrite(lake / "day=1", coarse(corrected(FIRST)), 2)
+    dpipe.add(store, lake)
+    assert holds(store, coarse(corrected(FIRST)))
+
+    rewrite(lake / "day=1", coarse(SECOND))
+    with pytest.raises(dpipe.InputError, match="If the partition was written again"):
+        dpipe.add(store, lake)
+    other = shutil.copytree(store, store.with_name("other"))
+    dpipe.add(store, lake, repeats="keep")
+    assert holds(store, coarse(corrected(FIRST)), coarse(SECOND))
+    dpipe.add(other, lake, repeats="skip")
+    assert holds(other, coarse(SECOND))
+
+
+def test_another_lakes_partition_of_the_same_name_replaces_nothing(tmp_path, lake, begin, holds):
+    append(lake / "day=1", unkeyed(FIRST))
+    store = begin(lake)
+    append(tmp_path / "south/day=1", unkeyed(SECOND))
+    assert changes(dpipe.add(store, tmp_path / "south")) == (60, 0, 0)
+    rewrite(lake / "day=1", unkeyed(corrected(FIRST)))
+    assert changes(dpipe.add(store, lake)) == (0, 6, 0)
+    append(tmp_path / "west/day=1", unkeyed(SECOND[:40]))
+    with pytest.raises(dpipe.InputError, match="--repeats"):
+        dpipe.add(store, tmp_path / "west")
+    assert holds(store, unkeyed(corrected(FIRST)), unkeyed(SECOND))
+
+
+def test_a_withdrawal_and_an_update_outlast_a_rewrite(lake, begin, holds):
+    append(lake / "day=1", FIRST)
+    store = begin(lake, id="key")
+    dpipe.withdraw(store, ["1-0", "1-1"])
+    dpipe.add(store, FIRST[2:4][["key"]].assign(action="stop"), update=True)
+    rewrite(lake / "day=1", corrected(FIRST).drop(index=3), 2)
+    assert changes(dpipe.add(store, lake)) == (0, 5, 1)
+    assert holds(store, FIRST[2:3].assign(action="stop"), corrected(FIRST)[4:])
+
+
+@pytest.mark.slow
+@with_and_without_ids
+def test_a_rewrite_that_is_held_back_changes_nothing_until_it_is_accepted(tmp_path, lake, holds, id):
+    past = rows(300)
+    append(lake / "day=1", past)
+    append(lake / "day=2", SECOND)
+    store = fit_here(tmp_path / "store", lake, ("action",), id=id)
+    swapped = corrected(SECOND, 1)[:50]
+    rewrite(lake / "day=2", swapped, 2)
+    assert dpipe.add(store, lake)["held_back"]
+    dpipe.add(store, lake)
+    assert holds(store, past, SECOND)
+    dpipe.accept(store)
+    assert changes(dpipe.add(store, lake)) == (0, 0, 10)
+    assert holds(store, past, swapped)
+
+    situation = SECOND.iloc[55].to_dict() | {"day": 2}
+    for _ in ("before the re-fit", "after it"):
+        assert dpipe.open(store).similar(situation, count=1)[0].distance > 1e-4
+        refit_here(store)
+    assert verify(str(store))["sound"]

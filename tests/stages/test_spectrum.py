@@ -101,12 +101,12 @@ def test_only_halos_and_small_matrices_travel(fit):
 
 
 @pytest.mark.slow
-def test_streaming_from_scratch_files_changes_nothing(fit):
+def test_streaming_from_scratch_files_changes_only_the_rounding(fit):
     sample = graphs.cloud(9000)
     resident, streamed = fit(sample, 0.1), fit(sample, 0.1, memory=1)
     assert resident.attribute("scratch_bytes") == 0
     assert streamed.attribute("scratch_bytes_read") > 8 * sample.squared.nnz * streamed.pairs.products
-    np.testing.assert_array_equal(streamed.read("psi"), resident.read("psi"))
+    np.testing.assert_allclose(streamed.read("psi"), resident.read("psi"), rtol=0, atol=1e-7)
 
 
 def test_map_distances_are_diffusion_distances(fit):

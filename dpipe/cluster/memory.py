@@ -31,7 +31,7 @@ class Needs:
 def spectrum_needs(nodes: int, edges: int, components: int, workers: int, idle: int) -> Needs:
     """Estimate the needs for a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
     need = _footprint(nodes, edges, components, workers)
-    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.spilled + 2 * need.spare)
+    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.spilled + need.spare)
 
 
 def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:

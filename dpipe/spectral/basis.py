@@ -3,12 +3,13 @@
 Each member of a team holds its own rows of every block. What a method returns is summed over the team.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from dpipe.lanes import WIDTH
 from dpipe.spectral import kernels
+from dpipe.spectral.in_place import InPlace
 from dpipe.spectral.kernels import Array, Block, new_block
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.share import TILE_ROWS
@@ -19,14 +20,13 @@ class Basis:
     """In the methods' formulas, W is the block `work`, and V is the spilled blocks `slots`, side by side."""
 
     def __init__(self, operator: Operator, seed: int, *, frugal: bool = False) -> None:
-        """With `frugal`, a product's second block is spilled too, which saves memory but is slower."""
+        """With `frugal`, products overwrite W, which saves a block of memory but allows no `carry`."""
         self.operator = operator
         self.team = operator.team
         self.work = new_block(operator.share.extent)
-        self._spare = None if frugal else new_block(operator.share.extent)
-        # Without a spare block, these slots hold the previous W and a copy of the current one.
-        self._older = -1
-        self._newer = -2
+        self.frugal = frugal
+        self._spare = new_block(0 if frugal else operator.share.extent)
+        self._in_place = InPlace(operator.share, operator.spill_buffer) if frugal else None
         self._spill_buffer = operator.spill_buffer
         self._tiles = list(enumerate(operator.share.tiles))
         self._random = np.random.default_rng([seed, operator.share.start])
@@ -34,17 +34,12 @@ class Basis:
 
     def multiply(self, scale: float = 1.0, shift: float = 0.0, carry: float = 0.0) -> None:
         """Set W ← scale × (T − shift) W + carry × U, where U is the W from before the previous product."""
-        if self._spare is not None:
-            self.operator.multiply(
-                self.work, (self._spare[tile] for _, tile in self._tiles), scale, shift, carry
-            )
-            self.work, self._spare = self._spare, self.work
+        if self._in_place is not None:
+            assert not carry
+            self.operator.multiply(self.work, self._in_place.targets(self.work), scale, shift, 0.0)
             return
-        if not carry:
-            self.save(self._newer)
-        self.operator.multiply(self.work, self._rewrite(self._older, read=bool(carry)), scale, shift, carry)
-        self.load(self._older)
-        self._older, self._newer = self._newer, self._older
+        self.operator.multiply(self.work, (self._spare[tile] for _, tile in self._tiles), scale, shift, carry)
+        self.work, self._spare = self._spare, self.work
 
     def tile(self, slot: int, index: int) -> Block:
         return self._spill_buffer.get(("block", slot, index))
@@ -105,14 +100,6 @@ class Basis:
                     kernels.mix(source, square, block, float(position > 0))
             for target, block in zip(targets, sums, strict=True):
                 self._spill_buffer.put(("block", target, index), block[: tile.stop - tile.start])
-
-    def _rewrite(self, slot: int, *, read: bool) -> Iterator[Block]:
-        """Yield each tile of a slot, and store it again once the caller has changed it."""
-        blank = new_block(min(TILE_ROWS, len(self.work)))
-        for index, tile in self._tiles:
-            rows = self.tile(slot, index) if read else blank[: tile.stop - tile.start]
-            yield rows
-            self._spill_buffer.put(("block", slot, index), rows)
 
 
 def _squares(matrix: Array) -> Array:

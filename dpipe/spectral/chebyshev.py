@@ -6,6 +6,7 @@ below −1, but a higher floor gives as steep a rise with a lower degree.
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -51,15 +52,39 @@ class Filter:
         return Filter.above(1 - factor * (1 - self.cut), self.floor)
 
     def apply(self, basis: Basis) -> None:
-        """W ← p(T) W, by the three-term recurrence. W's columns have about unit length."""
+        """W ← p(T) W, by the three-term recurrence, or with one block by p's roots.
+
+        W's columns have about unit length.
+        """
         centre = (self.cut + self.floor) / 2
         radius = (self.cut - self.floor) / 2
         for step in range(self.degree):
-            scale, carry = (2 / radius, -1.0) if step else (1 / radius, 0.0)
-            basis.multiply(scale, centre, carry)
+            scale = (2 if step else 1) / radius
+            if basis.frugal:
+                basis.multiply(scale, centre + radius * leja_roots(self.degree)[step])
+            else:
+                basis.multiply(scale, centre, -1.0 if step else 0.0)
         # This also catches an overflow.
         if self.floor > -1 and not basis.gram().diagonal().max() < (2 * GAIN) ** 2:
             raise BelowFloorError
+
+
+@cache
+def leja_roots(degree: int) -> tuple[float, ...]:
+    """Return the Chebyshev polynomial's roots, each as far as possible from those before it.
+
+    In this order no partial product grows so large that its rounding errors would swamp the result.
+    """
+    left = np.cos(np.pi * (np.arange(degree)[::-1] + 0.5) / degree)
+    remoteness = np.zeros(degree)
+    roots = []
+    while len(left):
+        # Mirror images tie, and all the members of a team must settle that alike.
+        place = remoteness.round(6).argmax()
+        roots.append(float(left[place]))
+        left = np.delete(left, place)
+        remoteness = np.delete(remoteness, place) + np.log(np.abs(left - roots[-1]))
+    return tuple(roots)
 
 
 def find_filter(basis: Basis, count: int, budget: int, floor: float = -1.0) -> Filter:

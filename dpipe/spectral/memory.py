@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dpipe.lanes import WIDTH
+from dpipe.spectral.in_place import HELD_TILES
 from dpipe.spectral.kernels import CACHE_LINE
 from dpipe.spectral.share import TILE_EDGES, TILE_ROWS
 from dpipe.spectral.solver import DENSE_NODES, basis_blocks, ritz_blocks
@@ -15,7 +16,7 @@ CHUNK_ENTRIES = 1 << 21
 class Footprint:
     # These bytes must be in memory.
     working: int
-    # A product's second block: the first thing to keep in memory, if there is room.
+    # A product's second block. Without room for it, at most as much waits in the spill buffer.
     spare: int
     # The operator and the basis at its fullest, which stream from a scratch file where they do not fit.
     spilled: int
@@ -28,6 +29,7 @@ def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     # Three copies of a halo can exist at once: the rows sent, those received, and a faster member's next.
     in_flight = 3 * CACHE_LINE * halo
     tiles = 32 * min(edges, TILE_EDGES) + 4 * CACHE_LINE * min(rows, TILE_ROWS) * ritz_blocks(pairs + 1)
+    tiles += CACHE_LINE * min(rows, HELD_TILES * TILE_ROWS)
     chunks = 4 * 4 * min(CHUNK_ENTRIES, rows * pairs)
     matrices = 6 * 8 * min(max(DENSE_NODES, blocks * WIDTH), rows + halo) ** 2
     spilled = 8 * edges + (16 + CACHE_LINE * blocks) * rows

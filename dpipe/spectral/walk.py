@@ -12,6 +12,7 @@ import numpy as np
 
 from dpipe.space.kernels import walk_affinity
 from dpipe.spectral import kernels
+from dpipe.spectral.in_place import InPlace
 from dpipe.spectral.kernels import Array, Block, new_block
 from dpipe.spectral.share import Share
 from dpipe.spectral.spill_buffer import SpillBuffer
@@ -38,8 +39,8 @@ class Walk:
         self._spill_buffer = spill_buffer
         self._bandwidth = bandwidth
         self._field = new_block(share.extent)
-        self._tile = new_block(share.tiles[0].stop if share.tiles else 0)
         self.weigh()
+        self._in_place = InPlace(share, spill_buffer)
 
     def weigh(self, guess: Block | None = None) -> None:
         """Compute P. A `guess` adds to each edge's exponent the squared gap between its two ends."""
@@ -117,14 +118,10 @@ class Walk:
         get = self._spill_buffer.get
         field = self._field
         share.fill_halo(field)
-        for index, tile in enumerate(share.tiles):
-            target = self._tile[: tile.stop - tile.start]
+        for index, target in enumerate(self._in_place.targets(field)):
             begin(index, target)
             starts, columns, values, diagonal = (
                 get((name, index)) for name in ("starts", "columns", "values", "diagonal")
             )
-            kernels.multiply(starts, columns, values, diagonal, tile.start, field, target, scale, 0.0, 1.0)
-            # The new tiles are spilled, so that one block in memory is enough.
-            self._spill_buffer.put(("next", index), target)
-        for index, tile in enumerate(share.tiles):
-            field[tile] = get(("next", index))
+            first = share.tiles[index].start
+            kernels.multiply(starts, columns, values, diagonal, first, field, target, scale, 0.0, 1.0)

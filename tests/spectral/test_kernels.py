@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dpipe.spectral import kernels
+from dpipe.spectral.in_place import InPlace
 from dpipe.spectral.spill_buffer import SpillBuffer
 from tests.spectral import graphs
 
@@ -19,6 +20,24 @@ def test_a_product_is_that_of_the_weighted_operator_wherever_it_is_kept(memory):
     operator.multiply(source, [target[tile] for tile in operator.share.tiles], 3.0, 0.25, -1.0)
     np.testing.assert_allclose(target, expected, atol=1e-5)
     assert (operator.spill_buffer.scratch_read > 0) == (memory < 1 << 24)
+    operator.spill_buffer.close()
+
+
+@pytest.mark.parametrize("is_ordered", [True, False])
+def test_a_product_in_place_spills_only_rows_with_far_neighbours(monkeypatch, is_ordered):
+    monkeypatch.setattr("dpipe.spectral.share.TILE_ROWS", 16)
+    sample = graphs.ring(3001)
+    sample = sample if is_ordered else sample.reordered(np.random.default_rng(0).permutation(3001))
+    operator = sample.operator(1.0, memory=0)
+    in_place = InPlace(operator.share, operator.spill_buffer)
+    matrix_bytes = operator.spill_buffer.scratch_size
+    block = noise(3001)
+    for _ in range(2):
+        expected = sample.symmetric(1.0) @ block
+        operator.multiply(block, in_place.targets(block), 1.0, 0.0, 0.0)
+        np.testing.assert_allclose(block, expected, atol=1e-5)
+    # In order, only the ring's first node has a far neighbour.
+    assert (operator.spill_buffer.scratch_size - matrix_bytes == block[0].nbytes) == is_ordered
     operator.spill_buffer.close()
 
 

@@ -39,6 +39,20 @@ def test_a_filter_rises_no_higher_than_the_gain_and_only_above_its_cut(cut, floo
     assert evaluate(polynomial, np.linspace(-1, polynomial.cut, 1000)).max() <= 1 + 1e-9
 
 
+@pytest.mark.parametrize("cut", [0.0, 0.9, 0.995, 1.0])
+@pytest.mark.parametrize("frugal", [False, True])
+def test_a_filter_is_its_polynomial_with_one_block_or_two(sample, cut, frugal):
+    polynomial = Filter.above(cut)
+    values, vectors = np.linalg.eigh(sample.symmetric(EPSILON).toarray())
+    basis = Basis(sample.operator(EPSILON), seed=0, frugal=frugal)
+    basis.randomize()
+    basis.operator.deflate(basis.work)
+    expected = vectors * evaluate(polynomial, values) @ vectors.T @ basis.work
+    polynomial.apply(basis)
+    basis.operator.deflate(basis.work)
+    assert np.linalg.norm(basis.work - expected, axis=0).max() < 1e-6 * polynomial.degree
+
+
 @pytest.mark.parametrize("width", [1, 3])
 def test_the_factorisation_holds_before_and_after_a_restart(sample, width):
     polynomial = Filter.above(0.6)

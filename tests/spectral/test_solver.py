@@ -60,6 +60,14 @@ def test_eigenvalues_are_those_of_dense_eigh(name):
     np.testing.assert_allclose(checked_values(sample, epsilon, 33), expected, atol=TOLERANCE)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*GRAPHS, "ring"])
+def test_one_block_of_memory_gives_the_same_eigenvalues(name):
+    build, epsilon = GRAPHS.get(name, (lambda: graphs.ring(5000), 1.0))
+    expected = checked_values(build(), epsilon, 33)
+    np.testing.assert_allclose(checked_values(build(), epsilon, 33, frugal=True), expected, atol=TOLERANCE)
+
+
 @pytest.mark.parametrize("is_warm", [False, True])
 @pytest.mark.parametrize("dimensions", [3, 6])
 def test_eigenvalues_below_the_usual_floor_change_no_other(dimensions, is_warm):

@@ -93,11 +93,12 @@ def find_eigenpairs(
 
 
 def _divide_memory(problem: GraphProblem, share: Share) -> tuple[int, bool]:
-    """Return the memory for the spill buffer, and whether a product's second block must be spilled too."""
+    """Return the memory for the spill buffer, and whether products must do without a second block."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
     room = free_memory(problem.worker_memory) - need.working
-    if room < need.spare:
+    # The operator is read for every product, so it has the first claim.
+    if room < need.spare + 8 * edges:
         return max(room, 0), True
     return min(room - need.spare, need.spilled), False
 

@@ -28,7 +28,6 @@ LEAST_SAY = 0.1
 MOST_VALUES = 64
 # Over all the parts, and the fewest for any one.
 FOREST_TREES = 80
-LEAST_FOREST_TREES = 12
 BOOSTED_TREES = 600
 LEAST_BOOSTED_TREES = 60
 MOST_BOOSTED_CLASSES = 20
@@ -73,7 +72,7 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
             few,
             truth,
             weights,
-            max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
+            part_task.forest_trees(FOREST_TREES),
             part_task.seed,
             max_features=max(math.isqrt(len(columns)), min(-(-len(columns) // 3), 12)),
             # Each leaf has a share for every class.

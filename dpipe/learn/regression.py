@@ -19,7 +19,6 @@ from dpipe.space.points import Floats, Ints
 DEFAULT_SAYS = {"forest": 0.1, "extra trees": 0.25, "boosting": 0.35, "short boosting": 0.1, "ridge": 0.2}
 # Over all the parts, and the fewest for any one.
 FOREST_TREES = 60
-LEAST_FOREST_TREES = 12
 BOOSTED_TREES = 600
 LEAST_BOOSTED_TREES = 100
 LEAST_BOOSTED_ROWS = 50
@@ -57,7 +56,7 @@ def fit_models(part_task: PartTask, sample: Sample, names: Collection[str]) -> F
         few,
         positions,
         weights,
-        max(LEAST_FOREST_TREES, FOREST_TREES // part_task.parts),
+        part_task.forest_trees(FOREST_TREES),
         part_task.seed,
         max_features=max(min(len(columns), 6), min(len(columns) // 3, 40)),
         max_leaf_nodes=FOREST_LEAVES,

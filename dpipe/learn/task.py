@@ -11,6 +11,7 @@ from dpipe.space.points import Floats, Ints
 OTHER = -1
 # Trees do little with the hundreds of columns of a text or a vector, so they see only its first few.
 TREE_DIMENSIONS = 16
+LEAST_FOREST_TREES = 12
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,15 @@ class PartTask:
     codes: Ints  # the values that the guide speaks for
     seed: int
     kind: str = "category"  # of the part
+    small_forest: bool = False  # whether it has only the trees that importances need, and no extra trees
 
     @property
     def values(self) -> Ints:
         return self.codes + self.offset
+
+    def forest_trees(self, in_all: int) -> int:
+        """This part's share of so many trees."""
+        return max(LEAST_FOREST_TREES, 0 if self.small_forest else in_all // self.parts)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dpipe.version.record import Fit
 Result = TypeVar("Result")
 
 # Raise a stage's revision when the same inputs would give another output than in the last release.
-REVISIONS = {"cells": 4, "distance": 4, "neighbors": 2, "spectrum": 2, "evaluate": 5, "publish": 2}
+REVISIONS = {"cells": 4, "distance": 5, "neighbors": 2, "spectrum": 2, "evaluate": 6, "publish": 2}
 
 
 def run_keyed(

@@ -91,6 +91,19 @@ def test_dear_boosting_is_left_out_only_where_a_vote_errs_little(tmp_path, monke
     assert (guides.rows == ROWS) == (rule == "shops")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_outnumbered", [True, False])
+def test_a_guide_that_the_labelled_rows_outnumber_only_advises(tmp_path, monkeypatch, is_outnumbered):
+    monkeypatch.setattr(stage, "CHEAP_BOOSTING", 0)
+    monkeypatch.setattr(stage, "BETAS", (2.0,))
+    monkeypatch.setattr(stage, "OUTNUMBERING_ROWS", ROWS if is_outnumbered else ROWS + 1)
+    table = shops()[["x0", "x1"]]
+    table = table.assign(action=np.where(table.x0 > table.x1, "go", "wait"))
+    version = served(fit_here(tmp_path / "store", table, ("action",), method="auto")).version
+    assert ("guided" not in version.geometry.layouts) == is_outnumbered
+    assert version.geometry.learned.guides is not None and version.evaluation.scores.score > 0.95
+
+
 def test_the_plan_boosts_on_all_rows_or_on_as_many_as_fit():
     shape = Shape(10**7, 36, 34, 34, 2, values=6)
     plans = [make_plan(shape, Settings(), 8, memory) for memory in (2 * 10**9, 4 * 10**9, 10**10)]

@@ -92,12 +92,7 @@ def fit_guides(
 ) -> FittedGuides:
     """Without a `guide`, only the features' importances are learned."""
     rows = sample.unreported
-    names = {
-        one.part: LEARNERS[one.kind].suited(one, int((rows.actions[:, one.part] >= 0).sum()))
-        if guide
-        else ["forest"]
-        for one in part_tasks
-    }
+    names = {one.part: _members(one, rows) if guide else ["forest"] for one in part_tasks}
     jobs = [(part_task, third, names[part_task.part]) for part_task in part_tasks for third in range(THIRDS)]
     results = iter(run.each("fitting models", partial(_fit_third, rows), jobs))
     by_part = {one.part: [next(results) for _ in range(THIRDS)] for one in part_tasks}
@@ -148,6 +143,11 @@ def fit_guides(
         all_rows.count if all_rows and any(FULL in recipe for recipe in recipes.values()) else len(sample),
     )
     return FittedGuides(importances, guides, np.hstack(chances))
+
+
+def _members(part_task: PartTask, rows: Sample) -> list[str]:
+    suited = LEARNERS[part_task.kind].suited(part_task, int((rows.actions[:, part_task.part] >= 0).sum()))
+    return [name for name in suited if not (part_task.small_forest and name == "extra trees")]
 
 
 def _add_full_boosting(

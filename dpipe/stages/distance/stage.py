@@ -9,7 +9,7 @@ import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.learn import components
-from dpipe.learn.sample import LEARNING_SALT, THIRDS, Sample, sample_size
+from dpipe.learn.sample import LEARNING_SALT, MOST_ROWS, THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
 from dpipe.learn.task import PartTask
 from dpipe.learn.trials import (
@@ -28,7 +28,7 @@ from dpipe.rounds.objective import Objective
 from dpipe.selection.choose import champion_of
 from dpipe.settings import DistanceSettings
 from dpipe.space.distance import Distance
-from dpipe.space.guide import with_chances
+from dpipe.space.guide import Inputs, with_chances
 from dpipe.space.points import Floats, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import Placement
@@ -58,6 +58,9 @@ LEAST_MORE_ROWS = 1.25
 # has less than this share of a blind vote's error. With all the rows, such a vote leaves little to gain.
 CHEAP_BOOSTING = 30_000_000
 SMALL_ERROR_SHARE = 0.2
+# If the labelled rows are then so many, their vote draws finer boundaries than a guide that saw a tenth of
+# them. Such a guide only advises: it gets no full forests, and is not run on every row for its own distance.
+OUTNUMBERING_ROWS = 10 * MOST_ROWS
 
 
 def find_geometry(
@@ -139,6 +142,15 @@ def learn(
     scaling = Scaling.of(spread, fixed, cosine, plain.encoder.vector_columns)
     part_tasks = part_tasks_of(schema, rows, scaling.inputs(spread), run.seed)
     all_rows = _all_rows(run, plain, sample, part_tasks) if settings.guide else None
+    only_advises = False
+    if (
+        all_rows
+        and _is_dear(all_rows, part_tasks)
+        and _vote_errs_little(run, plain, rows, part_tasks[0].inputs)
+    ):
+        all_rows = None
+        only_advises = sum(nodes.labelled) >= OUTNUMBERING_ROWS
+        part_tasks = [replace(one, small_forest=only_advises) for one in part_tasks]
     fitted_guides = fit_guides(
         run, schema, sample, part_tasks, all_rows, nodes.folds, f"{folder}/guides", guide=settings.guide
     )
@@ -160,7 +172,7 @@ def learn(
         learned = replace(learned, distance=distance, ranked=ranked, power=power)
     distance = learned.distance
     is_steady = schema.time is not None or len(np.unique(rows.units)) >= LEAST_GUIDED_UNITS
-    if fitted_guides.guides is None or not is_steady:
+    if fitted_guides.guides is None or not is_steady or only_advises:
         return learned
     objective = Objective(schema, "score")
     weights = objective.weights[objective.values.parts[list(fitted_guides.guides.values)]]
@@ -173,18 +185,23 @@ def learn(
 
 
 def _all_rows(run: Run, plain: Situations, sample: Sample, part_tasks: Sequence[PartTask]) -> AllRows | None:
-    """As many as a worker can boost on, or None if that is not worth trying."""
+    """As many as a worker can boost on, or None if that is hardly more than the sample."""
     labelled = sum(plain.nodes.labelled)
     count = labelled if run.plan.boosted_rows is None else min(labelled, run.plan.boosted_rows)
     if count < LEAST_MORE_ROWS * len(sample):
         return None
-    inputs = part_tasks[0].inputs
-    all_rows = AllRows(plain, count, inputs(sample.points[:1]).shape[1])
-    if count * sum(len(all_rows.columns(one)) * trees_a_round(one) for one in part_tasks) <= CHEAP_BOOSTING:
-        return all_rows
-    task = partial(_try, plain, sample.unreported, (False, True), partial(_blinded, inputs.scaling), VOTERS)
+    return AllRows(plain, count, part_tasks[0].inputs(sample.points[:1]).shape[1])
+
+
+def _is_dear(all_rows: AllRows, part_tasks: Sequence[PartTask]) -> bool:
+    cells = sum(len(all_rows.columns(one)) * trees_a_round(one) for one in part_tasks)
+    return all_rows.count * cells > CHEAP_BOOSTING
+
+
+def _vote_errs_little(run: Run, plain: Situations, rows: Sample, inputs: Inputs) -> bool:
+    task = partial(_try, plain, rows, (False, True), partial(_blinded, inputs.scaling), VOTERS)
     error, blind_error = -np.hstack(run.each("trying distances", task, range(THIRDS))).sum(axis=1)
-    return None if error < SMALL_ERROR_SHARE * blind_error else all_rows
+    return bool(error < SMALL_ERROR_SHARE * blind_error)
 
 
 def _blinded(distance: Distance, is_blind: bool, third: int, points: Points) -> Points:

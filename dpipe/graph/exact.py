@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from dpipe.graph.lists import Nearest
 from dpipe.graph.tree import BoxTree, Queries
-from dpipe.space.points import Floats, Ints, Points
+from dpipe.space.points import NO_NODE, Floats, Ints, Points
 
 # The minimum and the maximum of each numeric column.
 Box = tuple[Floats, Floats]
@@ -56,7 +57,8 @@ def search(
     # A query's own shard goes first: it gives a bound that rules out most of the others.
     visited = np.unique(homes).tolist()
     for shard in visited:
-        visit(shard, np.flatnonzero(homes == shard))
+        if len(load(shard).nodes):
+            _search_first(load(shard).tree, queries, np.flatnonzero(homes == shard), scales, found)
     extent = box_of(queries.matrix)
     for shard in reversed(range(len(offsets) - 1)):
         if (
@@ -68,6 +70,23 @@ def search(
         ):
             visit(shard, np.flatnonzero(homes != shard))
     return found
+
+
+def _search_first(
+    tree: BoxTree, queries: Queries, rows: Ints, scales: Sequence[Floats | None], found: Sequence[Nearest]
+) -> None:
+    """Fill empty lists. Where no column grows from one scale to the next, one list bounds the next."""
+    tree.search(queries, rows, found[0], scales[0])
+    for (wider, earlier), (scale, nearest) in pairwise(zip(scales, found, strict=True)):
+        left = rows
+        if wider is not None and scale is not None and (scale <= wider).all():
+            nearest.squared[rows, -1] = earlier.squared[rows, -1] / BOUND_MARGIN
+            tree.search(queries, rows, nearest, scale)
+            # Between nearly equal points, rounding may exceed the margin.
+            left = rows[(nearest.nodes[rows, -1] == NO_NODE) & np.isfinite(nearest.squared[rows, -1])]
+            nearest.nodes[left] = NO_NODE
+            nearest.squared[left] = np.inf
+        tree.search(queries, left, nearest, scale)
 
 
 def box_of(numbers: Floats) -> Box:

@@ -238,9 +238,8 @@ def _search(
     for row in rows:
         for column in range(width):
             query[column] = queries[row, column] * scale[column]
+        # Most shards have nothing for a query, so its list is read only when a point enters it.
         size = 0
-        while size < count and nodes[row, size] != NO_NODE:
-            size = enter(listed, ranks, size, nodes[row, size], squared_bits[row, size], firsts[row, size])
         worst = max(squared[row, count - 1], np.float32(0))
         waiting[0] = len(widest) - 1
         bounds[0] = 0
@@ -280,6 +279,17 @@ def _search(
                 elif totals[lane] <= radii[box, lane]:
                     insert(*reached[:3], order[member], own[row], totals[lane], reached[3][row])
                 if totals[lane] <= worst:
+                    for place in range(0 if size else count):
+                        if nodes[row, place] == NO_NODE:
+                            break
+                        size = enter(
+                            listed,
+                            ranks,
+                            size,
+                            nodes[row, place],
+                            squared_bits[row, place],
+                            firsts[row, place],
+                        )
                     size = enter(listed, ranks, size, ids[member], total_bits[lane], keys[member])
                     if size == count:
                         worst = np.int32(max(ranks[count - 1] >> 32, 0)).view(np.float32)

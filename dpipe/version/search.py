@@ -23,7 +23,7 @@ from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.space.cells import CELL_NODES, Centres, given_in_sketch
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points, squared_distances
 from dpipe.version.part_group import PartGroup
-from dpipe.version.pinning import cell_sizes, findable, shard_record
+from dpipe.version.pinning import cell_sizes, findable, shard_reader
 from dpipe.version.situations import KEPT_SHARDS, Situations
 
 TILE_ELEMENTS = 1 << 20
@@ -97,7 +97,7 @@ class Search:
     ) -> None:
         self._situations = situations
         self._shards = shards or pinned_shards(situations.keep)
-        self._read_shard = partial(shard_record, situations, part_group, visible)
+        self._read_shard = shard_reader(situations, part_group, visible)
         self._scan = scan
         starts = situations.cell_starts
         sizes = cell_sizes(situations, part_group) if sizes is None else sizes

@@ -34,7 +34,10 @@ _checked: set[tuple[Store, str, int, int]] = set()
 
 def map_chunk(store: Store, key: str, index: int = 0) -> NDArray[Any]:
     """Map one chunk, read-only, or decompress it. Its pages count as the process's until it is dropped."""
-    array = _describe(store, key)
+    return _map_chunk(store, key, index, _describe(store, key))
+
+
+def _map_chunk(store: Store, key: str, index: int, array: Description) -> NDArray[Any]:
     rows = min(array.chunk_shape[0], array.shape[0] - index * array.chunk_shape[0])
     shape = (rows, *array.shape[1:])
     dtype = np.dtype(array.data_type).newbyteorder("<")
@@ -124,6 +127,7 @@ class Rows:
         self._store = store
         self._chunks = chunks
         self._keep = keep
+        self._descriptions: dict[str, Description] = {}
         self.offsets = np.asarray(offsets, np.int64)
 
     @classmethod
@@ -144,7 +148,12 @@ class Rows:
         return int(self.offsets[-1])
 
     def chunk(self, index: int) -> NDArray[Any]:
-        return (_kept_chunk if self._keep else map_chunk)(self._store, *self._chunks[index])
+        key, number = self._chunks[index]
+        if self._keep:
+            return _kept_chunk(self._store, key, number)
+        if key not in self._descriptions:
+            self._descriptions[key] = _describe(self._store, key)
+        return _map_chunk(self._store, key, number, self._descriptions[key])
 
     def between(self, start: int, stop: int) -> NDArray[Any]:
         """Return a copy of the rows from `start` up to `stop`."""

@@ -64,6 +64,19 @@ def test_one_tree_is_exact_at_every_scale():
         np.testing.assert_array_equal(nearest.nodes, [np.lexsort((firsts, row))[:40] for row in squared])
 
 
+def test_a_wider_scale_loses_no_neighbour_whose_distance_rounds_upwards():
+    # Steps of one unit in the last place, which a scale rounds to none or to one.
+    numbers = (1.5 + np.arange(300) * 2.0**-23).astype(np.float32)[:, None]
+    points, nodes = Points(numbers, np.empty((300, 0), np.int32)), np.arange(300)
+    scales = [np.float32([each]) for each in (1, 0.7, 0.69)]
+    candidates = exact.Candidates(points, nodes, nodes, np.ones(300, int))
+    found = exact.search(Queries.of(points, nodes), 4, np.array([0, 300]), lambda _: candidates, None, scales)
+    for scale, nearest in zip(scales, found, strict=True):
+        squared = np.square(numbers * scale - (numbers * scale).T)
+        np.fill_diagonal(squared, -1)
+        np.testing.assert_array_equal(nearest.nodes, squared.argsort(kind="stable")[:, :4])
+
+
 def test_a_query_is_offered_to_every_point_whose_radius_reaches_it():
     points, visitors, nodes = gridded(600, 0), gridded(50, 1), np.arange(600)
     radii = np.random.default_rng(2).choice([-1, 1 / 64, 4 / 64, 1], 600, p=[0.3, 0.4, 0.29, 0.01])

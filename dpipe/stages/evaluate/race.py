@@ -14,7 +14,7 @@ from dpipe.rounds.objective import Objective
 from dpipe.rounds.poll import Poll
 from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.rounds.rule import DecisionRule
-from dpipe.rounds.votes import Ballots, Votes
+from dpipe.rounds.votes import Votes
 from dpipe.selection.paper import MapKey, best_maps, is_hopeless
 from dpipe.selection.split import visible_folds
 from dpipe.space.parts.scale import codes_at
@@ -29,6 +29,8 @@ from dpipe_storage.layout import Eigenpairs
 RACE_STEPS = ((500, None), (2000, 12), (8000, 3))
 # With `auto` the race only picks a challenger, which then meets the other rounds on all the rows.
 SHORT_RACE_STEPS = (RACE_STEPS[0], (2000, 4))
+# Each step builds trees over all the nodes. Beyond so many, that is too dear for a better challenger.
+ONE_STEP_NODES = 500_000
 TASK_ROWS = 3000
 # What a task may hold for all its rows and levels; and for each, its binders' lists and a part's decisions.
 TASK_BYTES = 70_000_000
@@ -70,7 +72,7 @@ def race(
     stored: dict[MapKey, Floats] = {}
     row_bytes = LIST_BYTES + DECISION_BYTES * len(fit.schema.parts)
     done = 0
-    for end, places in RACE_STEPS if fit.settings.method == "paper" else SHORT_RACE_STEPS:
+    for end, places in _steps(fit):
         end = min(end, len(units))
         if places is not None:
             runners = [
@@ -102,6 +104,12 @@ def race(
                     stored[key] = result[..., -1]
         done = end
     return row_scores, stored
+
+
+def _steps(fit: Fit) -> Sequence[tuple[int, int | None]]:
+    if fit.settings.method == "paper":
+        return RACE_STEPS
+    return SHORT_RACE_STEPS[:1] if fit.nodes.count > ONE_STEP_NODES else SHORT_RACE_STEPS
 
 
 def _by_epsilon(maps: Sequence[MapKey], level_bytes: int, workers: int) -> Iterator[tuple[float, list[int]]]:
@@ -157,8 +165,8 @@ def predict_in_maps(
             binders = np.column_stack([binders, own])
         pairs, visible, by_level = _listed(part_group, spectrum, levels, binders, asked.folds)
         known = part_group.ballots(binders, visible_folds(asked.folds)).known
-        # Only questions of one fold share lists of voters, so they are counted together.
-        order = asked.folds.argsort(kind="stable")
+        # Only questions of one shard and one fold share what they read, so they are counted together.
+        order = np.lexsort((asked.folds, situations.offsets.searchsorted(binders[:, 0], "right")))
         for piece in _slices(len(binders), VOTE_BYTES / _question_bytes(part_group)):
             rows = order[piece]
             used, places = np.unique(pairs[rows], return_inverse=True)
@@ -197,19 +205,6 @@ def _listed(
         visible,
         nearest_at_levels(part_group, spectrum, levels, pairs >> 8, visible, max(VOTE_SIZES)),
     )
-
-
-def _counts(ballots: Ballots) -> Iterator[tuple[Floats, Votes]]:
-    """The portions and votes at each k. Each count adds to the last only the voters that are new."""
-    portions = ballots.portions(VOTE_SIZES[0])
-    counted = ballots.tally(portions)
-    yield portions, counted
-    for k in VOTE_SIZES[1:]:
-        earlier = portions
-        portions = ballots.portions(k)
-        new = ballots.tally(portions - earlier)
-        counted = Votes(counted.values, counted.totals + new.totals, np.minimum(counted.turns, new.turns))
-        yield portions, counted
 
 
 def _decide(poll: Poll, rule: DecisionRule, fallback: Ints, ways: int) -> Ints:

@@ -95,7 +95,7 @@ def _shard_record(
         lows=boxes.lows,
         highs=boxes.highs,
         word_bits=boxes.word_bits,
-        word_bytes=np.pad(points.codes.take(rows, axis=0).T.astype(np.uint8, order="C"), ((0, 0), (0, WORD_LANES))),
+        word_bytes=np.pad(points.codes[rows].T.astype(np.uint8, order="C"), ((0, 0), (0, WORD_LANES))),
         tallies=tally_record(situations, shard) if situations.keep else None,
         members=_members_record(situations, shard) if situations.keep and part_group else None,
         firsts=situations.firsts.chunk(shard) if situations.keep and part_group is None else none,

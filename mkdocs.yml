@@ -54,6 +54,7 @@ nav:
       - how-to/fit.md
       - how-to/score.md
       - how-to/decide.md
+      - how-to/serve.md
       - how-to/text.md
       - how-to/label.md
       - how-to/amounts.md
@@ -73,6 +74,7 @@ nav:
       - reference/commands.md
       - reference/output.md
       - reference/python.md
+      - reference/service.md
       - reference/tables.md
       - reference/schema.md
       - reference/updates.md
@@ -84,6 +86,7 @@ nav:
       - explanation/selection.md
       - explanation/audit.md
       - explanation/refitting.md
+      - explanation/monitoring.md
       - explanation/labelling.md
       - explanation/spectrum.md
       - explanation/groups.md

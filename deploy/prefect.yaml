@@ -48,6 +48,19 @@ deployments:
     parameters:
       store: "{{ $DPIPE_STORE }}"
 
+  - name: confirm
+    entrypoint: dpipe_app.flows.confirm
+    work_pool: *pool
+    parameters:
+      store: "{{ $DPIPE_STORE }}"
+
+  # Give it a schedule once decisions are recorded, and an automation on prefect.flow-run.Alert.
+  - name: monitor
+    entrypoint: dpipe_app.flows.monitor
+    work_pool: *pool
+    parameters:
+      store: "{{ $DPIPE_STORE }}"
+
   - name: wavelets
     entrypoint: dpipe_app.flows.wavelets
     work_pool: *pool

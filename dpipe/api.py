@@ -22,7 +22,15 @@ from dpipe.living import holding, withdrawing
 from dpipe.options import several
 from dpipe.progress import Logged
 from dpipe.query.base import Base
-from dpipe.results import AddResult, CompareResult, EvaluateResult, RefitResult, WithdrawResult
+from dpipe.results import (
+    AddResult,
+    CompareResult,
+    ConfirmResult,
+    EvaluateResult,
+    MonitorResult,
+    RefitResult,
+    WithdrawResult,
+)
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.signals import cleanup_on_signal
 
@@ -116,6 +124,50 @@ def add(
     host = _host(client, options)
     reading = build(Reading, options)
     return jobs.add(host, os.fspath(store), source, id, reading, restore=restore, update=update)
+
+
+@takes(Reading)
+@cleanup_on_signal()
+def confirm(
+    store: str | os.PathLike[str], source: object, *, restore: bool = False, **options: Any
+) -> ConfirmResult:
+    """Make experiences of recorded decisions, with the actions that proved right.
+
+    Each is added once, however often it is confirmed. Another action for the same id corrects it.
+
+    Args:
+        store: The store's folder or URL.
+        source: A table or a list of tables. Each has the decisions' ids, in the store's id column or in a
+            column `id`, and a column for one or more parts of the action.
+        restore: Whether to store the actions even if that brings back a withdrawn row or undoes a correction.
+
+    Returns:
+        The object that `dpipe confirm --json` prints.
+
+    Examples:
+        >>> result = dpipe.confirm("store", "today.csv")  # these were never decided with --record
+        >>> result["added"], result["unknown"]
+        (0, 20)
+    """
+    return jobs.confirm(
+        _host(None, options), os.fspath(store), source, build(Reading, options), restore=restore
+    )
+
+
+def monitor(store: str | os.PathLike[str]) -> MonitorResult:
+    """Compare the recorded decisions and their confirmations with what the fit promised.
+
+    Args:
+        store: The store's folder or URL.
+
+    Returns:
+        The object that `dpipe monitor --json` prints.
+
+    Examples:
+        >>> dpipe.monitor("store")["alerts"]
+        []
+    """
+    return jobs.monitor(_host(None, {}), os.fspath(store))
 
 
 @cleanup_on_signal()

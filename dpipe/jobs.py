@@ -28,7 +28,9 @@ from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
 from dpipe.living import ingest as ingesting
 from dpipe.living import upkeep
+from dpipe.living.feedback import confirming
 from dpipe.living.inbox import take_in
+from dpipe.living.monitoring.monitor import monitor as monitor_store
 from dpipe.progress import Progress
 from dpipe.query.bookmark import VersionOrState
 from dpipe.query.info import as_json, describe
@@ -38,10 +40,12 @@ from dpipe.query.tables.answers import AnswerRequest
 from dpipe.results import (
     AddResult,
     CompareResult,
+    ConfirmResult,
     DecideResult,
     EvaluateResult,
     InfoResult,
     IngestResult,
+    MonitorResult,
     RefitResult,
 )
 from dpipe.settings import SETTLE_SECONDS, Columns, Reading
@@ -115,6 +119,19 @@ def add(
     with host.cluster_if_named() as cluster:
         task = partial(ingesting.add, store, sources, id, host.progress, restore=restore, cluster=cluster)
         return host.stages(store).run("add", task)
+
+
+def confirm(
+    host: Host, store: str, files: object, reading: Reading | None, *, restore: bool = False
+) -> ConfirmResult:
+    sources = gather(files, reading)
+    return host.stages(store).run(
+        "confirm", lambda: confirming.confirm(store, sources, host.progress, restore=restore)
+    )
+
+
+def monitor(host: Host, store: str) -> MonitorResult:
+    return host.stages(store).run("monitor", lambda: monitor_store(store))
 
 
 def fit(

@@ -27,6 +27,24 @@ class AddResult(TypedDict):
     removed: NotRequired[int]
 
 
+class ConfirmResult(AddResult):
+    repeated: int
+    outdated: int
+    unknown: int
+    unknown_ids: list[str]
+
+
+class MonitorResult(TypedDict):
+    version: int
+    alerts: list[str]
+    confirmations: int
+    promised_by: int
+    parts: dict[str, Json]
+    decisions: int
+    novel: float | None
+    drifted: list[Json]
+
+
 class WithdrawResult(TypedDict):
     withdrawn: int
     unknown: int

@@ -124,14 +124,20 @@ def add_tables(
     *,
     unused: Collection[str] = (),
     restore: bool = False,
+    match_on: str | None = None,
 ) -> tuple[State, Proposal]:
-    """Add what is new in the sources. `unused` are the columns that the last fit left out."""
+    """Add what is new in the sources. `unused` are the columns that the last fit left out.
+
+    In a store without ids, the column `match_on` serves as the id for this add alone.
+    """
     store = workers.store
     progress = workers.progress
     tables = list[Batch]()
     drafts = Drafts(store)
     repeats = sources[0].reading.repeats if sources else None
-    intent = _Intent(roles, roles.id, {*unused, *roles.ignore}, repeats, restore, len(sources) == 1)
+    intent = _Intent(
+        roles, roles.id or match_on, {*unused, *roles.ignore}, repeats, restore, len(sources) == 1
+    )
 
     def plan(state: State) -> Proposal:
         proposal = Proposal(state.contents, len(state.editions))

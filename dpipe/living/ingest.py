@@ -138,6 +138,7 @@ def add(
     *,
     restore: bool = False,
     cluster: Cluster = IN_PROCESS,
+    match_on: str | None = None,
 ) -> AddResult:
     """Add tables that the served version and a later fit can read. `confirm` may raise to stop the add."""
     store = Store.open(location)
@@ -152,8 +153,10 @@ def add(
         confirm()
 
     unused = served.ignored if served else ()
-    state, proposal = add_tables(workers, request.sources, roles, check, unused=unused, restore=restore)
-    known = {*state.contents.batches[0].columns, *roles.action, *roles.ignore, *roles.later_columns}
+    state, proposal = add_tables(
+        workers, request.sources, roles, check, unused=unused, restore=restore, match_on=match_on
+    )
+    known = {*state.contents.batches[0].columns, *roles.action, *roles.ignore, *roles.later_columns, match_on}
     for batch in proposal.batches:
         if extra := [name for name in batch.columns if name not in known]:
             known.update(extra)

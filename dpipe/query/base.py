@@ -61,6 +61,12 @@ class Base:
     def __repr__(self) -> str:
         return f"<dpipe base at {self._store.root}, version {self.version}>"
 
+    def __copy__(self) -> "Base":
+        """The copy shares what has been read, and is refreshed by itself."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _opening=Lock())
+        return twin
+
     def __getstate__(self) -> tuple[Store, Bookmark]:
         return self._store, self._bookmark
 

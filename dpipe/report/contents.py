@@ -82,6 +82,7 @@ class ReportContents:
     hierarchy: Hierarchy | None
     icicle: Icicle | None
     learning_curve: Chart | None
+    live: Json | None  # only for the served version, once decisions have been recorded
 
 
 def gather(store: Store, number: int | None) -> ReportContents:
@@ -113,7 +114,17 @@ def gather(store: Store, number: int | None) -> ReportContents:
         hierarchy=hierarchy,
         icicle=draw_icicle(hierarchy, version.schema.parts) if hierarchy else None,
         learning_curve=draw_learning_curve(info),
+        live=_live(store) if number == state.served else None,
     )
+
+
+def _live(store: Store) -> Json | None:
+    if not store.files.names("decisions"):
+        return None
+    # This needs Arrow, which a report otherwise does without.
+    from dpipe.living.monitoring.monitor import monitor
+
+    return monitor(store.root)
 
 
 def _race(store: Store, version: Version) -> Race:

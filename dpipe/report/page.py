@@ -12,7 +12,7 @@ from markupsafe import Markup
 from dpipe.errors import InputError, counted
 from dpipe.location import LocalLocation, Location
 from dpipe.output import whole_file
-from dpipe.report import charts, findings, headline, limits, wording
+from dpipe.report import charts, findings, headline, limits, monitoring, wording
 from dpipe.report.contents import ReportContents, gather
 from dpipe.report.maps.script import as_script, fitting
 from dpipe.selection.scores import Gain
@@ -85,7 +85,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        words=wording, limits=limits, frame=charts, rules=findings, beats_baseline=headline.beats_baseline
+        words=wording,
+        monitoring=monitoring,
+        limits=limits,
+        frame=charts,
+        rules=findings,
+        beats_baseline=headline.beats_baseline,
     )
     environment.filters.update(
         clipped=limits.clipped,

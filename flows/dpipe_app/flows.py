@@ -63,6 +63,28 @@ def add(
     return done
 
 
+@flow(name="dpipe-confirm")
+def confirm(store: str, files: list[str], reading: Reading | None = None, restore: bool = False) -> Any:
+    """Make experiences of recorded decisions, with the actions that proved right."""
+    with hosted(1) as host:
+        done = jobs.confirm(host, store, files, reading, restore=restore)
+    if held := done.get("held_back"):
+        return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)
+    if done["unknown"]:
+        return Completed(name="UnknownIds", message=f"Ids with no decision: {done['unknown']:,}.", data=done)
+    return done
+
+
+@flow(name="dpipe-monitor")
+def monitor(store: str) -> Any:
+    """Compare live accuracy and situations with what was promised. With an alert, it ends as `Alert`."""
+    with hosted(1) as host:
+        found = jobs.monitor(host, store)
+    return (
+        Completed(name="Alert", message=" ".join(found["alerts"]), data=found) if found["alerts"] else found
+    )
+
+
 @flow(name="dpipe-fit")
 def fit(
     store: str,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_aliases, read_schema_file
 from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles
-from dpipe.ingest.sources.source import UNNAMED, Source, lined_up
+from dpipe.ingest.sources.source import DECISION_ID, UNNAMED, Source, lined_up
 from dpipe.location import LocalLocation, Location
 from dpipe.messages import declare, listed
 from dpipe.settings import Columns
@@ -36,6 +36,7 @@ def line_up(
     if not is_fit:
         return sources, roles
     taken = {
+        DECISION_ID,
         *(stored or sources)[0].columns,
         *(name for names in roles.by_option().values() for name in names),
     }

@@ -46,6 +46,8 @@ from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 
 FRAME = "frame"
 UNNAMED = "Unnamed: "
+# In a store without ids, a confirmed experience has its decision's id in this column, which is never used.
+DECISION_ID = "dpipe_id"
 # One task reads at least so much of a file that has row groups.
 PART_CELLS = 1 << 22
 LEAST_PART_ROWS = 1 << 16

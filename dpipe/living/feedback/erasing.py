@@ -33,7 +33,7 @@ def erase_records(
     def is_erased(table: pa.Table) -> Mask:
         found = pc.is_in(table["id"], pa.array(wanted, pa.string())).to_numpy()
         if hashes:
-            situations = [situation_of(text, features) for text in table["situation"].to_pylist()]
+            situations = [situation_of(schema, text) for text in table["situation"].to_pylist()]
             found = found | np.isin(
                 hashed(table_of(situations, features, schema.notations)), np.concatenate(hashes)
             )

@@ -2,21 +2,19 @@
 
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import pyarrow as pa
 
 from dpipe.ingest.columns import noted, spelled
-from dpipe.ingest.schema.naming import free_name
+from dpipe.ingest.sources.source import DECISION_ID
+from dpipe.query.decision import Decision
 from dpipe.space.schema import Schema
-from dpipe.space.values import as_word, rename
+from dpipe.space.values import as_word
 from dpipe_storage.experiences.contents import PLAIN, Notation
 from dpipe_storage.journal.lookup import find_rows
 from dpipe_storage.journal.segments import Journal
-
-# In a store without ids, a confirmed experience keeps its decision's id in this further column.
-DECISION_ID = "decision_id"
 
 
 class Recorded(NamedTuple):
@@ -26,7 +24,7 @@ class Recorded(NamedTuple):
     time: int  # microseconds since 1970
     state: str
     situation: bytes
-    options: bytes  # the keywords that the caller gave
+    options: bytes
     answer: bytes
     confirmed: bytes | None = None  # among the confirmations, the action that proved right
 
@@ -39,6 +37,21 @@ class RecordedAnswer(msgspec.Struct):
     ranges: dict[str, tuple[float, float]]
     unfamiliar: bool
     novelty: float | None
+
+    @classmethod
+    def of(cls, decision: Decision) -> Self:
+        return cls(
+            decision.action, decision.confidence, decision.ranges, decision.unfamiliar, decision.novelty
+        )
+
+
+class RecordedOptions(msgspec.Struct, omit_defaults=True):
+    """The keywords of `Base.decide` that the caller gave."""
+
+    min_confidence: float = 0.0
+    where: Any = None
+    accept: Any = None
+    deadline: float | None = None
 
 
 COLUMNS = pa.schema(
@@ -69,20 +82,27 @@ def find_latest(journal: Journal, ids: Collection[str]) -> dict[str, Recorded]:
     return latest_of(record for table in find_rows(journal, ids) for record in records_of(table))
 
 
-def id_for(own: object) -> str:
+def id_for(schema: Schema, situation: Mapping[str, object]) -> str:
     """The situation's own id or, if it has none, a new one that no spreadsheet takes for a number."""
-    return as_word(own) or f"d-{secrets.token_hex(12)}"
+    if schema.id is not None:
+        cells = situation if schema.id in situation else respelled(schema, situation)
+        if own := as_word(cells.get(schema.id)):
+            return own
+    return f"d-{secrets.token_hex(12)}"
 
 
 def id_column(schema: Schema) -> str:
     """The column in which a confirmed experience has its decision's id."""
-    return schema.id or free_name(DECISION_ID, {*schema.columns, *schema.ignored})
+    return schema.id or DECISION_ID
 
 
-def situation_of(text: bytes, columns: Sequence[str]) -> dict[str, object]:
-    """A recorded situation, with its keys spelled as these columns are."""
-    situation = msgspec.json.decode(text)
-    return dict(zip(rename(list(situation), columns), situation.values(), strict=True))
+def situation_of(schema: Schema, text: bytes) -> dict[str, object]:
+    return respelled(schema, msgspec.json.decode(text))
+
+
+def respelled(schema: Schema, cells: Mapping[str, object]) -> dict[str, object]:
+    """With the keys spelled as the store's columns are."""
+    return dict(zip(schema.spelled(cells), cells.values(), strict=True))
 
 
 def table_of(

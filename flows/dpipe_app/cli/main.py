@@ -7,7 +7,7 @@ from typer import Typer
 
 import dpipe
 from dpipe.signals import cleanup_on_signal
-from dpipe_app.cli import asking, comparing, fitting, living, multiscale, report, tables, upkeep
+from dpipe_app.cli import asking, comparing, fitting, living, multiscale, production, report, tables, upkeep
 from dpipe_app.environment import collecting_seldom
 
 USER_MISTAKE = 2
@@ -20,7 +20,7 @@ app = Typer(
 )
 
 
-for commands in (fitting, asking, comparing, tables, report, living, upkeep, multiscale):
+for commands in (fitting, asking, comparing, tables, report, living, production, upkeep, multiscale):
     app.add_typer(commands.app)
 
 

@@ -1,0 +1,101 @@
+"""How often the monitor alerts, on synthetic streams whose truth is known. It takes about a minute.
+
+Every run draws new held-out rows as well as new live ones, so chance in the promise counts too. The drift of
+each kind of feature is tested in every steady run.
+"""
+
+import numpy as np
+
+from benchmarks.measure import print_header, print_row
+from dpipe.selection import monitoring
+from dpipe.selection.monitoring import Observed, Rate
+
+CONFIRMATIONS = 1000
+SAMPLE_ROWS = 2000
+HELD_OUT = (300, 1000, 3000, 10_000)
+WORDS = 1 / np.arange(1, 201)
+
+
+def observed(values, group=1):
+    return Observed(np.asarray(values, float), np.arange(len(values)) // group)
+
+
+def answers(random, rows, accuracy, fall=0.0, group=1):
+    """Whether each is wrong, and its excess of confidence. A group's rows share one chance of being right."""
+    confidence = random.beta(4 * accuracy, 4 * (1 - accuracy), rows // group).repeat(group)
+    wrong = random.random(len(confidence)) >= confidence * (1 - fall / accuracy)
+    return observed(wrong, group), observed(confidence - 1 + wrong, group)
+
+
+def category_alerts(random, held_out, accuracy, fall=0.0, group=1):
+    wrong_before, excess_before = answers(random, held_out, accuracy, group=group)
+    wrong, excess = answers(random, CONFIRMATIONS, accuracy, fall, group)
+    return monitoring.accuracy_has_fallen(wrong_before, wrong, 1) or monitoring.is_overconfident(
+        excess_before, excess, 1
+    )
+
+
+def amount_alerts(random, held_out, rise=0.0):
+    """The errors have a heavy tail, and the ranges were made to hold 90% of some other held-out rows."""
+    other, before, live = (np.abs(random.standard_t(3, rows)) for rows in (held_out, held_out, CONFIRMATIONS))
+    live *= 1 + rise
+    reach = np.quantile(other, 0.9)
+    promised = Rate(max(0.1, (before > reach).mean()), held_out)
+    return monitoring.error_has_risen(observed(before), observed(live), 1) or monitoring.coverage_has_fallen(
+        promised, observed(live > reach), 1
+    )
+
+
+def situation_alerts(random, held_out, rows=SAMPLE_ROWS):
+    def pair(draw):
+        return observed(draw()), observed(draw())
+
+    novel = random.beta(0.01 * held_out, 0.99 * held_out)
+    return bool(
+        monitoring.is_too_novel(observed(random.random(rows) < novel), held_out)
+        or monitoring.shift_between(*pair(lambda: random.lognormal(size=rows)), 4)
+        or monitoring.shift_between(*pair(lambda: random.random(rows) < 0.3), 4)
+        or monitoring.shift_of_words(*pair(lambda: random.choice(len(WORDS), rows, p=WORDS / WORDS.sum())), 4)
+        or monitoring.shift_of_vectors(*pair(lambda: random.standard_normal((rows, 8))), 4)
+    )
+
+
+def share(alerts, runs, seed=0):
+    random = np.random.default_rng(seed)
+    return np.mean([alerts(random) for _ in range(runs)])
+
+
+def main():
+    columns = [f"{rows:,} held out" for rows in HELD_OUT]
+    situations = {
+        rows: share(lambda random, rows=rows: situation_alerts(random, rows), 500) for rows in HELD_OUT
+    }
+    print_header("Runs that alert on a steady stream, and after a change", "Stream", *columns)
+    print_row("Steady situations", *(f"{situations[rows]:.2%}" for rows in HELD_OUT))
+
+    def row(name, alerts, steady, changed):
+        cells = []
+        for rows in HELD_OUT:
+            false = share(lambda random, rows=rows: alerts(random, rows, **steady), 3000) + situations[rows]
+            found = share(lambda random, rows=rows: alerts(random, rows, **steady, **changed), 1000)
+            cells.append(f"{false:.1%}, {found:.0%}")
+        print_row(name, *cells)
+
+    for accuracy in (0.99, 0.95, 0.9, 0.8, 0.7):
+        row(
+            f"Accuracy {accuracy:.0%}, falling 5 points",
+            category_alerts,
+            {"accuracy": accuracy},
+            {"fall": 0.05},
+        )
+    row(
+        "90% in groups of 10, falling 5 points",
+        category_alerts,
+        {"accuracy": 0.9, "group": 10},
+        {"fall": 0.05},
+    )
+    row("An amount, its error rising by a fifth", amount_alerts, {}, {"rise": 0.2})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Comparing recorded decisions and their confirmations with what a version promised."""

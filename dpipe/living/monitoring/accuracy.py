@@ -1,0 +1,141 @@
+"""Each part's confirmed decisions beside the held-out rows of the version that made them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from dpipe.living.feedback.recorded import Recorded, RecordedAnswer, RecordedOptions
+from dpipe.living.monitoring.sampling import situations_of, units_of
+from dpipe.results import Json
+from dpipe.rounds.confidence import COVERAGE
+from dpipe.selection import monitoring
+from dpipe.selection.evidence import Answers
+from dpipe.selection.monitoring import Observed, Rate
+from dpipe.selection.scores import RANGES
+from dpipe.space.parts.kinds import kind_of_part
+from dpipe.space.points import Floats, Ints
+from dpipe.space.schema import Part
+from dpipe.space.values import as_word
+from dpipe.version.record import Version
+from dpipe_storage.store import Store
+
+
+@dataclass(frozen=True)
+class _ConfirmedPart:
+    """One part, in the decisions that answered it and whose confirmations give it."""
+
+    answers: list[RecordedAnswer]
+    truths: list[Any]
+    units: Ints
+
+
+def check_parts(store: Store, version: Version, records: Sequence[Recorded]) -> dict[str, Json]:
+    """Each part's figures. Its `alerts` name the figures that are clearly worse than was promised."""
+    schema = version.schema
+    evaluation = version.evaluation
+    held_out = None
+    if evaluation and evaluation.scores and evaluation.has_answers:
+        held_out = Answers.read(store, evaluation.folder)
+    answers = [msgspec.json.decode(record.answer, type=RecordedAnswer) for record in records]
+    truths = [msgspec.json.decode(record.confirmed or b"{}") for record in records]
+    units = units_of(schema, situations_of(schema, records))
+    # Abstaining raises the accuracy, so the held-out rows abstain too.
+    options = [msgspec.json.decode(record.options, type=RecordedOptions) for record in records]
+    least = min((each.min_confidence for each in options), default=0)
+    checked = {}
+    for index, part in enumerate(schema.parts):
+        is_amount = kind_of_part(part).is_estimated
+        rows = [
+            row
+            for row, (answer, truth) in enumerate(zip(answers, truths, strict=True))
+            if answer.action.get(part.name) is not None
+            and part.name in truth
+            and part.name in (answer.ranges if is_amount else answer.confidence)
+        ]
+        if not rows:
+            continue
+        live = _ConfirmedPart(
+            [answers[row] for row in rows], [truths[row][part.name] for row in rows], units[rows]
+        )
+        promise = held_out and _of_part(held_out, index, 0 if is_amount else least)
+        check = _check_amount if is_amount else _check_category
+        checked[part.name] = {"rows": len(rows)} | check(version, part, live, promise)
+    return checked
+
+
+def _of_part(held_out: Answers, part: int, least_confidence: float) -> Answers | None:
+    rows = (held_out.truth[:, part] >= 0) & ~(held_out.confidence[:, part] < least_confidence)
+    if not rows.any():
+        return None
+    return Answers(
+        held_out.experiences[rows],
+        held_out.units[rows],
+        held_out.truth[rows, part],
+        held_out.predictions[rows, part],
+        held_out.confidence[rows, part],
+    )
+
+
+def _check_category(version: Version, part: Part, live: _ConfirmedPart, promise: Answers | None) -> Json:
+    truths = (
+        [part.values[np.digitize(each, part.edges)] for each in live.truths] if part.edges else live.truths
+    )
+    pairs = zip(live.answers, truths, strict=True)
+    is_wrong = [as_word(answer.action[part.name]) != as_word(truth) for answer, truth in pairs]
+    wrong = Observed(np.array(is_wrong, np.float64), live.units)
+    confidence = np.array([answer.confidence[part.name] for answer in live.answers])
+    figures: Json = _category_figures(wrong, confidence) | {"promised": None, "alerts": []}
+    if promise is not None:
+        parts = len(version.schema.parts)
+        wrong_before = Observed((promise.truth != promise.predictions) * 1.0, promise.units)
+        excess_before = wrong_before.with_values(promise.confidence - 1 + wrong_before.values)
+        figures["promised"] = {"rows": len(wrong_before)} | _category_figures(
+            wrong_before, promise.confidence
+        )
+        figures["detectable_fall"] = monitoring.detectable_fall(wrong_before, wrong, parts)
+        if monitoring.accuracy_has_fallen(wrong_before, wrong, parts):
+            figures["alerts"].append("accuracy")
+        if monitoring.is_overconfident(
+            excess_before, wrong.with_values(confidence - 1 + wrong.values), parts
+        ):
+            figures["alerts"].append("confidence")
+    return figures
+
+
+def _category_figures(wrong: Observed, confidence: Floats) -> Json:
+    ranges = (confidence * RANGES).astype(np.int64).clip(max=RANGES - 1)
+    gaps = np.bincount(ranges, confidence - 1 + wrong.values)
+    return {
+        "accuracy": 1 - wrong.mean,
+        "confidence": float(confidence.mean()),
+        "calibration_error": float(np.abs(gaps).sum() / len(wrong)),
+    }
+
+
+def _check_amount(version: Version, part: Part, live: _ConfirmedPart, promise: Answers | None) -> Json:
+    truths = np.array(live.truths, np.float64)
+    errors = Observed(np.abs([answer.action[part.name] for answer in live.answers] - truths), live.units)
+    low, high = np.array([answer.ranges[part.name] for answer in live.answers]).T
+    missed = errors.with_values((truths < low) | (truths > high))
+    figures: Json = {
+        "mean_absolute_error": errors.mean,
+        "coverage": 1 - missed.mean,
+        "promised": None,
+        "alerts": [],
+    }
+    if promise is not None:
+        parts = len(version.schema.parts)
+        amounts = part.amount_scale.amounts
+        before = Observed(np.abs(amounts(promise.predictions) - amounts(promise.truth)), promise.units)
+        scores = version.evaluated.scores
+        measured = scores and scores.amounts[part.name].coverage
+        coverage = min(COVERAGE, measured or COVERAGE)
+        figures["promised"] = {"rows": len(before), "mean_absolute_error": before.mean, "coverage": coverage}
+        if monitoring.error_has_risen(before, errors, parts):
+            figures["alerts"].append("mean_absolute_error")
+        if monitoring.coverage_has_fallen(Rate(1 - coverage, before.independent_rows), missed, parts):
+            figures["alerts"].append("coverage")
+    return figures

@@ -1,0 +1,199 @@
+"""The three POST requests. They bypass FastAPI's validation, which costs more than a decision does."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from dpipe.errors import InputError
+from dpipe.ingest.sources.source import Source
+from dpipe.living.feedback.confirming import TABLE, confirm
+from dpipe.living.feedback.recorded import (
+    Recorded,
+    RecordedAnswer,
+    RecordedOptions,
+    id_column,
+    id_for,
+    respelled,
+    table_of,
+)
+from dpipe.messages import listed
+from dpipe.progress import Logged
+from dpipe.query.decision import Decision, json_safe
+from dpipe.results import Json
+from dpipe.service.bodies import (
+    Asking,
+    Confirmation,
+    ConfirmBody,
+    DecideBody,
+    SimilarBody,
+    Situation,
+    read_body,
+)
+from dpipe.service.follower import Snapshot
+from dpipe.service.running import Service
+from dpipe_storage.backends.files import PrunedError
+
+Answer = TypeVar("Answer")
+
+# A version may be pruned before the service has seen its successor, and so may that.
+ATTEMPTS = 3
+
+logger = logging.getLogger("dpipe")
+
+
+@dataclass(frozen=True, eq=False)
+class Endpoint:
+    """An ASGI application that answers one path with JSON, and times that."""
+
+    service: Service
+    path: str
+    answer: Callable[[Service, Receive], Awaitable[object]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        service = self.service
+        service.start()
+        if not service.is_supervised:
+            service.supervise_by_signal()
+        status = 500
+        try:
+            body = msgspec.json.encode(await self.answer(service, receive))
+            status = 200
+        except (HTTPException, InputError, OSError) as error:
+            refusal = refusal_of(error)
+            status = refusal.status_code
+            raise refusal from None
+        finally:
+            service.metrics.seconds(self.path, status).observe(time.perf_counter() - started)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+
+def refusal_of(error: Exception) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, InputError):
+        return HTTPException(422, str(error)[:2000])
+    logger.warning(error)
+    return HTTPException(503, "The store cannot be read or written now. The service's log says why.")
+
+
+async def post_decide(service: Service, receive: Receive) -> Json:
+    body = await read_body(receive, DecideBody)
+
+    def decide(snapshot: Snapshot, situation: Situation) -> tuple[Snapshot, Situation, Decision, Json]:
+        decision = snapshot.base.decide(
+            situation, body.deadline, min_confidence=body.min_confidence, accept=body.accept, where=body.where
+        )
+        if not body.explain:
+            return snapshot, situation, decision, decision.summary(body.precedents)
+        explained = decision.to_dict()
+        del explained["precedents"][body.precedents :]
+        return snapshot, situation, decision, explained
+
+    is_quick = body.where is None and not body.explain
+    answers = []
+    for snapshot, situation, decision, answer in await _answer_each(service, body, decide, is_quick=is_quick):
+        service.metrics.count(decision)
+        answer["id"] = _record(service, snapshot, body, situation, decision)
+        answers.append(answer)
+    if service.is_ending and service.recorder:
+        service.recorder.flush_or_warn()
+    return answers[0] if body.situations is None else {"decisions": answers}
+
+
+async def post_similar(service: Service, receive: Receive) -> Json:
+    body = await read_body(receive, SimilarBody)
+
+    def find(snapshot: Snapshot, situation: Situation) -> Json:
+        base = snapshot.base
+        nearest = base.similar(
+            situation, body.count, level=body.level, epsilon=body.epsilon, where=body.where
+        )
+        return {"precedents": json_safe([each.__getstate__() for each in nearest]), "state": base.state}
+
+    answers = await _answer_each(service, body, find, is_quick=False)
+    return answers[0] if body.situations is None else {"results": answers}
+
+
+async def post_confirm(service: Service, receive: Receive) -> object:
+    body = await read_body(receive, ConfirmBody)
+    if (recorder := service.recorder) is None:
+        raise HTTPException(409, "This service does not write to its store. Start it with --record.")
+    schema = service.follower.snapshot.opened.version.schema
+    parts = [part.name for part in schema.parts]
+    known = [*parts, *filter(None, [schema.time, schema.group, schema.weight])]
+    rows = []
+    for each in body.confirmations or [Confirmation(body.id or 0, body.action or {})]:
+        cells = respelled(schema, each.action)
+        if not cells.keys() <= set(known) or cells.keys().isdisjoint(parts):
+            found = listed(list(cells)) or "nothing"
+            raise InputError(f"The `action` of {each.id!r} has {found}, but the parts are {listed(parts)}.")
+        rows.append(cells | {id_column(schema): each.id})
+    source = Source(table_of(rows, [id_column(schema), *known], schema.notations), name=TABLE)
+
+    def add() -> object:
+        recorder.flush()
+        return confirm(service.follower.store.root, [source], Logged(), restore=body.restore)
+
+    return await run_in_threadpool(add)
+
+
+async def _answer_each(
+    service: Service, body: Asking, answer: Callable[[Snapshot, Situation], Answer], *, is_quick: bool
+) -> list[Answer]:
+    """One quick answer costs less than handing it to a thread would."""
+
+    def answer_all(snapshot: Snapshot) -> list[Answer]:
+        if body.situation is not None:
+            return [answer(snapshot, body.situation)]
+        answers = list[Answer]()
+        try:
+            answers.extend(answer(snapshot, situation) for situation in body.situations or ())
+        except InputError as error:
+            raise InputError(f"In `situations[{len(answers)}]`: {error}") from None
+        return answers
+
+    follower = service.follower
+    attempts = 0
+    while True:
+        snapshot = follower.snapshot
+        try:
+            if is_quick and snapshot.is_local and body.situation is not None:
+                return answer_all(snapshot)
+            return await run_in_threadpool(answer_all, snapshot)
+        except PrunedError:
+            if (attempts := attempts + 1) == ATTEMPTS:
+                raise
+            if follower.snapshot is snapshot:
+                await run_in_threadpool(follower.refresh)
+
+
+def _record(
+    service: Service, snapshot: Snapshot, body: DecideBody, situation: Situation, decision: Decision
+) -> str | None:
+    """The id under which the decision is recorded, if it is."""
+    if service.recorder is None:
+        return None
+    schema = snapshot.opened.version.schema
+    encode = msgspec.json.encode
+    record = Recorded(
+        id_for(schema, situation),
+        time.time_ns() // 1000,
+        decision.state,
+        encode(situation),
+        encode(RecordedOptions(body.min_confidence, body.where, body.accept, body.deadline)),
+        encode(RecordedAnswer.of(decision)),
+    )
+    if service.recorder.add(record):
+        return record.id
+    service.metrics.lost.inc()
+    return None

@@ -3,11 +3,12 @@
 import codecs
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from dpipe.errors import InputError
 from dpipe.options import Flag, ListOf, Names, Number, OneOf, Options, Positive, Text, Whole, option
 from dpipe.space.kernels import KERNELS
+from dpipe_storage.records import FORMAT_3
 
 METHODS = ("auto", "paper")
 METRICS = ("score", "balanced", "exact")
@@ -223,6 +224,12 @@ class Settings(Options):
         None,
         Whole(1),
         "How many distinct situations a shard holds. The default is 65,536, or fewer if memory is short.",
+    )
+    disk_limit: Annotated[str | None, FORMAT_3] = map_option(
+        None,
+        Text("SIZE"),
+        "The most disk that the store and a fit's scratch files may take together, such as 50GB. A fit "
+        "that might need more is refused before it begins. Give none to lift the limit.",
     )
 
     def __post_init__(self) -> None:

@@ -12,11 +12,10 @@ from multiprocessing import resource_tracker
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from dpipe.cluster.plan import LEAST_WORKER_MEMORY
+from dpipe.cluster.plan import LEAST_WORKER_MEMORY, parse_size
 from dpipe.cluster.scheduler import SCHEDULER_SECONDS, demanding, own_clients
 from dpipe.cluster.workers import await_workers
 from dpipe.errors import InputError
@@ -132,10 +131,7 @@ def _task_memory(limit: int, threads: int) -> int:
 
 
 def parse_limit(memory_limit: str | None) -> int | None:
-    try:
-        limit = None if memory_limit is None else int(parse_bytes(memory_limit))
-    except ValueError:
-        raise InputError(f"--memory-limit is {memory_limit!r}. Give a size such as 1.5GB.") from None
+    limit = None if memory_limit is None else parse_size("--memory-limit", memory_limit)
     if limit is not None and limit < LEAST_WORKER_MEMORY:
         raise InputError(
             f"--memory-limit is {memory_limit} ({limit / 1e6:,.0f} MB), and a worker needs "

@@ -25,7 +25,12 @@ class Needs:
     """The bytes that each worker needs."""
 
     worker_memory: int  # the lowest memory limit that suffices
-    scratch_disk: int  # at that limit; more memory takes its place
+    scratch_disk: int  # at that limit
+
+    def scratch_at(self, limit: int) -> int:
+        """Memory takes the place of the scratch file, as far as the solver may use it."""
+        room = USABLE_MEMORY * limit - UNMEASURED_BYTES - PAUSE_FRACTION * self.worker_memory
+        return max(0, self.scratch_disk - max(0, int(room)))
 
 
 def spectrum_needs(nodes: int, edges: int, components: int, workers: int, idle: int) -> Needs:

@@ -11,6 +11,7 @@ from dpipe.errors import InputError
 from dpipe.learn.models import MOST_VALUES, MOST_VALUES_WITH_VECTORS
 from dpipe.learn.sample import sample_size
 from dpipe.learn.trials import MOST_DIRECTIONS
+from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.selection.candidates import MOST_FIELD_VALUES
 from dpipe.settings import Settings
 from dpipe.space.cells import OVERSIZE, sketch_width
@@ -50,6 +51,10 @@ GUIDE_BYTES = 250_000_000
 GUIDE_BYTES_PER_ROW = 50_000
 BOOSTED_GUIDE_BYTES = 150_000_000
 BOOSTED_GUIDE_BYTES_PER_ROW = 2000
+# They usually take this for each bit of a row's action, and a quarter of the most for the boosting.
+USUAL_GUIDE_BYTES_PER_BIT = 600
+# The records, the arrays' descriptions and the scores.
+RECORD_BYTES = 1_000_000
 LEAST_WORKER_MEMORY = int(IDLE_WORKER_BYTES / PAUSE_FRACTION)
 
 
@@ -62,6 +67,7 @@ class Shape:
     parts: int
     embedded: int = 0  # how many of the features' columns are those of texts and vectors
     values: int = 2  # the most that any part has
+    distinct: float = 1.0  # the share of the rows that are expected to be distinct situations
 
     @classmethod
     def with_words(cls, rows: int, columns: int, features: int, words: Sequence[int], parts: int) -> Self:
@@ -76,6 +82,10 @@ class Shape:
         values = max((len(part.values) for part in schema.parts if part.kind != AMOUNT), default=1)
         return replace(shape, embedded=embedded, values=values)
 
+    @property
+    def nodes(self) -> int:
+        return math.ceil(self.distinct * self.rows)
+
     def neighbors(self, settings: Settings) -> int:
         return max(1, min(settings.neighbors, self.rows - 1))
 
@@ -86,13 +96,27 @@ class Shape:
 
 @dataclass(frozen=True)
 class Projection:
-    """Bytes, if no two situations are the same."""
+    """The most bytes, for which no two situations are the same; and the bytes of disk to expect."""
 
     worker_peak: int
     least_worker_memory: int
     store: int  # without the tables themselves
     store_scratch: int  # beside that, while the fit runs
     worker_scratch: int
+    disk_peak: int  # of the store and all the scratch files together
+    expected_disk_peak: int
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    """What the disk depends on, and only the fit will tell."""
+
+    nodes: int
+    edges: int
+    halo: float  # for each node, the other shards that it visits
+    directions: int  # of the guided distance
+    guides: int  # bytes
+    served: int  # bytes for each node, of a served map's lists or a served field
 
 
 def searches_exactly(nodes: int, features: int) -> bool:
@@ -128,33 +152,24 @@ def make_plan(shape: Shape, settings: Settings, workers: int, worker_memory: int
         raise _refusal(f"The spectrum of {shape.rows:,} experiences", needed, worker_memory, "add --workers")
     block_rows = min(LARGEST_SHARD, max(256, BLOCK_CELLS // max(shape.columns, shape.sketch)))
     room = int(PAUSE_FRACTION * worker_memory) - _before_boosting(shape, settings, shard_rows)
-    boosted_rows = max(0, room // _boosted_row_bytes(shape))
-    is_all = boosted_rows >= shape.rows or not _may_boost(shape, settings)
-    return Plan(workers, worker_memory, shard_rows, block_rows, None if is_all else boosted_rows)
+    boosted = max(0, room // _boosted_row_bytes(shape))
+    is_all = boosted >= shape.rows or not _may_boost(shape, settings)
+    return Plan(workers, worker_memory, shard_rows, block_rows, None if is_all else boosted)
 
 
 def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
-    rows = shape.rows
-    edges = shape.edges(settings)
-    neighbors = shape.neighbors(settings)
     shared, alone = (_spectrum(shape, settings, n) for n in (plan.workers, 1))
     # The solver takes what memory there is, up to a whole basis on one worker.
     resident = alone.worker_memory + alone.scratch_disk
     solver = min(resident, int(PAUSE_FRACTION * plan.worker_memory))
-    levels = len(settings.levels or LEVELS) if settings.materialize else 0
-    maps = len(settings.epsilons or RATIOS) * (4 + settings.components * (4 + 8 * levels))
-    encoded = 4 * shape.features + 4 * shape.parts + 60
-    layouts = encoded + 4 * shape.parts + 28
-    field = 0
-    guides = 0
-    if settings.method != "paper":
-        layouts = 3 * layouts + 4 * MOST_DIRECTIONS
-        field = MOST_FIELD_VALUES
-        guides = min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW)
     learning = _learning_peak(shape, settings)
-    if _may_boost(shape, settings) and (boosted := rows if plan.boosted_rows is None else plan.boosted_rows):
+    if boosted := boosted_rows(shape, settings, plan):
         learning = _before_boosting(shape, settings, plan.shard_rows) + boosted * _boosted_row_bytes(shape)
-        guides += min(BOOSTED_GUIDE_BYTES, boosted * BOOSTED_GUIDE_BYTES_PER_ROW)
+    most, usual = _sizes(shape, settings, plan)
+    store, scratch = _disk(shape, settings, most)
+    usual_store, usual_scratch = _disk(shape, settings, usual)
+    spilled = shared.scratch_at(plan.worker_memory)
+    expected = _spectrum(replace(shape, rows=shape.nodes), settings, plan.workers)
     return Projection(
         worker_peak=max(
             _idle_bytes(shape) + _shard_bytes(shape, settings, plan.shard_rows), solver, learning
@@ -164,11 +179,74 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
             shared.worker_memory,
             _limit_for_learning(shape, settings),
         ),
-        # The largest of a served map's lists and a served field.
-        store=rows * (4 * shape.embedded + layouts + maps + max(160, 4 * field)) + 8 * edges + guides,
-        store_scratch=rows * max(2 * encoded, 60 * neighbors),
-        worker_scratch=0 if resident <= solver else shared.scratch_disk,
+        store=store,
+        store_scratch=scratch,
+        worker_scratch=spilled,
+        disk_peak=store + max(scratch, plan.workers * spilled),
+        expected_disk_peak=usual_store + max(usual_scratch, plan.workers * expected.scratch_at(plan.worker_memory)),
     )
+
+
+def boosted_rows(shape: Shape, settings: Settings, plan: Plan) -> int:
+    """How many rows the guide may boost on, or 0 if it learns from its sample alone."""
+    if not _may_boost(shape, settings):
+        return 0
+    return shape.rows if plan.boosted_rows is None else plan.boosted_rows
+
+
+def parse_size(option: str, text: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        return int(parse_bytes(text))
+    except (ValueError, OverflowError):
+        raise InputError(f"{option} is {text!r}. Give a size such as 1.5GB.") from None
+
+
+def _sizes(shape: Shape, settings: Settings, plan: Plan) -> tuple[_Sizes, _Sizes]:
+    """At the most, and as they usually are."""
+    rows = shape.rows
+    edges = shape.edges(settings)
+    most = _Sizes(rows, edges, MOST_HALO_SHARDS, 0, 0, 4 * max(VOTE_SIZES))
+    usual = _Sizes(shape.nodes, shape.nodes * shape.neighbors(settings) * 5 // 4, 0.5, 0, 0, 0)
+    if settings.method == "paper" or not shape.parts:
+        return most, usual
+    boosted = min(BOOSTED_GUIDE_BYTES, boosted_rows(shape, settings, plan) * BOOSTED_GUIDE_BYTES_PER_ROW)
+    bits = min(rows, sample_size(shape.features, shape.parts)) * math.log2(max(2, shape.values))
+    values = shape.parts * shape.values
+    return (
+        replace(
+            most,
+            directions=MOST_DIRECTIONS,
+            guides=min(GUIDE_BYTES, rows * GUIDE_BYTES_PER_ROW) + boosted,
+            served=max(most.served, 4 * min(MOST_FIELD_VALUES, values)),
+        ),
+        replace(
+            usual,
+            directions=min(MOST_DIRECTIONS, values),
+            guides=int(USUAL_GUIDE_BYTES_PER_BIT * bits) + boosted // 4,
+        ),
+    )
+
+
+def _disk(shape: Shape, settings: Settings, sizes: _Sizes) -> tuple[int, int]:
+    """The finished stages, and how far their scratch arrays ever exceed what is yet to be written."""
+    rows = shape.rows
+    nodes = sizes.nodes
+    layout = nodes * (4 * shape.features + 32) + rows * (8 * shape.parts + 40)
+    learned = 2 * layout + 4 * sizes.directions * nodes + sizes.guides if sizes.directions else 0
+    levels = len(settings.levels or LEVELS) if settings.materialize else 0
+    one_map = nodes * (8 + 4 * settings.components) + rows * 8 * levels * settings.components
+    later = 12 * nodes + 8 * sizes.edges + len(settings.epsilons or RATIOS) * one_map + sizes.served * nodes
+    store = RECORD_BYTES + rows * (4 * shape.embedded + 28) + layout + learned + later
+
+    # The last layout's rows lie in two shuffles at once, or in one beside that layout.
+    encoded = rows * (4 * (shape.features + sizes.directions + shape.parts) + 60)
+    laying_out = encoded + max(0, encoded - layout)
+    # Lists with their keys, at home and on visits, and the improved ones; then the lists beside the graph.
+    entries = nodes * shape.neighbors(settings)
+    searching = max(int((16 + 12 * sizes.halo) * entries), 12 * entries + 8 * sizes.edges)
+    return store, max(0, laying_out - later, searching - later)
 
 
 def _idle_bytes(shape: Shape) -> int:

@@ -29,7 +29,7 @@ def run_keyed(
 
 
 def _without_budget(given: object) -> object:
-    """The solver's budget decides whether there is a result, and never what it is."""
+    """A budget decides whether there is a result, and never what it is."""
     if isinstance(given, Fit):
-        return replace(given, settings=replace(given.settings, max_products=1))
+        return replace(given, settings=replace(given.settings, max_products=1, disk_limit=None))
     return replace(given, max_products=1) if isinstance(given, MapSettings) else given

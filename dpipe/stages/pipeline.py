@@ -7,7 +7,7 @@ from functools import partial
 from importlib import metadata
 
 from dpipe.cluster.connection import Cluster
-from dpipe.cluster.plan import Shape, make_plan
+from dpipe.cluster.plan import Shape, make_plan, project
 from dpipe.cluster.run import Run, require_shared
 from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
@@ -19,7 +19,7 @@ from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells
 from dpipe.stages.keys import run_keyed
 from dpipe.stages.options import keep_settings
-from dpipe.stages.preview import preview
+from dpipe.stages.preview import preview, require_disk_limit
 from dpipe.stages.publish import prepare_serving, publish
 from dpipe.stages.refitting.relabel import awaits_these_actions, relabelling
 from dpipe.stages.staging import Runner, Stages, run_directly
@@ -64,7 +64,9 @@ def fit(
 
 
 def start_run(store: Store, table: Ingested, settings: Settings, cluster: Cluster, progress: Progress) -> Run:
-    plan = make_plan(Shape.of(table.schema, table.contents.count), settings, *cluster.size)
+    shape = Shape.of(table.schema, table.contents.count)
+    plan = make_plan(shape, settings, *cluster.size)
+    require_disk_limit(store, settings, project(shape, settings, plan).disk_peak)
     run = Run(cluster.client(), store, settings.seed, plan, progress)
     require_shared(run.client, store)
     return run

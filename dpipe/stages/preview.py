@@ -1,5 +1,6 @@
 """The plan of a fit, from the first rows of its tables, before anything is started or written."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -9,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpipe.cluster.plan import Shape, is_small, make_plan, project
+from dpipe.cluster.forecast import stage_seconds
+from dpipe.cluster.plan import Shape, is_small, make_plan, parse_size, project
 from dpipe.errors import InputError
 from dpipe.ingest.columns import notations_of, read_moments, read_numbers
 from dpipe.ingest.schema.infer import infer_schema
@@ -30,6 +32,7 @@ from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
 PROFILED_ROWS = 200
+NO_LIMIT = "none"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class TableEstimate:
     words: dict[str, int]
     dates: set[str]
     widths: dict[str, int]  # of the texts and vectors, in columns of a point
+    values: int = 2  # the most that a part of the action has in the first rows
+    distinct: float = 1.0  # the share of those rows that differ in their features
 
 
 def estimate(source: Source, roles: Roles) -> TableEstimate:
@@ -58,7 +63,19 @@ def estimate(source: Source, roles: Roles) -> TableEstimate:
                 check_count(name, words[name] - 1)
     widths = {name: width for name in words if (width := _width(name, first.column(name), roles)) > 1}
     words = {name: count for name, count in words.items() if name not in dates and name not in widths}
-    return TableEstimate(first.nbytes // max(1, len(first)), words, dates, widths)
+    return TableEstimate(first.nbytes // max(1, len(first)), words, dates, widths, *_variety(first, roles))
+
+
+def _variety(first: pa.RecordBatch, roles: Roles) -> tuple[int, float]:
+    """The most values of a part that is no amount, and the share of distinct situations."""
+    flat = {field.name for field in first.schema if not pa.types.is_nested(field.type)}
+    counts = [len(pc.unique(first.column(name))) for name in flat.intersection(roles.action)]
+    values = max([2, *(count for count in counts if count <= len(first) / 2)])
+    features = set(first.column_names).difference(*roles.by_option().values())
+    if not (len(first) and features and features <= flat):
+        return values, 1.0
+    situations = pa.table(first).group_by(list(features), use_threads=False).aggregate([])
+    return values, len(situations) / len(first)
 
 
 def _width(name: str, column: pa.Array, roles: Roles) -> int:
@@ -104,7 +121,7 @@ def _expect(location: str, sources: Sequence[Source], columns: Columns, each: Ea
         widths = [width for name, width in first.widths.items() if name in features]
         count += sum(widths) - len(widths)
         shape = Shape.with_words(rows, len(header), count, words, len(roles.action))
-        shape = replace(shape, embedded=sum(widths))
+        shape = replace(shape, embedded=sum(widths), values=first.values, distinct=first.distinct)
     unread = rows - contents.count + _unfitted(request.state) if roles.text_model else 0
     return _Expected(shape, (rows - contents.count) * first.row_bytes, unread)
 
@@ -146,7 +163,10 @@ def preview(
     size: tuple[int, int],
     each: Each | None = in_turn,
 ) -> dict[str, Any]:
-    """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit."""
+    """What `fit --dry-run --json` prints, for a cluster of this size. Refuses what cannot fit.
+
+    Its seconds are those of the forecast's own machine.
+    """
     store = Store.at(location)
     expected = _expect(location, sources, columns, each)
     shape = expected.shape
@@ -161,11 +181,29 @@ def preview(
             f"The fit needs about {needed / 1e6:,.0f} MB in {location}, and {free / 1e6:,.0f} MB are free. "
             "Make room, put the store on another disk, or give fewer --epsilons."
         )
+    require_disk_limit(store, settings, tables + needs.disk_peak)
+    sizes = {name: tables + getattr(needs, name) for name in ("store", "disk_peak", "expected_disk_peak")}
     return {
         "experiences": rows,
         "features": shape.features,
         "workers": plan.workers,
         "shard_rows": plan.shard_rows,
         "shards": max(1, -(-rows // plan.shard_rows)),
-        "bytes": {"worker_memory": plan.worker_memory, **asdict(needs), "store": tables + needs.store},
+        "bytes": {"worker_memory": plan.worker_memory, **asdict(needs), **sizes},
+        "seconds": stage_seconds(shape, settings, plan),
     }
+
+
+def require_disk_limit(store: Store, settings: Settings, added: int) -> None:
+    """Refuse a fit whose peak, beside what the store holds, may be over the user's limit."""
+    if settings.disk_limit in (None, NO_LIMIT):
+        return
+    limit = parse_size("--disk-limit", settings.disk_limit)
+    # Before a first version, any stages are an earlier attempt's, which this one resumes.
+    held = store.size("") - (0 if store.files.names("versions") else store.size("stages"))
+    if held + added > limit:
+        pruning = f"prune the store, which holds {held / 1e6:,.0f} MB, " if held > limit / 10 else ""
+        raise InputError(
+            f"The fit may need {math.ceil((held + added) / 1e6):,} MB of disk, and --disk-limit is "
+            f"{limit / 1e6:,.0f} MB. Raise it, {pruning}or give fewer --epsilons or --components."
+        )

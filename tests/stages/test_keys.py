@@ -23,7 +23,7 @@ def fitted(tmp_path_factory):
 @pytest.mark.parametrize(
     ("change", "first_rerun"),
     [
-        ({"max_products": 30_000}, None),
+        ({"max_products": 30_000, "disk_limit": "5GB"}, None),
         ({"metric": "balanced"}, "evaluate"),
         ({"alpha": 0.5}, "spectrum"),
         ({"neighbors": 9}, "neighbors"),

@@ -35,6 +35,7 @@ UNUSUAL = Settings(
     seed=3,
     max_products=9000,
     shard_rows=500,
+    disk_limit="5GB",
 )
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import dpipe
+from benchmarks.inputs import manifold
 from benchmarks.measure import DPIPE, measure
-from dpipe.cluster.connection import start_cluster
+from dpipe.cluster.connection import IN_PROCESS, start_cluster
 from dpipe.cluster.plan import Shape, make_plan, project
 from dpipe.ingest.sources.gather import gather
 from dpipe.progress import Progress
@@ -16,6 +17,8 @@ from dpipe.settings import ClusterOptions, Columns, Settings
 from dpipe.space.schema import Roles
 from dpipe.stages import pipeline
 from dpipe.stages.preview import estimate, preview
+from dpipe_storage.store import Store
+from tests.living import fit_here, refit_here
 from tests.tables import frame_of, mixed
 
 
@@ -64,6 +67,54 @@ def test_too_little_disk_is_refused(tmp_path):
     )
     with pytest.raises(dpipe.InputError, match="MB are free"):
         preview(str(tmp_path), gather(mixed(20_000)), Columns(("action",)), settings, (2, 10**10))
+
+
+def test_a_disk_limit_refuses_a_fit_with_both_numbers_before_any_work(tmp_path):
+    with pytest.raises(dpipe.InputError, match=r"may need \d{3} MB of disk, and --disk-limit is 20 MB"):
+        dpipe.fit(tmp_path / "store", mixed(5000), "action", disk_limit="20MB")
+    with pytest.raises(dpipe.InputError, match="--disk-limit is 'plenty'. Give a size"):
+        dpipe.fit(tmp_path / "store", mixed(50), "action", disk_limit="plenty")
+    assert not (tmp_path / "store").exists()
+
+
+def test_the_store_keeps_its_disk_limit_and_what_it_holds_counts(tmp_path):
+    store = fit_here(tmp_path / "store", mixed(60), disk_limit="3MB")
+    (store / "reports").mkdir()
+    (store / "reports" / "large.html").write_bytes(bytes(2_000_000))
+    with pytest.raises(dpipe.InputError, match="--disk-limit is 3 MB.*prune the store, which holds 2 MB"):
+        refit_here(store, full=True)
+    fit_here(store, disk_limit="none")
+
+
+def test_the_forecast_sees_repeated_situations_and_the_values_of_the_action(tmp_path):
+    def plan(situations, values):
+        rows = np.arange(200_000)
+        table = frame_of(np.outer(rows % situations, np.ones(10)), action=rows % values)
+        return preview(str(tmp_path), gather(table), Columns(("action",)), Settings(), (2, 10**10))
+
+    plain, repeated, many = plan(200_000, 2), plan(100, 2), plan(200_000, 12)
+    assert repeated["bytes"]["disk_peak"] == plain["bytes"]["disk_peak"]
+    assert repeated["bytes"]["expected_disk_peak"] < 0.6 * plain["bytes"]["expected_disk_peak"]
+    assert many["seconds"]["distance"] > 1.5 * plain["seconds"]["distance"]
+
+
+@pytest.mark.slow
+def test_the_disk_at_its_peak_is_near_the_forecast_and_hardly_above_the_finished_store(tmp_path, monkeypatch):
+    monkeypatch.setattr("dpipe.cluster.plan.EXACT_WORK", 0)
+    store = tmp_path / "store"
+    sizes = []
+
+    class Watching(Progress):
+        def advance(self, step, done, total):
+            if done == total:
+                sizes.append(Store.at(store).size(""))
+
+    sources, columns = gather(manifold(40_000, 0)), Columns(("first", "second"))
+    settings = Settings(method="paper", epsilons=(0.6,), levels=(1,), shard_rows=10_000)
+    planned = preview(str(store), sources, columns, settings, IN_PROCESS.size)["bytes"]
+    pipeline.fit(str(store), sources, columns, settings, IN_PROCESS, Watching())
+    assert max(sizes) < min(planned["disk_peak"], 1.05 * Store.at(store).size(""))
+    assert max(sizes) == pytest.approx(planned["expected_disk_peak"], rel=0.2)
 
 
 @pytest.mark.parametrize("name", ["past.csv", "past.csv.gz"])

@@ -66,7 +66,7 @@ def fit(
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the plan of memory and disk, and stop.")
+        bool, Option("--dry-run", help="Print the plan of memory, disk and time, and stop.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -77,6 +77,7 @@ def fit(
 
     from dpipe import jobs
     from dpipe.cluster.connection import IN_PROCESS, cluster_size, stays_in_process
+    from dpipe.cluster.forecast import on_this_machine
     from dpipe.ingest.sources.gather import gather
     from dpipe.ingest.tasks import in_turn
     from dpipe.living.ingest import check_request
@@ -92,6 +93,10 @@ def fit(
     plan = preview(store, sources, columns, complete, size, in_turn if dry_run or in_process else None)
     plan["in_process"] = in_process
     if dry_run:
+        local = 0 if cluster.scheduler else plan["workers"]
+        plan["seconds"] = on_this_machine(
+            plan["seconds"], local, with_workers=not in_process, with_prefect=not no_prefect
+        )
         print(json.dumps(plan) if as_json else summarise_plan(plan))
         return
     with launching(cluster, no_prefect, lambda: in_process) as launcher:

@@ -67,12 +67,20 @@ def summarise_plan(plan: Json) -> str:
         f"  Shards: about {plan['shards']:,}, of {plan['shard_rows']:,} situations",
         f"  Memory: {counted(plan['workers'], 'worker')} of {size['worker_memory']}, each using at most "
         f"{size['worker_peak']}. The least limit that fits is {size['least_worker_memory']}.",
+        f"  Disk: about {size['expected_disk_peak']} at its peak, and at most {size['disk_peak']}",
         f"  Store: up to {size['store']}, and {size['store_scratch']} more while the fit runs",
         f"  Scratch files on each worker: up to {size['worker_scratch']}",
+        f"  Time: about {_duration(sum(plan['seconds'].values()))}",
         *(["  The fit is small, so it runs in this process."] if plan["in_process"] else []),
         "Nothing was started or written.",
     ]
     return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return counted(math.ceil(seconds), "second")
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
 
 
 def summarise_scores(scores: Json, file: str) -> str:

@@ -59,7 +59,7 @@ bench: bench-install
 	$(BENCH) benchmarks.speed $(BENCH_FOLDER) $(RACES) $(if $(DATA),--data $(DATA))
 
 bench-scale: bench-install
-	$(BENCH) benchmarks.scale $(BENCH_FOLDER) $(CHECKS)
+	$(BENCH) benchmarks.scale $(BENCH_FOLDER) $(CHECKS) $(if $(DATA),--data $(DATA))
 
 bench-living: bench-install
 	$(BENCH) benchmarks.living $(BENCH_FOLDER)

@@ -4,8 +4,10 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,6 +57,41 @@ def _high_water(pid: int) -> int:
     """Linux keeps the true peak, which sampling would miss."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return 1024 * int(next(line for line in lines if line.startswith("VmHWM")).split()[1])
+
+
+@contextmanager
+def peak_disk(stored_bytes: Callable[[], int]) -> Iterator[Callable[[], int]]:
+    """Sample the bytes of a store together with those of the child processes' nameless scratch files."""
+    sizes = [0]
+    has_ended = threading.Event()
+
+    def sample() -> None:
+        seconds = 0.0
+        # Listing a large store takes a while, and must leave the processors to what is measured.
+        while not has_ended.wait(max(SAMPLE_SECONDS, 30 * seconds)):
+            started = time.perf_counter()
+            sizes.append(stored_bytes() + _nameless_bytes())
+            seconds = time.perf_counter() - started
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield lambda: max(sizes)
+    finally:
+        has_ended.set()
+        thread.join()
+    sizes.append(stored_bytes())
+
+
+def _nameless_bytes() -> int:
+    sizes = {}
+    for child in psutil.Process().children(recursive=True):
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{child.pid}/fd").iterdir():
+                with suppress(OSError):
+                    if not (status := descriptor.stat()).st_nlink:
+                        sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def print_row(*cells: object) -> None:

@@ -183,7 +183,8 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
         store_scratch=scratch,
         worker_scratch=spilled,
         disk_peak=store + max(scratch, plan.workers * spilled),
-        expected_disk_peak=usual_store + max(usual_scratch, plan.workers * expected.scratch_at(plan.worker_memory)),
+        expected_disk_peak=usual_store
+        + max(usual_scratch, plan.workers * expected.scratch_at(plan.worker_memory)),
     )
 
 

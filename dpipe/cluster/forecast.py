@@ -14,7 +14,7 @@ import numpy as np
 from dpipe.cluster.plan import Shape, boosted_rows
 from dpipe.cluster.run import Plan
 from dpipe.learn.boosting import MOST_TREES
-from dpipe.learn.sample import sample_size
+from dpipe.learn.sample import OUTNUMBERING_ROWS, sample_size
 from dpipe.settings import Settings
 from dpipe.spectral.scales import RATIOS
 
@@ -59,24 +59,35 @@ def stage_seconds(shape: Shape, settings: Settings, plan: Plan) -> dict[str, flo
         return shared(microseconds / 1e6, rows / plan.shard_rows)
 
     layout = rows * (4 + 0.22 * shape.sketch)
-    distance = 0.0
-    if is_learned:
-        learning = shared(_learning(shape, settings, plan), LEARNING_TASKS * shape.parts)
-        distance = learning + sharded(2 * layout + 12 * rows if settings.guide else layout)
     # Products grow 1.75 times for each tenfold of nodes, and then stream from scratch files.
     solve = 13e-6 * (nodes + 3000) * max(1, nodes / 1e6) ** 0.35 * max(0.5, settings.components / 32)
     scored = math.sqrt(min(rows, SCORED_ROWS))
     racing = 0.012 * maps * scored * shape.parts**0.45
     voting = (0.035 if is_learned else 0.01) * scored * shape.parts**0.3
-    searching = (8 + 6 * maps) * nodes * bool(shape.parts)
-    return {
+    searching = (8 + 3 * maps) * nodes * bool(shape.parts)
+    stages = {
         "ingest": sharded(0.3 * rows * shape.columns),
         "cells": sharded(layout),
-        "distance": distance,
+        "distance": 0.0,
         "neighbors": sharded(nodes * (6 + 0.5 * shape.features) * max(0.5, settings.neighbors / 15)),
         "spectrum": shared(maps * solve, max(maps, nodes / plan.shard_rows)),
         "evaluate": shared(racing + voting + searching / 1e6, SCORING_TASKS * maps),
     }
+    if not is_learned:
+        return stages
+    tasks = LEARNING_TASKS * shape.parts
+    sample = min(rows, sample_size(shape.features, shape.parts))
+    models = 5.6e-3 * sample**0.7 * shape.features**0.4 * shape.parts**0.3
+    trees = min(MOST_TREES, 250 * shape.parts * (shape.values if shape.values > 2 else 1))
+    boosting = 6.4e-6 * trees * boosted_rows(shape, settings, plan) ** 0.75
+    weights_only = shared(models / 2, tasks) + sharded(layout)
+    guided = shared(models, tasks) + sharded(2 * layout + 12 * rows)
+    # Only the fit finds out whether a large table's guide merely advises, or boosts on all the rows. So the
+    # forecast is the geometric mean of the two fits.
+    least = guided if settings.guide and rows < OUTNUMBERING_ROWS else weights_only
+    most = guided + shared(boosting, tasks) if settings.guide else least
+    others = sum(stages.values())
+    return stages | {"distance": math.sqrt((others + least) * (others + most)) - others}
 
 
 def on_this_machine(
@@ -88,12 +99,3 @@ def on_this_machine(
     slowness = measure_slowness()
     seconds = {"start": start} | {name: crowding * value for name, value in stages.items()}
     return {name: round(slowness * value, 1) for name, value in seconds.items()}
-
-
-def _learning(shape: Shape, settings: Settings, plan: Plan) -> float:
-    sample = min(shape.rows, sample_size(shape.features, shape.parts))
-    models = 5.6e-3 * sample**0.7 * shape.features**0.4 * shape.parts**0.3
-    trees = min(MOST_TREES, 250 * shape.parts * (shape.values if shape.values > 2 else 1))
-    # Only a trial tells whether the guide boosts on all the rows, so this lies between the two cases.
-    boosting = 3.2e-6 * trees * boosted_rows(shape, settings, plan) ** 0.75
-    return float(models + boosting if settings.guide else models / 3)

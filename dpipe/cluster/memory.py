@@ -33,16 +33,21 @@ class Needs:
         return max(0, self.scratch_disk - max(0, int(room)))
 
 
-def spectrum_needs(nodes: int, edges: int, components: int, workers: int, idle: int) -> Needs:
+def spectrum_needs(
+    nodes: int, edges: int, components: int, workers: int, idle: int, *, may_map: bool = False
+) -> Needs:
     """Estimate the needs for a graph of `edges` stored entries, on workers that already hold `idle` bytes."""
     need = _footprint(nodes, edges, components, workers)
-    return Needs(int((idle + need.working) / PAUSE_FRACTION), need.spilled + need.spare)
+    saved = need.mappable if may_map else 0
+    scratch = need.spilled + need.spare * (2 if saved else 1)
+    return Needs(int((idle + need.working - saved) / PAUSE_FRACTION), scratch)
 
 
 def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:
     rows = -(-nodes // members)
-    # This is an estimate. With nodes in spatial order, the halo grows as the cube root of the team.
-    halo = int(rows * min(members - 1, 0.8 * (members ** (1 / 3) - 1)))
+    # This is an estimate. With nodes in spatial order, the halo grows as the cube root of the team, and its
+    # share falls slowly as the graph grows.
+    halo = int(rows * min(members - 1, 0.8 * (members ** (1 / 3) - 1)) / max(1, nodes / 1e6) ** 0.12)
     return footprint(rows, halo, -(-edges // members), components)
 
 

@@ -286,9 +286,11 @@ def _limit_for_learning(shape: Shape, settings: Settings) -> int:
 
 def _spectrum(shape: Shape, settings: Settings, workers: int) -> Needs:
     # The other stages' tiles are gone by then.
-    return spectrum_needs(
-        shape.rows, shape.edges(settings), settings.components, workers, _idle_bytes(shape) - TILE_BYTES
-    )
+    idle = _idle_bytes(shape) - TILE_BYTES
+    # The label walk has blocks of the same size, which must be in memory.
+    may_map = settings.method == "paper" or not shape.parts
+    edges = shape.edges(settings)
+    return spectrum_needs(shape.rows, edges, settings.components, workers, idle, may_map=may_map)
 
 
 def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:

@@ -9,6 +9,9 @@ from dpipe.selection.split import REPORT_FOLD
 from dpipe.space.points import Floats, Ints, Mask, Points
 
 MOST_ROWS = 20_000
+# If so many labelled rows vote with little error, they draw finer boundaries than a guide that saw a tenth of
+# them. Such a guide only advises: it gets no full forests, and is not run on every row for its own distance.
+OUTNUMBERING_ROWS = 10 * MOST_ROWS
 # Each part has models of its own, so many parts share a budget.
 MOST_PART_ROWS = 60_000
 LEAST_ROWS = 3000

@@ -23,7 +23,7 @@ class Basis:
         """With `frugal`, products overwrite W, which saves a block of memory but allows no `carry`."""
         self.operator = operator
         self.team = operator.team
-        self.work = new_block(operator.share.extent)
+        self.work = operator.spill_buffer.working_block(operator.share.extent)
         self.frugal = frugal
         self._spare = new_block(0 if frugal else operator.share.extent)
         self._in_place = InPlace(operator.share, operator.spill_buffer) if frugal else None

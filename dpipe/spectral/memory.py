@@ -10,6 +10,10 @@ from dpipe.spectral.solver import DENSE_NODES, basis_blocks, ritz_blocks
 
 # The entries of ψ in one stored chunk.
 CHUNK_ENTRIES = 1 << 21
+# What must stay in memory of a working block that is in a file. A smaller block is never put there.
+MAPPED_WINDOW_BYTES = 128 << 20
+# Before there is any block, building the operator holds so much for each node.
+BUILDING_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Footprint:
     spare: int
     # The operator and the basis at its fullest, which stream from a scratch file where they do not fit.
     spilled: int
+    # How many of the working bytes are saved if the working block is in a file too, at a cost in time.
+    mappable: int
 
 
 def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
@@ -34,6 +40,7 @@ def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     matrices = 6 * 8 * min(max(DENSE_NODES, blocks * WIDTH), rows + halo) ** 2
     spilled = 8 * edges + (16 + CACHE_LINE * blocks) * rows
     # Each array on the spill buffer is padded to a cache line.
-    return Footprint(
-        block + in_flight + tiles + chunks + matrices, block, spilled + spilled // 100 + (1 << 16)
-    )
+    spilled += spilled // 100 + (1 << 16)
+    least = max(MAPPED_WINDOW_BYTES + in_flight, BUILDING_BYTES * (rows + halo))
+    mappable = max(0, block + in_flight - least)
+    return Footprint(block + in_flight + tiles + chunks + matrices, block, spilled, mappable)

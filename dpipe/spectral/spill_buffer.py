@@ -6,7 +6,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from dpipe.spectral.kernels import CACHE_LINE, Array, aligned_bytes
+from dpipe.spectral.kernels import CACHE_LINE, Array, Block, aligned_bytes, new_block
+from dpipe.spectral.mapped_block import MappedBlock
 
 # A kind of array, then numbers that tell those of one kind apart.
 Key = tuple[str, *tuple[int, ...]]
@@ -26,7 +27,10 @@ class SpillBuffer:
     The file is read into reused buffers and never mapped: mapped pages would count as the worker's memory.
     """
 
-    def __init__(self, memory: int, folder: str | None = None) -> None:
+    def __init__(self, memory: int, folder: str | None = None, most_resident: int | None = None) -> None:
+        """With `most_resident`, the working block is in a file too, and the process stays near that size."""
+        self._most_resident = most_resident
+        self._mapped: list[MappedBlock] = []
         self._free = aligned_bytes(memory)
         self._held: dict[Key, Array] = {}
         self._folder = folder
@@ -35,6 +39,12 @@ class SpillBuffer:
         self._buffers: dict[str, Array] = {}
         self.scratch_size = 0
         self.scratch_read = 0
+
+    def working_block(self, rows: int) -> Block:
+        if self._most_resident is None:
+            return new_block(rows)
+        self._mapped.append(MappedBlock(rows, self._folder, self._most_resident))
+        return self._mapped[-1].values
 
     def put(self, key: Key, array: Array) -> None:
         """Store a copy. An array that replaces another must have the same shape and type."""
@@ -62,6 +72,8 @@ class SpillBuffer:
     def close(self) -> None:
         self._free = aligned_bytes(0)
         self._held.clear()
+        while self._mapped:
+            self._mapped.pop().close()
         if self._file is not None:
             self._file.close()
 

@@ -61,6 +61,11 @@ def test_too_few_workers_for_the_spectrum_are_refused():
     assert make_plan(shape, Settings(), 100, 4_000_000_000).workers == 100
 
 
+def test_thirty_million_rows_at_one_epsilon_are_planned_for_two_small_workers():
+    shape, settings = Shape(30_000_000, 36, 34, 34, 2), Settings(method="paper", epsilons=(0.3,))
+    assert project(shape, settings, make_plan(shape, settings, 2, 1_500_000_000)).worker_peak <= 1.2e9
+
+
 def test_too_little_disk_is_refused(tmp_path):
     settings = Settings(
         epsilons=tuple(range(1, 1001)), levels=tuple(range(1, 10_001)), components=512, materialize=True
@@ -72,7 +77,7 @@ def test_too_little_disk_is_refused(tmp_path):
 def test_a_disk_limit_refuses_a_fit_with_both_numbers_before_any_work(tmp_path):
     with pytest.raises(dpipe.InputError, match=r"may need \d{3} MB of disk, and --disk-limit is 20 MB"):
         dpipe.fit(tmp_path / "store", mixed(5000), "action", disk_limit="20MB")
-    with pytest.raises(dpipe.InputError, match="--disk-limit is 'plenty'. Give a size"):
+    with pytest.raises(dpipe.InputError, match="--disk-limit is 'plenty'"):
         dpipe.fit(tmp_path / "store", mixed(50), "action", disk_limit="plenty")
     assert not (tmp_path / "store").exists()
 
@@ -81,7 +86,7 @@ def test_the_store_keeps_its_disk_limit_and_what_it_holds_counts(tmp_path):
     store = fit_here(tmp_path / "store", mixed(60), disk_limit="3MB")
     (store / "reports").mkdir()
     (store / "reports" / "large.html").write_bytes(bytes(2_000_000))
-    with pytest.raises(dpipe.InputError, match="--disk-limit is 3 MB.*prune the store, which holds 2 MB"):
+    with pytest.raises(dpipe.InputError, match=r"--disk-limit is 3 MB.*prune the store, which holds 2 MB"):
         refit_here(store, full=True)
     fit_here(store, disk_limit="none")
 

@@ -1,5 +1,6 @@
 import json
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import xarray
 from dpipe.cluster.run import Plan, Run
 from dpipe.errors import FitError
 from dpipe.settings import MapSettings, Settings
+from dpipe.spectral.mapped_block import MappedBlock
 from dpipe.stages.spectrum.stage import find_spectrum
 from dpipe_storage.layout import Maps, Nodes
 from dpipe_storage.mapped import Rows
@@ -107,6 +109,19 @@ def test_streaming_from_scratch_files_changes_only_the_rounding(fit):
     assert resident.attribute("scratch_bytes") == 0
     assert streamed.attribute("scratch_bytes_read") > 8 * sample.squared.nnz * streamed.pairs.products
     np.testing.assert_allclose(streamed.read("psi"), resident.read("psi"), rtol=0, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_block_that_is_mapped_from_a_file_gives_the_same_eigenpairs(tmp_path, monkeypatch):
+    monkeypatch.setattr("dpipe.spectral.memory.MAPPED_WINDOW_BYTES", 0)
+    mapped = Mock(wraps=MappedBlock)
+    monkeypatch.setattr("dpipe.spectral.spill_buffer.MappedBlock", mapped)
+    sample, store = graphs.cloud(1500), Store.create(tmp_path / "store")
+    nodes, graph = write_graph(store, sample)
+    settings = Settings(epsilons=(0.2,), levels=(1,)).only(MapSettings)
+    maps = find_spectrum(Run(None, store, 0, Plan(1, 1, 1000)), settings, nodes, graph, "spectrum")
+    assert mapped.called
+    assert_matches_dense(Fitted(store, nodes, maps), sample)
 
 
 def test_map_distances_are_diffusion_distances(fit):

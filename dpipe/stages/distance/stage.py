@@ -9,7 +9,7 @@ import numpy as np
 
 from dpipe.cluster.run import Run
 from dpipe.learn import components
-from dpipe.learn.sample import LEARNING_SALT, MOST_ROWS, THIRDS, Sample, sample_size
+from dpipe.learn.sample import LEARNING_SALT, OUTNUMBERING_ROWS, THIRDS, Sample, sample_size
 from dpipe.learn.scaling import Scaling
 from dpipe.learn.task import PartTask
 from dpipe.learn.trials import (
@@ -58,9 +58,6 @@ LEAST_MORE_ROWS = 1.25
 # has less than this share of a blind vote's error. With all the rows, such a vote leaves little to gain.
 CHEAP_BOOSTING = 30_000_000
 SMALL_ERROR_SHARE = 0.2
-# If the labelled rows are then so many, their vote draws finer boundaries than a guide that saw a tenth of
-# them. Such a guide only advises: it gets no full forests, and is not run on every row for its own distance.
-OUTNUMBERING_ROWS = 10 * MOST_ROWS
 
 
 def find_geometry(

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dpipe.cluster.memory import free_memory
+from dpipe.cluster.memory import USABLE_MEMORY, free_memory
 from dpipe.cluster.teams import TeamMember
 from dpipe.errors import FitError
 from dpipe.settings import MapSettings
@@ -37,11 +37,11 @@ def find_eigenpairs(
 ) -> Eigenpairs | Skipped:
     settings = problem.settings
     share = problem.share(member)
-    spill_memory, frugal = _divide_memory(problem, share)
+    spill_buffer, frugal = _divide_memory(problem, share, member.scratch_folder)
     # The matrices are small, and idle BLAS threads spin on the cores that other members need.
     with (
         threadpool_limits(1, "blas"),
-        closing(SpillBuffer(spill_memory, member.scratch_folder)) as spill_buffer,
+        closing(spill_buffer),
     ):
         operator = Operator(share, spill_buffer, epsilon, settings.alpha)
         sent_before = member.bytes_sent
@@ -92,15 +92,17 @@ def find_eigenpairs(
     )
 
 
-def _divide_memory(problem: GraphProblem, share: Share) -> tuple[int, bool]:
-    """Return the memory for the spill buffer, and whether products must do without a second block."""
+def _divide_memory(problem: GraphProblem, share: Share, folder: str | None) -> tuple[SpillBuffer, bool]:
+    """Return a spill buffer with the memory that is left, and whether products lack a second block."""
     edges = problem.source.count_edges(share.start, share.start + share.rows)
     need = footprint(share.rows, len(share.halo), edges, problem.settings.components)
     room = free_memory(problem.worker_memory) - need.working
+    if room < 0 and need.mappable:
+        return SpillBuffer(0, folder, int(USABLE_MEMORY * problem.worker_memory)), True
     # The operator is read for every product, so it has the first claim.
     if room < need.spare + 8 * edges:
-        return max(room, 0), True
-    return min(room - need.spare, need.spilled), False
+        return SpillBuffer(max(room, 0), folder), True
+    return SpillBuffer(min(room - need.spare, need.spilled), folder), False
 
 
 def _out_of_products(epsilon: float, solution: Solution, settings: MapSettings) -> FitError:

@@ -33,7 +33,7 @@ def time_products(problem: GraphProblem, epsilon: float, member: TeamMember) -> 
         seconds, sent = [], member.bytes_sent
         for _ in range(PRODUCTS):
             started = time.perf_counter()
-            operator.multiply(source, (target[tile] for tile in share.tiles), 1.0, 0.0, 0.0)
+            operator.multiply(source, target, 1.0, 0.0, 0.0)
             source, target = target, source
             seconds.append(time.perf_counter() - started)
         assert not spill_buffer.scratch_read

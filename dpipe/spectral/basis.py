@@ -36,9 +36,9 @@ class Basis:
         """Set W ← scale × (T − shift) W + carry × U, where U is the W from before the previous product."""
         if self._in_place is not None:
             assert not carry
-            self.operator.multiply(self.work, self._in_place.targets(self.work), scale, shift, 0.0)
+            self.operator.multiply(self.work, self.work, scale, shift, 0.0, self._in_place.targets(self.work))
             return
-        self.operator.multiply(self.work, (self._spare[tile] for _, tile in self._tiles), scale, shift, carry)
+        self.operator.multiply(self.work, self._spare, scale, shift, carry)
         self.work, self._spare = self._spare, self.work
 
     def tile(self, slot: int, index: int) -> Block:

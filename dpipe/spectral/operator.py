@@ -7,17 +7,21 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dpipe.lanes import WIDTH
+from dpipe.lanes import WIDTH, add_scaled, load, store
 from dpipe.spectral import kernels
 from dpipe.spectral.affinity import find_components, weigh
 from dpipe.spectral.kernels import Array, Block, compiled
-from dpipe.spectral.share import Share
+from dpipe.spectral.share import Edges, Share
 from dpipe.spectral.spill_buffer import SpillBuffer
 from dpipe.spectral.team import total
 
 
 class Operator:
-    """T as CSR tiles on a spill buffer, and its trivial eigenvectors: √d on each component, with γ = 1."""
+    """T as CSR tiles on a spill buffer, and its trivial eigenvectors: √d on each component, with γ = 1.
+
+    A tile's entries in the halo's columns are kept apart, as triples. So a product can do the rest while the
+    halo is on its way.
+    """
 
     def __init__(self, share: Share, spill_buffer: SpillBuffer, epsilon: float, alpha: float = 0.0) -> None:
         self.share = share
@@ -47,13 +51,28 @@ class Operator:
         return self.spill_buffer.get(("masses", tile))
 
     def multiply(
-        self, source: Block, targets: Iterable[Block], scale: float, shift: float, carry: float
+        self,
+        source: Block,
+        target: Block,
+        scale: float,
+        shift: float,
+        carry: float,
+        rooms: Iterable[Block] | None = None,
     ) -> None:
-        """One block product: target ← scale × (T − shift) source + carry × target, a tile at a time."""
-        self.share.fill_halo(source)
-        for index, target in enumerate(targets):
-            first = self.share.tiles[index].start
-            kernels.multiply(*self._entries(index), first, source, target, scale, shift, carry)
+        """One block product: target ← scale × (T − shift) source + carry × target.
+
+        If `target` is `source`, then `rooms` yields a place for each tile, and ends by filling `target`.
+        """
+        share = self.share
+        share.send_halos(source)
+        for index, room in enumerate(rooms or (target[tile] for tile in share.tiles)):
+            kernels.multiply(
+                *self._entries(index), share.tiles[index].start, source, room, scale, shift, carry
+            )
+        share.receive_halo(source)
+        if len(share.halo):
+            for index, tile in enumerate(share.tiles):
+                _add_entries(*self._halo_entries(index), source, target[tile], scale)
         self.products += 1
 
     def deflate(self, block: Block) -> Array:
@@ -77,6 +96,8 @@ class Operator:
             starts, columns, values, diagonal = self._entries(index)
             matrix[ids[tile].repeat(np.diff(starts)), ids[columns]] = values
             matrix[ids[tile], ids[tile]] = diagonal
+            rows, columns, values = self._halo_entries(index)
+            matrix[ids[tile][rows], ids[columns]] = values
             trivial[ids[tile], self.labels(index)] = self.root_degrees(index)
         trivial = total(self.team, trivial) / np.sqrt(self._volumes)
         return np.asarray(total(self.team, matrix) - 3 * trivial @ trivial.T)
@@ -84,6 +105,27 @@ class Operator:
     def _entries(self, tile: int) -> tuple[Array, Array, Array, Array]:
         get = self.spill_buffer.get
         return get(("starts", tile)), get(("columns", tile)), get(("values", tile)), get(("diagonal", tile))
+
+    def _halo_entries(self, tile: int) -> tuple[Array, Array, Array]:
+        get = self.spill_buffer.get
+        return get(("halo rows", tile)), get(("halo columns", tile)), get(("halo values", tile))
+
+    def _spill_tile(self, index: int, edges: Edges) -> None:
+        starts = edges.starts
+        columns = edges.columns.view(np.uint32)
+        values = edges.values
+        outer = np.flatnonzero(columns >= self.share.rows)
+        put = self.spill_buffer.put
+        put(("halo rows", index), (starts.searchsorted(outer, "right") - 1).astype(np.uint16))
+        put(("halo columns", index), columns[outer])
+        put(("halo values", index), values[outer])
+        if len(outer):
+            starts = starts - outer.searchsorted(starts)
+            columns = np.delete(columns, outer)
+            values = np.delete(values, outer)
+        put(("starts", index), starts.astype(np.uint32))
+        put(("columns", index), columns)
+        put(("values", index), values)
 
     def _spill_entries(self, epsilon: float, alpha: float) -> Array:
         """Store the entries in the spill buffer, and return the degrees."""
@@ -93,19 +135,16 @@ class Operator:
         degrees = np.empty(share.extent)
         for index, tile in enumerate(share.tiles):
             edges = share.edges(tile)
-            values = edges.values
             weigh(
                 edges.starts,
                 edges.columns,
-                values,
+                edges.values,
                 tile.start,
                 multiplicity,
                 share.kernel.rate(epsilon),
                 degrees,
             )
-            spill_buffer.put(("starts", index), edges.starts.astype(np.uint32))
-            spill_buffer.put(("columns", index), edges.columns.view(np.uint32))
-            spill_buffer.put(("values", index), values)
+            self._spill_tile(index, edges)
         share.fill_halo(degrees)
         masses = multiplicity
         if alpha:
@@ -114,7 +153,10 @@ class Operator:
                 starts, columns, values = (
                     spill_buffer.get((name, index)) for name in ("starts", "columns", "values")
                 )
-                pulls = np.add.reduceat(values * masses[columns], starts[:-1].astype(np.int64))
+                count = len(starts) - 1
+                pulls = np.bincount(np.arange(count).repeat(np.diff(starts)), values * masses[columns], count)
+                rows, columns, values = self._halo_entries(index)
+                pulls = pulls + np.bincount(rows, values * masses[columns], count)
                 degrees[tile] = masses[tile] * (masses[tile] + pulls)
                 spill_buffer.put(("masses", index), masses[tile].astype(np.float32))
             share.fill_halo(degrees)
@@ -124,7 +166,18 @@ class Operator:
             starts, columns, values, _ = self._entries(index)
             _scale_both_sides(starts, columns, values, tile.start, factors)
             spill_buffer.put(("values", index), values)
+            rows, columns, values = self._halo_entries(index)
+            values *= factors[tile][rows] * factors[columns]
+            spill_buffer.put(("halo values", index), values)
         return degrees
+
+
+@compiled
+def _add_entries(
+    rows: Array, columns: Array, values: Array, source: Block, target: Block, scale: float
+) -> None:
+    for entry, row in enumerate(rows):
+        store(target, row, add_scaled(load(target, row), scale * values[entry], load(source, columns[entry])))
 
 
 @compiled

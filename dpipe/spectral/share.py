@@ -82,7 +82,13 @@ class Share:
 
     def fill_halo(self, values: Array) -> None:
         """Fetch the halo's rows of an array of `extent` rows from the members that own them."""
+        self.send_halos(values)
+        self.receive_halo(values)
+
+    def send_halos(self, values: Array) -> None:
         self.team.send({rank: values.take(rows, axis=0) for rank, rows in self._sent_rows.items()})
+
+    def receive_halo(self, values: Array) -> None:
         for rank, rows in self.team.receive(self._received_at).items():
             values[self._received_at[rank] :][: len(rows)] = rows
 

@@ -17,7 +17,7 @@ def test_a_product_is_that_of_the_weighted_operator_wherever_it_is_kept(memory):
     operator = sample.operator(0.1, memory)
     source, target = noise(5000), noise(5000, seed=1)
     expected = 3 * (sample.symmetric(0.1) @ source - 0.25 * source) - target
-    operator.multiply(source, [target[tile] for tile in operator.share.tiles], 3.0, 0.25, -1.0)
+    operator.multiply(source, target, 3.0, 0.25, -1.0)
     np.testing.assert_allclose(target, expected, atol=1e-5)
     assert (operator.spill_buffer.scratch_read > 0) == (memory < 1 << 24)
     operator.spill_buffer.close()
@@ -34,7 +34,7 @@ def test_a_product_in_place_spills_only_rows_with_far_neighbours(monkeypatch, is
     block = noise(3001)
     for _ in range(2):
         expected = sample.symmetric(1.0) @ block
-        operator.multiply(block, in_place.targets(block), 1.0, 0.0, 0.0)
+        operator.multiply(block, block, 1.0, 0.0, 0.0, in_place.targets(block))
         np.testing.assert_allclose(block, expected, atol=1e-5)
     # In order, only the ring's first node has a far neighbour.
     assert (operator.spill_buffer.scratch_size - matrix_bytes == block[0].nbytes) == is_ordered
@@ -43,7 +43,7 @@ def test_a_product_in_place_spills_only_rows_with_far_neighbours(monkeypatch, is
 
 def test_a_product_ignores_what_the_target_held():
     target = np.full((30, 16), np.nan, np.float32)
-    graphs.ring(30).operator(1.0).multiply(np.ones_like(target), [target], 1.0, 0.0, 0.0)
+    graphs.ring(30).operator(1.0).multiply(np.ones_like(target), target, 1.0, 0.0, 0.0)
     np.testing.assert_allclose(target, 1, atol=1e-6)
 
 

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from dpipe.service.description import describe_service
 from dpipe.service.endpoints import Endpoint, post_confirm, post_decide, post_similar, refusal_of
 from dpipe.service.guard import Guard, read_token
-from dpipe.service.running import Service
+from dpipe.service.running import RunningService
 from dpipe_storage.store import Store
 
 # Whatever Swagger UI and the store's words may hold, the page can then reach no other host.
@@ -38,7 +38,7 @@ def create_app(store: str | os.PathLike[str], *, record: bool = False, guard: bo
         >>> app.mount("/patrols", create_app("store", record=True))
     """
     token = read_token() if guard else None
-    service = Service(Store.open(store), record=record)
+    service = RunningService(Store.open(store), record=record)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -37,7 +37,7 @@ from dpipe.service.bodies import (
     read_body,
 )
 from dpipe.service.follower import Snapshot
-from dpipe.service.running import Service
+from dpipe.service.running import RunningService
 from dpipe_storage.backends.files import PrunedError
 
 Answer = TypeVar("Answer")
@@ -52,9 +52,9 @@ logger = logging.getLogger("dpipe")
 class Endpoint:
     """An ASGI application that answers one path with JSON, and times that."""
 
-    service: Service
+    service: RunningService
     path: str
-    answer: Callable[[Service, Receive], Awaitable[object]]
+    answer: Callable[[RunningService, Receive], Awaitable[object]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
@@ -86,7 +86,7 @@ def refusal_of(error: Exception) -> HTTPException:
     return HTTPException(503, "The store cannot be read or written now. The service's log says why.")
 
 
-async def post_decide(service: Service, receive: Receive) -> Json:
+async def post_decide(service: RunningService, receive: Receive) -> Json:
     body = await read_body(receive, DecideBody)
 
     def decide(snapshot: Snapshot, situation: Situation) -> tuple[Snapshot, Situation, Decision, Json]:
@@ -110,7 +110,7 @@ async def post_decide(service: Service, receive: Receive) -> Json:
     return answers[0] if body.situations is None else {"decisions": answers}
 
 
-async def post_similar(service: Service, receive: Receive) -> Json:
+async def post_similar(service: RunningService, receive: Receive) -> Json:
     body = await read_body(receive, SimilarBody)
 
     def find(snapshot: Snapshot, situation: Situation) -> Json:
@@ -124,7 +124,7 @@ async def post_similar(service: Service, receive: Receive) -> Json:
     return answers[0] if body.situations is None else {"results": answers}
 
 
-async def post_confirm(service: Service, receive: Receive) -> object:
+async def post_confirm(service: RunningService, receive: Receive) -> object:
     body = await read_body(receive, ConfirmBody)
     if (recorder := service.recorder) is None:
         raise HTTPException(409, "This service does not write to its store. Start it with --record.")
@@ -148,7 +148,7 @@ async def post_confirm(service: Service, receive: Receive) -> object:
 
 
 async def _answer_each(
-    service: Service, body: Asking, answer: Callable[[Snapshot, Situation], Answer], *, is_quick: bool
+    service: RunningService, body: Asking, answer: Callable[[Snapshot, Situation], Answer], *, is_quick: bool
 ) -> list[Answer]:
     """One quick answer costs less than handing it to a thread would."""
 
@@ -178,7 +178,7 @@ async def _answer_each(
 
 
 def _record(
-    service: Service, snapshot: Snapshot, body: DecideBody, situation: Situation, decision: Decision
+    service: RunningService, snapshot: Snapshot, body: DecideBody, situation: Situation, decision: Decision
 ) -> str | None:
     """The id under which the decision is recorded, if it is."""
     if service.recorder is None:

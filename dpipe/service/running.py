@@ -16,7 +16,7 @@ from dpipe_storage.store import Store
 STALE_SECONDS = 10.0
 
 
-class Service:
+class RunningService:
     def __init__(self, store: Store, *, record: bool) -> None:
         self.follower = Follower(store)
         self.recorder = Recorder(store) if record else None

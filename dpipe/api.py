@@ -18,7 +18,7 @@ from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.wavelets.attached import Wavelets
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.keywords import build, given, takes
-from dpipe.living import holding, withdrawing
+from dpipe.living import holding
 from dpipe.options import several
 from dpipe.progress import Logged
 from dpipe.query.base import Base
@@ -195,15 +195,26 @@ def accept(store: str | os.PathLike[str], tables: str | Sequence[str] = ()) -> A
 
 
 @cleanup_on_signal()
+@takes(ClusterOptions)
+@cleanup_on_signal()
 def withdraw(
-    store: str | os.PathLike[str], ids: object = (), *, tables: str | Sequence[str] = ()
+    store: str | os.PathLike[str],
+    ids: object = (),
+    *,
+    tables: str | Sequence[str] = (),
+    erase: bool = False,
+    client: "Client | None" = None,
+    **options: Any,
 ) -> WithdrawResult:
-    """Stop experiences from voting, and leave them out of later versions. Their bytes stay in the store.
+    """Stop experiences from voting, and leave them out of later versions.
 
     Args:
         store: The store's folder or URL. With a team's folder, every agent loses its copies.
         ids: One id, or several.
         tables: The names of stored tables whose experiences are all withdrawn.
+        erase: Whether to remove the values of these rows, and of all that were withdrawn earlier, from every
+            file of the store. That takes a full re-fit, and deletes all the earlier versions.
+        client: A Dask client for that re-fit.
 
     Returns:
         The object that `dpipe withdraw --json` prints.
@@ -212,7 +223,9 @@ def withdraw(
         >>> dpipe.withdraw("store", ["past-7", "past-8"])["withdrawn"]
         2
     """
-    return withdrawing.withdraw(os.fspath(store), several(ids), _names(tables), Logged())
+    return jobs.withdraw(
+        _host(client, options), os.fspath(store), [*several(ids)], _names(tables), erase=erase
+    )
 
 
 @takes(ClusterOptions)

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dpipe.cluster.connection import Cluster, Workers, start_cluster
 from dpipe.errors import InputError
+from dpipe.extensions.agents.erasing import erase_from_roster
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.agents.stage import check_split, split_base
 from dpipe.extensions.groups.options import GroupOptions
@@ -27,7 +28,8 @@ from dpipe.extensions.wavelets.stage import attach_wavelets
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
 from dpipe.living import ingest as ingesting
-from dpipe.living import upkeep
+from dpipe.living import upkeep, withdrawing
+from dpipe.living.compacting import compact
 from dpipe.living.feedback import confirming
 from dpipe.living.inbox import take_in
 from dpipe.living.monitoring.monitor import monitor as monitor_store
@@ -47,8 +49,9 @@ from dpipe.results import (
     IngestResult,
     MonitorResult,
     RefitResult,
+    WithdrawResult,
 )
-from dpipe.settings import SETTLE_SECONDS, Columns, Reading
+from dpipe.settings import REPLAY_DAYS, SETTLE_SECONDS, Columns, Reading
 from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
 from dpipe.stages.audit.stage import audit_store, check_audit
@@ -57,9 +60,12 @@ from dpipe.stages.deciding import decide_on_cluster
 from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
 from dpipe.stages.preview import fit_is_small, store_is_small
+from dpipe.stages.refitting import erasure
 from dpipe.stages.scoring import check_table, score_table
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,7 @@ class Routine:
     settle: float = SETTLE_SECONDS
     keep: int | None = None  # None prunes nothing
     reading: Reading | None = None  # of the inbox's files
+    replay: float = REPLAY_DAYS  # days for which the prune keeps what recorded decisions need
 
 
 def ingest(host: Host, store: str, files: object, columns: Columns, reading: Reading | None) -> IngestResult:
@@ -134,6 +141,28 @@ def monitor(host: Host, store: str) -> MonitorResult:
     return host.stages(store).run("monitor", lambda: monitor_store(store))
 
 
+def withdraw(
+    host: Host, store: str, ids: Sequence[object], tables: Sequence[str], *, erase: bool = False
+) -> WithdrawResult:
+    """`store` may be a team's folder. An erasure fits again, and only then are workers started."""
+    done = withdrawing.withdraw(store, ids, tables, host.progress, erase=erase)
+    if not erase:
+        return done
+    stores = withdrawing.stores_at(store)
+    for each in stores:
+        erasure.erase_recorded(each, ids)
+    begun = {each: pending.entry for each in stores if (pending := read_state(each).erasure)}
+    for each in begun:
+        with host.cluster(each.root) as cluster:
+            erasure.serve_without_withdrawn(each, cluster, host.progress, host.runner)
+    is_team = (folder := Store.at(store)) not in stores
+    if is_team and begun:
+        erase_from_roster(folder, stores)
+    done["erased"] = sum(upkeep.finish_erasure(each, entry) for each, entry in begun.items())
+    done["not_reached"] = erasure.out_of_reach(folder, is_team=is_team)
+    return done
+
+
 def fit(
     host: Host,
     store: str,
@@ -163,12 +192,17 @@ def refit(host: Host, store: str, full: bool, routine: Routine | None = None) ->
             "inbox", lambda: take_in(store, inbox, routine.settle, host.progress, routine.reading)
         )
         inbox_result = as_json(taken)
+    # On a full disk, the prune must still get its turn.
+    with suppress(OSError):
+        compact(Store.open(store))
     if refitting.is_due(store, full):
         # First, so that a store on a full disk gets room.
         if (keep := routine.keep) is not None:
             # A damaged served version is what the re-fit will replace.
             with suppress(DamagedError):
-                prune_result = stages.run("prune", lambda: upkeep.prune(store, keep))
+                prune_result = stages.run(
+                    "prune", lambda: upkeep.prune(store, keep, replay_days=routine.replay)
+                )
         with host.cluster(store) as cluster:
             done = refitting.refit(store, full, cluster, host.progress, host.runner)
     result = refitting.report(store, done)

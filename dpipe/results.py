@@ -50,6 +50,8 @@ class WithdrawResult(TypedDict):
     unknown: int
     experiences: int
     restored: NotRequired[int]
+    erased: NotRequired[int]
+    not_reached: NotRequired[list[str]]
 
 
 class DecideResult(TypedDict):
@@ -134,6 +136,7 @@ class InfoResult(TypedDict):
     held_back: list[HeldTable]
     awaited: list[str]
     parts: dict[str, str]
+    erasing: bool
 
 
 class RefitOutcome(TypedDict):

@@ -5,6 +5,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from unittest.mock import patch
 
 import pandas as pd
@@ -14,10 +15,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import dpipe
-from dpipe.living import upkeep
+from dpipe.living import compacting, upkeep
 from dpipe.living.verify import verify
 from dpipe.query.info import describe
 from dpipe_storage.backends.folder import Folder
+from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, numbered, refit_here, stored
 
 # None is no crash. Otherwise it comes just before, or just after, so many records have been created.
@@ -108,6 +110,13 @@ def test_no_order_of_changes_and_crashes_loses_a_row_or_breaks_what_is_served(fi
         def prune(self, keep, crash):
             self.change("prune", crash and (0, crash[1]), lambda: upkeep.prune(str(self.store), keep, 0))
 
+        @rule(crash=CRASHES)
+        def compact(self, crash):
+            self.add(1, 1, None)
+            with patch.object(compacting, "FAN_IN", 2):
+                act = partial(compacting.compact, Store.open(self.store))
+                self.change("compact", crash and (crash[0] % 5, crash[1]), act)
+
         @invariant()
         def the_served_version_decides_by_the_rows_that_stand(self):
             self.reader.refresh()
@@ -129,7 +138,7 @@ def test_no_order_of_changes_and_crashes_loses_a_row_or_breaks_what_is_served(fi
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(0)(Lifecycle), settings=options)
-    assert seen >= set(itertools.product(["add", "refit", "rollback", "prune"], [False, True]))
+    assert seen >= set(itertools.product(["add", "refit", "rollback", "prune", "compact"], [False, True]))
 
 
 @pytest.mark.slow

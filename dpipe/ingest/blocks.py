@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ PIECE_BYTES = 16 << 20
 MOST_PIECE_ROWS = 1 << 17
 EXTENT_ROWS = 1 << 20
 MOST_TASK_EXTENTS = 64
+SMALL_PIECE_BYTES = 1 << 18
 
 
 def piece_rows(columns: int) -> int:
@@ -150,6 +152,21 @@ def read_with_numbers(
     for piece in read_numbered(store, batches, numbers):
         yield numbers[: len(piece)], piece
         numbers = numbers[len(piece) :]
+
+
+def join_small(pieces: Iterable[tuple[Ints, pa.RecordBatch]]) -> Iterator[tuple[Ints, pa.RecordBatch]]:
+    """Join small pieces that are alike, since encoding a piece costs as much as thousands of its rows."""
+    for (*_, is_small), alike in groupby(pieces, _likeness):
+        if is_small:
+            numbers, tables = zip(*alike, strict=True)
+            yield np.concatenate(numbers), pa.concat_batches(tables)
+        else:
+            yield from alike
+
+
+def _likeness(piece: tuple[Ints, pa.RecordBatch]) -> tuple[object, object, bool]:
+    schema = piece[1].schema
+    return schema, schema.metadata, piece[1].nbytes < SMALL_PIECE_BYTES
 
 
 def _read_rows(store: Store, batch: Batch, start: int, stop: int) -> Iterator[pa.RecordBatch]:

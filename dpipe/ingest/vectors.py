@@ -39,16 +39,19 @@ def with_vectors(
     each: Each = in_turn,
     source: VectorSource = embed_rows,
 ) -> Schema:
-    """The schema, listing the vectors of these batches too. Only those that the store lacks are made."""
+    """The schema, listing the vectors of these batches alone. Only those that the store lacks are made."""
 
     def listing(feature: Feature) -> Feature:
         if (embedding := feature.embedding) is None:
             return feature
-        folders = dict(embedding.vectors)
+        own = {batch.folder for batch in batches}
+        folders = {batch: folder for batch, folder in embedding.vectors if batch in own}
         for batch in batches:
             if batch.folder not in folders and feature.name in batch.columns:
                 build = partial(_write, store, feature, batch, each, source)
-                folders[batch.folder] = find_or_build(store, STAGE, subject_of(feature, batch), build).folder
+                folders[batch.folder] = find_or_build(
+                    store, STAGE, subject_of(feature, batch.folder), build
+                ).folder
         return replace(feature, embedding=replace(embedding, vectors=tuple(folders.items())))
 
     return replace(schema, features=tuple(map(listing, schema.features)))

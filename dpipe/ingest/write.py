@@ -71,7 +71,7 @@ def write_batches(
     The result does not depend on who runs the tasks. After an error, nothing is left.
     """
     with ExitStack() as stack:
-        folders = [stack.enter_context(_draft(store)) for _ in sources]
+        folders = [stack.enter_context(draft_batch(store)) for _ in sources]
         tables = list(_share_out(sources, folders, stored, each))
         visits = [
             (source, partial(_write_share, store, share))
@@ -149,13 +149,13 @@ def _reported(results: Iterable[tuple[_Written, list[str]]], note: Note) -> Iter
         yield written
 
 
-def copy_rows(store: Store, batch: Batch, kept: Mask, into: Store | None = None) -> Batch:
+def copy_rows(store: Store, batch: Batch, kept: Mask) -> Batch:
     """Copy the `kept` rows of a batch into a draft batch. They keep their row numbers in the source."""
     rows = np.flatnonzero(kept)
     if batch.partial:
         rows = Rows.of_array(store, f"{batch.folder}/rows").take(rows)
     pieces = read_standing(store, [batch], 0, batch.rows, Retired(np.flatnonzero(~kept)))
-    return _write_partial(into or store, batch, (piece for _, piece in pieces), rows)
+    return write_partial(store, batch, (piece for _, piece in pieces), rows)
 
 
 def write_rows(
@@ -164,18 +164,18 @@ def write_rows(
     """Write a draft batch of pieces, which stand for these rows of the source called `name`."""
     notations = tuple(notations_of(schema.empty_table()).items())
     empty = Batch("", name, digest, 0, tuple(schema.names), (), block_rows_for(len(schema)))
-    return _write_partial(store, replace(empty, notations=notations), pieces, rows)
+    return write_partial(store, replace(empty, notations=notations), pieces, rows)
 
 
-def _write_partial(store: Store, like: Batch, pieces: Iterable[pa.RecordBatch], rows: Ints) -> Batch:
-    with _draft(store) as folder:
+def write_partial(store: Store, like: Batch, pieces: Iterable[pa.RecordBatch], rows: Ints) -> Batch:
+    with draft_batch(store) as folder:
         batch = replace(like, folder=folder, partial=True)
         write_array(store, f"{folder}/rows", rows, ["row"], chunk_rows=MOST_PIECE_ROWS)
         return _finish(store, batch, _fill(store, _Share(batch), pieces))
 
 
 @contextmanager
-def _draft(store: Store) -> Iterator[str]:
+def draft_batch(store: Store) -> Iterator[str]:
     folder = store.new_draft("batch")
     try:
         yield folder

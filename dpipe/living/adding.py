@@ -36,6 +36,7 @@ from dpipe_storage.experiences.editions import write_edition
 from dpipe_storage.experiences.holds import Review
 from dpipe_storage.experiences.retired import NOBODY, write_retirement
 from dpipe_storage.experiences.successions import write_successions
+from dpipe_storage.experiences.table_list import tables_of
 from dpipe_storage.log import Add, State, append, read_state
 from dpipe_storage.records import convert_record, fields_of
 from dpipe_storage.store import Store
@@ -193,7 +194,7 @@ def _news(
 
 def _find_disjoint(workers: TableWorkers, state: State, tables: Sequence[Batch], intent: _Intent) -> set[str]:
     stored = state.contents.batches
-    origins = _origins(state)
+    origins = _origins(workers.store, state)
     if intent.id_column is None and (
         len([*stored, *tables]) == 1 or all(_repeats(table, origins, intent) == "keep" for table in tables)
     ):
@@ -201,8 +202,8 @@ def _find_disjoint(workers: TableWorkers, state: State, tables: Sequence[Batch],
     # One small table is compared closely at no greater cost.
     if (len(tables) < 2 and sum(batch.rows for batch in (*stored, *tables)) <= TILE_ROWS) or not tables:
         return set()
-    used = _columns((stored or tables)[0], intent)[1]
-    return find_disjoint(workers.store, stored, tables, intent.id_column, used, workers.each)
+    columns, used = _columns((stored or tables)[0], intent)
+    return find_disjoint(workers.store, stored, tables, intent.id_column, columns, used, workers.each)
 
 
 def _most_compared(tables: Sequence[Batch], intent: _Intent) -> int:
@@ -285,8 +286,8 @@ def _propose(
     proposal = Proposal(state.contents, len(state.editions))
     replaced = list[Ints]()
     withdrawn = 0
-    names = {batch.name for batch in state.contents.batches}
-    origins = _origins(state)
+    names = {table.name for table in history.tables}
+    origins = _origins(store, state)
     last = _last_editions(history)
     logged_pairs = len(history.forms.pairs)
     rewrites = _rewrites(history, tables, intent)
@@ -378,20 +379,24 @@ def _change(
     if table.folder not in intent.disjoint:
         return reconcile(history, arrival, intent.id_column)
     if intent.id_column is None and arrival.repeats != "keep" and history.batches:
-        refuse_changed_column(history, arrival, history.batches[-RECENT_TABLES:], np.zeros(1, bool))
+        refuse_changed_column(history, arrival, history.tables[-RECENT_TABLES:], np.zeros(1, bool))
     return None
+
+
+def compared_columns(first: Batch) -> tuple[str, ...]:
+    """A column without a name is most often a frame's index, which any sorting renumbers."""
+    return tuple(name for name in first.columns if not name.startswith(UNNAMED)) or first.columns
 
 
 def _columns(first: Batch, intent: _Intent) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the columns that every table has, and those of them that a fit uses."""
-    # A column without a name is most often a frame's index, which any sorting renumbers.
-    columns = tuple(name for name in first.columns if not name.startswith(UNNAMED)) or first.columns
+    columns = compared_columns(first)
     return columns, tuple(name for name in columns if name not in intent.unused) or columns
 
 
-def _origins(state: State) -> set[str] | None:
+def _origins(store: Store, state: State) -> set[str] | None:
     """Return the lakes that the store has taken files from, or None if it holds nothing."""
-    origins = {batch.origin for batch in state.contents.batches}
+    origins = {table.origin for table in tables_of(store, state.contents.batches)}
     return origins.union(edition.origin for edition in state.editions) or None
 
 

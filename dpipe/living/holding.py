@@ -4,9 +4,8 @@ A held table's rows are stored but retired, and the rows that they would replace
 permanent, so accepting a table stores copies of its rows.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 
@@ -14,15 +13,16 @@ from dpipe.errors import InputError
 from dpipe.ingest.changes.by_id import find_standing
 from dpipe.ingest.changes.forms import find_predecessors, read_identities, read_ids
 from dpipe.ingest.changes.history import History
+from dpipe.ingest.rewrite import copy_tables
 from dpipe.ingest.sources.partitions import stored_name
-from dpipe.ingest.write import copy_rows
 from dpipe.messages import listed
 from dpipe.results import AddResult
 from dpipe.space.points import Ints
-from dpipe_storage.experiences.contents import Batch, Contents, Retirement
+from dpipe_storage.experiences.contents import Batch, Contents, Retirement, with_starts
 from dpipe_storage.experiences.holds import Hold, Review
-from dpipe_storage.experiences.retired import read_retired, write_retirement
+from dpipe_storage.experiences.retired import NOBODY, read_retired, write_retirement
 from dpipe_storage.experiences.successions import write_successions
+from dpipe_storage.experiences.table_list import tables_of
 from dpipe_storage.log import Add, State, append
 from dpipe_storage.store import Store
 
@@ -40,7 +40,7 @@ def hold_new(
     company = f"It was added together with {listed([batch.name for batch in reasons])}."
     holds = [
         _hold(store, batch, rows, reasons.get(batch, company))
-        for batch, start in _starts(batches, contents.numbered)
+        for batch, start in with_starts(batches, contents.numbered)
         if len(rows := np.setdiff1d(np.arange(start, start + batch.rows), own))
     ]
     return write_retirement(store, own) if len(own) else None, Review(held=tuple(holds))
@@ -51,8 +51,9 @@ def late_tables(store: Store, contents: Contents, fitted: Contents) -> dict[Batc
     retired = read_retired(store, contents.retirements)
     return {
         batch: numbers
-        for batch, start in _starts(contents.batches[len(fitted.batches) :], fitted.numbered)
-        if not (batch.reinstated or batch.only_fills)
+        for batch, start in with_starts(tables_of(store, contents.batches))
+        if start >= fitted.numbered
+        and not (batch.reinstated or batch.only_fills)
         and len(numbers := retired.standing(start, start + batch.rows))
     }
 
@@ -63,11 +64,11 @@ def hold_rejected(store: Store, began: State, reason: str) -> None:
     fitted = began.fitted(began.served)
 
     def propose(state: State) -> Add | None:
-        contents = Contents(began.contents.batches, state.contents.retirements)
+        contents = state.contents.until(began.contents.numbered, state.contents.retired)
         tables = late_tables(store, contents, fitted)
         if state.served != began.served or not tables:
             return None
-        since = contents.retirements[len(fitted.retirements) :]
+        since = contents.since(fitted)
         replaced = read_retired(store, tuple(each for each in since if each.replaced))
         late = np.concatenate(list(tables.values()))
         earlier = find_predecessors(store, state, late, replaced.numbers[replaced.numbers < fitted.numbered])
@@ -83,7 +84,7 @@ def accept(location: str, tables: Sequence[str] = ()) -> AddResult:
     done = {"added": 0, "replaced": 0}
 
     def propose(state: State) -> Add | None:
-        if not (holds := _named(state, tables)):
+        if not (holds := _named(store, state, tables)):
             done.update(added=0, replaced=0)
             return None
         with History(store, state) as history:
@@ -101,14 +102,14 @@ def accept_fitted(location: str, state: State) -> None:
     """Accept the held tables that the served version was fitted on, after a rollback to a rejected one."""
     assert state.served is not None
     fitted = state.fitted(state.served)
-    names = {batch.folder: batch.name for batch in fitted.batches}
+    names = {table.folder: table.name for table in tables_of(Store.at(location), fitted.batches)}
     holds = [hold for hold in state.held if hold.table in names and hold.rows not in fitted.retirements]
     if holds:
         accept(location, [names[hold.table] for hold in holds])
 
 
-def _named(state: State, tables: Sequence[str]) -> list[Hold]:
-    names = {batch.folder: batch.name for batch in state.contents.batches}
+def _named(store: Store, state: State, tables: Sequence[str]) -> list[Hold]:
+    names = {table.folder: table.name for table in tables_of(store, state.contents.batches)}
     held = [names[hold.table] for hold in state.held]
     wanted = [stored_name(table, held) for table in tables]
     if unknown := [name for name in wanted if name not in held]:
@@ -117,19 +118,24 @@ def _named(state: State, tables: Sequence[str]) -> list[Hold]:
     return [hold for hold in state.held if not tables or names[hold.table] in wanted]
 
 
-def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
-    """Return the held rows, except those whose id has since been withdrawn or is in a later held row."""
+def rows_to_accept(history: History, state: State, holds: Sequence[Hold]) -> Ints:
+    """Return the held rows, except those that have been erased, or whose id has since been withdrawn."""
     store = history.store
     retirements = state.contents.retirements
-    lists = []
+    lists = [NOBODY.numbers]
     for hold in holds:
         numbers = read_retired(store, (hold.rows,)).numbers
         since = retirements[retirements.index(hold.rows) :]
         withdrawn = read_retired(store, tuple(each for each in since if each.withdrawn)).numbers
         by_id = withdrawn[~history.went_with_table(withdrawn)]
         lists.append(np.setdiff1d(numbers, find_predecessors(store, state, by_id, numbers)))
-    numbers = np.sort(np.concatenate(lists))
-    from_end = np.unique(read_identities(store, state, numbers)[::-1], return_index=True)[1]
+    return np.setdiff1d(np.concatenate(lists), history.erased.numbers)
+
+
+def _latest_rows(history: History, state: State, holds: Sequence[Hold]) -> Ints:
+    """Return those of them whose id is not in a later held row."""
+    numbers = rows_to_accept(history, state, holds)
+    from_end = np.unique(read_identities(history.store, state, numbers)[::-1], return_index=True)[1]
     return np.sort(numbers[::-1][from_end])
 
 
@@ -156,22 +162,13 @@ def add_copies(
     reinstated: bool,
 ) -> Add:
     """Copy experiences, with their sources and rows. They count as reinstated, or else as accepted."""
-    copies = []
-    for batch, start in _starts(state.contents.batches, 0):
-        first, last = numbers.searchsorted([start, start + batch.rows])
-        if first < last:
-            kept = np.zeros(batch.rows, bool)
-            kept[numbers[first:last] - start] = True
-            copies.append(
-                replace(copy_rows(store, batch, kept), accepted=not reinstated, reinstated=reinstated)
-            )
+    copies = [
+        replace(copy, accepted=not reinstated, reinstated=reinstated)
+        for _, copy in copy_tables(store, state.contents.batches, numbers, store)
+    ]
     pairs = np.column_stack([state.contents.numbered + np.arange(len(numbers)), numbers])
     return Add(tuple(copies), state.roles, replaced, review, successions=write_successions(store, pairs))
 
 
 def _hold(store: Store, batch: Batch, numbers: Ints, reason: str) -> Hold:
     return Hold(batch.folder, replace(write_retirement(store, numbers), held=True), reason)
-
-
-def _starts(batches: Sequence[Batch], first: int) -> Iterator[tuple[Batch, int]]:
-    return zip(batches, accumulate((batch.rows for batch in batches), initial=first), strict=False)

@@ -19,6 +19,7 @@ from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.tasks import run_one
 from dpipe.ingest.vectors import with_vectors
 from dpipe.living.adding import Proposal, add_tables, roles_of
+from dpipe.living.compacting import compact
 from dpipe.living.updating import CheckRows, update_rows
 from dpipe.living.workers import TableWorkers
 from dpipe.messages import listed
@@ -103,7 +104,7 @@ def ingest(
     served = served_schema(store, request.state)
     unused = served.ignored if served else ()
     state, proposal = add_tables(workers, request.sources, roles, check, unused=unused)
-    for held in list_held(state.contents, proposal.review.held) if proposal.review else ():
+    for held in list_held(store, state.contents, proposal.review.held) if proposal.review else ():
         progress.note(f"{held['table']} is held back from the fit until `dpipe accept`. {held['reason']}")
     if proposal.removed:
         progress.note(
@@ -165,7 +166,7 @@ def add(
                 "it. The next `dpipe fit` or `dpipe refit --full` takes it up, unless --ignore names it."
             )
     if proposal.review is not None:
-        held = list_held(state.contents, proposal.review.held)
+        held = list_held(store, state.contents, proposal.review.held)
         return {"added": 0, "replaced": 0, "experiences": state.contents.count, "held_back": held}
     return _finish(workers, state, served, proposal)
 
@@ -182,7 +183,7 @@ def update(location: str, sources: Sequence[Source], id_column: str | None, prog
     done = _finish(workers, state, served, proposal)
     done["added"] = 0
     if proposal.review is not None:
-        done["held_back"] = list_held(state.contents, proposal.review.held)
+        done["held_back"] = list_held(store, state.contents, proposal.review.held)
     return done
 
 
@@ -217,6 +218,9 @@ def _finish(workers: TableWorkers, state: State, served: Schema | None, proposal
             # The rows vote at once. Where this fails, every reader embeds them for itself.
             with suppress(FitError, InputError, StoreError, OSError):
                 with_vectors(store, served, proposal.batches, workers.each)
+    # The add stands, so this must not look like a failure.
+    with suppress(OSError):
+        compact(store, state)
     return done
 
 

@@ -9,12 +9,13 @@ from dpipe.space.schema import Roles
 from dpipe_storage.arrays import create_array, create_group
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.batch_layout import implied_arrays
-from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.contents import Contents, with_starts
 from dpipe_storage.experiences.retired import NOBODY
-from dpipe_storage.log import Prune, State, append
-from dpipe_storage.log_files import complete_pairs, sound_twin
-from dpipe_storage.names import DESCRIPTION
-from dpipe_storage.store import MARKER, MEND, REDUNDANT, Store
+from dpipe_storage.experiences.table_list import TableList
+from dpipe_storage.log import Add, Entry, Prune, State, append
+from dpipe_storage.log_files import complete_pairs, count_entries, read_entry, sound_twin
+from dpipe_storage.names import DESCRIPTION, TABLE_LIST
+from dpipe_storage.store import MARKER, MEND, REDUNDANT, Store, top_folder
 
 
 def mend(location: str) -> dict[str, Any]:
@@ -23,7 +24,8 @@ def mend(location: str) -> dict[str, Any]:
     state, problems = find_problems(location)
     keys = [each.key for each in problems if each.mend == MEND and not each.versions]
     _describe_again(store, state, set(keys))
-    for key in keys:
+    # A batch's profiles are made with the help of its tables.
+    for key in sorted(keys, key=lambda key: key.endswith("profiles.json")):
         if not key.endswith(DESCRIPTION):
             _mend_file(store, state.contents, key)
     complete_pairs(store)
@@ -73,9 +75,23 @@ def _mend_file(store: Store, contents: Contents, key: str) -> None:
             profiles = profile_rows(store, batch, NOBODY, Roles())
             store.remove(key)
             write_profiles(store, batch.folder, profiles)
+    elif key.endswith(TABLE_LIST):
+        _list_tables_again(store, contents, key)
     elif REDUNDANT.fullmatch(key):
         # The file is only a cache.
         store.remove(key)
+
+
+def _list_tables_again(store: Store, contents: Contents, key: str) -> None:
+    events = (read_entry(store, number, Entry).event for number in range(1, count_entries(store) + 1))
+    adds = [event for event in events if isinstance(event, Add)]
+    batch, start = next(pair for pair in with_starts(contents.batches) if top_folder(key) == pair[0].folder)
+    span = range(start, start + batch.rows)
+    tables = [
+        table for table, first in with_starts([t for add in adds for t in add.batches]) if first in span
+    ]
+    sheets = [edition for add in adds for edition in add.editions if edition.is_sheet_in(span)]
+    store.replace(key, TableList.of(tables, sheets))
 
 
 def _prune(store: Store, damaged: set[int]) -> list[int]:

@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 
 from dpipe.errors import InputError
-from dpipe.ingest.blocks import extents_of, read_with_numbers
+from dpipe.ingest.blocks import extents_of, join_small, read_with_numbers
 from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.ingest.vectors import with_vectors
 from dpipe.query.served import Served, open_served
 from dpipe.selection.agreement import LEAST_ROWS, SIGNIFICANCE, Agreement, held_out_recalls
 from dpipe.selection.evidence import Answers
 from dpipe.space.hashing import hash_points, uniform
-from dpipe.space.points import Floats
+from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Roles
 from dpipe_storage.backends.files import DamagedError
-from dpipe_storage.experiences.contents import Batch, Retirement
-from dpipe_storage.experiences.retired import withdrawn_batches
+from dpipe_storage.experiences.contents import Batch, Contents, Retirement
+from dpipe_storage.experiences.retired import withdrawn_tables
+from dpipe_storage.experiences.table_list import tables_of
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
@@ -40,37 +40,45 @@ def find_contradictions(
         return {}
     is_small = sum(batch.rows for batch in batches) < SMALL_ROWS
     recent = _recent_small_tables(store, state, state.served) if is_small else []
-    if sum(batch.rows for batch in (*recent, *batches)) < LEAST_ROWS:
+    if sum(recent) + sum(batch.rows for batch in batches) < LEAST_ROWS:
         return {}
     # The recent tables are asked about too, so they must not vote for themselves.
-    voting = replace(state.contents, batches=state.contents.batches[: -len(recent) or None])
+    voting = state.contents.until(state.contents.numbered - sum(recent), state.contents.retired)
     # A correction is judged by the rest of the base, unless too little of that is left.
     if replaced is not None and 2 * replaced.count <= state.contents.count:
         voting = voting.plus((), replaced)
     try:
         served = open_served(store, None, keep=False, state=replace(state, contents=voting))
-        return _judge(store, served, batches, recent, roles) if served.version.evaluated.has_answers else {}
+        has_answers = served.version.evaluated.has_answers
+        return _judge(served, state.contents, batches, recent, roles) if has_answers else {}
     except (DamagedError, InputError):  # the fit that follows mends the version, or changes its columns
         return {}
 
 
-def _recent_small_tables(store: Store, state: State, served: int) -> list[Batch]:
-    """Return the latest run of tables that are small, not yet fitted and not accepted by the user."""
-    late = state.contents.batches[len(state.fitted(served).batches) :][-RECENT_TABLES[-1] :]
-    withdrawn = withdrawn_batches(store, state.contents) if late else set()
-
-    def is_open_to_doubt(batch: Batch) -> bool:
-        return batch.rows < SMALL_ROWS and not (
-            batch.accepted or batch.reinstated or batch.only_fills or batch in withdrawn
-        )
-
-    return list(takewhile(is_open_to_doubt, reversed(late)))[::-1]
+def _recent_small_tables(store: Store, state: State, served: int) -> list[int]:
+    """Return the sizes of the latest tables that are small, not yet fitted and not accepted, latest first."""
+    late = state.contents.numbered - state.fitted(served).numbered
+    withdrawn = withdrawn_tables(store, state.contents)
+    sizes = list[int]()
+    for table in reversed(tables_of(store, state.contents.batches[-RECENT_TABLES[-1] :])):
+        is_vouched_for = table.accepted or table.reinstated or table.only_fills or table.folder in withdrawn
+        if (
+            sum(sizes) == late
+            or len(sizes) == RECENT_TABLES[-1]
+            or table.rows >= SMALL_ROWS
+            or is_vouched_for
+        ):
+            break
+        sizes.append(table.rows)
+    return sizes
 
 
 def _judge(
-    store: Store, served: Served, batches: Sequence[Batch], recent: Sequence[Batch], roles: Roles
+    served: Served, contents: Contents, batches: Sequence[Batch], recent: Sequence[int], roles: Roles
 ) -> dict[Batch, str]:
-    agreements = _ask_all(store, served, batches)
+    recalls = _recalls(served)
+    size = max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS // len(batches))
+    agreements = {batch: _ask_about(served, recalls, batch, size) for batch in batches}
     parts = {index: name for index, name in enumerate(served.values) if name in roles.action}
 
     def joined(sample: Sequence[Batch], part: int) -> Agreement:
@@ -78,15 +86,20 @@ def _judge(
 
     # Small tables may be significant only together. Earlier ones are tested only for parts in doubt here.
     samples = [[batch] for batch in batches] + ([list(batches)] if len(batches) > 1 else [])
-    tests = [(sample, part) for sample in samples for part in parts]
-    if recent and (suspects := [part for part in parts if joined(batches, part).p_value() < 1]):
-        agreements |= _ask_all(store, served, recent)
-        counts = [count for count in RECENT_TABLES if count < 2 * len(recent)]
-        tests += [([*recent[-count:], *batches], part) for count in counts for part in suspects]
+    tests = [(sample, part, joined(sample, part)) for sample in samples for part in parts]
+    alone = len(batches) * len(parts)
+    if recent and (doubts := {part: own for part in parts if (own := joined(batches, part)).p_value() < 1}):
+        numbers = np.arange(contents.numbered - sum(recent), contents.numbered)
+        earlier, known = _ask(served, recalls, contents.batches, numbers)
+        for count in (count for count in RECENT_TABLES if count < 2 * len(recent)):
+            start = contents.numbered - sum(recent[:count])
+            for part, own in doubts.items():
+                tests.append(
+                    (list(batches), part, Agreement.join([earlier[part][known[part] >= start], own]))
+                )
     reasons: dict[Batch, str] = {}
-    for sample, part in tests:
-        agreement = joined(sample, part)
-        if agreement.p_value() < SIGNIFICANCE / len(tests) and (len(sample) == 1 or not reasons):
+    for index, (sample, part, agreement) in enumerate(tests):
+        if agreement.p_value() < SIGNIFICANCE / len(tests) and (index < alone or not reasons):
             reasons = dict.fromkeys(sample, _reason(served.number, parts[part], agreement)) | reasons
     for batch in batches if not reasons else ():
         if reason := _judge_each_action(served, agreements[batch], parts, SIGNIFICANCE / len(batches)):
@@ -109,32 +122,37 @@ def _judge_each_action(
     return None
 
 
-def _ask_all(store: Store, served: Served, batches: Sequence[Batch]) -> dict[Batch, list[Agreement]]:
-    answers = Answers.read(store, served.version.evaluated.folder)
+def _recalls(served: Served) -> list[Floats]:
+    answers = Answers.read(served.store, served.version.evaluated.folder)
     values = served.node_index.values
     truth = values.of_actions(answers.truth)
     predictions = values.of_actions(answers.predictions)
-    recalls = [
+    return [
         held_out_recalls(truth[:, index], predictions[:, index], size)
         for index, size in enumerate(values.sizes)
     ]
-    size = max(LEAST_SAMPLE_ROWS, SAMPLE_ROWS // len(batches))
-    return {batch: _ask(store, served, recalls, batch, size) for batch in batches}
 
 
-def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, size: int) -> list[Agreement]:
-    """Decide a sample of a batch, and return how well each part of its actions agrees."""
-    round = served.rounds[-1]
-    encoder = served.encoder
+def _ask_about(served: Served, recalls: Sequence[Floats], batch: Batch, size: int) -> list[Agreement]:
     sample = np.empty(0, np.int64)
     for extent in extents_of(0, batch):
         drawn = np.append(sample, np.arange(extent.rows.start, extent.rows.stop))
         sample = np.sort(drawn[uniform(drawn, SCREENING_SALT).argsort()[:size]])
-    by_part: list[list[Agreement]] = [[] for _ in recalls]
     if len(sample) == batch.rows:  # all its texts are embedded now, so the vectors are worth keeping
-        with_vectors(store, encoder.schema, [batch])
-    for rows, table in read_with_numbers(store, [batch], sample):
-        encoded = encode_stored(encoder, [batch], rows, table)
+        with_vectors(served.store, served.encoder.schema, [batch])
+    return _ask(served, recalls, [batch], sample)[0]
+
+
+def _ask(
+    served: Served, recalls: Sequence[Floats], batches: Sequence[Batch], sample: Ints
+) -> tuple[list[Agreement], list[Ints]]:
+    """Decide some rows. For each part of their actions, return how well it agrees and which rows know it."""
+    round = served.rounds[-1]
+    encoder = served.encoder
+    by_part: list[list[Agreement]] = [[] for _ in recalls]
+    known: list[list[Ints]] = [[] for _ in recalls]
+    for rows, table in join_small(read_with_numbers(served.store, batches, sample)):
+        encoded = encode_stored(encoder, batches, rows, table)
         labels = encode_labels(encoder, table)
         taken = served.node_index.values.of_actions(labels.actions)
         units = hash_points(encoded.points)
@@ -143,6 +161,7 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
         for places, outcome in served.run_in_batches(round, served.new_query(encoded.points, encoded.unused)):
             confidence = outcome.confidence(outcome.codes)
             for part, pieces in enumerate(by_part):
+                known[part].append(rows[places][taken[places, part] >= 0])
                 pieces.append(
                     Agreement.of(
                         outcome.codes[:, part],
@@ -153,7 +172,7 @@ def _ask(store: Store, served: Served, recalls: Sequence[Floats], batch: Batch, 
                         units[places],
                     )
                 )
-    return [Agreement.join(pieces) for pieces in by_part]
+    return [Agreement.join(pieces) for pieces in by_part], list(map(np.concatenate, known))
 
 
 def _reason(version: int, part: str, agreement: Agreement, among: str = "") -> str:

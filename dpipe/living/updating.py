@@ -189,7 +189,7 @@ def _check(updater: Updater, updated: UpdatedRows, check_rows: CheckRows) -> Non
 def _propose(state: State, updater: Updater, spools: Sequence[_Spool], drafts: Drafts) -> Proposal:
     store = drafts.store
     proposal = Proposal(state.contents, len(state.editions))
-    taken = {batch.name for batch in state.contents.batches}
+    taken = {table.name for table in updater.history.tables}
     names = dict[int, str]()
     start = state.contents.numbered
     for spool in spools:

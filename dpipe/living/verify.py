@@ -23,9 +23,9 @@ from dpipe_storage.log_files import (
     numbers_in,
     sound_twin,
 )
-from dpipe_storage.names import DESCRIPTION, is_index, owner_of
+from dpipe_storage.names import DESCRIPTION, TABLE_LIST, is_index, owner_of
 from dpipe_storage.outputs import Output, damage_of
-from dpipe_storage.store import MARKER, MEND, REFIT, RESTORE, Store, mend_of
+from dpipe_storage.store import FINISH_ERASURE, MARKER, MEND, REFIT, RESTORE, Store, mend_of
 
 LOST_ENTRY = (
     "The log has lost its end, unless a release that wrote format 1 was killed while it wrote this. Restore "
@@ -44,7 +44,9 @@ class Problem:
 def verify(location: str) -> dict[str, Any]:
     """Reads every file that the log, the experiences and the unpruned versions consist of."""
     state, problems = find_problems(location)
-    listed = [as_json(each) | {"rebuildable": each.mend in (MEND, REFIT)} for each in problems]
+    listed = [
+        as_json(each) | {"rebuildable": each.mend in (MEND, REFIT, FINISH_ERASURE)} for each in problems
+    ]
     return {"sound": not problems, "served": state.served, "problems": listed}
 
 
@@ -61,6 +63,10 @@ def find_problems(location: str) -> tuple[State, list[Problem]]:
             Problem(key, "is in no entry of the log", LOST_ENTRY)
             for key in traces_of_lost_entries(store, state)
         ]
+    if state.erasure:
+        problems.append(
+            Problem(key_in(LOG, state.erasure.entry), "began an unfinished erasure", FINISH_ERASURE)
+        )
     problems += _of_experiences(store, state)
     problems += _of_indexes(store)
     problems += _of_versions(store, state)
@@ -90,10 +96,12 @@ def _of_experiences(store: Store, state: State) -> Iterator[Problem]:
     found = [damage for folder in sorted(state.folders) for damage in find_damage(store, folder)]
     found += [damage for array in implied.values() for damage in _against_log(store, array)]
     for batch in state.contents.batches:
-        names = {"profiles.json", *store.files.names(batch.folder)}
+        names = {"profiles.json", *[TABLE_LIST][: batch.tables], *store.files.names(batch.folder)}
         if DESCRIPTION not in names:
             found.append(Damage(f"{batch.folder}/{DESCRIPTION}", "is missing"))
-        for key in (f"{batch.folder}/{name}" for name in sorted(names) if name.startswith("profiles")):
+        for key in (
+            f"{batch.folder}/{name}" for name in sorted(names) if name.startswith(("profiles", TABLE_LIST))
+        ):
             found += damaged_record(store, key) if owner_of(key) else ()
     groups = {batch.folder for batch in state.contents.batches}
     for damage in {each.key: each for each in found}.values():
@@ -130,8 +138,9 @@ def _of_indexes(store: Store) -> Iterator[Problem]:
 def _of_versions(store: Store, state: State) -> Iterator[Problem]:
     found: dict[Damage, list[int]] = {}
     checked: dict[str, list[Damage]] = {}
+    folders = state.folders
     for number, listing in enumerate(state.versions, 1):
-        for damage in () if listing.pruned else _of_version(store, listing, checked):
+        for damage in () if listing.pruned else _of_version(store, listing, folders, checked):
             found.setdefault(damage, []).append(number)
     # A prune may have come meanwhile.
     with suppress(DamagedError):
@@ -141,12 +150,16 @@ def _of_versions(store: Store, state: State) -> Iterator[Problem]:
             yield Problem(damage.key, damage.problem, REFIT if state.served in kept else MEND, kept)
 
 
-def _of_version(store: Store, listing: Listing, checked: dict[str, list[Damage]]) -> Iterator[Damage]:
+def _of_version(
+    store: Store, listing: Listing, logged: set[str], checked: dict[str, list[Damage]]
+) -> Iterator[Damage]:
     if damaged := list(damaged_record(store, listing.published.record)):
         yield from damaged
         return
     version = store.read(listing.published.record, Version)
-    for folder in sorted({*version.folders, *listing.attachments.values()}):
+    for folder in sorted(version.retirement_folders - logged):
+        yield from find_damage(store, folder) if store.files.walk(folder) else [Damage(folder, "is missing")]
+    for folder in sorted({*version.folders_for(logged), *listing.attachments.values()}):
         if folder not in checked:
             try:
                 checked[folder] = list(damage_of(store, store.read(f"{folder}.json", Output)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from dpipe.ingest.columns import hash_words, values_of
 from dpipe.ingest.sources.partitions import stored_name
 from dpipe.ingest.sources.source import Source
 from dpipe.living.adding import NAMELESS, roles_of
-from dpipe.living.undoing import sheet_names, undo_sheet
+from dpipe.living.undoing import sheet_names, undo_sheets
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.roster import agent_store, read_roster
@@ -24,9 +24,16 @@ from dpipe.results import WithdrawResult
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe.space.values import spell
-from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.contents import Batch, with_starts
 from dpipe_storage.experiences.holds import Review
-from dpipe_storage.experiences.retired import NOBODY, Retired, read_retired, write_retirement
+from dpipe_storage.experiences.retired import (
+    NOBODY,
+    Retired,
+    read_retired,
+    withdrawn_tables,
+    write_retirement,
+)
+from dpipe_storage.experiences.table_list import tables_of
 from dpipe_storage.log import State, Withdraw, append, read_state
 from dpipe_storage.store import ROSTER, Store
 
@@ -39,17 +46,18 @@ class _Outcome:
 
 
 def withdraw(
-    location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress
+    location: str, ids: Iterable[object], tables: Sequence[str], progress: Progress, *, erase: bool = False
 ) -> WithdrawResult:
     """Withdraw the experiences with these ids, and all those in the stored tables with these names.
 
     A table that was given to `add --update` is undone instead, and its experiences stay.
     If `location` is a team's folder, every agent loses its copies, and the counts are summed over the agents.
+    With `erase`, the log also says that an erasure has begun, unless only unknown ids are named.
     """
-    stores = _stores_at(location)
+    stores = stores_at(location)
     texts = np.array([text for value in ids if (text := spell(value))], object)
     wanted, firsts = np.unique(hash_words(pa.array(texts, pa.string())), return_index=True)
-    stored = [batch.name for store in stores for batch in read_state(store).contents.batches]
+    stored = [table.name for store in stores for table in _tables(store, read_state(store))]
     names = [stored_name(table, stored) for table in tables]
     if unknown := [name for name in names if name not in stored]:
         latest = listed(list(dict.fromkeys(reversed(stored))))
@@ -58,11 +66,16 @@ def withdraw(
         )
 
     restored = sum(_undo_sheets(store, names) for store in stores)
-    outcomes = [_withdraw_from(store, wanted, texts[firsts], names) for store in stores]
+    outcomes = [_withdraw_from(store, wanted, texts[firsts], names, erase) for store in stores]
     found = np.any([outcome.found for outcome in outcomes], axis=0)
+    if erase and found.any():
+        # An agent that never held a row has inherited what its parent learned from it.
+        for store in stores:
+            _withdraw_from(store, wanted[:0], texts[:0], (), erase)
     if not found.all():
         progress.note(f"No experience has the id {listed(list(texts[np.sort(firsts[~found])]))}.")
-    for note in dict.fromkeys(note for each in outcomes for note in _table_notes(each.state, names)):
+    notes = (_table_notes(store, each.state, names) for store, each in zip(stores, outcomes, strict=True))
+    for note in dict.fromkeys(chain.from_iterable(notes)):
         progress.note(note)
     done: WithdrawResult = {
         "withdrawn": sum(outcome.count for outcome in outcomes),
@@ -76,15 +89,20 @@ def withdraw(
 
 def _undo_sheets(store: Store, names: Sequence[str]) -> int:
     state = read_state(store)
-    _refuse_held_namesake(state, names, _folders(state, names))
-    return sum(undo_sheet(store, name) for name in sheet_names(state) if name in names)
+    tables = _tables(store, state)
+    _refuse_held_namesake(state, tables, names, _folders(tables, names))
+    return undo_sheets(store, names) if names else 0
 
 
-def _folders(state: State, names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(batch.folder for name in names for batch in _editions(state.contents.batches, name))
+def _tables(store: Store, state: State) -> list[Batch]:
+    return tables_of(store, state.contents.batches)
 
 
-def _stores_at(location: str) -> list[Store]:
+def _folders(tables: Sequence[Batch], names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(table.folder for name in names for table in _editions(tables, name))
+
+
+def stores_at(location: str) -> list[Store]:
     if not (folder := Store.at(location)).has(ROSTER):
         return [Store.open(location)]
     numbers = range(1, read_roster(folder).origin.agents + 1)
@@ -92,18 +110,18 @@ def _stores_at(location: str) -> list[Store]:
 
 
 def _withdraw_from(
-    store: Store, wanted: Hashes, texts: NDArray[np.object_], names: Sequence[str]
+    store: Store, wanted: Hashes, texts: NDArray[np.object_], names: Sequence[str], erase: bool
 ) -> _Outcome:
     found = np.zeros(len(wanted), bool)
     count = 0
 
     def propose(state: State) -> Withdraw | None:
         nonlocal count
-        batches = state.contents.batches
+        tables = _tables(store, state)
         retired = read_retired(store, state.contents.retirements)
-        folders = _folders(state, names)
-        _refuse_held_namesake(state, names, folders)
-        lists = [rows for name in names for rows in _of_table(batches, retired, name)]
+        folders = _folders(tables, names)
+        _refuse_held_namesake(state, tables, names, folders)
+        lists = [rows for name in names for rows in _of_table(tables, retired, name)]
         found[:] = False
         if len(wanted):
             column = _id_column(store.root, state)
@@ -112,23 +130,32 @@ def _withdraw_from(
                     lists.append(theirs)
                     found[places] = True
                 _refuse_held(history, column, wanted[~found], list(texts[~found]), folders)
+                for _, places in history.find(of_ids(column), wanted) if erase else ():
+                    found[places] = True
         numbers = np.unique(np.concatenate([NOBODY.numbers, *lists]))
         holds = [hold for hold in state.held if hold.table in folders]
-        if not (count := len(numbers) + sum(hold.rows.count for hold in holds)):
+        count = len(numbers) + sum(hold.rows.count for hold in holds)
+        # An erasure that was interrupted goes on, with the fit that it may have made.
+        is_begun = state.erasure is not None and withdrawn_tables(store, state.contents) >= set(folders)
+        is_in_vain = len(wanted) and not (found.any() or names)
+        if not count and (is_begun or is_in_vain or not erase):
             return None
         if len(numbers) > state.contents.count - 2:
             raise InputError("That would leave fewer than two experiences. Add others first.")
         retirement = replace(write_retirement(store, numbers), withdrawn=True, tables=folders)
-        return Withdraw(retirement, Review(released=tuple(hold.table for hold in holds)) if holds else None)
+        review = Review(released=tuple(hold.table for hold in holds)) if holds else None
+        return Withdraw(retirement, review, erase)
 
     state = append(store, propose)
     return _Outcome(count, found, state)
 
 
-def _refuse_held_namesake(state: State, names: Sequence[str], going: Sequence[str]) -> None:
+def _refuse_held_namesake(
+    state: State, tables: Sequence[Batch], names: Sequence[str], going: Sequence[str]
+) -> None:
     """Refuse a name that a held table arrived under, since it would withdraw an earlier, good table."""
     staying = {hold.table for hold in state.held} - set(going)
-    for batch in state.contents.batches:
+    for batch in tables:
         if batch.folder in staying and (name := given_name(batch)) in names and name not in NAMELESS:
             raise InputError(
                 f"{name!r} is an earlier table, and the one that is held back is {batch.name!r}. Give that "
@@ -151,7 +178,7 @@ def _refuse_held(
 
 
 def ids_in(location: str, source: Source) -> Iterator[object]:
-    state = read_state(_stores_at(location)[0])
+    state = read_state(stores_at(location)[0])
     column = _id_column(location, state)
     source = source.expecting([column], {}, roles_of(state).aliases)
     if column not in source.columns:
@@ -180,16 +207,17 @@ def _editions(batches: Sequence[Batch], name: str) -> list[Batch]:
 
 
 def _of_table(batches: Sequence[Batch], retired: Retired, name: str) -> list[Ints]:
-    starts = dict(zip(batches, accumulate((batch.rows for batch in batches), initial=0), strict=False))
+    starts = dict(with_starts(batches))
     return [retired.standing(starts[batch], starts[batch] + batch.rows) for batch in _editions(batches, name)]
 
 
-def _table_notes(state: State, names: Sequence[str]) -> Iterator[str]:
+def _table_notes(store: Store, state: State, names: Sequence[str]) -> Iterator[str]:
     contents = state.contents
-    gone = {batch for name in names for batch in _editions(contents.batches, name)}
-    if others := [each.name for each in contents.batches if each not in gone and given_name(each) in names]:
+    tables = _tables(store, state)
+    gone = _folders(tables, names)
+    if others := [each.name for each in tables if given_name(each) in names and each.folder not in gone]:
         yield f"Later tables came under the same name, and are not withdrawn with it: {listed(others[::-1])}."
-    if set(names).difference(sheet_names(state)) and any(
+    if set(names).difference(sheet_names(store, state)) and any(
         retirement.replaced for retirement in contents.retirements
     ):
         how = "again" if roles_of(state).id else "again with --restore"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, cast
 
 import msgspec
@@ -17,6 +16,7 @@ from dpipe.version.record import Evaluation, Version, read_version
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.holds import Hold
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.table_list import tables_of
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
@@ -33,7 +33,7 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
     rounds = rounds_worth_running(version)
     fitted = state.fitted(number)
     policy = policy_reader().read_summary(store, state, number) if state.attachment(number, POLICY) else None
-    since = state.contents.retirements[len(fitted.retirements) :]
+    since = state.contents.since(fitted)
     held = read_retired(store, tuple(each for each in since if each.held)).numbers
     held_since = int((held >= fitted.numbered).sum())
     described = {
@@ -92,9 +92,10 @@ def describe(location: str | os.PathLike[str], number: int | None = None) -> Inf
         "waiting": count_waiting(
             store, state.contents, reach_of(store, state, version.schema, fitted.numbered)
         ),
-        "held_back": list_held(state.contents, state.held),
+        "held_back": list_held(store, state.contents, state.held),
         "parts": {part.name: part.kind for part in version.schema.parts},
         "awaited": version.schema.awaited,
+        "erasing": state.erasure is not None,
     }
     return cast(InfoResult, as_json(described))
 
@@ -114,16 +115,15 @@ def _selection(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def list_held(contents: Contents, holds: Sequence[Hold]) -> list[HeldTable]:
-    names = {batch.folder: batch.name for batch in contents.batches}
+def list_held(store: Store, contents: Contents, holds: Sequence[Hold]) -> list[HeldTable]:
+    names = {table.folder: table.name for table in tables_of(store, contents.batches if holds else ())}
     return [{"table": names[hold.table], "rows": hold.rows.count, "reason": hold.reason} for hold in holds]
 
 
 def list_versions(state: State) -> list[dict[str, Any]]:
     listed = []
-    numbered = [0, *accumulate(batch.rows for batch in state.contents.batches)]
-    retired = [0, *accumulate(retirement.count for retirement in state.contents.retirements)]
-    for number, listing in enumerate(state.versions, 1):
+    for number, (numbered, retired) in enumerate(state.extents(), 1):
+        listing = state.versions[number - 1]
         published = listing.published
         states = {
             "served": number == state.served,
@@ -137,7 +137,7 @@ def list_versions(state: State) -> list[dict[str, Any]]:
                 "time": listing.time,
                 "state": next(name for name, applies in states.items() if applies),
                 "incremental": published.incremental,
-                "experiences": numbered[published.batches] - retired[published.retirements],
+                "experiences": numbered - retired,
                 "score": published.score,
                 "labelled": published.labelled,
                 "interval": published.interval,

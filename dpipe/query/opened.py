@@ -23,7 +23,7 @@ from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
 from dpipe.version.state_name import StateName
-from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.batches import LastingExperiences
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Eigenpairs
@@ -68,7 +68,7 @@ class OpenVersion:
             store, version.schema, version.geometry, version.graph, keep=keep, overlay=overlay
         )
         self.encoder = self.node_index.situations["weighted"].encoder
-        self.experiences = Experiences(store, contents.batches, keep=keep)
+        self.experiences = LastingExperiences(store, contents.batches, keep=keep)
         self._policy_folder = state.attachment(number, POLICY)
         self._layouts: dict[float, MapLayout | None] = {}
         kept = min(max(FEWEST_LIMITS, KEPT_LIMITED_NODES // version.nodes.count), MOST_LIMITS) if keep else 1

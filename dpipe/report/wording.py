@@ -166,6 +166,8 @@ def version_notes(info: Json) -> list[str]:
         )
     if info["waiting"]:
         lines.append(waiting_note(info["waiting"]))
+    if info["erasing"]:
+        lines.append("An erasure has not finished. To finish it, run `dpipe withdraw --erase`.")
     return lines + held_notes(info["held_back"])
 
 

@@ -47,10 +47,13 @@ class Agreement:
             *(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(Agreement))
         )
 
+    def __getitem__(self, rows: Mask) -> "Agreement":
+        return Agreement(*(getattr(self, field.name)[rows] for field in fields(Agreement)))
+
     def by_action(self) -> dict[int, "Agreement"]:
         """For each true action that has enough rows to tell."""
         return {
-            code: Agreement(*(getattr(self, field.name)[self.truth == code] for field in fields(Agreement)))
+            code: self[self.truth == code]
             for code in np.flatnonzero(np.bincount(self.truth) >= LEAST_ROWS).tolist()
         }
 

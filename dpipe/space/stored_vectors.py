@@ -1,5 +1,6 @@
 """The vectors of a batch's texts or lists, which are stored once for each column and encoder."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -17,16 +18,18 @@ STAGE = "vectors"
 REVISION = 1
 
 
-def subject_of(feature: Feature, batch: Batch) -> tuple[object, ...]:
+def subject_of(feature: Feature, batch: str) -> tuple[object, ...]:
     """All that the vectors depend on. They are stored before they are centred or scaled."""
     assert feature.embedding is not None
     encoder = (feature.kind, feature.embedding.encoder, feature.embedding.dimensions)
-    return (REVISION, batch.folder, feature.name, feature.missing, *encoder)
+    return (REVISION, batch, feature.name, feature.missing, *encoder)
 
 
-def unlisted_folders(store: Store, feature: Feature, batch: Batch) -> list[str]:
-    """Those of a batch that came after the feature's version."""
-    return [output.folder for _, output in records_of(store, name_of(STAGE, subject_of(feature, batch)))]
+def stored_folders(store: Store, feature: Feature, batches: Iterable[str]) -> set[str]:
+    """Those of the batches in these folders, whether or not they came after the feature's version."""
+    names = {name_of(STAGE, subject_of(feature, batch)) for batch in batches}
+    records = (f"stages/{name}" for name in store.files.names("stages", STAGE) if name.endswith(".json"))
+    return {key.removesuffix(".json") for key in records if key.rpartition("-")[0] in names}
 
 
 def read_vectors(store: Store, feature: Feature, stored: Experiences, numbers: Ints) -> Floats:
@@ -49,7 +52,7 @@ def _of_batch(store: Store, feature: Feature, batch: Batch, rows: Ints) -> Float
 
     if listed := dict(feature.embedding.vectors).get(batch.folder):
         return read(listed)
-    for folder in unlisted_folders(store, feature, batch):
+    for _, output in records_of(store, name_of(STAGE, subject_of(feature, batch.folder))):
         with suppress(StoreError):  # no version needs them, so they may be damaged or gone
-            return read(folder)
+            return read(output.folder)
     return None

@@ -28,6 +28,7 @@ from dpipe.space.schema import Roles
 from dpipe.version.record import served_version
 from dpipe_storage.experiences.contents import PLAIN
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.table_list import tables_of
 from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
@@ -103,7 +104,7 @@ def _expect(location: str, sources: Sequence[Source], columns: Columns, each: Ea
     held = contents.batches
     retired = read_retired(store, contents.retirements)
     # A table with a stored name is most often that table again, which adds few rows or none.
-    names = {batch.name for batch in held} - {FRAME}
+    names = {table.name for table in tables_of(store, held)} - {FRAME}
     new = [source for source in request.sources if source.name not in names]
     first = TableEstimate(0, {}, set(), {})
     if new and each:

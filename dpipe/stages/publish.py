@@ -112,6 +112,7 @@ def publish(
 
     def propose(state: State) -> Publish:
         state.require_kept([record, *version.folders, *attachments.values()])
+        state.require_current(table.state)
         overtaken = state.served is not None and not contents.covers(state.fitted(state.served))
         return Publish(
             record,
@@ -125,6 +126,7 @@ def publish(
             attachments=attachments,
             labelled=sum(version.nodes.labelled),
             interval=scores.interval if scores else None,
+            extent=(contents.numbered, contents.retired) if state.last_rewrite else None,
         )
 
     state = append(store, propose)

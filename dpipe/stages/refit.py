@@ -60,6 +60,7 @@ def is_due(location: str, full: bool) -> bool:
         for number, listing in enumerate(state.versions, 1)
         if number >= (state.served or 0) and (listing.was_served or not listing.published.rejected)
     ]
+    full = full or state.holds_erased(state.served)
     return full or not any(stands_as_fitted(store, state.contents, fitted) for fitted in fits)
 
 
@@ -81,7 +82,9 @@ def refit(
 
     reasons = ["it was asked for" if full else "there is no sound version to add to"]
     version = None
-    if served is not None and not full:
+    if state.holds_erased(state.served):
+        reasons = ["rows are being erased"]
+    elif served is not None and not full:
         try:
             if only_actions_came(run, table, served):
                 version = _relabel(stages, run, settings, table, served)

@@ -123,7 +123,7 @@ def _reach_before(store: Store, state: State, experience: int) -> Reach:
         range(state.entries + 1), experience, key=lambda count: read_state(store, count).contents.numbered
     )
     then = read_state(store, entries - 1).contents
-    later = state.contents.retirements[len(then.retirements) :]
+    later = state.contents.since(then)
     withdrawn = read_retired(store, tuple(each for each in later if each.withdrawn)).numbers
     held = read_retired(store, tuple(each for each in later if each.held)).numbers
     replaced = read_retired(store, tuple(each for each in later if each.replaced)).numbers

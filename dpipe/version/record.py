@@ -1,6 +1,6 @@
 """A version: the record of one fit."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from dpipe.errors import InputError
@@ -163,6 +163,16 @@ class Version(Fit):
         keys += [stage.folder for stage in (self.evaluation, self.serving) if stage]
         keys += [key for each in self.schema.features if each.embedding for key in each.embedding.folders]
         return set(map(top_folder, keys))
+
+    def folders_for(self, batches: Container[str]) -> set[str]:
+        """The same, without the vectors of batches that are no longer in one of these folders."""
+        listed = (pair for each in self.schema.features if each.embedding for pair in each.embedding.vectors)
+        return self.folders - {folder for batch, folder in listed if batch not in batches}
+
+    @property
+    def retirement_folders(self) -> set[str]:
+        """It numbers its maps' rows by these, even once a compaction has merged them."""
+        return {each.folder for layout in self.geometry.layouts.values() for each in layout.nodes.retirements}
 
     @property
     def needed_epsilons(self) -> tuple[float, ...]:

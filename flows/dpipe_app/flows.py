@@ -113,10 +113,11 @@ def refit(
     settle: float = jobs.Routine.settle,
     keep: int | None = None,
     reading: Reading | None = None,
+    replay: float = jobs.Routine.replay,
 ) -> Any:
     """Take in an inbox's files, fit what is new, and serve it unless it is clearly worse."""
     with hosted(REFIT_STAGES, cluster) as host:
-        info = jobs.refit(host, store, full, jobs.Routine(inbox, settle, keep, reading))
+        info = jobs.refit(host, store, full, jobs.Routine(inbox, settle, keep, reading, replay))
     done = info["refit"]
     state: State[Any]
     if done["version"] is None:

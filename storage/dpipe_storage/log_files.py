@@ -18,11 +18,13 @@ from dpipe_storage.store import MEND, Record, Store
 LOG = "log"
 COPIES = "log-copy"
 CHECKPOINTS = "checkpoints"
+# So many numbers past the last entry are looked for too. After a longer gap there would be a checkpoint.
+LOOK_AHEAD = 32
 
 
-def numbers_in(store: Store, folder: str, ending: str = "") -> list[int]:
+def numbers_in(store: Store, folder: str, ending: str = "", beginning: str = "") -> list[int]:
     pattern = rf"[0-9]{{8}}\.json{re.escape(ending)}"
-    return [int(name[:8]) for name in store.files.names(folder) if re.fullmatch(pattern, name)]
+    return [int(name[:8]) for name in store.files.names(folder, beginning) if re.fullmatch(pattern, name)]
 
 
 def key_in(folder: str, number: int) -> str:
@@ -44,7 +46,27 @@ def count_entries(store: Store) -> int:
     if numbers:
         return max(numbers)
     # There is no version without an entry for its rows.
-    return 1 if any(name.startswith("fit-") for name in store.files.names("versions")) else 0
+    return 1 if store.files.names("versions", "fit-") else 0
+
+
+def count_entries_from(store: Store, checkpoint: int) -> int:
+    """The same, without listing the entries before a checkpoint, of which there may be any number."""
+    if not checkpoint:
+        return count_entries(store)
+    return _last_number(store, COPIES, _last_number(store, LOG, checkpoint))
+
+
+def _last_number(store: Store, folder: str, known: int) -> int:
+    number = known + 1
+    while number <= known + LOOK_AHEAD:
+        if store.is_remote:  # one request lists a hundred
+            hundreds = number // 100
+            known = max([known, *numbers_in(store, folder, beginning=f"{hundreds:06d}")])
+            number = 100 * (hundreds + 1)
+        else:
+            known = number if store.has(key_in(folder, number)) else known
+            number += 1
+    return known
 
 
 def read_entry(store: Store, number: int, kind: type[Record]) -> Record:
@@ -67,13 +89,16 @@ def write_entry(store: Store, number: int, entry: object) -> bool:
     data = store.seal(entry)
     store.files.put(copy + PENDING, b"")
     try:
-        if not store.files.create(key, data):
-            return False
+        is_created = store.files.create(key, data)
     except OSError as error:
         raise StoreError(
             f"{error} This happened while the change was being logged, so it may have been made anyway. "
             "`dpipe info` shows whether it was."
         ) from error
+    if not is_created:
+        if store.has(copy):
+            store.remove(copy + PENDING)
+        return False
     try:
         is_first = store.files.create(copy, data) or store.bytes_of(copy) == data
     except OSError as error:
@@ -86,6 +111,19 @@ def write_entry(store: Store, number: int, entry: object) -> bool:
     with suppress(OSError):
         store.remove(copy + PENDING)
     return is_first
+
+
+def replace_entry(store: Store, number: int, entry: object) -> None:
+    """Only an erasure does this. The copy comes first, so that a rerun finds what is left to do."""
+    for folder in (COPIES, LOG):
+        store.replace(key_in(folder, number), entry)
+
+
+def complete_last_pair(store: Store, number: int) -> None:
+    """Every writer calls this before it adds an entry, so if the last pair is whole then all were."""
+    copy = key_in(COPIES, number)
+    if store.has(copy + PENDING) or not (store.has(copy) and store.has(key_in(LOG, number))):
+        complete_pairs(store)
 
 
 def complete_pairs(store: Store) -> None:

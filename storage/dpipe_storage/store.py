@@ -28,11 +28,12 @@ ROSTER = "team.json"  # a folder of agents' stores has this instead
 
 MEND = "Run `dpipe verify --mend` on the store."
 REFIT = "Run `dpipe refit --full` on the store, which builds a sound version, and then `dpipe verify --mend`."
+FINISH_ERASURE = "Run `dpipe withdraw --erase` on the store to finish the erasure."
 RESTORE = "Restore that file from a backup, or fit your tables into a new store."
 DISCARD = "Restore that file from a backup, or delete it, which loses only the records in it."
 # These files can be rebuilt from the log, the batches' chunks and the recorded decisions.
 REDUNDANT = re.compile(
-    r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|profiles[^/]*)\.json|decisions/.*/states\.json"
+    r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|tables|profiles[^/]*)\.json|decisions/.*/states\.json"
 )
 
 
@@ -188,6 +189,11 @@ class Store:
     def write(self, key: str, record: object) -> bool:
         """Create a durable record, or return False if the key is taken. Only one racing writer wins."""
         return self.files.create(key, self.seal(record))
+
+    def replace(self, key: str, record: object) -> None:
+        """Write a record in place of another."""
+        self.files.put(key, self.seal(record))
+        self.files.make_durable(key.rpartition("/")[0])
 
     def new_draft(self, kind: Draft) -> str:
         """Reserve a folder for a later log entry. Until then, a marker file shows that it is a draft."""

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tests.faults.model import COLUMNS, Add, Model, Prune, Refit, Rollback, Withdraw, new_row
+from dpipe_storage.experiences.unlogged import superseded_folders
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
+from tests.faults.model import COLUMNS, Add, Compact, Model, Prune, Refit, Rollback, Withdraw, new_row
 from tests.faults.reading import Reader
 from tests.living import fit_here
 
@@ -16,6 +19,7 @@ class Step:
     operation: object
     files: dict
     model: Model
+    unused: tuple  # folders that only earlier readers may need
 
 
 def live(folder, backend, random):
@@ -30,7 +34,8 @@ def live(folder, backend, random):
     steps = []
     for operation in operations:
         reader.remember(backend.location, model)
-        steps.append(Step(operation, backend.files(), model))
+        store = Store.open(backend.location)
+        steps.append(Step(operation, backend.files(), model, tuple(superseded_folders(store, read_state(store)))))
         operation.run(backend.location)
         model = operation.after(model)
     reader.remember(backend.location, model)
@@ -57,9 +62,12 @@ def _operations(folder, untouched, random):
     yield Prune(keep=0)
     yield add("tuesday.parquet", new=3, corrected=0, repeated=0)
     yield withdraw(1)
+    yield Compact()
     yield Refit(full=True)
     yield Rollback(1)
     yield Rollback(3)
     yield Prune(keep=1)
     yield withdraw(2)
     yield add("wednesday.csv", new=0, corrected=2, repeated=1)
+    yield add("thursday.csv", new=2, corrected=1, repeated=0)
+    yield Compact()

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 
 import dpipe
-from dpipe.living import upkeep
+from dpipe.living import compacting, upkeep
+from dpipe_storage.store import Store
 from tests.living import refit_here
 
 COLUMNS = ["key", "x", "y", "action"]
@@ -102,6 +104,18 @@ class Prune:
     def after(self, model):
         others = set(range(1, model.versions - self.keep + 1)) - {model.served}
         return replace(model, pruned=model.pruned | others)
+
+
+@dataclass(frozen=True)
+class Compact:
+    name = "compact"
+
+    def run(self, location):
+        with patch.object(compacting, "FAN_IN", 2):
+            compacting.compact(Store.open(location))
+
+    def after(self, model):
+        return model
 
 
 def _without(rows, keys):

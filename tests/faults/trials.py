@@ -23,7 +23,7 @@ from tests.faults.reading import require
 from tests.s3 import mock_s3
 
 # A re-fit and a bucket cost the most time.
-OPERATIONS = {"add": 7, "withdraw": 6, "re-fit": 2, "rollback": 4, "prune": 6}
+OPERATIONS = {"add": 7, "withdraw": 6, "re-fit": 2, "rollback": 4, "prune": 6, "compact": 5}
 BACKENDS = {"folder": 4, "S3": 1}
 # The other trials on S3 move to a folder once the operation has run and the store has been read.
 WHOLLY_ON_S3 = 0.1
@@ -85,7 +85,7 @@ class Harness:
             self.checked[state] = model
 
     def _with_damage(self, step, fault, backend, random):
-        key = _some_file(step.files, random)
+        key = _some_file([key for key in step.files if not key.startswith(step.unused)], random)
         files = {name: data for name, data in step.files.items() if name != key}
         if fault == "flipped file":
             files[key] = _flipped(step.files[key], random)
@@ -97,8 +97,10 @@ class Harness:
             require(is_named or (key not in files and key.startswith(OPTIONAL)), f"verify names {named}")
             error = _error_of(operation, backend.location)
             require(error is None or isinstance(error, dpipe.StoreError), f"{error!r} names no mend")
-            model = step.model if error else operation.after(step.model)
-            model = self._reader.check(backend.location, [model], is_damaged=True)
+            done = operation.after(step.model)
+            # A prune deletes versions before it reads the batches that have withdrawn rows.
+            allowed = [done] if not error else [step.model, done] if isinstance(operation, Prune) else [step.model]
+            model = self._reader.check(backend.location, allowed, is_damaged=True)
             backend = self._continued(backend, random)
             model = _mended(backend, step.files, model)
             is_possible = not isinstance(operation, Rollback) or operation.version not in model.pruned

@@ -13,7 +13,7 @@ from dpipe.extensions.agents.partition import balanced_centres, find_reaches, ho
 from dpipe.extensions.agents.regions import Regions
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.encode import encode_labels, encode_stored
-from dpipe.ingest.write import copy_rows
+from dpipe.ingest.rewrite import copy_tables
 from dpipe.query.roster import Origin, agent_store
 from dpipe.selection.split import assign_folds, split_keys, units
 from dpipe.space.cells import sketch
@@ -157,23 +157,19 @@ def _assign(
 
 def _copy(parent: Parent, team: Store, folder: str, agent: int) -> AgentShare:
     bits, all_folds = (Rows.of_array(team, f"{folder}/{name}") for name in ("holders", "folds"))
+    bit = np.uint64(1 << agent - 1)
+    starts = enumerate(bits.offsets[:-1])
+    numbers = np.concatenate([start + np.flatnonzero(bits.chunk(index) & bit) for index, start in starts])
     copies = list[Batch]()
-    folds = []
-    numbers = []
-    start = 0
     # For each table, the first of its editions that this agent has rows of.
     firsts: dict[str, str] = {}
-    for batch in parent.state.contents.batches:
-        kept = bits.between(start, start + batch.rows) & np.uint64(1 << agent - 1) != 0
-        if kept.any():
-            copy = copy_rows(parent.store, batch, kept, agent_store(team, agent))
-            table = batch.edition_of
-            copies.append(replace(copy, edition_of=firsts.get(table or batch.folder)))
-            firsts.setdefault(table or batch.folder, copy.folder)
-            folds.append(all_folds.between(start, start + batch.rows)[kept])
-            numbers.append(start + np.flatnonzero(kept))
-        start += batch.rows
+    for table, copy in copy_tables(
+        parent.store, parent.state.contents.batches, numbers, agent_store(team, agent)
+    ):
+        first = table.edition_of or table.folder
+        copies.append(replace(copy, edition_of=firsts.get(first)))
+        firsts.setdefault(first, copy.folder)
     key = fresh_name(f"{SCRATCH}/share")
-    write_array(team, f"{key}/folds", np.concatenate(folds), ["experience"])
-    write_array(team, f"{key}/numbers", np.concatenate(numbers), ["experience"])
+    write_array(team, f"{key}/folds", all_folds.take(numbers), ["experience"])
+    write_array(team, f"{key}/numbers", numbers, ["experience"])
     return AgentShare(tuple(copies), f"{key}/folds", f"{key}/numbers")

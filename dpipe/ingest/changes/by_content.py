@@ -60,7 +60,7 @@ class _Matcher:
         arrival = self.arrival
         own = history.hash_table(arrival.table, fingerprint)
         distinct, copies = np.unique(own[self.experiences < 0], return_counts=True)
-        hits = np.zeros(len(history.batches), np.int64)
+        hits = np.zeros(len(history.tables), np.int64)
         for numbers, _ in history.find(fingerprint, distinct):
             hits += np.bincount(history.owners(numbers), minlength=len(hits))
         if not hits.any():
@@ -163,7 +163,7 @@ def match_by_content(history: History, arrival: Arrival, has_no_id: Mask) -> Cha
         matcher.match_short(of_values(arrival.columns))
     if arrival.used != arrival.columns and has_no_id.all():
         _match_used_columns(matcher)
-    refuse_changed_column(history, arrival, history.batches[-RECENT_TABLES:], matcher.experiences >= 0)
+    refuse_changed_column(history, arrival, history.tables[-RECENT_TABLES:], matcher.experiences >= 0)
     if not matcher.sources:
         return change
 
@@ -200,7 +200,7 @@ def _keep_corrections(history: History, arrival: Arrival, numbers: Ints, is_edit
     rows = np.flatnonzero(is_edit & ~history.retired.holds(numbers))
     corrections = history.originals(numbers[rows])
     earlier = history.forms.previous(corrections)
-    is_other = np.array([given_name(batch) != arrival.table.name for batch in history.batches])
+    is_other = np.array([given_name(batch) != arrival.table.name for batch in history.tables])
     suspects = np.flatnonzero((earlier >= 0) & is_other[history.owners(corrections)])
     if not len(suspects):
         return
@@ -249,10 +249,10 @@ def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch
     longest = max(rows, TILE_ROWS)
     starts = history.starts
     owners = np.flatnonzero(suspects)[::-1].tolist()
-    tables = {history.batches[owner].edition_of or history.batches[owner].folder for owner in owners}
+    tables = {history.tables[owner].edition_of or history.tables[owner].folder for owner in owners}
     editions = {each.start: each for each in history.editions if each.added and each.folder}
     for owner in sorted({*owners, *history.owners(np.array(list(editions), int)).tolist()}, reverse=True):
-        batch = history.batches[owner]
+        batch = history.tables[owner]
         table = batch.edition_of or batch.folder
         if table in tables and (edition := editions.get(int(starts[owner]))):
             tables.remove(table)
@@ -267,7 +267,7 @@ def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch
     for run in np.unique(runs[is_short & suspects])[::-1]:
         first, last = np.flatnonzero(is_short & (runs == run))[[0, -1]]
         if first < last:
-            yield _Stretch(np.arange(starts[first], starts[last + 1]), history.batches[first].name, None)
+            yield _Stretch(np.arange(starts[first], starts[last + 1]), history.tables[first].name, None)
 
 
 def _stretch_of(history: History, edition: Edition, numbers: Ints) -> _Stretch:

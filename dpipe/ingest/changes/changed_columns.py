@@ -33,13 +33,13 @@ def refuse_changed_column(
     """
     if arrival.table.rows < LEAST_FIRST_ROWS:
         return
-    own, own_steps = _first_rows(history.store, arrival.table, arrival.used)
+    own, own_steps = _first_rows(history.store, arrival.table, 0, arrival.table.rows, arrival.used)
     for batch, start in zip(recent, history.starts[-len(recent) - 1 : -1], strict=True):
         if batch.rows < LEAST_FIRST_ROWS or history.is_set_aside(np.array([start]))[0]:
             continue
         if is_paired[: batch.rows].all():
             continue
-        theirs, their_steps = _first_rows(history.store, batch, arrival.used)
+        theirs, their_steps = _first_rows(history.store, *history.holder_of(int(start)), batch.rows, arrival.used)
         theirs = theirs[: len(own)]
         ours = own[: len(theirs)]
         varies = (ours[1:] == theirs[:-1]).mean(axis=0) < 0.7
@@ -59,9 +59,9 @@ def refuse_changed_column(
 
 
 @lru_cache(maxsize=32)
-def _first_rows(store: Store, table: Batch, columns: tuple[str, ...]) -> tuple[Hashes, Floats]:
-    """Return their hashed values, and the differences between them, with 0 where a cell is no number."""
-    piece = pa.concat_batches(list(read_numbered(store, [table], np.arange(min(FIRST_ROWS, table.rows)))))
+def _first_rows(store: Store, batch: Batch, start: int, rows: int, columns: tuple[str, ...]) -> tuple[Hashes, Floats]:
+    """Of a table within a batch: their hashed values, and their differences, with 0 for no number."""
+    piece = pa.concat_batches(list(read_numbered(store, [batch], start + np.arange(min(FIRST_ROWS, rows)))))
     notations = notations_of(piece)
     numbers = [read_numbers(column_or_empty(piece, name), notations.get(name, PLAIN))[0] for name in columns]
     with np.errstate(invalid="ignore", over="ignore"):

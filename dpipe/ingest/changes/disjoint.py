@@ -12,13 +12,14 @@ from operator import call
 import numpy as np
 
 from dpipe.ingest.blocks import MOST_PIECE_ROWS, Extent, task_extents
-from dpipe.ingest.changes.fingerprints import Fingerprint, of_loose_ids, of_values
+from dpipe.ingest.changes.fingerprints import Fingerprint, of_ids, of_loose_ids, of_values, tombstones_of
 from dpipe.ingest.changes.history import hash_extent, indexed_hashes
 from dpipe.ingest.tasks import Each
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints
 from dpipe_storage.arrays import write_array
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store, fresh_name
 
@@ -41,6 +42,7 @@ def find_disjoint(
     stored: Sequence[Batch],
     tables: Sequence[Batch],
     id_column: str | None,
+    columns: Sequence[str],
     used: Sequence[str],
     each: Each,
 ) -> set[str]:
@@ -65,6 +67,9 @@ def find_disjoint(
             partial(_among_stored, store, keys, fingerprint, extents)
             for extents in task_extents(stored, TASK_HASHES)
         ]
+        if any(batch.erased for batch in stored):
+            kept = of_values(columns) if id_column is None else of_ids(id_column)
+            comparisons += [partial(_among_erased, store, stored, kept, extents) for extents in shares]
         sharing = set[int]().union(*(own for _, own in hashed), *each("comparing rows", call, comparisons))
     finally:
         store.remove(folder)
@@ -109,3 +114,11 @@ def _among_stored(
         is_stored = theirs.take(theirs.searchsorted(hashes), mode="clip") == hashes
         sharing.update(np.unique(places[is_stored]).tolist())
     return sharing
+
+
+def _among_erased(
+    store: Store, stored: Sequence[Batch], fingerprint: Fingerprint, extents: Sequence[Extent]
+) -> set[int]:
+    theirs = read_erased(store, stored)[1]
+    own = ((each.place, tombstones_of(fingerprint, hash_extent(store, each, fingerprint))) for each in extents)
+    return {place for place, tombstones in own if np.isin(tombstones, theirs).any()}

@@ -81,6 +81,13 @@ def of_values(columns: Sequence[str]) -> Fingerprint:
     )
 
 
+def tombstones_of(fingerprint: Fingerprint, hashes: Hashes) -> Hashes:
+    """Return what erased rows keep of their hashes. It confirms a guess, but cannot be worked backwards."""
+    salted = hashes ^ hash_words(pa.array([fingerprint.subject]))
+    tombstones: Hashes = mix(mix(salted)) ^ salted
+    return tombstones
+
+
 def hash_values(piece: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
     """Hash each value in these columns, with 0 for a missing value."""
     notations = notations_of(piece)

@@ -3,20 +3,22 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from tempfile import TemporaryFile
 from typing import IO, Self
 
 import numpy as np
 
 from dpipe.ingest.blocks import Extent, extents_of, read_numbered, read_stored
-from dpipe.ingest.changes.fingerprints import Fingerprint, HashSet, hash_values
+from dpipe.ingest.changes.fingerprints import Fingerprint, HashSet, hash_values, tombstones_of
 from dpipe.ingest.changes.forms import Forms
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
-from dpipe_storage.experiences.contents import Batch, Edition, Retirement
+from dpipe_storage.experiences.contents import Batch, Edition, Retirement, with_starts
+from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.indexes import indexed
-from dpipe_storage.experiences.retired import Retired, read_retired, withdrawn_batches
+from dpipe_storage.experiences.retired import Retired, read_retired, withdrawn_tables
+from dpipe_storage.experiences.table_list import KEPT_LISTS, editions_of, table_edges, tables_of
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
@@ -25,16 +27,20 @@ SAMPLE_ROWS = 4096
 
 
 class History:
-    """The stored tables, which an add extends with each new one. The rows' hashes stay on disk."""
+    """The stored tables, which an add extends with each new one. The rows' hashes stay on disk.
+
+    `tables` and their `starts` are as they were added. Rows are read from `batches`, which may merge many.
+    """
 
     def __init__(self, store: Store, state: State) -> None:
         self.store = store
         self.batches = list(state.contents.batches)
-        self.starts = np.cumsum([0, *(batch.rows for batch in self.batches)])
-        logged = _all_editions(state, self.starts)
+        self.tables = tables_of(store, self.batches)
+        self.starts = table_edges(store, self.batches)
+        logged = _all_editions(store, state)
         self.editions = [edition for edition in logged if edition.rows]
         self.current = _current(logged)  # those whose files have not left their lakes
-        self.withdrawn_tables = {batch.folder for batch in withdrawn_batches(store, state.contents)}
+        self.withdrawn_tables = withdrawn_tables(store, state.contents)
 
         retirements = state.contents.retirements
         self.retired = read_retired(store, retirements)
@@ -44,6 +50,8 @@ class History:
         self.pending = self._read([hold.rows for hold in state.held])  # neither accepted nor withdrawn yet
         self._withdrawn_by_id = self._read([each for each in retirements if each.tables == ()])
         self.forms = Forms.read(store, state)
+        erased, self._tombstones = read_erased(store, self.batches)
+        self.erased = Retired(erased)
 
         self._logged = len(self.batches)
         self._files: dict[Fingerprint, IO[bytes]] = {}
@@ -68,16 +76,17 @@ class History:
             self.forms = Forms(np.concatenate([self.forms.pairs, successions]))
         if batch is not None:
             self.batches.append(batch)
+            self.tables.append(batch)
             self.starts = np.append(self.starts, self.numbered + batch.rows)
         if len(replaced):
             self.retired = Retired(np.union1d(self.retired.numbers, replaced))
 
     def owners(self, numbers: Ints) -> Ints:
-        """Return the index in `batches` of each experience's batch."""
+        """Return the index in `tables` of each experience's table."""
         return self.starts.searchsorted(numbers, "right") - 1
 
     def batch_at(self, number: int) -> Batch:
-        return self.batches[int(self.starts.searchsorted(number, "right")) - 1]
+        return self.tables[int(self.starts.searchsorted(number, "right")) - 1]
 
     def is_set_aside(self, numbers: Ints) -> Mask:
         """Tell which experiences were withdrawn or held back, as opposed to replaced."""
@@ -87,13 +96,13 @@ class History:
         """Tell which experiences belong to a withdrawn table, and were not withdrawn by their ids."""
         if not self.withdrawn_tables:
             return np.zeros(len(numbers), bool)
-        is_withdrawn = np.array([batch.folder in self.withdrawn_tables for batch in self.batches])
+        is_withdrawn = np.array([batch.folder in self.withdrawn_tables for batch in self.tables])
         went: Mask = is_withdrawn[self.owners(numbers)] & ~self._withdrawn_by_id.holds(numbers)
         return went
 
     def awaits_mend(self, numbers: Ints) -> Mask:
         """Tell which experiences were set aside with their whole table, and so return if it is corrected."""
-        return self.went_with_table(numbers) | self.pending.holds(numbers)
+        return (self.went_with_table(numbers) | self.pending.holds(numbers)) & ~self.erased.holds(numbers)
 
     def originals(self, numbers: Ints) -> Ints:
         """Return the experiences, with each accepted or reinstated copy replaced by its original."""
@@ -102,13 +111,15 @@ class History:
 
     def hash_table(self, table: Batch, fingerprint: Fingerprint) -> Hashes:
         pieces = read_stored(self.store, [table], 0, table.rows)
-        return np.concatenate([fingerprint.of_piece(piece) for piece in pieces])
+        hashes = np.concatenate([fingerprint.of_piece(piece) for piece in pieces])
+        self._recognise_erased(fingerprint, hashes)
+        return hashes
 
     def take(self, fingerprint: Fingerprint, numbers: Ints) -> Hashes:
         """Return the hashes of these experiences."""
         if not len(numbers):
             return np.empty(0, np.uint64)
-        file = self._hashed(fingerprint, self.owners(numbers))
+        file = self._hashed(fingerprint, self._edges.searchsorted(numbers, "right") - 1)
         return np.asarray(np.memmap(file, np.uint64, "r")[numbers])
 
     def find(self, fingerprint: Fingerprint, wanted: Hashes) -> Iterator[tuple[Ints, Ints]]:
@@ -116,6 +127,7 @@ class History:
         if not len(wanted):
             return
         file = self._hashed(fingerprint, np.arange(len(self.batches)))
+        self._recognise_erased(fingerprint, wanted)
         lookup = HashSet(wanted)
         for start in range(0, self.numbered, TILE_ROWS):
             file.seek(8 * start)
@@ -138,6 +150,26 @@ class History:
             self._samples[key] = self.values([batch], np.arange(min(rows, batch.rows)), columns)
         return self._samples[key]
 
+    def holder_of(self, number: int) -> tuple[Batch, int]:
+        """Return the batch that has an experience, and its row there."""
+        edges = self._edges
+        owner = int(edges.searchsorted(number, "right")) - 1
+        return self.batches[owner], number - int(edges[owner])
+
+    @property
+    def _edges(self) -> Ints:
+        return np.cumsum([0, *(batch.rows for batch in self.batches)])
+
+    def _recognise_erased(self, fingerprint: Fingerprint, wanted: Hashes) -> None:
+        """Where an erased row has the tombstone of a wanted hash, put that hash in the temporary file."""
+        if not (len(self.erased) and len(wanted)):
+            return
+        theirs, places = np.unique(tombstones_of(fingerprint, wanted), return_index=True)
+        rows, found = HashSet(theirs).find(self._tombstones)
+        if len(numbers := self.erased.numbers[rows]):
+            file = self._hashed(fingerprint, self._edges.searchsorted(numbers, "right") - 1)
+            np.memmap(file, np.uint64, "r+")[numbers] = wanted[places[found]]
+
     def _hashed(self, fingerprint: Fingerprint, owners: Ints) -> IO[bytes]:
         """Return a file with a hash for each experience, which is filled in at least for these batches."""
         if fingerprint not in self._files:
@@ -147,8 +179,9 @@ class History:
         is_hashed = self._is_hashed[fingerprint]
         is_hashed = np.pad(is_hashed, (0, len(self.batches) - len(is_hashed)))
         self._is_hashed[fingerprint] = is_hashed
+        edges = self._edges
         for owner in np.unique(owners[~is_hashed[owners]]).tolist():
-            file.seek(8 * int(self.starts[owner]))
+            file.seek(8 * int(edges[owner]))
             find = indexed_hashes if owner < self._logged else hash_extent
             for extent in extents_of(owner, self.batches[owner]):
                 file.write(find(self.store, extent, fingerprint).data)
@@ -182,15 +215,24 @@ def given_name(batch: Batch) -> str:
     return re.sub(r" \(\d+\)$", "", batch.name)
 
 
-def _all_editions(state: State, starts: Ints) -> list[Edition]:
-    """List the editions, oldest first. A batch with no edition in the log counts as one itself."""
-    editions = list(state.editions)
+def _all_editions(store: Store, state: State) -> list[Edition]:
+    """List the editions, oldest first. A table with no edition in the log counts as one itself."""
+    editions = editions_of(store, state)
     recorded = {edition.start for edition in editions if edition.added}
-    for batch, start in zip(state.contents.batches, starts.tolist(), strict=False):
-        if start not in recorded:
-            edition = Edition(
-                given_name(batch), batch.digest, batch.rows, start, batch.rows, origin=batch.origin
-            )
-            is_copy = batch.accepted or batch.reinstated
-            editions.append(replace(edition, name="", digest="") if is_copy else edition)
+    for batch, start in with_starts(state.contents.batches):
+        own = (_kept_editions if batch.tables else _own_editions)(store, batch, start)
+        editions += [edition for edition in own if edition.start not in recorded]
     return sorted(editions, key=lambda edition: (edition.start, edition.added > 0))
+
+
+def _own_editions(store: Store, batch: Batch, first: int) -> list[Edition]:
+    editions = []
+    for table, start in with_starts(tables_of(store, [batch]), first):
+        edition = Edition(given_name(table), table.digest, table.rows, start, table.rows, origin=table.origin)
+        editions.append(
+            replace(edition, name="", digest="") if table.accepted or table.reinstated else edition
+        )
+    return editions
+
+
+_kept_editions = lru_cache(KEPT_LISTS)(_own_editions)

@@ -20,7 +20,6 @@ from dpipe.space.points import Ints, Mask
 from dpipe.space.values import as_word
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
-from dpipe_storage.mapped import Rows
 
 _grouped = re.compile(r"[1-9][0-9]{0,2}([,.' \xa0\u202f][0-9]{3})+").fullmatch
 
@@ -148,12 +147,14 @@ def _by_source_and_row(history: History, sheet: Batch, source: str, row: str) ->
     pieces = read_stored(history.store, [sheet], 0, sheet.rows)
     rows = np.concatenate([each_distinct(piece.column(row), _row_index, np.int64) for piece in pieces])
     latest = np.full(sheet.rows, NO_EXPERIENCE)
-    names = hash_words(pa.array([_plain_key(batch.name) for batch in history.batches]))
-    for batch, name, start in zip(history.batches, names, history.starts, strict=False):
-        own = np.flatnonzero((sources == name) & (rows >= 0))
+    names = hash_words(pa.array([_plain_key(table.name) for table in history.tables]))
+    for index in np.flatnonzero(np.isin(names, sources)).tolist():
+        batch = history.tables[index]
+        start = history.starts[index]
+        own = np.flatnonzero((sources == names[index]) & (rows >= 0))
         places = rows[own]
         if batch.partial and len(own):
-            listed = Rows.of_array(history.store, f"{batch.folder}/rows").take(np.arange(batch.rows))
+            listed = Experiences(history.store, history.batches).source(start + np.arange(batch.rows))[1] - 1
             order = listed.argsort()
             places = order.take(listed.searchsorted(rows[own], sorter=order), mode="clip")
             places[listed[places] != rows[own]] = batch.rows

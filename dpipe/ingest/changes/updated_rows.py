@@ -15,6 +15,7 @@ from dpipe.ingest.changes.history import History
 from dpipe.ingest.changes.respelling import SheetColumn, unguarded
 from dpipe.ingest.columns import notations_of, noted, trimmed, values_of
 from dpipe.ingest.notation import noted_columns
+from dpipe.ingest.rewrite import read_as_given
 from dpipe.space.numbers import as_number, stands_in
 from dpipe.space.points import Ints, Mask
 from dpipe.space.schema import AMOUNT, Roles, Schema
@@ -69,7 +70,7 @@ class Updater:
             first, last = ordered.searchsorted([chunk[0], chunk[-1] + 1])
             pieces = read_with_numbers(store, self.sheets, np.sort(order[first:last]))
             given = [(rows, self._sheet_columns(piece)) for rows, piece in pieces]
-            for numbers, stored in read_with_numbers(store, self.history.batches, chunk):
+            for numbers, stored in read_as_given(store, self.history.batches, chunk):
                 if updated := self._update(numbers, stored, given):
                     yield updated
 

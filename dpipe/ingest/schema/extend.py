@@ -1,51 +1,61 @@
 """A fitted schema, with the words and actions that have come since. Every earlier code stays what it was."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from dpipe.ingest.columns import plain, values_of
 from dpipe.space.features.feature import Feature
 from dpipe.space.parts.kinds import kind_of_part
-from dpipe.space.points import UNSEEN
+from dpipe.space.points import UNSEEN, Ints
 from dpipe.space.schema import Part, Schema
 from dpipe.space.values import as_word, restore, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNSEEN_ACTION, ActionCodes, WordCodes, action_key
 
 
-def extended(schema: Schema, table: pa.RecordBatch) -> Schema:
-    def distinct(name: str) -> list[object]:
-        return values_of(plain(table.column(name)).unique()) if name in table.column_names else []
+def extended(schema: Schema, table: pa.RecordBatch, tables: Ints) -> Schema:
+    """`tables` numbers the table that each row came in. New words get their codes table by table."""
+
+    def distinct(name: str) -> tuple[list[object], list[int]]:
+        if name not in table.column_names:
+            return [], []
+        encoded = plain(table.column(name)).dictionary_encode(null_encoding="encode")
+        firsts = np.unique(encoded.indices.to_numpy(), return_index=True)[1]
+        return values_of(encoded.dictionary), tables[firsts].tolist()
 
     return replace(
         schema,
-        features=tuple(with_words(f, distinct(f.name)) if f.is_coded else f for f in schema.features),
+        features=tuple(with_words(f, *distinct(f.name)) if f.is_coded else f for f in schema.features),
         parts=tuple(
-            part if kind_of_part(part).holds_numbers else _with_values(part, distinct(part.name))
+            part if kind_of_part(part).holds_numbers else _with_values(part, *distinct(part.name))
             for part in schema.parts
         ),
     )
 
 
-def with_words(feature: Feature, cells: list[object] | tuple[str, ...]) -> Feature:
+def with_words(feature: Feature, cells: Sequence[object], tables: Sequence[int] = ()) -> Feature:
     codes = WordCodes(feature)
-    new = dict[str, str]()
-    for word in map(as_word, cells):
+    new = dict[str, tuple[int, str, str]]()
+    for word, table in zip(map(as_word, cells), tables or [0] * len(cells), strict=True):
         if (code := codes.find(word)) == UNSEEN:
-            new.setdefault(codes.key(word), word)
+            new.setdefault(key := codes.key(word), (table, key, word))
         elif code == EMPTY_WORD and codes.empty == EMPTY_WORD:
-            new[""] = ""
-    return replace(feature, later_words=feature.later_words + tuple(new[key] for key in sorted(new)))
+            new.setdefault("", (table, "", ""))
+    return replace(feature, later_words=feature.later_words + tuple(w for *_, w in sorted(new.values())))
 
 
-def _with_values(part: Part, cells: list[object]) -> Part:
+def _with_values(part: Part, cells: Sequence[object], tables: Sequence[int]) -> Part:
     codes = ActionCodes(part)
     is_text = part.value_type == "text"
-    found = dict[str, str]()
-    for text in map(spell if is_text else as_word, cells):
+    found = dict[str, tuple[int, str, str]]()
+    for text, table in zip(map(spell if is_text else as_word, cells), tables, strict=True):
         if codes.find(text) == UNSEEN_ACTION:
-            found.setdefault(text if part.exact else action_key(text, is_flag=False), text)
-    new = tuple(found[key] for key in sorted(found))
+            found.setdefault(
+                key := text if part.exact else action_key(text, is_flag=False), (table, key, text)
+            )
+    new = tuple(text for *_, text in sorted(found.values()))
     fits = is_text or all(_is_of_type(text, part) for text in new)
     return replace(part, values=part.values + new, value_type=part.value_type if fits else "text")
 

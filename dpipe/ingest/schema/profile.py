@@ -31,7 +31,9 @@ from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Roles
 from dpipe.space.values import spell
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.retired import Retired
+from dpipe_storage.experiences.table_list import table_edges
 from dpipe_storage.store import Store
 
 Sort = TypeVar("Sort")
@@ -109,7 +111,7 @@ class Profile:
     low: float
     high: float
     whole: bool
-    rising: bool  # every cell is a number above the one before
+    rising: bool  # every cell is a number above the one before it in its table
     missing: Cells | None  # empty, or a usual spelling of missing
     text: dict[str, Cells] = field(default_factory=dict)  # the remaining cells, by shape
     # The count of each spelling, "" too, by first appearance. None if there are too many.
@@ -143,6 +145,7 @@ class Profiler:
         self._total = 0.0
         self._low = math.inf
         self._high = -math.inf
+        self._last = -math.inf
         self._whole = self._rising = self._counting = True
         self._cells: dict[str, Cells] = {}
         self._lengths: dict[int, Cells] = {}
@@ -150,7 +153,7 @@ class Profiler:
         self._distinct: pa.Array | None = None
         self._counts = np.empty(0, np.int64)
 
-    def update(self, column: pa.Array) -> None:
+    def update(self, column: pa.Array, begins_table: Mask | bool = False) -> None:
         numbers, is_text = read_numbers(column, self._notation)
         usable = np.abs(numbers) < LARGEST_NUMBER
         if not usable.all():
@@ -159,6 +162,9 @@ class Profiler:
             self._note_text(column, is_text)
             numbers = numbers[usable]
         if len(numbers):
+            self._rising = self._rising and bool(
+                ((np.diff(numbers, prepend=self._last) > 0) | begins_table).all()
+            )
             self._note_numbers(numbers)
             self._note_padded(column)
         if self._counting:
@@ -193,7 +199,7 @@ class Profiler:
         )
 
     def _note_numbers(self, numbers: Floats) -> None:
-        self._rising = self._rising and bool(numbers[0] > self._high and (np.diff(numbers) > 0).all())
+        self._last = float(numbers[-1])
         self._whole = self._whole and bool((numbers == np.rint(numbers)).all())
         self._numbers += len(numbers)
         self._sample = self._sample.plus(numbers)
@@ -342,9 +348,16 @@ def profile_rows(store: Store, batch: Batch, retired: Retired, roles: Roles) -> 
     """`retired` numbers the batch's own rows, from 0."""
     profilers = profilers_for(batch)
     notations = dict(batch.notations)
-    for _, piece in read_standing(store, [batch], 0, batch.rows, retired):
+    retired = Retired(np.union1d(retired.numbers, read_erased(store, [batch])[0]))
+    edges = table_edges(store, [batch])
+    table = 0
+    for rows, piece in read_standing(store, [batch], 0, batch.rows, retired):
+        tables = edges.searchsorted(rows, "right")
+        begins_table = np.diff(tables, prepend=table) > 0
+        table = int(tables[-1])
         for name, profiler in zip(batch.columns, profilers, strict=True):
-            profiler.update(blanked(piece.column(name), roles.missing_in(name), notations.get(name, PLAIN)))
+            cells = blanked(piece.column(name), roles.missing_in(name), notations.get(name, PLAIN))
+            profiler.update(cells, begins_table)
     return [profiler.finish() for profiler in profilers]
 
 
@@ -353,16 +366,18 @@ def standing_profiles(
 ) -> dict[str, Profile]:
     """Of the batch whose first experience is `start`. A corrected slip must not stretch a range for ever."""
     first, last = retired.before(np.array([start, start + batch.rows]))
+    # The stored profiles leave out the erased rows.
+    is_as_stored = last - first in (0, batch.erased) and not batch.later_rows
     missing = [roles.missing_in(name) for name in batch.columns]
-    if first == last and not any(missing):
+    if is_as_stored and not any(missing):
         written = store.read(f"{batch.folder}/profiles.json", list[Profile])
         if written[0].revision == REVISION:
             return dict(zip(batch.columns, written, strict=True))
     subject = hashlib.sha256(repr((REVISION, missing)).encode()).hexdigest()[:16]
     key = f"{batch.folder}/profiles-{subject}.json"
-    if first == last and store.has(key):
+    if is_as_stored and store.has(key):
         return dict(zip(batch.columns, store.read(key, list[Profile]), strict=True))
     profiles = profile_rows(store, batch, Retired(retired.numbers[first:last] - start), roles)
-    if first == last:
+    if is_as_stored:
         store.write(key, profiles)
     return dict(zip(batch.columns, profiles, strict=True))

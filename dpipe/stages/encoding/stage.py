@@ -11,11 +11,12 @@ from itertools import accumulate
 from dpipe.cluster.run import Run
 from dpipe.ingest.vectors import with_vectors
 from dpipe.living.ingest import Ingested, served_schema
-from dpipe.space.features.feature import Feature
+from dpipe.space.features.feature import Embedding, Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.schema import Schema
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.log import State
 
 
 def encode_afresh(run: Run, table: Ingested) -> Schema:
@@ -26,12 +27,22 @@ def encode_afresh(run: Run, table: Ingested) -> Schema:
     def with_encoder(feature: Feature) -> Feature:
         if not (builder := kind_of(feature).builder):
             return feature
-        embedding = pkgutil.resolve_name(builder)(run, table.contents, feature, earlier.get(feature.name))
+        kept = earlier.get(feature.name)
+        if kept and not kept.model and _may_hold_withdrawn(table.state, kept):
+            kept = None
+        embedding = pkgutil.resolve_name(builder)(run, table.contents, feature, kept)
         # Vectors that are not listed are checked before they are used again.
         return replace(feature, embedding=replace(embedding, vectors=()))
 
     schema = replace(table.schema, features=tuple(map(with_encoder, table.schema.features)))
     return embed_batches(run, table.contents, schema)
+
+
+def _may_hold_withdrawn(state: State, embedding: Embedding) -> bool:
+    """The built-in encoder keeps the n-grams of the texts that it was fitted on."""
+    fits = (extent for extent in state.extents() if extent[0] >= embedding.experiences)
+    since = state.contents.since(state.contents.until(*min(fits, default=(0, 0))))
+    return state.erasure is not None or any(each.withdrawn and each.count for each in since)
 
 
 def encode_as_served(run: Run, table: Ingested, *, served: Schema) -> Schema:

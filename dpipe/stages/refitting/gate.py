@@ -61,7 +61,7 @@ def count_to_forget(store: Store, served: Version, contents: Contents, fitted: C
 
     One that had no action does not count if its situation has come again, as it does when the action arrives.
     """
-    since = read_retired(store, contents.retirements[len(fitted.retirements) :]).numbers
+    since = read_retired(store, contents.since(fitted)).numbers
     if not len(gone := since[since < fitted.numbered]):
         return 0
     late = read_retired(store, contents.retirements).standing(fitted.numbered, contents.numbered)
@@ -75,7 +75,7 @@ def brings_only_actions(store: Store, served: Version, contents: Contents, fitte
     """Whether the same situations stand as were fitted, and no row that has been replaced had an action."""
     if contents.count != fitted.count:
         return False
-    since = read_retired(store, contents.retirements[len(fitted.retirements) :]).numbers
+    since = read_retired(store, contents.since(fitted)).numbers
     late = read_retired(store, contents.retirements).standing(fitted.numbered, contents.numbered)
     gone, had_action = _situations(store, served, contents, since[since < fitted.numbered])
     come, _ = _situations(store, served, contents, late)
@@ -90,7 +90,7 @@ def compare(
     names = [[(part.name, part.kind) for part in version.schema.parts] for version in (served, candidate)]
     if folds < 3 or names[0] != names[1]:
         return None
-    since = contents.retirements[len(fitted.retirements) :]
+    since = contents.since(fitted)
     withdrawn = read_retired(run.store, tuple(each for each in since if each.withdrawn)).numbers
     share = float((withdrawn < fitted.numbered).sum() / fitted.count)
 

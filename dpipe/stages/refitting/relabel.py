@@ -35,7 +35,7 @@ def only_actions_came(run: Run, table: Ingested, served: Version) -> bool:
     state = table.state
     if not table.schema.parts or table.schema.episodes or state.attachment(state.served, ORIGIN):
         return False
-    if any(situation_reasons(served.schema, table.schema)):
+    if state.holds_erased(state.served) or any(situation_reasons(served.schema, table.schema)):
         return False
     if table.contents.count == state.fitted(state.served or 0).count:
         embed_batches(run, table.contents, served.schema)

@@ -49,9 +49,13 @@ def summarise_accepted(done: Json) -> str:
 def summarise_withdrawn(done: Json) -> str:
     withdrew = f"Withdrew {counted(done['withdrawn'], 'experience')}. "
     undid = f"Undid the update of {counted(done['restored'], 'experience')}. " if "restored" in done else ""
-    return (
+    line = (
         f"{undid}{withdrew if done['withdrawn'] or not undid else ''}The store holds {done['experiences']:,}."
     )
+    if "erased" not in done:
+        return line
+    erased = f"Erased the values of {counted(done['erased'], 'stored row')}. These may still hold them:"
+    return "\n".join([line, erased, *(f"  {place}" for place in done["not_reached"])])
 
 
 def summarise_refit(info: Json) -> str:
@@ -110,6 +114,8 @@ def summarise_pruned(done: Json) -> str:
     lines = [
         f"Pruned {counted(len(done['versions']), 'version')}. Freed {done['freed_bytes'] / 1e6:,.1f} MB."
     ]
+    if done["erased"]:
+        lines.append(f"Erased {counted(done['erased'], 'withdrawn row')}. The old files go after --grace.")
     if done["waiting"]:
         lines.append(
             f"The files of {counted(len(done['waiting']), 'version')} stay for readers that may use them. "

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from dpipe.errors import InputError, RejectedError
-from dpipe.settings import SETTLE_SECONDS, ClusterOptions, Reading
-from dpipe_app.cli.options import AsJson, NoPrefect, Store, with_options
+from dpipe.settings import REPLAY_DAYS, SETTLE_SECONDS, ClusterOptions, Reading
+from dpipe_app.cli.options import AsJson, NoPrefect, Replay, Store, with_options
 from dpipe_app.cli.running import launching, quieten_prefect, small_store
 
 REJECTED = 3
@@ -76,18 +76,31 @@ def accept(
 
 
 @app.command()
+@with_options
 def withdraw(
+    *,
     store: Store,
     ids: Annotated[list[str] | None, Argument(metavar="[ID...]", help="Values of the --id column.")] = None,
     ids_from: Annotated[str | None, Option(metavar="FILE", help="A table with a column of the ids.")] = None,
     table: Annotated[
         list[str] | None, Option(metavar="NAME", help="Withdraw every experience of this stored table.")
     ] = None,
+    erase: Annotated[
+        bool,
+        Option(
+            "--erase",
+            help="Remove all withdrawn values from every file. This re-fits, and deletes old versions.",
+        ),
+    ] = False,
     as_json: AsJson = False,
+    cluster: ClusterOptions,
+    # An erasure stays out of Prefect, which would keep the ids. A script may give this to every command.
+    no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
 ) -> None:
     """Stop experiences from voting, and leave them out of later maps."""
-    if not (ids or ids_from or table):
+    if not (ids or ids_from or table or erase):
         raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
+    from dpipe import jobs
     from dpipe.ingest.sources.gather import gather
     from dpipe.living import withdrawing
     from dpipe_app.cli.changes import summarise_withdrawn
@@ -97,7 +110,7 @@ def withdraw(
     for source in gather(ids_from or []):
         listed += withdrawing.ids_in(store, source)
     with show_progress() as progress:
-        withdrawn = withdrawing.withdraw(store, listed, table or [], progress)
+        withdrawn = jobs.withdraw(jobs.Host(cluster, progress), store, listed, table or [], erase=erase)
     print(json.dumps(withdrawn) if as_json else summarise_withdrawn(withdrawn))
 
 
@@ -113,11 +126,12 @@ def refit(
 ) -> None:
     """Fit what is new, with the served version's options, and serve the result unless it is worse."""
     from dpipe import jobs
-    from dpipe.stages.refit import Refit, is_due, report
+    from dpipe.progress import Progress
+    from dpipe.stages.refit import is_due
     from dpipe_app.cli.changes import summarise_refit
 
     if not is_due(store, full):
-        result = report(store, Refit("unchanged"))
+        result = jobs.refit(jobs.Host(cluster, Progress()), store, full)
     else:
         with launching(cluster, no_prefect, small_store(store)) as launcher:
             try:
@@ -141,6 +155,7 @@ def serve(
         float, Option(min=0, help="Seconds that a file must stay unchanged before it is added.")
     ] = SETTLE_SECONDS,
     keep: Annotated[int, Option(min=1, help="Versions to keep. Older ones are pruned.")] = 10,
+    replay: Replay = REPLAY_DAYS,
     port: Annotated[
         int,
         Option(min=1, max=65535, help="The Prefect server's port, if none is configured."),
@@ -160,4 +175,4 @@ def serve(
     from dpipe.jobs import Routine
     from dpipe_app import serve as scheduling
 
-    scheduling.serve(opened, Routine(folder.address, settle, keep, reading), cron, port, cluster)
+    scheduling.serve(opened, Routine(folder.address, settle, keep, reading, replay), cron, port, cluster)

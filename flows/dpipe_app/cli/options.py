@@ -23,6 +23,10 @@ Table = Annotated[
         show_default=False,
     ),
 ]
+Replay = Annotated[
+    float,
+    Option(min=0, metavar="DAYS", help="Keep the versions that decisions recorded within this time used."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 NoPrefect = Annotated[
     bool,

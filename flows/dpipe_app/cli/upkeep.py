@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS
-from dpipe_app.cli.options import AsJson, Store
+from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS, REPLAY_DAYS
+from dpipe_app.cli.options import AsJson, Replay, Store
 
 DAMAGED = 1
 
@@ -38,13 +38,14 @@ def prune(
         float | None,
         Option(metavar="DAYS", help="Delete recorded decisions that are older. The default keeps them all."),
     ] = None,
+    replay: Replay = REPLAY_DAYS,
     as_json: AsJson = False,
 ) -> None:
-    """Delete old versions, and what failed runs have left. Experiences are never deleted."""
+    """Delete old versions, what failed runs have left, and withdrawn rows that no kept version has used."""
     from dpipe.living import upkeep
     from dpipe_app.cli.changes import summarise_pruned
 
-    pruned = upkeep.prune(store, keep, grace, keep_records)
+    pruned = upkeep.prune(store, keep, grace, keep_records, replay)
     print(json.dumps(pruned) if as_json else summarise_pruned(pruned))
 
 

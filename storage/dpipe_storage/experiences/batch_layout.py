@@ -10,6 +10,7 @@ from dpipe_storage.descriptions import CHECKSUM_BYTES, Description
 from dpipe_storage.experiences.batches import text_starts
 from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch
 from dpipe_storage.experiences.editions import CHUNK_ROWS
+from dpipe_storage.experiences.erased import ERASED, ERASED_DIMENSIONS
 from dpipe_storage.experiences.successions import DIMENSIONS
 from dpipe_storage.log import State
 from dpipe_storage.store import Store
@@ -70,6 +71,8 @@ def text_array(batch: Batch, size: int) -> Iterator[ImpliedArray]:
 def _of_batch(store: Store, batch: Batch) -> Iterator[ImpliedArray]:
     folder = batch.folder
     yield from block_arrays(batch)
+    if batch.erased:
+        yield ImpliedArray(f"{folder}/{ERASED}", (batch.erased, 2), "int64", ERASED_DIMENSIONS, batch.erased)
     if batch.partial:
         # The log does not hold this array's chunk size, but its first chunk shows it.
         first = store.size(f"{folder}/rows/c.0")

@@ -9,12 +9,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch, Notation
+from dpipe_storage.backends.files import PrunedError
+from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch, ColumnType, Notation
+from dpipe_storage.experiences.table_list import read_table_list
+from dpipe_storage.log import read_state
 from dpipe_storage.mapped import Rows, map_chunk
 from dpipe_storage.names import DESCRIPTION
 from dpipe_storage.store import Store
@@ -29,6 +32,16 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "int": int,
     "bool": "true".__eq__,
     "float32": lambda number: float(str(np.float32(number))),
+}
+
+Which = TypeVar("Which")
+Found = TypeVar("Found")
+_TYPED: dict[ColumnType, Callable[[Any], object]] = {
+    "text": str,
+    "int": int,
+    "bool": lambda cell: cell in (True, "true"),
+    "float32": float,
+    "float64": float,
 }
 
 
@@ -56,6 +69,8 @@ def block_rows_for(columns: int, row_bytes: int = 0) -> int:
 
 def read_blocks(store: Store, batch: Batch, first: int, stop: int) -> Iterator[Block]:
     """Read the blocks numbered from `first` up to `stop`, in one request for each array."""
+    if stop - first == 1:
+        return iter([read_block(store, batch, first)])
     # Zarr takes a while to import, and a decision does without it.
     from dpipe_storage.arrays import read_array
 
@@ -81,7 +96,7 @@ def _blocks(
         return values
 
     size = batch.block_rows
-    rows = slice(first * size, min(stop * size, batch.rows))
+    rows = slice(first * size, min(stop * size, batch.rows + batch.later_rows))
     count = rows.stop - rows.start
     text = np.empty(0, np.uint8)
     lengths = np.empty((count, 0), np.int32)
@@ -157,8 +172,13 @@ class BlockCache:
             self._blocks = blocks
         return found
 
+    def clear(self) -> None:
+        self._blocks = {}
+        self.is_full = False
+
 
 _KEPT_BLOCKS = BlockCache(KEPT_BLOCK_BYTES)
+drop_kept_blocks = _KEPT_BLOCKS.clear
 
 
 class Experiences:
@@ -170,6 +190,7 @@ class Experiences:
         self._batches = tuple(batches)
         self._offsets = np.cumsum([0, *(batch.rows for batch in batches)])
         self._starts = self._offsets.tolist()
+        self._source_rows: dict[int, Rows] = {}
 
     def __len__(self) -> int:
         return int(self._offsets[-1])
@@ -177,11 +198,18 @@ class Experiences:
     def source(self, experiences: NDArray[np.integer[Any]]) -> tuple[list[str], NDArray[np.int64]]:
         """Return the name of each experience's source, and its data row there, counted from 1."""
         owners, rows = self._locate(experiences)
-        for owner in np.unique(owners).tolist():
-            if (batch := self._batches[owner]).partial:
-                listed = Rows.of_array(self._store, f"{batch.folder}/rows", keep=True)
-                rows[owners == owner] = listed.take(rows[owners == owner])
-        return [self._batches[owner].name for owner in owners.tolist()], rows + 1
+        names = [self._batches[owner].name for owner in owners.tolist()]
+        for owner in set(owners.tolist()):
+            if (batch := self._batches[owner]).tables > 1:
+                tables = read_table_list(self._store, batch.folder)
+                places = np.flatnonzero(owners == owner)
+                for place, table in zip(places.tolist(), tables.owners(rows[places]).tolist(), strict=True):
+                    names[place] = tables.names[table]
+            if batch.partial:
+                if owner not in self._source_rows:
+                    self._source_rows[owner] = Rows.of_array(self._store, f"{batch.folder}/rows", keep=True)
+                rows[owners == owner] = self._source_rows[owner].take(rows[owners == owner])
+        return names, rows + 1
 
     def notations(self, experiences: NDArray[np.integer[Any]]) -> list[dict[str, Notation]]:
         return [dict(self._batches[owner].notations) for owner in self._locate(experiences)[0].tolist()]
@@ -207,11 +235,14 @@ class Experiences:
         if not 0 <= owner < len(self._batches):
             raise IndexError(f"experiences are numbered from 0 to {len(self) - 1}")
         batch = self._batches[owner]
-        index, within = divmod(experience - self._starts[owner], batch.block_rows)
-        return self._blocks.get(self._store, batch, index).row(within)
+        row = experience - self._starts[owner]
+        index, within = divmod(row, batch.block_rows)
+        cells = self._blocks.get(self._store, batch, index).row(within)
+        return _as_given(cells, read_table_list(self._store, batch.folder).layout_at(row)) if batch.tables > 1 else cells
 
     def preload(self) -> None:
         """Read as many of the blocks as can be kept at hand, so that no row has to wait for its own."""
+        self.source(self._offsets[:-1])
         for batch in self._batches:
             for index in range(math.ceil(batch.rows / batch.block_rows)):
                 if self._blocks.is_full:
@@ -224,3 +255,29 @@ class Experiences:
             raise IndexError(f"experiences are numbered from 0 to {len(self) - 1}")
         owners = self._offsets.searchsorted(numbers, "right") - 1
         return owners, numbers - self._offsets[owners]
+
+
+class LastingExperiences(Experiences):
+    """A store's first experiences. If their batches are rewritten and pruned, it finds them again."""
+
+    _moved: Experiences | None = None
+
+    def source(self, experiences: NDArray[np.integer[Any]]) -> tuple[list[str], NDArray[np.int64]]:
+        return self._read(Experiences.source, experiences)
+
+    def row(self, experience: int) -> dict[str, object]:
+        return self._read(Experiences.row, experience)
+
+    def _read(self, read: Callable[[Experiences, Which], Found], which: Which) -> Found:
+        try:
+            return read(self._moved or self, which)
+        except PrunedError:
+            batches = read_state(self._store).contents.batches
+            self._moved = Experiences(self._store, batches, keep=self._blocks is _KEPT_BLOCKS)
+            return read(self._moved, which)
+
+
+def _as_given(row: dict[str, object], table: Batch) -> dict[str, object]:
+    """A merged batch has the columns of all its tables, each in a type that holds all their values."""
+    given = dict(zip(table.columns, table.types, strict=True))
+    return {name: None if row[name] is None else _TYPED[kind](row[name]) for name, kind in given.items()}

@@ -1,6 +1,8 @@
 """Which experiences a store holds at some point in its log."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Annotated, Literal
 
 from dpipe_storage.records import FORMAT_3
@@ -55,6 +57,16 @@ class Batch:
     only_fills: bool = False
     # What tells its lake from others, if the source is a file of a partition or of a Delta table.
     origin: Annotated[str, FORMAT_3] = ""
+    # If a compaction or an erasure wrote it, how many tables it holds. `table_list.py` says what they were.
+    tables: Annotated[int, FORMAT_3] = 0
+    erased: Annotated[int, FORMAT_3] = 0  # how many of its rows have been emptied
+    # In the contents of an earlier time, how many later rows follow its `rows` in the arrays.
+    later_rows: Annotated[int, FORMAT_3] = 0
+
+
+def with_starts(batches: Sequence[Batch], first: int = 0) -> Iterator[tuple[Batch, int]]:
+    """Yield each batch with the number of its first experience."""
+    return zip(batches, accumulate((batch.rows for batch in batches), initial=first), strict=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,8 @@ class Retirement:
     held: bool = False
     # The folders of the batches that were withdrawn whole. Format 1 does not say.
     tables: tuple[str, ...] | None = None
+    # In the contents of a stretch of time, how many earlier numbers of a merged array are not part of it.
+    skipped: Annotated[int, FORMAT_3] = 0
 
     @property
     def replaced(self) -> bool:
@@ -101,6 +115,9 @@ class Edition:
         """Whether `add --update` took it. No other table logs an edition if every row of it was added."""
         return self.folder is None and self.rows > 0
 
+    def is_sheet_in(self, experiences: range) -> bool:
+        return self.is_sheet and self.added > 0 and self.start in experiences
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -130,4 +147,27 @@ class Contents:
 
     def covers(self, other: "Contents") -> bool:
         """Tell whether these contents are at least as recent as `other`, in the same log."""
-        return len(self.batches) >= len(other.batches) and len(self.retirements) >= len(other.retirements)
+        return self.numbered >= other.numbered and self.retired >= other.retired
+
+    def until(self, numbered: int, retired: int) -> "Contents":
+        """Return the contents of the time when so many experiences had been numbered and retired."""
+        batches = [batch for batch, start in with_starts(self.batches) if start < numbered]
+        if later := sum(batch.rows for batch in batches) - numbered:
+            last = batches[-1]
+            batches[-1] = replace(last, rows=last.rows - later, later_rows=last.later_rows + later)
+        return Contents(tuple(batches), self._retirements_between(0, retired))
+
+    def since(self, earlier: "Contents") -> tuple[Retirement, ...]:
+        """Return the retirements that came after the earlier contents."""
+        return self._retirements_between(earlier.retired, self.retired)
+
+    def _retirements_between(self, first: int, last: int) -> tuple[Retirement, ...]:
+        found = []
+        start = 0
+        for each in self.retirements:
+            count = min(start + each.count, last) - max(start, first)
+            if count > 0 or count == each.count:
+                skipped = each.skipped + max(0, first - start)
+                found.append(each if count == each.count else replace(each, count=count, skipped=skipped))
+            start += each.count
+        return tuple(found)

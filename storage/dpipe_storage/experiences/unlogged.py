@@ -1,21 +1,54 @@
-"""Folders under `batches/` that no log entry names. Each is a draft, or the trace of a lost entry.
+"""Folders under `batches/` that the state does not name: drafts, rewritten ones and traces of lost entries.
 
 A draft has a marker file beside it from before its first write until an entry names it. So a finished folder
 with neither a marker nor an entry shows that the log is incomplete.
 """
 
-from dpipe_storage.log import State, read_state
+from dataclasses import dataclass
+from datetime import datetime
+
+from dpipe_storage.log import Entry, Rewrite, State, read_state
+from dpipe_storage.log_files import read_entry
 from dpipe_storage.names import PENDING, is_draft_name, owner_of
 from dpipe_storage.store import Store
 
 
+@dataclass(frozen=True)
+class Replacement:
+    """The entry that replaced a folder."""
+
+    entry: int
+    time: datetime
+    erases: bool
+
+
+def superseded_folders(store: Store, state: State) -> dict[str, Replacement]:
+    """Find the folders that rewrites have replaced, and that no prune has deleted yet."""
+    number = state.last_rewrite
+    names = set(store.files.names("batches")) if number else set()
+    unexplained = {f"batches/{name}" for name in names if name + PENDING not in names} - _named(state)
+    unexplained = set(filter(is_draft_name, unexplained))
+    found = dict[str, Replacement]()
+    while number and unexplained:
+        entry = read_entry(store, number, Entry)
+        rewrite = entry.event
+        assert isinstance(rewrite, Rewrite)
+        own = unexplained.intersection(rewrite.replaced)
+        found |= dict.fromkeys(own, Replacement(number, entry.time, bool(rewrite.erased)))
+        unexplained -= own
+        number = rewrite.previous
+    return found
+
+
 def traces_of_lost_entries(store: Store, state: State) -> list[str]:
     """List those traces. Format 1 had no markers, so there a killed command can also have left one."""
-    named = _named(state)
+    named = _named(state) | superseded_folders(store, state).keys()
     keys = [f"{folder}/{name}" for folder in ("batches", "versions") for name in store.files.names(folder)]
-    traces = [key for key in keys if key not in named and _is_trace(store, key)]
+    if not (traces := {key for key in keys if key not in named and _is_trace(store, key)}):
+        return []
     # A writer may have logged one meanwhile.
-    return sorted(set(traces) - _named(read_state(store))) if traces else []
+    state = read_state(store)
+    return sorted(traces - _named(state) - superseded_folders(store, state).keys())
 
 
 def _named(state: State) -> set[str]:

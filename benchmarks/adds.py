@@ -80,9 +80,16 @@ def main() -> None:
 
     print_header(f"After {arguments.adds:,} adds", "Task", "Fresh", "After the adds", "Ratio")
     for when in ("before", "after"):
-        found = [costs(store, rows[stop:], clock, 0 if arguments.cpu else PROCESSES) for store in (fresh, aged)]
+        found = [
+            costs(store, rows[stop:], clock, 0 if arguments.cpu else PROCESSES) for store in (fresh, aged)
+        ]
         for task, own, other in zip(("Add", "Open", "Open in a new process"), *found, strict=False):
-            print_row(f"{task}, {when} a re-fit", f"{1000 * own:.0f} ms", f"{1000 * other:.0f} ms", f"{other / own:.2f}")
+            print_row(
+                f"{task}, {when} a re-fit",
+                f"{1000 * own:.0f} ms",
+                f"{1000 * other:.0f} ms",
+                f"{other / own:.2f}",
+            )
         stop += TIMED_ADDS
         for store in (fresh, aged) if when == "before" else ():
             dpipe.refit(store, workers=1)

@@ -35,7 +35,9 @@ def live(folder, backend, random):
     for operation in operations:
         reader.remember(backend.location, model)
         store = Store.open(backend.location)
-        steps.append(Step(operation, backend.files(), model, tuple(superseded_folders(store, read_state(store)))))
+        steps.append(
+            Step(operation, backend.files(), model, tuple(superseded_folders(store, read_state(store))))
+        )
         operation.run(backend.location)
         model = operation.after(model)
     reader.remember(backend.location, model)

@@ -99,7 +99,9 @@ class Harness:
             require(error is None or isinstance(error, dpipe.StoreError), f"{error!r} names no mend")
             done = operation.after(step.model)
             # A prune deletes versions before it reads the batches that have withdrawn rows.
-            allowed = [done] if not error else [step.model, done] if isinstance(operation, Prune) else [step.model]
+            allowed = (
+                [done] if not error else [step.model, done] if isinstance(operation, Prune) else [step.model]
+            )
             model = self._reader.check(backend.location, allowed, is_damaged=True)
             backend = self._continued(backend, random)
             model = _mended(backend, step.files, model)

@@ -67,7 +67,9 @@ def erase(store, ids=(), tables=()):
 
 def record(store, id, situation, days=0):
     when = time.time() - 86400 * days
-    decided = Recorded(id, int(1e6 * when), dpipe.open(store).state, json.dumps(situation).encode(), b"{}", b"{}")
+    decided = Recorded(
+        id, int(1e6 * when), dpipe.open(store).state, json.dumps(situation).encode(), b"{}", b"{}"
+    )
     with patch("time.time", lambda: when):
         Journal(Store.open(store), "decisions").append(as_table([decided]))
 
@@ -130,7 +132,7 @@ def test_an_erasure_that_is_killed_shows_and_a_rerun_finishes_it(lived, tmp_path
     class Killed(BaseException):
         pass
 
-    def dying(real, writes):
+    def dying(real, writes, place, count):
         def call(folder, key, *data):
             if dead or (key.startswith(place) and next(writes) == count):
                 dead.append(key)
@@ -150,7 +152,7 @@ def test_an_erasure_that_is_killed_shows_and_a_rerun_finishes_it(lived, tmp_path
         store = copy_of(lived, tmp_path)
         dead = []
         writes = itertools.count()
-        patches = {name: dying(getattr(Folder, name), writes) for name in ("create", "put", "remove")}
+        patches = {name: dying(getattr(Folder, name), writes, place, count) for name in ("create", "put", "remove")}
         with patch.multiple(Folder, **patches), suppress(Killed):
             erase(store, [PERSON["key"]])
         assert dead and describe(store)["erasing"]
@@ -219,13 +221,13 @@ def test_a_table_without_ids_is_erased_with_its_earlier_forms_and_stays_out(tmp_
 def test_held_rows_and_sheets_outlive_an_erasure_of_others(store, tmp_path):
     pd.DataFrame({"key": ["0-1"], "x1": [0.25]}).to_csv(tmp_path / "sheet.csv", index=False)
     dpipe.add(store, tmp_path / "sheet.csv", update=True)
-    wrong = people(300, 5).assign(action=lambda table: table["action"].map({"go": "wait", "wait": "go"}))
-    held = pd.concat([wrong, pd.DataFrame([PERSON | {"x1": 0.5}])])
-    assert dpipe.add(store, held)["held_back"]
+    held = pd.concat([people(6, 5), pd.DataFrame([PERSON | {"x1": 0.5}])])
+    with patch("dpipe.living.adding.find_contradictions", lambda *given: dict.fromkeys(given[2], "Wrong.")):
+        assert dpipe.add(store, held)["held_back"]
     assert erase(store, [PERSON["key"]])["erased"] == 3
     assert holders(files_in(store), SECRETS) == {}
     assert dpipe.withdraw(store, tables="sheet.csv")["restored"] == 1
-    assert dpipe.accept(store)["added"] == 300
+    assert dpipe.accept(store)["added"] == 6
     assert float(stored(store).set_index("key").loc["0-1", "x1"]) == people(70)["x1"][1]
 
 

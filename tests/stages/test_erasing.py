@@ -152,7 +152,9 @@ def test_an_erasure_that_is_killed_shows_and_a_rerun_finishes_it(lived, tmp_path
         store = copy_of(lived, tmp_path)
         dead = []
         writes = itertools.count()
-        patches = {name: dying(getattr(Folder, name), writes, place, count) for name in ("create", "put", "remove")}
+        patches = {
+            name: dying(getattr(Folder, name), writes, place, count) for name in ("create", "put", "remove")
+        }
         with patch.multiple(Folder, **patches), suppress(Killed):
             erase(store, [PERSON["key"]])
         assert dead and describe(store)["erasing"]

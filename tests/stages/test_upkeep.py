@@ -69,7 +69,12 @@ def test_prune_waits_for_readers_and_then_gives_them_a_named_error(store):
         dpipe.open(store, 2),
         dpipe.open(store).decide(SITUATION),
     )
-    assert upkeep.prune(str(store), keep=1) == {"versions": [1, 2], "freed_bytes": 0, "waiting": [1, 2], "erased": 0}
+    assert upkeep.prune(str(store), keep=1) == {
+        "versions": [1, 2],
+        "freed_bytes": 0,
+        "waiting": [1, 2],
+        "erased": 0,
+    }
     assert lingering.decide(SITUATION).version == 1
     assert upkeep.prune(str(store), keep=1, grace_minutes=0)["freed_bytes"] > 0
     for read in (

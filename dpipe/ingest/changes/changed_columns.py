@@ -39,7 +39,9 @@ def refuse_changed_column(
             continue
         if is_paired[: batch.rows].all():
             continue
-        theirs, their_steps = _first_rows(history.store, *history.holder_of(int(start)), batch.rows, arrival.used)
+        theirs, their_steps = _first_rows(
+            history.store, *history.holder_of(int(start)), batch.rows, arrival.used
+        )
         theirs = theirs[: len(own)]
         ours = own[: len(theirs)]
         varies = (ours[1:] == theirs[:-1]).mean(axis=0) < 0.7
@@ -59,7 +61,9 @@ def refuse_changed_column(
 
 
 @lru_cache(maxsize=32)
-def _first_rows(store: Store, batch: Batch, start: int, rows: int, columns: tuple[str, ...]) -> tuple[Hashes, Floats]:
+def _first_rows(
+    store: Store, batch: Batch, start: int, rows: int, columns: tuple[str, ...]
+) -> tuple[Hashes, Floats]:
     """Of a table within a batch: their hashed values, and their differences, with 0 for no number."""
     piece = pa.concat_batches(list(read_numbered(store, [batch], start + np.arange(min(FIRST_ROWS, rows)))))
     notations = notations_of(piece)

@@ -120,5 +120,7 @@ def _among_erased(
     store: Store, stored: Sequence[Batch], fingerprint: Fingerprint, extents: Sequence[Extent]
 ) -> set[int]:
     theirs = read_erased(store, stored)[1]
-    own = ((each.place, tombstones_of(fingerprint, hash_extent(store, each, fingerprint))) for each in extents)
+    own = (
+        (each.place, tombstones_of(fingerprint, hash_extent(store, each, fingerprint))) for each in extents
+    )
     return {place for place, tombstones in own if np.isin(tombstones, theirs).any()}

@@ -115,6 +115,10 @@ class History:
         self._recognise_erased(fingerprint, hashes)
         return hashes
 
+    def repeats_erased(self, table: Batch, fingerprint: Fingerprint) -> Mask:
+        """Tell which rows of a new table have the tombstone of an erased row."""
+        return np.isin(tombstones_of(fingerprint, self.hash_table(table, fingerprint)), self._tombstones)
+
     def take(self, fingerprint: Fingerprint, numbers: Ints) -> Hashes:
         """Return the hashes of these experiences."""
         if not len(numbers):

@@ -61,6 +61,10 @@ class PartitionRewrite:
         change.kept = ~is_same & ~is_withdrawn | is_restored
         change.experiences = numbers
         change.is_withdrawn = ~change.kept & history.withdrawn.holds(numbers)
+        if self._id_column is None and len(history.erased) and not arrival.restore:
+            is_erased = change.kept & history.repeats_erased(arrival.table, of_values(arrival.columns))
+            change.kept &= ~is_erased
+            change.is_withdrawn |= is_erased
         succeeds = change.kept & is_known
         change.replaced[succeeds] = history.forms.standing(numbers[succeeds], history.retired)
         if self._id_column is not None:

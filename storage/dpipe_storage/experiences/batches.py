@@ -238,7 +238,11 @@ class Experiences:
         row = experience - self._starts[owner]
         index, within = divmod(row, batch.block_rows)
         cells = self._blocks.get(self._store, batch, index).row(within)
-        return _as_given(cells, read_table_list(self._store, batch.folder).layout_at(row)) if batch.tables > 1 else cells
+        return (
+            _as_given(cells, read_table_list(self._store, batch.folder).layout_at(row))
+            if batch.tables > 1
+            else cells
+        )
 
     def preload(self) -> None:
         """Read as many of the blocks as can be kept at hand, so that no row has to wait for its own."""

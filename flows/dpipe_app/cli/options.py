@@ -25,7 +25,9 @@ Table = Annotated[
 ]
 Replay = Annotated[
     float,
-    Option(min=0, metavar="DAYS", help="Keep the versions that decisions recorded within this time used."),
+    typer.Option(
+        min=0, metavar="DAYS", help="Keep the versions that decided what was recorded in this time."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 NoPrefect = Annotated[

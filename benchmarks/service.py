@@ -30,7 +30,7 @@ from dpipe.service.server import run_server
 from dpipe.synthetic import write_demo_tables
 from tests.servers import LOOPBACK, free_port, running, wait_for
 
-SITUATIONS = 1000
+SITUATIONS = 5000
 CONNECTIONS = 32
 TURNS = 3
 ADDED_ROWS = 100

@@ -139,7 +139,7 @@ class Decision:
         if self.values is not None:
             values = [{"action": self._named(key), "value": value} for key, value in self.values.items()]
         return {
-            "action": _with_json_cells(self.action),
+            "action": with_json_cells(self.action),
             "confidence": dict(self.confidence),
             "version": self.version,
             "round": self.round,
@@ -148,7 +148,7 @@ class Decision:
             "abstained": list(self.abstained),
             "precedents": [
                 {
-                    "values": _with_json_cells(each.values),
+                    "values": with_json_cells(each.values),
                     "experience": each.experience,
                     "source": each.source,
                     "row": each.row,
@@ -178,7 +178,7 @@ class Decision:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-def _with_json_cells(cells: dict[str, object]) -> dict[str, object]:
+def with_json_cells(cells: dict[str, object]) -> dict[str, object]:
     """As `json_safe`, where an empty cell is None already."""
     is_finite = {math.inf, -math.inf}.isdisjoint(cells.values())
     return dict(cells if is_finite else json_safe(cells))

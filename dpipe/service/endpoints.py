@@ -1,5 +1,6 @@
 """The three POST requests. They bypass FastAPI's validation, which costs more than a decision does."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -72,6 +73,8 @@ class Endpoint:
             raise refusal from None
         finally:
             service.metrics.seconds(self.path, status).observe(time.perf_counter() - started)
+        # The waiting requests are decided before any is sent, while the base is in the processor's cache.
+        await asyncio.sleep(0)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
@@ -94,7 +97,7 @@ async def post_decide(service: RunningService, receive: Receive) -> Json:
             situation, body.deadline, min_confidence=body.min_confidence, accept=body.accept, where=body.where
         )
         if not body.explain:
-            return snapshot, situation, decision, decision.summary(body.precedents)
+            return snapshot, situation, decision, snapshot.summaries.of(decision, body.precedents)
         explained = decision.to_dict()
         del explained["precedents"][body.precedents :]
         return snapshot, situation, decision, explained

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from dpipe.forks import Lock, delays_fork
@@ -13,6 +13,7 @@ from dpipe.query.base import Base
 from dpipe.query.info import describe
 from dpipe.query.opened import OpenVersion
 from dpipe.results import InfoResult
+from dpipe.service.summaries import Summaries
 from dpipe_storage.backends.cache import shared_cache
 from dpipe_storage.log import read_state
 from dpipe_storage.log_files import LOG, key_in
@@ -34,6 +35,7 @@ class Snapshot:
     base: Base
     # Whether all its files are on this machine, so that no decision can wait for a bucket.
     is_local: bool
+    summaries: Summaries = field(default_factory=Summaries)
 
     @property
     def opened(self) -> OpenVersion:

@@ -45,7 +45,7 @@ def test_the_answers_are_those_of_python(client, fitted):
     assert explained == base.decide(SITUATION, **keywords).to_dict() | {"id": None}
     decision = base.decide(SITUATION)
     answer = client.post("/decide", json=ONE).json()
-    assert (answer["action"], answer["state"]) == (decision.action, decision.state)
+    assert answer == decision.summary() | {"id": None}
     assert [each["values"] for each in answer["precedents"]] == [
         each.values for each in decision.precedents[:3]
     ]

@@ -1,0 +1,44 @@
+"""Decisions as `Decision.summary` gives them, without reading and encoding a precedent's row each time."""
+
+import msgspec
+
+from dpipe.query.decision import Decision, with_json_cells
+from dpipe.query.precedents import Precedent
+from dpipe.results import Json
+
+MOST_KEPT_BYTES = 1 << 26
+# What a kept precedent takes beside its values.
+PRECEDENT_BYTES = 400
+
+
+class Summaries:
+    """For the decisions of one state of a store."""
+
+    def __init__(self) -> None:
+        self._kept: dict[int, Json] = {}
+        self._bytes = 0
+
+    def of(self, decision: Decision, precedents: int) -> Json:
+        summary = decision.summary(0)
+        summary["precedents"] = [
+            {
+                **(self._kept.get(each.experience) or self._read(each)),
+                "share": each.share,
+                "distance": each.distance,
+            }
+            for each in decision._leading(precedents)
+        ]
+        return summary
+
+    def _read(self, precedent: Precedent) -> Json:
+        values = msgspec.Raw(msgspec.json.encode(with_json_cells(precedent.values)))
+        fixed = {
+            "values": values,
+            "experience": precedent.experience,
+            "source": precedent.source,
+            "row": precedent.row,
+        }
+        if self._bytes < MOST_KEPT_BYTES:
+            self._bytes += PRECEDENT_BYTES + len(values)
+            self._kept[precedent.experience] = fixed
+        return fixed

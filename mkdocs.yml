@@ -55,6 +55,7 @@ nav:
       - how-to/score.md
       - how-to/decide.md
       - how-to/serve.md
+      - how-to/follow.md
       - how-to/text.md
       - how-to/label.md
       - how-to/amounts.md

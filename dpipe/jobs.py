@@ -37,7 +37,7 @@ from dpipe.progress import Progress
 from dpipe.query.bookmark import VersionOrState
 from dpipe.query.info import as_json, describe
 from dpipe.query.served import DecideOptions
-from dpipe.query.tables.answer_files import AnswerFile
+from dpipe.query.tables.answer_files import AnswerFile, names_folder
 from dpipe.query.tables.answers import AnswerRequest
 from dpipe.results import (
     AddResult,
@@ -56,7 +56,8 @@ from dpipe.stages import pipeline
 from dpipe.stages import refit as refitting
 from dpipe.stages.audit.stage import audit_store, check_audit
 from dpipe.stages.comparing.stage import VersionComparison
-from dpipe.stages.deciding import decide_on_cluster
+from dpipe.stages.deciding.into_folder import FolderJob
+from dpipe.stages.deciding.streaming import decide_on_cluster
 from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
 from dpipe.stages.preview import fit_is_small, store_is_small
@@ -235,6 +236,10 @@ def decide(
     version: VersionOrState = None,
 ) -> DecideResult:
     sources = gather(file, reading)
+    if names_folder(output):
+        job = FolderJob(store, sources, output, AnswerRequest(options, tuple(keep), version=version))
+        with host.cluster(store, sources) as cluster:
+            return {"rows": host.stages(store).run("deciding", lambda: job.run(cluster, host.progress))}
     target = AnswerFile.named(output, sources)
     request = AnswerRequest(options, tuple(keep), as_json=target.format == "json", version=version)
     pieces = decide_on_cluster(store, sources, request, host.workers, host.progress.note)

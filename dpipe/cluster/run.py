@@ -105,6 +105,14 @@ def _sign_of(store: Store) -> str:
     return next((f"batches/{name}" for name in names if name.endswith(PENDING)), MARKER)
 
 
+def holds_on_every_worker(client: "Client | None", question: Callable[[object], bool]) -> bool:
+    if client is None:
+        return True
+    from dpipe.cluster.workers import ask_workers
+
+    return all(ask_workers(client, question).values())
+
+
 def _sees(store: Store, key: str, _: object) -> bool:
     return store.has(key)
 

@@ -42,8 +42,11 @@ def visit_sources(each: Each, step: str, visits: Sequence[Visit[Result]]) -> Gen
 
 
 def _visit_if_seen(source: Source, stamp: object, read: Callable[[Source], Result]) -> list[Result]:
+    return [read(source)] if sees_source(source, stamp) else []
+
+
+def sees_source(source: Source, stamp: object) -> bool:
     """Another machine may have no file at that path, or another file."""
-    is_seen = False
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-        is_seen = source.read_stamp() == stamp
-    return [read(source)] if is_seen else []
+        return source.read_stamp() == stamp
+    return False

@@ -279,8 +279,9 @@ class Base:
             where: Conditions that the precedents must meet, as for `decide`.
 
         Returns:
-            A pandas DataFrame with the columns of `dpipe decide` up to `precedents`. It keeps the table's
-                index, if the table has one.
+            A pandas DataFrame with the columns of `dpipe decide`, but for `row`, the id and those kept. It
+                keeps the table's index, if the table has one. A Dask DataFrame gives another, with the same
+                partitions, and nothing is decided until you compute it. Its workers must see the store.
 
         Examples:
             >>> decided = dpipe.open("store").decide_many("new.csv")
@@ -288,8 +289,12 @@ class Base:
             (3, ['Approach', 'Handling'])
         """
         from dpipe.query.tables.frames import decide_frame
+        from dpipe.query.tables.lazy import decide_lazily, is_partitioned
 
-        return decide_frame(self._served, frame, DecideOptions(min_confidence, accept, where=where))
+        options = DecideOptions(min_confidence, accept, where=where)
+        if is_partitioned(frame):
+            return decide_lazily(self._served, frame, options)
+        return decide_frame(self._served, frame, options)
 
     @delays_fork
     def similar(

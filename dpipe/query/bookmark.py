@@ -1,6 +1,7 @@
 """A point in a store's log, from which another process opens the same version with the same overlay."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from dpipe.errors import InputError
@@ -38,6 +39,16 @@ class Bookmark:
             )
         state = latest if latest.entries == self.entries else read_state(store, self.entries)
         return open_version(store, self.version, keep=keep, state=state)
+
+
+@lru_cache(maxsize=1)
+def opened_at(store: Store, bookmark: Bookmark) -> OpenVersion:
+    """All the pieces of a table meet one version and one overlay, which each worker reads once."""
+    return bookmark.open(store, keep=False)
+
+
+def served_at(store: Store, bookmark: Bookmark) -> Served:
+    return deciding(opened_at(store, bookmark))
 
 
 def open_at(store: Store, which: VersionOrState, *, keep: bool = True) -> tuple[OpenVersion, Bookmark]:

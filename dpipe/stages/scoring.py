@@ -14,7 +14,7 @@ from dpipe.ingest.encode import Encoded, Labels, encode_labels, encode_table, id
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.progress import Progress
-from dpipe.query.bookmark import Bookmark, VersionOrState, open_served_at
+from dpipe.query.bookmark import Bookmark, VersionOrState, open_served_at, served_at
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.scoring import decide_steps
@@ -26,7 +26,6 @@ from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints, Mask
-from dpipe.stages.deciding import served_at
 from dpipe.version.node_index import NodeIndex
 from dpipe_storage.store import Store
 

@@ -29,15 +29,15 @@ def test_new_columns_follow_the_old_and_text_stays_text(dpipe_command, store, ne
         dpipe_command("decide", store, "new.csv", "--keep", "note,action")[1].splitlines()
     )
     many = dpipe.open(store).decide_many(new)
-    assert header == [*many.columns, "row", "key", "note", "action_"]
+    assert header == [*many.columns[:-1], "row", "key", "note", "action_", "state"]
     assert [row[:2] for row in rows] == many[["action", "gear"]].astype(str).to_numpy().tolist()
-    assert [row[-4:-1] for row in rows] == [
+    assert [row[-5:-2] for row in rows] == [
         ["1", "007", "'@sum"],
         ["2", "7", ""],
         ["3", "7", "1.0"],
         ["4", "'=A1", "a,b"],
     ]
-    assert [row[-1] for row in rows] == list(new.action)
+    assert [row[-2] for row in rows] == list(new.action)
 
 
 def test_json_lines_are_the_decisions_of_python(dpipe_command, store, new, tmp_path):

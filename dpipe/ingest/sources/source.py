@@ -183,6 +183,12 @@ class Source:
                         digest.update(array.tobytes())
         return digest.hexdigest()
 
+    @property
+    def row_count(self) -> int | None:
+        """The exact number of rows, if the table has row groups."""
+        groups = self._table.row_groups
+        return None if groups is None else groups.starts[-1]
+
     def parts(self) -> list[range | None]:
         """Return the rows that tasks can read side by side, or [None] if one must read them all."""
         if (groups := self._table.row_groups) is None:

@@ -1,12 +1,11 @@
-"""Writing the answers of `dpipe decide`: as CSV, JSON Lines, a Parquet file or a folder of them."""
+"""Writing the answers of `dpipe decide`: as CSV, JSON Lines or a Parquet file."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Self, TextIO
+from typing import BinaryIO, Literal, Self, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -15,12 +14,11 @@ from dpipe.errors import InputError
 from dpipe.ingest.formats.formulas import FormulaGuard
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
-from dpipe.location import LocalLocation, Location
+from dpipe.location import Location
 from dpipe.output import whole_file
 from dpipe.query.tables.answers import Answers
-from dpipe.shared_folder import SharedFolder
 
-Format = Literal["csv", "json", "parquet", "folder"]
+Format = Literal["csv", "json", "parquet"]
 
 FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -42,15 +40,14 @@ class AnswerFile:
     def named(cls, name: str, sources: Sequence[Source], *, as_json: bool = False) -> Self:
         location = Location.at(name)
         suffix = location.suffix.lower()
-        is_folder = name.endswith(("/", os.sep))
-        format: Format = "folder" if is_folder else FORMATS.get(suffix, "json" if as_json else "csv")
-        if is_folder and not isinstance(location, LocalLocation):
-            raise InputError("The output is a folder in a bucket. Name a file, or a folder on this machine.")
+        format = FORMATS.get(suffix, "json" if as_json else "csv")
+        if names_folder(name):
+            raise InputError(f"The output {name} is a folder. Name a {'.jsonl' if as_json else '.csv'} file.")
         if as_json and format != "json":
             raise InputError(f"--json writes JSON Lines, but the output is {name}. Name a .jsonl file.")
-        if not is_folder and location.is_folder():
+        if location.is_folder():
             raise InputError(f"The output {name} is a folder. Name a file, or end the name in / for Parquet.")
-        if not is_folder and suffix in NOT_WRITTEN:
+        if suffix in NOT_WRITTEN:
             raise InputError(f"The output is {name}. Name a .csv, .jsonl or .parquet file.")
         if any(location.is_same_file(source.data) for source in sources):
             raise InputError(f"The output {name} would replace the input. Name another file.")
@@ -58,17 +55,15 @@ class AnswerFile:
 
     def write(self, pieces: Iterable[Answers], note: Note, *, verbatim: bool = False) -> int:
         """All of them or none. Gives the number of rows."""
-        if self.format == "folder":
-            with _whole_folder(Path(self.location.address)) as folder:
-                return sum(
-                    _write_parquet(iter([piece]), folder / f"part-{index:06d}.parquet")
-                    for index, piece in enumerate(pieces)
-                )
         with whole_file(self.location) as draft:
             if self.format == "parquet":
-                return _write_parquet(iter(pieces), draft)
+                return write_parquet(iter(pieces), draft)
             with draft.open("w", encoding="utf-8", newline="") as text:
                 return write_text(pieces, text, note, verbatim=verbatim)
+
+
+def names_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep))
 
 
 def write_text(pieces: Iterable[Answers], text: TextIO, note: Note, *, verbatim: bool = False) -> int:
@@ -86,25 +81,10 @@ def write_text(pieces: Iterable[Answers], text: TextIO, note: Note, *, verbatim:
     return rows
 
 
-@contextmanager
-def _whole_folder(path: Path) -> Iterator[Path]:
-    """A draft to fill, which becomes the folder if the block ends without an error."""
-    if not path.parent.is_dir():
-        raise InputError(f"There is no folder {path.parent} for the output. Name one on this machine.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"The output {path} is already in use. Name a new or an empty folder.")
-    path = path.resolve()
-    with closing(SharedFolder(str(path.parent))) as scratch:
-        draft = scratch.path / "draft"
-        draft.mkdir()
-        yield draft
-        draft.replace(path)
-
-
-def _write_parquet(pieces: Iterator[pa.RecordBatch], path: Path) -> int:
+def write_parquet(pieces: Iterator[pa.RecordBatch], target: Path | BinaryIO) -> int:
     first = next(pieces)
     rows = 0
-    with pyarrow.parquet.ParquetWriter(str(path), first.schema) as writer:
+    with pyarrow.parquet.ParquetWriter(target, first.schema) as writer:
         for piece in chain([first], pieces):
             writer.write(piece)
             rows += len(piece)

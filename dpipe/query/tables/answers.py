@@ -1,7 +1,7 @@
 """What `dpipe decide` gives for a table: each row's decision, with the columns that lead back to the row."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -59,30 +59,44 @@ def read_pieces(
     served: Served, sources: Sequence[Source], request: AnswerRequest, note: Note
 ) -> Iterator[InputPiece]:
     """Rows are numbered from 1, and on through the tables, so that no two have one number."""
-    encoder = served.encoder
+    tell_limits(served, request, note)
+    # Several tables may differ in a column's type, and text holds every type.
+    as_text = dict.fromkeys(copied_names(served.encoder.schema, sources, request.keep), len(sources) > 1)
+    first_row = 1
+    for table, encoded in read_encoded(served.encoder, sources, note):
+        yield from input_pieces(table, encoded, request, as_text, first_row)
+        first_row += len(table)
+
+
+def tell_limits(served: Served, request: AnswerRequest, note: Note) -> None:
     if served.version.schema.episodes is not None and not served.by_value:
         note(lacks_policy(served.number))
     if unknown := served.under(request.decide_options).unknown_parts:
         parts = listed([served.parts[index].name for index in unknown])
         note(f"No experience that meets the conditions has a known {parts}, so that is left empty.")
-    names = _copied_names(encoder.schema, sources, request.keep)
-    first_row = 1
-    for table, encoded in read_encoded(encoder, sources, note):
-        copied = {ROW: pa.array(np.arange(first_row, first_row + len(table)))}
-        for name in names:
-            cells = table.column(name) if name in table.column_names else pa.nulls(len(table), pa.string())
-            # Several tables may differ in a column's type, and text holds every type.
-            copied[free_name(name, copied)] = cells.cast(pa.string()) if len(sources) > 1 else cells
-        step = JSON_PIECE_ROWS if request.as_json else max(1, len(table))
-        for start in range(0, max(1, len(table)), step):
-            rows = slice(start, start + step)
-            yield InputPiece(
-                Encoded(encoded.points[rows], encoded.unused[rows]),
-                {name: cells[rows] for name, cells in copied.items()},
-                table.take(np.arange(len(table))[rows]) if request.as_json else None,
-                accept_cells(request.decide_options, table[rows]),
-            )
-        first_row += len(table)
+
+
+def input_pieces(
+    table: pa.RecordBatch,
+    encoded: Encoded,
+    request: AnswerRequest,
+    as_text: Mapping[str, bool],
+    first_row: int,
+) -> Iterator[InputPiece]:
+    """`as_text` has the columns to copy, and whether each is turned into text."""
+    copied = {ROW: pa.array(np.arange(first_row, first_row + len(table)))}
+    for name, is_text in as_text.items():
+        cells = table.column(name) if name in table.column_names else pa.nulls(len(table), pa.string())
+        copied[free_name(name, copied)] = cells.cast(pa.string()) if is_text else cells
+    step = JSON_PIECE_ROWS if request.as_json else max(1, len(table))
+    for start in range(0, max(1, len(table)), step):
+        rows = slice(start, start + step)
+        yield InputPiece(
+            Encoded(encoded.points[rows], encoded.unused[rows]),
+            {name: cells[rows] for name, cells in copied.items()},
+            table.take(np.arange(len(table))[rows]) if request.as_json else None,
+            accept_cells(request.decide_options, table[rows]),
+        )
 
 
 def answer(served: Served, request: AnswerRequest, piece: InputPiece) -> Answers:
@@ -90,7 +104,7 @@ def answer(served: Served, request: AnswerRequest, piece: InputPiece) -> Answers
     return (_as_json_lines if request.as_json else _as_columns)(served.under(options), options, piece)
 
 
-def _copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]) -> list[str]:
+def copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]) -> list[str]:
     columns = list(dict.fromkeys(name for source in sources for name in source.for_schema(schema).columns))
     ids = [schema.id] if schema.id in columns else []
     return list(dict.fromkeys([*ids, *expand_ranges(columns, keep, "--keep")]))

@@ -41,13 +41,17 @@ def read_encoded(
         # Even with no rows, or a lone row that was taken for a header would get no answer.
         require_features(schema, source.columns, source.name)
         for table in source.pieces(note):
-            _refuse_misspelled_columns(schema, table, source.name)
-            yield table, encode_table(encoder, table, source=source.name, first_row=row)
+            yield table, encode_situations(encoder, table, source.name, row)
             row = row + len(table)
             is_empty = False
     if is_empty:
         nothing = pa.record_batch({name: pa.array([], pa.string()) for name in schema.columns})
         yield nothing, encode_table(encoder, nothing)
+
+
+def encode_situations(encoder: Encoder, table: pa.RecordBatch, source: str, first_row: int) -> Encoded:
+    _refuse_misspelled_columns(encoder.schema, table, source)
+    return encode_table(encoder, table, source=source, first_row=first_row)
 
 
 def _refuse_misspelled_columns(schema: Schema, table: pa.RecordBatch, source: str) -> None:

@@ -11,11 +11,10 @@ from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import require_shared, stream
 from dpipe.errors import InputError
 from dpipe.progress import Progress
-from dpipe.query.bookmark import Bookmark
+from dpipe.query.bookmark import Bookmark, served_at
 from dpipe.query.served import open_served
 from dpipe.stages.audit.sheet import sheet_of
 from dpipe.stages.audit.suspects import Suspects, suspects_in
-from dpipe.stages.deciding import served_at
 from dpipe.stages.evaluate.questions import chunks_of
 from dpipe.stages.sampling import draw_shard
 from dpipe.version.situations import Situations

@@ -8,7 +8,7 @@ import numpy as np
 from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.query.amounts import with_amounts
-from dpipe.query.bookmark import Bookmark
+from dpipe.query.bookmark import Bookmark, opened_at
 from dpipe.query.opened import OpenVersion
 from dpipe.query.served import Served
 from dpipe.selection.split import REPORT_FOLD, assign_folds
@@ -17,7 +17,6 @@ from dpipe.space.hashing import Hashes, hash_points, uniform
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe.stages.cells.blocks import held_out_keys
-from dpipe.stages.deciding import opened_at
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.store import Store
 

@@ -96,11 +96,11 @@ def decide(
     cluster: ClusterOptions,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Print CSV with a decision for each row, in order. It runs in this process unless given workers."""
+    """Print CSV with a decision for each row, in order, or write the decisions to a file or a folder."""
     from dpipe.ingest.sources.gather import gather
     from dpipe.query.limits.conditions import from_command_line
     from dpipe.query.served import DecideOptions
-    from dpipe.query.tables.answer_files import AnswerFile, write_text
+    from dpipe.query.tables.answer_files import AnswerFile, names_folder, write_text
     from dpipe.query.tables.answers import AnswerRequest, decide_sources
 
     decide_options = DecideOptions(
@@ -108,18 +108,27 @@ def decide(
         from_command_line(accept or [], accept_from or []),
         where=from_command_line(where or []),
     )
+    kept = Names.parse(keep or [])
+    which = version and number_or_state(version)
+    if output is not None and names_folder(output) and not as_json:
+        from dpipe import jobs
+        from dpipe_app.progress import show_progress
+
+        with show_progress() as progress:
+            result = jobs.decide(
+                jobs.Host(cluster, progress), store, file, output, decide_options, reading, kept, which
+            )
+        print(f"Wrote {result['rows']:,} decisions to {output}.", file=sys.stderr)
+        return
     sources = gather(file, reading)
     target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
     request = AnswerRequest(
-        decide_options,
-        Names.parse(keep or []),
-        as_json if target is None else target.format == "json",
-        version and number_or_state(version),
+        decide_options, kept, as_json if target is None else target.format == "json", which
     )
     if cluster == ClusterOptions():
         pieces = decide_sources(store, sources, request, note)
     else:
-        from dpipe.stages.deciding import decide_on_cluster
+        from dpipe.stages.deciding.streaming import decide_on_cluster
 
         pieces = decide_on_cluster(store, sources, request, cluster, note)
     if target is None:

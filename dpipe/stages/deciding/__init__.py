@@ -1,0 +1,1 @@
+"""Deciding for large tables on the workers."""

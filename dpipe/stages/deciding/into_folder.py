@@ -1,0 +1,180 @@
+"""Deciding into a folder of Parquet files. Each task reads, decides and writes one, so a rerun resumes."""
+
+import hashlib
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from dpipe.cluster.connection import Cluster
+from dpipe.cluster.run import holds_on_every_worker, require_shared, stream
+from dpipe.errors import InputError
+from dpipe.ingest.encode import require_features
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.sources.source import Source
+from dpipe.ingest.tasks import sees_source
+from dpipe.living.workers import TableWorkers
+from dpipe.location import Location
+from dpipe.progress import Progress
+from dpipe.query.bookmark import Bookmark, open_served_at, served_at
+from dpipe.query.served import Served
+from dpipe.query.tables.answer_files import write_parquet
+from dpipe.query.tables.answers import (
+    AnswerRequest,
+    answer,
+    copied_names,
+    input_pieces,
+    read_pieces,
+    tell_limits,
+)
+from dpipe.query.tables.frames import encode_situations
+from dpipe.stages.deciding.answer_folder import AnswerFolder, Manifest
+from dpipe.stages.deciding.parts import InTurn, SurveyedTable, TablePart, parts_of, survey
+from dpipe_storage.store import Store
+
+
+@dataclass(frozen=True)
+class _Task:
+    number: int
+    source: str
+    rows: range  # of that source, from 0
+    first_row: int
+    read: Callable[[Note], Iterable[pa.RecordBatch]]
+
+
+class FolderJob:
+    """Making one finds the mistakes that need no worker, and writes nothing."""
+
+    def __init__(self, location: str, sources: Sequence[Source], output: str, request: AnswerRequest) -> None:
+        self._store = Store.open(location)
+        self._folder = AnswerFolder(Location.at(output).absolute())
+        self._request = request
+        self._served, self._bookmark = open_served_at(self._store, request.version, keep=False)
+        self._manifest = Manifest(self._served.state_name, _digest(sources, request))
+        if (begun := self._folder.manifest()) is not None:
+            self._resume(begun)
+        schema = self._served.encoder.schema
+        self._sources = [source.for_schema(schema) for source in sources]
+        for source in self._sources:
+            require_features(schema, source.columns, source.name)
+        self._copied = copied_names(schema, sources, request.keep)
+
+    def run(self, cluster: Cluster, progress: Progress) -> int:
+        """Write the parts that are missing, and return the number of rows in all of them."""
+        tell_limits(self._served, self._request, progress.note)
+        require_shared(cluster.client(), self._store)
+        tables = survey(self._sources, TableWorkers(cluster, self._store, progress).each)
+        self._folder.begin(self._manifest)
+        try:
+            self._write(tables, cluster, progress)
+        except InputError:
+            # The input must change, and then no part would be of use.
+            self._folder.abandon()
+            raise
+        self._folder.finish()
+        return sum(table.rows for table in tables)
+
+    def _resume(self, begun: Manifest) -> None:
+        """All the parts come from the state in which the first run began, even if the store has moved on."""
+        if begun.request != self._manifest.request:
+            raise self._folder.in_use(", for other tables or options")
+        if begun.state != self._manifest.state and self._folder.is_finished():
+            raise self._folder.in_use(f", and was finished from the state {begun.state}")
+        try:
+            self._served, self._bookmark = open_served_at(self._store, begun.state, keep=False)
+        except (InputError, OSError) as error:
+            raise self._folder.in_use(f", and its state {begun.state} cannot be opened") from error
+        self._manifest = begun
+
+    def _write(self, tables: Sequence[SurveyedTable], cluster: Cluster, progress: Progress) -> None:
+        if not (parts := parts_of(tables)):
+            pieces = read_pieces(self._served, self._sources, self._request, progress.note)
+            self._folder.part(0).write_bytes(
+                _as_parquet(answer(self._served, self._request, p) for p in pieces)
+            )
+            return
+        missing = self._folder.missing_parts(len(parts))
+        if done := len(parts) - len(missing):
+            progress.note(f"An earlier run wrote {done:,} of the {len(parts):,} files, which are kept.")
+        client = cluster.client()
+        as_text = {name: _types_differ(tables, name) for name in self._copied}
+        # A worker on another machine may not see this one's tables.
+        reads = holds_on_every_worker(client, partial(_sees_all, [(s, s.stamp) for s in self._sources]))
+        task = partial(_decide, self._store, self._bookmark, self._request, as_text, self._folder)
+        tasks = _tasks({number: parts[number] for number in missing}, reads, progress.note)
+        with closing(stream(client, task, tasks, "deciding")) as results:
+            for number, (unwritten, notes) in zip(missing, results, strict=True):
+                if unwritten:
+                    self._folder.part(number).write_bytes(unwritten)
+                for note in notes:
+                    progress.note(note)
+                done += 1
+                progress.advance("deciding", done, len(parts))
+
+
+def _digest(sources: Sequence[Source], request: AnswerRequest) -> str:
+    # A copy of standard input has a new time in each run.
+    tables = [
+        (each.name, each.reading, (not each.scratch and each.stamp) or each.digest()) for each in sources
+    ]
+    options = request.decide_options
+    asked = (options.min_confidence, options.conditions, options.accepted, request.keep, request.version)
+    return hashlib.sha256(ascii((tables, asked)).encode()).hexdigest()
+
+
+def _types_differ(tables: Sequence[SurveyedTable], column: str) -> bool:
+    return len({table.types.get(column) for table in tables if table.rows}) > 1
+
+
+def _sees_all(stamped: Sequence[tuple[Source, object]], _: object) -> bool:
+    return all(stamp and sees_source(source, stamp) for source, stamp in stamped)
+
+
+def _tasks(parts: dict[int, TablePart], workers_read: bool, note: Note) -> Iterator[_Task]:
+    in_turn = InTurn(note)
+    for number, part in parts.items():
+        read = part.read if workers_read and part.stands_alone else partial(_given, in_turn.read(part))
+        yield _Task(number, part.table.source.name, part.rows, part.first_row, read)
+
+
+def _given(pieces: list[pa.RecordBatch], _: Note) -> list[pa.RecordBatch]:
+    return pieces
+
+
+def _decide(
+    store: Store,
+    bookmark: Bookmark,
+    request: AnswerRequest,
+    as_text: dict[str, bool],
+    folder: AnswerFolder,
+    task: _Task,
+) -> tuple[bytes, list[str]]:
+    """Return the file if this worker does not see the folder to write it to, and the notes on its table."""
+    notes: list[str] = []
+    file = _as_parquet(_answers(served_at(store, bookmark), request, as_text, task, notes.append))
+    if not folder.is_begun():
+        return file, notes
+    folder.part(task.number).write_bytes(file)
+    return b"", notes
+
+
+def _answers(
+    served: Served, request: AnswerRequest, as_text: dict[str, bool], task: _Task, note: Note
+) -> Iterator[pa.RecordBatch]:
+    done = 0
+    for table in task.read(note):
+        encoded = encode_situations(served.encoder, table, task.source, task.rows.start + done + 1)
+        for piece in input_pieces(table, encoded, request, as_text, task.first_row + done):
+            yield answer(served, request, piece)
+        done += len(table)
+    if done != len(task.rows):
+        raise InputError(f"{task.source} changed while it was read. Decide it again once it is whole.")
+
+
+def _as_parquet(pieces: Iterator[pa.RecordBatch]) -> bytes:
+    file = io.BytesIO()
+    write_parquet(pieces, file)
+    return file.getvalue()

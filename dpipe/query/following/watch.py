@@ -17,7 +17,7 @@ from dpipe.query.info import feature_weights
 from dpipe.query.served import DecideOptions, Served
 from dpipe.space.features.feature import Feature
 from dpipe.space.numbers import stands_in
-from dpipe.space.values import MISSING, rename, spell
+from dpipe.space.values import MISSING, spell
 from dpipe.version.empties import without_unused
 
 # The features that matter are the heaviest, up to this share of the squared weights.
@@ -138,11 +138,7 @@ class Watch:
         if not hasattr(situation, "keys") or hasattr(situation, "columns"):
             raise InputError(f"Give a dictionary of features, not a {type(situation).__name__}.")
         cells = dict(situation)
-        return dict(
-            zip(
-                rename([*map(spell, cells)], self._served.encoder.schema.columns), cells.values(), strict=True
-            )
-        )
+        return dict(zip(self._served.encoder.schema.spelled(cells), cells.values(), strict=True))
 
 
 class _Assessment:

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from dpipe.errors import InputError
 from dpipe.ingest.sources.source import Source
 from dpipe.living.feedback.confirming import TABLE, confirm
-from dpipe.living.feedback.recorded import (
+from dpipe.query.recording.recorded import (
     Recorded,
     RecordedAnswer,
     RecordedOptions,

@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 import dpipe
-from dpipe.living.feedback.recorded import Recorded, RecordedAnswer, as_table, id_for, records_of
+from dpipe.query.recording.recorded import Recorded, RecordedAnswer, as_table, id_for, records_of
 from dpipe.service import create_app
 from dpipe_storage.journal.segments import Journal
 from dpipe_storage.store import Store

@@ -18,7 +18,7 @@ from dpipe import jobs
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.sources.gather import gather
 from dpipe.living import compacting, upkeep, withdrawing
-from dpipe.living.feedback.recorded import Recorded, as_table
+from dpipe.query.recording.recorded import Recorded, as_table
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.query.info import describe

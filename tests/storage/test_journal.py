@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dpipe.living.feedback.recorded import Recorded, as_table, find_latest
+from dpipe.query.recording.recorded import Recorded, as_table, find_latest
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.journal import lookup, segments, upkeep
 from dpipe_storage.journal.segments import Journal

@@ -1,1 +1,1 @@
-"""Recording decisions, and confirming them as experiences."""
+"""Recording a service's decisions, confirming them as experiences, and erasing their records."""

@@ -17,9 +17,9 @@ from dpipe.errors import InputError
 from dpipe.forks import Lock
 from dpipe.ingest.columns import notations_of, read_numbers, values_of
 from dpipe.ingest.encode import encode_labels
-from dpipe.ingest.sources.source import Source
+from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.living import ingest
-from dpipe.living.feedback.recorded import (
+from dpipe.query.recording.recorded import (
     Recorded,
     as_table,
     find_latest,
@@ -37,7 +37,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.parts.kinds import kind_of_part, typed_values
 from dpipe.space.points import Ints
 from dpipe.space.schema import Part, Schema
-from dpipe.space.values import as_word, name_key
+from dpipe.space.values import as_word
 from dpipe.space.vocabulary import UNKNOWN_ACTION
 from dpipe.version.record import read_version, why_no_action
 from dpipe_storage.experiences.contents import PLAIN
@@ -88,10 +88,9 @@ def confirm(
 
 def _read(schema: Schema, source: Source, progress: Progress) -> Iterator[tuple[str, Confirmed]]:
     """Yield each row's id and filled cells. A row with no action confirms nothing."""
-    ids = id_column(schema)
-    source = source.expecting([ids, *schema.columns], schema.notations, schema.aliases)
-    if ids not in source.columns:
-        ids = next((name for name in source.columns if name_key(name) == "id"), schema.id or "id")
+    names = list(filter(None, [DECISION_ID, schema.id, "id"]))
+    source = source.expecting([*schema.columns, *names], schema.notations, schema.aliases)
+    ids = next((name for name in names if name in source.columns), schema.id or "id")
     parts = [part.name for part in schema.parts]
     if ids not in source.columns or not set(parts) & set(source.columns):
         raise InputError(

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpipe.ingest.changes.fingerprints import of_values
-from dpipe.living.feedback.recorded import id_column, situation_of, table_of
+from dpipe.query.recording.recorded import id_column, situation_of, table_of
 from dpipe.space.points import Mask
 from dpipe.space.schema import Schema
 from dpipe.space.values import as_word

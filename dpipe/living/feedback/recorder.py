@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import deque
 
-from dpipe.living.feedback.recorded import Recorded, as_table
+from dpipe.query.recording.recorded import Recorded, as_table
 from dpipe_storage.journal.segments import FULL_BYTES, Journal
 from dpipe_storage.store import Store
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dpipe.living.feedback.recorded import Recorded, RecordedAnswer, RecordedOptions
+from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions
 from dpipe.living.monitoring.sampling import situations_of, units_of
 from dpipe.results import Json
 from dpipe.rounds.confidence import COVERAGE

@@ -7,7 +7,7 @@ from statistics import median_high
 import msgspec
 import numpy as np
 
-from dpipe.living.feedback.recorded import Recorded, RecordedAnswer
+from dpipe.query.recording.recorded import Recorded, RecordedAnswer
 from dpipe.living.monitoring.accuracy import check_parts
 from dpipe.living.monitoring.drift import find_drift
 from dpipe.living.monitoring.sampling import latest_confirmations, recent_decisions, situations_of, units_of

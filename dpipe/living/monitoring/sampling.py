@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from dpipe.ingest.columns import hash_words, spelled
-from dpipe.living.feedback.recorded import Recorded, latest_of, records_of, situation_of
+from dpipe.query.recording.recorded import Recorded, latest_of, records_of, situation_of
 from dpipe.space.points import Ints
 from dpipe.space.schema import Schema
 from dpipe.space.values import as_word

@@ -15,6 +15,9 @@ from starlette.types import Receive, Scope, Send
 from dpipe.errors import InputError
 from dpipe.ingest.sources.source import Source
 from dpipe.living.feedback.confirming import TABLE, confirm
+from dpipe.messages import listed
+from dpipe.progress import Logged
+from dpipe.query.decision import Decision, json_safe
 from dpipe.query.recording.recorded import (
     Recorded,
     RecordedAnswer,
@@ -24,9 +27,6 @@ from dpipe.query.recording.recorded import (
     respelled,
     table_of,
 )
-from dpipe.messages import listed
-from dpipe.progress import Logged
-from dpipe.query.decision import Decision, json_safe
 from dpipe.results import Json
 from dpipe.service.bodies import (
     Asking,

@@ -15,6 +15,7 @@ from tests.flows.guard import assert_closed_to_other_pages
 from tests.flows.history import OFTEN, ended, flow_states, listed, report_links, tasks
 from tests.living import QUICK, fit_here, halves
 from tests.multiscale.rooms import PLACES, exact_values, fit_rooms, values_in, walks
+from tests.production.clients import record
 from tests.servers import program, running, wait_for
 from tests.tables import mixed
 
@@ -55,6 +56,24 @@ assert refit("store", full=True, cluster=cluster)["version"] == 2
     assert [link for link in report_links(on_server) if tmp_path.as_uri() in link] == [
         f"[Report of version 2]({report.as_uri()})"
     ]
+
+
+def test_confirm_and_monitor_end_in_states_to_alert_on(on_server, tmp_path):
+    store = fit_here(tmp_path / "store", halves(1000), "action", id="key")
+    live = halves(200, seed=1)
+    record(store, live.to_dict("records"))
+    live.loc[::3, "action"] = "go"
+    live.loc[0, "key"] = "never decided"
+    live.to_csv(tmp_path / "right.csv", index=False)
+    script = """
+from dpipe_app.flows import confirm, monitor
+
+print(monitor("store", return_state=True).name)
+print(confirm("store", ["right.csv"], return_state=True).name)
+print(monitor("store", return_state=True).name)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=on_server, text=True)
+    assert printed.split() == ["Completed", "UnknownIds", "Alert"]
 
 
 def test_wavelets_groups_split_and_policy_are_flows(on_server, scheduler, tmp_path):

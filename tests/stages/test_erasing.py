@@ -18,10 +18,10 @@ from dpipe import jobs
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.sources.gather import gather
 from dpipe.living import compacting, upkeep, withdrawing
-from dpipe.query.recording.recorded import Recorded, as_table
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.query.info import describe
+from dpipe.query.recording.recorded import Recorded, as_table
 from dpipe.report.page import keep_report
 from dpipe.settings import Columns, Settings
 from dpipe.space.text.ngrams import hash_ngrams

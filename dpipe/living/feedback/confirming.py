@@ -19,6 +19,9 @@ from dpipe.ingest.columns import notations_of, read_numbers, values_of
 from dpipe.ingest.encode import encode_labels
 from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.living import ingest
+from dpipe.living.feedback.recorder import FLUSH_SECONDS
+from dpipe.messages import listed
+from dpipe.progress import Progress
 from dpipe.query.recording.recorded import (
     Recorded,
     as_table,
@@ -28,9 +31,6 @@ from dpipe.query.recording.recorded import (
     situation_of,
     table_of,
 )
-from dpipe.living.feedback.recorder import FLUSH_SECONDS
-from dpipe.messages import listed
-from dpipe.progress import Progress
 from dpipe.results import AddResult, ConfirmResult
 from dpipe.settings import Reading
 from dpipe.space.encoder import Encoder

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions
 from dpipe.living.monitoring.sampling import situations_of, units_of
+from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions
 from dpipe.results import Json
 from dpipe.rounds.confidence import COVERAGE
 from dpipe.selection import monitoring

@@ -7,10 +7,10 @@ from statistics import median_high
 import msgspec
 import numpy as np
 
-from dpipe.query.recording.recorded import Recorded, RecordedAnswer
 from dpipe.living.monitoring.accuracy import check_parts
 from dpipe.living.monitoring.drift import find_drift
 from dpipe.living.monitoring.sampling import latest_confirmations, recent_decisions, situations_of, units_of
+from dpipe.query.recording.recorded import Recorded, RecordedAnswer
 from dpipe.results import Json, MonitorResult
 from dpipe.selection.monitoring import Observed, is_too_novel
 from dpipe.space.encoder import Encoder

@@ -45,7 +45,9 @@ class TableRecording:
         records = [
             # A later row of an id counts as its later decision.
             Recorded(id, self.started + row, served.state_name, encode(situation), keywords, encode(answer))
-            for id, row, situation, answer in zip(self.ids(schema, cells, rows), rows, situations, answers, strict=True)
+            for id, row, situation, answer in zip(
+                self.ids(schema, cells, rows), rows, situations, answers, strict=True
+            )
         ]
         if records:
             Journal(served.store, "decisions").append(as_table(records))

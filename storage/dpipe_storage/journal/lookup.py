@@ -15,7 +15,6 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dpipe_storage.backends.files import DamagedError
@@ -62,9 +61,7 @@ def find_rows(journal: Journal, ids: Collection[str]) -> Iterator[pa.Table]:
     """Yield every row that has one of these ids, at least once."""
     wanted = pa.array(ids, pa.string())
     for hour in hours_with(journal, ids):
-        for _, table in journal.scan(hour):
-            if len(found := table.filter(pc.is_in(table["id"], wanted))):
-                yield found
+        yield from journal.find(hour, wanted)
 
 
 def hours_with(journal: Journal, ids: Collection[str]) -> list[int]:

@@ -17,6 +17,7 @@ from typing import Literal
 import google_crc32c
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dpipe_storage.store import Store
@@ -82,25 +83,19 @@ class Journal:
 
     def read(self, segment: Segment, columns: Sequence[str] | None = None) -> pa.Table:
         """It raises FileNotFoundError if the segment has been replaced since it was listed."""
-        data = self.store.bytes_of(segment.key)
-        if google_crc32c.value(data) != segment.checksum:
-            raise self.store.damaged(segment.key, "fails its checksum")
-        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+        return self._open(segment).read(columns, use_threads=False)
+
+    def find(self, hour: int, ids: pa.Array) -> Iterator[pa.Table]:
+        """Yield the rows of an hour that have one of these ids. Of most segments, only the ids are decoded."""
+        for _, file in self._open_all(hour):
+            is_wanted = pc.is_in(file.read(["id"], use_threads=False)["id"], ids)
+            if pc.any(is_wanted).as_py():
+                yield file.read(use_threads=False).filter(is_wanted)
 
     def scan(self, hour: int, columns: Sequence[str] | None = None) -> Iterator[tuple[Segment, pa.Table]]:
         """Yield every row of an hour at least once, even while its segments are being replaced."""
-        seen = set[Segment]()
-        is_whole = False
-        while not is_whole:
-            is_whole = True
-            for segment in [each for each in self.segments(hour) if each not in seen]:
-                seen.add(segment)
-                try:
-                    table = self.read(segment, columns)
-                except FileNotFoundError:
-                    is_whole = False
-                else:
-                    yield segment, table
+        for segment, file in self._open_all(hour):
+            yield segment, file.read(columns, use_threads=False)
 
     def merge_small(self, hour: int) -> None:
         """Leave a closed hour in few files."""
@@ -131,6 +126,26 @@ class Journal:
             if hour // 24 < first // 24 and not self.store.files.names(day := folder.rpartition("/")[0]):
                 self.store.remove(day)
         return freed
+
+    def _open(self, segment: Segment) -> pq.ParquetFile:
+        data = self.store.bytes_of(segment.key)
+        if google_crc32c.value(data) != segment.checksum:
+            raise self.store.damaged(segment.key, "fails its checksum")
+        return pq.ParquetFile(pa.BufferReader(data))
+
+    def _open_all(self, hour: int) -> Iterator[tuple[Segment, pq.ParquetFile]]:
+        seen = set[Segment]()
+        is_whole = False
+        while not is_whole:
+            is_whole = True
+            for segment in [each for each in self.segments(hour) if each not in seen]:
+                seen.add(segment)
+                try:
+                    file = self._open(segment)
+                except FileNotFoundError:
+                    is_whole = False
+                else:
+                    yield segment, file
 
     def _write(self, hour: int, table: pa.Table) -> str:
         sink = pa.BufferOutputStream()

@@ -137,8 +137,8 @@ def confirm(
 
     Args:
         store: The store's folder or URL.
-        source: A table or a list of tables. Each has the decisions' ids, in the store's id column or in a
-            column `id`, and a column for one or more parts of the action.
+        source: A table or a list of tables. Each has the decisions' ids, in `dpipe_id`, `id` or the
+            store's id column, and a column for one or more parts of the action.
         restore: Whether to store the actions even if that brings back a withdrawn row or undoes a correction.
 
     Returns:

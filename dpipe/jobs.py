@@ -6,7 +6,7 @@ Each job takes its host first. It finds what mistakes it can before it starts an
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -36,6 +36,7 @@ from dpipe.living.monitoring.monitor import monitor as monitor_store
 from dpipe.progress import Progress
 from dpipe.query.bookmark import VersionOrState
 from dpipe.query.info import as_json, describe
+from dpipe.query.recording.tables import TableRecording
 from dpipe.query.served import DecideOptions
 from dpipe.query.tables.answer_files import AnswerFile, names_folder
 from dpipe.query.tables.answers import AnswerRequest
@@ -234,14 +235,19 @@ def decide(
     reading: Reading | None = None,
     keep: Sequence[str] = (),
     version: VersionOrState = None,
+    *,
+    record: bool = False,
 ) -> DecideResult:
     sources = gather(file, reading)
+    request = AnswerRequest(
+        options, tuple(keep), version=version, recording=TableRecording() if record else None
+    )
     if names_folder(output):
-        job = FolderJob(store, sources, output, AnswerRequest(options, tuple(keep), version=version))
+        job = FolderJob(store, sources, output, request)
         with host.cluster(store, sources) as cluster:
             return {"rows": host.stages(store).run("deciding", lambda: job.run(cluster, host.progress))}
     target = AnswerFile.named(output, sources)
-    request = AnswerRequest(options, tuple(keep), as_json=target.format == "json", version=version)
+    request = replace(request, as_json=target.format == "json")
     pieces = decide_on_cluster(store, sources, request, host.workers, host.progress.note)
     return {"rows": host.stages(store).run("deciding", lambda: target.write(pieces, host.progress.note))}
 

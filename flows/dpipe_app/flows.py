@@ -169,11 +169,12 @@ def decide(
     version: int | str | None = None,
     where: dict[str, Any] | None = None,
     accept: dict[str, Any] | None = None,
+    record: bool = False,
 ) -> DecideResult:
     """Write a file with a decision for each row of a table, as `dpipe decide --output` does."""
     options = DecideOptions(min_confidence, accept, where=where)
     with hosted(1, cluster) as host:
-        return jobs.decide(host, store, file, output, options, reading, keep or (), version)
+        return jobs.decide(host, store, file, output, options, reading, keep or (), version, record=record)
 
 
 @flow(name="dpipe-suggest")

@@ -1,8 +1,9 @@
 """What `dpipe decide` gives for a table: each row's decision, with the columns that lead back to the row."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -11,11 +12,13 @@ import pyarrow as pa
 from dpipe.ingest.encode import Encoded
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import expand_ranges, free_name
-from dpipe.ingest.sources.source import Source
+from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.messages import listed
 from dpipe.query.bookmark import VersionOrState, open_served_at
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.policy import lacks_policy
+from dpipe.query.recording.recorded import RecordedAnswer
+from dpipe.query.recording.tables import TableRecording
 from dpipe.query.served import DecideOptions, Question, Served
 from dpipe.query.tables.frames import STATE, accept_cells, decide_encoded, read_encoded
 from dpipe.space.parts.kinds import kind_of_part
@@ -36,6 +39,7 @@ class AnswerRequest:
     keep: tuple[str, ...] = ()  # the input's columns to copy
     as_json: bool = False
     version: VersionOrState = None
+    recording: TableRecording | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class InputPiece:
 
     encoded: Encoded
     copied: dict[str, pa.Array]  # the row's number, the id and the kept columns
-    cells: pa.RecordBatch | None  # only for JSON, whose reasons quote them
+    cells: pa.RecordBatch | None  # only for records, and for JSON, whose reasons quote them
     accept_cells: list[dict[str, object]]
 
 
@@ -94,14 +98,26 @@ def input_pieces(
         yield InputPiece(
             Encoded(encoded.points[rows], encoded.unused[rows]),
             {name: cells[rows] for name, cells in copied.items()},
-            table.take(np.arange(len(table))[rows]) if request.as_json else None,
+            table.take(np.arange(len(table))[rows]) if request.as_json or request.recording else None,
             accept_cells(request.decide_options, table[rows]),
         )
 
 
 def answer(served: Served, request: AnswerRequest, piece: InputPiece) -> Answers:
     options = request.decide_options
-    return (_as_json_lines if request.as_json else _as_columns)(served.under(options), options, piece)
+    served = served.under(options)
+    decide = _as_json_lines if request.as_json else _as_columns
+    if (recording := request.recording) is None:
+        return decide(served, options, piece)[0]
+    assert piece.cells is not None
+    rows = piece.copied[ROW].to_pylist()
+    ids = recording.ids(served.version.schema, piece.cells, rows)
+    copied = {name: cells for name, cells in piece.copied.items() if name != DECISION_ID}
+    answers, recorded = decide(
+        served, options, replace(piece, copied=copied | {DECISION_ID: pa.array(ids, pa.string())})
+    )
+    recording.write(served, options, piece.cells, rows, recorded)
+    return answers
 
 
 def copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str]) -> list[str]:
@@ -110,7 +126,9 @@ def copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str])
     return list(dict.fromkeys([*ids, *expand_ranges(columns, keep, "--keep")]))
 
 
-def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece) -> pa.RecordBatch:
+def _as_columns(
+    served: Served, decide_options: DecideOptions, piece: InputPiece
+) -> tuple[Answers, Iterable[RecordedAnswer]]:
     decisions = decide_encoded(served, piece.encoded, decide_options, piece.accept_cells)
     # A column that is all empty shows no type, yet every piece must have the same.
     of_parts = []
@@ -136,23 +154,47 @@ def _as_columns(served: Served, decide_options: DecideOptions, piece: InputPiece
         name: pa.array(cells.to_numpy(), kind, from_pandas=True)
         for (name, cells), kind in zip(decisions.items(), types, strict=True)
     }
+    recorded = _recorded(served, list(columns.values()))
     for name, cells in piece.copied.items():
         columns[free_name(name, columns)] = cells
     columns[free_name(STATE, columns)] = pa.repeat(served.state_name, len(decisions))
-    return pa.record_batch(columns)
+    return pa.record_batch(columns), recorded
 
 
-def _as_json_lines(served: Served, decide_options: DecideOptions, piece: InputPiece) -> list[str]:
+def _recorded(served: Served, decided: Sequence[pa.Array]) -> Iterator[RecordedAnswer]:
+    """The columns of `decide_encoded` are taken by their places, since their names yield to the parts'."""
+    parts = [part.name for part in served.parts]
+    amounts = [part.name for part in served.parts if kind_of_part(part).is_estimated]
+    categories = [name for name in parts if name not in amounts]
+    for row in zip(*(column.to_pylist() for column in decided), strict=True):
+        cells = iter(row)
+        action = {name: next(cells) for name in parts}
+        confidence = {name: next(cells) for name in categories}
+        ends = list(islice(cells, len(categories), len(categories) + 2 * len(amounts)))
+        ranges = {
+            name: (low, high)
+            for name, low, high in zip(amounts, ends[::2], ends[1::2], strict=True)
+            if low is not None
+        }
+        yield RecordedAnswer(action, confidence, ranges, unfamiliar=next(cells), novelty=row[-1])
+
+
+def _as_json_lines(
+    served: Served, decide_options: DecideOptions, piece: InputPiece
+) -> tuple[Answers, Iterable[RecordedAnswer]]:
     lines = []
+    recorded = []
     assert piece.cells is not None
     for row, situation in enumerate(piece.cells.to_pylist()):
-        record = _decide_row(served, decide_options, piece.encoded, row, situation).to_dict()
+        decision = _decide_row(served, decide_options, piece.encoded, row, situation)
+        recorded.append(RecordedAnswer.of(decision))
+        record = decision.to_dict()
         state = record.pop(STATE)
         for name, cells in piece.copied.items():
             record[free_name(name, record)] = json_safe(cells[row].as_py())
         record[free_name(STATE, record)] = state
         lines.append(json.dumps(record, allow_nan=False))
-    return lines
+    return lines, recorded
 
 
 def _decide_row(

@@ -122,7 +122,7 @@ def _digest(sources: Sequence[Source], request: AnswerRequest) -> str:
     ]
     options = request.decide_options
     asked = (options.min_confidence, options.conditions, options.accepted, request.keep, request.version)
-    return hashlib.sha256(ascii((tables, asked)).encode()).hexdigest()
+    return hashlib.sha256(ascii((tables, asked, request.recording is not None)).encode()).hexdigest()
 
 
 def _types_differ(tables: Sequence[SurveyedTable], column: str) -> bool:

@@ -91,6 +91,9 @@ def decide(
         ),
     ] = None,
     version: Version = None,
+    record: Annotated[
+        bool, Option("--record", help="Keep each decision in the store, under the id in the column dpipe_id.")
+    ] = False,
     verbatim: Verbatim = False,
     reading: ReadingOnly,
     cluster: ClusterOptions,
@@ -99,6 +102,7 @@ def decide(
     """Print CSV with a decision for each row, in order, or write the decisions to a file or a folder."""
     from dpipe.ingest.sources.gather import gather
     from dpipe.query.limits.conditions import from_command_line
+    from dpipe.query.recording.tables import TableRecording
     from dpipe.query.served import DecideOptions
     from dpipe.query.tables.answer_files import AnswerFile, names_folder, write_text
     from dpipe.query.tables.answers import AnswerRequest, decide_sources
@@ -115,16 +119,16 @@ def decide(
         from dpipe_app.progress import show_progress
 
         with show_progress() as progress:
+            host = jobs.Host(cluster, progress)
             result = jobs.decide(
-                jobs.Host(cluster, progress), store, file, output, decide_options, reading, kept, which
+                host, store, file, output, decide_options, reading, kept, which, record=record
             )
         print(f"Wrote {result['rows']:,} decisions to {output}.", file=sys.stderr)
         return
     sources = gather(file, reading)
     target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
-    request = AnswerRequest(
-        decide_options, kept, as_json if target is None else target.format == "json", which
-    )
+    as_json = as_json if target is None else target.format == "json"
+    request = AnswerRequest(decide_options, kept, as_json, which, TableRecording() if record else None)
     if cluster == ClusterOptions():
         pieces = decide_sources(store, sources, request, note)
     else:

@@ -86,7 +86,7 @@ class Journal:
         return self._open(segment).read(columns, use_threads=False)
 
     def find(self, hour: int, ids: pa.Array) -> Iterator[pa.Table]:
-        """Yield the rows of an hour that have one of these ids. Of most segments, only the ids are decoded."""
+        """Yield the rows of an hour that have one of these ids. Of most segments, only ids are decoded."""
         for _, file in self._open_all(hour):
             is_wanted = pc.is_in(file.read(["id"], use_threads=False)["id"], ids)
             if pc.any(is_wanted).as_py():

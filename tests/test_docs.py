@@ -28,7 +28,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 README, EXAMPLE_DATA = ROOT / "README.md", DOCS / "how-to" / "example-data.md"
 PAGES = [README, *sorted(DOCS.rglob("*.md"))]
-NEED_SERVERS = {DOCS / "how-to" / name for name in ("schedule.md", "cluster.md", "buckets.md")}
+NEED_SERVERS = {DOCS / "how-to" / name for name in ("schedule.md", "cluster.md", "buckets.md", "lake.md")}
 # CI itself runs make.
 SKIPPED_LINES = re.compile(r"^make .*$", re.MULTILINE)
 EXAMPLE = re.compile(

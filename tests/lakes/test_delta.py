@@ -14,6 +14,8 @@ from dpipe.ingest.sources.gather import gather
 from tests.lakes.rows import changes, corrected, rows
 from tests.s3 import mock_s3
 
+pytestmark = pytest.mark.slow
+
 PAST = pd.concat([rows(30, day).assign(day=f"2024-01-0{day}") for day in (1, 2)], ignore_index=True)
 
 

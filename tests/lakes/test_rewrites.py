@@ -49,6 +49,7 @@ def test_a_rewritten_partition_replaces_the_old_one_again_and_again(lake, begin,
     assert changes(dpipe.add(store, lake)) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_a_file_that_is_overwritten_or_only_renamed(lake, begin, holds):
     (file,) = append(lake / "day=1", unkeyed(FIRST))
     store = begin(lake)
@@ -72,6 +73,7 @@ def test_an_appended_file_retires_nothing(lake, begin, holds, shaped):
 
 
 @with_and_without_ids
+@pytest.mark.slow
 def test_files_that_were_cleared_away_keep_their_rows(lake, begin, holds, caplog, id):
     append(lake / "day=1", FIRST)
     store = begin(lake, id=id)
@@ -84,6 +86,7 @@ def test_files_that_were_cleared_away_keep_their_rows(lake, begin, holds, caplog
 
 
 @with_and_without_ids
+@pytest.mark.slow
 def test_nothing_is_removed_until_every_file_of_the_rewrite_is_added(lake, begin, holds, id):
     append(lake / "day=1", FIRST)
     store = begin(lake, id=id)
@@ -93,6 +96,7 @@ def test_nothing_is_removed_until_every_file_of_the_rewrite_is_added(lake, begin
     assert holds(store, corrected(FIRST)[:57])
 
 
+@pytest.mark.slow
 def test_common_situations_are_replaced_only_on_evidence_or_the_users_word(lake, begin, holds):
     append(lake / "day=1", coarse(FIRST))
     store = begin(lake)
@@ -110,6 +114,7 @@ def test_common_situations_are_replaced_only_on_evidence_or_the_users_word(lake,
     assert holds(other, coarse(SECOND))
 
 
+@pytest.mark.slow
 def test_another_lakes_partition_of_the_same_name_replaces_nothing(tmp_path, lake, begin, holds):
     append(lake / "day=1", unkeyed(FIRST))
     store = begin(lake)
@@ -123,6 +128,7 @@ def test_another_lakes_partition_of_the_same_name_replaces_nothing(tmp_path, lak
     assert holds(store, unkeyed(corrected(FIRST)), unkeyed(SECOND))
 
 
+@pytest.mark.slow
 def test_a_withdrawal_and_an_update_outlast_a_rewrite(lake, begin, holds):
     append(lake / "day=1", FIRST)
     store = begin(lake, id="key")

@@ -27,6 +27,8 @@ from dpipe.space.values import spell
 LOG = "_delta_log"
 ORIGIN = "delta:"
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
+# The storage type of a deletion vector that may lie anywhere.
+BY_FULL_PATH = "p"
 # What a table may demand of its readers.
 READER_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 
@@ -111,7 +113,12 @@ def _needed_of_log(root: Location) -> list[Location]:
 
 def _copy(root: Location, files: Sequence[Location], folder: str) -> None:
     for file in files:
-        (Location.at(folder) / file.address.removeprefix(f"{root.address}/")).write_bytes(file.read_bytes())
+        if not _leads_outside(path := file.address.removeprefix(f"{root.address}/")):
+            (Location.at(folder) / path).write_bytes(file.read_bytes())
+
+
+def _leads_outside(path: str) -> bool:
+    return re.match(r"\w+:/|/|(.*/)?\.\./", path) is not None
 
 
 def _files(root: Location, table: Any, folder: str) -> Iterator[tuple[Location, str, DeltaFile]]:
@@ -132,13 +139,13 @@ def _files(root: Location, table: Any, folder: str) -> Iterator[tuple[Location, 
     added = actions.select([name for name in actions.column_names if name in wanted]).to_pylist()
     # Other files would be looked for wherever the log says, on hosts that the user has not named.
     paths = [unquote(each["path"]) for each in added]
-    paths += [str(vector) for each in added for vector in (each.get("deletion_vector") or {}).values()]
-    if outside := [path for path in paths if re.match(r"\w+:/|/|(.*/)?\.\./", path)]:
+    vectors = [each["deletion_vector"] for each in added if each.get("deletion_vector")]
+    if any(map(_leads_outside, paths)) or any(BY_FULL_PATH in vector.values() for vector in vectors):
         raise InputError(
-            f"The Delta table {root} has files outside its folder, such as {Path(outside[0]).name}, as a "
-            "shallow clone does. Give the original table, or a deep clone."
+            f"The Delta table {root} has files outside its folder, as a shallow clone does. Give the "
+            "original table, or a deep clone."
         )
-    kept = _kept_rows(root, table, folder) if any(each.get("deletion_vector") for each in added) else {}
+    kept = _kept_rows(root, table, folder) if vectors else {}
     for each in sorted(added, key=lambda each: (each["modification_time"], each["path"])):
         path = unquote(each["path"])
         name = Path(path).name

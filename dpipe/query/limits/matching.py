@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_stored
-from dpipe.ingest.columns import blanked, each_distinct, notations_of, read_moments, read_numbers
+from dpipe.ingest.columns import blanked, column_or_empty, each_distinct, notations_of, read_moments, read_numbers
 from dpipe.messages import suggestion
 from dpipe.query.limits.conditions import BOUNDS, EQUAL, Condition, Conditions
 from dpipe.space.dates import as_moment
@@ -63,7 +63,7 @@ class _CellTest:
     def of_piece(self, piece: pa.RecordBatch) -> Mask:
         name = self._condition.name
         notation = notations_of(piece).get(name, PLAIN)
-        cells = piece.column(name) if name in piece.column_names else pa.nulls(len(piece), pa.string())
+        cells = column_or_empty(piece, name)
         return self._of_cells(blanked(cells, self._missing, notation), notation)
 
     def require_comparable(self) -> None:
@@ -116,7 +116,7 @@ class _NumberTest(_CellTest):
 
 
 def _test_of(schema: Schema, condition: Condition, columns: list[str]) -> _CellTest:
-    [name] = rename([condition.name], columns)
+    [name] = rename([condition.name], columns, schema.aliases)
     if name not in columns:
         raise InputError(f"where names {name!r}, which no stored table has. {suggestion(name, columns)}")
     condition = condition._replace(name=name)

@@ -66,6 +66,7 @@ nav:
       - how-to/schedule.md
       - how-to/cluster.md
       - how-to/buckets.md
+      - how-to/lake.md
       - how-to/maps.md
       - how-to/groups.md
       - how-to/wavelets.md

@@ -171,16 +171,20 @@ def disk(scale: Scale) -> None:
 
 
 def ingest(scale: Scale) -> None:
-    """Ten million rows in a hundred Parquet files, on workers that have started."""
-    table = scale.files(SIZES[-1], str(scale.folder))
-    print_header(f"Ingest of {table.name}", "Workers", "Time", "Speed-up (target: 1.7)", "Driver")
-    runs = []
-    for workers in (1, 2):
-        store = scale.folder / f"store-{workers}"
-        runs.append(measure(sys.executable, "-c", INGEST, store, table.base, workers))
-        seconds = runs[-1].result["seconds"]
-        gain = runs[0].result["seconds"] / seconds
-        print_row(workers, f"{seconds:.1f} s", f"{gain:.2f}", megabytes(runs[-1].driver))
+    """Ten and thirty million rows in Parquet files of 100,000, on workers that have started."""
+    print_header(
+        "Ingest", "Input", "Workers", "Time", "Speed-up (target: 1.7)", "Driver (target: 600 MB)", "Largest worker"
+    )
+    for rows, teams in [(SIZES[-1], (1, 2)), (30 * MILLION, (2,))]:
+        table = scale.files(rows, str(scale.folder))
+        seconds = {}
+        for workers in teams:
+            run = measure(sys.executable, "-c", INGEST, scale.folder / "store", table.base, workers)
+            Store.at(scale.folder / "store").remove("")
+            seconds[workers] = run.result["seconds"]
+            gain = f"{seconds[1] / seconds[workers]:.2f}" if 1 in seconds else ""
+            sizes = map(megabytes, (run.driver, run.worker))
+            print_row(table.name, workers, f"{seconds[workers]:.1f} s", gain, *sizes)
 
 
 INGEST = """

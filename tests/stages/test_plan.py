@@ -124,7 +124,7 @@ def test_the_disk_at_its_peak_is_near_the_forecast_and_hardly_above_the_finished
 
 @pytest.mark.parametrize("name", ["past.csv", "past.csv.gz"])
 def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("dpipe.ingest.formats.estimate.SAMPLE_BYTES", 1 << 21)
+    monkeypatch.setattr("dpipe.ingest.formats.streams.SAMPLE_BYTES", 1 << 21)
     text = mixed(80_000).to_csv(index=False).encode()
     (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
     found = estimate(gather(tmp_path / name)[0], Roles())

@@ -31,8 +31,10 @@ EXACT_WORK = 6e11
 SMALL_ACTIONS = 20_000
 SMALL_CELLS = 5_000_000
 SMALL_TEXTS = 2000
-# A worker with its libraries loaded and the tiles that every task works in; and what pynndescent adds.
+# A worker with its libraries loaded and the tiles that every task works in; and what the decision's compiled
+# kernels and pynndescent add.
 IDLE_WORKER_BYTES = 400_000_000
+KERNEL_BYTES = 25_000_000
 TILE_BYTES = 80_000_000
 DESCENT_BYTES = 130_000_000
 # What growing the trees adds to an idle worker, as measured. Their sample is bounded, and so is this.
@@ -251,15 +253,17 @@ def _disk(shape: Shape, settings: Settings, sizes: _Sizes) -> tuple[int, int]:
 
 
 def _idle_bytes(shape: Shape) -> int:
-    return IDLE_WORKER_BYTES + (0 if searches_exactly(shape.rows, shape.features) else DESCENT_BYTES)
+    descent = 0 if searches_exactly(shape.rows, shape.features) else DESCENT_BYTES
+    return IDLE_WORKER_BYTES + KERNEL_BYTES + descent
 
 
 def _learning_peak(shape: Shape, settings: Settings) -> int:
+    idle = IDLE_WORKER_BYTES + KERNEL_BYTES
     if shape.embedded:
-        return IDLE_WORKER_BYTES + min(EMBEDDED_LEARNING_BYTES, shape.rows * EMBEDDED_LEARNING_BYTES_PER_ROW)
+        return idle + min(EMBEDDED_LEARNING_BYTES, shape.rows * EMBEDDED_LEARNING_BYTES_PER_ROW)
     if settings.method == "paper":
         return 0
-    return IDLE_WORKER_BYTES + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)
+    return idle + min(LEARNING_BYTES, shape.rows * LEARNING_BYTES_PER_ROW)
 
 
 def _may_boost(shape: Shape, settings: Settings) -> bool:

@@ -1,7 +1,7 @@
 """A block that is larger than a worker's memory: a map of a scratch file.
 
-The operating system keeps the file's pages while it has room, but those that the process has touched count as
-its own, and Dask would end the worker for them. So a thread gives them back whenever the process is too large.
+The system keeps the file's pages while it has room, but those that the process has touched count as its own,
+and Dask would end the worker for them. So a thread gives them back whenever the process is too large.
 """
 
 import mmap

@@ -107,7 +107,7 @@ def _bounded(situations: Situations, depth: int, sample: Ints) -> SampleSearch:
     total = situations.nodes.count
     points = situations.take(sample)
     bounds = np.full(len(sample), np.inf, np.float32)
-    if total > FULL_SCAN_NODES and total >= depth:
+    if len(situations.nodes.shards) > 1 and total >= depth:
         following = np.minimum(sample, total - depth)[:, None] + np.arange(depth)
         # Neighbouring rows are taken together, so that a shard is read about once.
         for rows in np.array_split(sample.argsort(), min(len(sample), depth)):

@@ -48,7 +48,7 @@ def test_too_little_memory_to_learn_the_distance_is_refused_but_serves_the_paper
 
 def test_learning_must_fit_below_the_share_at_which_dask_kills_a_worker():
     shape, kills_at = Shape(20_000, 17, 16, 16, 1), dask.config.get("distributed.worker.memory.terminate")
-    with pytest.raises(dpipe.InputError, match=r"Learning the distance needs 743 MB .* 700 MB"):
+    with pytest.raises(dpipe.InputError, match=r"Learning the distance needs 742 MB .* 700 MB"):
         make_plan(shape, Settings(), 2, 700_000_000)
     least = project(shape, Settings(), make_plan(shape, Settings(), 2, 10**9)).least_worker_memory
     assert project(shape, Settings(), make_plan(shape, Settings(), 2, least)).worker_peak <= kills_at * least

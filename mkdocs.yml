@@ -54,6 +54,7 @@ nav:
       - how-to/fit.md
       - how-to/score.md
       - how-to/decide.md
+      - how-to/limits.md
       - how-to/serve.md
       - how-to/follow.md
       - how-to/text.md

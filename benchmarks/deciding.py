@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -28,6 +29,8 @@ TIMED_ROWS = 3000
 TURN_ROWS = 300
 BATCH_ROWS = 100_000
 UNFITTED_ROWS = 50_000
+# About this share of the rows meets the condition that is timed.
+MATCHING_SHARE = 0.2
 PASSES = 3
 # No further pass over the batch begins after so long.
 BATCH_SECONDS = 20
@@ -124,9 +127,14 @@ def main(store: str, table: str, unseen: str) -> None:
         return [each.values for each in base.decide(situation).precedents[:3]]
 
     result |= in_turns({"ours": base.decide, "pair": pair.decide}, situations)
-    # The first few read blocks of the table that are not at hand yet.
+    # The first few would have to read blocks of the table, if `warm_up` had not.
     result["first_precedents"] = median(seconds_of(with_precedents, each) for each in situations[1:8])
     result |= in_turns({"precedents": with_precedents}, situations)
+    result |= in_turns({"summary": lambda situation: base.decide(situation).summary()}, situations)
+    column = frame[features].select_dtypes("number").nunique().idxmax()
+    limited = partial(base.decide, where={column: {"<=": frame[column].quantile(MATCHING_SHARE)}})
+    result["first_where"] = seconds_of(limited, situations[0])
+    result |= in_turns({"where": limited}, situations)
     result["threads"] = in_threads(base, situations)
     batch = frame[features].iloc[np.arange(BATCH_ROWS) % len(frame)]
     passes: list[list[float]] = []

@@ -118,7 +118,7 @@ def halved(vectors: Floats, most: int) -> tuple[Ints, Ints]:
     return order, np.array(edges)
 
 
-def _split(vectors: Floats, target: float, random: np.random.Generator) -> list[Floats]:
+def _split(vectors: Floats, target: float, random: "np.random.Generator") -> list[Floats]:
     finished = []
     pending = [(vectors, target)]
     while pending:
@@ -140,7 +140,7 @@ def _split(vectors: Floats, target: float, random: np.random.Generator) -> list[
     return finished
 
 
-def _k_means(vectors: Floats, count: int, random: np.random.Generator) -> Ints:
+def _k_means(vectors: Floats, count: int, random: "np.random.Generator") -> Ints:
     size = min(len(vectors), max(4096, TRAINING_ROWS_PER_CENTRE * count))
     training = vectors[random.choice(len(vectors), size, replace=False)]
     centres = training[:count].copy()

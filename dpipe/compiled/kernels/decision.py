@@ -53,10 +53,10 @@ def find_chances(address: int, slots: Ints, point: PlainPoint, chances: Floats) 
     round = record_at(RoundRecord, address)
     if not round.guide:
         return DONE
-    numbers = point.numbers.copy()
-    codes = point.codes.copy()
+    width = len(point.numbers)
     if not len(point.left_out):
-        guide_chances(round.guide, numbers, codes, chances)
+        codes = point.codes.reshape(1, len(point.codes))
+        guide_chances(round.guide, point.numbers.reshape(1, width), codes, chances.reshape(1, len(chances)))
         return DONE
     donors = record_at(DonorsRecord, round.donors)
     nodes = np.empty(donors.number, np.int32)
@@ -67,8 +67,9 @@ def find_chances(address: int, slots: Ints, point: PlainPoint, chances: Floats) 
     )
     if status != DONE:
         return status
-    sums = np.zeros(len(chances))
-    for donor in nodes:
+    numbers = np.empty((len(nodes), width), np.float32)
+    codes = np.empty((len(nodes), len(point.codes)), np.int32)
+    for place, donor in enumerate(nodes):
         node = np.int64(nodes[0] if donor == NO_NODE else donor)
         if donors.first_slot != NO_SLOT:
             shard, row = locate(donors.weighted, slots, node)
@@ -82,17 +83,20 @@ def find_chances(address: int, slots: Ints, point: PlainPoint, chances: Floats) 
         if not shard:
             return slot_of(donors.plain, node)
         stored = record_at(ShardRecord, shard)
-        for column in range(len(numbers)):
-            if point.left_out[column]:
-                numbers[column] = stored.numbers[row, column]
-        for column in range(len(codes)):
-            if point.left_out[len(numbers) + column]:
-                codes[column] = stored.codes[row, column]
-        guide_chances(round.guide, numbers, codes, chances)
-        for column in range(len(chances)):
-            sums[column] += chances[column]
+        for column in range(width):
+            numbers[place, column] = (
+                stored.numbers[row, column] if point.left_out[column] else point.numbers[column]
+            )
+        for column in range(len(point.codes)):
+            is_lent = point.left_out[width + column]
+            codes[place, column] = stored.codes[row, column] if is_lent else point.codes[column]
+    each = np.empty((len(nodes), len(chances)), np.float32)
+    guide_chances(round.guide, numbers, codes, each)
     for column in range(len(chances)):
-        chances[column] = sums[column] / len(nodes)
+        total = 0.0
+        for place in range(len(nodes)):
+            total += each[place, column]
+        chances[column] = total / len(nodes)
     return DONE
 
 

@@ -25,14 +25,19 @@ from dpipe.compiled.records import (
 from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.space.points import Floats, Ints, Mask
 
+# The guide takes so many points at a time.
+GUIDED_ROWS = 128
+
 _ROWS = (array(int64), array(int64), int64)
 _POINTS = (array(float32, 2, readonly=True), array(int32, 2, readonly=True))
 
 
 @entry(array(int64), int64, *_POINTS, array(float32, 2))
 def chances_of_rows(rows: Ints, address: int, numbers: Floats, codes: Ints, chances: Floats) -> None:
-    for row in rows:
-        guide_chances(address, numbers[row].copy(), codes[row].copy(), chances[row])
+    """The rows are consecutive."""
+    for first in rows[::GUIDED_ROWS]:
+        stop = min(first + GUIDED_ROWS, rows[-1] + 1)
+        guide_chances(address, numbers[first:stop].copy(), codes[first:stop].copy(), chances[first:stop])
 
 
 @entry(*_ROWS, *_POINTS, array(int32, 2), array(float32, 2))

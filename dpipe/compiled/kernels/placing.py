@@ -9,6 +9,11 @@ from dpipe.compiled.records import DistanceRecord, GuideRecord, ScaleRecord
 from dpipe.space.guide import DECIMALS, TIE_BREAK
 from dpipe.space.points import Floats, Ints
 
+# About so many paths descend the trees at a time.
+PATHS = 1024
+HALF = np.uint64(32)
+UPPER_HALF = np.uint64(0xFFFFFFFF_00000000)
+
 
 @kernel
 def scale(address: int, raw: Floats, scaled: Floats) -> bool:
@@ -74,29 +79,33 @@ def weigh(address: int, numbers: Floats, weighted: Floats) -> None:
 
 @kernel
 def guide_chances(address: int, numbers: Floats, codes: Ints, chances: Floats) -> None:
+    """For a few points, a row each. Together they read each tree from memory only once."""
     guide = record_at(GuideRecord, address)
-    inputs = _inputs(address, numbers, codes)
-    sums = np.empty(len(guide.says))
-    for slot in range(len(sums)):
-        sums[slot] = guide.linear[-1, slot]
-    for index in guide.linear_inputs:
-        given = inputs[index]
-        if given != 0:
-            weights = guide.linear[index]
-            for slot in range(len(sums)):
-                sums[slot] += given * weights[slot]
-    for leaf in _leaves(address, inputs):
-        for entry in range(guide.entry_starts[leaf], guide.entry_starts[leaf + 1]):
-            sums[np.uint32(guide.slots[np.uint32(entry)])] += guide.amounts[np.uint32(entry)]
-    for model in range(len(guide.model_starts) - 1):
-        if guide.logits[guide.model_starts[model]]:
-            _softmax(sums[guide.model_starts[model] : guide.model_starts[model + 1]])
-    mixed = np.zeros(len(chances))
-    for slot in range(len(sums)):
-        if guide.columns[slot] >= 0:
-            mixed[guide.columns[slot]] += sums[slot] * guide.says[slot]
-    for column in range(len(chances)):
-        chances[column] = rounded(mixed[column] + TIE_BREAK, DECIMALS)
+    inputs = np.empty((len(chances), len(guide.linear) - 1), np.float32)
+    sums = np.empty((len(chances), len(guide.says)))
+    for row in range(len(chances)):
+        _find_inputs(address, numbers[row], codes[row], inputs[row])
+        own = sums[row]
+        for slot in range(len(own)):
+            own[slot] = guide.linear[-1, slot]
+        for index in guide.linear_inputs:
+            given = inputs[row, index]
+            if given != 0:
+                weights = guide.linear[index]
+                for slot in range(len(own)):
+                    own[slot] += given * weights[slot]
+    _add_leaves(address, inputs, sums)
+    for row in range(len(chances)):
+        own = sums[row]
+        for model in range(len(guide.model_starts) - 1):
+            if guide.logits[guide.model_starts[model]]:
+                _softmax(own[guide.model_starts[model] : guide.model_starts[model + 1]])
+        mixed = np.zeros(chances.shape[1])
+        for slot in range(len(own)):
+            if guide.columns[slot] >= 0:
+                mixed[guide.columns[slot]] += own[slot] * guide.says[slot]
+        for column in range(len(mixed)):
+            chances[row, column] = rounded(mixed[column] + TIE_BREAK, DECIMALS)
 
 
 @kernel
@@ -116,9 +125,8 @@ def rounded(number: float, decimals: int) -> float:
 
 
 @kernel
-def _inputs(address: int, numbers: Floats, codes: Ints) -> Floats:
+def _find_inputs(address: int, numbers: Floats, codes: Ints, inputs: Floats) -> None:
     guide = record_at(GuideRecord, address)
-    inputs = np.empty(len(guide.linear) - 1, np.float32)
     weigh(guide.scaling, numbers, inputs)
     for column in range(len(numbers)):
         inputs[column] = min(max(inputs[column], -1), 2)
@@ -126,40 +134,54 @@ def _inputs(address: int, numbers: Floats, codes: Ints) -> Floats:
         inputs[len(numbers) + index] = codes[guide.words[index, 0]] == guide.words[index, 1]
     for index in range(len(guide.coded)):
         inputs[len(numbers) + len(guide.words) + index] = codes[guide.coded[index]]
-    return inputs
 
 
 @kernel
-def _leaves(address: int, inputs: Floats) -> Ints:
-    """All trees descend together, without a jump, so that none waits for another's read from memory."""
+def _add_leaves(address: int, inputs: Floats, sums: Floats) -> None:
+    """Many paths descend together, without a jump, so that none waits for another's read from memory.
+
+    A path is a point's row in its upper half, and its branch in the lower.
+    """
     guide = record_at(GuideRecord, address)
     branches = guide.branches
+    width = np.uint64(inputs.shape[1])
+    flat = inputs.reshape(inputs.size)
     # Where each input falls in a subset. One that is no code falls on the 0 at its end.
-    in_subset = np.empty(len(inputs), np.uint32)
-    for index in range(len(inputs)):
-        is_code = 0 <= inputs[index] < guide.subset_width
-        in_subset[index] = np.uint32(inputs[index]) if is_code else np.uint32(guide.subset_width)
-    count = len(guide.roots)
-    descending = np.empty(count, np.uint32)
-    for tree in range(count):
-        descending[tree] = guide.roots[tree]
-    leaves = np.empty(count + 1, np.uint32)
-    reached = np.uint64(0)
-    while count:
-        going = np.uint64(0)
-        for path in range(count):
-            here = descending[path]
-            seen = np.uint32(branches[here, 0])
-            side = np.uint32(inputs[seen] > np.int32(branches[here, 1]).view(np.float32))
-            if guide.subset_width:
-                side |= guide.in_subset[np.uint32(branches[here, 2]) + in_subset[seen]]
-            child = np.uint32(branches[here, np.uint32(3) + side])
-            descending[going] = child
-            leaves[reached] = child
-            going += np.uint64(child != here)
-            reached += np.uint64(child == here)
-        count = int(going)
-    return leaves[:-1]
+    in_subset = np.empty(len(flat), np.uint32)
+    for index in range(len(flat)):
+        is_code = 0 <= flat[index] < guide.subset_width
+        in_subset[index] = np.uint32(flat[index]) if is_code else np.uint32(guide.subset_width)
+    step = max(1, PATHS // len(inputs))
+    descending = np.empty(step * len(inputs), np.uint64)
+    leaves = np.empty(len(descending) + 1, np.uint64)
+    for first in range(0, len(guide.roots), step):
+        count = 0
+        for root in guide.roots[first : first + step]:
+            for row in range(len(inputs)):
+                descending[count] = np.uint64(row) << HALF | np.uint64(root)
+                count += 1
+        reached = np.uint64(0)
+        while count:
+            going = np.uint64(0)
+            for place in range(count):
+                path = descending[place]
+                here = np.uint32(path)
+                seen = (path >> HALF) * width + np.uint64(np.uint32(branches[here, 0]))
+                side = np.uint32(flat[seen] > np.int32(branches[here, 1]).view(np.float32))
+                if guide.subset_width:
+                    side |= guide.in_subset[np.uint32(branches[here, 2]) + in_subset[seen]]
+                moved = path & UPPER_HALF | np.uint64(np.uint32(branches[here, np.uint32(3) + side]))
+                descending[going] = moved
+                leaves[reached] = moved
+                going += np.uint64(moved != path)
+                reached += np.uint64(moved == path)
+            count = int(going)
+        for path in leaves[: np.int64(reached)]:
+            leaf = np.uint64(np.uint32(path))
+            for entry in range(guide.entry_starts[leaf], guide.entry_starts[leaf + np.uint64(1)]):
+                sums[path >> HALF, np.uint32(guide.slots[np.uint32(entry)])] += guide.amounts[
+                    np.uint32(entry)
+                ]
 
 
 @inlined

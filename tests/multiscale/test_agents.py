@@ -218,6 +218,18 @@ def test_agents_weigh_actions_by_their_shares_in_the_whole_base(tmp_path):
         assert dpipe.open_team(tmp_path / "team").decide(far, absent=[absent]).confidence["action"] < 0.55
 
 
+def test_an_agent_keeps_to_where_and_accept(team):
+    options = {"where": {"weather": "rain"}, "accept": {"gear": {"column": "allowed"}}}
+    asked = ASKED[:9].assign(allowed="none")
+    table = team.decide_many(asked, **options)
+    for situation, row in zip(asked.to_dict("records"), table.to_dict("records"), strict=True):
+        decision = team.decide(situation, **options)
+        assert decision.action == {"action": row["action"], "gear": "none"} and decision.agent == row["agent"]
+        assert {each.values["weather"] for each in decision.precedents} == {"rain"}
+        is_refused = team.decide(situation, where=options["where"]).action["gear"] != "none"
+        assert not is_refused or {each.values["gear"] for each in decision.precedents} == {"none"}
+
+
 def test_odd_questions(home, team):
     with pytest.raises(dpipe.StoreError, match="open_team"):
         dpipe.open(home / "team")

@@ -139,6 +139,11 @@ def test_a_decision_has_values_alternatives_and_examples_of_its_action(solved):
     vetoed = base.decide(cell, accept=lambda action: action["action"] == "west")
     assert vetoed.action["action"] == vetoed.precedents[0].values["action"] == "west"
     assert base.decide(cell, accept=lambda _: False).abstained == ("action",)
+    asked = pd.DataFrame([cell] * 3).assign(allowed=["west", "west; east", None])
+    table = base.decide_many(asked, accept={"action": {"column": "allowed"}})
+    assert table["action"].fillna("").tolist() == ["west", "east", ""]
+    with pytest.raises(dpipe.InputError, match="where cannot limit"):
+        base.decide(cell, where={"x": 4})
     far = base.decide({"x": 90, "y": 2}, min_confidence=0.3)
     assert far.unfamiliar and far.action == {"action": None}
 

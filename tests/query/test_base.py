@@ -147,8 +147,8 @@ def test_a_decision_can_go_to_another_process(base):
 
 def test_a_precedent_reads_its_values_when_they_are_asked_for_and_is_a_plain_dataclass(base, monkeypatch):
     read = []
-    take = Experiences.take
-    monkeypatch.setattr(Experiences, "take", lambda own, rows: read.extend(rows) or take(own, rows))
+    row = Experiences.row
+    monkeypatch.setattr(Experiences, "row", lambda own, number: read.append(number) or row(own, number))
     precedents = base.decide(mixed(1, seed=5).iloc[0].to_dict()).precedents
     assert len(precedents) > 1 and not read
     assert precedents[0].values["action"] == mixed(600)["action"][precedents[0].row - 1]

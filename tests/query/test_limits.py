@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 import dpipe
 from dpipe.query.limits.conditions import from_command_line
-from dpipe.query.served import DecideOptions, Served
+from dpipe.query.served import DecideOptions, Served, open_served
+from dpipe.query.tables.frames import decide_frame
 from dpipe_app.cli.asking import app
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
@@ -108,10 +109,13 @@ def test_only_the_nearest_matching_rows_are_found_and_vote(base, where, query):
     )
 
 
-def test_numpy_decides_the_same(store, base, in_numpy):
+def test_numpy_and_a_worker_decide_the_same(store, base, in_numpy):
     where = {"region": ["north", "west"]}
     expected = in_numpy(lambda: dpipe.open(store).decide_many(ASKED, where=where))
     pd.testing.assert_frame_equal(base.decide_many(ASKED, where=where), expected)
+    on_a_worker = open_served(Store.open(store), None, keep=False)
+    options = pickle.loads(pickle.dumps(DecideOptions(where=where)))
+    pd.testing.assert_frame_equal(decide_frame(on_a_worker, ASKED, options), expected)
 
 
 def test_a_search_that_scans_few_cells_scans_as_many_matching_rows(store, base):

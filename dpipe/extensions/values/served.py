@@ -102,7 +102,7 @@ class ServedPolicy(Served):
         query = self.under(options).new_query(points, unused)
         accepts = iter(self.accept_functions(options, cells or [{}] * len(points)) or ())
         for each in self._reader.values_at(query.points, query.vague):
-            ranks = np.array([self._first_accepted(row, next(accepts, None)) for row in each.ranked])
+            ranks = np.array([self._first_accepted(row, next(accepts, None)) for row in each.ranked], int)
             best = each.ranked[np.arange(len(ranks)), ranks.clip(min=0)]
             second = np.where(ranks > 0, each.ranked[:, 0], each.ranked[:, 1])
             examples, _ = self._reader.examples(each.step, best, LEADING_VOTERS)

@@ -23,11 +23,12 @@ from dpipe.version.overlay import Overlay
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
 from dpipe.version.state_name import StateName
+from dpipe_storage.backends.files import PrunedError
 from dpipe_storage.experiences.batches import LastingExperiences
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.layout import Eigenpairs
-from dpipe_storage.log import State
+from dpipe_storage.log import State, read_state
 from dpipe_storage.store import Store
 
 # Each `where` takes memory for every node, so a larger version keeps fewer of them ready.
@@ -91,7 +92,11 @@ class OpenVersion:
             None,
             read_retired(store, self.contents.retirements),
         )
-        matches = read_matches(store, self.contents.batches, whole.schema, conditions)
+        try:
+            matches = read_matches(store, self.contents.batches, whole.schema, conditions)
+        except PrunedError:
+            # The batches have been rewritten since, and their experiences have kept their numbers.
+            matches = read_matches(store, read_state(store).contents.batches, whole.schema, conditions)
         overlay = LimitedOverlay.of(whole, Situations(store, version.schema, version.plain_nodes), matches)
         limited = copy(self)
         del limited._limited

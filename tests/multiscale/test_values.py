@@ -158,7 +158,7 @@ def test_the_command_the_frame_and_one_decision_agree(solved, tmp_path):
     for table in (printed, base.decide_many(between)):
         assert list(table["action"]) == [each.action["action"] for each in singles]
         np.testing.assert_allclose(values_in(table), [[each.values[a] for a in MOVES] for each in singles])
-    assert [*base.decide_many(between[:0]), "row"] == list(printed)
+    assert list(base.decide_many(between[:0])) == list(printed.drop(columns="row"))
 
 
 def test_info_add_and_the_report_say_that_the_vote_is_not_served(solved, tmp_path):

@@ -146,6 +146,7 @@ def test_an_open_reader_outlasts_a_compaction_and_a_prune(store):
     row = halves(2, 2).iloc[1].to_dict()
     (own,) = (each for each in reader.decide(row).precedents if not each.distance)
     assert (own.source, own.row, own.experience, own.values) == ("frame (3)", 2, 63, row)
+    assert [each.values for each in reader.similar(row, where={"key": [row["key"], "3-0"]})] == [row]
 
     (listed,) = store.glob("batches/*/tables.json")
     written = listed.read_bytes()

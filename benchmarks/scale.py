@@ -173,7 +173,13 @@ def disk(scale: Scale) -> None:
 def ingest(scale: Scale) -> None:
     """Ten and thirty million rows in Parquet files of 100,000, on workers that have started."""
     print_header(
-        "Ingest", "Input", "Workers", "Time", "Speed-up (target: 1.7)", "Driver (target: 600 MB)", "Largest worker"
+        "Ingest",
+        "Input",
+        "Workers",
+        "Time",
+        "Speed-up (target: 1.7)",
+        "Driver (target: 600 MB)",
+        "Largest worker",
     )
     for rows, teams in [(SIZES[-1], (1, 2)), (30 * MILLION, (2,))]:
         table = scale.files(rows, str(scale.folder))

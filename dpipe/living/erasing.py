@@ -9,10 +9,10 @@ from dpipe.ingest.blocks import read_numbered
 from dpipe.ingest.changes.fingerprints import of_ids, of_values, tombstones_of
 from dpipe.ingest.changes.forms import read_identities, read_ids
 from dpipe.ingest.changes.history import History
-from dpipe.living.adding import compared_columns
 from dpipe.living.compacting import log_rewrite, write_again
 from dpipe.living.feedback.erasing import erase_records
 from dpipe.living.holding import rows_to_accept
+from dpipe.living.proposing import compared_columns
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints
 from dpipe.version.record import served_version

@@ -18,8 +18,9 @@ from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.tasks import run_one
 from dpipe.ingest.vectors import with_vectors
-from dpipe.living.adding import Proposal, add_tables, roles_of
+from dpipe.living.adding import add_tables, roles_of
 from dpipe.living.compacting import compact
+from dpipe.living.proposing import Proposal
 from dpipe.living.updating import CheckRows, update_rows
 from dpipe.living.workers import TableWorkers
 from dpipe.messages import listed

@@ -11,8 +11,8 @@ from dpipe.ingest.changes.change import NO_EXPERIENCE
 from dpipe.ingest.changes.fingerprints import of_ids
 from dpipe.ingest.changes.forms import read_identities
 from dpipe.ingest.changes.history import History
-from dpipe.living.adding import Drafts
 from dpipe.living.holding import add_copies
+from dpipe.living.proposing import Drafts
 from dpipe.space.points import Ints
 from dpipe_storage.experiences.contents import with_starts
 from dpipe_storage.experiences.retired import merge_retirements, write_retirement

@@ -19,8 +19,9 @@ from dpipe.ingest.columns import notations_of
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.write import write_batch, write_rows
-from dpipe.living.adding import Drafts, Proposal, commit, numbered_name, roles_of
+from dpipe.living.adding import commit, roles_of
 from dpipe.living.holding import hold_new
+from dpipe.living.proposing import Drafts, Proposal, numbered_name
 from dpipe.living.screening import find_contradictions
 from dpipe.messages import listed, suggestion
 from dpipe.progress import Progress

@@ -15,7 +15,8 @@ from dpipe.ingest.changes.history import History, given_name
 from dpipe.ingest.columns import hash_words, values_of
 from dpipe.ingest.sources.partitions import stored_name
 from dpipe.ingest.sources.source import Source
-from dpipe.living.adding import NAMELESS, roles_of
+from dpipe.living.adding import roles_of
+from dpipe.living.proposing import NAMELESS
 from dpipe.living.undoing import sheet_names, undo_sheets
 from dpipe.messages import listed
 from dpipe.progress import Progress

@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 import dpipe
+from dpipe.cluster.connection import IN_PROCESS
 from dpipe.living.verify import verify
 from tests.lakes.rows import append, changes, corrected, rewrite, rows
-from tests.living import fit_here, refit_here
+from tests.living import QUICK, refit_here
 
 FIRST = rows(60, 1)
 SECOND = rows(60, 2)
@@ -145,7 +146,8 @@ def test_a_rewrite_that_is_held_back_changes_nothing_until_it_is_accepted(tmp_pa
     past = rows(300)
     append(lake / "day=1", past)
     append(lake / "day=2", SECOND)
-    store = fit_here(tmp_path / "store", lake, ("action",), id=id)
+    store = tmp_path / "store"
+    dpipe.fit(store, lake, "action", id=id, ignore="day", client=IN_PROCESS, **QUICK)
     swapped = corrected(SECOND, 1)[:50]
     rewrite(lake / "day=2", swapped, 2)
     assert dpipe.add(store, lake)["held_back"]
@@ -155,7 +157,7 @@ def test_a_rewrite_that_is_held_back_changes_nothing_until_it_is_accepted(tmp_pa
     assert changes(dpipe.add(store, lake)) == (0, 0, 10)
     assert holds(store, past, swapped)
 
-    situation = SECOND.iloc[55].to_dict() | {"day": 2}
+    situation = SECOND.iloc[55].to_dict()
     for _ in ("before the re-fit", "after it"):
         assert dpipe.open(store).similar(situation, count=1)[0].distance > 1e-4
         refit_here(store)

@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_stored
-from dpipe.ingest.columns import blanked, column_or_empty, each_distinct, notations_of, read_moments, read_numbers
+from dpipe.ingest.columns import (
+    blanked,
+    column_or_empty,
+    each_distinct,
+    notations_of,
+    read_moments,
+    read_numbers,
+)
 from dpipe.messages import suggestion
 from dpipe.query.limits.conditions import BOUNDS, EQUAL, Condition, Conditions
 from dpipe.space.dates import as_moment

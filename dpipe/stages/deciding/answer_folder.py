@@ -41,8 +41,10 @@ class AnswerFolder:
     def begin(self, manifest: Manifest) -> None:
         (self.location / MANIFEST).write_bytes(msgspec.json.encode(manifest))
 
-    def is_begun(self) -> bool:
-        return (self.location / MANIFEST).is_file()
+    def is_begun(self, manifest: Manifest) -> bool:
+        """A task that outlives its command must not write to the folder of a later one."""
+        file = self.location / MANIFEST
+        return file.is_file() and file.read_bytes() == msgspec.json.encode(manifest)
 
     def part(self, number: int) -> Location:
         return self.location / f"part-{number:06d}.parquet"

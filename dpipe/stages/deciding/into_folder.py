@@ -103,7 +103,9 @@ class FolderJob:
         as_text = {name: _types_differ(tables, name) for name in self._copied}
         # A worker on another machine may not see this one's tables.
         reads = holds_on_every_worker(client, partial(_sees_all, [(s, s.stamp) for s in self._sources]))
-        task = partial(_decide, self._store, self._bookmark, self._request, as_text, self._folder)
+        task = partial(
+            _decide, self._store, self._bookmark, self._request, as_text, self._folder, self._manifest
+        )
         tasks = _tasks({number: parts[number] for number in missing}, reads, progress.note)
         with closing(stream(client, task, tasks, "deciding")) as results:
             for number, (unwritten, notes) in zip(missing, results, strict=True):
@@ -116,13 +118,18 @@ class FolderJob:
 
 
 def _digest(sources: Sequence[Source], request: AnswerRequest) -> str:
-    # A copy of standard input has a new time in each run.
-    tables = [
-        (each.name, each.reading, (not each.scratch and each.stamp) or each.digest()) for each in sources
-    ]
+    tables = [(each.name, each.reading, _edition_of(each)) for each in sources]
     options = request.decide_options
     asked = (options.min_confidence, options.conditions, options.accepted, request.keep, request.version)
     return hashlib.sha256(ascii((tables, asked, request.recording is not None)).encode()).hexdigest()
+
+
+def _edition_of(source: Source) -> object:
+    """What changes when the table does, found without reading it where that is possible."""
+    if source.in_delta:
+        return source.in_delta.digest, source.in_delta.columns
+    # A copy of standard input has a new time in each run.
+    return (not source.scratch and source.stamp) or source.digest()
 
 
 def _types_differ(tables: Sequence[SurveyedTable], column: str) -> bool:
@@ -150,12 +157,13 @@ def _decide(
     request: AnswerRequest,
     as_text: dict[str, bool],
     folder: AnswerFolder,
+    manifest: Manifest,
     task: _Task,
 ) -> tuple[bytes, list[str]]:
     """Return the file if this worker does not see the folder to write it to, and the notes on its table."""
     notes: list[str] = []
     file = _as_parquet(_answers(served_at(store, bookmark), request, as_text, task, notes.append))
-    if not folder.is_begun():
+    if not folder.is_begun(manifest):
         return file, notes
     folder.part(task.number).write_bytes(file)
     return b"", notes

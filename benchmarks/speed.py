@@ -5,6 +5,7 @@ LightGBM's accuracy is kept.
 """
 
 import argparse
+import compileall
 import json
 import shutil
 import sys
@@ -16,6 +17,9 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+import dpipe
+import dpipe_app
+import dpipe_storage
 from benchmarks.deciding import BATCH_ROWS, UNFITTED_ROWS, first_decision
 from benchmarks.inputs import Table, manifold, measurements, public, split, synthetic
 from benchmarks.large import compare_accuracy
@@ -84,6 +88,9 @@ def grow(store: Path, table: Table, *options: object) -> Measured:
 def warm_up(folder: Path) -> None:
     """A fit that is just too large for an exact graph, and its re-fit, so that their kernels are compiled."""
     folder.mkdir(parents=True, exist_ok=True)
+    # pip compiles an installed package's modules, but not those of an editable one.
+    for package in (dpipe, dpipe_app, dpipe_storage):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     grow(folder / "warm", synthetic(manifold, 145_000, folder, 10), *PLAIN, *SMALL_MAP, "--no-prefect")
     fit(folder / "warm", synthetic(manifold, 3000, folder, 10), "--no-prefect")
 

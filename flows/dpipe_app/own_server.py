@@ -4,6 +4,8 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import IO
 
@@ -25,18 +27,49 @@ def start_server(listener: socket.socket, log: IO[str]) -> subprocess.Popen[byte
 
 
 @cache
-def launch_temporary() -> tuple[subprocess.Popen[bytes], int]:
-    """Begin to start this process's temporary server, and give it with its port."""
+def _load_temporary() -> tuple[subprocess.Popen[bytes], int]:
+    """A server that imports its code, and touches no database until it reads a line."""
     listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
     return _launch(listener, "--temporary"), port
 
 
+@cache
+def launch_temporary() -> tuple[subprocess.Popen[bytes], int]:
+    """Begin to start this process's temporary server, and give it with its port."""
+    server, port = _load_temporary()
+    _load_temporary.cache_clear()
+    assert server.stdin is not None
+    # If it has failed, `await_server` says so.
+    with suppress(BrokenPipeError):
+        os.write(server.stdin.fileno(), b"\n")
+    return server, port
+
+
+@contextmanager
+def loading_if_unconfigured() -> Iterator[None]:
+    """Let the temporary server import its code meanwhile. It is stopped unless the block launches it."""
+    if _is_unconfigured():
+        _load_temporary()
+    try:
+        yield
+    finally:
+        if _load_temporary.cache_info().currsize:
+            server, _ = _load_temporary()
+            _load_temporary.cache_clear()
+            server.kill()
+            server.communicate()
+
+
 def launch_if_unconfigured() -> None:
     """Let the temporary server start while this process imports the rest of Prefect."""
-    settings = get_current_settings()
-    if not settings.api.url and settings.server.ephemeral.enabled:
+    if _is_unconfigured():
         launch_temporary()
+
+
+def _is_unconfigured() -> bool:
+    settings = get_current_settings()
+    return not settings.api.url and settings.server.ephemeral.enabled
 
 
 def _launch(listener: socket.socket, *options: str, log: IO[str] | None = None) -> subprocess.Popen[bytes]:

@@ -1,6 +1,7 @@
 """Run a Prefect server that answers programs and its own UI, but no other web page."""
 
 import argparse
+import importlib
 import ipaddress
 import os
 import signal
@@ -102,14 +103,21 @@ def main() -> None:
     if arguments.socket is None:
         server.run()
     else:
+        # The parent still has to record how a run ended.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+        if arguments.temporary and not _is_wanted():
+            return
         _end_with_parent(server)
         server.run([socket.socket(fileno=arguments.socket)])
 
 
-def _end_with_parent(server: uvicorn.Server) -> None:
-    """Stop when the parent does, and ignore signals, since the parent still has to record how a run ended."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+def _is_wanted() -> bool:
+    """Import the server's code, which takes seconds, while the parent checks its request. It then says so."""
+    importlib.import_module("prefect.server.api.server")
+    return bool(os.read(0, 1))
 
+
+def _end_with_parent(server: uvicorn.Server) -> None:
     def wait() -> None:
         # Standard input is a pipe, which the parent writes to when it is done, and which ends if it dies.
         os.read(0, 1)

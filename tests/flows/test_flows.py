@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -63,6 +64,15 @@ def test_fit_is_a_flow_with_a_task_for_each_stage_all_on_loopback(unconfigured, 
     (report,) = (tmp_path / "store" / "reports").iterdir()
     assert f"({report.as_uri()})" in report_links(environment)[-1]
     assert "Version 1 (served)" in report.read_text()
+
+
+def test_a_mistake_leaves_no_server_and_no_database(unconfigured, tmp_path):
+    command = [Path(sys.executable).with_name("dpipe"), "fit", "store", "absent.csv", "--action", "action"]
+    environment = unconfigured | {"PREFECT_HOME": str(tmp_path / "prefect")}
+    # A server that went on would hold these pipes open, and make its database.
+    ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert ended.returncode == 2 and "absent.csv" in ended.stderr
+    assert not list(tmp_path.glob("prefect/*.db"))
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])

@@ -12,7 +12,7 @@ import dpipe
 from dpipe.errors import InputError
 from dpipe.settings import ClusterOptions, Columns, Reading
 from dpipe_app.cli.options import AsJson, GivenSettings, NoPrefect, Store, with_options
-from dpipe_app.cli.running import launching, readable_again
+from dpipe_app.cli.running import launching, loading_prefect, readable_again
 
 app = Typer()
 
@@ -74,33 +74,33 @@ def fit(
 
     The store keeps each option for columns, decisions and maps that is not given again.
     """
+    with loading_prefect(no_prefect or dry_run):
+        from dpipe import jobs
+        from dpipe.cluster.connection import IN_PROCESS, cluster_size, stays_in_process
+        from dpipe.cluster.forecast import on_this_machine
+        from dpipe.ingest.sources.gather import gather
+        from dpipe.ingest.tasks import in_turn
+        from dpipe.living.ingest import check_request
+        from dpipe.stages.options import settings_for
+        from dpipe.stages.preview import fit_is_small, preview
+        from dpipe_app.cli.summary import summarise_plan, summarise_version
 
-    from dpipe import jobs
-    from dpipe.cluster.connection import IN_PROCESS, cluster_size, stays_in_process
-    from dpipe.cluster.forecast import on_this_machine
-    from dpipe.ingest.sources.gather import gather
-    from dpipe.ingest.tasks import in_turn
-    from dpipe.living.ingest import check_request
-    from dpipe.stages.options import settings_for
-    from dpipe.stages.preview import fit_is_small, preview
-    from dpipe_app.cli.summary import summarise_plan, summarise_version
-
-    sources = check_request(store, gather(files or [], reading, columns.action), columns).sources
-    complete = settings_for(store, settings)
-    in_process = stays_in_process(cluster, partial(fit_is_small, store, sources, columns))
-    size = cluster_size(IN_PROCESS if in_process else cluster)
-    # Where there are to be workers, the rows are left to them.
-    plan = preview(store, sources, columns, complete, size, in_turn if dry_run or in_process else None)
-    plan["in_process"] = in_process
-    if dry_run:
-        local = 0 if cluster.scheduler else plan["workers"]
-        plan["seconds"] = on_this_machine(
-            plan["seconds"], local, with_workers=not in_process, with_prefect=not no_prefect
-        )
-        print(json.dumps(plan) if as_json else summarise_plan(plan))
-        return
-    with launching(cluster, no_prefect, lambda: in_process) as launcher:
-        fitted = launcher.run(
-            jobs.fit, store, readable_again(files or [], sources), columns, settings, reading
-        )
+        sources = check_request(store, gather(files or [], reading, columns.action), columns).sources
+        complete = settings_for(store, settings)
+        in_process = stays_in_process(cluster, partial(fit_is_small, store, sources, columns))
+        size = cluster_size(IN_PROCESS if in_process else cluster)
+        # Where there are to be workers, the rows are left to them.
+        plan = preview(store, sources, columns, complete, size, in_turn if dry_run or in_process else None)
+        plan["in_process"] = in_process
+        if dry_run:
+            local = 0 if cluster.scheduler else plan["workers"]
+            plan["seconds"] = on_this_machine(
+                plan["seconds"], local, with_workers=not in_process, with_prefect=not no_prefect
+            )
+            print(json.dumps(plan) if as_json else summarise_plan(plan))
+            return
+        with launching(cluster, no_prefect, lambda: in_process) as launcher:
+            fitted = launcher.run(
+                jobs.fit, store, readable_again(files or [], sources), columns, settings, reading
+            )
     print(json.dumps(fitted) if as_json else summarise_version(fitted))

@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
@@ -64,6 +64,16 @@ def launching(
             rerun = ", and a rerun skips finished stages" if resumes else ""
             print(f"Stopping. The served version stands{rerun}.", file=sys.stderr)
             raise
+
+
+def loading_prefect(no_prefect: bool) -> AbstractContextManager[None]:
+    """Around a command's own imports and checks, which leave another core free for Prefect's server."""
+    if no_prefect:
+        return nullcontext()
+    quieten_prefect()
+    from dpipe_app.own_server import loading_if_unconfigured
+
+    return loading_if_unconfigured()
 
 
 def small_store(store: str, asked: "Sequence[Source]" = ()) -> Callable[[], bool]:

@@ -70,7 +70,9 @@ def test_a_mistake_leaves_no_server_and_no_database(unconfigured, tmp_path):
     command = [Path(sys.executable).with_name("dpipe"), "fit", "store", "absent.csv", "--action", "action"]
     environment = unconfigured | {"PREFECT_HOME": str(tmp_path / "prefect")}
     # A server that went on would hold these pipes open, and make its database.
-    ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    ended = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    )
     assert ended.returncode == 2 and "absent.csv" in ended.stderr
     assert not list(tmp_path.glob("prefect/*.db"))
 

@@ -37,7 +37,7 @@ from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)
-class _Task:
+class _PartTask:
     number: int
     source: str
     rows: range  # of that source, from 0
@@ -140,11 +140,11 @@ def _sees_all(stamped: Sequence[tuple[Source, object]], _: object) -> bool:
     return all(stamp and sees_source(source, stamp) for source, stamp in stamped)
 
 
-def _tasks(parts: dict[int, TablePart], workers_read: bool, note: Note) -> Iterator[_Task]:
+def _tasks(parts: dict[int, TablePart], workers_read: bool, note: Note) -> Iterator[_PartTask]:
     in_turn = InTurn(note)
     for number, part in parts.items():
         read = part.read if workers_read and part.stands_alone else partial(_given, in_turn.read(part))
-        yield _Task(number, part.table.source.name, part.rows, part.first_row, read)
+        yield _PartTask(number, part.table.source.name, part.rows, part.first_row, read)
 
 
 def _given(pieces: list[pa.RecordBatch], _: Note) -> list[pa.RecordBatch]:
@@ -158,7 +158,7 @@ def _decide(
     as_text: dict[str, bool],
     folder: AnswerFolder,
     manifest: Manifest,
-    task: _Task,
+    task: _PartTask,
 ) -> tuple[bytes, list[str]]:
     """Return the file if this worker does not see the folder to write it to, and the notes on its table."""
     notes: list[str] = []
@@ -170,7 +170,7 @@ def _decide(
 
 
 def _answers(
-    served: Served, request: AnswerRequest, as_text: dict[str, bool], task: _Task, note: Note
+    served: Served, request: AnswerRequest, as_text: dict[str, bool], task: _PartTask, note: Note
 ) -> Iterator[pa.RecordBatch]:
     done = 0
     for table in task.read(note):

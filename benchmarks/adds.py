@@ -1,6 +1,7 @@
 """Opening and adding after many adds of one row, beside a fresh store: python -m benchmarks.adds FOLDER.
 
-The fresh store has the same synthetic rows, added as one table. Both are timed before and after a re-fit.
+The fresh store has the same synthetic rows, added as one table. Both are timed before and after a re-fit, and
+so is the store as it was before any add.
 """
 
 import argparse
@@ -63,13 +64,17 @@ def main() -> None:
     parser.add_argument("--cpu", action="store_true", help="count this process's CPU time, on a busy machine")
     arguments = parser.parse_args()
     clock = time.process_time if arguments.cpu else time.perf_counter
-    aged, fresh = (arguments.folder.resolve() / f"adds-{name}" for name in ("aged", "fresh"))
-    for store in (aged, fresh):
+    aged, fresh, unchanged = (
+        arguments.folder.resolve() / f"adds-{name}" for name in ("aged", "fresh", "first")
+    )
+    for store in (aged, fresh, unchanged):
         shutil.rmtree(store, ignore_errors=True)
     stop = FITTED_ROWS + arguments.adds
     rows = synthetic_rows(stop + 2 * TIMED_ADDS)
     dpipe.fit(aged, rows[:FITTED_ROWS], action="action", id="key", method="paper", workers=1)
     shutil.copytree(aged, fresh)
+    processes = 0 if arguments.cpu else PROCESSES
+    first = costs(shutil.copytree(aged, unchanged), rows[stop:], clock, processes)
     dpipe.add(fresh, rows[FITTED_ROWS:stop])
 
     print_header("Adds of one row", "Up to", "Each", "Batches")
@@ -78,18 +83,12 @@ def main() -> None:
         batches = read_state(Store.open(aged)).contents.batches
         print_row(f"{tenth[-1] + 1 - FITTED_ROWS:,}", f"{1000 * each:.0f} ms", len(batches))
 
-    print_header(f"After {arguments.adds:,} adds", "Task", "Fresh", "After the adds", "Ratio")
+    print_header(f"After {arguments.adds:,} adds", "Task", "Before any", "Fresh", "After the adds", "Ratio")
     for when in ("before", "after"):
-        found = [
-            costs(store, rows[stop:], clock, 0 if arguments.cpu else PROCESSES) for store in (fresh, aged)
-        ]
-        for task, own, other in zip(("Add", "Open", "Open in a new process"), *found, strict=False):
-            print_row(
-                f"{task}, {when} a re-fit",
-                f"{1000 * own:.0f} ms",
-                f"{1000 * other:.0f} ms",
-                f"{other / own:.2f}",
-            )
+        found = [costs(store, rows[stop:], clock, processes) for store in (fresh, aged)]
+        for task, *each in zip(("Add", "Open", "Open in a new process"), first, *found, strict=False):
+            times = (f"{1000 * seconds:.0f} ms" for seconds in each)
+            print_row(f"{task}, {when} a re-fit", *times, f"{each[2] / each[1]:.2f}")
         stop += TIMED_ADDS
         for store in (fresh, aged) if when == "before" else ():
             dpipe.refit(store, workers=1)

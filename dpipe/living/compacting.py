@@ -31,8 +31,10 @@ Item = TypeVar("Item")
 
 # So many small ones in a row are merged. One that is over so many times as large as all the later ones waits.
 FAN_IN = 8
-# A batch is small while so many like it fit in one piece.
-SMALL_IN_A_PIECE = 2
+# A larger table is worth a batch of its own. Smaller ones are merged until they fill half a piece.
+SMALL_TABLE_ROWS = 1024
+# This bounds the time of one call, after an add of a whole lake of small files.
+MOST_MERGES = 16
 SMALL_ARRAY_ROWS = 1 << 17
 
 
@@ -44,7 +46,7 @@ def compact(store: Store, state: State | None = None) -> int:
     state = state or read_state(store)
     contents = state.contents
     # The first batch settles the store's columns, so it stays as it is.
-    batches = _due(_runs_of_batches(contents.batches[1:]), lambda batch: batch.rows)
+    batches = _due(_runs_of_batches(contents.batches[1:]), lambda batch: batch.rows)[:MOST_MERGES]
     kinds = groupby(contents.retirements, _mergeable_kind)
     retirements = _due((list(run) for kind, run in kinds if kind), lambda each: each.count)
     sizes = groupby(state.successions, lambda each: each.count < SMALL_ARRAY_ROWS)
@@ -65,8 +67,8 @@ def _runs_of_batches(batches: Sequence[Batch]) -> Iterator[list[Batch]]:
     run = list[Batch]()
     whole = None
     for batch in batches:
-        is_small = SMALL_IN_A_PIECE * batch.rows < piece_rows(len(batch.columns))
-        if whole is not None and not (is_small and can_join(whole, batch)):
+        is_small = _has_room(batch) if batch.tables > 1 else batch.rows < SMALL_TABLE_ROWS
+        if whole is not None and not (is_small and _has_room(whole) and can_join(whole, batch)):
             yield run
             run = []
             whole = None
@@ -74,6 +76,10 @@ def _runs_of_batches(batches: Sequence[Batch]) -> Iterator[list[Batch]]:
             run.append(batch)
             whole = batch if whole is None else joined(whole, batch)
     yield run
+
+
+def _has_room(batch: Batch) -> bool:
+    return 2 * batch.rows < piece_rows(len(batch.columns))
 
 
 def _mergeable_kind(retirement: Retirement) -> str:

@@ -64,30 +64,33 @@ def _unused(state: State, lingering: Collection[int]) -> int:
 
 
 def find_withdrawn(store: Store, state: State, contents: Contents) -> tuple[Ints, Ints]:
-    """Return the rows to erase among those that the contents retire, and those of which no form is left.
+    """Return the rows to erase among those that the contents retire, and those whose records go with them.
 
-    They are the withdrawn rows, every row of a withdrawn table and, unless it has come back, each one's other
-    forms.
+    A withdrawn table loses its own rows. A withdrawn id loses all its forms, unless it has come back.
     """
     if not any(each.withdrawn for each in contents.retirements):
         return NOBODY.numbers, NOBODY.numbers
     retired = read_retired(store, contents.retirements)
     withdrawn = read_retired(store, tuple(each for each in contents.retirements if each.withdrawn))
     with History(store, state) as history:
+        kept = retired.numbers[~history.erased.holds(retired.numbers)]
         folders = withdrawn_tables(store, contents)
         is_table_gone = np.array([table.folder in folders for table in history.tables])
-        own = retired.numbers[
-            withdrawn.holds(retired.numbers) | is_table_gone[history.owners(retired.numbers)]
-        ]
-        own = own[~history.erased.holds(own)]
+        by_id = withdrawn.holds(kept) & ~history.went_with_table(kept)
+        by_id |= np.isin(kept, state.erasure.named if state.erasure else ())
+        own = kept[by_id | withdrawn.holds(kept) | is_table_gone[history.owners(kept)]]
         forms = _forms(history, state, own)
+        forms = forms[~history.erased.holds(forms)]
         is_awaited = np.isin(forms, rows_to_accept(history, state, state.held)) & ~np.isin(forms, own)
         is_left = ~retired.holds(forms) | is_awaited
-        identities = read_identities(store, state, forms)
-        ended = forms[~np.isin(identities, identities[is_left]) & ~history.erased.holds(forms)]
         # Once the withdrawn id is erased, nothing would keep such a held row from being accepted.
-        refused = forms[history.pending.holds(forms) & ~is_left & ~history.erased.holds(forms)]
-    return np.unique(np.concatenate([own, ended, refused])), ended
+        is_refused = history.pending.holds(forms) & ~is_left
+    identities = read_identities(store, state, forms)
+    has_ended = ~np.isin(identities, identities[is_left])
+    goes_by_id = has_ended & np.isin(identities, identities[np.isin(forms, kept[by_id])])
+    # A table is most often withdrawn for being wrong, which is no reason to lose the record of decisions.
+    unrecorded = goes_by_id | has_ended & np.isin(forms, own) & (state.erasure is not None)
+    return np.union1d(own, forms[goes_by_id | is_refused]), forms[unrecorded]
 
 
 def _forms(history: History, state: State, numbers: Ints) -> Ints:

@@ -38,9 +38,9 @@ def find_contradictions(
     # The actions of transitions were only tried, so they need not agree with anything.
     if state.served is None or roles.episodes is not None or not batches:
         return {}
-    is_small = sum(batch.rows for batch in batches) < SMALL_ROWS
-    recent = _recent_small_tables(store, state, state.served) if is_small else []
-    if sum(recent) + sum(batch.rows for batch in batches) < LEAST_ROWS:
+    rows = sum(batch.rows for batch in batches)
+    recent = _recent_small_tables(store, state, state.served) if rows < SMALL_ROWS else []
+    if sum(recent) + rows < LEAST_ROWS:
         return {}
     # The recent tables are asked about too, so they must not vote for themselves.
     voting = state.contents.until(state.contents.numbered - sum(recent), state.contents.retired)
@@ -48,11 +48,23 @@ def find_contradictions(
     if replaced is not None and 2 * replaced.count <= state.contents.count:
         voting = voting.plus((), replaced)
     try:
+        # Reading the late rows is most of the cost, and too few rows that the fit gets right need no test.
+        if rows < LEAST_ROWS and _are_all_right(
+            open_served(store, state.served, keep=False, state=state), batches
+        ):
+            return {}
         served = open_served(store, None, keep=False, state=replace(state, contents=voting))
         has_answers = served.version.evaluated.has_answers
         return _judge(served, state.contents, batches, recent, roles) if has_answers else {}
     except (DamagedError, InputError):  # the fit that follows mends the version, or changes its columns
         return {}
+
+
+def _are_all_right(served: Served, batches: Sequence[Batch]) -> bool:
+    if not served.version.evaluated.has_answers:
+        return True
+    numbers = np.arange(sum(batch.rows for batch in batches))
+    return all(each.right.all() for each in _ask(served, _recalls(served), batches, numbers)[0])
 
 
 def _recent_small_tables(store: Store, state: State, served: int) -> list[int]:

@@ -124,6 +124,7 @@ def _withdraw_from(
         _refuse_held_namesake(state, tables, names, folders)
         lists = [rows for name in names for rows in _of_table(tables, retired, name)]
         found[:] = False
+        named = list[int]()
         if len(wanted):
             column = _id_column(store.root, state)
             with History(store, state) as history:
@@ -131,13 +132,15 @@ def _withdraw_from(
                     lists.append(theirs)
                     found[places] = True
                 _refuse_held(history, column, wanted[~found], list(texts[~found]), folders)
-                for _, places in history.find(of_ids(column), wanted) if erase else ():
+                for theirs, places in history.find(of_ids(column), wanted) if erase else ():
+                    named += theirs.tolist()
                     found[places] = True
         numbers = np.unique(np.concatenate([NOBODY.numbers, *lists]))
         holds = [hold for hold in state.held if hold.table in folders]
         count = len(numbers) + sum(hold.rows.count for hold in holds)
         # An erasure that was interrupted goes on, with the fit that it may have made.
-        is_begun = state.erasure is not None and withdrawn_tables(store, state.contents) >= set(folders)
+        is_begun = state.erasure is not None and set(state.erasure.named) >= set(named)
+        is_begun = is_begun and withdrawn_tables(store, state.contents) >= set(folders)
         is_in_vain = len(wanted) and not (found.any() or names)
         if not count and (is_begun or is_in_vain or not erase):
             return None
@@ -145,7 +148,7 @@ def _withdraw_from(
             raise InputError("That would leave fewer than two experiences. Add others first.")
         retirement = replace(write_retirement(store, numbers), withdrawn=True, tables=folders)
         review = Review(released=tuple(hold.table for hold in holds)) if holds else None
-        return Withdraw(retirement, review, erase)
+        return Withdraw(retirement, review, erase, tuple(named))
 
     state = append(store, propose)
     return _Outcome(count, found, state)

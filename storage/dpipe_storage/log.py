@@ -53,6 +53,8 @@ class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
     withdrawn: Retirement
     review: Review | None = None
     erase: Annotated[bool, FORMAT_3] = False  # whether an erasure of all that is withdrawn begins
+    # It erases these experiences too. They have the ids that were named, but may have been retired otherwise.
+    named: Annotated[tuple[int, ...], FORMAT_3] = ()
 
 
 class Rewrite(msgspec.Struct, frozen=True, tag="rewrite"):
@@ -152,6 +154,7 @@ class Erasure:
 
     entry: int
     versions: int  # so many first versions may hold erased values
+    named: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -215,7 +218,8 @@ class State:
                 return state._reviewed(event.review)
             case Withdraw():
                 if event.erase:
-                    erasure = Erasure(state.entries, len(self.versions))
+                    named = (self.erasure.named if self.erasure else ()) + event.named
+                    erasure = Erasure(state.entries, len(self.versions), named)
                     state = replace(state, erasure=erasure, outdated=state.entries)
                 state = replace(state, contents=self.contents.plus((), event.withdrawn))
                 return state._reviewed(event.review)

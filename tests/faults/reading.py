@@ -48,7 +48,8 @@ class Reader:
     def _decisions(self, location, model):
         base = dpipe.open(location)
         require(base.version == model.served, f"version {base.version} is served, not {model.served}")
-        decisions = base.decide_many(self._situations)
+        # A compaction or a mend adds entries to the log, and so changes the state's name.
+        decisions = base.decide_many(self._situations).drop(columns="state")
         voters = {name for names in decisions["precedents"] for name in names.split("; ")}
         require(voters <= model.rows.keys(), f"{sorted(voters - model.rows.keys())} must not vote")
         for x, action in zip(self._situations["x"], decisions["action"], strict=True):

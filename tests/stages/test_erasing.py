@@ -287,3 +287,18 @@ def test_a_released_store_is_compacted_and_erased(name, tmp_path):
     assert holders(files_in(store), [PERSON["key"], PERSON["key"].upper()]) == {}
     assert stored(store)["key"].tolist() == [*past["key"].drop(5), "kept"]
     assert verify(str(store))["sound"]
+
+
+@pytest.mark.slow
+def test_a_prune_erases_a_withdrawn_table_alone_and_what_it_replaced_can_be_erased_by_id(store, tmp_path):
+    bad = pd.concat([people(70)[:1], pd.DataFrame([PERSON])]).assign(note="Mistaken")
+    bad.to_parquet(tmp_path / "bad.parquet")
+    assert dpipe.add(store, tmp_path / "bad.parquet")["replaced"] == 2
+    dpipe.withdraw(store, tables="bad.parquet")
+    refit_here(store, full=True)
+    assert upkeep.prune(str(store), keep=1, grace_minutes=0, replay_days=0)["erased"] == 2
+    found = holders(files_in(store), ["Mistaken", PERSON["town"]])
+    assert list(found) == [PERSON["town"]] and any("decisions" in name for name in found[PERSON["town"]])
+    assert dpipe.add(store, people(70)[:1])["added"] == 1
+    assert erase(store, [PERSON["key"]])["erased"] == 2
+    assert holders(files_in(store), SECRETS) == {}

@@ -167,7 +167,9 @@ def _stays_out(history: History, arrival: Arrival, past: _Past, repeated: Ints) 
         # Withdrawing a table of corrections does not withdraw the ids that it corrected.
         was_corrected = (past.outside_withdrawn_tables >= 0) & ~history.is_set_aside(repeated)
         was_corrected &= ~history.withdrawn.holds(past.outside_withdrawn_tables)
-        returns = history.went_with_table(set_aside) & was_corrected & ~history.erased.holds(set_aside)
+        returns = history.went_with_table(set_aside) & was_corrected
+        # A row that repeats no stored form could be the erased one again.
+        returns &= (repeated >= 0) | ~history.erased.holds(set_aside)
     stays_out: Mask = (is_withdrawn | is_held) & ~returns
     return stays_out
 

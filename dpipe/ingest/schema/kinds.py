@@ -33,6 +33,7 @@ LEAST_ROWS_FOR_ID = 20
 NEARLY_ALL = 0.9
 # Up to so many distinct numbers among words are taken for categories, as in 2, 4, more.
 FEW_NUMBERS = 12
+MANY_NUMBERS = 200
 # Up to so many distinct words among many amounts are remarks, such as "Varies with device".
 FEW_PHRASES = 3
 # So many distinct sentences are free text, however often they repeat.
@@ -61,7 +62,9 @@ def find_features(name: str, tables: Sequence[TableColumn], roles: Roles) -> Col
 
 def _find(name: str, tables: Sequence[TableColumn], roles: Roles) -> ColumnKind:
     profile = merge([table.profile for table in tables])
-    words = count_words(profile)
+    # Every add comes here, and so many plain numbers are numbers however they are spelled.
+    are_numbers = not (profile.text or profile.padded) and len(profile.words or ()) > MANY_NUMBERS
+    words = None if are_numbers and profile.high > profile.low else count_words(profile)
     if words is not None and not any(word.strip(FILLER) for word in words):
         return ColumnKind(left_out="empty")
     column = ProfiledColumn(name, profile, text_model=roles.text_model)
@@ -121,7 +124,7 @@ def _among_numbers(name: str, profile: Profile) -> ColumnKind:
         return ColumnKind(
             features, warning=f"{name!r} is used as a number, but may be a spreadsheet's days. {advice}"
         )
-    if any(word.lower() == "none" for word in profile.words or ()):
+    if profile.missing and any(word.lower() == "none" for word in profile.words or ()):
         advice = "If it means zero, write 0."
         return ColumnKind(features, warning=f"{name!r} holds numbers, so its None counts as empty. {advice}")
     return ColumnKind(features)

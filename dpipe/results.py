@@ -27,11 +27,17 @@ class AddResult(TypedDict):
     removed: NotRequired[int]
 
 
+class RefusedId(TypedDict):
+    id: str
+    reason: str
+
+
 class ConfirmResult(AddResult):
     repeated: int
     outdated: int
     unknown: int
     unknown_ids: list[str]
+    refused: list[RefusedId]
 
 
 class MonitorResult(TypedDict):

@@ -14,7 +14,7 @@ from dpipe.ingest.changes.fingerprints import of_ids
 from dpipe.ingest.changes.history import History, given_name
 from dpipe.ingest.columns import hash_words, values_of
 from dpipe.ingest.sources.partitions import stored_name
-from dpipe.ingest.sources.source import Source
+from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.living.adding import roles_of
 from dpipe.living.proposing import NAMELESS
 from dpipe.living.undoing import sheet_names, undo_sheets
@@ -126,7 +126,7 @@ def _withdraw_from(
         found[:] = False
         named = list[int]()
         if len(wanted):
-            column = _id_column(store.root, state)
+            column = _id_column(store, state)
             with History(store, state) as history:
                 for theirs, places in find_standing(history, column, wanted):
                     lists.append(theirs)
@@ -182,8 +182,8 @@ def _refuse_held(
 
 
 def ids_in(location: str, source: Source) -> Iterator[object]:
-    state = read_state(stores_at(location)[0])
-    column = _id_column(location, state)
+    state = read_state(store := stores_at(location)[0])
+    column = _id_column(store, state)
     source = source.expecting([column], {}, roles_of(state).aliases)
     if column not in source.columns:
         raise InputError(f"{source.name} lacks {column!r}. Put the ids under that header.")
@@ -191,10 +191,14 @@ def ids_in(location: str, source: Source) -> Iterator[object]:
         yield from values_of(piece.column(column))
 
 
-def _id_column(location: str, state: State) -> str:
+def _id_column(store: Store, state: State) -> str:
+    """Without ids of its own, a store may have those of its recorded decisions."""
+    is_confirmed = any(DECISION_ID in batch.columns for batch in state.contents.batches)
     if (column := roles_of(state).id) is None:
+        if is_confirmed or store.files.names("decisions"):
+            return DECISION_ID
         raise InputError(
-            f"{location} has no column of ids. Name one with `dpipe fit STORE --id COLUMN`, or withdraw a "
+            f"{store.root} has no column of ids. Name one with `dpipe fit STORE --id COLUMN`, or withdraw a "
             "whole table with --table NAME."
         )
     return column

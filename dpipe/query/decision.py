@@ -139,24 +139,14 @@ class Decision:
         if self.values is not None:
             values = [{"action": self._named(key), "value": value} for key, value in self.values.items()]
         return {
-            "action": with_json_cells(self.action),
+            "action": _with_json_cells(self.action),
             "confidence": dict(self.confidence),
             "version": self.version,
             "round": self.round,
             "unfamiliar": self.unfamiliar,
             "unused": list(self.unused),
             "abstained": list(self.abstained),
-            "precedents": [
-                {
-                    "values": with_json_cells(each.values),
-                    "experience": each.experience,
-                    "source": each.source,
-                    "row": each.row,
-                    "share": each.share,
-                    "distance": each.distance,
-                }
-                for each in self._leading(precedents)
-            ],
+            "precedents": list(map(summary_of, self._leading(precedents))),
             "agent": self.agent,
             "values": json_safe(values),
             "ranges": json_safe(self.ranges),
@@ -178,7 +168,18 @@ class Decision:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-def with_json_cells(cells: dict[str, object]) -> dict[str, object]:
+def summary_of(precedent: Precedent) -> dict[str, Any]:
+    return {
+        "values": _with_json_cells(precedent.values),
+        "experience": precedent.experience,
+        "source": precedent.source,
+        "row": precedent.row,
+        "share": precedent.share,
+        "distance": precedent.distance,
+    }
+
+
+def _with_json_cells(cells: dict[str, object]) -> dict[str, object]:
     """As `json_safe`, where an empty cell is None already."""
     is_finite = {math.inf, -math.inf}.isdisjoint(cells.values())
     return dict(cells if is_finite else json_safe(cells))

@@ -147,7 +147,7 @@ async def post_confirm(service: RunningService, receive: Receive) -> object:
         recorder.flush()
         return confirm(service.follower.store.root, [source], Logged(), restore=body.restore)
 
-    return await run_in_threadpool(add)
+    return await asyncio.wrap_future(service.confirming.submit(add))
 
 
 async def _answer_each(

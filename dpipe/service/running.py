@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
 from dpipe.living.feedback.recorder import Recorder
@@ -14,6 +15,7 @@ from dpipe.service.metrics import Metrics
 from dpipe_storage.store import Store
 
 STALE_SECONDS = 10.0
+CONFIRMING_THREADS = 8
 
 
 class RunningService:
@@ -21,6 +23,8 @@ class RunningService:
         self.follower = Follower(store)
         self.recorder = Recorder(store) if record else None
         self.metrics = Metrics()
+        # Confirmations wait for records and for each other, so they must not take the threads that decide.
+        self.confirming = ThreadPoolExecutor(CONFIRMING_THREADS)
         # Whether something will call `stop`.
         self.is_supervised = False
         # Whether the process may end at any moment, so that each request must write its own records.

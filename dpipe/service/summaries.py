@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dpipe.query.decision import Decision, with_json_cells
+from dpipe.query.decision import Decision, summary_of
 from dpipe.query.precedents import Precedent
 from dpipe.results import Json
 
@@ -31,14 +31,9 @@ class Summaries:
         return summary
 
     def _read(self, precedent: Precedent) -> Json:
-        values = msgspec.Raw(msgspec.json.encode(with_json_cells(precedent.values)))
-        fixed = {
-            "values": values,
-            "experience": precedent.experience,
-            "source": precedent.source,
-            "row": precedent.row,
-        }
+        summary = summary_of(precedent)
+        summary["values"] = msgspec.Raw(msgspec.json.encode(summary["values"]))
         if self._bytes < MOST_KEPT_BYTES:
-            self._bytes += PRECEDENT_BYTES + len(values)
-            self._kept[precedent.experience] = fixed
-        return fixed
+            self._bytes += PRECEDENT_BYTES + len(summary["values"])
+            self._kept[precedent.experience] = summary
+        return summary

@@ -70,8 +70,8 @@ def confirm(store: str, files: list[str], reading: Reading | None = None, restor
         done = jobs.confirm(host, store, files, reading, restore=restore)
     if held := done.get("held_back"):
         return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)
-    if done["unknown"]:
-        return Completed(name="UnknownIds", message=f"Ids with no decision: {done['unknown']:,}.", data=done)
+    if left := done["unknown"] + len(done["refused"]):
+        return Completed(name="Unconfirmed", message=f"Ids that are unknown or refused: {left:,}.", data=done)
     return done
 
 

@@ -73,7 +73,7 @@ print(confirm("store", ["right.csv"], return_state=True).name)
 print(monitor("store", return_state=True).name)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=on_server, text=True)
-    assert printed.split() == ["Completed", "UnknownIds", "Alert"]
+    assert printed.split() == ["Completed", "Unconfirmed", "Alert"]
 
 
 def test_wavelets_groups_split_and_policy_are_flows(on_server, scheduler, tmp_path):

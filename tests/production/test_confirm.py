@@ -122,3 +122,39 @@ def test_records_are_erased_by_id_and_without_ids_by_their_features(store):
     assert erase_records(opened, schema, ["12"], rows) == 2
     assert erase_records(opened, replace(schema, id=None), [], rows) == 1
     assert [each.id for each in recorded(store)] == ids[3:]
+
+
+@pytest.mark.slow
+def test_an_id_that_is_decided_again_is_confirmed_in_its_new_situation(store):
+    record(store, [SITUATION | {"key": "c", "x0": 0.1}])
+    confirm(store, "c", action="wait", gear="rain")
+    record(store, [SITUATION | {"key": "c"}])
+    (refused,) = dpipe.confirm(store, pd.DataFrame([{"id": "c", "action": "wait"}]))["refused"]
+    assert "--restore" in refused["reason"]
+    assert stored(store)["x0"][300] == 0.1
+    assert confirm(store, "c", action="go") == {"replaced": 1}
+    assert stored(store)[300:][["x0", "action", "gear"]].fillna("").to_numpy().tolist() == [[0.9, "go", ""]]
+
+
+@pytest.mark.slow
+def test_a_bad_weight_holds_up_no_other_id_and_a_stored_weight_stays(tmp_path):
+    store = fit_here(tmp_path / "store", numbered(200).assign(w=2.5), id="key", weight="w")
+    ids = record(store, [SITUATION | {"key": "bad", "w": "n/k"}, SITUATION | {"key": "0-7"}, SITUATION])
+    done = dpipe.confirm(store, pd.DataFrame({"id": ids, "action": "go"}))
+    assert (done["added"], done["replaced"], [each["id"] for each in done["refused"]]) == (1, 1, ["bad"])
+    assert float(stored(store).set_index("key")["w"]["0-7"]) == 2.5
+    assert dpipe.confirm(store, pd.DataFrame([{"id": "bad", "action": "go", "w": 1}]))["added"] == 1
+
+
+@pytest.mark.slow
+def test_without_ids_a_decision_is_erased_by_its_own_id_and_its_twins_stay(tmp_path):
+    store = fit_here(tmp_path / "store", mixed(200))
+    first, second, twin = record(store, [SITUATION | {"weather": "sleet"}] * 3)
+    confirm(store, first, action="go")
+    confirm(store, first, action="wait")
+    dpipe.withdraw(store, [first, second], erase=True)
+    assert [each.id for each in recorded(store) + recorded(store, "confirmations")] == [twin]
+    opened = Store.open(store)
+    contents = read_state(opened).contents
+    pieces = read_numbered(opened, contents.batches, np.arange(contents.numbered))
+    assert not any("sleet" in piece["weather"].to_pylist() for piece in pieces)

@@ -132,6 +132,7 @@ def test_a_flipped_bit_is_named(journal, clock, folder):
     journal.store.files.put(key, bytes(data))
     with pytest.raises(DamagedError, match=key):
         find_latest(journal, ["0-0"])
+    assert bool(upkeep.recorded_states(journal.store, timedelta(days=1))) == (folder == "indexes")
     (damage,) = upkeep.damage_of_journals(journal.store)
     journal.store.remove(damage.key)
     assert bool(find_latest(journal, ["0-0"])) == (folder == "indexes")

@@ -19,6 +19,7 @@ from dpipe.ingest.columns import notations_of, read_numbers, values_of
 from dpipe.ingest.encode import encode_labels
 from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.living import ingest
+from dpipe.living.feedback.experiences import as_experiences
 from dpipe.living.feedback.recorder import FLUSH_SECONDS
 from dpipe.messages import listed
 from dpipe.progress import Progress
@@ -28,8 +29,6 @@ from dpipe.query.recording.recorded import (
     find_latest,
     id_column,
     records_of,
-    situation_of,
-    table_of,
 )
 from dpipe.results import AddResult, ConfirmResult
 from dpipe.settings import Reading
@@ -49,6 +48,10 @@ from dpipe_storage.store import Store
 TABLE = "confirmations"
 IDS_AT_ONCE = 50_000
 LISTED_IDS = 10_000
+AMBIGUOUS = (
+    "This action was confirmed before, and the id has since been decided in another situation. If the action "
+    "is right for that one too, confirm it with --restore."
+)
 
 # The filled parts of an action, and any cells of the columns of time, group and weight.
 Confirmed = dict[str, object]
@@ -75,13 +78,21 @@ def confirm(
         outdated=0,
         unknown=0,
         unknown_ids=[],
+        refused=[],
     )
     given = (pair for source in sources for pair in _read(schema, source, progress))
     while some := list(islice(given, IDS_AT_ONCE)):
-        if news := _find_news(store, some, result, restore=restore):
-            added = _add(store, schema, news, progress, restore=restore)
+        news = _find_news(store, some, result, restore=restore)
+        if table := as_experiences(store, schema, news, result["refused"]):
+            source = Source(table, Reading(repeats="skip"), TABLE, "The decisions")
+            with _adding:
+                added = ingest.add(
+                    store.root, [source], None, progress, restore=restore, match_on=id_column(schema)
+                )
+            taken = set(table[id_column(schema)].to_pylist())
             now = time.time_ns() // 1000
-            Journal(store, "confirmations").append(as_table([each._replace(time=now) for each in news]))
+            records = [each._replace(time=now) for each in news if each.id in taken]
+            Journal(store, "confirmations").append(as_table(records))
             _count(result, added)
     return result
 
@@ -140,16 +151,22 @@ def _find_news(
     for table in find_rows(Journal(store, "confirmations"), sent):
         for record in records_of(table):
             earlier[record.id].append(record)
-    decisions = _find_decisions(store, sent.keys() - earlier.keys())
+    decisions = _find_decisions(store, sent.keys(), earlier.keys())
     news = []
     for id, filled in sent.items():
         history = sorted(earlier.get(id, ()), key=lambda record: -record.time)
         forms = [msgspec.json.decode(record.confirmed or b"{}") for record in history]
         is_same = [_repeats(filled, form) for form in forms]
-        if any(is_same) and not restore:
+        decided = decisions.get(id)
+        is_anew = decided is not None and (not history or _is_another(decided, history[0]))
+        if any(is_same) and is_anew and not restore:
+            result["refused"].append({"id": id, "reason": AMBIGUOUS})
+        elif any(is_same) and not restore:
             result["repeated" if is_same[0] else "outdated"] += 1
-        elif decided := history[0] if history else decisions.get(id):
-            news.append(decided._replace(confirmed=msgspec.json.encode((forms[0] if forms else {}) | filled)))
+        elif decided is not None and is_anew:
+            news.append(decided._replace(confirmed=msgspec.json.encode(filled)))
+        elif history:
+            news.append(history[0]._replace(confirmed=msgspec.json.encode(forms[0] | filled)))
         else:
             result["unknown"] += 1
             if len(result["unknown_ids"]) < LISTED_IDS:
@@ -158,46 +175,24 @@ def _find_news(
     return sorted(news, key=lambda record: record.time)
 
 
+def _is_another(decided: Recorded, confirmed: Recorded) -> bool:
+    """Whether an id has been decided in another situation since it was confirmed."""
+    decode = msgspec.json.decode
+    return decided.time > confirmed.time and decode(decided.situation) != decode(confirmed.situation)
+
+
 def _repeats(filled: Confirmed, earlier: Mapping[str, object]) -> bool:
     return all(as_word(value) == as_word(earlier.get(name)) for name, value in filled.items())
 
 
-def _find_decisions(store: Store, ids: Collection[str]) -> dict[str, Recorded]:
+def _find_decisions(store: Store, ids: Collection[str], confirmed: Collection[str]) -> dict[str, Recorded]:
     journal = Journal(store, "decisions")
     found = find_latest(journal, ids)
-    if absent := set(ids) - found.keys():
+    if absent := set(ids).difference(found, confirmed):
         # A service may have answered, and not yet have written its records.
         time.sleep(2 * FLUSH_SECONDS)
         found |= find_latest(journal, absent)
     return found
-
-
-def _add(
-    store: Store, schema: Schema, news: Sequence[Recorded], progress: Progress, *, restore: bool
-) -> AddResult:
-    ids = id_column(schema)
-    parts = [part.name for part in schema.parts]
-    columns = list(dict.fromkeys([*read_state(store).contents.batches[0].columns, *schema.columns, ids]))
-    rows = [
-        # An action that came with the situation has not been confirmed.
-        situation_of(schema, record.situation)
-        | dict.fromkeys(parts)
-        | msgspec.json.decode(record.confirmed or b"{}")
-        | {ids: record.id}
-        for record in news
-    ]
-    if schema.time is not None and (
-        untimed := [row[ids] for row in rows if not as_word(row.get(schema.time))]
-    ):
-        raise InputError(
-            f"The decision {untimed[0]!r} was recorded without {schema.time!r}, which every "
-            "experience needs. Give that column with the confirmations."
-        )
-    source = Source(
-        table_of(rows, columns, schema.notations), Reading(repeats="skip"), TABLE, "The decisions"
-    )
-    with _adding:
-        return ingest.add(store.root, [source], None, progress, restore=restore, match_on=ids)
 
 
 def _count(result: ConfirmResult, added: AddResult) -> None:

@@ -21,14 +21,17 @@ def erase_records(
 ) -> int:
     """Delete the records of these ids and of these stored rows, and count them.
 
-    In a store without ids, the record of a row is any with the row's features, so all are read.
+    In a store without ids, a row that was not confirmed has as its records all with its features.
     """
     column = id_column(schema)
     own = [cell for piece in rows if column in piece.column_names for cell in piece[column].to_pylist()]
     wanted = {as_word(each) for each in [*ids, *own]} - {""}
     features = list(dict.fromkeys(feature.column for feature in schema.features))
     hashed = of_values(features).of_piece
-    hashes = [] if schema.id else [hashed(piece) for piece in rows]
+    unnamed = [
+        piece.filter(piece[column].is_null()) if column in piece.column_names else piece for piece in rows
+    ]
+    hashes = [] if schema.id else [hashed(piece) for piece in unnamed if len(piece)]
 
     def is_erased(table: pa.Table) -> Mask:
         found = pc.is_in(table["id"], pa.array(wanted, pa.string())).to_numpy()

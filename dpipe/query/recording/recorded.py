@@ -37,11 +37,17 @@ class RecordedAnswer(msgspec.Struct):
     ranges: dict[str, tuple[float, float]]
     unfamiliar: bool
     novelty: float | None
+    round: str
 
     @classmethod
     def of(cls, decision: Decision) -> Self:
         return cls(
-            decision.action, decision.confidence, decision.ranges, decision.unfamiliar, decision.novelty
+            decision.action,
+            decision.confidence,
+            decision.ranges,
+            decision.unfamiliar,
+            decision.novelty,
+            decision.round,
         )
 
 

@@ -176,7 +176,8 @@ def _recorded(served: Served, decided: Sequence[pa.Array]) -> Iterator[RecordedA
             for name, low, high in zip(amounts, ends[::2], ends[1::2], strict=True)
             if low is not None
         }
-        yield RecordedAnswer(action, confidence, ranges, unfamiliar=next(cells), novelty=row[-1])
+        unfamiliar, _, round, *_, novelty = cells
+        yield RecordedAnswer(action, confidence, ranges, unfamiliar, novelty, round)
 
 
 def _as_json_lines(

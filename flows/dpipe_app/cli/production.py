@@ -56,7 +56,7 @@ def confirm(
     with show_progress() as progress:
         done = confirming.confirm(store, gather(files, reading), progress, restore=restore)
     print(json.dumps(done) if as_json else _summarise_confirmed(done))
-    if done.get("held_back") or done["unknown"]:
+    if done.get("held_back") or done["unknown"] or done["refused"]:
         raise Exit(NEEDS_ATTENTION)
 
 
@@ -88,6 +88,9 @@ def _summarise_confirmed(done: "ConfirmResult") -> str:
             f"{', '.join(map(repr, done['unknown_ids'][:SHOWN_IDS]))}. Only one made with --record "
             "can be confirmed."
         )
+    if refused := done["refused"]:
+        lines.append(f"Refused {counted(len(refused), 'confirmation')}, which --json lists. The first:")
+        lines += [f"  {each['id']!r}: {each['reason']}" for each in refused[:SHOWN_IDS]]
     return "\n".join(lines)
 
 

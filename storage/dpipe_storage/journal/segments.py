@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.store import Store
 
 JournalName = Literal["decisions", "confirmations"]
@@ -92,9 +93,11 @@ class Journal:
             if pc.any(is_wanted).as_py():
                 yield file.read(use_threads=False).filter(is_wanted)
 
-    def scan(self, hour: int, columns: Sequence[str] | None = None) -> Iterator[tuple[Segment, pa.Table]]:
+    def scan(
+        self, hour: int, columns: Sequence[str] | None = None, *, skips_damaged: bool = False
+    ) -> Iterator[tuple[Segment, pa.Table]]:
         """Yield every row of an hour at least once, even while its segments are being replaced."""
-        for segment, file in self._open_all(hour):
+        for segment, file in self._open_all(hour, skips_damaged=skips_damaged):
             yield segment, file.read(columns, use_threads=False)
 
     def merge_small(self, hour: int) -> None:
@@ -133,7 +136,9 @@ class Journal:
             raise self.store.damaged(segment.key, "fails its checksum")
         return pq.ParquetFile(pa.BufferReader(data))
 
-    def _open_all(self, hour: int) -> Iterator[tuple[Segment, pq.ParquetFile]]:
+    def _open_all(
+        self, hour: int, *, skips_damaged: bool = False
+    ) -> Iterator[tuple[Segment, pq.ParquetFile]]:
         seen = set[Segment]()
         is_whole = False
         while not is_whole:
@@ -144,6 +149,9 @@ class Journal:
                     file = self._open(segment)
                 except FileNotFoundError:
                     is_whole = False
+                except DamagedError:
+                    if not skips_damaged:
+                        raise
                 else:
                     yield segment, file
 

@@ -68,7 +68,8 @@ def _states_in(journal: Journal, hour: int) -> set[str]:
     with suppress(DamagedError):
         return set(journal.store.read(key, list[str]))
     is_closed = hour < first_open_hour()
-    tables = (table for _, table in journal.scan(hour, ["state"]))
+    # A damaged segment's decisions cannot be replayed anyway, and must not stop every prune.
+    tables = (table for _, table in journal.scan(hour, ["state"], skips_damaged=True))
     states = {state for table in tables for state in table["state"].unique().to_pylist()}
     if is_closed:
         journal.store.write(key, sorted(states))

@@ -9,6 +9,7 @@ from dpipe.ingest.blocks import read_numbered
 from dpipe.ingest.changes.fingerprints import of_ids, of_values, tombstones_of
 from dpipe.ingest.changes.forms import read_identities, read_ids
 from dpipe.ingest.changes.history import History
+from dpipe.ingest.sources.source import DECISION_ID
 from dpipe.living.compacting import log_rewrite, write_again
 from dpipe.living.feedback.erasing import erase_records
 from dpipe.living.holding import rows_to_accept
@@ -100,6 +101,9 @@ def _forms(history: History, state: State, numbers: Ints) -> Ints:
     if (column := state.roles.get("id")) is not None:
         ids = np.unique(read_ids(history.store, state, numbers))
         found += [theirs for theirs, _ in history.find(of_ids(column), ids[ids != 0])]
+    elif any(DECISION_ID in batch.columns for batch in history.batches):
+        ids = np.unique(history.take(of_ids(DECISION_ID), numbers))
+        found += [theirs for theirs, _ in history.find(of_ids(DECISION_ID), ids[ids != 0])]
     return np.unique(np.concatenate(found))
 
 

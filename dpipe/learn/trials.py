@@ -24,15 +24,15 @@ MOST_DIRECTIONS = 32
 KEPT_VARIANCE = 0.995
 
 
-def row_scores_of(
+def losses_of(
     objective: Objective, known: Sample, asked: Sample, points: Points, counts: tuple[int, ...], voters: int
 ) -> Floats:
-    """Higher is better. `points` are the known rows and then the asked ones, in the distance on trial."""
+    """Asked row × part. `points` are the known rows and then the asked ones, in the distance on trial."""
     vectors = sketch(points, counts)
     values = objective.values
     stored = vectors[: len(known)]
     norms = np.square(vectors[: len(known)]).sum(axis=1)
-    row_scores = np.zeros(len(asked))
+    all_losses = np.zeros(asked.actions.shape)
     voters = min(voters, len(known))
     for start in range(0, len(asked) if voters else 0, TILE_ROWS):
         rows = slice(start, start + TILE_ROWS)
@@ -61,8 +61,8 @@ def row_scores_of(
                 cast.sum(axis=1) + TINY
             )
             losses[:, part] = 2 * np.abs(means - positions_of(asked.actions[rows, part]))
-        row_scores[rows] = -(losses * (truth >= 0)) @ objective.weights
-    return row_scores.round(9)
+        all_losses[rows] = losses * (truth >= 0)
+    return all_losses
 
 
 def find_projection(chances: Floats, weights: Floats, features: Floats) -> Floats:

@@ -21,7 +21,7 @@ from dpipe.learn.trials import (
     SHAPES,
     VOTERS,
     find_projection,
-    row_scores_of,
+    losses_of,
 )
 from dpipe.rounds.kinds import Space
 from dpipe.rounds.objective import Objective
@@ -197,8 +197,9 @@ def _is_dear(all_rows: AllRows, part_tasks: Sequence[PartTask]) -> bool:
 
 def _vote_errs_little(run: Run, plain: Situations, rows: Sample, inputs: Inputs) -> bool:
     task = partial(_try, plain, rows, (False, True), partial(_blinded, inputs.scaling), VOTERS)
-    error, blind_error = -np.hstack(run.each("trying distances", task, range(THIRDS))).sum(axis=1)
-    return bool(error < SMALL_ERROR_SHARE * blind_error)
+    errors, blind_errors = np.hstack(run.each("trying distances", task, range(THIRDS))).sum(axis=1)
+    # Part by part, so that easy ones cannot hide a hard one.
+    return bool((errors <= SMALL_ERROR_SHARE * blind_errors).all())
 
 
 def _blinded(distance: Distance, is_blind: bool, third: int, points: Points) -> Points:
@@ -261,7 +262,8 @@ def _best(
     voters: int,
 ) -> Setting:
     thirds = run.each("trying distances", partial(_try, plain, rows, settings, place, voters), range(THIRDS))
-    row_scores = dict(zip(settings, np.hstack(thirds), strict=True))
+    scores = -np.hstack(thirds) @ Objective(plain.schema, "score").weights
+    row_scores = dict(zip(settings, scores.round(9), strict=True))
     units = np.concatenate([rows.split(third)[1].units[:MOST_ASKED] for third in range(THIRDS)])
     return champion_of(settings, row_scores, units)
 
@@ -274,10 +276,10 @@ def _try(
     voters: int,
     third: int,
 ) -> Floats:
-    """Setting × row of this third."""
+    """Setting × row of this third × part: the loss of a vote."""
     known = np.flatnonzero(rows.folds % THIRDS != third)[:MOST_KNOWN]
     asked = np.flatnonzero(rows.folds % THIRDS == third)[:MOST_ASKED]
-    mark = partial(row_scores_of, Objective(plain.schema, "score"), rows[known], rows[asked])
+    mark = partial(losses_of, Objective(plain.schema, "score"), rows[known], rows[asked])
     return np.array(
         [
             mark(

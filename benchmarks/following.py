@@ -15,7 +15,7 @@ import dpipe
 from benchmarks.inputs import public
 from benchmarks.measure import DPIPE, measure, print_header, print_row
 
-TABLES = ("letter", "soybean", "wall_robot", "pendigits", "dermatology")
+TABLES = ("letter", "pendigits", "soybean", "dermatology", "car", "thyroid")
 SMALL_MAP = ("--levels", 1, "--components", 4, "--no-prefect", "--json")
 # An order has reached full accuracy once it stays within this of the accuracy with every feature.
 NEAR_FULL = 0.01

@@ -4,6 +4,7 @@ Among the experiences that are nearest in the known features, it is the mutual i
 and the action. Each experience is predicted without itself, so that many values gain nothing by chance.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +29,10 @@ def worth_of(query: Query, features: Sequence[Feature]) -> dict[str, float]:
         if left_out is not None and left_out.all():
             nodes = part_group.situations.spaced_sample(NEAREST)
         else:
-            (nodes,), _ = query.voters("weighted", part_group.index, NEAREST)
+            (nodes,), (squared,) = query.voters("weighted", part_group.index, NEAREST)
+            # In a small base, so many would be alike in nothing. Those that tie with the last one stay.
+            count = min(len(nodes), 2 * math.isqrt(part_group.situations.nodes.count))
+            nodes = nodes[squared <= squared[count - 1]]
         neighbours = Neighbours.at(node_index, part_group, nodes)
         for feature in features if len(neighbours.experiences) > 1 else ():
             binnings = _binnings(feature, neighbours.cells[feature.name])

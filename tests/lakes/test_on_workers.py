@@ -76,7 +76,7 @@ def test_only_tables_that_share_nothing_with_earlier_ones_skip_the_comparison(
     ]
     store = Store.create(tmp_path)
     first, *tables = (write_batch(store, gather(frame)[0]) for frame in [old, *frames])
-    found = find_disjoint(store, [first], tables, id, ["speed", "load"], in_turn)
+    found = find_disjoint(store, [first], tables, id, first.columns, ["speed", "load"], in_turn)
     assert found == {tables[place].folder for place in expected}
 
 

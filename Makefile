@@ -10,7 +10,7 @@ BENCH_PYTHON ?= python3.12
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m
 
-.PHONY: install emulators demo docs test test-slow test-all faults lint bench bench-scale bench-living bench-quality bench-amounts bench-labelling bench-large bench-install
+.PHONY: install emulators demo docs test test-slow test-all faults rehearse lint bench bench-scale bench-living bench-quality bench-amounts bench-labelling bench-large bench-install
 
 install: $(VENV)/installed
 
@@ -48,6 +48,10 @@ test-all: test test-slow
 
 faults: install
 	$(BIN)/python -m tests.faults
+
+# Runs deploy/ without a container engine. It needs root, debootstrap and python3.12.
+rehearse: emulators
+	$(BIN)/python -m tests.hosts build/rehearsal
 
 lint: install
 	$(BIN)/ruff check .

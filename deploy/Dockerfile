@@ -7,7 +7,7 @@ COPY pyproject.toml constraints.txt README.md /src/
 COPY dpipe /src/dpipe
 COPY flows /src/flows
 COPY storage /src/storage
-RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[text]' \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[text,gcs,azure]' \
     && useradd --create-home --uid 1000 dpipe
 COPY deploy/prefect.yaml /home/dpipe/prefect.yaml
 

@@ -6,17 +6,20 @@ x-service: &service
   pull_policy: never
   restart: unless-stopped
   init: true
-  environment:
+  environment: &environment
     PREFECT_API_URL: http://prefect-server:4200/api
     DPIPE_STORE: ${DPIPE_STORE:-/data/store}
     DPIPE_INBOX: /data/inbox
     DPIPE_SCHEDULER: tcp://dask-scheduler:8786
-    # Passed on if they are set, for a store on S3.
+    # Passed on if they are set, for a store in a bucket.
     AWS_ACCESS_KEY_ID:
     AWS_SECRET_ACCESS_KEY:
     AWS_SESSION_TOKEN:
     AWS_REGION:
     AWS_ENDPOINT_URL:
+    AZURE_STORAGE_CONNECTION_STRING:
+    # The path of a file below /data.
+    GOOGLE_APPLICATION_CREDENTIALS:
   volumes:
     - ${DPIPE_DATA:?name the folder for the store and the inbox}:/data
     - cache:/home/dpipe/.cache
@@ -59,6 +62,16 @@ services:
     command: dask worker tcp://dask-scheduler:8786 --nthreads 1 --memory-limit 2GB --no-dashboard
     scale: 2
     depends_on: [dask-scheduler]
+
+  # Only with `--profile api`, and a token in DPIPE_API_TOKEN. It starts again until the store has a version.
+  api:
+    <<: *service
+    profiles: [api]
+    command: dpipe api ${DPIPE_STORE:-/data/store} --host 0.0.0.0
+    environment:
+      <<: *environment
+      DPIPE_API_TOKEN:
+    ports: ["127.0.0.1:8000:8000"]
 
 volumes:
   prefect:

@@ -1,5 +1,6 @@
-# A Dask cluster, and an hourly re-fit of a store on S3. Push the image, and name it in the three places below.
-# The secret `dpipe` holds DPIPE_STORE and the AWS_ settings.
+# A Dask cluster, an hourly re-fit of a store in a bucket, and the HTTP service. Push the image, and name it in
+# the four places below. The secret `dpipe` holds DPIPE_STORE and the bucket's variables, and the secret
+# `dpipe-api` holds DPIPE_API_TOKEN.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,6 +47,8 @@ spec:
           env:
             - { name: DASK_TEMPORARY_DIRECTORY, value: /scratch }
             - { name: DPIPE_CACHE, value: /scratch/cache }
+            # A worker ends with its scheduler. This spares it from compiling again when it restarts.
+            - { name: NUMBA_CACHE_DIR, value: /scratch/numba }
           envFrom: [{ secretRef: { name: dpipe } }]
           resources:
             requests: { cpu: "1", memory: 4Gi }
@@ -79,6 +82,38 @@ spec:
               envFrom: [{ secretRef: { name: dpipe } }]
               resources:
                 requests: { cpu: 500m, memory: 1Gi }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dpipe-api
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app: dpipe-api }
+  template:
+    metadata:
+      # Not `app: dpipe`, so that other pods can reach it, and it cannot reach Dask.
+      labels: { app: dpipe-api }
+    spec:
+      containers:
+        - name: api
+          image: localhost/dpipe:0.1.0
+          args: [dpipe, api, $(DPIPE_STORE), --host, 0.0.0.0]
+          envFrom: [{ secretRef: { name: dpipe } }, { secretRef: { name: dpipe-api } }]
+          ports: [{ containerPort: 8000 }]
+          readinessProbe:
+            httpGet: { path: /health, port: 8000 }
+          resources:
+            requests: { cpu: "1", memory: 2Gi }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: dpipe-api
+spec:
+  selector: { app: dpipe-api }
+  ports: [{ port: 8000 }]
 ---
 # Whoever reaches a Dask port can run code there, so only these pods may.
 apiVersion: networking.k8s.io/v1

@@ -33,7 +33,7 @@ from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Episodes, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
-from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION
+from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION, UNSEEN_ACTION
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
@@ -167,6 +167,20 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
     absent = np.zeros_like(situations)
     named = [absent if hashes is None else hashes for hashes in (labels.ids, labels.groups)]
     return np.column_stack([extend(situations, labels.actions), *named])
+
+
+def require_addable(encoder: Encoder, table: pa.RecordBatch, source: str, first_row: int = 1) -> None:
+    """Refuse rows that must not vote in the encoder's version."""
+    encode_table(encoder, table, source=source, first_row=first_row)
+    actions = encode_labels(encoder, table, source=source, first_row=first_row).actions
+    for part, codes in zip(encoder.schema.parts, actions.T, strict=True):
+        if part.costs and len(part.dear_codes) == len(part.values):
+            _Cells(table, source, first_row).refuse(
+                codes == UNSEEN_ACTION,
+                part.name,
+                f"the costs are for {listed(part.values)}. At a cost of 1, it would be decided in their "
+                "place. Correct it, or give `dpipe fit` a table that has it and a --schema with its costs.",
+            )
 
 
 def require_features(schema: Schema, present: Sequence[str], source: str) -> None:

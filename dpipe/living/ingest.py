@@ -10,7 +10,7 @@ import pyarrow as pa
 from dpipe.cluster.connection import IN_PROCESS, Cluster
 from dpipe.errors import FitError, InputError, counted
 from dpipe.ingest.blocks import Extent, task_extents
-from dpipe.ingest.encode import encode_labels, encode_steps, encode_table
+from dpipe.ingest.encode import encode_steps, require_addable
 from dpipe.ingest.schema.infer import infer_schema, require_columns
 from dpipe.ingest.schema.roles import line_up
 from dpipe.ingest.schema.subjects import require_group
@@ -255,7 +255,6 @@ def _row_check(roles: Roles, served: Schema | None) -> CheckRows:
         if roles.episodes is not None:
             encode_steps(roles.episodes, piece, source=source, first_row=row)
         if encoder is not None:
-            encode_table(encoder, piece, source=source, first_row=row)
-            encode_labels(encoder, piece, source=source, first_row=row)
+            require_addable(encoder, piece, source, row)
 
     return check

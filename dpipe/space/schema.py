@@ -55,6 +55,11 @@ class Part:
         return costs
 
     @property
+    def dear_codes(self) -> set[int]:
+        """The values that can cost more to decide than one without costs of its own does."""
+        return {decided for _, decided, cost in self.costs if cost > 1}
+
+    @property
     def credits(self) -> Floats:
         """Right × decided value: 1 less the cost over the dearest mistake's."""
         costs = self.cost_matrix

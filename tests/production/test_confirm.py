@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import dpipe
+from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.blocks import read_numbered
 from dpipe.living.feedback import confirming
 from dpipe.living.feedback.erasing import erase_records
@@ -14,7 +15,7 @@ from dpipe.query.info import describe
 from dpipe.version.record import read_version
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
-from tests.living import fit_here, numbered, refit_here, stored
+from tests.living import QUICK, fit_here, numbered, refit_here, stored
 from tests.production.clients import SITUATION, record, recorded
 from tests.tables import mixed
 
@@ -158,3 +159,21 @@ def test_without_ids_a_decision_is_erased_by_its_own_id_and_its_twins_stay(tmp_p
     contents = read_state(opened).contents
     pieces = read_numbered(opened, contents.batches, np.arange(contents.numbered))
     assert not any("sleet" in piece["weather"].to_pylist() for piece in pieces)
+
+
+@pytest.mark.slow
+def test_a_misspelt_action_does_not_undercut_those_with_costs(tmp_path):
+    costs = tmp_path / "schema.toml"
+    costs.write_text("[costs.action]\ngo = { wait = 400 }\nwait = { go = 200 }\n")
+    table = numbered(320).assign(action=lambda rows: rows.action.where(rows.action == "go", "wait"))
+    store = tmp_path / "store"
+    dpipe.fit(store, table[:300], ["action", "gear"], id="key", schema=costs, client=IN_PROCESS, **QUICK)
+    record(store, [SITUATION | {"key": "wrong"}, SITUATION | {"key": "right"}])
+    done = dpipe.confirm(store, pd.DataFrame({"id": ["wrong", "right"], "action": ["wiat", "Wait"]}))
+    assert (done["added"], [each["id"] for each in done["refused"]]) == (1, ["wrong"])
+    misspelt = table[300:301].assign(action="wiat")
+    with pytest.raises(dpipe.InputError, match="'action' has 'wiat', but the costs are for"):
+        dpipe.add(store, misspelt)
+    assert set(dpipe.open(store).decide_many(table[300:]).action) <= {"go", "wait"}
+    fit_here(store, misspelt, id="key")
+    assert any("does not name 'wiat'" in warning for warning in describe(store)["warnings"])

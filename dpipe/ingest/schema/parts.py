@@ -55,7 +55,8 @@ def find_part(
             assert_never(kind)
     if part.unknown == merged.rows:
         return part, []
-    return replace(part, costs=_costs(part, roles.costs.get(name, {}))), warnings
+    part = replace(part, costs=_costs(part, roles.costs.get(name, {})))
+    return part, warnings + _without_costs(part)
 
 
 def check_count(name: str, distinct: int) -> None:
@@ -192,6 +193,18 @@ def _warnings(part: Part, profile: Profile) -> list[str]:
             f"is not known, give --missing={quoted(odd[0])}."
         )
     return warnings
+
+
+def _without_costs(part: Part) -> list[str]:
+    """Warn of values that the costs leave out, if that makes them cheaper than all the others."""
+    named = {code for right, decided, _ in part.costs for code in (right, decided)}
+    others = [value for code, value in enumerate(part.values) if code not in named]
+    if not named or not others or named != part.dear_codes:
+        return []
+    return [
+        f"[costs] does not name {listed(others)} of {part.name!r}. Such a value costs only 1 when it is "
+        "wrong, so it may be decided nearly always. Correct it in the table, or give its costs."
+    ]
 
 
 def _costs(part: Part, given: dict[str, dict[str, float]]) -> tuple[tuple[int, int, float], ...]:

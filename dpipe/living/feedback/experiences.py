@@ -10,7 +10,7 @@ from dpipe.errors import InputError
 from dpipe.ingest.changes.by_id import find_standing
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.columns import hash_words
-from dpipe.ingest.encode import encode_labels, encode_table
+from dpipe.ingest.encode import require_addable
 from dpipe.query.recording.recorded import Recorded, id_column, situation_of, table_of
 from dpipe.results import RefusedId
 from dpipe.space.encoder import Encoder
@@ -49,9 +49,7 @@ def as_experiences(
     def readable(some: list[Row]) -> list[Row]:
         """A decision does not read the columns of weight and time, so they may hold anything."""
         try:
-            table = table_of(some, columns, schema.notations)
-            encode_table(encoder, table, source="Its record")
-            encode_labels(encoder, table, source="Its record")
+            require_addable(encoder, table_of(some, columns, schema.notations), "Its record")
         except InputError as error:
             if len(some) > 1:
                 return readable(some[: len(some) // 2]) + readable(some[len(some) // 2 :])

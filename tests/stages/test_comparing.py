@@ -82,3 +82,10 @@ def test_with_costs_the_summary_is_in_the_users_units(tmp_path):
     assert f"Mean cost of a decision on 400 rows of asked:\n  {cost:.3g}" in summary
     assert f"{scores['score']:.1%}" not in summary
     assert f"{describe(store)['score']:.1%}" not in summarise_version(describe(store))
+
+    fit_here(store, noisy(200, 2), ("action",), id="key")
+    later = dpipe.open(store).decide_many(asked).action
+    later_cost = np.where(later == asked.action, 0, np.where(asked.action == "go", 40, 2)).mean()
+    compared = dpipe.compare(store, 1, 2, asked)
+    assert compared["parts"]["action"]["figures"] == pytest.approx([cost, later_cost])
+    assert f"Its mean cost goes from {cost:.3g} to" in summarise_comparison(compared, "asked")

@@ -42,6 +42,14 @@ class PartDecisions:
         amounts = self.part.amount_scale.amounts
         return np.abs(amounts(self.decided) - amounts(np.where(self.truth < 0, self.decided, self.truth)))
 
+    def costs_by(self, judge: "PartDecisions") -> Floats:
+        """Each row's cost, by another version's costs. A value that it does not know costs the most."""
+        codes = {value: code for code, value in enumerate(judge.part.values)}
+        decided = np.array([codes.get(value, -1) for value in self.spelled], int)
+        costs = judge.part.cost_matrix
+        is_known = (judge.truth >= 0) & (decided >= 0)
+        return np.asarray(np.where(is_known, costs[judge.truth.clip(min=0), decided], costs.max()))
+
     def differs_from(self, other: "PartDecisions") -> Mask:
         if not self.is_amount:
             return np.asarray(np.array(self.spelled, object) != np.array(other.spelled, object))
@@ -53,6 +61,9 @@ class PartDecisions:
 class PartTally:
     def __init__(self, part: Part) -> None:
         self._is_amount = kind_of_part(part).is_estimated
+        self._measure = "mean_absolute_error" if self._is_amount else "cost" if part.costs else "accuracy"
+        # The most by which two decisions on one row can differ, where that is known.
+        self._widest = 0.0 if self._is_amount else float(part.cost_matrix.max()) if part.costs else 1.0
         self._changed = 0
         self._scored = 0
         # For each bucket of units: the rows' weight, and each version's weighted figures.
@@ -64,7 +75,10 @@ class PartTally:
         """Return the rows that changed. A row of weight 0 counts as changed or not, but is not scored."""
         weights = weights * (first.truth != UNKNOWN_ACTION)
         buckets = buckets_of(units, BUCKETS)
-        for sums, figures in zip(self._sums, (1.0, first.figures, second.figures), strict=True):
+        measured = [
+            each.costs_by(second) if self._measure == "cost" else each.figures for each in (first, second)
+        ]
+        for sums, figures in zip(self._sums, (1.0, *measured), strict=True):
             sums += np.bincount(buckets, weights * figures, BUCKETS)
         is_changed = first.differs_from(second)
         self._changed += int(is_changed.sum())
@@ -85,12 +99,12 @@ class PartTally:
             mean = figures[1] - figures[0]
             errors = (second - first - mean * weights) / total
             # Rows that all agree show no variance, so one more is imagined that differs.
-            doubt = 0.0 if self._is_amount else 1 / (self._scored + 1) ** 2
+            doubt = (self._widest / (self._scored + 1)) ** 2
             difference = as_json(Gain.of_errors(mean, errors, int(np.count_nonzero(weights)), doubt))
         return {
             "changed": self._changed,
             "scored": self._scored,
-            "measure": "mean_absolute_error" if self._is_amount else "accuracy",
+            "measure": self._measure,
             "figures": figures,
             "difference": difference,
             "changes": [

@@ -81,7 +81,8 @@ def _verdict(part: "Json", names: list[str]) -> str:
         measured = f"Its accuracy goes from {first:.1%} to {second:.1%} ({signed(gain)} points)"
         winners = names
     else:
-        measured = f"Its mean error goes from {figure(first)} to {figure(second)} ({signed_figure(gain)})"
+        name = "cost" if part["measure"] == "cost" else "error"
+        measured = f"Its mean {name} goes from {figure(first)} to {figure(second)} ({signed_figure(gain)})"
         winners = names[::-1]
     if not (gain.is_clear or gain.is_below(0)):
         return f"{measured}, which is within noise."

@@ -70,12 +70,18 @@ def gain_unit(scores: Json) -> float:
     return 1 - scores["majority_score"] if is_judged_by_cost(scores) else 1.0
 
 
+def dearest_cost(scores: Json | None) -> float | None:
+    """The mean cost that a score of 0 stands for, if the cost can stand in for the score."""
+    if not scores or not is_judged_by_cost(scores) or not gain_unit(scores):
+        return None
+    return float(scores["costs"]["majority"]["mean"] / gain_unit(scores))
+
+
 def gain_over(scores: Json, rival: str) -> str:
     """The served round's gain, with its unit."""
     gain = Gain(**scores[f"gain_over_{rival}"])
-    if not is_judged_by_cost(scores) or not gain_unit(scores):
+    if not (dearest := dearest_cost(scores)):
         return f"{signed(gain)} points"
-    dearest = scores["costs"]["majority"]["mean"] / gain_unit(scores)
     return f"{signed_figure(gain.times(dearest))} in cost saved"
 
 

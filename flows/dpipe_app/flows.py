@@ -127,7 +127,7 @@ def refit(
             show_scores(describe(store, done["version"])["held_out"], f"Version {done['version']}, held out")
             show_gate(done["gate"], done["version"])
         link_report(store, done["version"])
-        message = f"Version {done['version']}: {done['outcome']}. {summarise_gate(done)}"
+        message = f"Version {done['version']}: {done['outcome']}. {summarise_gate(info)}"
         print(message, file=sys.stderr)
         if done["outcome"] == "rejected":
             return Failed(name="Rejected", message=message, data=RejectedError(message, info))

@@ -7,9 +7,11 @@ import pytest
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.query.info import describe
+from dpipe_app.cli.changes import summarise_gate
 from dpipe_app.cli.comparing import summarise_comparison
 from dpipe_app.cli.summary import summarise_scores, summarise_version
 from tests.living import QUICK, fit_here, halves
+from tests.report.pages import page_of
 
 
 def with_amount(frame):
@@ -61,6 +63,7 @@ def test_without_a_table_the_rows_are_hidden_from_both(store):
     assert dpipe.compare(store, 2, 2)["changed"] == 0
 
 
+@pytest.mark.slow
 def test_with_costs_the_summary_is_in_the_users_units(tmp_path):
     def noisy(rows, seed):
         frame = halves(rows, seed)
@@ -83,7 +86,13 @@ def test_with_costs_the_summary_is_in_the_users_units(tmp_path):
     assert f"{scores['score']:.1%}" not in summary
     assert f"{describe(store)['score']:.1%}" not in summarise_version(describe(store))
 
-    fit_here(store, noisy(200, 2), ("action",), id="key")
+    mean = describe(store)["held_out"]["costs"]["served"]["mean"]
+    assert f"<b>{mean:.3g}</b>dpipe's mean cost" in page_of(store)
+
+    dpipe.add(store, noisy(200, 2))
+    refitted = dpipe.refit(store, client=IN_PROCESS)
+    gated = 40 * (1 - refitted["refit"]["gate"]["candidate_score"])
+    assert f"its mean cost is {gated:#.3g} against version 1's" in summarise_gate(refitted)
     later = dpipe.open(store).decide_many(asked).action
     later_cost = np.where(later == asked.action, 0, np.where(asked.action == "go", 40, 2)).mean()
     compared = dpipe.compare(store, 1, 2, asked)

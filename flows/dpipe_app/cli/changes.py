@@ -1,7 +1,7 @@
 """Changes to a store in plain words, from the objects that `--json` prints."""
 
 from dpipe.errors import counted
-from dpipe.report.wording import Json, held_notes, signed, waiting_note
+from dpipe.report.wording import Json, dearest_cost, figure, held_notes, signed, signed_figure, waiting_note
 from dpipe.selection.scores import Gain
 from dpipe_app.cli.summary import summarise_version
 
@@ -68,7 +68,7 @@ def summarise_refit(info: Json) -> str:
         how = f"is a full fit, because {'; '.join(done['reasons'])}"
     elif done["kept_geometry"]:
         how = "has learned from the new actions, in the same graph and maps"
-    lines = [f"Version {done['version']} {how}.", summarise_gate(done)]
+    lines = [f"Version {done['version']} {how}.", summarise_gate(info)]
     if done["outcome"] == "served":
         return "\n".join([summarise_version(info), "", *lines])
     why = (
@@ -83,11 +83,18 @@ def summarise_refit(info: Json) -> str:
     return "\n".join(lines + held_notes(info["held_back"]))
 
 
-def summarise_gate(done: Json) -> str:
-    if (gate := done["gate"]) is None:
+def summarise_gate(info: Json) -> str:
+    if (gate := info["refit"]["gate"]) is None:
         return "It was not compared with an earlier version, because no rows could test both."
+    rows = counted(gate["rows"], gate["asked"] + " row")
+    if dearest := dearest_cost(info["held_out"]):
+        own, other = (figure(dearest * (1 - gate[key])) for key in ("candidate_score", "served_score"))
+        return (
+            f"On {rows} its mean cost is {own} against version {gate['served']}'s {other} "
+            f"({signed_figure(Gain(**gate['gain']).times(dearest))} in cost saved)."
+        )
     return (
-        f"On {counted(gate['rows'], gate['asked'] + ' row')} it scores {gate['candidate_score']:.1%} "
+        f"On {rows} it scores {gate['candidate_score']:.1%} "
         f"against version {gate['served']}'s {gate['served_score']:.1%} "
         f"({signed(Gain(**gate['gain']))} points)."
     )
@@ -105,6 +112,8 @@ def summarise_history(info: Json) -> str:
         labelled = "" if each["labelled"] is None else f"{each['labelled']:,}"
         row = f"  {each['version']:>7}  {time:<18}{fit:<13}{each['experiences']:>11,}{labelled:>11}{score:>8}"
         lines.append(f"{row}  {each['state']}")
+    if info["held_out"] and info["held_out"]["with_costs"]:
+        lines.append("  With costs, a score is not an accuracy: 0% stands for the dearest mistake.")
     if len(shown) < len(versions):
         lines.append("  --json lists them all.")
     return "\n".join(lines)

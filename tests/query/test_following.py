@@ -67,6 +67,7 @@ def test_a_refused_update_changes_nothing(base):
     watch = base.follow({"place": "road"})
     for changes, message in (
         ({"sped": 0.2}, "'speed'"),
+        ({"zzz": 0.2}, "The columns are (?!.*'place'.*'place')"),
         ({"speed": "fast"}, "is a number"),
         (3, "dictionary"),
     ):

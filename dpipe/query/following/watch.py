@@ -114,7 +114,7 @@ class Watch:
         """
         before = self._now
         named = self._named(changes)
-        known = [*self._served.encoder.schema.columns, *before.situation]
+        known = list(dict.fromkeys([*self._served.encoder.schema.columns, *before.situation]))
         if strangers := [name for name in named if name not in known]:
             raise InputError(
                 f"{strangers[0]!r} is not a column of the store, nor a key of the situation. Name a feature. "

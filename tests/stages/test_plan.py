@@ -127,8 +127,9 @@ def test_rows_are_estimated_from_the_start_of_a_file(tmp_path, monkeypatch, name
     monkeypatch.setattr("dpipe.ingest.formats.streams.SAMPLE_BYTES", 1 << 21)
     text = mixed(80_000).to_csv(index=False).encode()
     (tmp_path / name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
-    found = estimate(gather(tmp_path / name)[0], Roles())
-    assert found.rows == pytest.approx(80_000, rel=0.1)
+    (source,) = gather(tmp_path / name)
+    found = estimate(source, Roles())
+    assert source.estimate_rows() == pytest.approx(80_000, rel=0.1)
     assert found.words == {"weather": 3, "night": 2, "action": 2, "gear": 4}
 
 

@@ -55,12 +55,12 @@ nav:
       - how-to/score.md
       - how-to/decide.md
       - how-to/limits.md
-      - how-to/serve.md
       - how-to/follow.md
       - how-to/text.md
-      - how-to/label.md
       - how-to/amounts.md
+      - how-to/label.md
       - how-to/no-action.md
+      - how-to/serve.md
       - how-to/update.md
       - how-to/audit.md
       - how-to/versions.md
@@ -68,10 +68,10 @@ nav:
       - how-to/cluster.md
       - how-to/buckets.md
       - how-to/lake.md
+      - how-to/agents.md
       - how-to/maps.md
       - how-to/groups.md
       - how-to/wavelets.md
-      - how-to/agents.md
       - how-to/values.md
   - Reference:
       - reference/commands.md
@@ -87,14 +87,14 @@ nav:
   - Explanation:
       - explanation/method.md
       - explanation/selection.md
+      - explanation/spectrum.md
+      - explanation/labelling.md
       - explanation/audit.md
       - explanation/refitting.md
       - explanation/monitoring.md
-      - explanation/labelling.md
-      - explanation/spectrum.md
+      - explanation/agents.md
       - explanation/groups.md
       - explanation/wavelets.md
-      - explanation/agents.md
       - explanation/values.md
       - explanation/quality.md
       - explanation/performance.md

@@ -61,6 +61,9 @@ def prune(
     states = recorded_states(store, timedelta(days=replay_days)) if replay_days else ()
     recorded = {StateName.parse(text).version for text in states}
     done = _prune(store, Retention(keep, timedelta(minutes=grace_minutes), recorded))
+    if recorded:
+        versions = read_state(store).versions
+        done["replayed"] = [number for number in sorted(recorded) if not versions[number - 1].pruned]
     return done | {"freed_bytes": done["freed_bytes"] + freed}
 
 

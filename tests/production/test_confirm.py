@@ -177,3 +177,14 @@ def test_a_misspelt_action_does_not_undercut_those_with_costs(tmp_path):
     assert set(dpipe.open(store).decide_many(table[300:]).action) <= {"go", "wait"}
     fit_here(store, misspelt, id="key")
     assert any("does not name 'wiat'" in warning for warning in describe(store)["warnings"])
+
+
+def test_decisions_that_nobody_changed_are_not_taken_for_confirmations(store):
+    situations = [SITUATION | {"key": key} for key in "ab"]
+    record(store, situations)
+    sheet = dpipe.open(store).decide_many(situations).assign(key=["a", "b"])
+    with pytest.raises(dpipe.InputError, match="no action changed"):
+        dpipe.confirm(store, sheet)
+    assert len(stored(store)) == 300
+    sheet.loc[0, "action"] = "go" if sheet.action[0] == "wait" else "wait"
+    assert dpipe.confirm(store, sheet)["added"] == 2

@@ -25,6 +25,7 @@ from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.recording.recorded import (
     Recorded,
+    RecordedAnswer,
     as_table,
     find_latest,
     id_column,
@@ -48,6 +49,8 @@ from dpipe_storage.store import Store
 TABLE = "confirmations"
 IDS_AT_ONCE = 50_000
 LISTED_IDS = 10_000
+# Only a table that `dpipe decide` wrote has these.
+DECIDED_COLUMNS = {"round", "precedents"}
 AMBIGUOUS = (
     "This action was confirmed before, and the id has since been decided in another situation. If the action "
     "is right for that one too, confirm it with --restore."
@@ -81,8 +84,16 @@ def confirm(
         refused=[],
     )
     given = (pair for source in sources for pair in _read(schema, source, progress))
+    may_be_unread = any(set(source.columns) >= DECIDED_COLUMNS for source in sources)
     while some := list(islice(given, IDS_AT_ONCE)):
         news = _find_news(store, some, result, restore=restore)
+        if may_be_unread and news and all(map(_is_as_decided, news)):
+            raise InputError(
+                "This is the output of `dpipe decide` with no action changed, so dpipe would learn from its "
+                "own guesses. Correct the wrong actions. If all proved right, give only the ids and the "
+                "actions."
+            )
+        may_be_unread = False
         if table := as_experiences(store, schema, news, result["refused"]):
             source = Source(table, Reading(repeats="skip"), TABLE, "The decisions")
             with _adding:
@@ -173,6 +184,12 @@ def _find_news(
                 result["unknown_ids"].append(id)
     # The monitor takes the last of them for the latest.
     return sorted(news, key=lambda record: record.time)
+
+
+def _is_as_decided(record: Recorded) -> bool:
+    decided = msgspec.json.decode(record.answer, type=RecordedAnswer).action
+    confirmed = msgspec.json.decode(record.confirmed or b"{}")
+    return _repeats({name: confirmed[name] for name in decided if name in confirmed}, decided)
 
 
 def _is_another(decided: Recorded, confirmed: Recorded) -> bool:

@@ -38,7 +38,7 @@ class Update:
         >>> watch = dpipe.open("store").follow({"Level": "High", "Crowd": "yes", "DistanceKm": 6.5})
         >>> update = watch.update({"Level": "Low", "DistanceKm": 0.2})
         >>> [each.feature for each in update.broken], update.changed
-        (['Level', 'DistanceKm'], True)
+        (['DistanceKm', 'Level'], True)
     """
 
     broken: list[Expectancy]

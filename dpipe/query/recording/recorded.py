@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import pyarrow as pa
 
+from dpipe.errors import InputError
 from dpipe.ingest.columns import noted, spelled
 from dpipe.ingest.sources.source import DECISION_ID
 from dpipe.query.decision import Decision
@@ -92,7 +93,9 @@ def id_for(schema: Schema, situation: Mapping[str, object]) -> str:
     """The situation's own id or, if it has none, a new one that no spreadsheet takes for a number."""
     if schema.id is not None:
         cells = situation if schema.id in situation else respelled(schema, situation)
-        if own := as_word(cells.get(schema.id)):
+        if isinstance(cell := cells.get(schema.id), list | dict):
+            raise InputError(f"The id {schema.id!r} is {cell!r:.80}. Give one text or number.")
+        if own := as_word(cell):
             return own
     return f"d-{secrets.token_hex(12)}"
 

@@ -55,7 +55,8 @@ def summarise_withdrawn(done: Json) -> str:
     if "erased" not in done:
         return line
     erased = f"Erased the values of {counted(done['erased'], 'stored row')}. These may still hold them:"
-    return "\n".join([line, erased, *(f"  {place}" for place in done["not_reached"])])
+    replay = ["Decisions from before the erasure can no longer be replayed."] if done["erased"] else []
+    return "\n".join([line, erased, *(f"  {place}" for place in done["not_reached"]), *replay])
 
 
 def summarise_refit(info: Json) -> str:
@@ -125,6 +126,8 @@ def summarise_pruned(done: Json) -> str:
     ]
     if done["erased"]:
         lines.append(f"Erased {counted(done['erased'], 'withdrawn row')}. The old files go after --grace.")
+    if replayed := done.get("replayed"):
+        lines.append(f"Recent records refer to {counted(len(replayed), 'version')}, which --replay keeps.")
     if done["waiting"]:
         lines.append(
             f"The files of {counted(len(done['waiting']), 'version')} stay for readers that may use them. "

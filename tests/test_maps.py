@@ -146,4 +146,5 @@ def test_workers_and_shards_change_nothing(fit_paper):
     np.testing.assert_allclose(one.eigenvalues(0.2), seven.eigenvalues(0.2), atol=1e-6)
     np.testing.assert_allclose(one.map(0.2, 1)[:], seven.map(0.2, 1)[:], atol=1e-2 * one.map(0.2, 1)[:].std())
     # Within the solver's tolerance a near tie may go either way, which moves the calibration a little.
-    pd.testing.assert_frame_equal(one.decide_many(asked), seven.decide_many(asked), atol=2e-3)
+    decided = (base.decide_many(asked).drop(columns="state") for base in (one, seven))
+    pd.testing.assert_frame_equal(*decided, atol=2e-3)

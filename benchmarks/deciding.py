@@ -20,7 +20,7 @@ import pandas as pd
 import dpipe
 from benchmarks.inputs import read
 from benchmarks.measure import Measured, measure
-from dpipe.query.served import Served
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.frames import encode_frame
 from dpipe.version.search import Search
 

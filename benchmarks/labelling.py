@@ -23,7 +23,8 @@ from benchmarks.measure import print_header, print_row
 from benchmarks.quality import our_results, unordered_kinds
 from benchmarks.trials import LABELLED_SHARE, LEAST_LABELLED, TEST_SHARE, Split, Trial, score, split
 from dpipe.cluster.connection import IN_PROCESS
-from dpipe.query.served import DecideOptions, open_version
+from dpipe.query.serving.opening import open_version
+from dpipe.query.serving.question import DecideOptions
 from dpipe.query.tables.frames import decide_encoded, encode_frame
 from dpipe_storage.store import Store
 

@@ -27,7 +27,7 @@ from dpipe.cluster.dask_teams import run_on_workers
 from dpipe.cluster.member import WorkerMember
 from dpipe.cluster.plan import LARGEST_SHARD
 from dpipe.progress import Progress
-from dpipe.query.served import open_version
+from dpipe.query.serving.opening import open_version
 from dpipe.settings import MapSettings
 from dpipe.stages.spectrum.eigenpairs import find_eigenpairs
 from dpipe.stages.stored_graph import GraphProblem, StoredGraph

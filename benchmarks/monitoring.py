@@ -7,8 +7,8 @@ each kind of feature is tested in every steady run.
 import numpy as np
 
 from benchmarks.measure import print_header, print_row
-from dpipe.selection import monitoring
-from dpipe.selection.monitoring import Observed, Rate
+from dpipe.living.monitoring import significance
+from dpipe.living.monitoring.significance import Observed, Rate
 
 CONFIRMATIONS = 1000
 SAMPLE_ROWS = 2000
@@ -30,7 +30,7 @@ def answers(random, rows, accuracy, fall=0.0, group=1):
 def category_alerts(random, held_out, accuracy, fall=0.0, group=1):
     wrong_before, excess_before = answers(random, held_out, accuracy, group=group)
     wrong, excess = answers(random, CONFIRMATIONS, accuracy, fall, group)
-    return monitoring.accuracy_has_fallen(wrong_before, wrong, 1) or monitoring.is_overconfident(
+    return significance.accuracy_has_fallen(wrong_before, wrong, 1) or significance.is_overconfident(
         excess_before, excess, 1
     )
 
@@ -41,9 +41,9 @@ def amount_alerts(random, held_out, rise=0.0):
     live *= 1 + rise
     reach = np.quantile(other, 0.9)
     promised = Rate(max(0.1, (before > reach).mean()), held_out)
-    return monitoring.error_has_risen(observed(before), observed(live), 1) or monitoring.coverage_has_fallen(
-        promised, observed(live > reach), 1
-    )
+    return significance.error_has_risen(
+        observed(before), observed(live), 1
+    ) or significance.coverage_has_fallen(promised, observed(live > reach), 1)
 
 
 def situation_alerts(random, held_out, rows=SAMPLE_ROWS):
@@ -52,11 +52,13 @@ def situation_alerts(random, held_out, rows=SAMPLE_ROWS):
 
     novel = random.beta(0.01 * held_out, 0.99 * held_out)
     return bool(
-        monitoring.is_too_novel(observed(random.random(rows) < novel), held_out)
-        or monitoring.shift_between(*pair(lambda: random.lognormal(size=rows)), 4)
-        or monitoring.shift_between(*pair(lambda: random.random(rows) < 0.3), 4)
-        or monitoring.shift_of_words(*pair(lambda: random.choice(len(WORDS), rows, p=WORDS / WORDS.sum())), 4)
-        or monitoring.shift_of_vectors(*pair(lambda: random.standard_normal((rows, 8))), 4)
+        significance.is_too_novel(observed(random.random(rows) < novel), held_out)
+        or significance.shift_between(*pair(lambda: random.lognormal(size=rows)), 4)
+        or significance.shift_between(*pair(lambda: random.random(rows) < 0.3), 4)
+        or significance.shift_of_words(
+            *pair(lambda: random.choice(len(WORDS), rows, p=WORDS / WORDS.sum())), 4
+        )
+        or significance.shift_of_vectors(*pair(lambda: random.standard_normal((rows, 8))), 4)
     )
 
 

@@ -15,7 +15,8 @@ from scipy.linalg import subspace_angles
 
 import dpipe
 from benchmarks.inputs import read
-from dpipe.query.served import Served, open_served
+from dpipe.query.serving.opening import open_served
+from dpipe.query.serving.served import Served
 from dpipe.space.points import Points
 from dpipe.stages.neighbors.recall import QUERY_RECALL
 from dpipe_storage.store import Store

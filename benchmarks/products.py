@@ -12,7 +12,7 @@ from dpipe.cluster.clients import connect
 from dpipe.cluster.run import Plan, Run
 from dpipe.cluster.teams import TeamMember, run_in_teams
 from dpipe.lanes import WIDTH
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.settings import MapSettings
 from dpipe.spectral.kernels import new_block
 from dpipe.spectral.operator import Operator

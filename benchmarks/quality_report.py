@@ -11,7 +11,7 @@ from benchmarks.inputs import PUBLIC
 from benchmarks.measure import print_header, print_row
 from benchmarks.trials import CONDITIONS, Trial, split
 from dpipe.rounds.kinds import ROUND_KINDS
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 
 PEERS = {"neighbors": "Neighbours", "forest": "Forest", "boosting": "Boosting", "spreading": "LabelSpreading"}
 CALIBRATED_ROWS = 5000

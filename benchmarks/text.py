@@ -19,7 +19,7 @@ from sklearn.svm import LinearSVC
 
 import dpipe
 from benchmarks.measure import print_header, print_row
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe_storage.store import Store
 
 MODEL = "Xenova/all-MiniLM-L6-v2"

@@ -104,12 +104,12 @@ def _race(store: str, base: pd.DataFrame, unseen: pd.DataFrame, action: str) -> 
     from dpipe.ingest.sources.gather import gather
     from dpipe.progress import Progress
     from dpipe.query.decider import Decider
-    from dpipe.query.served import open_served
+    from dpipe.query.serving.opening import open_served
     from dpipe.query.tables.frames import encode_frame
     from dpipe.report.wording import signed
     from dpipe.rounds.kinds import BANDWIDTHS, WAVELET_COUNTS
     from dpipe.rounds.round import Round
-    from dpipe.selection.scores import Gain
+    from dpipe.selection.intervals import Gain
     from dpipe.settings import Columns, Settings
     from dpipe.stages import pipeline
     from dpipe.version.record import Serving

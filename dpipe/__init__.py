@@ -8,23 +8,10 @@ from dpipe.errors import FitError, InputError
 from dpipe.forks import delays_fork
 
 if TYPE_CHECKING:
-    from dpipe.api import (
-        accept,
-        add,
-        audit,
-        compare,
-        confirm,
-        evaluate,
-        fit,
-        groups,
-        monitor,
-        policy,
-        refit,
-        split,
-        suggest,
-        wavelets,
-        withdraw,
-    )
+    from dpipe.api.changing import accept, add, confirm, withdraw
+    from dpipe.api.extensions import groups, policy, split, wavelets
+    from dpipe.api.fitting import fit, refit
+    from dpipe.api.judging import audit, compare, evaluate, monitor, suggest
     from dpipe.extensions.agents.team import Team, open_team
     from dpipe.extensions.groups.attached import Groups, open_groups
     from dpipe.extensions.wavelets.attached import Wavelets, open_wavelets
@@ -92,9 +79,10 @@ _HOMES = {
     "wavelet_tree": "dpipe.extensions.wavelets.tree",
     "write_report": "dpipe.report.page",
     **dict.fromkeys(["PrunedError", "StoreError"], "dpipe_storage.backends.files"),
-    **dict.fromkeys(["accept", "add", "audit", "evaluate", "fit", "refit", "withdraw"], "dpipe.api"),
-    **dict.fromkeys(["compare", "groups", "policy", "split", "suggest", "wavelets"], "dpipe.api"),
-    **dict.fromkeys(["confirm", "monitor"], "dpipe.api"),
+    **dict.fromkeys(["fit", "refit"], "dpipe.api.fitting"),
+    **dict.fromkeys(["accept", "add", "confirm", "withdraw"], "dpipe.api.changing"),
+    **dict.fromkeys(["audit", "compare", "evaluate", "monitor", "suggest"], "dpipe.api.judging"),
+    **dict.fromkeys(["groups", "policy", "split", "wavelets"], "dpipe.api.extensions"),
     **dict.fromkeys(["Groups", "open_groups"], "dpipe.extensions.groups.attached"),
     **dict.fromkeys(["Team", "open_team"], "dpipe.extensions.agents.team"),
     **dict.fromkeys(["Wavelets", "open_wavelets"], "dpipe.extensions.wavelets.attached"),

@@ -30,6 +30,9 @@ from dpipe.ingest.sources.source import Source
 from dpipe.living import ingest as ingesting
 from dpipe.living import upkeep, withdrawing
 from dpipe.living.compacting import compact
+from dpipe.living.erasure.journals import erase_records_of_ids
+from dpipe.living.erasure.pruning import finish_erasure
+from dpipe.living.erasure.reach import out_of_reach
 from dpipe.living.feedback import confirming
 from dpipe.living.inbox import take_in
 from dpipe.living.monitoring.monitor import monitor as monitor_store
@@ -37,7 +40,7 @@ from dpipe.progress import Progress
 from dpipe.query.bookmark import VersionOrState
 from dpipe.query.info import as_json, describe
 from dpipe.query.recording.tables import TableRecording
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.query.tables.answer_files import AnswerFile, names_folder
 from dpipe.query.tables.answers import AnswerRequest
 from dpipe.results import (
@@ -62,7 +65,7 @@ from dpipe.stages.deciding.streaming import decide_on_cluster
 from dpipe.stages.labelling import stage as labelling
 from dpipe.stages.options import settings_for
 from dpipe.stages.preview import fit_is_small, store_is_small
-from dpipe.stages.refitting import erasure
+from dpipe.stages.refitting.erasure import serve_without_withdrawn
 from dpipe.stages.scoring import check_table, score_table
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe_storage.backends.files import DamagedError
@@ -82,11 +85,11 @@ class Host:
         return Stages(store, self.runner, self.progress)
 
     def cluster(self, store: str, asked: Sequence[Source] = ()) -> AbstractContextManager[Cluster]:
-        """For a job on the served version."""
+        """Start the cluster for a job on the served version."""
         return start_cluster(self.workers, partial(store_is_small, store, asked))
 
     def cluster_if_named(self) -> AbstractContextManager[Cluster]:
-        """For a job that stays in this process, however large, unless the user asks for workers."""
+        """Keep a job in this process, however large, unless the user asks for workers."""
         return start_cluster(self.workers, lambda: True)
 
 
@@ -152,16 +155,16 @@ def withdraw(
         return done
     stores = withdrawing.stores_at(store)
     for each in stores:
-        erasure.erase_recorded(each, ids)
+        erase_records_of_ids(each, ids)
     begun = {each: pending.entry for each in stores if (pending := read_state(each).erasure)}
     for each in begun:
         with host.cluster(each.root) as cluster:
-            erasure.serve_without_withdrawn(each, cluster, host.progress, host.runner)
+            serve_without_withdrawn(each, cluster, host.progress, host.runner)
     is_team = (folder := Store.at(store)) not in stores
     if is_team and begun:
         erase_from_roster(folder, stores)
-    done["erased"] = sum(upkeep.finish_erasure(each, entry) for each, entry in begun.items())
-    done["not_reached"] = erasure.out_of_reach(folder, is_team=is_team)
+    done["erased"] = sum(finish_erasure(each, entry) for each, entry in begun.items())
+    done["not_reached"] = out_of_reach(folder, is_team=is_team)
     return done
 
 

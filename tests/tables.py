@@ -5,7 +5,7 @@ import pandas as pd
 
 from dpipe.cluster.run import Plan, Run
 from dpipe.ingest.sources.gather import gather
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.settings import Reading
 from dpipe.stages.evaluate.questions import HeldOutDecider
 from dpipe.stages.evaluate.selecting import Comparison

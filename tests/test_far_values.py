@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.ingest.schema.value_sample import ValueSample
+from dpipe.ingest.profiles.value_sample import ValueSample
 from dpipe.ingest.sources.gather import gather
 from dpipe.living.ingest import add
 from dpipe.progress import Progress

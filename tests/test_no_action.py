@@ -9,7 +9,7 @@ import pytest
 import dpipe
 from dpipe.living.upkeep import prune
 from dpipe.query.info import describe
-from dpipe.query.served import open_version
+from dpipe.query.serving.opening import open_version
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, refit_here
 

@@ -46,7 +46,7 @@ def measure_slowness() -> float:
 
 
 def stage_seconds(shape: Shape, settings: Settings, plan: Plan) -> dict[str, float]:
-    """On the machine of the coefficients."""
+    """Return each stage's seconds on the machine of the coefficients."""
     rows = shape.rows
     nodes = shape.nodes
     maps = len(settings.epsilons or RATIOS)

@@ -207,7 +207,7 @@ def parse_size(option: str, text: str) -> int:
 
 
 def _sizes(shape: Shape, settings: Settings, plan: Plan) -> tuple[_Sizes, _Sizes]:
-    """At the most, and as they usually are."""
+    """Return the sizes at their largest, and as they usually are."""
     rows = shape.rows
     edges = shape.edges(settings)
     most = _Sizes(rows, edges, MOST_HALO_SHARDS, 0, 0, 4 * max(VOTE_SIZES))

@@ -57,7 +57,7 @@ class Run:
             return results
         from dpipe.cluster.tasks import tasks_on
 
-        with self.checking_newcomers(), tasks_on(self.client, step, self.progress.note) as tasks:
+        with self.checking_new_workers(), tasks_on(self.client, step, self.progress.note) as tasks:
             unsent = deque(enumerate(calls))
             for done in range(1, len(calls) + 1):
                 while unsent and tasks.has_room():
@@ -66,7 +66,7 @@ class Run:
                 self.progress.advance(step, done, len(calls))
             return [tasks.take(number) for number in range(len(calls))]
 
-    def with_newcomers(self) -> "Run":
+    def with_new_workers(self) -> "Run":
         """Plan for the workers that have joined meanwhile, too."""
         if self.client is None:
             return self
@@ -76,7 +76,7 @@ class Run:
         return replace(self, plan=replace(self.plan, workers=workers))
 
     @contextmanager
-    def checking_newcomers(self) -> Iterator[None]:
+    def checking_new_workers(self) -> Iterator[None]:
         """If a file is missing, see whether that is because a worker has joined that lacks the store."""
         try:
             yield

@@ -47,5 +47,5 @@ def run_in_teams(
         return run.each(step, lambda job: [job(_Solo())], jobs)
     from dpipe.cluster.dask_teams import run_on_workers
 
-    with run.checking_newcomers():
+    with run.checking_new_workers():
         return run_on_workers(run.client, run.progress, step, jobs, size)

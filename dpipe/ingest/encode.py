@@ -27,7 +27,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.kind import Embedder, Reader
 from dpipe.space.features.registry import kind_of
-from dpipe.space.hashing import Hashes, extend
+from dpipe.space.hashing import Hashes, extend, hash_points
 from dpipe.space.numbers import as_flag, as_number, readings
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask, Points
@@ -167,6 +167,12 @@ def identities(situations: Hashes, labels: Labels) -> Hashes:
     absent = np.zeros_like(situations)
     named = [absent if hashes is None else hashes for hashes in (labels.ids, labels.groups)]
     return np.column_stack([extend(situations, labels.actions), *named])
+
+
+def units_of_rows(points: Points, labels: Labels) -> Hashes:
+    """Return a hash of each row's group or, if it has none, of its situation."""
+    situations = hash_points(points)
+    return situations if labels.groups is None else np.where(labels.groups != 0, labels.groups, situations)
 
 
 def require_addable(encoder: Encoder, table: pa.RecordBatch, source: str, first_row: int = 1) -> None:

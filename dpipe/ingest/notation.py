@@ -188,7 +188,7 @@ class Scan:
             self.declare(name, own)
 
     def notations(self, reading: Reading, known: Mapping[str, Notation]) -> dict[str, Notation]:
-        """Of the columns that are not plain."""
+        """Return the notations of the columns that are not plain."""
         # Among stored durations a bare number is refused, whatever type it comes in.
         found = {name: Notation(unit=DURATION) for name, each in known.items() if each.unit == DURATION}
         found |= _settle(self.evidence, self.marks, reading, known)

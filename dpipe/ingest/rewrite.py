@@ -17,7 +17,7 @@ from dpipe.ingest.blocks import (
     to_blocks,
 )
 from dpipe.ingest.columns import ARROW_TYPES, noted
-from dpipe.ingest.schema.profile import profile_rows, write_profiles
+from dpipe.ingest.profiles.profile import profile_rows, write_profiles
 from dpipe.ingest.sources.partitions import layout_of
 from dpipe.ingest.sources.source import UNNAMED
 from dpipe.ingest.write import draft_batch, write_partial

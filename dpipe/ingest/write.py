@@ -14,7 +14,7 @@ from dpipe.ingest.blocks import MOST_PIECE_ROWS, read_standing, regroup, to_bloc
 from dpipe.ingest.columns import COLUMN_TYPES, notations_of
 from dpipe.ingest.formats.table import Note, ignore
 from dpipe.ingest.notation import agreed
-from dpipe.ingest.schema.profile import Profile, continued, profilers_for, write_profiles
+from dpipe.ingest.profiles.profile import Profile, continued, profilers_for, write_profiles
 from dpipe.ingest.sources.source import Source
 from dpipe.ingest.tasks import Each, in_turn, visit_sources
 from dpipe.space.points import Ints, Mask

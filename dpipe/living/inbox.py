@@ -81,14 +81,14 @@ def _add(
 ) -> str | None:
     """Add one file. If its table is held back, return the reason."""
 
-    def confirm() -> None:
+    def require_unchanged() -> None:
         if _stat_now(file) != seen:
             raise _StillWrittenError
 
     try:
-        done = add(location, gather(file, reading), None, progress, confirm)
+        done = add(location, gather(file, reading), None, progress, require_unchanged)
     finally:
-        confirm()
+        require_unchanged()
     if held := done.get("held_back"):
         progress.note(f"{file.name} is held back until `dpipe accept`. {held[0]['reason']}")
         return str(held[0]["reason"])

@@ -31,8 +31,8 @@ from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Roles, Schema
-from dpipe.version.backlog import count_waiting, reach_of
-from dpipe.version.record import read_version
+from dpipe.version.overlays.backlog import count_waiting, reach_of
+from dpipe.version.record import served_schema
 from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.experiences.retired import NOBODY, read_retired
 from dpipe_storage.log import State, read_state
@@ -136,13 +136,13 @@ def add(
     sources: Sequence[Source],
     id_column: str | None,
     progress: Progress,
-    confirm: Callable[[], None] = lambda: None,
+    before_logging: Callable[[], None] = lambda: None,
     *,
     restore: bool = False,
     cluster: Cluster = IN_PROCESS,
     match_on: str | None = None,
 ) -> AddResult:
-    """Add tables that the served version and a later fit can read. `confirm` may raise to stop the add."""
+    """Add tables that the served version and a later fit can read. `before_logging` may raise to stop."""
     store = Store.open(location)
     workers = TableWorkers(cluster, store, progress)
     request = _request_to_add(location, sources, id_column)
@@ -152,7 +152,7 @@ def add(
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
         _quick_schema(workers, roles, contents)
         _check_tables(workers, tables, roles, served)
-        confirm()
+        before_logging()
 
     unused = served.ignored if served else ()
     state, proposal = add_tables(
@@ -223,12 +223,6 @@ def _finish(workers: TableWorkers, state: State, served: Schema | None, proposal
     with suppress(OSError):
         compact(store, state)
     return done
-
-
-def served_schema(store: Store, state: State) -> Schema | None:
-    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
-        return read_version(store, state)[1].schema
-    return None
 
 
 def _check_tables(

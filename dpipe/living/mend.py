@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from dpipe.ingest.schema.profile import profile_rows, write_profiles
+from dpipe.ingest.profiles.profile import profile_rows, write_profiles
 from dpipe.living.verify import find_problems, verify
 from dpipe.space.schema import Roles
 from dpipe_storage.arrays import create_array, create_group

@@ -7,12 +7,13 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import extents_of, join_small, read_with_numbers
-from dpipe.ingest.encode import encode_labels, encode_stored
+from dpipe.ingest.encode import encode_labels, encode_stored, units_of_rows
 from dpipe.ingest.vectors import with_vectors
-from dpipe.query.served import Served, open_served
+from dpipe.query.serving.opening import open_served
+from dpipe.query.serving.served import Served
 from dpipe.selection.agreement import LEAST_ROWS, SIGNIFICANCE, Agreement, held_out_recalls
 from dpipe.selection.evidence import Answers
-from dpipe.space.hashing import hash_points, uniform
+from dpipe.space.hashing import uniform
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Roles
 from dpipe_storage.backends.files import DamagedError
@@ -167,9 +168,7 @@ def _ask(
         encoded = encode_stored(encoder, batches, rows, table)
         labels = encode_labels(encoder, table)
         taken = served.node_index.values.of_actions(labels.actions)
-        units = hash_points(encoded.points)
-        if labels.groups is not None:
-            units = np.where(labels.groups != 0, labels.groups, units)
+        units = units_of_rows(encoded.points, labels)
         for places, outcome in served.run_in_batches(round, served.new_query(encoded.points, encoded.unused)):
             confidence = outcome.confidence(outcome.codes)
             for part, pieces in enumerate(by_part):

@@ -1,4 +1,4 @@
-"""The query helper."""
+"""`Base`, which users hold: a store that is open for deciding."""
 
 import logging
 import os
@@ -17,10 +17,12 @@ from dpipe.query.decision import Decision
 from dpipe.query.info import feature_weights
 from dpipe.query.limits.accepting import Accept
 from dpipe.query.limits.conditions import Where
-from dpipe.query.opened import OpenVersion
-from dpipe.query.policy import lacks_policy
 from dpipe.query.precedents import Precedent
-from dpipe.query.served import DecideOptions, Served, deciding, open_version
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.opening import deciding, open_version
+from dpipe.query.serving.policy import lacks_policy
+from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.served import Served
 from dpipe.query.similar import SimilarOptions, similar_to
 from dpipe.space.points import Floats
 from dpipe.version.coordinates import LazyMap, checked_level, spectrum_at
@@ -389,3 +391,8 @@ class Base:
         spectrum = spectrum_at(served.version.maps, epsilon)
         encoded = encode_frame(served, frame)
         return served.embed(encoded.points, encoded.unused, spectrum, checked_level(level), raw=raw)
+
+
+def version_in(base: Base) -> OpenVersion:
+    """Return the version that a base holds now. It is no method, since users have no need of it."""
+    return base._current

@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import Self
 
 from dpipe.errors import InputError
-from dpipe.query.opened import OpenVersion
-from dpipe.query.served import Served, deciding, open_version
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.opening import deciding, open_version
+from dpipe.query.serving.served import Served
 from dpipe.version.record import read_version
 from dpipe.version.state_name import StateName
 from dpipe_storage.log import State, read_state

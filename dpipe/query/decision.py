@@ -146,7 +146,7 @@ class Decision:
             "unfamiliar": self.unfamiliar,
             "unused": list(self.unused),
             "abstained": list(self.abstained),
-            "precedents": list(map(summary_of, self._leading(precedents))),
+            "precedents": list(map(summary_of, leading_precedents(self, precedents))),
             "agent": self.agent,
             "values": json_safe(values),
             "ranges": json_safe(self.ranges),
@@ -154,18 +154,20 @@ class Decision:
             "state": self.state,
         }
 
-    def _leading(self, count: int) -> list[Precedent]:
-        if count and "precedents" not in vars(self):
-            evidence: DecisionEvidence = loader_of(self)
-            return evidence.precedents(self, count)[:count]
-        return self.precedents[:count] if count else []
-
     def _named(self, action: object) -> dict[str, object]:
         return dict(zip(self.action, action if isinstance(action, tuple) else [action], strict=True))
 
     def __getstate__(self) -> dict[str, object]:
         # Another process gets the lists themselves, not the open store behind them.
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def leading_precedents(decision: Decision, count: int) -> list[Precedent]:
+    """Return the first precedents, without working out the others."""
+    if count and "precedents" not in vars(decision):
+        evidence: DecisionEvidence = loader_of(decision)
+        return evidence.precedents(decision, count)[:count]
+    return decision.precedents[:count] if count else []
 
 
 def summary_of(precedent: Precedent) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import msgspec
 
-from dpipe.query.policy import POLICY, policy_reader
 from dpipe.query.roster import ORIGIN
-from dpipe.query.served import rounds_worth_running
+from dpipe.query.serving.deadline import rounds_worth_running
+from dpipe.query.serving.policy import POLICY, policy_reader
 from dpipe.results import HeldTable, InfoResult
 from dpipe.space.encoder import Encoder
-from dpipe.version.backlog import count_waiting, reach_of
+from dpipe.version.overlays.backlog import count_waiting, reach_of
 from dpipe.version.record import Evaluation, Version, read_version
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.holds import Hold

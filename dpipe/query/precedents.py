@@ -15,7 +15,7 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.kernels import relative, walk_affinity
 from dpipe.space.points import Floats, Ints, Points
 from dpipe.version.node_index import NodeIndex
-from dpipe.version.overlay import LATE_FOLD
+from dpipe.version.overlays.overlay import LATE_FOLD
 from dpipe.version.part_group import PartGroup
 from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.retired import read_retired
@@ -140,7 +140,7 @@ def supporters_of(stored: Experiences, query: Query, takers: PartGroup, poll: Po
 def precedents_of(
     stored: Experiences, node_index: NodeIndex, situation: Points, shares: dict[int, float]
 ) -> list[Precedent]:
-    """From a plain point, and each experience's share by its number."""
+    """List the precedents of a plain point, given each experience's share by its number."""
     if not shares:
         return []
     numbers = np.array(list(shares))

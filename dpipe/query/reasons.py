@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpipe.query.opened import OpenVersion
 from dpipe.query.outcome import Outcome
 from dpipe.query.precedents import Precedent, feature_gaps
+from dpipe.query.serving.opened import OpenVersion
 from dpipe.query.voting import Query
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask
@@ -78,8 +78,7 @@ def load_reasons(
     if not voters:
         return []
     features = opened.encoder.features
-    keys = opened.encoder.schema.spelled(situation)
-    given = dict(zip(keys, situation.values(), strict=True))
+    given = opened.encoder.schema.respelled(situation)
 
     def reasons(
         far: Floats,

@@ -10,7 +10,7 @@ from dpipe.query.outcome import Outcome
 from dpipe.query.voting import Query
 from dpipe.rounds.round import Round
 from dpipe.rounds.rule import DecisionRule
-from dpipe.selection.scores import Sums
+from dpipe.selection.sums import Sums
 from dpipe.space.points import Floats, Ints
 
 

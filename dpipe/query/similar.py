@@ -9,8 +9,8 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.query.limits.conditions import Conditions, Where, where_conditions
-from dpipe.query.opened import OpenVersion
 from dpipe.query.precedents import Precedent, PrecedentLoader
+from dpipe.query.serving.opened import OpenVersion
 from dpipe.space.points import NO_NODE, Floats, Ints, Points
 from dpipe.version.coordinates import Nystrom, checked_level, level_scale, spectrum_at
 from dpipe.version.empties import with_likely_numbers

@@ -12,7 +12,8 @@ from dpipe.report.wording import figure
 from dpipe.rounds.confidence import COVERAGE
 from dpipe.selection.amount_scores import AmountScores
 from dpipe.selection.evidence import Answers
-from dpipe.selection.scores import Scores, wilson
+from dpipe.selection.intervals import wilson
+from dpipe.selection.scores import Scores
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats
 from dpipe.space.schema import Part, Schema

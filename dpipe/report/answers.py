@@ -13,7 +13,7 @@ from dpipe.report.estimates import FEWEST_ROWS, Asked, Estimate
 from dpipe.report.palette import Symbol, reading_order, symbol_of
 from dpipe.report.wording import signed
 from dpipe.selection.evidence import Answers
-from dpipe.selection.scores import RANGES, Scores
+from dpipe.selection.scores import Scores, ranges_of_confidence
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part, Schema
@@ -76,7 +76,7 @@ def _review_part(answers: Answers, index: int, schema: Schema, scores: Scores) -
 
 
 def _calibration(name: str, units: Ints, confidence: Floats, right: Mask, overall: Estimate) -> Chart:
-    ranges = (confidence * RANGES).astype(int).clip(max=RANGES - 1)
+    ranges = ranges_of_confidence(confidence)
     dots = []
     for rows in (ranges == each for each in np.unique(ranges)):
         said = float(confidence[rows].mean())

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.errors import counted
 from dpipe.report.limits import clipped
-from dpipe.selection.scores import Gain, effective_rows, wilson
+from dpipe.selection.intervals import Gain, effective_rows, wilson
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Schema
 

@@ -13,7 +13,7 @@ from dpipe.report.wording import signed
 from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.rounds.round import BINDER_COUNTS
 from dpipe.selection.evidence import GridScores
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe.space.points import Floats
 
 Status = Literal["holds", "does not hold", "cannot be told here"]

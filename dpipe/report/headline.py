@@ -21,7 +21,7 @@ from dpipe.report.wording import (
     is_judged_by_cost,
     unscored_reason,
 )
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 
 Tone = Literal["good", "doubtful", "poor"]
 NAMED_AMOUNTS = 3

@@ -15,7 +15,7 @@ from dpipe.output import whole_file
 from dpipe.report import charts, findings, headline, limits, monitoring, wording
 from dpipe.report.contents import ReportContents, gather
 from dpipe.report.maps.script import as_script, fitting
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe.version.record import report_key
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store

@@ -9,7 +9,7 @@ from dpipe.query.roster import NO_SCORE
 from dpipe.report.limits import clipped
 from dpipe.rounds.confidence import COVERAGE
 from dpipe.rounds.kinds import ROUND_KINDS
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe.version.record import why_no_action
 
 Json = Mapping[str, Any]

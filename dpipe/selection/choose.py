@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dpipe.rounds.round import MAJORITY, Round
-from dpipe.selection.scores import NORMAL_95, Gain
+from dpipe.selection.intervals import NORMAL_95, Gain
 from dpipe.space.points import Floats, Ints
 
 Candidate = TypeVar("Candidate")

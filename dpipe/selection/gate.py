@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 
 LEAST_ROWS = 10
 # A smaller loss is not worth leaving the new experiences unfitted for, however sure it is.

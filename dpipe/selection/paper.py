@@ -7,7 +7,7 @@ import numpy as np
 from dpipe.rounds.kinds import VOTE_SIZES
 from dpipe.rounds.round import BINDER_COUNTS, MAJORITY, Round
 from dpipe.selection.choose import SAME_SCORE, mean_of
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe.space.points import Floats, Ints
 
 MapKey = tuple[float, int]  # ε and level

@@ -24,7 +24,6 @@ from dpipe.query.recording.recorded import (
     RecordedOptions,
     id_column,
     id_for,
-    respelled,
     table_of,
 )
 from dpipe.results import Json
@@ -136,7 +135,7 @@ async def post_confirm(service: RunningService, receive: Receive) -> object:
     known = [*parts, *filter(None, [schema.time, schema.group, schema.weight])]
     rows = []
     for each in body.confirmations or [Confirmation(body.id or 0, body.action or {})]:
-        cells = respelled(schema, each.action)
+        cells = schema.respelled(each.action)
         if not cells.keys() <= set(known) or cells.keys().isdisjoint(parts):
             found = listed(list(cells)) or "nothing"
             raise InputError(f"The `action` of {each.id!r} has {found}, but the parts are {listed(parts)}.")

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dpipe.forks import Lock, delays_fork
-from dpipe.query.base import Base
+from dpipe.query.base import Base, version_in
 from dpipe.query.info import describe
-from dpipe.query.opened import OpenVersion
+from dpipe.query.serving.opened import OpenVersion
 from dpipe.results import InfoResult
 from dpipe.service.summaries import Summaries
 from dpipe_storage.backends.cache import shared_cache
@@ -39,7 +39,7 @@ class Snapshot:
 
     @property
     def opened(self) -> OpenVersion:
-        return self.base._current
+        return version_in(self.base)
 
     @cached_property
     def info(self) -> InfoResult:
@@ -64,7 +64,7 @@ class Follower:
             entries = read_state(Store.open(self.store.root)).entries
             base = copy.copy(self.snapshot.base)
             base.refresh()
-            if base._current is not self.snapshot.opened:
+            if version_in(base) is not self.snapshot.opened:
                 self._take(base)
             self._entries = entries
             self.checked = started

@@ -33,7 +33,7 @@ def read_token() -> bytes | None:
 
 @lru_cache(maxsize=64)
 def is_loopback(address: str) -> bool | None:
-    """None for what is no IP address, such as the path of a socket."""
+    """Return None for what is no IP address, such as the path of a socket."""
     try:
         found = ipaddress.ip_address(address)
     except ValueError:

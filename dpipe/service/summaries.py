@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dpipe.query.decision import Decision, summary_of
+from dpipe.query.decision import Decision, leading_precedents, summary_of
 from dpipe.query.precedents import Precedent
 from dpipe.results import Json
 
@@ -12,7 +12,7 @@ PRECEDENT_BYTES = 400
 
 
 class Summaries:
-    """For the decisions of one state of a store."""
+    """A cache of encoded precedents, for the decisions of one state of a store."""
 
     def __init__(self) -> None:
         self._kept: dict[int, Json] = {}
@@ -26,7 +26,7 @@ class Summaries:
                 "share": each.share,
                 "distance": each.distance,
             }
-            for each in decision._leading(precedents)
+            for each in leading_precedents(decision, precedents)
         ]
         return summary
 

@@ -9,14 +9,14 @@ from sklearn.base import (
 )
 
 from dpipe.settings import MAX_COMPONENTS, Settings
-from dpipe.sklearn.estimator import _Estimator
+from dpipe.sklearn.estimator import StoreEstimator
 from dpipe.space.points import Floats
 
 SPARE_COMPONENTS = 4
 
 
 @dataclass(eq=False, repr=False)
-class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
+class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoreEstimator):  # type: ignore[misc]
     """A transformer that gives diffusion-map coordinates, and extends them to new rows by Nyström's method.
 
     Features are scaled to [0, 1]. Disconnected pieces of the graph are laid out side by side.

@@ -31,7 +31,7 @@ ACTION = "action"
 
 # scikit-learn reads the options from the constructor, and has its own `repr`.
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Estimator(BaseEstimator):  # type: ignore[misc]
+class StoreEstimator(BaseEstimator):  # type: ignore[misc]
     """Reads `X`, and fits a store to it. The store names the columns by position: x0, x1 and so on."""
 
     n_neighbors: int = Settings.neighbors

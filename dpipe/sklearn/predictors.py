@@ -16,10 +16,10 @@ from sklearn.utils.validation import (
 )
 
 from dpipe.errors import InputError
-from dpipe.query.served import deciding
+from dpipe.query.serving.opening import deciding
 from dpipe.query.tables.frames import encode_frame
 from dpipe.settings import Settings
-from dpipe.sklearn.estimator import ACTION, _Estimator
+from dpipe.sklearn.estimator import ACTION, StoreEstimator
 from dpipe.space.points import Floats
 from dpipe.space.schema import AMOUNT
 
@@ -28,7 +28,7 @@ UNLABELLED = ("-1", "-1.0")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Predictor(_Estimator):
+class _Predictor(StoreEstimator):
     """The options that the classifier and the regressor share."""
 
     method: str = Settings.method

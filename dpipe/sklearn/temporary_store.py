@@ -13,7 +13,7 @@ from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.sources.gather import gather
 from dpipe.progress import Progress
 from dpipe.query.base import Base
-from dpipe.query.served import open_version
+from dpipe.query.serving.opening import open_version
 from dpipe.settings import Columns, Settings
 from dpipe.shared_folder import SharedFolder
 from dpipe.signals import cleanup_on_signal

@@ -1,6 +1,6 @@
 """What the user asked of a table's columns (`Roles`), and what was found in them (`Schema`)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Final, Literal
 
@@ -137,6 +137,10 @@ class Schema:
     def spelled(self, keys: Iterable[object]) -> list[str]:
         """The keys of a situation, each as the column that it stands for."""
         return rename([spell(key) for key in keys], self.columns, self.aliases)
+
+    def respelled(self, situation: Mapping[str, object]) -> dict[str, object]:
+        """Return a situation with its keys spelled as the columns are."""
+        return dict(zip(self.spelled(situation), situation.values(), strict=True))
 
 
 @dataclass(frozen=True)

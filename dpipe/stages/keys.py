@@ -25,7 +25,7 @@ def run_keyed(
     if name == "distance":
         given.append(run.plan.boosted_rows)
     key = (REVISIONS[name], function.__name__, run.seed, run.plan.shard_rows, given, keywords)
-    return stages.keyed(name, key, kind, build, run.with_newcomers(), *inputs)
+    return stages.keyed(name, key, kind, build, run.with_new_workers(), *inputs)
 
 
 def _without_budget(given: object) -> object:

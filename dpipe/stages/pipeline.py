@@ -13,7 +13,7 @@ from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.living.workers import TableWorkers
 from dpipe.progress import Progress
-from dpipe.query.policy import POLICY
+from dpipe.query.serving.policy import POLICY
 from dpipe.settings import Columns, DistanceSettings, MapSettings, Settings
 from dpipe.stages.builders import Builders
 from dpipe.stages.cells.stage import PlainCells

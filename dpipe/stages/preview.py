@@ -14,10 +14,10 @@ from dpipe.cluster.forecast import stage_seconds
 from dpipe.cluster.plan import Shape, is_small, make_plan, parse_size, project
 from dpipe.errors import InputError
 from dpipe.ingest.columns import notations_of, read_moments, read_numbers
+from dpipe.ingest.profiles.profile import Profiler
 from dpipe.ingest.schema.infer import infer_schema
 from dpipe.ingest.schema.kinds import find_features
 from dpipe.ingest.schema.parts import check_count
-from dpipe.ingest.schema.profile import Profiler
 from dpipe.ingest.schema.typed import TableColumn
 from dpipe.ingest.sources.source import FRAME, Source, estimate_rows
 from dpipe.ingest.tasks import Each, in_turn, visit_sources

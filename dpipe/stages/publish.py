@@ -9,7 +9,7 @@ import numpy as np
 from dpipe.cluster.run import Run
 from dpipe.living.ingest import Ingested
 from dpipe.query.decider import Decider
-from dpipe.query.policy import POLICY
+from dpipe.query.serving.policy import POLICY
 from dpipe.rounds.prior import ALL_FOLDS
 from dpipe.rounds.round import Round
 from dpipe.space.points import NO_NODE, Ints

@@ -10,8 +10,8 @@ from dpipe.living.holding import hold_rejected, late_tables
 from dpipe.living.ingest import Ingested, ingest
 from dpipe.progress import Progress
 from dpipe.query.info import as_json, describe
-from dpipe.query.policy import POLICY
 from dpipe.query.roster import ORIGIN
+from dpipe.query.serving.policy import POLICY
 from dpipe.results import RefitResult
 from dpipe.selection.drift import growth_reasons, schema_reasons
 from dpipe.selection.gate import Gate
@@ -27,7 +27,7 @@ from dpipe.stages.refitting.relabel import only_actions_came, relabelling
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.stages.stored_graph import Earlier
-from dpipe.version.backlog import stands_as_fitted
+from dpipe.version.overlays.backlog import stands_as_fitted
 from dpipe.version.record import Lineage, Version, served_version
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.retired import read_retired

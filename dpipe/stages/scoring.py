@@ -18,11 +18,12 @@ from dpipe.query.bookmark import Bookmark, VersionOrState, open_served_at, serve
 from dpipe.query.decider import Decider
 from dpipe.query.info import as_json
 from dpipe.query.scoring import decide_steps
-from dpipe.query.served import Served
+from dpipe.query.serving.served import Served
 from dpipe.results import EvaluateResult, ScoresResult
 from dpipe.rounds.round import Round
-from dpipe.selection.scores import ENOUGH_UNITS, Sums
+from dpipe.selection.intervals import ENOUGH_UNITS
 from dpipe.selection.split import STRETCHES, assign_folds, fold_edges, units
+from dpipe.selection.sums import Sums
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import Floats, Ints, Mask

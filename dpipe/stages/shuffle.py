@@ -70,7 +70,7 @@ class Received:
         return taken
 
     def split(self, rows: int) -> Iterator["Received"]:
-        """Into runs of whole slices, with about so many rows each."""
+        """Split the rows into runs of whole slices, with about so many rows each."""
         firsts = np.unique(self._offsets[:-1] // rows, return_index=True)[1].tolist()
         for first, last in pairwise([*firsts, len(self.folders)]):
             yield Received(
@@ -133,7 +133,7 @@ class Shuffle:
 
     @property
     def _groups(self) -> range:
-        """The first receiver of each."""
+        """The first receiver of each group."""
         return range(0, self.receivers, self._group_size)
 
     def _slices(self, sent: Sequence[Sent]) -> list[Received]:

@@ -14,8 +14,8 @@ from dpipe.selection.split import visible_folds
 from dpipe.space.points import NO_NODE, Floats, Ints, Mask, Points
 from dpipe.space.schema import Schema
 from dpipe.version.geometry import Geometry, Placer
-from dpipe.version.overlay import Overlay
-from dpipe.version.overlay_shards import OverlayShards
+from dpipe.version.overlays.overlay import Overlay
+from dpipe.version.overlays.shards import OverlayShards
 from dpipe.version.part_group import PartGroup, Taking
 from dpipe.version.pinning import cell_sizes
 from dpipe.version.search import LateSearch, Search, pinned_shards

@@ -1,6 +1,7 @@
 """A version: the record of one fit."""
 
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from dpipe.errors import InputError
@@ -245,3 +246,9 @@ def read_attachment(
             f"Version {number} of {store.root} has no {kind}. Run `dpipe {kind}` while it is served."
         )
     return number, version, found
+
+
+def served_schema(store: Store, state: State) -> Schema | None:
+    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
+        return read_version(store, state)[1].schema
+    return None

@@ -19,7 +19,7 @@ from dpipe_storage.store import Store
 from dpipe_storage.tables import Member
 
 if TYPE_CHECKING:
-    from dpipe.version.overlay_shards import OverlayShards
+    from dpipe.version.overlays.shards import OverlayShards
 
 # What a helper has worked out from a shard, it keeps for so many shards.
 KEPT_SHARDS = 200

@@ -15,7 +15,7 @@ from dpipe.extensions.results import GroupsResult, PolicyResult, SplitResult, Wa
 from dpipe.extensions.values.options import PolicyOptions
 from dpipe.extensions.wavelets.options import WaveletOptions
 from dpipe.query.info import describe
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.query.tables.answer_files import AnswerFile
 from dpipe.report.wording import held_notes
 from dpipe.results import DecideResult, EvaluateResult, InfoResult, IngestResult

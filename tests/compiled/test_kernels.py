@@ -12,7 +12,7 @@ import pytest
 import dpipe
 from dpipe.query.compiled.round import CompiledRound
 from dpipe.query.decided_rows import decide_by_vote
-from dpipe.query.served import Served
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.frames import encode_frame
 from dpipe.rounds.round import MAJORITY, Round
 from dpipe.version.geometry import Placer

@@ -38,6 +38,6 @@ def test_a_change_that_is_acknowledged_but_not_logged_is_found(faults, monkeypat
 
 
 def test_a_withdrawn_row_that_votes_is_found(faults, monkeypatch):
-    monkeypatch.setattr("dpipe.version.backlog.read_retired", lambda *_: NOBODY)
+    monkeypatch.setattr("dpipe.version.overlays.backlog.read_retired", lambda *_: NOBODY)
     trials = (faults.trial(number, "withdraw", "repeated request", "folder") for number in range(200, 220))
     assert any("must not vote" in (trial.failure or "") for trial in trials)

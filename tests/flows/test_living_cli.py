@@ -4,7 +4,7 @@ import pytest
 
 from dpipe import jobs
 from dpipe.progress import Progress
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.settings import ClusterOptions
 from tests.living import copy_of, fit_here, numbered
 

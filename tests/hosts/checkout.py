@@ -8,7 +8,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe_storage.store import Store
 from tests.hosts.image import PATH, PROJECT
 from tests.servers import PATIENCE_SECONDS

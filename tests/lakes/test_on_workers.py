@@ -13,7 +13,7 @@ import dpipe
 from dpipe.cluster.clients import connect
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.changes.disjoint import find_disjoint
-from dpipe.ingest.schema.profile import Profile
+from dpipe.ingest.profiles.profile import Profile
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.tasks import in_turn
 from dpipe.ingest.write import write_batch

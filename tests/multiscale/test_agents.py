@@ -11,7 +11,7 @@ from dpipe.extensions.agents.regions import Regions
 from dpipe.living.upkeep import prune
 from dpipe.living.verify import verify
 from dpipe.query.info import describe
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from tests.living import fit_here, halves, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals

@@ -8,8 +8,8 @@ import pytest
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.blocks import read_numbered
+from dpipe.living.erasure.journals import erase_records
 from dpipe.living.feedback import confirming
-from dpipe.living.feedback.erasing import erase_records
 from dpipe.living.verify import verify
 from dpipe.query.info import describe
 from dpipe.version.record import read_version

@@ -8,8 +8,8 @@ from scipy.stats import betabinom
 import dpipe
 from benchmarks import monitoring as streams
 from dpipe.cluster.connection import IN_PROCESS
-from dpipe.selection import monitoring
-from dpipe.selection.monitoring import Rate
+from dpipe.living.monitoring import significance
+from dpipe.living.monitoring.significance import Rate
 from tests.living import QUICK, fit_here
 from tests.production.clients import record
 
@@ -18,7 +18,7 @@ from tests.production.clients import record
 def test_the_limit_of_a_rate_is_the_beta_binomials(wrong):
     limit = betabinom(500, wrong + 0.5, 200 - wrong + 0.5).isf(0.01)
     risen = [
-        monitoring.rate_has_risen(Rate(wrong / 200, 200), Rate(k / 500, 500), 0.01)
+        significance.rate_has_risen(Rate(wrong / 200, 200), Rate(k / 500, 500), 0.01)
         for k in (limit, limit + 1)
     ]
     assert risen == [False, True]
@@ -49,7 +49,7 @@ def test_under_one_steady_run_in_a_hundred_alerts(alerts):
 def test_a_fall_of_five_points_is_found_about_as_often_as_the_monitor_says():
     assert streams.share(lambda random: streams.category_alerts(random, 3000, 0.9, 0.05), 200) > 0.9
     before, after = (streams.observed(np.arange(rows) % 5 == 0) for rows in (500, 1000))
-    fall = monitoring.detectable_fall(before, after, 1)
+    fall = significance.detectable_fall(before, after, 1)
     assert 0.8 < streams.share(lambda random: streams.category_alerts(random, 500, 0.8, fall), 200) < 0.97
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 import dpipe
-from dpipe.query.deadline import RoundCost
 from dpipe.query.decider import Decider
+from dpipe.query.serving.deadline import RoundCost
 
 SITUATION = {"x0": 3.0, "x1": 4.0}
 
@@ -25,7 +25,7 @@ def test_a_helper_returns_to_its_best_round_after_a_busy_spell(
         return run(decider, round, query)
 
     monkeypatch.setattr(Decider, "run", timed)
-    for module in ("base", "served"):
+    for module in ("base", "serving.served"):
         monkeypatch.setattr(f"dpipe.query.{module}.time", SimpleNamespace(perf_counter=lambda: clock.now))
 
     def rounds(calls):

@@ -13,7 +13,9 @@ from typer.testing import CliRunner
 
 import dpipe
 from dpipe.query.limits.conditions import from_command_line
-from dpipe.query.served import DecideOptions, Served, open_served
+from dpipe.query.serving.opening import open_served
+from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.frames import decide_frame
 from dpipe_app.cli.asking import app
 from dpipe_storage.log import read_state

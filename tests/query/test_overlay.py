@@ -12,7 +12,7 @@ from dpipe.query.tables.frames import encode_frame
 from dpipe.rounds.round import Round
 from dpipe.settings import Columns
 from dpipe.stages.scoring import score_table
-from dpipe.version import backlog
+from dpipe.version.overlays import backlog
 from tests.living import copy_of, fit_here, numbered, placed, stored
 from tests.tables import mixed, served, spirals
 

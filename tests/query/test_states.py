@@ -6,7 +6,7 @@ import pytest
 import dpipe
 from dpipe.ingest.sources.gather import gather
 from dpipe.living import upkeep
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.query.tables.answers import AnswerRequest, decide_sources
 from tests.living import copy_of, fit_here, halves, refit_here
 

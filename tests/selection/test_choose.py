@@ -6,9 +6,10 @@ from dpipe.rounds.objective import Objective
 from dpipe.rounds.round import MAJORITY, Round
 from dpipe.selection.candidates import direct_families, field_families
 from dpipe.selection.choose import champion_of, choose
+from dpipe.selection.intervals import Gain
 from dpipe.selection.paper import find_peak, first_round, refinements
-from dpipe.selection.scores import Gain, Sums
 from dpipe.selection.split import assign_folds, fold_edges
+from dpipe.selection.sums import Sums
 from dpipe.space.schema import Part, Schema
 
 ROWS = 1000

@@ -7,7 +7,7 @@ from scipy.special import expit
 from dpipe.query.info import describe
 from dpipe.report.wording import score_notes
 from dpipe.rounds.objective import Objective
-from dpipe.selection.scores import Sums
+from dpipe.selection.sums import Sums
 from dpipe.space.schema import Part, Schema
 from dpipe_app.cli.summary import summarise_version
 from tests.living import fit_here

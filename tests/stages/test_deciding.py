@@ -8,7 +8,7 @@ import dpipe
 from dpipe import jobs
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.progress import Progress
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.stages.deciding import into_folder, parts
 from tests.living import copy_of, fit_here, numbered
 

@@ -14,7 +14,7 @@ from dpipe.living.verify import verify
 from dpipe.progress import Logged, Progress
 from dpipe.query.info import describe
 from dpipe.selection.gate import Gate
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, refit_here, stored

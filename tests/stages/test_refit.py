@@ -9,7 +9,7 @@ from dpipe.living import upkeep
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.query.info import describe
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.stages.neighbors import stage as neighbors
 from dpipe.stages.scoring import score_table
 from dpipe_storage.store import Store

@@ -9,7 +9,7 @@ import pytest
 
 import dpipe
 from dpipe.ingest.encode import encode_table
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.space.text.sentence_model import FILES, import_extra
 from dpipe_storage.store import Store
 from tests.living import refit_here

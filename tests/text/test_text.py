@@ -14,7 +14,7 @@ import dpipe
 from dpipe.ingest.encode import encode_table
 from dpipe.living import upkeep
 from dpipe.living.verify import verify
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.space.text.ngrams import MOST_CHARACTERS, NgramEncoder, hash_ngrams
 from dpipe_storage.store import Store
 from tests.living import copy_of, refit_here, stored

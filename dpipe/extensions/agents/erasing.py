@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpipe.ingest.schema.profile import standing_profiles
+from dpipe.ingest.profiles.profile import standing_profiles
 from dpipe.living.adding import roles_of
 from dpipe.query.roster import read_roster
 from dpipe.space.features.feature import Embedding, Feature

@@ -35,7 +35,7 @@ from dpipe.stages.publish import publish
 from dpipe.stages.spectrum.stage import NoMapError, find_spectrum
 from dpipe.stages.staging import Stages, run_directly
 from dpipe.version.geometry import Geometry, Layout, Learned, Placer, read_guide
-from dpipe.version.overlay import Overlay
+from dpipe.version.overlays.overlay import Overlay
 from dpipe.version.record import Evaluation, Fit, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array

@@ -14,7 +14,7 @@ from dpipe.extensions.agents.options import LEAST_ROWS, SplitOptions
 from dpipe.extensions.agents.shares import SCRATCH, AgentShare, Parent, distribute_rows, find_regions
 from dpipe.extensions.results import SplitResult
 from dpipe.query.roster import CLAIM, REGIONS, Origin, Roster, agent_key, agent_store
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.stages.refitting.gate import count_to_forget
 from dpipe.stages.staging import Stages
 from dpipe.version.record import Version, read_version

@@ -20,7 +20,7 @@ from dpipe.query.decision import Decision
 from dpipe.query.limits.accepting import Accept
 from dpipe.query.limits.conditions import Where
 from dpipe.query.roster import agent_store, read_roster
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Floats, Ints, Mask, Points
@@ -197,9 +197,9 @@ class Team:
         return outside
 
     def _read(self, frame: object) -> Iterator[tuple["pa.RecordBatch", Floats]]:
-        from dpipe.query.tables.frames import read_encoded, tables_of
+        from dpipe.query.tables.frames import read_encoded, sources_of
 
-        for table, encoded in read_encoded(self._encoder, tables_of(frame)):
+        for table, encoded in read_encoded(self._encoder, sources_of(frame)):
             yield table, self._bids(encoded.points)
 
     def _decide_piece(

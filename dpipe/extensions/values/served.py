@@ -11,11 +11,13 @@ from dpipe.query.decided_rows import DecidedRows
 from dpipe.query.decision import Alternative, Decision
 from dpipe.query.limits.accepting import Accept
 from dpipe.query.limits.candidates import NONE_ACCEPTED
-from dpipe.query.opened import OpenVersion
-from dpipe.query.policy import POLICY
 from dpipe.query.precedents import Precedent, precedents_of
 from dpipe.query.reasons import Reason, load_reasons
-from dpipe.query.served import ALTERNATIVES, DecideOptions, Question, RowCells, Served
+from dpipe.query.serving.evidence import ALTERNATIVES
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.policy import POLICY
+from dpipe.query.serving.question import DecideOptions, Question, RowCells
+from dpipe.query.serving.served import Served
 from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.rounds.votes import UNDECIDED
 from dpipe.space.points import Ints, Mask, Points

@@ -24,7 +24,7 @@ from dpipe.extensions.wavelets.basis import coarse_tree, coarsest_functions
 from dpipe.extensions.wavelets.stored import KIND as WAVELETS
 from dpipe.extensions.wavelets.stored import StoredTree
 from dpipe.query.info import as_json
-from dpipe.query.policy import POLICY
+from dpipe.query.serving.policy import POLICY
 from dpipe.space.points import Floats
 from dpipe.stages.staging import Stages
 from dpipe.version.record import Fit

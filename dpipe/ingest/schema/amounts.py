@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpipe.ingest.schema.profile import Profile
+from dpipe.ingest.profiles.profile import Profile
 from dpipe.space.numbers import as_number
 from dpipe.space.parts.scale import CODES_PER_UNIT, AmountScale
 from dpipe.space.points import Floats

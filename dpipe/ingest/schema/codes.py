@@ -1,6 +1,6 @@
 """Telling codes that are made of digits, such as postcodes, from numbers."""
 
-from dpipe.ingest.schema.profile import Profile
+from dpipe.ingest.profiles.profile import Profile
 
 # One cell of 007 among amounts is a slip. So many with a leading zero are a habit.
 LEAST_PADDED_SHARE = 0.05

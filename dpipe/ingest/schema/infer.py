@@ -8,9 +8,9 @@ from dataclasses import replace
 from dpipe.errors import InputError
 from dpipe.ingest.faults import Faults
 from dpipe.ingest.notation import agreed
+from dpipe.ingest.profiles.profile import Profile, empty_profile, merge
 from dpipe.ingest.schema.kinds import ColumnKind, find_features
 from dpipe.ingest.schema.parts import find_part
-from dpipe.ingest.schema.profile import Profile, empty_profile, merge
 from dpipe.ingest.schema.profiled_column import check_dates
 from dpipe.ingest.schema.stored_columns import read_columns
 from dpipe.ingest.schema.typed import TableColumn, require_readable

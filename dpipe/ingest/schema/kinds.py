@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from dpipe.errors import InputError
 from dpipe.ingest.formats.footer import is_total
 from dpipe.ingest.formats.header import FILLER
+from dpipe.ingest.profiles.profile import MOST_WORDS, Profile, merge
 from dpipe.ingest.schema.codes import are_digit_codes
-from dpipe.ingest.schema.profile import MOST_WORDS, Profile, merge
 from dpipe.ingest.schema.profiled_column import (
     ProfiledColumn,
     count_words,

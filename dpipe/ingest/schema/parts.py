@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import assert_never
 
 from dpipe.errors import InputError
+from dpipe.ingest.profiles.profile import LEAST_NUMBER_WORDS, Profile, merge
 from dpipe.ingest.schema.amounts import with_scale
 from dpipe.ingest.schema.kinds import NEARLY_ALL
-from dpipe.ingest.schema.profile import LEAST_NUMBER_WORDS, Profile, merge
 from dpipe.ingest.schema.profiled_column import not_a_number
 from dpipe.messages import declare, listed, merged_note, quoted
 from dpipe.space.schema import AMOUNT, Part, PartKindName, Roles

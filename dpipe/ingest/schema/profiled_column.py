@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from dpipe.errors import InputError
 from dpipe.ingest.formats.footer import is_total
+from dpipe.ingest.profiles.profile import WRONG, Cells, Profile
+from dpipe.ingest.profiles.value_sample import ValueSample
 from dpipe.ingest.schema.codes import are_digit_codes
-from dpipe.ingest.schema.profile import WRONG, Cells, Profile
-from dpipe.ingest.schema.value_sample import ValueSample
 from dpipe.messages import declare, quoted, why_no_date
 from dpipe.space.column_zones import fits
 from dpipe.space.features.feature import Feature

@@ -7,8 +7,8 @@ from itertools import groupby
 
 import numpy as np
 
+from dpipe.ingest.profiles.profile import NUMBER_WORDS_IN_ALL, merge, standing_profiles
 from dpipe.ingest.schema.parts import MOST_PART_VALUES
-from dpipe.ingest.schema.profile import NUMBER_WORDS_IN_ALL, merge, standing_profiles
 from dpipe.ingest.schema.typed import TableColumn
 from dpipe.ingest.tasks import Each
 from dpipe.space.features.feature import LARGEST_SHARE

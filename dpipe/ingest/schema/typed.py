@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from dpipe.errors import InputError
 from dpipe.ingest.formats.table import UNSAVED_FORMULAS
-from dpipe.ingest.schema.profile import Profile
+from dpipe.ingest.profiles.profile import Profile
 from dpipe.messages import declare, listed, quoted
 from dpipe.space.column_zones import fits, zone_with
 from dpipe.space.values import fold

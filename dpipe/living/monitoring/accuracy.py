@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from dpipe.living.monitoring import significance
 from dpipe.living.monitoring.sampling import situations_of, units_of
+from dpipe.living.monitoring.significance import Observed, Rate
 from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions
 from dpipe.results import Json
 from dpipe.rounds.confidence import COVERAGE
-from dpipe.selection import monitoring
 from dpipe.selection.evidence import Answers
-from dpipe.selection.monitoring import Observed, Rate
-from dpipe.selection.scores import RANGES
+from dpipe.selection.scores import ranges_of_confidence
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Part
@@ -95,10 +95,10 @@ def _check_category(version: Version, part: Part, live: _ConfirmedPart, promise:
         figures["promised"] = {"rows": len(wrong_before)} | _category_figures(
             wrong_before, promise.confidence
         )
-        figures["detectable_fall"] = monitoring.detectable_fall(wrong_before, wrong, parts)
-        if monitoring.accuracy_has_fallen(wrong_before, wrong, parts):
+        figures["detectable_fall"] = significance.detectable_fall(wrong_before, wrong, parts)
+        if significance.accuracy_has_fallen(wrong_before, wrong, parts):
             figures["alerts"].append("accuracy")
-        if monitoring.is_overconfident(
+        if significance.is_overconfident(
             excess_before, wrong.with_values(confidence - 1 + wrong.values), parts
         ):
             figures["alerts"].append("confidence")
@@ -106,8 +106,7 @@ def _check_category(version: Version, part: Part, live: _ConfirmedPart, promise:
 
 
 def _category_figures(wrong: Observed, confidence: Floats) -> Json:
-    ranges = (confidence * RANGES).astype(np.int64).clip(max=RANGES - 1)
-    gaps = np.bincount(ranges, confidence - 1 + wrong.values)
+    gaps = np.bincount(ranges_of_confidence(confidence), confidence - 1 + wrong.values)
     return {
         "accuracy": 1 - wrong.mean,
         "confidence": float(confidence.mean()),
@@ -134,8 +133,8 @@ def _check_amount(version: Version, part: Part, live: _ConfirmedPart, promise: A
         measured = scores and scores.amounts[part.name].coverage
         coverage = min(COVERAGE, measured or COVERAGE)
         figures["promised"] = {"rows": len(before), "mean_absolute_error": before.mean, "coverage": coverage}
-        if monitoring.error_has_risen(before, errors, parts):
+        if significance.error_has_risen(before, errors, parts):
             figures["alerts"].append("mean_absolute_error")
-        if monitoring.coverage_has_fallen(Rate(1 - coverage, before.independent_rows), missed, parts):
+        if significance.coverage_has_fallen(Rate(1 - coverage, before.independent_rows), missed, parts):
             figures["alerts"].append("coverage")
     return figures

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from dpipe.errors import InputError
 from dpipe.ingest.blocks import read_with_numbers
-from dpipe.ingest.encode import encode_labels, encode_stored
+from dpipe.ingest.encode import encode_labels, encode_stored, units_of_rows
 from dpipe.living.monitoring.sampling import draw_rows, units_of
-from dpipe.results import Json
-from dpipe.selection.monitoring import (
+from dpipe.living.monitoring.significance import (
     FEWEST_ROWS,
     Observed,
     shift_between,
@@ -20,11 +19,11 @@ from dpipe.selection.monitoring import (
     shift_of_vectors,
     shift_of_words,
 )
+from dpipe.results import Json
 from dpipe.space.encoder import Encoder
 from dpipe.space.features.date import DateKind
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.text import TextKind
-from dpipe.space.hashing import hash_points
 from dpipe.space.points import Ints, Mask, Points
 from dpipe.space.values import spell
 from dpipe_storage.experiences.contents import Contents
@@ -56,7 +55,7 @@ class _EncodedSample:
 def find_drift(
     store: Store, encoder: Encoder, fitted: Contents, situations: Sequence[Mapping[str, object]]
 ) -> list[Json]:
-    """Largest shift first, and once for each column."""
+    """List the features that have drifted, largest shift first, and at most one for each column."""
     if (live := _encode_live(encoder, situations)) is None:
         return []
     stored = _encode_stored(store, encoder, fitted)
@@ -134,9 +133,7 @@ def _encode_stored(store: Store, encoder: Encoder, fitted: Contents) -> _Encoded
     pieces = []
     for rows, table in read_with_numbers(store, fitted.batches, numbers):
         encoded = encode_stored(encoder, fitted.batches, rows, table)
-        units = hash_points(encoded.points)
-        if (groups := encode_labels(encoder, table).groups) is not None:
-            units = np.where(groups != 0, groups, units)
+        units = units_of_rows(encoded.points, encode_labels(encoder, table))
         pieces.append((encoded.points, encoded.unused, units, _texts_of(encoder, table.to_pylist())))
     points, *others = zip(*pieces, strict=True)
     return _EncodedSample(Points.join(points), *map(np.concatenate, others))

@@ -10,9 +10,9 @@ import numpy as np
 from dpipe.living.monitoring.accuracy import check_parts
 from dpipe.living.monitoring.drift import find_drift
 from dpipe.living.monitoring.sampling import latest_confirmations, recent_decisions, situations_of, units_of
+from dpipe.living.monitoring.significance import Observed, is_too_novel
 from dpipe.query.recording.recorded import Recorded, RecordedAnswer
 from dpipe.results import Json, MonitorResult
-from dpipe.selection.monitoring import Observed, is_too_novel
 from dpipe.space.encoder import Encoder
 from dpipe.version.record import Version, read_version
 from dpipe.version.state_name import StateName
@@ -63,7 +63,7 @@ def monitor(location: str) -> MonitorResult:
 
 
 def _promising_version(store: Store, state: State, records: Sequence[Recorded]) -> tuple[int, Version] | None:
-    """The one that made the middle decision, unless it has been pruned."""
+    """Return the version that made the middle decision, unless it has been pruned."""
     if records:
         with suppress(PrunedError):
             return read_version(

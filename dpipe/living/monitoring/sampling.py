@@ -31,7 +31,7 @@ class RecentDecisions:
 
 
 def latest_confirmations(store: Store) -> list[Recorded]:
-    """Each id's last one. Of those that were confirmed at once, the latest decisions come first."""
+    """Return each id's last confirmation. Of those made at once, the latest decisions come first."""
     journal = Journal(store, "confirmations")
     kept = list[Recorded]()
     for hour in journal.hours(newest_first=True):
@@ -44,7 +44,7 @@ def latest_confirmations(store: Store) -> list[Recorded]:
 
 
 def recent_decisions(store: Store) -> RecentDecisions:
-    """Those of the week up to the latest one."""
+    """Count and sample the decisions of the week up to the latest one."""
     journal = Journal(store, "decisions")
     last = max(islice(journal.hours(newest_first=True), 1), default=0)
     segments = [each for hour in journal.hours(last + 1 - WINDOW_HOURS) for each in journal.segments(hour)]

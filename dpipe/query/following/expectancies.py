@@ -47,7 +47,7 @@ class Expectancy:
 
 
 def expectancy_of(feature: Feature, precedents: Neighbours, stored: Experiences) -> Expectancy | None:
-    """None if the feature is empty in all of them."""
+    """Return None if the feature is empty in all the precedents."""
     cells = precedents.cells[feature.name]
     if not len(given := np.flatnonzero(~np.isnan(cells[:, 0]))):
         return None
@@ -64,7 +64,7 @@ def expectancy_of(feature: Feature, precedents: Neighbours, stored: Experiences)
 
 
 def holds(expectancy: Expectancy, feature: Feature, cell: Floats) -> bool:
-    """For a feature's columns of one plain point."""
+    """Tell whether a feature's columns of one plain point meet the expectancy."""
     theirs = expectancy._cells
     if kind_of(feature).has_range:
         return bool(theirs.min() <= cell[0] <= theirs.max())

@@ -14,7 +14,7 @@ from dpipe.version.part_group import PartGroup
 
 @dataclass(frozen=True)
 class Neighbours:
-    """Nearest first. One experience stands for those of its copies that have the same action and fold."""
+    """The nearest come first. One experience stands for its copies with the same action and fold."""
 
     experiences: Ints
     copies: Floats

@@ -14,7 +14,8 @@ from dpipe.query.following.expectancies import EXPECTING, Expectancy, expectancy
 from dpipe.query.following.neighbours import Neighbours, by_feature
 from dpipe.query.following.worth import NEAREST, worth_of
 from dpipe.query.info import feature_weights
-from dpipe.query.served import DecideOptions, Served
+from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.served import Served
 from dpipe.space.features.feature import Feature
 from dpipe.space.numbers import stands_in
 from dpipe.space.values import MISSING, spell
@@ -137,8 +138,7 @@ class Watch:
     def _named(self, situation: Mapping[str, object]) -> dict[str, object]:
         if not hasattr(situation, "keys") or hasattr(situation, "columns"):
             raise InputError(f"Give a dictionary of features, not a {type(situation).__name__}.")
-        cells = dict(situation)
-        return dict(zip(self._served.encoder.schema.spelled(cells), cells.values(), strict=True))
+        return self._served.encoder.schema.respelled(dict(situation))
 
 
 class _Assessment:
@@ -172,7 +172,7 @@ class _Assessment:
         return name in before._unknown or not np.array_equal(self.cells[name], before.cells[name])
 
     def expectancies_of(self, names: list[str]) -> dict[str, Expectancy]:
-        """Of those features that matter or are unknown."""
+        """Return the expectancies of those named features that matter or are unknown."""
         squares = np.square(list(self._weights.values()))
         heavier = dict(zip(self._weights, squares.cumsum() - squares, strict=True))
         found = (

@@ -21,7 +21,7 @@ PRIOR_VOTES = 2.0
 
 
 def worth_of(query: Query, features: Sequence[Feature]) -> dict[str, float]:
-    """In bits, largest first. Ties keep the order of `features`."""
+    """Return each feature's worth in bits, largest first. Ties keep the order of `features`."""
     node_index = query.node_index
     left_out = query.points.left_out
     bits = dict.fromkeys((feature.name for feature in features), 0.0)

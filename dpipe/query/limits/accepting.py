@@ -26,7 +26,7 @@ _codes_of = lru_cache(64)(ActionCodes)
 def accept_functions(
     parts: Sequence[Part], conditions: Conditions, situations: Sequence[Mapping[str, object]]
 ) -> list[Accept]:
-    """One for each situation, whose cells the conditions may name."""
+    """Return a function for each situation, whose cells the conditions may name."""
     paired = [(_part_named(parts, condition), condition) for condition in conditions]
     shared = [(part.name, _given_test(part, each)) for part, each in paired if not each.column]
 

@@ -39,7 +39,7 @@ def with_codes(decider: Decider, outcome: Outcome, codes: Ints) -> Outcome:
 
 
 def first_accepted(decider: Decider, outcome: Outcome, accepts: Sequence[Accept]) -> tuple[Outcome, Ints]:
-    """With each situation's accepted action, and that action's rank. Where there is none, the best stays."""
+    """Return the outcome with the accepted actions, and their ranks. If none is, the best stays."""
     ranks = np.zeros(len(accepts), np.int64)
     refused = [row for row, accept in enumerate(accepts) if not accept(decider.action(outcome.actions[row]))]
     waiting = {row: ranked(decider, outcome, row) for row in refused}

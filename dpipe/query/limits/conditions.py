@@ -36,7 +36,7 @@ Conditions = tuple[Condition, ...]
 
 
 def conditions_of(given: object, keyword: str) -> Conditions:
-    """All must hold. They are sorted, so that equal ones compare equal."""
+    """Return the conditions, all of which must hold. They are sorted, so that equal ones compare equal."""
     if not isinstance(given, Mapping):
         raise InputError(f'{keyword} is {given!r:.80}. Give a dictionary, such as {{"Region": "north"}}.')
     return tuple(
@@ -52,7 +52,7 @@ def where_conditions(where: Where | None) -> Conditions:
 
 
 def from_command_line(with_values: Sequence[str], with_columns: Sequence[str] = ()) -> Where | None:
-    """From texts such as Region=north and Opened<2024-01-01. Repeating = or != for a name makes a list."""
+    """Read texts such as Region=north and Opened<2024-01-01. Repeating = or != for a name makes a list."""
     given: dict[str, dict[str, Any]] = {}
     for place, text in enumerate([*with_values, *with_columns]):
         if (found := _typed(text)) is None:

@@ -10,7 +10,7 @@ from dpipe.rounds.prior import ALL_FOLDS, Prior
 from dpipe.rounds.votes import Values
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.version.membership import count_actions
-from dpipe.version.overlay import Overlay
+from dpipe.version.overlays.overlay import Overlay
 from dpipe.version.situations import Situations
 from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.tables import Member
@@ -18,7 +18,7 @@ from dpipe_storage.tables import Member
 
 @dataclass(frozen=True, eq=False)
 class Excluded(Retired):
-    """It also holds those without a bit in `matches`. They keep their places."""
+    """The retired experiences, and those without a bit in `matches`, which keep their places."""
 
     matches: NDArray[np.uint8]
 
@@ -40,7 +40,7 @@ class LimitedOverlay(Overlay):
         return cls(overlay.fitted, overlay.schema, overlay.start, late, excluded, stored)
 
     def prior(self, weights: Floats, firsts: Ints) -> Prior:
-        """Of the matching experiences. A part that none knows gets even shares, which decide nothing."""
+        """Count the matching experiences. A part that none knows gets even shares, which decide nothing."""
         prior = self._counted
         return replace(prior, weights=prior.weights + self.unknown_parts[prior.values.parts])
 

@@ -44,7 +44,7 @@ def plain_round(version: Version) -> Round:
 
 
 def measure(decider: Decider, overlay: LimitedOverlay, round: Round) -> tuple[Calibration, Familiarity]:
-    """By deciding a sample of them, each with its own fold hidden."""
+    """Decide a sample of the matching experiences, each with its own fold hidden."""
     node_index = decider.node_index
     values = node_index.values
     groups = node_index.part_groups[round.space]

@@ -23,7 +23,7 @@ def poll_supporters(decider: Decider, query: Query, chosen: Ints, best: Ints) ->
 
 
 def leading_supporters(decider: Decider, query: Query, chosen: Ints, best: Ints) -> Ints:
-    """For situations that each have their own actions. Those with the same are searched for together."""
+    """Return each situation's leading supporters. Those with the same actions share one search."""
     decided = _voted_parts(decider)
     leading = np.empty((len(query), LEADING_VOTERS), np.int64)
     kinds = np.unique(np.hstack([chosen[:, decided], best[:, decided]]), axis=0, return_inverse=True)[

@@ -92,7 +92,7 @@ def find_latest(journal: Journal, ids: Collection[str]) -> dict[str, Recorded]:
 def id_for(schema: Schema, situation: Mapping[str, object]) -> str:
     """The situation's own id or, if it has none, a new one that no spreadsheet takes for a number."""
     if schema.id is not None:
-        cells = situation if schema.id in situation else respelled(schema, situation)
+        cells = situation if schema.id in situation else schema.respelled(situation)
         if isinstance(cell := cells.get(schema.id), list | dict):
             raise InputError(f"The id {schema.id!r} is {cell!r:.80}. Give one text or number.")
         if own := as_word(cell):
@@ -106,12 +106,7 @@ def id_column(schema: Schema) -> str:
 
 
 def situation_of(schema: Schema, text: bytes) -> dict[str, object]:
-    return respelled(schema, msgspec.json.decode(text))
-
-
-def respelled(schema: Schema, cells: Mapping[str, object]) -> dict[str, object]:
-    """With the keys spelled as the store's columns are."""
-    return dict(zip(schema.spelled(cells), cells.values(), strict=True))
+    return schema.respelled(msgspec.json.decode(text))
 
 
 def table_of(

@@ -11,7 +11,8 @@ import pyarrow as pa
 from dpipe.ingest.columns import notations_of, read_numbers, values_of
 from dpipe.ingest.notation import in_plain_notation, noted_columns
 from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions, as_table
-from dpipe.query.served import DecideOptions, Served
+from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.served import Served
 from dpipe.space.durations import DURATION
 from dpipe.space.schema import Schema
 from dpipe.space.values import as_word

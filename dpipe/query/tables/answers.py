@@ -16,10 +16,11 @@ from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.messages import listed
 from dpipe.query.bookmark import VersionOrState, open_served_at
 from dpipe.query.decision import Decision, json_safe
-from dpipe.query.policy import lacks_policy
 from dpipe.query.recording.recorded import RecordedAnswer
 from dpipe.query.recording.tables import TableRecording
-from dpipe.query.served import DecideOptions, Question, Served
+from dpipe.query.serving.policy import lacks_policy
+from dpipe.query.serving.question import DecideOptions, Question
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.frames import STATE, accept_cells, decide_encoded, read_encoded
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Schema

@@ -16,8 +16,9 @@ from dpipe.ingest.schema.naming import free_name
 from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.sources.source import Source
 from dpipe.messages import suggestion
-from dpipe.query.opened import OpenVersion
-from dpipe.query.served import DecideOptions, RowCells, Served
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.question import DecideOptions, RowCells
+from dpipe.query.serving.served import Served
 from dpipe.rounds.votes import UNDECIDED
 from dpipe.space.encoder import Encoder
 from dpipe.space.misspelling import misspellings, unknown_names
@@ -32,7 +33,7 @@ STATE = "state"
 def read_encoded(
     encoder: Encoder, sources: Sequence[Source], note: Note | None = None
 ) -> Iterator[tuple[pa.RecordBatch, Encoded]]:
-    """Piece by piece. Tables with no rows give one empty piece."""
+    """Yield each piece with its encoding. Tables with no rows give one empty piece."""
     schema = encoder.schema
     is_empty = True
     for source in sources:
@@ -66,14 +67,14 @@ def _refuse_misspelled_columns(schema: Schema, table: pa.RecordBatch, source: st
             )
 
 
-def tables_of(frame: object) -> list[Source]:
+def sources_of(frame: object) -> list[Source]:
     if isinstance(frame, Mapping):
         raise InputError("A table is needed here, such as a DataFrame. For one situation, use decide.")
     return gather(frame)
 
 
 def encode_frame(served: OpenVersion, frame: object) -> Encoded:
-    return _joined([encoded for _, encoded in read_encoded(served.encoder, tables_of(frame))])
+    return _joined([encoded for _, encoded in read_encoded(served.encoder, sources_of(frame))])
 
 
 def _joined(pieces: Sequence[Encoded]) -> Encoded:
@@ -97,7 +98,7 @@ def accept_cells(decide_options: DecideOptions, table: pa.RecordBatch) -> list[d
 def decide_frame(served: Served, frame: object, decide_options: DecideOptions) -> pd.DataFrame:
     pieces = []
     cells = []
-    for table, encoded in read_encoded(served.encoder, tables_of(frame)):
+    for table, encoded in read_encoded(served.encoder, sources_of(frame)):
         pieces.append(encoded)
         cells += accept_cells(decide_options, table)
     decisions = with_state(served, decide_encoded(served, _joined(pieces), decide_options, cells))

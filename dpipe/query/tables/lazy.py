@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from dpipe.query.bookmark import Bookmark, locate, served_at
-from dpipe.query.served import DecideOptions, Served
+from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.frames import decide_frame
 from dpipe_storage.store import Store
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from dpipe.ingest.blocks import read_with_numbers
 from dpipe.ingest.encode import encode_stored
-from dpipe.query.opened import OpenVersion
-from dpipe.query.served import DecideOptions, Served
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.similar import with_stored_cells
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints

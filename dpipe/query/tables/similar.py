@@ -8,8 +8,8 @@ import pyarrow as pa
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import free_name
 from dpipe.ingest.sources.source import Source
-from dpipe.query.opened import OpenVersion
-from dpipe.query.served import open_version
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.opening import open_version
 from dpipe.query.similar import Nearby, SimilarOptions, find_nearby
 from dpipe.query.tables.frames import read_encoded
 from dpipe.space.points import Ints

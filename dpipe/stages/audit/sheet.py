@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpipe.ingest.schema.naming import free_name
-from dpipe.query.served import Served
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.similar import with_stored_cells
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Ints

@@ -12,7 +12,7 @@ from dpipe.cluster.run import require_shared, stream
 from dpipe.errors import InputError
 from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark, served_at
-from dpipe.query.served import open_served
+from dpipe.query.serving.opening import open_served
 from dpipe.stages.audit.sheet import sheet_of
 from dpipe.stages.audit.suspects import Suspects, suspects_in
 from dpipe.stages.evaluate.questions import chunks_of

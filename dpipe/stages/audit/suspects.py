@@ -11,14 +11,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from dpipe.query.amounts import ranges_of, with_amounts
-from dpipe.query.served import Served
+from dpipe.query.serving.served import Served
 from dpipe.query.voting import Query
 from dpipe.rounds.poll import LEADING_VOTERS
 from dpipe.rounds.round import Round
 from dpipe.space.points import Floats, Ints
 from dpipe.stages.evaluate.questions import Chunk, HeldOutDecider
 from dpipe.version.node_index import NodeIndex
-from dpipe.version.overlay import Overlay
+from dpipe.version.overlays.overlay import Overlay
 
 # The served round may have too few voters to tell a wrong action from one near a boundary.
 MOST_VOTERS = 40

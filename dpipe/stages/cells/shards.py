@@ -129,7 +129,7 @@ class ShardWriter:
         return self._write(shard, gathered, by_hash.argsort(), earlier.cell_centres[first:last], sizes)
 
     def _in_cells(self, gathered: _Gathered, centres: Floats | None) -> tuple[_Gathered, Ints, Floats, Ints]:
-        """With the order of its points by cell, and the centres and sizes of the cells that are not empty."""
+        """Add the order of the points by cell, and the centres and sizes of the cells that are not empty."""
         vectors = sketch(gathered.points, self.word_counts)
         centres = find_centres(vectors, CELL_NODES, self.seed) if centres is None else centres
         cells = Centres(centres).nearest(vectors)[0][:, 0]
@@ -182,12 +182,12 @@ class ShardWriter:
 
 
 def _in_canonical_order(received: Received) -> tuple[Ints, Ints, Ints, Floats]:
-    """That order, and in it the order keys, the members and their weights."""
+    """Return the canonical order, and in it the order keys, the members and their weights."""
     keys = received.gather("order_keys")
     order = keys.argsort()
     return order, keys[order], received.gather("members")[order], received.gather("weights")[order]
 
 
 def _without_absent(identities: Hashes) -> Hashes:
-    """Without the last kinds, if no experience has one."""
+    """Drop the last kinds of identity, if no experience has one."""
     return identities[: len(np.trim_zeros(identities.max(axis=1), "b"))]

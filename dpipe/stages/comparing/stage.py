@@ -13,7 +13,7 @@ from dpipe.ingest.schema.naming import free_name
 from dpipe.ingest.sources.source import Source
 from dpipe.progress import Progress
 from dpipe.query.bookmark import VersionOrState, open_served_at
-from dpipe.query.served import DecideOptions
+from dpipe.query.serving.question import DecideOptions
 from dpipe.query.tables.frames import read_encoded
 from dpipe.results import CompareResult
 from dpipe.selection.split import REPORT_FOLD, units

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.query.info import as_json
 from dpipe.results import Json
-from dpipe.selection.scores import BUCKETS, Gain, buckets_of
+from dpipe.selection.intervals import BUCKETS, Gain, buckets_of
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Part

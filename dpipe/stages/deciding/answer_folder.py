@@ -23,7 +23,7 @@ class AnswerFolder:
     location: Location
 
     def manifest(self) -> Manifest | None:
-        """None for a new or empty folder. One that holds anything else is refused."""
+        """Return None for a new or empty folder. One that holds anything else is refused."""
         if (file := self.location / MANIFEST).is_file():
             try:
                 return msgspec.json.decode(file.read_bytes(), type=Manifest)
@@ -74,5 +74,5 @@ class AnswerFolder:
 
 
 def _is_draft(name: str) -> bool:
-    """What a killed writer leaves."""
+    """Tell whether this is a file that a killed writer has left."""
     return name.startswith((".part-", f".{MANIFEST}", f".{FINISHED}"))

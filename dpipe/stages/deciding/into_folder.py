@@ -20,7 +20,7 @@ from dpipe.living.workers import TableWorkers
 from dpipe.location import Location
 from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark, open_served_at, served_at
-from dpipe.query.served import Served
+from dpipe.query.serving.served import Served
 from dpipe.query.tables.answer_files import write_parquet
 from dpipe.query.tables.answers import (
     AnswerRequest,

@@ -10,10 +10,11 @@ from itertools import accumulate
 
 from dpipe.cluster.run import Run
 from dpipe.ingest.vectors import with_vectors
-from dpipe.living.ingest import Ingested, served_schema
+from dpipe.living.ingest import Ingested
 from dpipe.space.features.feature import Embedding, Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.schema import Schema
+from dpipe.version.record import served_schema
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import State

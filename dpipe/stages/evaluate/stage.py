@@ -26,8 +26,10 @@ from dpipe.selection.calibrate_chosen import calibrate_chosen
 from dpipe.selection.choose import Choice
 from dpipe.selection.evidence import Answers, GridScores
 from dpipe.selection.groups import group_warning
-from dpipe.selection.scores import ENOUGH_UNITS, Scores, Sums
+from dpipe.selection.intervals import ENOUGH_UNITS
+from dpipe.selection.scores import Scores
 from dpipe.selection.split import REPORT_FOLD, UNREPORTED
+from dpipe.selection.sums import Sums
 from dpipe.space.parts.scale import positions_of
 from dpipe.space.points import Floats, Ints, Points, squared_distances
 from dpipe.stages.evaluate.overruling import for_a_library, telling_empties, with_best_empties

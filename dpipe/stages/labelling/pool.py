@@ -9,8 +9,8 @@ from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.query.amounts import with_amounts
 from dpipe.query.bookmark import Bookmark, opened_at
-from dpipe.query.opened import OpenVersion
-from dpipe.query.served import Served
+from dpipe.query.serving.opened import OpenVersion
+from dpipe.query.serving.served import Served
 from dpipe.selection.split import REPORT_FOLD, assign_folds
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes, hash_points, uniform

@@ -15,7 +15,7 @@ from dpipe.ingest.schema.infer import infer_schema
 from dpipe.living.adding import roles_of
 from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark
-from dpipe.query.served import open_version
+from dpipe.query.serving.opening import open_version
 from dpipe.query.tables.sheets import sheet_to_label
 from dpipe.selection.split import FOLDS
 from dpipe.selection.suggestions import representatives

@@ -50,7 +50,7 @@ class RecallSample:
         return cls(truth.nodes[-RECALL_NODES:], truth.squared[-RECALL_NODES:, count - 1], count)
 
     def count_found(self, first: int, squared: Floats) -> int:
-        """In the lists of the nodes from `first` on."""
+        """Count the sample's true neighbours in the lists of the nodes from `first` on."""
         is_here = (self.nodes >= first) & (self.nodes < first + len(squared))
         return int((squared[self.nodes[is_here] - first] <= self.radii[is_here, None]).sum())
 
@@ -84,7 +84,7 @@ class SampleSearch:
         return rows, nearest[rows]
 
     def combine(self, finds: Iterable[Finds]) -> ExactSample:
-        """With NumPy alone, so that the driver need not load Numba's kernels."""
+        """Merge the shards' lists with NumPy alone, so that the driver need not load Numba's kernels."""
         nodes = np.full((len(self.bounds), self.depth), NO_NODE, np.int32)
         squared = np.full(nodes.shape, np.inf, np.float32)
         for rows, found in finds:

@@ -15,7 +15,7 @@ from dpipe.query.decider import Decider
 from dpipe.rounds.objective import Objective
 from dpipe.selection.drift import decision_reasons, new_actions
 from dpipe.selection.gate import Gate
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe.selection.split import REPORT_FOLD, STRETCHES, units
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import Hashes, hash_points, uniform

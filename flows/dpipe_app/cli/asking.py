@@ -103,7 +103,7 @@ def decide(
     from dpipe.ingest.sources.gather import gather
     from dpipe.query.limits.conditions import from_command_line
     from dpipe.query.recording.tables import TableRecording
-    from dpipe.query.served import DecideOptions
+    from dpipe.query.serving.question import DecideOptions
     from dpipe.query.tables.answer_files import AnswerFile, names_folder, write_text
     from dpipe.query.tables.answers import AnswerRequest, decide_sources
 

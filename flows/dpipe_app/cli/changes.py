@@ -2,7 +2,7 @@
 
 from dpipe.errors import counted
 from dpipe.report.wording import Json, dearest_cost, figure, held_notes, signed, signed_figure, waiting_note
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 from dpipe_app.cli.summary import summarise_version
 
 SHOWN_VERSIONS = 10

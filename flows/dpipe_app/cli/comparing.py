@@ -71,7 +71,7 @@ def summarise_comparison(result: "CompareResult", file: str | None) -> str:
 
 def _verdict(part: "Json", names: list[str]) -> str:
     from dpipe.report.wording import figure, signed, signed_figure
-    from dpipe.selection.scores import Gain
+    from dpipe.selection.intervals import Gain
 
     if not part["scored"]:
         return "No row can tell which version is right."

@@ -42,7 +42,7 @@ def add(
     """
     import dpipe_storage.store
     from dpipe import jobs
-    from dpipe.query.policy import POLICY
+    from dpipe.query.serving.policy import POLICY
     from dpipe_app.cli.changes import summarise_added, summarise_updated
     from dpipe_app.progress import show_progress
     from dpipe_storage.log import read_state

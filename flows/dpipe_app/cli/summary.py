@@ -23,7 +23,7 @@ from dpipe.report.wording import (
     verdicts,
     version_notes,
 )
-from dpipe.selection.scores import Gain
+from dpipe.selection.intervals import Gain
 
 SHOWN_PRECEDENTS = 3
 SHOWN_WEIGHTS = 5

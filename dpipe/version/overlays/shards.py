@@ -17,7 +17,7 @@ from dpipe.space.cells import Centres, halved
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import NO_NODE, Ints, Mask, Points
 from dpipe.version.membership import DIMENSIONS, list_members, nodes_of_members
-from dpipe.version.overlay import Late, Overlay
+from dpipe.version.overlays.overlay import Late, Overlay
 from dpipe.version.situations import KEPT_SHARDS, Situations
 from dpipe_storage.mapped import AmendedRows, Rows, locate
 from dpipe_storage.tables import Member

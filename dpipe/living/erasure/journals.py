@@ -11,8 +11,10 @@ from dpipe.query.recording.recorded import id_column, situation_of, table_of
 from dpipe.space.points import Mask
 from dpipe.space.schema import Schema
 from dpipe.space.values import as_word
+from dpipe.version.record import served_schema
 from dpipe_storage.journal.lookup import hours_with
 from dpipe_storage.journal.upkeep import journals_of
+from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 
 
@@ -47,3 +49,9 @@ def erase_records(
         for journal in journals_of(store)
         for hour in (list(journal.hours()) if hashes else hours_with(journal, wanted))
     )
+
+
+def erase_records_of_ids(store: Store, ids: Sequence[object]) -> None:
+    """An id may have been decided without ever becoming an experience."""
+    if ids and (schema := served_schema(store, read_state(store))) is not None:
+        erase_records(store, schema, ids, ())

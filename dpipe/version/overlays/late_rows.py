@@ -12,9 +12,9 @@ from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import hash_points
 from dpipe.space.points import Ints, Points
 from dpipe.space.schema import Schema
-from dpipe.version.backlog import UnreadableError
 from dpipe.version.geometry import Placer
-from dpipe.version.overlay import LATE_FOLD, Late
+from dpipe.version.overlays.backlog import UnreadableError
+from dpipe.version.overlays.overlay import LATE_FOLD, Late
 from dpipe.version.record import Version
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.table_list import table_edges

@@ -11,7 +11,7 @@ from dpipe.ingest.changes.forms import read_identities, read_ids
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.sources.source import DECISION_ID
 from dpipe.living.compacting import log_rewrite, write_again
-from dpipe.living.feedback.erasing import erase_records
+from dpipe.living.erasure.journals import erase_records
 from dpipe.living.holding import rows_to_accept
 from dpipe.living.proposing import compared_columns
 from dpipe.space.hashing import Hashes
@@ -108,7 +108,7 @@ def _forms(history: History, state: State, numbers: Ints) -> Ints:
 
 
 def _tombstones(store: Store, state: State, numbers: Ints) -> Hashes:
-    """Each is of the row's id or, if it has none, of all its values."""
+    """Return a hash of each row's id or, if it has none, of all its values."""
     batches = state.contents.batches
     by_values = of_values(compared_columns(batches[0]))
     values = np.concatenate([by_values.of_piece(piece) for piece in read_numbered(store, batches, numbers)])

@@ -1,6 +1,10 @@
-"""Whether a round fits in the time that is left."""
+"""Which rounds are worth running, and whether one fits in the time that is left."""
 
+import math
 from statistics import median
+
+from dpipe.rounds.round import Round
+from dpipe.version.record import Version
 
 # Enough that a call on cold files does not move the median.
 REMEMBERED_COSTS = 9
@@ -42,3 +46,17 @@ class RoundCost:
             self._retry_after = min(2 * self._retry_after, LATEST_RETRY)
         self._recent = (*self._recent[1:], cost)
         self._quickest = min(self._quickest, median(self._recent))
+
+
+def rounds_worth_running(version: Version) -> dict[Round, float]:
+    """Return the rounds with their measured seconds, the best last.
+
+    Between the first and the last, a round is left out unless it is cheaper than every better one.
+    """
+    rounds = version.rounds
+    costs = version.serving.costs if version.serving else ()
+    return {
+        round: cost
+        for index, (round, cost) in enumerate(zip(rounds, costs, strict=True))
+        if not index or version.settings.method == "paper" or cost < min(costs[index + 1 :], default=math.inf)
+    }

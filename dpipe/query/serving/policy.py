@@ -7,7 +7,7 @@ from dpipe_storage.log import State
 from dpipe_storage.store import Store
 
 if TYPE_CHECKING:
-    from dpipe.query.served import Served
+    from dpipe.query.serving.served import Served
 
 POLICY = "policy"
 

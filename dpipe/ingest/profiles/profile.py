@@ -21,8 +21,8 @@ from dpipe.ingest.columns import (
     values_of,
     written_offsets,
 )
-from dpipe.ingest.schema.value_sample import ValueSample
-from dpipe.ingest.schema.vector_sums import VectorSums
+from dpipe.ingest.profiles.value_sample import ValueSample
+from dpipe.ingest.profiles.vector_sums import VectorSums
 from dpipe.space.column_zones import Offsets, join_offsets, sample_offsets
 from dpipe.space.dates import DAY
 from dpipe.space.features.vector import as_vector

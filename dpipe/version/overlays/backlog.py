@@ -12,7 +12,7 @@ import numpy as np
 
 from dpipe.errors import InputError
 from dpipe.space.schema import Schema
-from dpipe.version.overlay import Late, Overlay
+from dpipe.version.overlays.overlay import Late, Overlay
 from dpipe.version.record import Version
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import Retired, read_retired
@@ -110,7 +110,7 @@ def _read(
             start = earlier[0].stop
     if not reach.standing_from(start):
         return known
-    from dpipe.version.late_rows import read_late
+    from dpipe.version.overlays.late_rows import read_late
 
     return read_late(store, version, contents, reach.retired.standing(start, reach.stop), known)
 

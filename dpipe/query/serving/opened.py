@@ -10,16 +10,16 @@ import numpy as np
 
 from dpipe.query.limits.conditions import Conditions
 from dpipe.query.limits.excluding import LimitedOverlay
-from dpipe.query.policy import POLICY
+from dpipe.query.serving.policy import POLICY
 from dpipe.space.encoder import ReadCells
 from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Floats, Mask, Points
-from dpipe.version.backlog import Reach, read_overlay, stands_as_fitted
 from dpipe.version.coordinates import Nystrom
 from dpipe.version.empties import without_unused
 from dpipe.version.map_layout import MapLayout, layout_of
 from dpipe.version.node_index import NodeIndex
-from dpipe.version.overlay import Overlay
+from dpipe.version.overlays.backlog import Reach, read_overlay, stands_as_fitted
+from dpipe.version.overlays.overlay import Overlay
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
 from dpipe.version.state_name import StateName

@@ -78,7 +78,7 @@ class Rate:
 
 
 def rate_has_risen(before: Rate, after: Rate, significance: float) -> bool:
-    """By the beta-binomial chance of so many cases, from Jeffreys' prior and the earlier rows."""
+    """Test by the beta-binomial chance of so many cases, from Jeffreys' prior and the earlier rows."""
     if after.share <= before.share:
         return False
     rows = max(1, round(after.rows))
@@ -92,7 +92,7 @@ def rate_has_risen(before: Rate, after: Rate, significance: float) -> bool:
 
 
 def mean_has_risen(before: Observed, after: Observed, significance: float) -> bool:
-    """By the normal test on the pooled variance, with Wilson and Hilferty's correction for skew."""
+    """Use the normal test on the pooled variance, with Wilson and Hilferty's correction for skew."""
     pooled = np.concatenate([before.values, after.values])
     if min(len(before), len(after)) < FEWEST_ROWS or after.mean <= before.mean:
         return False
@@ -131,7 +131,7 @@ def is_overconfident(excess_before: Observed, excess_after: Observed, parts: int
 
 
 def error_has_risen(before: Observed, after: Observed, parts: int) -> bool:
-    """For an amount's absolute errors."""
+    """Test whether an amount's absolute errors have risen."""
     largest = np.quantile(np.concatenate([before.values, after.values]), LARGEST_ERROR)
     earlier, later = (each.with_values(each.values.clip(max=largest or math.inf)) for each in (before, after))
     return mean_has_risen(earlier, later, ACCURACY_SIGNIFICANCE / parts)
@@ -180,7 +180,7 @@ def shift_of_vectors(before: Observed, after: Observed, tests: int) -> float:
 
 
 def shift_of_words(before: Observed, after: Observed, tests: int) -> float:
-    """For words' codes. Rare words count as one with the unseen, since a stored row has no unseen word."""
+    """Compare words' codes. Rare words count as unseen, since a stored row has no unseen word."""
     codes, counts = np.unique(np.concatenate([before.values, after.values]), return_counts=True)
     common = codes[(counts >= RARE_WORD_ROWS) & np.isin(codes, before.values)]
 

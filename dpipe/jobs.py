@@ -122,14 +122,26 @@ def add(
     *,
     restore: bool = False,
     update: bool = False,
+    remove_missing: bool = False,
 ) -> AddResult:
+    if update and remove_missing:
+        raise InputError("--update changes single cells and removes no row. Leave --remove-missing out.")
     if update and restore:
         raise InputError("--update changes single cells and --restore stores whole rows. Give one of them.")
     sources = gather(files, reading)
     if update:
         return host.stages(store).run("add", partial(ingesting.update, store, sources, id, host.progress))
     with host.cluster_if_named() as cluster:
-        task = partial(ingesting.add, store, sources, id, host.progress, restore=restore, cluster=cluster)
+        task = partial(
+            ingesting.add,
+            store,
+            sources,
+            id,
+            host.progress,
+            restore=restore,
+            remove_missing=remove_missing,
+            cluster=cluster,
+        )
         return host.stages(store).run("add", task)
 
 

@@ -30,6 +30,7 @@ def add(
     id: str | None = None,
     restore: bool = False,
     update: bool = False,
+    remove_missing: bool = False,
     client: "Client | None" = None,
     **options: Any,
 ) -> AddResult:
@@ -46,6 +47,8 @@ def add(
             correction.
         update: Whether to change only the cells that the tables fill, in rows that the store already holds.
             `replaced` in the result then counts the rows that changed.
+        remove_missing: Whether to remove all the stored rows that these partitions of a lake no longer have,
+            however many they are.
         client: A Dask client whose workers read the tables. Without it, `workers` or `scheduler`, this
             process reads them.
 
@@ -59,7 +62,16 @@ def add(
     """
     host = host_for(client, options)
     reading = build(Reading, options)
-    return jobs.add(host, os.fspath(store), source, id, reading, restore=restore, update=update)
+    return jobs.add(
+        host,
+        os.fspath(store),
+        source,
+        id,
+        reading,
+        restore=restore,
+        update=update,
+        remove_missing=remove_missing,
+    )
 
 
 @takes(Reading)

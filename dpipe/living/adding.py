@@ -12,6 +12,7 @@ from dpipe.ingest.changes.by_id import require_distinct_ids
 from dpipe.ingest.changes.disjoint import find_disjoint
 from dpipe.ingest.changes.history import TILE_ROWS, History
 from dpipe.ingest.changes.lakes import find_changed_partitions
+from dpipe.ingest.changes.origins import find_lakes, refuse_older_files, refuse_older_tables
 from dpipe.ingest.sources.source import Source, lined_up
 from dpipe.ingest.tasks import in_turn, run_one
 from dpipe.ingest.write import read_digests, write_batches
@@ -23,7 +24,6 @@ from dpipe.living.proposing import (
     by_partition,
     is_no_news,
     known_origins,
-    last_editions,
     propose,
     repeats_of,
     table_columns,
@@ -54,6 +54,7 @@ def add_tables(
     *,
     unused: Collection[str] = (),
     restore: bool = False,
+    remove_missing: bool = False,
     match_on: str | None = None,
 ) -> tuple[State, Proposal]:
     """Add what is new in the sources. `unused` are the columns that the last fit left out.
@@ -66,11 +67,19 @@ def add_tables(
     drafts = Drafts(store)
     repeats = sources[0].reading.repeats if sources else None
     intent = Intent(
-        roles, roles.id or match_on, {*unused, *roles.ignore}, repeats, restore, len(sources) == 1
+        roles,
+        roles.id or match_on,
+        {*unused, *roles.ignore},
+        repeats,
+        restore,
+        len(sources) == 1,
+        remove_missing,
     )
 
     def plan(state: State) -> Proposal:
         proposal = Proposal(state.contents, len(state.editions))
+        # Another writer may have taken a later version meanwhile.
+        refuse_older_tables(state.lakes, () if restore else sources)
         if tables or intent.partitions:
             screened = replace(intent, disjoint=_find_disjoint(workers, state, tables, intent))
             # The driver has no limit of memory, so it compares what would stop a worker.
@@ -79,15 +88,21 @@ def add_tables(
             proposal = run_one(workers.each if fits else in_turn, "comparing tables", task)
             drafts.add(*proposal.folders)
         check(proposal.contents, tables)
+        proposal.lakes = intent.lakes
         return proposal
 
     with Store.creating(store.root), drafts.discarded_on_error(before := read_state(store)):
         if roles.id not in (None, roles_of(before).id) and before.contents.batches:
             run_one(workers.each, "checking ids", partial(_check_ids, store, before, str(roles.id)))
         sources = lined_up(sources, before.contents.batches, roles.aliases)
+        refuse_older_tables(before.lakes, () if restore else sources)
         given = list(zip(sources, read_digests(sources, workers.each), strict=True))
         with History(store, before) as history:
-            intent = replace(intent, partitions=tuple(find_changed_partitions(history, given)))
+            lakes = find_lakes(history.taken, given, progress.note, remove_missing=remove_missing)
+            history.learn(lakes)
+            refuse_older_files(history.taken, () if restore else given)
+            partitions = tuple(find_changed_partitions(history.taken, given))
+            intent = replace(intent, lakes=lakes, partitions=partitions)
             news = _news(history, given, intent, progress)
         tables += write_batches(store, news, before.contents.batches, progress.note, workers.each)
         drafts.add(*(table.folder for table in tables))
@@ -104,15 +119,17 @@ def _news(
     history: History, given: Sequence[tuple[Source, str]], intent: Intent, progress: Progress
 ) -> list[tuple[Source, str]]:
     """Return the sources that must be read, and say why the others need not be."""
-    last = last_editions(history)
+    read = set[tuple[str, str]]()
     news = []
     taken = []
     for source, digest in given:
-        if not is_no_news(history, last.get(source.name), digest, intent):
-            # A later table of that name is compared with this one.
-            last.pop(source.name, None)
+        file = (source.origin, source.name)
+        # A later table of the same name is compared with the one that is read.
+        last = None if file in read else history.taken.last(*file)
+        if last is None or not is_no_news(history, last, digest, intent):
+            read.add(file)
             news.append((source, digest))
-        elif note := _set_aside_note(history, last[source.name], source):
+        elif note := _set_aside_note(history, last, source):
             progress.note(note)
         else:
             taken.append(source)
@@ -159,7 +176,7 @@ def commit(
             if (state.contents, len(state.editions)) != (proposal.after, proposal.after_editions):
                 proposal = plan(state)
             state.require_kept(proposal.folders)
-        if not (proposal.folders or proposal.editions):
+        if not (proposal.folders or proposal.editions or proposal.lakes):
             return None
         said = fields_of(roles) if roles != roles_of(before) else state.roles
         return Add(
@@ -169,6 +186,7 @@ def commit(
             proposal.review,
             proposal.editions,
             proposal.successions,
+            proposal.lakes,
         )
 
     # If this fails the entry may still have been written, so the drafts are left for a prune to judge.
@@ -188,6 +206,7 @@ def _plan(store: Store, state: State, tables: Sequence[Batch], intent: Intent) -
     """This task writes only under fresh names, so it may run twice."""
     drafts = Drafts(store)
     with drafts.discarded_on_error(state), History(store, state) as history:
+        history.learn(intent.lakes)
         proposal = propose(history, state, tables, intent, drafts)
         batches = proposal.batches
         replaced = proposal.replaced

@@ -12,6 +12,7 @@ from dpipe.errors import FitError, InputError, counted
 from dpipe.ingest.blocks import Extent, task_extents
 from dpipe.ingest.encode import encode_steps, require_addable
 from dpipe.ingest.schema.infer import infer_schema, require_columns
+from dpipe.ingest.schema.naming import written_by_dpipe
 from dpipe.ingest.schema.roles import line_up
 from dpipe.ingest.schema.subjects import require_group
 from dpipe.ingest.schema.suspects import find_suspects
@@ -139,6 +140,7 @@ def add(
     before_logging: Callable[[], None] = lambda: None,
     *,
     restore: bool = False,
+    remove_missing: bool = False,
     cluster: Cluster = IN_PROCESS,
     match_on: str | None = None,
 ) -> AddResult:
@@ -156,9 +158,17 @@ def add(
 
     unused = served.ignored if served else ()
     state, proposal = add_tables(
-        workers, request.sources, roles, check, unused=unused, restore=restore, match_on=match_on
+        workers,
+        request.sources,
+        roles,
+        check,
+        unused=unused,
+        restore=restore,
+        remove_missing=remove_missing,
+        match_on=match_on,
     )
     known = {*state.contents.batches[0].columns, *roles.action, *roles.ignore, *roles.later_columns, match_on}
+    known |= written_by_dpipe([batch.columns for batch in proposal.batches], roles.action)
     for batch in proposal.batches:
         if extra := [name for name in batch.columns if name not in known]:
             known.update(extra)

@@ -13,15 +13,15 @@ from dpipe.ingest.changes.change import Arrival, Change
 from dpipe.ingest.changes.changed_columns import refuse_changed_column
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.changes.lakes import ChangedPartition
+from dpipe.ingest.changes.overwrites import PartitionOverwrite, find_losses, prepare
 from dpipe.ingest.changes.reconcile import reconcile
-from dpipe.ingest.changes.rewrites import PartitionRewrite
 from dpipe.ingest.sources.delta import is_delta
 from dpipe.ingest.sources.partitions import partition_of
 from dpipe.ingest.sources.source import FRAME, UNNAMED
 from dpipe.ingest.write import copy_rows
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
-from dpipe_storage.experiences.contents import Batch, Contents, Edition, Retirement, Successions
+from dpipe_storage.experiences.contents import Batch, Contents, Edition, Lake, Retirement, Successions
 from dpipe_storage.experiences.editions import write_edition
 from dpipe_storage.experiences.holds import Review
 from dpipe_storage.experiences.retired import NOBODY, write_retirement
@@ -46,6 +46,7 @@ class Proposal:
     successions: Successions | None = None
     review: Review | None = None  # if the tables are held back
     removed: int = 0  # how many of the replaced have left their lake, and have no successor
+    lakes: tuple[Lake, ...] = ()
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -74,6 +75,8 @@ class Intent:
     repeats: str | None
     restore: bool
     is_alone: bool
+    remove_missing: bool
+    lakes: tuple[Lake, ...] = ()  # the records that it changes
     partitions: tuple[ChangedPartition, ...] = ()
     disjoint: Collection[str] = ()  # the folders of the tables that share no row with any before them
 
@@ -110,20 +113,20 @@ def propose(
     withdrawn = 0
     names = {table.name for table in history.tables}
     origins = known_origins(store, state)
-    last = last_editions(history)
     logged_pairs = len(history.forms.pairs)
-    rewrites = _rewrites(history, tables, intent)
+    overwrites = _overwrites(history, tables, intent)
     for table in tables:
-        if is_no_news(history, last.get(table.name), table.digest, intent):
+        last = history.taken.last(table.origin, table.name)
+        if is_no_news(history, last, table.digest, intent):
             continue
-        arrival = _arrival(history, table, last.get(table.name), origins, intent)
+        arrival = _arrival(history, table, last, origins, intent)
         edition = Edition(
             table.name, table.digest, table.rows, history.numbered, table.rows, origin=table.origin
         )
         batch: Batch | None = table
         successions = NOBODY.numbers
         replaced.append(NOBODY.numbers)
-        if (change := _change(history, arrival, rewrites, intent)) is not None:
+        if (change := _change(history, arrival, overwrites, intent)) is not None:
             proposal.notes += change.notes + _left_out_notes(history, table, change)
             withdrawn += int(change.is_withdrawn.sum())
             edition = replace(edition, added=int(np.count_nonzero(change.kept)))
@@ -147,25 +150,21 @@ def propose(
             names.add(batch.name)
             proposal.batches += (batch,)
         history.extend(edition, batch, replaced[-1], successions)
-        last[table.name] = edition
 
     if (
         tables
         and withdrawn == sum(table.rows for table in tables)
         and intent.repeats != "skip"
-        and not rewrites
+        and not overwrites
     ):
         raise InputError(
             f"Every row of {tables[0].name} has been withdrawn from the store. To bring them back, run "
             "`dpipe add` with --restore."
         )
-    removed = [NOBODY.numbers]
-    for rewrite in rewrites.values():
-        numbers, gone, notes = rewrite.finish()
-        removed.append(numbers)
-        proposal.editions += tuple(gone)
-        proposal.notes += notes
-    replaced.append(np.unique(np.concatenate(removed)))
+    losses = find_losses(history, overwrites.values(), intent.id_column)
+    proposal.editions += tuple(losses.done)
+    proposal.notes += losses.notes
+    replaced.append(np.unique(np.concatenate([NOBODY.numbers, *losses.removed])))
     proposal.removed = len(replaced[-1])
     if any(map(len, replaced)):
         proposal.replaced = write_retirement(store, np.concatenate(replaced))
@@ -183,28 +182,38 @@ def by_partition(tables: Sequence[Batch], intent: Intent) -> list[tuple[ChangedP
     return list(found.values())
 
 
-def _rewrites(
+def _overwrites(
     history: History, tables: Sequence[Batch], intent: Intent
-) -> dict[tuple[str, str], PartitionRewrite]:
+) -> dict[tuple[str, str], PartitionOverwrite]:
     """Another writer may have dealt with some of the files that have gone, or added some of the new ones."""
-    current = set(history.current)
-    taken = {(each.origin, each.name, each.digest) for each in current if not intent.restore}
-    fresh = [table for table in tables if (table.origin, table.name, table.digest) not in taken]
-    return {
-        (each.origin, each.name): PartitionRewrite(history, replace(each, gone=gone), own, intent.id_column)
-        for each, own in by_partition(fresh, intent)
-        if (gone := tuple(edition for edition in each.gone if edition in current))
-    }
+    taken = history.taken
+    fresh = [each for each in tables if intent.restore or not taken.has(each.origin, each.name, each.digest)]
+    found = {}
+    for partition, own in by_partition(fresh, intent):
+        current = set(taken.in_partition(partition.name))
+        if gone := tuple(edition for edition in partition.gone if edition in current):
+            found[partition.origin, partition.name] = PartitionOverwrite(
+                history,
+                replace(partition, gone=gone),
+                own,
+                intent.id_column,
+                remove_missing=intent.remove_missing,
+            )
+    prepare(history, found.values(), intent.id_column)
+    return found
 
 
 def _change(
-    history: History, arrival: Arrival, rewrites: Mapping[tuple[str, str], PartitionRewrite], intent: Intent
+    history: History,
+    arrival: Arrival,
+    overwrites: Mapping[tuple[str, str], PartitionOverwrite],
+    intent: Intent,
 ) -> Change | None:
     """Return None if all the table's rows are new, which takes no memory for each."""
     table = arrival.table
     outcomes = [*intent.roles.action, *filter(None, [intent.roles.weight])]
-    rewrite = rewrites.get((table.origin, partition_of(table.name)))
-    if rewrite is not None and (change := rewrite.reconcile(arrival, outcomes)) is not None:
+    overwrite = overwrites.get((table.origin, partition_of(table.name)))
+    if overwrite is not None and (change := overwrite.reconcile(arrival, outcomes)) is not None:
         return change
     if table.folder not in intent.disjoint:
         return reconcile(history, arrival, intent.id_column)
@@ -253,16 +262,12 @@ def _arrival(
     )
 
 
-def last_editions(history: History) -> dict[str, Edition]:
-    return {edition.name: edition for edition in history.current}
-
-
 def _is_resent(last: Edition | None, digest: str) -> bool:
     return last is not None and last.digest == digest and last.name not in NAMELESS
 
 
 def is_no_news(history: History, last: Edition | None, digest: str, intent: Intent) -> bool:
-    """Tell whether a file can be skipped because it equals the last of its name."""
+    """Tell whether a file can be skipped because it equals the last of its lake and name."""
     if last is None or not _is_resent(last, digest) or intent.restore:
         return False
     # With ids, it may hold rows that a withdrawn table had replaced.

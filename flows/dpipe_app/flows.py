@@ -54,10 +54,13 @@ def add(
     restore: bool = False,
     update: bool = False,
     cluster: ClusterOptions | None = None,
+    remove_missing: bool = False,
 ) -> Any:
     """Add tables that the served version can read. Their rows vote at once, unless they contradict it."""
     with hosted(1, cluster) as host:
-        done = jobs.add(host, store, files, id, reading, restore=restore, update=update)
+        done = jobs.add(
+            host, store, files, id, reading, restore=restore, update=update, remove_missing=remove_missing
+        )
     if held := done.get("held_back"):
         return Completed(name="HeldBack", message=" ".join(held_notes(held)), data=done)
     return done

@@ -14,7 +14,16 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from dpipe_storage.backends.files import DamagedError, PrunedError, StoreError
-from dpipe_storage.experiences.contents import Batch, Contents, Edition, Retirement, Successions, with_starts
+from dpipe_storage.experiences.contents import (
+    Batch,
+    Contents,
+    Edition,
+    Lake,
+    Retirement,
+    Successions,
+    with_lakes,
+    with_starts,
+)
 from dpipe_storage.experiences.holds import Hold, Review
 from dpipe_storage.log_files import (
     CHECKPOINTS,
@@ -47,6 +56,7 @@ class Add(msgspec.Struct, frozen=True, tag="add"):
     review: Review | None = None
     editions: tuple[Edition, ...] = ()
     successions: Successions | None = None
+    lakes: Annotated[tuple[Lake, ...], FORMAT_3] = ()
 
 
 class Withdraw(msgspec.Struct, frozen=True, tag="withdraw"):
@@ -173,6 +183,7 @@ class State:
     # These are apart from the contents, since an edition that brings nothing new changes no experience.
     editions: tuple[Edition, ...] = ()
     successions: tuple[Successions, ...] = ()
+    lakes: Annotated[tuple[Lake, ...], FORMAT_3] = ()
     last_rewrite: Annotated[int, FORMAT_3] = 0  # its entry
     erased: Annotated[int, FORMAT_3] = 0  # as in `Rewrite`
     erasure: Annotated[Erasure | None, FORMAT_3] = None
@@ -213,6 +224,8 @@ class State:
                 contents = self.contents.plus(event.batches, event.replaced)
                 editions = self.editions + event.editions
                 state = replace(state, contents=contents, roles=event.roles, editions=editions)
+                if event.lakes:
+                    state = replace(state, lakes=with_lakes(self.lakes, event.lakes))
                 if event.successions:
                     state = replace(state, successions=(*self.successions, event.successions))
                 return state._reviewed(event.review)

@@ -61,6 +61,30 @@ def test_a_new_column_becomes_a_feature_at_the_next_fit(tmp_path, caplog):
 
 
 @pytest.mark.slow
+def test_the_columns_that_dpipe_wrote_never_become_features(tmp_path, caplog):
+    store = tmp_path / "store"
+    base = fit(store, rows(200), "action", id="key")
+    new = rows(40, 1)
+    dpipe.add(store, rows(40, 2).assign(action=None))
+    sheets = [
+        base.decide_many(new),
+        dpipe.audit(store, client=IN_PROCESS),
+        dpipe.suggest(store, 5, client=IN_PROCESS),
+    ]
+    written = {name for sheet in sheets for name in sheet} - set(new)
+    assert {"action_confidence", "action_likelier", "action_guess", "round", "state"} < written
+    dpipe.add(store, new.assign(**dict.fromkeys([*written, "dpipe_id"], new["action"])))
+    assert "not used yet" not in caplog.text
+    fit(store)
+    assert features(store) == ["speed", "load"]
+
+    # A user's own column may have such a name.
+    dpipe.add(store, rows(40, 3).assign(state=["NY", "NJ"] * 20))
+    fit(store)
+    assert features(store) == ["speed", "load", "state"]
+
+
+@pytest.mark.slow
 def test_a_renamed_column_is_added_and_decided_under_its_alias(tmp_path):
     store = tmp_path / "store"
     schema = tmp_path / "schema.toml"

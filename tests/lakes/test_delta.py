@@ -7,7 +7,7 @@ import zlib
 
 import pandas as pd
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, Field, Schema, convert_to_deltalake, write_deltalake
 
 import dpipe
 from dpipe.ingest.sources.gather import gather
@@ -86,10 +86,8 @@ def test_a_new_column_and_odd_partitions(table, begin, holds):
     assert holds(begin(table), live(table).drop(columns="wind"))
 
 
-def test_deletion_vectors_and_mapped_columns(table, begin, holds):
-    write_deltalake(table, PAST)
-    store = begin(table)
-    deleted = [0, 7, 40]
+def delete_by_vector(table, deleted):
+    """Delete three rows of the table's first file, and return that file's entry."""
     # A count of 32-bit bitmaps, the first one's key, and its one container with those rows.
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + struct.pack("<IIHHI3H", 12346, 1, 0, 2, 16, *deleted)
     data = b"\x01" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
@@ -98,13 +96,41 @@ def test_deletion_vectors_and_mapped_columns(table, begin, holds):
     features = {"readerFeatures": ["deletionVectors", "columnMapping"]}
     features["writerFeatures"] = features["readerFeatures"]
     file = logged(table, "add")
-    metadata = logged(table, "metaData")
     commit(
         table,
         {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
         {"remove": {"path": file["path"], "dataChange": True}},
         {"add": file | {"deletionVector": vector | {"cardinality": 3}}},
     )
+    return file
+
+
+def test_a_deletion_vector_spares_a_file_of_the_same_name(table, begin, holds):
+    days = {"1": rows(30, 1), "2": rows(30, 2)}
+    for day, frame in days.items():
+        (table / f"day={day}").mkdir(parents=True)
+        frame.to_parquet(table / f"day={day}/part-0.parquet")
+    convert_to_deltalake(table, partition_by=Schema([Field("day", "integer")]), partition_strategy="hive")
+    store = begin(table, id="key")
+    day = delete_by_vector(table, [0, 7, 20])["partitionValues"]["day"]
+    days[day] = days[day].drop(index=[0, 7, 20])
+    assert changes(dpipe.add(store, table)) == (0, 0, 3)
+    assert holds(store, *days.values())
+
+
+def test_a_deletion_vector_in_an_odd_partition(table, begin):
+    write_deltalake(table, PAST.assign(day="a b/c=%41 é"), partition_by="day")
+    store = begin(table, id="key")
+    delete_by_vector(table, [0, 7, 20])
+    assert changes(dpipe.add(store, table)) == (0, 0, 3)
+
+
+def test_deletion_vectors_and_mapped_columns(table, begin, holds):
+    write_deltalake(table, PAST)
+    store = begin(table)
+    deleted = [0, 7, 40]
+    file = delete_by_vector(table, deleted)
+    metadata = logged(table, "metaData")
     assert changes(dpipe.add(store, table)) == (0, 0, 3)
     assert holds(store, kept := pd.read_parquet(table / file["path"]).drop(index=deleted))
 

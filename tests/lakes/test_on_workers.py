@@ -59,11 +59,12 @@ def test_a_file_is_the_same_by_row_groups_as_whole(tmp_path, small_parts):
     assert profiles[0][3].text["other"].row == count
 
 
+@pytest.mark.parametrize("task_hashes", [25, 100])
 @pytest.mark.parametrize(("id", "expected"), [(None, [0, 2, 4, 5]), ("key", [0])])
 def test_only_tables_that_share_nothing_with_earlier_ones_skip_the_comparison(
-    tmp_path, monkeypatch, id, expected
+    tmp_path, monkeypatch, id, expected, task_hashes
 ):
-    monkeypatch.setattr("dpipe.ingest.changes.disjoint.TASK_HASHES", 25)
+    monkeypatch.setattr("dpipe.ingest.changes.disjoint.TASK_HASHES", task_hashes)
     monkeypatch.setattr("dpipe.ingest.blocks.EXTENT_ROWS", 8)
     old = rows(30).assign(key=[f"{row:03}" for row in range(30)])
     frames = [

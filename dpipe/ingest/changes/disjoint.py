@@ -1,7 +1,8 @@
 """Finding the new tables that share no row with any before them, so that they need no close comparison.
 
-Tasks hash the new rows and write the hashes in order. Others then each take a range of hashes, or some of
-the stored rows. No process holds a hash for every row.
+Tasks hash the new rows and write the hashes in order. If one task can hold them all, others look them up in
+some of the stored rows each. Otherwise the stored rows' hashes are written too, and each task takes a range
+of hashes. Either way the work is linear, and no process holds a hash for every row.
 """
 
 from collections.abc import Sequence
@@ -50,23 +51,27 @@ def find_disjoint(
     has_ids = id_column is not None
     fingerprint = of_values(used) if id_column is None else of_loose_ids(id_column)
     rows = sum(table.rows for table in tables)
-    ranges = -(-rows // TASK_HASHES)
+    stored_shares = list(task_extents(stored, TASK_HASHES))
+    are_many = rows > TASK_HASHES
+    ranges = -(-(rows + sum(batch.rows for batch in stored)) // TASK_HASHES) if are_many else 1
     folder = store.new_draft("batch")
     try:
         shares = list(task_extents(tables, min(TASK_HASHES, max(MOST_PIECE_ROWS, rows // HASHING_TASKS))))
         hashed = list(
             each("hashing rows", partial(_sort, store, folder, fingerprint, has_ids, ranges), shares)
         )
-        keys = [array.key for array, _ in hashed]
-        edges = np.array([array.edges for array, _ in hashed])
+        arrays = [array for array, _ in hashed]
+        if are_many and stored_shares:
+            sort = partial(_sort_stored, store, folder, fingerprint, len(tables), ranges)
+            arrays[:0] = each("hashing stored rows", sort, stored_shares)
+        keys = [array.key for array in arrays]
+        edges = np.array([array.edges for array in arrays])
         comparisons = [
-            partial(_among_new, store, keys, edges[:, first : first + 2], has_ids)
+            partial(_in_range, store, keys, edges[:, first : first + 2], has_ids)
             for first in range(ranges if len(keys) > 1 else 0)
         ]
-        comparisons += [
-            partial(_among_stored, store, keys, fingerprint, extents)
-            for extents in task_extents(stored, TASK_HASHES)
-        ]
+        if not are_many:
+            comparisons += [partial(_among_stored, store, keys, fingerprint, own) for own in stored_shares]
         if any(batch.erased for batch in stored):
             kept = of_values(columns) if id_column is None else of_ids(id_column)
             comparisons += [partial(_among_erased, store, stored, kept, extents) for extents in shares]
@@ -84,10 +89,22 @@ def _sort(
     pairs, sharing = _firsts(np.column_stack([hashes, places.astype(np.uint64)]), has_ids)
     if has_ids:
         sharing.update(np.unique(places[hashes == 0]).tolist())
+    return _written(store, folder, pairs, ranges), sharing
+
+
+def _sort_stored(
+    store: Store, folder: str, fingerprint: Fingerprint, place: int, ranges: int, extents: Sequence[Extent]
+) -> _Sorted:
+    """`place` is that of no new table."""
+    hashes = np.unique(np.concatenate([indexed_hashes(store, extent, fingerprint) for extent in extents]))
+    return _written(store, folder, np.column_stack([hashes, np.full_like(hashes, place)]), ranges)
+
+
+def _written(store: Store, folder: str, pairs: Hashes, ranges: int) -> _Sorted:
     key = fresh_name(f"{folder}/hashes")
     write_array(store, key, pairs, ["row", "field"], chunk_rows=max(4096, -(-len(pairs) // ranges)))
     bounds = np.array([(first << 64) // ranges for first in range(ranges)], np.uint64)
-    return _Sorted(key, np.append(pairs[:, 0].searchsorted(bounds), len(pairs))), sharing
+    return _Sorted(key, np.append(pairs[:, 0].searchsorted(bounds), len(pairs)))
 
 
 def _firsts(pairs: Hashes, has_ids: bool) -> tuple[Hashes, set[int]]:
@@ -98,7 +115,7 @@ def _firsts(pairs: Hashes, has_ids: bool) -> tuple[Hashes, set[int]]:
     return np.delete(pairs, repeats, axis=0), set(np.unique(pairs[counted, 1]).tolist())
 
 
-def _among_new(store: Store, keys: Sequence[str], bounds: Ints, has_ids: bool) -> set[int]:
+def _in_range(store: Store, keys: Sequence[str], bounds: Ints, has_ids: bool) -> set[int]:
     pairs = [Rows.of_array(store, key).between(*own) for key, own in zip(keys, bounds.tolist(), strict=True)]
     return _firsts(np.concatenate(pairs), has_ids)[1]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from tempfile import TemporaryFile
 from typing import IO, Self
 
@@ -12,9 +12,10 @@ import numpy as np
 from dpipe.ingest.blocks import Extent, extents_of, read_numbered, read_stored
 from dpipe.ingest.changes.fingerprints import Fingerprint, HashSet, hash_values, tombstones_of
 from dpipe.ingest.changes.forms import Forms
+from dpipe.ingest.changes.taken import TakenFiles
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
-from dpipe_storage.experiences.contents import Batch, Edition, Retirement, with_starts
+from dpipe_storage.experiences.contents import Batch, Edition, Lake, Retirement, with_lakes, with_starts
 from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.indexes import indexed
 from dpipe_storage.experiences.retired import Retired, read_retired, withdrawn_tables
@@ -37,9 +38,9 @@ class History:
         self.batches = list(state.contents.batches)
         self.tables = tables_of(store, self.batches)
         self.starts = table_edges(store, self.batches)
-        logged = _all_editions(store, state)
-        self.editions = [edition for edition in logged if edition.rows]
-        self.current = _current(logged)  # those whose files have not left their lakes
+        self._logged_editions = _all_editions(store, state)
+        self.editions = [edition for edition in self._logged_editions if edition.rows]
+        self._lakes = state.lakes
         self.withdrawn_tables = withdrawn_tables(store, state.contents)
 
         retirements = state.contents.retirements
@@ -69,9 +70,18 @@ class History:
     def numbered(self) -> int:
         return int(self.starts[-1])
 
+    @cached_property
+    def taken(self) -> TakenFiles:
+        return TakenFiles(self._logged_editions, self._lakes)
+
+    def learn(self, lakes: tuple[Lake, ...]) -> None:
+        """Call this before `extend`."""
+        if lakes:
+            self.taken = TakenFiles(self._logged_editions, with_lakes(self._lakes, lakes))
+
     def extend(self, edition: Edition, batch: Batch | None, replaced: Ints, successions: Ints) -> None:
         self.editions.append(edition)
-        self.current.append(edition)
+        self.taken.add(edition)
         if len(successions):
             self.forms = Forms(np.concatenate([self.forms.pairs, successions]))
         if batch is not None:
@@ -207,11 +217,6 @@ def indexed_hashes(store: Store, extent: Extent, fingerprint: Fingerprint) -> Ha
     subject = fingerprint.subject + ("" if len(rows) == extent.batch.rows else f" in {rows}")
     find = partial(hash_extent, store, extent, fingerprint)
     return indexed(store, replace(extent.batch, rows=len(rows)), subject, find)
-
-
-def _current(logged: Sequence[Edition]) -> list[Edition]:
-    last = {(each.origin, each.name, each.digest): place for place, each in enumerate(logged)}
-    return [logged[place] for place in sorted(last.values()) if logged[place].rows]
 
 
 def given_name(batch: Batch) -> str:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dpipe.ingest.changes.history import History
+from dpipe.ingest.changes.taken import TakenFiles
 from dpipe.ingest.sources.delta import is_delta
 from dpipe.ingest.sources.gather import gather
-from dpipe.ingest.sources.partitions import partition_of
 from dpipe.ingest.sources.source import Source
 from dpipe.location import Location
-from dpipe_storage.experiences.contents import Batch, Edition
+from dpipe_storage.experiences.contents import Edition
 
 
 @dataclass(frozen=True)
@@ -20,38 +19,27 @@ class ChangedPartition:
     name: str
     gone: tuple[Edition, ...]
     is_whole: bool  # whether every file that it has now is stored or is being added
-
-    @property
-    def is_same_lake(self) -> bool:
-        """Otherwise the files lay elsewhere: the lake has moved, or another has a partition of this name."""
-        return self.gone[0].origin in (self.origin, "")
-
-    def holds(self, table: Batch | Edition) -> bool:
-        return table.origin == self.origin and partition_of(table.name) == self.name
+    # Otherwise the files lay elsewhere: the lake has moved, or another has a partition of this name.
+    is_same_lake: bool
 
 
 def find_changed_partitions(
-    history: History, sources: Sequence[tuple[Source, str]]
+    taken: TakenFiles, sources: Sequence[tuple[Source, str]]
 ) -> Iterator[ChangedPartition]:
     """Look at the partitions of these sources, each with its digest, and at all those of a Delta table."""
     given: dict[tuple[str, str], dict[str, tuple[Source, str]]] = {}
     for source, digest in sources:
         if source.origin:
             given.setdefault((source.origin, source.partition), {})[source.name] = source, digest
-    origins = {origin for origin, _ in given}
-    stored: dict[str, list[Edition]] = {}
-    for edition in history.current:
-        stored.setdefault(partition := partition_of(edition.name), []).append(edition)
-        if is_delta(edition.origin) and edition.origin in origins:
-            given.setdefault((edition.origin, partition), {})
+    for origin in dict.fromkeys(origin for origin, _ in given if is_delta(origin)):
+        for partition in taken.partitions(origin):
+            given.setdefault((origin, partition), {})
 
     for (origin, partition), files in given.items():
-        namesakes = stored.get(partition, [])
-        if is_delta(origin):
-            editions = [each for each in namesakes if each.origin == origin]
-        else:
-            namesakes = [each for each in namesakes if not is_delta(each.origin)]
-            editions = [each for each in namesakes if each.origin in (origin, "")] or namesakes
+        own = taken.in_partition(partition, origin)
+        editions = own
+        if not (own or is_delta(origin)):
+            editions = [each for each in taken.in_partition(partition) if not is_delta(each.origin)]
         digests = {each.name: each.digest for each in editions} | {name: files[name][1] for name in files}
         if all(each.name in files and each.digest == digests[each.name] for each in editions):
             continue
@@ -59,7 +47,7 @@ def find_changed_partitions(
         if gone := [
             each for each in editions if each.name not in listed or each.digest != digests[each.name]
         ]:
-            yield ChangedPartition(origin, partition, tuple(gone), listed <= digests.keys())
+            yield ChangedPartition(origin, partition, tuple(gone), listed <= digests.keys(), bool(own))
 
 
 def _listed(source: Source, known: set[str]) -> set[str]:

@@ -1,11 +1,18 @@
 """From the names and ranges that a user gives to a table's columns."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from dpipe.errors import InputError
+from dpipe.ingest.sources.source import DECISION_ID
 from dpipe.messages import suggestion
 from dpipe.space.schema import Roles
 from dpipe.space.values import rename
+
+# The columns that decide, suggest and audit write. Users' own tables often have the last kind too.
+PART_ENDINGS = ("confidence", "alternative", "low", "high", "guess", "stored", "likelier")
+TELLING_COLUMNS = ("unfamiliar", "unused_features", "precedents", "novelty", "chosen_by", "suspicion")
+VALUE_PREFIX = "value("
+COMMON_COLUMNS = ("round", "state", "row", "source")
 
 
 def named_roles(
@@ -70,6 +77,21 @@ def find_column(columns: Sequence[str], name: str, option: str) -> str:
             f"{option} names {name!r}, but there is no such column. {suggestion(name, columns)}{mend}"
         )
     return name
+
+
+def written_by_dpipe(tables: Iterable[Sequence[str]], action: Sequence[str]) -> set[str]:
+    """Return the tables' columns that decide, suggest or audit wrote, which would give the action away.
+
+    A name that is common in users' tables counts only if it never comes without one that is not.
+    """
+    telling = {*TELLING_COLUMNS, *(f"{part}_{ending}" for part in action for ending in PART_ENDINGS)}
+    written = {DECISION_ID}
+    users = set[str]()
+    for columns in tables:
+        own = {name for name in columns if name.rstrip("_") in telling or name.startswith(VALUE_PREFIX)}
+        common = {name for name in columns if name.rstrip("_") in COMMON_COLUMNS}
+        (written if own else users).update(own, common)
+    return written - users
 
 
 def free_name(name: str, taken: Container[str]) -> str:

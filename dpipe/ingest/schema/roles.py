@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_aliases, read_schema_file
-from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles
-from dpipe.ingest.sources.source import DECISION_ID, UNNAMED, Source, lined_up
+from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles, written_by_dpipe
+from dpipe.ingest.sources.source import UNNAMED, Source, lined_up
 from dpipe.location import LocalLocation, Location
 from dpipe.messages import declare, listed
 from dpipe.settings import Columns
@@ -35,8 +36,10 @@ def line_up(
         find_column(columns, name, f"[aliases] in {options.schema_file or 'the schema'}")
     if not is_fit:
         return sources, roles
+    headers = chain((batch.columns for batch in stored), (source.columns for source in sources))
+    written = written_by_dpipe(headers, roles.action)
     taken = {
-        DECISION_ID,
+        *written.difference(roles.kinds, previous.later_columns),
         *(stored or sources)[0].columns,
         *(name for names in roles.by_option().values() for name in names),
     }

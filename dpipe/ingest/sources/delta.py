@@ -6,6 +6,7 @@ service, and workers do without it.
 
 import hashlib
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +39,8 @@ class DeltaFile:
     """What the log says of a live file. A file is never changed, so its digest needs no read."""
 
     origin: str
+    place: str  # as in `Lake`
+    version: int  # of the table
     digest: str
     columns: Mapping[str, str]  # the table's but for its partitions, each with its name in the files
     kept: bytes = b""  # a bit for each of the first rows, if some are deleted
@@ -146,6 +149,8 @@ def _files(root: Location, table: Any, folder: str) -> Iterator[tuple[Location, 
             "original table, or a deep clone."
         )
     kept = _kept_rows(root, table, folder) if vectors else {}
+    place = hashlib.sha256(os.fsencode(root.address)).hexdigest()[:16]
+    version = table.version()
     for each in sorted(added, key=lambda each: (each["modification_time"], each["path"])):
         path = unquote(each["path"])
         name = Path(path).name
@@ -153,19 +158,23 @@ def _files(root: Location, table: Any, folder: str) -> Iterator[tuple[Location, 
         folders = [
             f"{quote(key, ' ')}={quote(spell(values[key]), ' :') or EMPTY_PARTITION}" for key in values
         ]
-        own = kept.get(name, b"")
-        file = DeltaFile(
-            f"{ORIGIN}{metadata.id}", hashlib.sha256(path.encode() + own).hexdigest(), columns, own
-        )
+        own = kept.pop(path, b"")
+        if each.get("deletion_vector") and not own:
+            raise InputError(
+                f"The deleted rows of {path} in the Delta table {root} cannot be found. Purge them with "
+                "REORG TABLE, or export the table as Parquet."
+            )
+        digest = hashlib.sha256(path.encode() + own).hexdigest()
+        file = DeltaFile(f"{ORIGIN}{metadata.id}", place, version, digest, columns, own)
         yield root / path, "/".join([*folders, name]), file
 
 
 def _kept_rows(root: Location, table: Any, folder: str) -> dict[str, bytes]:
-    """Read the deletion vectors, by the names of their files."""
+    """Read the deletion vectors, by their files' paths from the table's root."""
     _copy(root, root.glob("**/deletion_vector_*.bin"), folder)
     kept = {}
     for piece in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
         for path, keeps in zip(piece["filepath"].to_pylist(), piece["selection_vector"], strict=True):
             bits = keeps.values.to_numpy(False)
-            kept[Path(unquote(path)).name] = (~np.packbits(~bits)).tobytes()
+            kept[unquote(path).partition(f"/{Path(folder).name}/")[2]] = (~np.packbits(~bits)).tobytes()
     return kept

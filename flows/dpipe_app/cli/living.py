@@ -31,6 +31,9 @@ def add(
     update: Annotated[
         bool, Option("--update", help="Change only the cells that the files fill, in rows that are stored.")
     ] = False,
+    remove_missing: Annotated[
+        bool, Option("--remove-missing", help="Remove all stored rows that these partitions no longer have.")
+    ] = False,
     as_json: AsJson = False,
     cluster: ClusterOptions,
     # Adding runs no flow, but a script may give every command the same options.
@@ -49,7 +52,14 @@ def add(
 
     with show_progress() as progress:
         added = jobs.add(
-            jobs.Host(cluster, progress), store, files, id, reading, restore=restore, update=update
+            jobs.Host(cluster, progress),
+            store,
+            files,
+            id,
+            reading,
+            restore=restore,
+            update=update,
+            remove_missing=remove_missing,
         )
     state = read_state(dpipe_storage.store.Store.open(store))
     by_value = state.attachment(state.served, POLICY) is not None

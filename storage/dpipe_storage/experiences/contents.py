@@ -120,6 +120,22 @@ class Edition:
 
 
 @dataclass(frozen=True)
+class Lake:
+    """What is known of a Delta table, or of a lake that has been reached by several paths."""
+
+    origin: str
+    earlier: tuple[str, ...] = ()  # the origins whose files count as its own
+    # Of a Delta table: a hash of its folder's address, and the version that was last taken.
+    place: str = ""
+    version: int = 0
+
+
+def with_lakes(known: tuple[Lake, ...], changed: tuple[Lake, ...]) -> tuple[Lake, ...]:
+    origins = {origin for lake in changed for origin in (lake.origin, *lake.earlier)}
+    return (*(lake for lake in known if lake.origin not in origins), *changed)
+
+
+@dataclass(frozen=True)
 class Contents:
     """Experiences are numbered from 0 in the order they were added. A retired one keeps its number."""
 

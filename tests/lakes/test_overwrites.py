@@ -6,7 +6,10 @@ import pytest
 
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.changes.history import History
 from dpipe.living.verify import verify
+from dpipe_storage.log import read_state
+from dpipe_storage.store import Store
 from tests.lakes.rows import append, changes, corrected, rewrite, rows
 from tests.living import QUICK, refit_here
 
@@ -81,9 +84,80 @@ def test_files_that_were_cleared_away_keep_their_rows(lake, begin, holds, caplog
     rewrite(lake / "day=1", SECOND)
     assert changes(dpipe.add(store, lake)) == (60, 0, 0)
     assert "so they stay" in caplog.text
-    rewrite(lake / "day=1", corrected(SECOND))
-    assert changes(dpipe.add(store, lake)) == (0, 6, 0)
-    assert holds(store, FIRST, corrected(SECOND))
+    rewrite(lake / "day=1", corrected(SECOND)[:58])
+    assert changes(dpipe.add(store, lake)) == (0, 6, 2)
+    assert holds(store, FIRST, corrected(SECOND)[:58])
+
+
+@with_and_without_ids
+@pytest.mark.slow
+def test_corrections_in_place_of_an_archived_file_remove_nothing_unasked(lake, begin, holds, caplog, id):
+    append(lake / "day=1", FIRST)
+    store = begin(lake, id=id)
+    rewrite(lake / "day=1", corrected(FIRST)[:35])
+    assert changes(dpipe.add(store, lake)) == (0, 4, 0)
+    assert "25 stored rows" in caplog.text and "--remove-missing" in caplog.text
+    assert holds(store, corrected(FIRST)[:35], FIRST[35:])
+    rewrite(lake / "day=1", FIRST[:35])
+    assert changes(dpipe.add(store, lake)) == (0, 4, 0)
+    assert changes(dpipe.add(store, lake, remove_missing=True)) == (0, 0, 25)
+    assert holds(store, FIRST[:35])
+
+
+@with_and_without_ids
+@pytest.mark.slow
+def test_an_add_in_the_middle_of_an_overwrite_does_not_end_it(lake, begin, holds, id):
+    append(lake / "day=1", FIRST)
+    store = begin(lake, id=id)
+    mended = corrected(FIRST, 3)[:55]
+    rewrite(lake / "day=1", mended[:20])
+    assert changes(dpipe.add(store, lake)) == (0, 7, 0)
+    append(lake / "day=1", mended[20:])
+    assert changes(dpipe.add(store, lake)) == (0, 12, 5)
+    assert holds(store, mended)
+
+
+@pytest.mark.slow
+def test_one_pass_over_the_stored_ids_serves_all_partitions(lake, begin, monkeypatch):
+    for day in range(5):
+        append(lake / f"day={day}", rows(20, day))
+    store = begin(lake, id="key")
+    for day in range(5):
+        rewrite(lake / f"day={day}", rows(20, day)[1:])
+    passes = []
+    find = History.find
+    monkeypatch.setattr(History, "find", lambda *given: passes.append(len(given[2])) or find(*given))
+    assert changes(dpipe.add(store, lake)) == (0, 0, 5)
+    assert [count for count in passes if count] == [100]
+
+
+@with_and_without_ids
+@pytest.mark.slow
+def test_a_lake_is_followed_after_a_compaction_and_an_erasure(tmp_path, lake, holds, id):
+    days = {day: rows(40, day) for day in range(10)}
+    for day, frame in days.items():
+        append(lake / f"day={day}", frame)
+    store = tmp_path / "store"
+    dpipe.fit(
+        store, lake, "action", id=id, ignore=["day"] if id else ["day", "key"], client=IN_PROCESS, **QUICK
+    )
+    append(lake / "day=10", rows(40, 10))
+    days[10] = rows(40, 10)
+    dpipe.add(store, lake)
+    assert len(read_state(Store.open(store)).contents.batches) == 2
+    assert changes(dpipe.add(store, lake)) == (0, 0, 0)
+
+    if id:
+        dpipe.withdraw(store, ["3-1"], erase=True, client=IN_PROCESS)
+    else:
+        (file,) = (lake / "day=4").iterdir()
+        dpipe.withdraw(store, tables=f"day=4/{file.name}", erase=True, client=IN_PROCESS)
+        rewrite(lake / "day=4", days.pop(4))
+    rewrite(lake / "day=3", corrected(days[3])[:38], 2)
+    assert changes(dpipe.add(store, lake)) == (0, 4, 2)
+    days[3] = corrected(days[3])[:38].drop(index=[1] if id else [])
+    assert holds(store, *days.values())
+    assert verify(str(store))["sound"]
 
 
 @with_and_without_ids
@@ -111,7 +185,7 @@ def test_common_situations_are_replaced_only_on_evidence_or_the_users_word(lake,
     other = shutil.copytree(store, store.with_name("other"))
     dpipe.add(store, lake, repeats="keep")
     assert holds(store, coarse(corrected(FIRST)), coarse(SECOND))
-    dpipe.add(other, lake, repeats="skip")
+    dpipe.add(other, lake, remove_missing=True)
     assert holds(other, coarse(SECOND))
 
 
@@ -148,16 +222,16 @@ def test_a_rewrite_that_is_held_back_changes_nothing_until_it_is_accepted(tmp_pa
     append(lake / "day=2", SECOND)
     store = tmp_path / "store"
     dpipe.fit(store, lake, "action", id=id, ignore="day", client=IN_PROCESS, **QUICK)
-    swapped = corrected(SECOND, 1)[:50]
+    swapped = corrected(SECOND, 1)[:55]
     rewrite(lake / "day=2", swapped, 2)
     assert dpipe.add(store, lake)["held_back"]
     dpipe.add(store, lake)
     assert holds(store, past, SECOND)
     dpipe.accept(store)
-    assert changes(dpipe.add(store, lake)) == (0, 0, 10)
+    assert changes(dpipe.add(store, lake)) == (0, 0, 5)
     assert holds(store, past, swapped)
 
-    situation = SECOND.iloc[55].to_dict()
+    situation = SECOND.iloc[57].to_dict()
     for _ in ("before the re-fit", "after it"):
         assert dpipe.open(store).similar(situation, count=1)[0].distance > 1e-4
         refit_here(store)

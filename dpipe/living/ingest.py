@@ -230,8 +230,8 @@ def _finish(workers: TableWorkers, state: State, served: Schema | None, proposal
             with suppress(FitError, InputError, StoreError, OSError):
                 with_vectors(store, served, proposal.batches, workers.each)
     # The add stands, so this must not look like a failure.
-    with suppress(OSError):
-        compact(store, state)
+    with suppress(OSError, FitError):
+        run_one(workers.each, "merging small tables", partial(compact, store, state))
     return done
 
 

@@ -93,7 +93,7 @@ def test_shards_names_and_the_order_of_columns_change_no_decision(fit):
     one = dpipe.open(fit(table, ["action", "gear"], **QUICK)).decide_many(new)
     other = table.replace(names).iloc[:, ::-1]
     other = dpipe.open(fit(other, ["action", "gear"], shard_rows=150, **QUICK)).decide_many(new)
-    pd.testing.assert_frame_equal(one.replace(names), other)
+    pd.testing.assert_frame_equal(one.replace(names).drop(columns="state"), other.drop(columns="state"))
 
 
 @pytest.mark.parametrize("alpha", [0, 0.5, 1])

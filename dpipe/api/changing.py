@@ -9,11 +9,7 @@ from dpipe.api.hosts import host_for
 from dpipe.keywords import build, takes
 from dpipe.living import holding
 from dpipe.options import several
-from dpipe.results import (
-    AddResult,
-    ConfirmResult,
-    WithdrawResult,
-)
+from dpipe.results import AddResult, ConfirmResult, WithdrawResult
 from dpipe.settings import ClusterOptions, Reading
 from dpipe.signals import cleanup_on_signal
 

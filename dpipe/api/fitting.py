@@ -8,9 +8,7 @@ from dpipe import jobs
 from dpipe.api.hosts import host_for
 from dpipe.keywords import build, given, takes
 from dpipe.query.base import Base
-from dpipe.results import (
-    RefitResult,
-)
+from dpipe.results import RefitResult
 from dpipe.settings import ClusterOptions, Columns, Reading, Settings
 from dpipe.signals import cleanup_on_signal
 

@@ -7,11 +7,7 @@ from dpipe import jobs
 from dpipe.api.hosts import host_for, host_or_this_process
 from dpipe.keywords import build, takes
 from dpipe.progress import Logged
-from dpipe.results import (
-    CompareResult,
-    EvaluateResult,
-    MonitorResult,
-)
+from dpipe.results import CompareResult, EvaluateResult, MonitorResult
 from dpipe.settings import ClusterOptions, Reading
 from dpipe.signals import cleanup_on_signal
 

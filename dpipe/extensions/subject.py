@@ -12,7 +12,8 @@ from dpipe.version.coordinates import spectrum_at
 from dpipe.version.record import Version, read_version
 from dpipe_storage.attachments import attach
 from dpipe_storage.layout import Eigenpairs
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Record, Store
 
 # Raise this when the same inputs would give a different attachment from the last release.

@@ -35,8 +35,8 @@ from dpipe.space.schema import Episodes, Schema
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION, UNSEEN_ACTION
 from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.rows import Experiences
 
 # Beyond this a float64 cannot tell a step from the next.
 LAST_STEP = 2**53

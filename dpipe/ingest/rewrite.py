@@ -18,7 +18,7 @@ from dpipe.ingest.blocks import (
 )
 from dpipe.ingest.columns import ARROW_TYPES, noted
 from dpipe.ingest.profiles.profile import profile_rows, write_profiles
-from dpipe.ingest.sources.partitions import layout_of
+from dpipe.ingest.sources.partitions import folder_pattern
 from dpipe.ingest.sources.source import UNNAMED
 from dpipe.ingest.write import draft_batch, write_partial
 from dpipe.space.hashing import Hashes
@@ -50,7 +50,9 @@ def can_join(first: Batch, second: Batch) -> bool:
             return False
     # A column without a name is used only if every table has it, and names say how a lake is partitioned.
     is_named = not any(name.startswith(UNNAMED) for name in types[0].keys() ^ types[1].keys())
-    return is_named and layout_of(first.name.split("/")[:-1]) == layout_of(second.name.split("/")[:-1])
+    return is_named and folder_pattern(first.name.split("/")[:-1]) == folder_pattern(
+        second.name.split("/")[:-1]
+    )
 
 
 def joined(first: Batch, second: Batch) -> Batch:

@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from dpipe.cluster.table_workers import TableWorkers
 from dpipe.errors import counted
 from dpipe.ingest.changes.by_id import require_distinct_ids
 from dpipe.ingest.changes.disjoint import find_disjoint
 from dpipe.ingest.changes.history import TILE_ROWS, History
 from dpipe.ingest.changes.lakes import find_changed_partitions
 from dpipe.ingest.changes.origins import find_lakes, refuse_older_files, refuse_older_tables
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.ingest.sources.source import Source, lined_up
 from dpipe.ingest.tasks import in_turn, run_one
 from dpipe.ingest.write import read_digests, write_batches
@@ -30,13 +32,14 @@ from dpipe.living.proposing import (
     was_withdrawn,
 )
 from dpipe.living.screening import find_contradictions
-from dpipe.living.workers import TableWorkers
 from dpipe.progress import Progress
 from dpipe.settings import Reading
 from dpipe.space.schema import Roles
+from dpipe_storage.events import Add
 from dpipe_storage.experiences.contents import Batch, Contents, Edition
-from dpipe_storage.log import Add, State, append, read_state
-from dpipe_storage.records import convert_record, fields_of
+from dpipe_storage.log import append, read_state
+from dpipe_storage.records import fields_of
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 # It is given the store's would-be contents and the whole new tables, and raises to refuse them.
@@ -195,11 +198,6 @@ def commit(
     for note in proposal.notes:
         progress.note(note)
     return state, proposal
-
-
-def roles_of(state: State) -> Roles:
-    fields = {"finds_embeddings": not state.roles, **state.roles}
-    return convert_record("The store's record of its columns", fields, Roles)
 
 
 def _plan(store: Store, state: State, tables: Sequence[Batch], intent: Intent) -> Proposal:

@@ -18,13 +18,15 @@ from dpipe.space.hashing import Hashes
 from dpipe.space.points import Floats, Ints
 from dpipe.space.stored_vectors import read_vectors
 from dpipe.version.record import read_version
-from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.events import Rewrite
 from dpipe_storage.experiences.contents import Batch, Retirement, with_starts
 from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.retired import merge_retirements
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.experiences.successions import merge_successions
 from dpipe_storage.experiences.table_list import editions_of
-from dpipe_storage.log import Rewrite, State, append, read_state
+from dpipe_storage.log import append, read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store, StoreError
 
 Item = TypeVar("Item")

@@ -13,16 +13,16 @@ from dpipe.ingest.columns import ARROW_TYPES, notations_of
 from dpipe.ingest.formats.formulas import FormulaGuard
 from dpipe.ingest.notation import in_plain_notation, noted_columns
 from dpipe.ingest.schema.infer import infer_schema
-from dpipe.living.adding import roles_of
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.location import Location
 from dpipe.output import whole_file
 from dpipe.progress import Progress
 from dpipe.query.base import Base
 from dpipe.space.points import Ints
 from dpipe.version.record import read_version
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import ColumnType, Contents
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 

@@ -18,12 +18,14 @@ from dpipe.ingest.sources.partitions import stored_name
 from dpipe.messages import listed
 from dpipe.results import AddResult
 from dpipe.space.points import Ints
+from dpipe_storage.events import Add
 from dpipe_storage.experiences.contents import Batch, Contents, Retirement, with_starts
 from dpipe_storage.experiences.holds import Hold, Review
 from dpipe_storage.experiences.retired import NOBODY, read_retired, write_retirement
 from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.experiences.table_list import tables_of
-from dpipe_storage.log import Add, State, append
+from dpipe_storage.log import append
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

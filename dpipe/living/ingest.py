@@ -8,22 +8,22 @@ from functools import partial
 import pyarrow as pa
 
 from dpipe.cluster.connection import IN_PROCESS, Cluster
+from dpipe.cluster.table_workers import TableWorkers
 from dpipe.errors import FitError, InputError, counted
 from dpipe.ingest.blocks import Extent, task_extents
 from dpipe.ingest.encode import encode_steps, require_addable
 from dpipe.ingest.schema.infer import infer_schema, require_columns
 from dpipe.ingest.schema.naming import written_by_dpipe
-from dpipe.ingest.schema.roles import line_up
+from dpipe.ingest.schema.roles import line_up, roles_of
 from dpipe.ingest.schema.subjects import require_group
 from dpipe.ingest.schema.suspects import find_suspects
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.tasks import run_one
 from dpipe.ingest.vectors import with_vectors
-from dpipe.living.adding import add_tables, roles_of
+from dpipe.living.adding import add_tables
 from dpipe.living.compacting import compact
 from dpipe.living.proposing import Proposal
 from dpipe.living.updating import CheckRows, update_rows
-from dpipe.living.workers import TableWorkers
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.info import list_held
@@ -36,7 +36,8 @@ from dpipe.version.overlays.backlog import count_waiting, reach_of
 from dpipe.version.record import served_schema
 from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.experiences.retired import NOBODY, read_retired
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store, StoreError
 
 

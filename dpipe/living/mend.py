@@ -8,13 +8,15 @@ from dpipe.living.verify import find_problems, verify
 from dpipe.space.schema import Roles
 from dpipe_storage.arrays import create_array, create_group
 from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.events import Add, Entry, Prune
 from dpipe_storage.experiences.batch_layout import implied_arrays
 from dpipe_storage.experiences.contents import Contents, with_starts
 from dpipe_storage.experiences.retired import NOBODY
 from dpipe_storage.experiences.table_list import TableList
-from dpipe_storage.log import Add, Entry, Prune, State, append
+from dpipe_storage.log import append
 from dpipe_storage.log_files import complete_pairs, count_entries, read_entry, sound_twin
 from dpipe_storage.names import DESCRIPTION, TABLE_LIST
+from dpipe_storage.state import State
 from dpipe_storage.store import MARKER, MEND, REDUNDANT, Store, top_folder
 
 

@@ -27,7 +27,7 @@ from dpipe_storage.experiences.holds import Review
 from dpipe_storage.experiences.retired import NOBODY, write_retirement
 from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.experiences.table_list import tables_of
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 # Unrelated tables share these names.

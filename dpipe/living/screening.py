@@ -20,7 +20,7 @@ from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.contents import Batch, Contents, Retirement
 from dpipe_storage.experiences.retired import withdrawn_tables
 from dpipe_storage.experiences.table_list import tables_of
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 # The tables of one add share a sample of SAMPLE_ROWS, but each gets at least LEAST_SAMPLE_ROWS.

@@ -14,11 +14,13 @@ from dpipe.ingest.changes.history import History
 from dpipe.living.holding import add_copies
 from dpipe.living.proposing import Drafts
 from dpipe.space.points import Ints
+from dpipe_storage.events import Add, Entry
 from dpipe_storage.experiences.contents import with_starts
 from dpipe_storage.experiences.retired import merge_retirements, write_retirement
 from dpipe_storage.experiences.successions import merge_successions
 from dpipe_storage.experiences.table_list import editions_of, tables_of
-from dpipe_storage.log import Add, Entry, State, append
+from dpipe_storage.log import append
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

@@ -17,9 +17,10 @@ from dpipe.ingest.changes.targets import find_targets, key_columns
 from dpipe.ingest.changes.updated_rows import UpdatedRows, Updater
 from dpipe.ingest.columns import notations_of
 from dpipe.ingest.notation import agreed
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.write import write_batch, write_rows
-from dpipe.living.adding import commit, roles_of
+from dpipe.living.adding import commit
 from dpipe.living.holding import hold_new
 from dpipe.living.proposing import Drafts, Proposal, numbered_name
 from dpipe.living.screening import find_contradictions
@@ -33,7 +34,8 @@ from dpipe.space.vocabulary import ActionCodes
 from dpipe_storage.experiences.contents import Batch, Contents, Edition
 from dpipe_storage.experiences.retired import write_retirement
 from dpipe_storage.experiences.successions import write_successions
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 NAMED_VALUES = 100

@@ -9,9 +9,11 @@ from dpipe.living.holding import accept_fitted
 from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS, REPLAY_DAYS
 from dpipe.version.record import read_version
 from dpipe.version.state_name import StateName
+from dpipe_storage.events import Serve
 from dpipe_storage.journal.upkeep import prune_journals, recorded_states
-from dpipe_storage.log import Serve, State, append, read_state
+from dpipe_storage.log import append, read_state
 from dpipe_storage.prune import Retention
+from dpipe_storage.state import State
 from dpipe_storage.store import FINISH_ERASURE, Store
 
 

@@ -13,7 +13,7 @@ from dpipe_storage.descriptions import describe
 from dpipe_storage.experiences.batch_layout import ImpliedArray, implied_arrays
 from dpipe_storage.experiences.unlogged import traces_of_lost_entries
 from dpipe_storage.journal.upkeep import damage_of_journals
-from dpipe_storage.log import Listing, State, read_state, states_of
+from dpipe_storage.log import read_state, states_of
 from dpipe_storage.log_files import (
     CHECKPOINTS,
     LOG,
@@ -25,6 +25,7 @@ from dpipe_storage.log_files import (
 )
 from dpipe_storage.names import DESCRIPTION, TABLE_LIST, is_index, owner_of
 from dpipe_storage.outputs import Output, damage_of
+from dpipe_storage.state import Listing, State
 from dpipe_storage.store import FINISH_ERASURE, MARKER, MEND, REFIT, RESTORE, Store, mend_of
 
 LOST_ENTRY = (

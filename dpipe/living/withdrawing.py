@@ -13,9 +13,9 @@ from dpipe.ingest.changes.by_id import find_standing
 from dpipe.ingest.changes.fingerprints import of_ids
 from dpipe.ingest.changes.history import History, given_name
 from dpipe.ingest.columns import hash_words, values_of
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.ingest.sources.partitions import stored_name
 from dpipe.ingest.sources.source import DECISION_ID, Source
-from dpipe.living.adding import roles_of
 from dpipe.living.proposing import NAMELESS
 from dpipe.living.undoing import sheet_names, undo_sheets
 from dpipe.messages import listed
@@ -25,6 +25,7 @@ from dpipe.results import WithdrawResult
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe.space.values import spell
+from dpipe_storage.events import Withdraw
 from dpipe_storage.experiences.contents import Batch, with_starts
 from dpipe_storage.experiences.holds import Review
 from dpipe_storage.experiences.retired import (
@@ -35,7 +36,8 @@ from dpipe_storage.experiences.retired import (
     write_retirement,
 )
 from dpipe_storage.experiences.table_list import tables_of
-from dpipe_storage.log import State, Withdraw, append, read_state
+from dpipe_storage.log import append, read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import ROSTER, Store
 
 

@@ -10,7 +10,8 @@ from dpipe.query.serving.opening import deciding, open_version
 from dpipe.query.serving.served import Served
 from dpipe.version.record import read_version
 from dpipe.version.state_name import StateName
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store, StoreError
 
 # A version's number, a decision's state, or None for what the store serves.

@@ -17,7 +17,8 @@ from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.holds import Hold
 from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.experiences.table_list import tables_of
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

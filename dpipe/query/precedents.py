@@ -17,8 +17,8 @@ from dpipe.space.points import Floats, Ints, Points
 from dpipe.version.node_index import NodeIndex
 from dpipe.version.overlays.overlay import LATE_FOLD
 from dpipe.version.part_group import PartGroup
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.tables import Member
 
 # One situation may have been stored a million times. All its copies vote, but only the first are listed.

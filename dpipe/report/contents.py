@@ -29,10 +29,11 @@ from dpipe.selection.evidence import Answers, GridScores
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.version.record import Version, read_version
 from dpipe.version.situations import Situations
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.layout import Eigenpairs
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 NOTHING_ASKED = "There were too few rows or groups to hold any out for scoring the maps."

@@ -3,10 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
-from sklearn.base import (
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dpipe.settings import MAX_COMPONENTS, Settings
 from dpipe.sklearn.estimator import StoreEstimator

@@ -22,8 +22,8 @@ from dpipe.space.stored_vectors import read_vectors
 from dpipe.space.tails import Tails
 from dpipe.space.values import spell
 from dpipe.space.vocabulary import EMPTY_WORD, WordCodes
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Notation
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.store import Store
 
 # In units of a feature's range. Far enough to be unfamiliar; near enough for float32 to square and sum.

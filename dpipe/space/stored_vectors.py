@@ -8,8 +8,8 @@ import numpy as np
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.points import Floats, Ints
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.mapped import Rows
 from dpipe_storage.outputs import name_of, records_of
 from dpipe_storage.store import Store, StoreError

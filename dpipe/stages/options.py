@@ -9,8 +9,10 @@ from dpipe.errors import InputError
 from dpipe.settings import Settings
 from dpipe.version.record import read_version
 from dpipe_storage.backends.files import DamagedError, PrunedError
-from dpipe_storage.log import Configure, State, append, read_state
+from dpipe_storage.events import Configure
+from dpipe_storage.log import append, read_state
 from dpipe_storage.records import convert_record, fields_of
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

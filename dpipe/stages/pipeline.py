@@ -9,9 +9,9 @@ from importlib import metadata
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import Shape, make_plan, project
 from dpipe.cluster.run import Run, require_shared
+from dpipe.cluster.table_workers import TableWorkers
 from dpipe.ingest.sources.source import Source
 from dpipe.living.ingest import Ingested, ingest
-from dpipe.living.workers import TableWorkers
 from dpipe.progress import Progress
 from dpipe.query.serving.policy import POLICY
 from dpipe.settings import Columns, DistanceSettings, MapSettings, Settings
@@ -26,7 +26,7 @@ from dpipe.stages.staging import Runner, Stages, run_directly
 from dpipe.version.geometry import Geometry
 from dpipe.version.record import Evaluation, Fit, Serving, Version, served_version
 from dpipe_storage.layout import Graph, Maps
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 LIBRARIES = ("dpipe", "numpy", "numba", "pynndescent", "scikit-learn", "zarr", "distributed")

@@ -20,10 +20,12 @@ from dpipe.version.part_group import PartGroup
 from dpipe.version.record import Evaluation, Fit, MapNeighbors, Serving, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
+from dpipe_storage.events import Publish
 from dpipe_storage.layout import Eigenpairs, Shards
-from dpipe_storage.log import Publish, State, append
+from dpipe_storage.log import append
 from dpipe_storage.mapped import Rows, drop_kept_chunks
 from dpipe_storage.records import fields_of
+from dpipe_storage.state import State
 from dpipe_storage.store import Store, fresh_name
 
 TIMED_SITUATIONS = 9

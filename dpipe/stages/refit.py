@@ -31,7 +31,8 @@ from dpipe.version.overlays.backlog import stands_as_fitted
 from dpipe.version.record import Lineage, Version, served_version
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.retired import read_retired
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

@@ -21,7 +21,8 @@ from dpipe.version.unrecorded_zones import with_zones
 from dpipe_storage.attachments import attached
 from dpipe_storage.backends.files import DamagedError, PrunedError
 from dpipe_storage.layout import Graph, Maps, Nodes, Shards
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Record, Store, StoreError, top_folder
 
 

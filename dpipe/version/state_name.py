@@ -6,7 +6,7 @@ from typing import Self
 
 from dpipe.errors import InputError
 from dpipe_storage.experiences.contents import Contents
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 
 PATTERN = re.compile(r"v([1-9]\d{0,8})-e([1-9]\d{0,11})-([0-9a-f]+)(-fitted)?")
 

@@ -10,8 +10,8 @@ from dpipe.space.dates import as_moment
 from dpipe.space.schema import Schema
 from dpipe.space.values import spell
 from dpipe.space.zones import written_offset
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Batch
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.store import Store
 
 SAMPLE_RUNS = 16

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from dpipe_storage.backends.files import PrunedError
-from dpipe_storage.log import Attach, State, append
+from dpipe_storage.events import Attach
+from dpipe_storage.log import append
 from dpipe_storage.outputs import Output, find_or_build
+from dpipe_storage.state import State
 from dpipe_storage.store import Record, Store
 
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from dpipe_storage.backends.files import DamagedError, Stat
-from dpipe_storage.experiences.batches import drop_kept_blocks
+from dpipe_storage.events import Prune
+from dpipe_storage.experiences.rows import drop_kept_blocks
 from dpipe_storage.experiences.unlogged import superseded_folders, traces_of_lost_entries
-from dpipe_storage.log import Listing, Prune, State, append
+from dpipe_storage.log import append
 from dpipe_storage.mapped import drop_kept_chunks
 from dpipe_storage.names import PENDING, is_half_written, is_index, owner_of
+from dpipe_storage.state import Listing, State
 from dpipe_storage.store import Store
 
 # What no entry names and is younger than this may belong to a run that is under way, or will resume.

@@ -14,8 +14,8 @@ from dpipe.settings import Columns
 from dpipe.space.encoder import Encoder
 from dpipe.space.points import Points
 from dpipe.space.schema import Schema
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch, Contents
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.store import Store
 from tests.tables import source_of
 

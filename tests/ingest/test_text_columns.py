@@ -7,11 +7,10 @@ import pytest
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.infer import infer_schema
-from dpipe.ingest.schema.roles import resolve_roles
+from dpipe.ingest.schema.roles import resolve_roles, roles_of
 from dpipe.ingest.schema.schema_file import write_schema
-from dpipe.living.adding import roles_of
 from dpipe.settings import Columns
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 
 SENTENCE = "My order {} has not come yet"
 

@@ -18,7 +18,7 @@ from dpipe.ingest.sources.gather import gather
 from dpipe.ingest.tasks import in_turn
 from dpipe.ingest.write import write_batch
 from dpipe.living.verify import verify
-from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.lakes.rows import append, corrected, rewrite, rows

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.log import append, read_state
 from dpipe_storage.store import Store
 from tests.living import copy_of

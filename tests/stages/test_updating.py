@@ -11,9 +11,9 @@ from dpipe.living.ingest import update as update_store
 from dpipe.living.verify import verify
 from dpipe.progress import Progress
 from dpipe.settings import Columns
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Notation
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.living import copy_of, fit_here, halves, refit_here, stored

@@ -7,8 +7,8 @@ from dpipe.ingest import blocks
 from dpipe.ingest.blocks import read_stored
 from dpipe.ingest.write import write_batch
 from dpipe_storage.experiences import batch_layout, batch_writer, batches
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.store import Store, StoreError
 from tests.tables import source_of
 

@@ -6,10 +6,11 @@ from typing import Annotated
 import numpy as np
 import pytest
 
-from dpipe.living.adding import roles_of
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.stages.options import kept_settings
 from dpipe_storage.arrays import read_array, write_array
-from dpipe_storage.log import Add, Configure, Publish, append, read_state
+from dpipe_storage.events import Add, Configure, Publish
+from dpipe_storage.log import append, read_state
 from dpipe_storage.mapped import Lists, Rows, map_chunk
 from dpipe_storage.outputs import output_of
 from dpipe_storage.records import FORMAT_3, Since

@@ -12,8 +12,8 @@ from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
 from dpipe.space.stored_vectors import read_vectors
 from dpipe_storage.arrays import write_array
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.outputs import find_or_build
 from dpipe_storage.store import Store, fresh_name

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpipe.ingest.profiles.profile import standing_profiles
-from dpipe.living.adding import roles_of
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.query.roster import read_roster
 from dpipe.space.features.feature import Embedding, Feature
 from dpipe.space.values import as_word, word_key

@@ -15,7 +15,7 @@ from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import Run
 from dpipe.extensions.agents.embeddings import for_agent
 from dpipe.extensions.agents.shares import AgentShare, Parent
-from dpipe.living.adding import roles_of
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.living.ingest import Ingested
 from dpipe.progress import Progress
 from dpipe.query.decider import SELDOM_EMPTY
@@ -40,10 +40,11 @@ from dpipe.version.record import Evaluation, Fit, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
 from dpipe_storage.attachments import attach
+from dpipe_storage.events import Add
 from dpipe_storage.experiences.contents import Batch, Contents
 from dpipe_storage.experiences.retired import NOBODY
 from dpipe_storage.layout import Graph, Maps, Nodes, Order
-from dpipe_storage.log import Add, append
+from dpipe_storage.log import append
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store
 

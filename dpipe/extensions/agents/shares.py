@@ -28,8 +28,8 @@ from dpipe.version.situations import Situations
 from dpipe_storage.arrays import create_array, write_array, write_chunk
 from dpipe_storage.experiences.contents import Batch
 from dpipe_storage.experiences.retired import read_retired
-from dpipe_storage.log import State
 from dpipe_storage.mapped import Rows
+from dpipe_storage.state import State
 from dpipe_storage.store import Store, fresh_name
 
 SCRATCH = "scratch"

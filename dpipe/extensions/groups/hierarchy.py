@@ -9,7 +9,7 @@ import numpy as np
 from dpipe.space.points import Floats, Ints
 from dpipe_storage.attachments import attached
 from dpipe_storage.layout import Shards
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 KIND = "groups"

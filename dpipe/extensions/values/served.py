@@ -25,7 +25,7 @@ from dpipe.version.record import Version
 from dpipe_storage.attachments import attached
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 LISTED_PRECEDENTS = 100

@@ -34,8 +34,8 @@ from dpipe_storage.attachments import attached
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.layout import Eigenpairs, Shards
-from dpipe_storage.log import State
 from dpipe_storage.outputs import find_or_build
+from dpipe_storage.state import State
 
 # This limits actions × functions, because the driver holds a square matrix of that size for each fold.
 MOST_UNKNOWNS = 2048

@@ -19,8 +19,8 @@ from dpipe.space.points import NO_NODE, Floats, Ints
 from dpipe.stages.shuffle import Received, Sent, Shuffle
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Contents
+from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.mapped import map_chunk
 from dpipe_storage.store import Store, fresh_name
 

@@ -12,8 +12,8 @@ from dpipe.ingest.changes.history import SAMPLE_ROWS, TILE_ROWS, History
 from dpipe.messages import listed
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.editions import read_edition
+from dpipe_storage.experiences.rows import Experiences
 
 # A table that repeats this many rows of another unchanged is an export, not a list of corrections.
 EXPORT_ROWS = 8

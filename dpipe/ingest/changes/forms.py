@@ -12,7 +12,7 @@ from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.experiences.successions import read_successions
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

@@ -20,7 +20,7 @@ from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.indexes import indexed
 from dpipe_storage.experiences.retired import Retired, read_retired, withdrawn_tables
 from dpipe_storage.experiences.table_list import KEPT_LISTS, editions_of, table_edges, tables_of
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 TILE_ROWS = 1 << 20

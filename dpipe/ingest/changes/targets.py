@@ -18,8 +18,8 @@ from dpipe.ingest.schema.naming import free_name
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe.space.values import as_word
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.rows import Experiences
 
 _grouped = re.compile(r"[1-9][0-9]{0,2}([,.' \xa0\u202f][0-9]{3})+").fullmatch
 

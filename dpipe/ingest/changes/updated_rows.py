@@ -20,8 +20,9 @@ from dpipe.space.numbers import as_number, stands_in
 from dpipe.space.points import Ints, Mask
 from dpipe.space.schema import AMOUNT, Roles, Schema
 from dpipe.space.values import FLAGS, MISSING, as_word, spell
-from dpipe_storage.experiences.batches import Experiences, text_starts
+from dpipe_storage.experiences.batches import text_starts
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.rows import Experiences
 
 _ACTION_TYPES = {"text": pa.string(), "int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 

@@ -14,6 +14,8 @@ from dpipe.settings import Columns
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Roles
 from dpipe.space.values import as_word, name_key
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.records import convert_record
+from dpipe_storage.state import State
 
 BUILT_IN = "built-in"
 # An episode may be held out together, and its steps may be the time.
@@ -188,3 +190,8 @@ def _override(old: Roles, new: Roles) -> Roles:
         time=new.time or kept(old.time),
         weight=new.weight or kept(old.weight),
     )
+
+
+def roles_of(state: State) -> Roles:
+    fields = {"finds_embeddings": not state.roles, **state.roles}
+    return convert_record("The store's record of its columns", fields, Roles)

@@ -17,7 +17,7 @@ from dpipe.ingest.formats.json_lines import open_json_lines
 from dpipe.ingest.formats.registry import FORMATS, format_of, open_parquet
 from dpipe.ingest.sources.delta import LOG, live_files
 from dpipe.ingest.sources.frames import frame_of, is_lazy, save_lazy
-from dpipe.ingest.sources.partitions import column_of, reaching, values_of
+from dpipe.ingest.sources.partitions import column_of, constants_of, reaching
 from dpipe.ingest.sources.source import Source
 from dpipe.location import BucketLocation, LocalLocation, Location
 from dpipe.settings import Reading
@@ -158,10 +158,10 @@ def _with_partitions(sources: list[Source]) -> list[Source]:
     lakes: dict[tuple[str, ...], list[Source]] = {}
     for source in sources:
         above = source.folders_above
-        lakes.setdefault(tuple(above[: len(above) - reaching(above, values_of(above))]), []).append(source)
+        lakes.setdefault(tuple(above[: len(above) - reaching(above, constants_of(above))]), []).append(source)
     raised: dict[Source, Source] = {}
     for root, tables in lakes.items():
-        values = [values_of(table.folders_above[len(root) :]) for table in tables]
+        values = [constants_of(table.folders_above[len(root) :]) for table in tables]
         varied = {name for name in values[0] if len({each.get(name) for each in values} - {None}) > 1}
         raised |= {table: table.from_higher_root(reaching(table.folders_above, varied)) for table in tables}
     return [raised[source] for source in sources]

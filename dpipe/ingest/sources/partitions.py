@@ -17,7 +17,7 @@ def column_of(folder: str) -> str:
     return column if is_partition else ""
 
 
-def values_of(folders: Sequence[str]) -> dict[str, str]:
+def constants_of(folders: Sequence[str]) -> dict[str, str]:
     values = {column_of(folder): unquote(folder).partition("=")[2] for folder in folders if column_of(folder)}
     return {column: "" if value == EMPTY_PARTITION else value for column, value in values.items()}
 
@@ -37,7 +37,7 @@ def stored_name(path: str, stored: Collection[str]) -> str:
     return next((ending for ending in endings if ending in stored), parts[-1])
 
 
-def layout_of(folders: Sequence[str]) -> tuple[str, ...]:
+def folder_pattern(folders: Sequence[str]) -> tuple[str, ...]:
     """Return the folders without their values, which is the same for all of a lake's files."""
     return tuple(f"{column}=" if (column := column_of(folder)) else folder for folder in folders)
 

@@ -33,7 +33,7 @@ from dpipe.ingest.formats.workbook import open_workbook
 from dpipe.ingest.notation import Scan, agreed
 from dpipe.ingest.sources.delta import DeltaFile
 from dpipe.ingest.sources.frames import WHERE, open_frame
-from dpipe.ingest.sources.partitions import layout_of, partition_of, reaching, values_of
+from dpipe.ingest.sources.partitions import constants_of, folder_pattern, partition_of, reaching
 from dpipe.ingest.sources.second_header import refuse_second_header
 from dpipe.location import Location
 from dpipe.messages import listed
@@ -91,7 +91,7 @@ class Source:
     @property
     def constants(self) -> dict[str, str]:
         """The columns that come from its folders' names, as in year=2024."""
-        return values_of(self._folders)
+        return constants_of(self._folders)
 
     @property
     def folders_above(self) -> list[str]:
@@ -120,7 +120,7 @@ class Source:
 
     def named_like(self, layouts: Iterable[tuple[str, ...]]) -> "Source":
         """Return this source named as a store's tables are, if it lies in folders as they do."""
-        own = layout_of([*self.folders_above, *self._folders])
+        own = folder_pattern([*self.folders_above, *self._folders])
         depth = max((len(each) for each in layouts if own[-len(each) :] == each), default=0)
         return self.from_higher_root(max(0, depth - len(self._folders)))
 
@@ -333,7 +333,7 @@ class Source:
 def lined_up(sources: Sequence[Source], stored: Sequence[Batch], aliases: Aliases) -> list[Source]:
     """Return the sources as a store's next tables. Each expects the columns of all that come before it."""
     columns = dict.fromkeys(name for batch in stored for name in batch.columns)
-    layouts = {layout_of(batch.name.split("/")[:-1]) for batch in stored if partition_of(batch.name)}
+    layouts = {folder_pattern(batch.name.split("/")[:-1]) for batch in stored if partition_of(batch.name)}
     notations = agreed(stored)
     lined = []
     for source in sources:

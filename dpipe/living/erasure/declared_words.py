@@ -12,12 +12,14 @@ from dpipe.ingest.blocks import read_numbered, read_standing
 from dpipe.ingest.columns import values_of
 from dpipe.space.points import Ints
 from dpipe.space.values import as_word, fold
+from dpipe_storage.events import Add, Entry, Event, Publish, Rewrite
 from dpipe_storage.experiences.contents import Batch
 from dpipe_storage.experiences.retired import Retired
 from dpipe_storage.experiences.table_list import read_table_list
-from dpipe_storage.log import Add, Entry, Event, Publish, Rewrite, State, read_state, write_checkpoint
+from dpipe_storage.log import read_state, write_checkpoint
 from dpipe_storage.log_files import CHECKPOINTS, read_entry, replace_entry
 from dpipe_storage.names import TABLE_LIST
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 # For each column, some words as `_key` spells them.

@@ -9,9 +9,11 @@ from dpipe.living.erasure.rows import erase_withdrawn
 from dpipe.query.info import as_json
 from dpipe.space.stored_vectors import stored_folders
 from dpipe.version.record import Version, report_key
-from dpipe_storage.log import Listing, Prune, append, read_state
+from dpipe_storage.events import Prune
+from dpipe_storage.log import append, read_state
 from dpipe_storage.prune import Retention, is_swept
 from dpipe_storage.prune import prune as prune_store
+from dpipe_storage.state import Listing
 from dpipe_storage.store import Store, StoreError
 
 

@@ -17,9 +17,11 @@ from dpipe.living.proposing import compared_columns
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints
 from dpipe.version.record import served_version
+from dpipe_storage.events import Rewrite
 from dpipe_storage.experiences.contents import Contents, with_starts
 from dpipe_storage.experiences.retired import NOBODY, read_retired, withdrawn_tables
-from dpipe_storage.log import Rewrite, State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

@@ -16,8 +16,9 @@ from dpipe.results import RefusedId
 from dpipe.space.encoder import Encoder
 from dpipe.space.schema import Schema
 from dpipe.space.values import as_word
-from dpipe_storage.experiences.batches import Experiences
-from dpipe_storage.log import State, read_state
+from dpipe_storage.experiences.rows import Experiences
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 Row = dict[str, object]

@@ -17,7 +17,8 @@ from dpipe.space.encoder import Encoder
 from dpipe.version.record import Version, read_version
 from dpipe.version.state_name import StateName
 from dpipe_storage.backends.files import PrunedError
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 ALERTS = {

@@ -9,7 +9,7 @@ from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.points import Floats
 from dpipe.space.values import spell
-from dpipe_storage.experiences.batches import Experiences
+from dpipe_storage.experiences.rows import Experiences
 
 # One more such experience lies within the range of 39 in 95% of cases.
 EXPECTING = 39

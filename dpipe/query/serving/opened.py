@@ -24,11 +24,12 @@ from dpipe.version.record import Version
 from dpipe.version.situations import Situations
 from dpipe.version.state_name import StateName
 from dpipe_storage.backends.files import PrunedError
-from dpipe_storage.experiences.batches import LastingExperiences
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
+from dpipe_storage.experiences.rows import LastingExperiences
 from dpipe_storage.layout import Eigenpairs
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 # Each `where` takes memory for every node, so a larger version keeps fewer of them ready.

@@ -5,8 +5,9 @@ from dpipe.query.serving.opened import OpenVersion
 from dpipe.query.serving.policy import POLICY, policy_reader
 from dpipe.query.serving.served import Served
 from dpipe.version.record import read_version, why_no_action
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
 from dpipe_storage.records import too_new
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

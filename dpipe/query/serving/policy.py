@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Protocol, cast
 
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 if TYPE_CHECKING:

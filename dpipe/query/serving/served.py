@@ -29,7 +29,7 @@ from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Mask, Points
 from dpipe.version.record import Version
 from dpipe_storage.experiences.contents import Contents
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 # A coarse clock may not move during a round.

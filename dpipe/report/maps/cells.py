@@ -8,8 +8,8 @@ import numpy as np
 from dpipe.report import limits
 from dpipe.space.points import Ints
 from dpipe.space.schema import Schema
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
+from dpipe_storage.experiences.rows import Experiences
 
 READ_ROWS = 100
 

@@ -14,8 +14,8 @@ from dpipe.report.maps.script import as_script
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Part, Schema
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.rows import Experiences
 
 MOST_POINTS = 3000
 FEWEST_POINTS = 300

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import holds_on_every_worker, require_shared, stream
+from dpipe.cluster.table_workers import TableWorkers
 from dpipe.errors import InputError
 from dpipe.ingest.encode import require_features
 from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.ingest.tasks import sees_source
-from dpipe.living.workers import TableWorkers
 from dpipe.location import Location
 from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark, open_served_at, served_at

@@ -17,7 +17,7 @@ from dpipe.space.schema import Schema
 from dpipe.version.record import served_schema
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import read_retired
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 
 
 def encode_afresh(run: Run, table: Ingested) -> Schema:

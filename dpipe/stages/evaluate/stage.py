@@ -47,8 +47,8 @@ from dpipe.stages.sampling import draw
 from dpipe.version.record import Evaluation, Fit, Version
 from dpipe.version.situations import Situations
 from dpipe_storage.arrays import write_array
-from dpipe_storage.experiences.batches import Experiences
 from dpipe_storage.experiences.contents import Batch
+from dpipe_storage.experiences.rows import Experiences
 
 CHOOSING_ROWS = RACE_STEPS[-1][0]
 REPORT_ROWS = 10_000

@@ -12,7 +12,7 @@ from dpipe.cluster.plan import LARGEST_SHARD
 from dpipe.cluster.run import Plan, Run, require_shared
 from dpipe.errors import InputError
 from dpipe.ingest.schema.infer import infer_schema
-from dpipe.living.adding import roles_of
+from dpipe.ingest.schema.roles import roles_of
 from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark
 from dpipe.query.serving.opening import open_version
@@ -24,9 +24,11 @@ from dpipe.space.schema import FixedFolds
 from dpipe.stages.labelling.pool import Pool, sample_block
 from dpipe.version.record import Version, read_version
 from dpipe.version.situations import Situations
+from dpipe_storage.events import Add
 from dpipe_storage.experiences.retired import read_retired
-from dpipe_storage.log import Add, State, append, read_state
+from dpipe_storage.log import append, read_state
 from dpipe_storage.records import fields_of
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 MOST_SUGGESTIONS = 2000

@@ -16,7 +16,8 @@ from dpipe.version.overlays.overlay import Late, Overlay
 from dpipe.version.record import Version
 from dpipe_storage.experiences.contents import Contents
 from dpipe_storage.experiences.retired import Retired, read_retired
-from dpipe_storage.log import State, read_state
+from dpipe_storage.log import read_state
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Member
 

@@ -12,7 +12,7 @@ from dpipe_storage.experiences.contents import FLOAT_TYPES, Batch
 from dpipe_storage.experiences.editions import CHUNK_ROWS
 from dpipe_storage.experiences.erased import ERASED, ERASED_DIMENSIONS
 from dpipe_storage.experiences.successions import DIMENSIONS
-from dpipe_storage.log import State
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 TEXT_CHUNK_BYTES = 1 << 20

@@ -13,9 +13,10 @@ import numpy as np
 
 from dpipe_storage.backends.files import DamagedError
 from dpipe_storage.experiences.contents import Batch, Edition
-from dpipe_storage.log import State, unreadable
+from dpipe_storage.log import unreadable
 from dpipe_storage.mapped import Ids
 from dpipe_storage.names import TABLE_LIST
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 KEPT_LISTS = 64

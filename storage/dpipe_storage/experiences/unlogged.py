@@ -7,9 +7,11 @@ with neither a marker nor an entry shows that the log is incomplete.
 from dataclasses import dataclass
 from datetime import datetime
 
-from dpipe_storage.log import Entry, Rewrite, State, read_state
+from dpipe_storage.events import Entry, Rewrite
+from dpipe_storage.log import read_state
 from dpipe_storage.log_files import read_entry
 from dpipe_storage.names import PENDING, is_draft_name, owner_of
+from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 

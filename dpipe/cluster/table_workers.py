@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpipe.cluster.connection import Cluster
-from dpipe.cluster.run import require_shared, stream
-from dpipe.ingest.tasks import Result
+from dpipe.cluster.run import Result, require_shared, stream
 from dpipe.progress import Progress
 from dpipe_storage.store import Store
 

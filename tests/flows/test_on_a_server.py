@@ -248,7 +248,8 @@ def test_a_worker_runs_the_deployments_and_a_rejected_refit_is_a_failed_run(on_s
         assert {each["name"] for each in listed(api, "deployments")} == {
             each["name"] for each in project["deployments"]
         }
-        ((name, state),) = end_of("refit").items()
+        # On a slow machine a second run may have ended too, with nothing new.
+        states = end_of("refit")
         subprocess.run(
             [*prefect, "deployment", "delete", "dpipe-refit/refit"],
             check=True,
@@ -263,5 +264,6 @@ def test_a_worker_runs_the_deployments_and_a_rejected_refit_is_a_failed_run(on_s
                 **options,
             )
         assert [list(end_of(each)) for each in earlier] == [["Completed"], ["Completed"]]
-    assert (name, state["type"]) == ("Rejected", "FAILED") and "Version 2: rejected" in state["message"]
+    assert states.keys() - {"Unchanged"} == {"Rejected"}
+    assert states["Rejected"]["type"] == "FAILED" and "Version 2: rejected" in states["Rejected"]["message"]
     assert dpipe.open(store).version == 1

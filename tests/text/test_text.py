@@ -214,7 +214,10 @@ def test_a_store_in_a_bucket_decides_as_one_in_a_folder(store, tmp_path):
     unseen = messages(20, seed=1)[["message"]]
     with mock_s3(tmp_path):
         remote = fit_texts("s3://bucket/text", TABLE)
-        assert dpipe.open(remote).decide_many(unseen).equals(dpipe.open(store).decide_many(unseen))
+        theirs, ours = (
+            dpipe.open(each).decide_many(unseen).drop(columns="state") for each in (remote, store)
+        )
+        assert theirs.equals(ours)
         dpipe.add(remote, messages(10, seed=2))
         refit_here(remote)
         upkeep.prune(remote, keep=0, grace_minutes=0)

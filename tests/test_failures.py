@@ -30,7 +30,7 @@ def fitted(tmp_path_factory):
 
 
 def decisions(store, version=None):
-    return dpipe.open(store, version).decide_many(mixed(50, seed=9))
+    return dpipe.open(store, version).decide_many(mixed(50, seed=9)).drop(columns="state")
 
 
 class KillsItsWorker(WorkerPlugin):

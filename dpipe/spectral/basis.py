@@ -21,6 +21,8 @@ class Basis:
 
     def __init__(self, operator: Operator, seed: int, *, frugal: bool = False) -> None:
         """With `frugal`, products overwrite W, which saves a block of memory but allows no `carry`."""
+        # A filter then takes other steps, and a product mixes the members' rows, so all must do alike.
+        frugal = bool(total(operator.team, np.array([int(frugal)]))[0])
         self.operator = operator
         self.team = operator.team
         self.work = operator.spill_buffer.working_block(operator.share.extent)

@@ -9,6 +9,7 @@ import pytest
 from dpipe.spectral.in_place import InPlace
 from dpipe.spectral.operator import Operator
 from dpipe.spectral.share import Share
+from dpipe.spectral.solver import solve
 from dpipe.spectral.spill_buffer import SpillBuffer
 from tests.spectral import graphs
 
@@ -58,3 +59,16 @@ def test_a_team_multiplies_its_own_columns_before_it_waits_for_the_halo(monkeypa
 
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(check, range(3)))
+
+
+def test_a_team_converges_when_only_one_member_is_short_of_memory():
+    sample = graphs.cloud(600)
+    queues = {(sender, receiver): SimpleQueue() for sender in range(3) for receiver in range(3)}
+
+    def values(rank):
+        operator = Operator(Share(Thread(rank, queues), sample, BOUNDS), SpillBuffer(1 << 24), 0.3)
+        return solve(operator, 8, seed=0, budget=600, dense_nodes=0, frugal=rank == 1).values
+
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(values, range(3)):
+            np.testing.assert_allclose(found, sample.eigenvalues(0.3)[:8], atol=1e-5)

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 
+from dpipe_storage.store import _files
 from tests.servers import LOOPBACK, without
 
 
@@ -141,9 +142,12 @@ def mock_s3(cache):
             "no_proxy": LOOPBACK,
         }
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        # An earlier test's store of the same name would keep that test's cache.
+        _files.cache_clear()
         try:
             with patch.dict(os.environ, variables, clear=True):
                 yield server
         finally:
+            _files.cache_clear()
             server.stopped.set()
             server.shutdown()

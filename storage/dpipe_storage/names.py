@@ -37,7 +37,7 @@ def is_index(key: str) -> bool:
 
 def is_half_written(name: str) -> bool:
     """Tell whether a name is that of a hidden file which a killed writer has left."""
-    return re.fullmatch(rf"\.(.+\.json|.+\.html|batch-.+)\.{_FRESH}", name) is not None
+    return re.fullmatch(rf"\.(.+\.json|.+\.html|.+\.parquet|batch-.+)\.{_FRESH}", name) is not None
 
 
 def is_of_array(key: str) -> bool:

@@ -13,6 +13,7 @@ from dpipe_storage.backends.files import DamagedError, Stat
 from dpipe_storage.events import Prune
 from dpipe_storage.experiences.rows import drop_kept_blocks
 from dpipe_storage.experiences.unlogged import superseded_folders, traces_of_lost_entries
+from dpipe_storage.journal.upkeep import journals_of
 from dpipe_storage.log import append
 from dpipe_storage.mapped import drop_kept_chunks
 from dpipe_storage.names import PENDING, is_half_written, is_index, owner_of
@@ -109,7 +110,7 @@ def _plan(store: Store, state: State, retention: Retention, needs: Needs) -> _Pl
     for number, listing in listed.items():
         owner = needed if number in kept or number in waiting else ended
         owner.update([listing.published.record, *keys.get(number, ())])
-        # A helper may still be reading an attachment that has just been replaced.
+        # A base may still be reading an attachment that has just been replaced.
         needed.update(key for key, time in listing.replaced.items() if time > read_until)
     # A lost entry, or the damaged record of a version that may still be read, could name any of these.
     is_all_known = keys.keys() >= set(waiting) and not traces_of_lost_entries(store, state)
@@ -159,7 +160,8 @@ def _delete_copies(store: Store) -> None:
     store.files.forget_all()
     drop_kept_blocks()
     drop_kept_chunks()
-    for folder in () if store.is_remote else set(FOLDERS) - {"batches"}:
-        for path in store.path(folder).glob(".*"):
+    folders = [*set(FOLDERS) - {"batches"}, *(f"{journal.name}/*/*" for journal in journals_of(store))]
+    for folder in () if store.is_remote else folders:
+        for path in store.path("").glob(f"{folder}/.*"):
             if is_half_written(path.name):
                 path.unlink(missing_ok=True)

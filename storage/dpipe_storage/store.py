@@ -30,7 +30,10 @@ MEND = "Run `dpipe verify --mend` on the store."
 REFIT = "Run `dpipe refit --full` on the store, which builds a sound version, and then `dpipe verify --mend`."
 FINISH_ERASURE = "Run `dpipe withdraw --erase` on the store to finish the erasure."
 RESTORE = "Restore that file from a backup, or fit your tables into a new store."
-DISCARD = "Restore that file from a backup, or delete it, which loses only the records in it."
+DISCARD = (
+    "Restore that file from a backup. To give up the records in it, delete it and the empty file of the same "
+    "name under `receipts`."
+)
 # These files can be rebuilt from the log, the batches' chunks and the recorded decisions.
 REDUNDANT = re.compile(
     r"dpipe\.json|(checkpoints|indexes)/.*|batches/.*/(zarr|tables|profiles[^/]*)\.json|decisions/.*/states\.json"

@@ -7,6 +7,8 @@ import pytest
 
 from dpipe.query.recording.recorded import Recorded, as_table, find_latest
 from dpipe_storage.backends.files import DamagedError
+from dpipe_storage.backends.folder import Folder
+from dpipe_storage.chunks import Damage
 from dpipe_storage.journal import lookup, segments, upkeep
 from dpipe_storage.journal.segments import Journal
 from dpipe_storage.store import Store
@@ -84,6 +86,7 @@ def test_racing_writers_lose_no_row_and_leave_few_files(journal):
         writer.join()
     assert set(ids_in(journal)) == {f"{writer}-{row}" for writer in range(3) for row in range(60)}
     assert len(journal.store.files.walk("decisions")) < 40
+    assert not list(journal.missing())
 
 
 def test_a_merge_does_not_bring_back_a_row_that_was_dropped_meanwhile(journal, clock, monkeypatch):
@@ -118,6 +121,44 @@ def test_states_are_those_of_recent_records_and_old_records_are_deleted(journal,
     assert not upkeep.prune_journals(journal.store, None)
     assert upkeep.prune_journals(journal.store, timedelta(hours=2))
     assert find_latest(journal, ["0-0", "27-0", "28-0"]).keys() == {"28-0"}
+    assert len(journal.store.files.walk("receipts")) == 2
+
+
+def test_the_receipts_of_a_lost_hour_expire_too(journal, clock):
+    write_hours(journal, clock, 5)
+    journal.store.remove(journal.folder(next(journal.hours())))
+    assert list(upkeep.damage_of_journals(journal.store))
+    upkeep.prune_journals(journal.store, timedelta(hours=2))
+    assert not list(upkeep.damage_of_journals(journal.store))
+
+
+@pytest.mark.parametrize("depth", [1, 3, 4])
+def test_a_missing_file_or_folder_is_named_and_a_merged_one_is_not(journal, clock, depth):
+    for name in "abcdefgh":
+        journal.append(rows([name]))
+    (hour,) = journal.hours()
+    journal.drop(hour, lambda table: np.array(table["id"].to_pylist()) == "a")
+    assert not list(upkeep.damage_of_journals(journal.store))
+    (segment,) = journal.segments(hour)
+    journal.store.remove("/".join(segment.key.split("/")[:depth]))
+    assert list(upkeep.damage_of_journals(journal.store)) == [Damage(segment.key, "is missing")]
+    journal.store.remove(f"receipts/{segment.key.removesuffix('.parquet')}")
+    assert not list(upkeep.damage_of_journals(journal.store))
+
+
+def test_a_segment_that_is_merged_before_it_has_its_receipt_is_not_missed(journal, clock, monkeypatch):
+    journal.append(rows(["a"]))
+    put = Folder.put
+
+    def late_put(*given):
+        monkeypatch.setattr(Folder, "put", put)
+        journal.merge_small(next(journal.hours()))
+        put(*given)
+
+    monkeypatch.setattr(Folder, "put", late_put)
+    journal.append(rows(["b"]))
+    assert sorted(ids_in(journal)) == ["a", "b"]
+    assert len(journal.store.files.walk("receipts")) == 1
 
 
 @pytest.mark.parametrize("folder", ["decisions", "indexes"])

@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from dpipe_storage.chunks import is_sound
+from dpipe_storage.chunks import checksum_of, is_sound
 from dpipe_storage.descriptions import CHECKSUM_BYTES
 from dpipe_storage.experiences.contents import Batch
 from dpipe_storage.store import Store
@@ -25,5 +24,5 @@ def indexed(
         store.remove(key)
     hashes = find()
     data = hashes.astype("<u8").tobytes()
-    store.files.create(key, data + google_crc32c.value(data).to_bytes(CHECKSUM_BYTES, "little"))
+    store.files.create(key, data + checksum_of(data))
     return hashes

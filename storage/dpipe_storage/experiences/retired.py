@@ -83,7 +83,7 @@ def merge_retirements(store: Store, retirements: Sequence[Retirement]) -> Retire
 
 
 def _write(store: Store, numbers: Ids) -> str:
-    # Zarr is slow to import, and a helper that only reads does without it.
+    # Zarr is slow to import, and a process that only decides does without it.
     from dpipe_storage.arrays import write_array
 
     folder = store.new_draft("retired")

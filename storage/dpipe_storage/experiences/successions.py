@@ -19,7 +19,7 @@ def read_successions(store: Store, records: Sequence[Successions]) -> Ids:
 def write_successions(store: Store, pairs: Ids) -> Successions | None:
     if not len(pairs):
         return None
-    # Zarr is slow to import, and a helper that only reads does without it.
+    # Zarr is slow to import, and a process that only decides does without it.
     from dpipe_storage.arrays import write_array
 
     folder = store.new_draft("successions")

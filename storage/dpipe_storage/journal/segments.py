@@ -2,6 +2,9 @@
 
 Rows lie in segments, which are Parquet files in the folder of the hour in which they were written. A segment
 never changes. Its successor is written first, so a row may lie in two files, but never in none.
+
+A segment's receipt is an empty file in another folder. It is written after the segment and deleted before it,
+so a receipt without its segment shows a loss.
 """
 
 import re
@@ -31,6 +34,7 @@ CLOSING_SECONDS = 900
 MERGED_AT_ONCE = 8
 # A segment of this size in memory is not merged again.
 FULL_BYTES = 1 << 21
+RECEIPTS = "receipts"
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _SEGMENT = re.compile(r".*/(\d+)-(\d+)-[0-9a-f]{8}-([0-9a-f]{8})\.parquet")
@@ -58,11 +62,14 @@ class Journal:
 
     def hours(self, first: int = 0, *, newest_first: bool = False) -> Iterator[int]:
         """Yield the hours from `first` on that have a folder."""
-        days = list(filter(_DAY.fullmatch, self.store.files.names(self.name)))
+        return self._hours_in(self.name, first, newest_first=newest_first)
+
+    def _hours_in(self, root: str, first: int = 0, *, newest_first: bool = False) -> Iterator[int]:
+        days = list(filter(_DAY.fullmatch, self.store.files.names(root)))
         for day in sorted(days, reverse=newest_first):
             midnight = hour_of(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())
             if midnight + 24 > first:
-                names = self.store.files.names(f"{self.name}/{day}")
+                names = self.store.files.names(f"{root}/{day}")
                 own = [midnight + int(name) for name in names if re.fullmatch(r"\d\d", name)]
                 yield from sorted((hour for hour in own if hour >= first), reverse=newest_first)
 
@@ -120,15 +127,26 @@ class Journal:
     def delete_before(self, first: int) -> int:
         """Delete the hours before `first`, and return the number of bytes that they took."""
         freed = 0
-        for hour in self.hours():
+        # The receipts of an hour that has been lost go too.
+        for hour in sorted({*self.hours(), *self._hours_in(_receipt_of(self.name))}):
             if hour >= first:
                 break
-            folder = self.folder(hour)
-            freed += self.store.size(folder)
-            self.store.remove(folder)
-            if hour // 24 < first // 24 and not self.store.files.names(day := folder.rpartition("/")[0]):
-                self.store.remove(day)
+            freed += self.store.size(self.folder(hour))
+            for folder in (_receipt_of(self.folder(hour)), self.folder(hour)):
+                self.store.remove(folder)
+                if hour // 24 < first // 24 and not self.store.files.names(day := folder.rpartition("/")[0]):
+                    self.store.remove(day)
         return freed
+
+    def missing(self) -> Iterator[str]:
+        """Yield the keys of the segments that have been lost."""
+        receipts = self.store.files.walk(_receipt_of(self.name))
+        present = self.store.files.walk(self.name)
+        for receipt in sorted(receipts):
+            key = f"{receipt.removeprefix(f'{RECEIPTS}/')}.parquet"
+            # It may have been merged since its receipt was listed.
+            if _SEGMENT.fullmatch(key) and key not in present and self.store.has(receipt):
+                yield key
 
     def _open(self, segment: Segment) -> pq.ParquetFile:
         data = self.store.bytes_of(segment.key)
@@ -161,7 +179,17 @@ class Journal:
         data = sink.getvalue().to_pybytes()
         name = f"{len(table)}-{table.nbytes}-{secrets.token_hex(4)}-{google_crc32c.value(data):08x}.parquet"
         self.store.files.create(key := f"{self.folder(hour)}/{name}", data)
+        # The rows stand, so this must not look like a failure.
+        with suppress(OSError):
+            self.store.files.put(_receipt_of(key), b"")
+            if not self.store.has(key):  # another process has merged it already
+                self.store.remove(_receipt_of(key))
         return key
+
+    def _remove(self, key: str) -> None:
+        """The receipt goes twice, since the segment's writer may be writing it only now."""
+        for each in (_receipt_of(key), key, _receipt_of(key)):
+            self.store.remove(each)
 
     def _merge_similar(self, hour: int) -> None:
         """Only segments of about one size are merged, so that a row is copied just a few times."""
@@ -183,7 +211,7 @@ class Journal:
         # If another process has replaced one first, it may have erased rows, which must not come back.
         is_first = set(segments) <= set(self.segments(hour))
         for key in [segment.key for segment in segments] if is_first else written:
-            self.store.remove(key)
+            self._remove(key)
 
 
 def hour_of(seconds: float) -> int:
@@ -193,6 +221,11 @@ def hour_of(seconds: float) -> int:
 def first_open_hour() -> int:
     """No row is appended to an earlier one any more."""
     return hour_of(time.time() - CLOSING_SECONDS)
+
+
+def _receipt_of(key: str) -> str:
+    """Without the ending, no other tool takes it for a table."""
+    return f"{RECEIPTS}/{key.removesuffix('.parquet')}"
 
 
 def _distinct(table: pa.Table) -> pa.Table:

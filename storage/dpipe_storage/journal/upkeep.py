@@ -54,6 +54,7 @@ def damage_of_journals(store: Store) -> Iterator[Damage]:
                     yield Damage(segment.key, "fails its checksum")
                 except FileNotFoundError:  # it has been merged meanwhile
                     continue
+        yield from (Damage(key, "is missing") for key in journal.missing())
         yield from (
             Damage(key, "marks an index with a damaged or missing piece") for key in damaged_runs(journal)
         )

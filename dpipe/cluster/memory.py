@@ -26,11 +26,15 @@ class Needs:
 
     worker_memory: int  # the lowest memory limit that suffices
     scratch_disk: int  # at that limit
+    seldom_written: int  # of those bytes
 
     def scratch_at(self, limit: int) -> int:
         """Memory takes the place of the scratch file, as far as the solver may use it."""
         room = USABLE_MEMORY * limit - UNMEASURED_BYTES - PAUSE_FRACTION * self.worker_memory
         return max(0, self.scratch_disk - max(0, int(room)))
+
+    def usual_scratch_at(self, limit: int) -> int:
+        return max(0, self.scratch_at(limit) - self.seldom_written)
 
 
 def spectrum_needs(
@@ -40,7 +44,7 @@ def spectrum_needs(
     need = _footprint(nodes, edges, components, workers)
     saved = need.mappable if may_map else 0
     scratch = need.spilled + need.spare * (2 if saved else 1)
-    return Needs(int((idle + need.working - saved) / PAUSE_FRACTION), scratch)
+    return Needs(int((idle + need.working - saved) / PAUSE_FRACTION), scratch, need.seldom_spilled)
 
 
 def _footprint(nodes: int, edges: int, components: int, members: int) -> Footprint:

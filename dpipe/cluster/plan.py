@@ -18,6 +18,7 @@ from dpipe.space.cells import OVERSIZE, sketch_width
 from dpipe.space.schema import AMOUNT, Schema
 from dpipe.spectral.scales import LEVELS, RATIOS
 from dpipe.version.search import KEPT_SHARDS_ON_A_WORKER
+from dpipe.version.situations import KEPT_SHARDS
 
 LARGEST_SHARD = 65_536
 SMALLEST_SHARD = 2048
@@ -186,7 +187,7 @@ def project(shape: Shape, settings: Settings, plan: Plan) -> Projection:
         worker_scratch=spilled,
         disk_peak=store + max(scratch, plan.workers * spilled),
         expected_disk_peak=usual_store
-        + max(usual_scratch, plan.workers * expected.scratch_at(plan.worker_memory)),
+        + max(usual_scratch, plan.workers * expected.usual_scratch_at(plan.worker_memory)),
     )
 
 
@@ -308,7 +309,8 @@ def _shard_bytes(shape: Shape, settings: Settings, shard_rows: int) -> int:
     # Its own points, and two other shards as they are stored and as trees.
     exact = min(shape.rows, 3 * own) * 12 * shape.features
     join = own * neighbors * 110
-    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * (shape.features + guided) + 8)
+    scan = min(shape.rows, KEPT_SHARDS_ON_A_WORKER * shard_rows) * (4 * (shape.features + guided) + 4)
+    scan += min(shape.rows, KEPT_SHARDS * shard_rows) * 4
     maps = own * (40 * settings.components + 800)
     return int(max(cells, descent, exact, join, scan, maps))
 

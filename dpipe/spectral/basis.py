@@ -38,7 +38,7 @@ class Basis:
         """Set W ← scale × (T − shift) W + carry × U, where U is the W from before the previous product."""
         if self._in_place is not None:
             assert not carry
-            self.operator.multiply(self.work, self.work, scale, shift, 0.0, self._in_place.targets(self.work))
+            self.operator.multiply(self.work, self._in_place, scale, shift, 0.0)
             return
         self.operator.multiply(self.work, self._spare, scale, shift, carry)
         self.work, self._spare = self._spare, self.work

@@ -83,13 +83,19 @@ def walked_by_folds(
     for setting, start, field in _spread(walk, sources, len(columns), steps, poisson):
         runs = list(_runs(columns[start : start + WIDTH]))
         for visible in {visible for folds, _, _ in runs for visible in addends[folds]}:
-            reached = first_steps[visible] @ field
+            reached = after_step(first_steps[visible], field)
             for folds, places, values in runs:
                 if visible in addends[folds]:
                     means[visible][setting][:, values] += reached[:, places]
     if poisson:
         return {visible: _centred(field, prior.votes(visible)) for visible, field in means.items()}
     return means
+
+
+def after_step(step: csr_array, field: Array) -> Array:
+    """Return step @ field. Given some columns of a block, SciPy would first copy all of their rows."""
+    shape = (step.shape[0], step.nnz)
+    return np.asarray(csr_array((step.data, np.arange(step.nnz), step.indptr), shape) @ field[step.indices])
 
 
 def _shown_together(folds: int, masks: Collection[int]) -> dict[int, list[int]]:

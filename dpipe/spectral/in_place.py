@@ -23,7 +23,8 @@ class InPlace:
     def __init__(self, share: Share, spill_buffer: SpillBuffer) -> None:
         self._tiles = share.tiles
         self._spill_buffer = spill_buffer
-        self._held = [new_block(share.tiles[0].stop) for _ in share.tiles[:HELD_TILES]]
+        # A ring of the latest tiles' new values.
+        self.held = new_block(sum(tile.stop - tile.start for tile in share.tiles[:HELD_TILES]))
         # No row waits in the tiles that are still held at the end.
         self._early = share.tiles[:-HELD_TILES]
         for index, later in enumerate(share.tiles[HELD_TILES:]):
@@ -32,8 +33,8 @@ class InPlace:
             waits = _has_column_between(starts, columns, later.start, share.rows)
             spill_buffer.put(("waiting rows", index), np.flatnonzero(waits).astype(np.uint16))
 
-    def targets(self, block: Block) -> Iterator[Block]:
-        """Yield room for each tile's new values, in order. When it is exhausted, `block` has them all."""
+    def rooms(self, block: Block) -> Iterator[slice]:
+        """Yield the rows of `held` for each tile's new values. When it is exhausted, `block` has them all."""
         get = self._spill_buffer.get
         for index in range(len(self._tiles)):
             if index >= HELD_TILES:
@@ -43,15 +44,16 @@ class InPlace:
             if index < len(self._early):
                 _put_rows(block[tile], get(("waiting rows", index)), get(("waiting values", index)))
             else:
-                block[tile] = self._room(index)
+                block[tile] = self.held[self._room(index)]
 
-    def _room(self, index: int) -> Block:
+    def _room(self, index: int) -> slice:
         tile = self._tiles[index]
-        return self._held[index % HELD_TILES][: tile.stop - tile.start]
+        start = self._tiles[index % HELD_TILES].start
+        return slice(start, start + tile.stop - tile.start)
 
     def _overwrite(self, block: Block, index: int) -> None:
         old = block[self._tiles[index]]
-        new = self._room(index)
+        new = self.held[self._room(index)]
         rows = self._spill_buffer.get(("waiting rows", index))
         self._spill_buffer.put(("waiting values", index), new.take(rows, axis=0))
         _put_rows(new, rows, old.take(rows, axis=0))

@@ -45,16 +45,14 @@ def multiply(
     source: Block,
     target: Block,
     scale: float,
-    shift: float,
-    carry: float,
 ) -> None:
-    """target ← scale × (T − shift) source + carry × target, for the tile that begins at row `first`."""
+    """target += scale × P source, for the tile that begins at row `first`."""
     # Unsigned indices spare Numba the test for negative ones.
     one = np.uint64(1)
     lookahead = np.uint64(LOOKAHEAD)
     last = np.uint64(len(columns) - 1)
     for row in range(len(diagonal)):
-        even = add_scaled(zeros(), diagonal[row] - shift, load(source, first + row))
+        even = add_scaled(zeros(), diagonal[row], load(source, first + row))
         odd = zeros()
         entry = np.uint64(starts[row])
         stop = np.uint64(starts[row + 1])
@@ -70,9 +68,7 @@ def multiply(
             prefetch(source, columns[min(entry + lookahead, last)])
             even = add_scaled(even, values[entry], load(source, columns[entry]))
         result = add_scaled(zeros(), scale, add_scaled(even, 1.0, odd))
-        if carry != 0:
-            result = add_scaled(result, carry, load(target, row))
-        store(target, row, result)
+        store(target, row, add_scaled(result, 1.0, load(target, row)))
 
 
 @compiled

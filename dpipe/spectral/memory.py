@@ -14,6 +14,8 @@ CHUNK_ENTRIES = 1 << 21
 MAPPED_WINDOW_BYTES = 128 << 20
 # Before there is any block, building the operator holds so much for each node.
 BUILDING_BYTES = 32
+# A solve usually ends with a basis of so many times its Ritz vectors.
+USUAL_BASIS = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Footprint:
     spilled: int
     # How many of the working bytes are saved if the working block is in a file too, at a cost in time.
     mappable: int
+    # How many of the spilled bytes a usual solve never writes.
+    seldom_spilled: int
 
 
 def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
@@ -38,9 +42,11 @@ def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     tiles += CACHE_LINE * min(rows, HELD_TILES * TILE_ROWS)
     chunks = 4 * 4 * min(CHUNK_ENTRIES, rows * pairs)
     matrices = 6 * 8 * min(max(DENSE_NODES, blocks * WIDTH), rows + halo) ** 2
-    spilled = 8 * edges + (16 + CACHE_LINE * blocks) * rows
+    spilled = 8 * edges + (20 + CACHE_LINE * blocks) * rows
     # Each array on the spill buffer is padded to a cache line.
     spilled += spilled // 100 + (1 << 16)
     least = max(MAPPED_WINDOW_BYTES + in_flight, BUILDING_BYTES * (rows + halo))
     mappable = max(0, block + in_flight - least)
-    return Footprint(block + in_flight + tiles + chunks + matrices, block, spilled, mappable)
+    # Most entries are stored once for both directions, and a solve seldom fills its basis.
+    seldom = 4 * edges + CACHE_LINE * rows * (basis_blocks(pairs + 1) - USUAL_BASIS * ritz_blocks(pairs + 1))
+    return Footprint(block + in_flight + tiles + chunks + matrices, block, spilled, mappable, seldom)

@@ -118,10 +118,11 @@ class Walk:
         get = self._spill_buffer.get
         field = self._field
         share.fill_halo(field)
-        for index, target in enumerate(self._in_place.targets(field)):
+        for index, room in enumerate(self._in_place.rooms(field)):
+            target = self._in_place.held[room]
             begin(index, target)
             starts, columns, values, diagonal = (
                 get((name, index)) for name in ("starts", "columns", "values", "diagonal")
             )
             first = share.tiles[index].start
-            kernels.multiply(starts, columns, values, diagonal, first, field, target, scale, 0.0, 1.0)
+            kernels.multiply(starts, columns, values, diagonal, first, field, target, scale)

@@ -20,7 +20,7 @@ from dpipe.rounds.votes import Values
 from dpipe.selection.split import visible_folds
 from dpipe.settings import MapSettings
 from dpipe.space.points import Floats
-from dpipe.spectral.fields import FieldLabels, Pieces, adapted, regressed, walked, walked_by_folds
+from dpipe.spectral.fields import FieldLabels, Pieces, adapted, after_step, regressed, walked, walked_by_folds
 from dpipe.spectral.memory import footprint
 from dpipe.spectral.share import Share
 from dpipe.spectral.spill_buffer import SpillBuffer
@@ -120,7 +120,7 @@ class _Job:
         for visible, step in first_steps.items():
             means[visible] = np.zeros((len(self.sizes), step.shape[0], prior.values.count), np.float32)
             for setting, start, field in self.pieces(walk, visible):
-                means[visible][setting, :, start : start + WIDTH] = step @ field
+                means[visible][setting, :, start : start + WIDTH] = after_step(step, field)
         return means
 
     def _counts(self, share: Share) -> Callable[[int, slice], Floats]:

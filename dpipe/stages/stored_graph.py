@@ -1,10 +1,10 @@
 """A stored graph as a team's members read it, and how its rows are shared among them."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from dpipe.spectral.share import Edges, Share
 from dpipe.spectral.solver import Guess
 from dpipe.stages.node_mapping import Succession
 from dpipe_storage.layout import Graph, Maps, Nodes
+from dpipe_storage.mapped import Rows
 from dpipe_storage.store import Store
 
 
@@ -36,8 +37,8 @@ class StoredGraph:
         distances = []
         for shard, cuts in self._cuts(start, stop):
             starts.append(cuts[1:] - cuts[0] + starts[-1][-1])
-            columns.append(self._chunk("neighbors", shard)[cuts[0] : cuts[-1]])
-            distances.append(self._chunk("squared_distances", shard)[cuts[0] : cuts[-1]])
+            columns.append(self._lists["neighbors"].chunk(shard)[cuts[0] : cuts[-1]])
+            distances.append(self._lists["squared_distances"].chunk(shard)[cuts[0] : cuts[-1]])
         return Edges(np.concatenate(starts), np.concatenate(columns), np.concatenate(distances))
 
     def count_edges(self, start: int, stop: int) -> int:
@@ -54,12 +55,16 @@ class StoredGraph:
 
     def _cuts(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
         """Each shard that holds some of these rows, and their part of its `starts`."""
-        for shard, (first, last) in enumerate(pairwise(self.graph.shards.offsets)):
-            if max(start, first) < min(stop, last):
-                yield shard, self._chunk("starts", shard)[max(start - first, 0) : stop - first + 1]
+        offsets = self.graph.shards.offsets
+        for shard in range(bisect_right(offsets, start) - 1, bisect_left(offsets, stop)):
+            first = offsets[shard]
+            yield shard, self._lists["starts"].chunk(shard)[max(start - first, 0) : stop - first + 1]
 
-    def _chunk(self, name: str, shard: int) -> Array:
-        return self.graph.shards.rows(self.store, name).chunk(shard)
+    @cached_property
+    def _lists(self) -> dict[str, Rows]:
+        """They are read a tile at a time, and each names every shard."""
+        names = ("starts", "neighbors", "squared_distances")
+        return {name: self.graph.shards.rows(self.store, name) for name in names}
 
 
 @dataclass(frozen=True)

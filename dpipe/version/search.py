@@ -106,7 +106,9 @@ class Search:
         self._probes = math.ceil(scan * len(self._cells) / sizes.sum())
         self._first_cells = starts.searchsorted(situations.offsets).tolist()
         # Not a bound method: that cycle would keep the shards mapped until the garbage collector came by.
-        load = partial(_load, situations, part_group, visible)
+        load = partial(
+            _load, situations, lru_cache(KEPT_SHARDS)(partial(_norms, situations, part_group, visible))
+        )
         # Few voters are copied out, so more shards of them fit, and more queries fit in a tile.
         self._scanned = min(situations.nodes.count, math.ceil(sizes.sum() / SPARSE_SHARE))
         kept = KEPT_SHARDS if situations.keep else KEPT_SHARDS_ON_A_WORKER
@@ -323,19 +325,23 @@ def _settle(
     return rows[kept], ranks[kept], shortlist[order[kept]], squared[order[kept]]
 
 
-def _load(
-    situations: Situations, part_group: PartGroup | None, visible: int, shard: int
-) -> tuple[_ScanRange, list[int]]:
+def _norms(situations: Situations, part_group: PartGroup | None, visible: int, shard: int) -> Floats:
+    """They are most of the cost of loading a shard, which a batch may do many times."""
+    numbers = situations.shard(shard).numbers
+    norms: Floats = np.einsum("ij,ij->i", numbers, numbers)
+    if (voting := findable(situations, part_group, visible, shard)) is not None:
+        norms[~voting] = np.inf
+    return norms
+
+
+def _load(situations: Situations, norms: Callable[[int], Floats], shard: int) -> tuple[_ScanRange, list[int]]:
     """A shard, and the rows at which its cells begin."""
     points = situations.shard(shard)
-    nodes = situations.nodes_of(shard).astype(np.int32)
     stretch = _ScanRange(
-        points.numbers, points.codes, np.einsum("ij,ij->i", points.numbers, points.numbers), nodes
+        points.numbers, points.codes, norms(shard), situations.nodes_of(shard).astype(np.int32)
     )
-    if (voting := findable(situations, part_group, visible, shard)) is not None:
-        stretch.norms[~voting] = np.inf
-        if voting.mean() < SPARSE_SHARE:
-            stretch = stretch[voting]
+    if (voting := np.isfinite(stretch.norms)).mean() < SPARSE_SHARE:
+        stretch = stretch[voting]
     return stretch, stretch.nodes.searchsorted(
         situations.offsets[shard] + situations.cell_edges(shard)
     ).tolist()

@@ -21,14 +21,14 @@ from dpipe_storage.tables import Member
 if TYPE_CHECKING:
     from dpipe.version.overlays.shards import OverlayShards
 
-# What a helper has worked out from a shard, it keeps for so many shards.
+# What a base has worked out from a shard, it keeps for so many shards.
 KEPT_SHARDS = 200
 SAMPLED_SHARDS = 4
 
 
 @dataclass(frozen=True)
 class Situations:
-    """With `keep`, chunks stay mapped between reads: right for a helper, wrong for a worker's memory."""
+    """With `keep`, chunks stay mapped between reads: right for deciding, wrong for a worker's memory."""
 
     store: Store
     schema: Schema

@@ -50,10 +50,11 @@ def test_a_team_multiplies_its_own_columns_before_it_waits_for_the_halo(monkeypa
         operator = Operator(share, SpillBuffer(1 << 20), 0.3, alpha)
         source = np.vstack([block[own], np.full((len(share.halo), 16), np.nan, np.float32)])
         target = source if in_place else np.empty_like(source)
-        rooms = InPlace(share, operator.spill_buffer).targets(source) if in_place else None
         early = []
         team.on_waiting = lambda: early.append(target[: share.rows].copy())
-        operator.multiply(source, target, 2.0, 0.0, 0.0, rooms)
+        operator.multiply(
+            source, InPlace(share, operator.spill_buffer) if in_place else target, 2.0, 0.0, 0.0
+        )
         np.testing.assert_allclose(early[0], 2 * matrix[own, own] @ block[own], atol=1e-5)
         np.testing.assert_allclose(target[: share.rows], 2 * matrix[own] @ block, atol=1e-5)
 

@@ -34,11 +34,24 @@ def test_a_product_in_place_spills_only_rows_with_far_neighbours(monkeypatch, is
     block = noise(3001)
     for _ in range(2):
         expected = sample.symmetric(1.0) @ block
-        operator.multiply(block, block, 1.0, 0.0, 0.0, in_place.targets(block))
+        operator.multiply(block, in_place, 1.0, 0.0, 0.0)
         np.testing.assert_allclose(block, expected, atol=1e-5)
     # In order, only the ring's first node has a far neighbour.
     assert (operator.spill_buffer.scratch_size - matrix_bytes == block[0].nbytes) == is_ordered
     operator.spill_buffer.close()
+
+
+def test_an_entry_near_the_diagonal_takes_six_bytes_for_both_directions():
+    spill_buffer = graphs.clique(200).operator(1.0, memory=0).spill_buffer
+    spill_buffer.close()
+    assert spill_buffer.scratch_size == pytest.approx(6 * 200 * 199 / 2 + 20 * 200, rel=0.01)
+
+
+def test_a_product_is_right_where_gaps_exceed_sixteen_bits():
+    sample = graphs.ring(70_000).reordered(np.random.default_rng(0).permutation(70_000))
+    source, target = noise(70_000), noise(70_000, seed=1)
+    sample.operator(1.0).multiply(source, target, 1.0, 0.0, 0.0)
+    np.testing.assert_allclose(target, sample.symmetric(1.0) @ source, atol=1e-5)
 
 
 def test_a_product_ignores_what_the_target_held():

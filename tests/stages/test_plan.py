@@ -22,6 +22,14 @@ from tests.living import fit_here, refit_here
 from tests.tables import frame_of, mixed
 
 
+@pytest.mark.parametrize(("millions", "measured"), [(1, 0.65e9), (30, 43.7e9)])
+def test_the_disk_to_expect_is_near_what_large_fits_took(millions, measured):
+    shape = Shape(millions * 10**6, 36, 34, 34, 2)
+    settings = Settings(method="paper", epsilons=(0.3,))
+    expected = project(shape, settings, make_plan(shape, settings, 2, 1_500_000_000)).expected_disk_peak
+    assert measured / 1.5 < expected < 1.5 * measured
+
+
 def test_shards_shrink_to_fit_wide_rows():
     narrow, wide = (Shape(10**6, width + 1, width, width, 1) for width in (34, 784))
     plans = [make_plan(shape, Settings(), 2, 1_500_000_000) for shape in (narrow, wide)]

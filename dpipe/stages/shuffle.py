@@ -1,15 +1,15 @@
 """Moving rows between tasks, through arrays in a scratch folder.
 
-A sender sorts its rows into at most FAN_OUT slices. With more receivers than that, a slice is for a group of
-them, and further tasks sort each group's rows again. So the slices that the driver lists and the tasks read
-grow with the number of shards, and not with its square.
+A sender sorts its rows into at most `fan_out` slices. With more receivers than that, a slice is for a group
+of them, and further tasks sort each group's rows again. So the slices that the driver lists and the tasks
+read grow with the number of shards, and not with its square.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ from dpipe_storage.store import Store, fresh_name
 
 # From about here on, copying the rows once more costs less than reading a slice for each pair of tasks.
 FAN_OUT = 256
+# From a bucket, a task fetches the whole of each array that it has a slice of. The host's cache must hold
+# those, or every task would fetch them again.
+MOST_FETCHED_BYTES = 4_000_000_000
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class Shuffle:
     store: Store
     folder: str
     receivers: int
+    # About how much a receiver gets, where rows may be wide.
+    receiver_bytes: int = 0
 
     def send(self, to: Ints, /, **arrays: NDArray[Any]) -> Sent:
         """On a worker: leave each row of these arrays for the receiver that `to` names."""
@@ -111,25 +116,41 @@ class Shuffle:
         if self._group_size == 1:
             return by_group
         onward = [
-            Shuffle(self.store, f"{self.folder}/group={first}", min(self._group_size, self.receivers - first))
+            replace(
+                self,
+                folder=f"{self.folder}/group={first}",
+                receivers=min(self._group_size, self.receivers - first),
+            )
             for first in self._groups
         ]
         rows = max([run.plan.block_rows, *(each.rows for each in sent)])
-        pieces = [list(received.split(rows)) for received in by_group]
-        jobs = [(shuffle, piece) for shuffle, own in zip(onward, pieces, strict=True) for piece in own]
-        relayed = iter(run.each("passing rows on", partial(_relay, sent[0].names if sent else ()), jobs))
+        pieces = [(group, piece) for group, received in enumerate(by_group) for piece in received.split(rows)]
+        # Tasks that read the same senders run one after another, while those arrays are in the caches.
+        senders = {each.folder: number for number, each in enumerate(sent)}
+        pieces.sort(key=lambda each: senders[each[-1].folders[0]])
+        jobs = [(onward[group], piece) for group, piece in pieces]
+        relayed = run.each("passing rows on", partial(_relay, sent[0].names if sent else ()), jobs)
         self.store.remove(f"{self.folder}/sent")
+        passed_on: list[list[Sent]] = [[] for _ in onward]
+        for (group, _), each in zip(pieces, relayed, strict=True):
+            passed_on[group].append(each)
         return [
             received
-            for shuffle, own in zip(onward, pieces, strict=True)
-            for received in shuffle.deliver(run, list(islice(relayed, len(own))))
+            for shuffle, own in zip(onward, passed_on, strict=True)
+            for received in shuffle.deliver(run, own)
         ]
 
     @property
+    def fan_out(self) -> int:
+        if not (self.store.is_remote and self.receiver_bytes):
+            return FAN_OUT
+        return min(FAN_OUT, max(3, MOST_FETCHED_BYTES // self.receiver_bytes))
+
+    @property
     def _group_size(self) -> int:
-        if self.receivers <= FAN_OUT:
+        if self.receivers <= self.fan_out:
             return 1
-        return math.ceil(self.receivers / min(FAN_OUT, math.isqrt(self.receivers)))
+        return math.ceil(self.receivers / min(self.fan_out, math.isqrt(self.receivers)))
 
     @property
     def _groups(self) -> range:

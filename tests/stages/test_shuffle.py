@@ -1,11 +1,12 @@
 import tracemalloc
+from functools import lru_cache
 
 import numpy as np
 import pytest
 
 from dpipe.cluster.run import Plan, Run
 from dpipe.space.cells import find_centres
-from dpipe.stages.shuffle import Shuffle
+from dpipe.stages.shuffle import MOST_FETCHED_BYTES, Shuffle
 from dpipe_storage.store import Store
 
 
@@ -45,6 +46,25 @@ def test_slices_and_tasks_grow_with_the_shards_and_not_with_their_square(tmp_pat
         # Each of up to three passes has a task for each shard, which writes one array and sends 8 slices.
         assert sum(key.endswith("row") for key in arrays) <= 3 * shards
         assert sum(key.endswith("row") for key in reads) <= 3 * 8 * shards
+
+
+def test_wide_rows_in_a_bucket_are_fetched_once_through_a_cache_that_is_smaller_than_all(
+    tmp_path, monkeypatch
+):
+    shards = 36
+    arrays = {}
+    fetch = lru_cache(maxsize=4 * 8)(arrays.__getitem__)
+    monkeypatch.setattr(Store, "is_remote", True)
+    monkeypatch.setattr(
+        "dpipe.stages.shuffle.write_array", lambda _, key, rows, __: arrays.update({key: rows})
+    )
+    monkeypatch.setattr("dpipe.stages.shuffle.map_chunk", lambda _, key: fetch(key))
+    run = Run(None, Store.at(tmp_path), 0, Plan(1, 0, shards, shards))
+    shuffle = Shuffle(run.store, "scratch", shards, MOST_FETCHED_BYTES // 8)
+    everyone = np.arange(shards)
+    for received in shuffle.deliver(run, [shuffle.send(everyone, row=everyone) for _ in everyone]):
+        assert len(received.gather("row")) == shards
+    assert fetch.cache_info().misses == len(arrays)
 
 
 def test_the_centres_of_many_shards_take_memory_in_proportion_to_their_sample():

@@ -114,7 +114,7 @@ def _sort(
         edges = np.array(
             [piece[0] for piece in np.array_split(sample, count)[1:] if len(piece)], sample.dtype
         )
-        shuffle = Shuffle(store, f"{scratch}/buckets", len(edges) + 1)
+        shuffle = Shuffle(store, f"{scratch}/buckets", len(edges) + 1, _bucket_rows(run) * sample.itemsize)
         routed = run.each("sorting rows", partial(_route, shuffle, recoding, edges), [b.key for b in blocks])
         store.remove(f"{scratch}/read")
         buckets = list(filter(None, shuffle.deliver(run, routed)))

@@ -170,7 +170,10 @@ def _encode(
 
 
 def _route(run: Run, folder: str, router: Router, surveys: Sequence[EncodedBlock]) -> list[Received]:
-    shuffle = Shuffle(run.store, f"{folder}/scratch/shards", len(router.centres))
+    shards = router.centres
+    shuffle = Shuffle(
+        run.store, f"{folder}/scratch/shards", len(shards), run.plan.shard_rows * shards[0].nbytes
+    )
     routed = run.each("sorting into shards", partial(router, shuffle), [each.folder for each in surveys])
     run.store.remove(f"{folder}/scratch/encoded")
     return shuffle.deliver(run, routed)

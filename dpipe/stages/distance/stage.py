@@ -63,8 +63,9 @@ SMALL_ERROR_SHARE = 0.2
 def find_geometry(
     run: Run, settings: DistanceSettings, contents: Contents, schema: Schema, plain: Layout, folder: str
 ) -> Geometry:
-    learned = learn(run, settings, Situations(run.store, schema, plain.nodes), folder)
-    edges = Situations(run.store, schema, plain.nodes).index("fold_edges")
+    situations = Situations(run.store, schema, plain.nodes)
+    learned = learn(run, settings, situations, folder)
+    edges = situations.index("fold_edges")
 
     def lay_out(space: Space) -> Layout:
         placement = Placement(Placer(run.store, learned), space, edges)

@@ -8,10 +8,14 @@ import pytest
 import dpipe
 from dpipe.extensions.agents.partition import balanced_centres, find_reaches, holders
 from dpipe.extensions.agents.regions import Regions
+from dpipe.extensions.agents.shares import _read
+from dpipe.extensions.agents.stage import _inheritance
 from dpipe.living.upkeep import prune
 from dpipe.living.verify import verify
 from dpipe.query.info import describe
 from dpipe.query.serving.question import DecideOptions
+from dpipe_storage.store import Store
+from dpipe_storage.tables import Member
 from tests.living import fit_here, halves, numbered, refit_here, stored
 from tests.multiscale.running import split_here
 from tests.tables import blobs, served, spirals
@@ -121,6 +125,20 @@ def test_rows_lie_where_they_do_in_the_parent(home, team):
     common = ours.index.intersection(theirs.index)
     assert len(common) > 200
     np.testing.assert_allclose(ours.loc[common], theirs.loc[common], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_split_knows_each_rows_fold_after_rows_were_suggested(tmp_path):
+    """Its fold says which guide has not seen it."""
+    table = halves(200).drop(columns="key")
+    store = fit_here(tmp_path / "store", table.assign(action=table["action"][:100]), ("action",))
+    dpipe.suggest(store, 5)
+    fit_here(store)
+    parent = _inheritance(Store.open(store), Store.at(tmp_path / "team"), 2, 0).parent
+    members = parent.version.plain_nodes.shards.rows(parent.store, "members").chunk(0)
+    [(numbers, _, folds, _)] = _read(parent, range(200))
+    fitted = dict(members[:, [Member.EXPERIENCE, Member.FOLD]].tolist())
+    assert dict(zip(numbers.tolist(), folds.tolist(), strict=True)) == fitted
 
 
 def test_precedents_name_the_users_file_and_row(home, team):

@@ -15,13 +15,14 @@ from dpipe.ingest.blocks import read_standing
 from dpipe.ingest.encode import encode_labels, encode_stored
 from dpipe.ingest.rewrite import copy_tables
 from dpipe.query.roster import Origin, agent_store
-from dpipe.selection.split import assign_folds, split_keys, units
+from dpipe.selection.split import assign_folds
 from dpipe.space.cells import sketch
 from dpipe.space.encoder import Encoder
 from dpipe.space.hashing import uniform
 from dpipe.space.order import as_cells, sortable
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Schema
+from dpipe.stages.cells.blocks import held_out_keys
 from dpipe.stages.cells.stage import MOST_SAMPLE_ROWS, SAMPLE_BYTES
 from dpipe.version.record import Version
 from dpipe.version.situations import Situations
@@ -111,8 +112,8 @@ def _read(parent: Parent, rows: range) -> Iterator[tuple[Ints, Floats, Ints, Int
             encode_stored(encoder, contents.batches, numbers, table).points
         )
         labels = encode_labels(encoder, table)
-        keys = split_keys(
-            units(_keys(parent, numbers), labels.ids, labels.groups), labels.times, version.settings.seed
+        _, keys = held_out_keys(
+            parent.store, version.schema, version.settings.seed, labels, numbers, _keys(parent, numbers)
         )
         folds = np.where(numbers < fitted.numbered, assign_folds(keys, edges), LATE)
         yield numbers, sketch(points, encoder.word_counts), folds, labels.actions

@@ -8,12 +8,12 @@ from datetime import timedelta
 import numpy as np
 
 from dpipe.extensions.groups.hierarchy import Trait, Usual
-from dpipe.space.dates import DAY, EPOCH, YEAR
 from dpipe.space.encoder import Encoder
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.points import Floats
 from dpipe.space.schema import Schema
+from dpipe.space.times.dates import DAY, EPOCH, YEAR
 
 TRAITS = 3
 LEAST_STRENGTH = 0.05

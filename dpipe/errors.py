@@ -1,5 +1,6 @@
 """Errors that a user can mend. Each message names the cause and the mend."""
 
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ class RejectedError(FitError):
     def __init__(self, message: str, report: "RefitResult | None" = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+def require_count(count: object, most: int) -> None:
+    if not (isinstance(count, Integral) and 1 <= int(count) <= most):
+        raise InputError(f"The count is {count!r}. Give a whole number from 1 to {most:,}.")
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,14 +2,13 @@
 
 from functools import partial
 from itertools import product
-from numbers import Integral
 
 import numpy as np
 import pyarrow as pa
 
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.run import require_shared, stream
-from dpipe.errors import InputError
+from dpipe.errors import InputError, require_count
 from dpipe.progress import Progress
 from dpipe.query.bookmark import Bookmark, served_at
 from dpipe.query.serving.opening import open_served
@@ -25,8 +24,7 @@ MOST_SUSPECTS = 100_000
 
 
 def check_audit(location: str, count: int) -> None:
-    if not (isinstance(count, Integral) and 1 <= count <= MOST_SUSPECTS):
-        raise InputError(f"The count is {count!r}. Give a whole number from 1 to {MOST_SUSPECTS:,}.")
+    require_count(count, MOST_SUSPECTS)
     if open_served(Store.open(location), None, keep=False).version.schema.episodes is not None:
         raise InputError(
             "This store holds transitions, whose actions were only tried, so none of them is wrong. "

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow as pa
 from dpipe.cluster.connection import Cluster
 from dpipe.cluster.plan import LARGEST_SHARD
 from dpipe.cluster.run import Plan, Run, require_shared
-from dpipe.errors import InputError
+from dpipe.errors import InputError, require_count
 from dpipe.ingest.schema.infer import infer_schema
 from dpipe.ingest.schema.roles import roles_of
 from dpipe.progress import Progress
@@ -42,8 +41,7 @@ LEAST_DOUBT = 0.02
 
 
 def check_suggesting(location: str, count: int) -> None:
-    if not (isinstance(count, Integral) and 1 <= count <= MOST_SUGGESTIONS):
-        raise InputError(f"The count is {count!r}. Give a whole number from 1 to {MOST_SUGGESTIONS:,}.")
+    require_count(count, MOST_SUGGESTIONS)
     store = Store.open(location)
     state = read_state(store)
     if read_version(store, state)[1].schema.time is not None:

@@ -5,6 +5,7 @@ each kind of feature is tested in every steady run.
 """
 
 import numpy as np
+from scipy.stats import binom
 
 from benchmarks.measure import print_header, print_row
 from dpipe.living.monitoring import significance
@@ -13,6 +14,7 @@ from dpipe.living.monitoring.significance import Observed, Rate
 CONFIRMATIONS = 1000
 SAMPLE_ROWS = 2000
 HELD_OUT = (300, 1000, 3000, 10_000)
+ACCURACIES = (0.99, 0.95, 0.9, 0.8, 0.7)
 WORDS = 1 / np.arange(1, 201)
 
 
@@ -32,6 +34,38 @@ def category_alerts(random, held_out, accuracy, fall=0.0, group=1):
     wrong, excess = answers(random, CONFIRMATIONS, accuracy, fall, group)
     return significance.accuracy_has_fallen(wrong_before, wrong, 1) or significance.is_overconfident(
         excess_before, excess, 1
+    )
+
+
+def best_chance(held_out, accuracy, fall):
+    """How often the best test of two accuracies finds a fall, if it alone may alert in 1% of steady runs.
+
+    That is Fisher's exact test with Tocher's randomisation, which is the most powerful unbiased one.
+    """
+    before = binom.pmf(np.arange(held_out + 1), held_out, 1 - accuracy)
+    steady = binom.pmf(np.arange(CONFIRMATIONS + 1), CONFIRMATIONS, 1 - accuracy)
+    fallen = binom.pmf(np.arange(CONFIRMATIONS + 1), CONFIRMATIONS, 1 - accuracy + fall)
+    found = 0.0
+    for mistakes in range(held_out + CONFIRMATIONS + 1):
+        live = np.arange(min(mistakes, CONFIRMATIONS), max(0, mistakes - held_out) - 1, -1)
+        chances = steady[live] * before[mistakes - live]
+        left = 0.01 * chances.sum() - (chances.cumsum() - chances)
+        alerts = left.clip(0, chances) / chances.clip(min=1e-300)
+        found += alerts @ (fallen[live] * before[mistakes - live])
+    return found
+
+
+def cost_alerts(random, held_out, dear=0.01, rise=0.0):
+    """A fifth of the decisions are mistakes that cost 1, and a few are mistakes that cost 50."""
+
+    def costs(rows, share):
+        return observed(random.choice([0, 1, 50], rows, p=[0.8 - share, 0.2, share]))
+
+    before = costs(held_out, dear)
+    live = costs(CONFIRMATIONS, dear + rise)
+    wrong_before, wrong = (each.with_values(each.values > 0) for each in (before, live))
+    return significance.cost_has_risen(before, live, 2) or significance.accuracy_has_fallen(
+        wrong_before, wrong, 2
     )
 
 
@@ -83,7 +117,7 @@ def main():
             cells.append(f"{false:.1%}, {found:.0%}")
         print_row(name, *cells)
 
-    for accuracy in (0.99, 0.95, 0.9, 0.8, 0.7):
+    for accuracy in ACCURACIES:
         row(
             f"Accuracy {accuracy:.0%}, falling 5 points",
             category_alerts,
@@ -97,6 +131,12 @@ def main():
         {"fall": 0.05},
     )
     row("An amount, its error rising by a fifth", amount_alerts, {}, {"rise": 0.2})
+    row("Mistakes that cost 50 rising from 1% to 3%, beside 20% that cost 1", cost_alerts, {}, {"rise": 0.02})
+
+    print_header("The most that any test of accuracy finds", "Stream", *columns)
+    for accuracy in ACCURACIES:
+        chances = (best_chance(rows, accuracy, 0.05) for rows in HELD_OUT)
+        print_row(f"Accuracy {accuracy:.0%}, falling 5 points", *(f"{each:.0%}" for each in chances))
 
 
 if __name__ == "__main__":

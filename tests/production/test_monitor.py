@@ -3,13 +3,14 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import betabinom
+from scipy.stats import betabinom, norm
 
 import dpipe
 from benchmarks import monitoring as streams
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.living.monitoring import significance
 from dpipe.living.monitoring.significance import Rate
+from dpipe.query.info import describe
 from tests.living import QUICK, fit_here
 from tests.production.clients import record
 
@@ -37,6 +38,7 @@ def test_copies_of_a_row_count_about_once():
         lambda random: streams.category_alerts(random, 3000, 0.97),
         lambda random: streams.category_alerts(random, 1000, 0.9, group=10),
         lambda random: streams.amount_alerts(random, 300),
+        lambda random: streams.cost_alerts(random, 3000),
     ],
 )
 def test_under_one_steady_run_in_a_hundred_alerts(alerts):
@@ -51,6 +53,40 @@ def test_a_fall_of_five_points_is_found_about_as_often_as_the_monitor_says():
     before, after = (streams.observed(np.arange(rows) % 5 == 0) for rows in (500, 1000))
     fall = significance.detectable_fall(before, after, 1)
     assert 0.8 < streams.share(lambda random: streams.category_alerts(random, 500, 0.8, fall), 200) < 0.97
+
+
+def test_a_fall_is_found_almost_as_often_as_the_best_test_would():
+    best = streams.best_chance(1000, 0.8, 0.05)
+    assert best == pytest.approx(
+        norm.cdf(0.05 / np.sqrt(2 * 0.225 * 0.775 / 1000) - norm.isf(0.01)), abs=0.01
+    )
+    assert streams.share(lambda random: streams.category_alerts(random, 1000, 0.8, 0.05), 400) > best - 0.08
+
+
+@pytest.mark.slow
+def test_with_costs_it_alerts_on_the_mean_cost_though_the_accuracy_holds(tmp_path):
+    def stream(rows, seed, *, cheap, dear):
+        """Synthetic. `cheap` of the high risks are sound after all, and `dear` of the low ones are not."""
+        random = np.random.default_rng(seed)
+        risk = random.choice([0.0, 1.0], rows) + 0.3 * random.random(rows)
+        is_flipped = random.random(rows) < np.where(risk > 0.5, cheap, dear)
+        return pd.DataFrame({"risk": risk, "loan": np.where((risk > 0.5) ^ is_flipped, "refuse", "grant")})
+
+    schema = tmp_path / "schema.toml"
+    schema.write_text("[costs.loan]\nrefuse = { grant = 20 }\ngrant = { refuse = 2 }\n")
+    store = tmp_path / "store"
+    past = stream(3000, 0, cheap=0.25, dear=0)
+    base = dpipe.fit(store, past, "loan", schema=schema, client=IN_PROCESS, **QUICK)
+    table = stream(500, 1, cheap=0, dear=0.2)
+    is_wrong = base.decide_many(table)["loan"] != table["loan"]
+    dpipe.confirm(store, table.assign(id=record(store, table.to_dict("records"))))
+    found = dpipe.monitor(store)
+    loan = found["parts"]["loan"]
+    assert loan["mean_cost"] == pytest.approx((is_wrong * np.where(table["loan"] == "refuse", 20, 2)).mean())
+    promised = describe(store)["held_out"]["costs"]["served"]["mean"]
+    assert loan["promised"]["mean_cost"] == pytest.approx(promised)
+    assert "accuracy" not in loan["alerts"]
+    assert any(alert.startswith("The mean cost of 'loan' has risen") for alert in found["alerts"])
 
 
 TOPICS = ["my card has not come", "the payment was taken twice", "please close my account", "I lost my phone"]

@@ -1,7 +1,7 @@
 """Each part's confirmed decisions beside the held-out rows of the version that made them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -13,12 +13,14 @@ from dpipe.living.monitoring.significance import Observed, Rate
 from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions
 from dpipe.results import Json
 from dpipe.rounds.confidence import COVERAGE
+from dpipe.rounds.objective import Objective
 from dpipe.selection.evidence import Answers
 from dpipe.selection.scores import ranges_of_confidence
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Part
 from dpipe.space.values import as_word
+from dpipe.space.vocabulary import ActionCodes
 from dpipe.version.record import Version
 from dpipe_storage.store import Store
 
@@ -83,35 +85,50 @@ def _check_category(version: Version, part: Part, live: _ConfirmedPart, promise:
     truths = (
         [part.values[np.digitize(each, part.edges)] for each in live.truths] if part.edges else live.truths
     )
-    pairs = zip(live.answers, truths, strict=True)
-    is_wrong = [as_word(answer.action[part.name]) != as_word(truth) for answer, truth in pairs]
+    decided = [answer.action[part.name] for answer in live.answers]
+    is_wrong = [as_word(own) != as_word(truth) for own, truth in zip(decided, truths, strict=True)]
     wrong = Observed(np.array(is_wrong, np.float64), live.units)
     confidence = np.array([answer.confidence[part.name] for answer in live.answers])
-    figures: Json = _category_figures(wrong, confidence) | {"promised": None, "alerts": []}
-    if promise is not None:
-        parts = len(version.schema.parts)
-        wrong_before = Observed((promise.truth != promise.predictions) * 1.0, promise.units)
-        excess_before = wrong_before.with_values(promise.confidence - 1 + wrong_before.values)
-        figures["promised"] = {"rows": len(wrong_before)} | _category_figures(
-            wrong_before, promise.confidence
-        )
-        figures["detectable_fall"] = significance.detectable_fall(wrong_before, wrong, parts)
-        if significance.accuracy_has_fallen(wrong_before, wrong, parts):
-            figures["alerts"].append("accuracy")
-        if significance.is_overconfident(
-            excess_before, wrong.with_values(confidence - 1 + wrong.values), parts
-        ):
-            figures["alerts"].append("confidence")
+    find = ActionCodes(part).find
+    codes = (np.array(list(map(find, values))) for values in (decided, truths))
+    costs = _costs(version, part, wrong, *codes)
+    figures: Json = _category_figures(wrong, confidence, costs) | {"promised": None, "alerts": []}
+    if promise is None:
+        return figures
+    parts = len(version.schema.parts)
+    # The test of the costs takes half of the accuracy's chance of a false alert.
+    tests = 2 * parts if part.costs else parts
+    wrong_before = Observed((promise.truth != promise.predictions) * 1.0, promise.units)
+    excess_before = wrong_before.with_values(promise.confidence - 1 + wrong_before.values)
+    costs_before = _costs(version, part, wrong_before, promise.predictions, promise.truth)
+    promised = _category_figures(wrong_before, promise.confidence, costs_before)
+    figures["promised"] = {"rows": len(wrong_before)} | promised
+    figures["detectable_fall"] = significance.detectable_fall(wrong_before, wrong, tests)
+    if significance.accuracy_has_fallen(wrong_before, wrong, tests):
+        figures["alerts"].append("accuracy")
+    if significance.is_overconfident(excess_before, wrong.with_values(confidence - 1 + wrong.values), parts):
+        figures["alerts"].append("confidence")
+    if costs and costs_before and significance.cost_has_risen(costs_before, costs, tests):
+        figures["alerts"].append("mean_cost")
     return figures
 
 
-def _category_figures(wrong: Observed, confidence: Floats) -> Json:
+def _costs(version: Version, part: Part, wrong: Observed, decided: Ints, truth: Ints) -> Observed | None:
+    """Each row's cost, if the part has costs. A mistake with a value that is new since costs the most."""
+    if not part.costs:
+        return None
+    objective = Objective(replace(version.schema, parts=(part,)), version.settings.metric)
+    costs = objective.cost(decided.clip(min=0)[:, None], truth[:, None])
+    return wrong.with_values(np.where(decided >= 0, costs, wrong.values * objective.dearest))
+
+
+def _category_figures(wrong: Observed, confidence: Floats, costs: Observed | None) -> Json:
     gaps = np.bincount(ranges_of_confidence(confidence), confidence - 1 + wrong.values)
     return {
         "accuracy": 1 - wrong.mean,
         "confidence": float(confidence.mean()),
         "calibration_error": float(np.abs(gaps).sum() / len(wrong)),
-    }
+    } | ({"mean_cost": costs.mean} if costs else {})
 
 
 def _check_amount(version: Version, part: Part, live: _ConfirmedPart, promise: Answers | None) -> Json:

@@ -24,6 +24,7 @@ from dpipe_storage.store import Store
 ALERTS = {
     "accuracy": "The accuracy of {part!r} has fallen from {promised:.1%} to {live:.1%}.",
     "confidence": "The mean confidence in {part!r} is {live:.1%}, but only {accuracy:.1%} are right.",
+    "mean_cost": "The mean cost of {part!r} has risen from {promised:,.4g} to {live:,.4g}.",
     "mean_absolute_error": "The mean error of {part!r} has risen from {promised:,.4g} to {live:,.4g}.",
     "coverage": "The ranges of {part!r} hold {live:.1%} of the right amounts, and not {promised:.1%}.",
 }

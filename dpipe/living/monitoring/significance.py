@@ -106,11 +106,11 @@ def mean_has_risen(before: Observed, after: Observed, significance: float) -> bo
     return bool(NormalDist().cdf(-score) < significance)
 
 
-def accuracy_has_fallen(wrong_before: Observed, wrong_after: Observed, parts: int) -> bool:
-    return rate_has_risen(Rate.of(wrong_before), Rate.of(wrong_after), ACCURACY_SIGNIFICANCE / parts)
+def accuracy_has_fallen(wrong_before: Observed, wrong_after: Observed, tests: int) -> bool:
+    return rate_has_risen(Rate.of(wrong_before), Rate.of(wrong_after), ACCURACY_SIGNIFICANCE / tests)
 
 
-def detectable_fall(wrong_before: Observed, wrong_after: Observed, parts: int) -> float:
+def detectable_fall(wrong_before: Observed, wrong_after: Observed, tests: int) -> float:
     """About the least fall in accuracy that one run finds nine times in ten, with so many rows."""
     before = Rate.of(wrong_before)
     rows = wrong_after.independent_rows
@@ -120,25 +120,30 @@ def detectable_fall(wrong_before: Observed, wrong_after: Observed, parts: int) -
     threshold = np.sqrt(pooled * (1 - pooled) * (1 / before.rows + 1 / rows))
     spread = np.sqrt(usual * (1 - usual) / before.rows + risen * (1 - risen) / rows)
     quantile = NormalDist().inv_cdf
-    needed = quantile(1 - ACCURACY_SIGNIFICANCE / parts) * threshold + quantile(POWER) * spread
+    needed = quantile(1 - ACCURACY_SIGNIFICANCE / tests) * threshold + quantile(POWER) * spread
     return float(np.min(risen[risen - usual >= needed], initial=1) - usual)
 
 
-def is_overconfident(excess_before: Observed, excess_after: Observed, parts: int) -> bool:
+def is_overconfident(excess_before: Observed, excess_after: Observed, tests: int) -> bool:
     """A row's excess is its confidence, less 1 if it was right."""
     is_large = excess_after.mean - max(0.0, excess_before.mean) >= LEAST_OVERCONFIDENCE
-    return is_large and mean_has_risen(excess_before, excess_after, CALIBRATION_SIGNIFICANCE / parts)
+    return is_large and mean_has_risen(excess_before, excess_after, CALIBRATION_SIGNIFICANCE / tests)
 
 
-def error_has_risen(before: Observed, after: Observed, parts: int) -> bool:
+def error_has_risen(before: Observed, after: Observed, tests: int) -> bool:
     """Test whether an amount's absolute errors have risen."""
     largest = np.quantile(np.concatenate([before.values, after.values]), LARGEST_ERROR)
     earlier, later = (each.with_values(each.values.clip(max=largest or math.inf)) for each in (before, after))
-    return mean_has_risen(earlier, later, ACCURACY_SIGNIFICANCE / parts)
+    return mean_has_risen(earlier, later, ACCURACY_SIGNIFICANCE / tests)
 
 
-def coverage_has_fallen(missed_before: Rate, missed_after: Observed, parts: int) -> bool:
-    return rate_has_risen(missed_before, Rate.of(missed_after), CALIBRATION_SIGNIFICANCE / parts)
+def cost_has_risen(before: Observed, after: Observed, tests: int) -> bool:
+    """No cost is capped, since the rare and dear mistakes are the ones that matter."""
+    return mean_has_risen(before, after, ACCURACY_SIGNIFICANCE / tests)
+
+
+def coverage_has_fallen(missed_before: Rate, missed_after: Observed, tests: int) -> bool:
+    return rate_has_risen(missed_before, Rate.of(missed_after), CALIBRATION_SIGNIFICANCE / tests)
 
 
 def is_too_novel(unfamiliar: Observed, held_out_rows: int) -> bool:

@@ -7,23 +7,23 @@ from markupsafe import Markup
 
 from dpipe.extensions.groups.hierarchy import Hierarchy, read_hierarchy
 from dpipe.query.info import describe
-from dpipe.report import curves
-from dpipe.report.amounts import AmountAnswers, review_amounts
-from dpipe.report.answers import PartAnswers, review
-from dpipe.report.baseline import baseline_action
-from dpipe.report.census import Census, draw_sample, take_census
 from dpipe.report.charts import Chart
 from dpipe.report.estimates import Asked
-from dpipe.report.findings import Contest, Finding, judge
 from dpipe.report.headline import Headline, write_headline
 from dpipe.report.icicle import Icicle, draw_icicle
-from dpipe.report.learning_curve import draw_learning_curve
 from dpipe.report.maps import explorer
 from dpipe.report.maps.atlas import Atlas, make_atlas
 from dpipe.report.maps.cells import read_cells
+from dpipe.report.maps.census import Census, draw_sample, take_census
+from dpipe.report.maps.mixing import Mixing
 from dpipe.report.maps.neighborhood import Neighborhood, find_neighborhood
-from dpipe.report.mixing import Mixing
-from dpipe.report.spectra import Spectra, draw_spectra
+from dpipe.report.maps.spectra import Spectra, draw_spectra
+from dpipe.report.paper import curves
+from dpipe.report.paper.findings import Experiment, Finding, judge
+from dpipe.report.scores.amounts import AmountAnswers, review_amounts
+from dpipe.report.scores.baseline import baseline_action
+from dpipe.report.scores.categories import PartAnswers, review_categories
+from dpipe.report.scores.learning_curve import draw_learning_curve
 from dpipe.report.wording import Json
 from dpipe.selection.evidence import Answers, GridScores
 from dpipe.space.parts.kinds import kind_of_part
@@ -41,10 +41,10 @@ NOT_KEPT = "This version did not keep its results row by row. After `dpipe refit
 
 
 @dataclass(frozen=True)
-class Race:
+class Replication:
     findings: list[Finding]
     figures: tuple[curves.Curves, curves.Curves] | None = None
-    rows: str = ""  # in words; empty if the marks were not kept
+    rows: str = ""  # in words; empty if the rows' scores were not kept
     lacking: str = ""
 
 
@@ -73,7 +73,7 @@ class ReportContents:
     headline: Headline
     warnings: list[str]  # about the score
     # Both are None if the version has no action.
-    race: Race | None
+    replication: Replication | None
     review: AnswerReview | None
     spectra: Spectra
     pairs: Eigenpairs  # of the map that is drawn
@@ -106,7 +106,7 @@ def gather(store: Store, number: int | None) -> ReportContents:
         baseline=baseline,
         headline=write_headline(info, baseline),
         warnings=list(evaluation.warnings) if evaluation else [],
-        race=_race(store, version) if evaluation else None,
+        replication=_replication(store, version) if evaluation else None,
         review=_review(store, version) if evaluation else None,
         spectra=draw_spectra(maps),
         pairs=pairs,
@@ -128,17 +128,17 @@ def _live(store: Store) -> Json | None:
     return monitor(store.root)
 
 
-def _race(store: Store, version: Version) -> Race:
+def _replication(store: Store, version: Version) -> Replication:
     evaluation = version.evaluated
     is_plain = version.geometry.learned.distance.is_plain
     if evaluation.has_heat:
-        heat = GridScores.read(store, evaluation.folder)
-        contest = Contest(heat, is_plain, Mixing.of(version.maps.spectra[0]))
-        rows = contest.asked.describe(version.schema)
+        grid_scores = GridScores.read(store, evaluation.folder)
+        experiment = Experiment(grid_scores, is_plain, Mixing.of(version.maps.spectra[0]))
+        rows = experiment.asked.describe(version.schema)
         is_share = not any(kind_of_part(part).is_estimated for part in version.schema.parts)
-        return Race(judge(contest), curves.draw_curves(heat, is_plain, is_share), rows)
+        return Replication(judge(experiment), curves.draw_curves(grid_scores, is_plain, is_share), rows)
     lacking = NOT_KEPT if evaluation.choice.rows else NOTHING_ASKED
-    return Race(judge(None, lacking), lacking=lacking)
+    return Replication(judge(None, lacking), lacking=lacking)
 
 
 def _review(store: Store, version: Version) -> AnswerReview:
@@ -149,7 +149,7 @@ def _review(store: Store, version: Version) -> AnswerReview:
     if not version.evaluated.has_answers:
         return AnswerReview(lacking=NOT_KEPT)
     answers = Answers.read(store, version.evaluated.folder)
-    parts = review(answers, version.schema, version.evaluated.scores)
+    parts = review_categories(answers, version.schema, version.evaluated.scores)
     amounts = review_amounts(answers, version.schema, version.evaluated.scores)
     return AnswerReview(parts, amounts, Asked.equally(answers.units).describe(version.schema))
 

@@ -46,15 +46,15 @@ class Asked:
     def unit_count(self) -> int:
         return int(self.owners.max()) + 1
 
-    def score(self, marks: Floats | Mask) -> Estimate:
+    def score(self, row_scores: Floats | Mask) -> Estimate:
         # The rows of one kind may lie in two or three groups, which can agree by chance.
         is_thin = self.unit_count < min(FEWEST_UNITS, len(self.units))
-        score = self.gain(marks) if is_thin else self._mean(marks, 0.0)
+        score = self.gain(row_scores) if is_thin else self._mean(row_scores, 0.0)
         return Estimate(score.mean, wilson(score.mean, effective_rows(score, self.unit_count)))
 
-    def unbounded_score(self, marks: Floats) -> Estimate:
+    def unbounded_score(self, row_scores: Floats) -> Estimate:
         """With an amount, a score is no share of rows, and may be below 0."""
-        score = self._mean(marks, 0.0)
+        score = self._mean(row_scores, 0.0)
         if score.margin is None:
             return Estimate(score.mean)
         return Estimate(score.mean, (score.mean - score.margin, min(1.0, score.mean + score.margin)))
@@ -63,20 +63,20 @@ class Asked:
         """With one imagined unit that differs, since a few that agree prove little."""
         return self._mean(differences, 1 / (self.unit_count + 1) ** 2)
 
-    def picked(self, merits: Floats, marks: Floats | None = None) -> Floats:
-        """Each row's mark under the candidate with most merit on other units. Both are row × candidates.
+    def picked(self, merits: Floats, row_scores: Floats | None = None) -> Floats:
+        """Each row's score under the candidate with most merit on other units. Both are row × candidates.
 
         The best of many candidates is flattered by the rows that picked it, and not by these.
         """
         merits = merits.reshape(len(merits), -1)
-        marks = merits if marks is None else marks.reshape(merits.shape)
+        row_scores = merits if row_scores is None else row_scores.reshape(merits.shape)
         folds = self.owners % PICKING_FOLDS
         picked = np.empty(len(merits))
         for fold in range(PICKING_FOLDS):
             totals = merits[folds != fold].sum(axis=0, dtype=np.float64)
             # With few rows many candidates tie, and the first of them would favour the lowest level.
             best = np.isclose(totals, totals.max(), 1e-7)
-            picked[folds == fold] = marks[folds == fold][:, best].mean(axis=1)
+            picked[folds == fold] = row_scores[folds == fold][:, best].mean(axis=1)
         return picked
 
     def describe(self, schema: Schema) -> str:

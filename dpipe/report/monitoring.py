@@ -6,6 +6,7 @@ from dpipe.errors import counted
 from dpipe.report.wording import Json
 
 FIGURES = {
+    "mean_cost": ("mean cost", "{:,.4g}"),
     "accuracy": ("accuracy", "{:.1%}"),
     "confidence": ("mean confidence", "{:.1%}"),
     "calibration_error": ("calibration error", "{:.1%}"),

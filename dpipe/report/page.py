@@ -12,9 +12,10 @@ from markupsafe import Markup
 from dpipe.errors import InputError, counted
 from dpipe.location import LocalLocation, Location
 from dpipe.output import whole_file
-from dpipe.report import charts, findings, headline, limits, monitoring, wording
+from dpipe.report import charts, headline, limits, monitoring, wording
 from dpipe.report.contents import ReportContents, gather
 from dpipe.report.maps.script import as_script, fitting
+from dpipe.report.paper import findings
 from dpipe.selection.intervals import Gain
 from dpipe.version.record import report_key
 from dpipe_storage.log import read_state

@@ -179,8 +179,8 @@ def version_notes(info: Json) -> list[str]:
 
 def waiting_note(rows: int) -> str:
     return (
-        f"The latest {counted(rows, 'row')} will vote only after `dpipe refit`, since a helper cannot hold "
-        "so many unfitted rows."
+        f"The latest {counted(rows, 'row')} will vote only after `dpipe refit`, since a process that decides "
+        "cannot hold so many unfitted rows."
     )
 
 

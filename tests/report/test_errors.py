@@ -75,7 +75,7 @@ def test_a_mixed_action_has_mistakes_for_its_category_and_errors_for_its_amount(
 def test_an_amount_that_is_noise_has_scores_below_zero_and_no_gain(unit, tmp_path):
     table = prices(400).assign(price=unit * np.random.default_rng(1).normal(size=400))
     contents = contents_of(fit_here(tmp_path / "store", table, ("price",), id="key"))
-    score = contents.race.figures[0].charts[0].series[0].dots[0].y
+    score = contents.replication.figures[0].charts[0].series[0].dots[0].y
     assert score.interval[0] < score.mean < min(0, score.interval[1])
     assert contents.headline.tone != "good" and contents.headline.title.count("always answering the median")
     assert b'width="-' not in render(contents)

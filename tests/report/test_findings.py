@@ -1,10 +1,10 @@
-"""The rules for the paper's findings, on synthetic marks whose truth is known."""
+"""The rules for the paper's findings, on synthetic row_scores whose truth is known."""
 
 import numpy as np
 import pytest
 
-from dpipe.report.findings import FAILS, HOLDS, UNTOLD, Contest, judge
-from dpipe.report.mixing import Mixing
+from dpipe.report.maps.mixing import Mixing
+from dpipe.report.paper.findings import FAILS, HOLDS, UNTOLD, Experiment, judge
 from dpipe.selection.evidence import GridScores
 
 FAST = Mixing(fading=0.3, is_even=False)
@@ -18,7 +18,7 @@ def grid_scores_of(stored, new, level_o, units, seed=0):
     """Each row is right with these chances, the rows of a unit together."""
     random, count = np.random.default_rng(seed), units.max() + 1
 
-    def marks(chances, *shape):
+    def row_scores(chances, *shape):
         return (random.random((count, *shape)) < chances)[units].astype(np.float32)
 
     return GridScores(
@@ -26,10 +26,10 @@ def grid_scores_of(stored, new, level_o, units, seed=0):
         2 ** np.arange(5),
         units,
         np.ones(len(units)),
-        marks(new, 3, 5, 6, 6),
-        marks(stored, 3, 5, 6),
-        marks(level_o, 6),
-        marks(level_o),
+        row_scores(new, 3, 5, 6, 6),
+        row_scores(stored, 3, 5, 6),
+        row_scores(level_o, 6),
+        row_scores(level_o),
     )
 
 
@@ -38,8 +38,8 @@ def papers(units):
     return grid_scores_of(stored, stored[..., None] - [0.1, 0, 0, 0, 0.1, 0.1], 0.72, units)
 
 
-def statuses(heat, mixing=FAST, is_plain=True):
-    return [finding.status for finding in judge(Contest(heat, is_plain, mixing))]
+def statuses(grid_scores, mixing=FAST, is_plain=True):
+    return [finding.status for finding in judge(Experiment(grid_scores, is_plain, mixing))]
 
 
 def test_the_papers_pattern_holds():
@@ -66,9 +66,9 @@ def test_many_rows_in_few_groups_tell_little():
 
 
 def test_maps_get_no_credit_for_learned_weights():
-    heat = papers(np.arange(500))
-    heat.level_o[:] = 1
-    assert statuses(heat, is_plain=False)[:2] == [FAILS, FAILS]
+    grid_scores = papers(np.arange(500))
+    grid_scores.level_o[:] = 1
+    assert statuses(grid_scores, is_plain=False)[:2] == [FAILS, FAILS]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_maps_get_no_credit_for_learned_weights():
 )
 def test_levels_that_give_one_map_refute_nothing(mixing, reason):
     stored = CONTRARY[..., None]
-    findings = judge(Contest(grid_scores_of(stored, stored[..., None], 0.5, np.arange(500)), True, mixing))[
-        3:5
-    ]
+    findings = judge(
+        Experiment(grid_scores_of(stored, stored[..., None], 0.5, np.arange(500)), True, mixing)
+    )[3:5]
     assert all(finding.status == UNTOLD and reason in finding.evidence for finding in findings)

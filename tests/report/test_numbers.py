@@ -50,7 +50,7 @@ def test_the_curves_are_the_papers_votes(store, table):
         plain.pairwise(coordinates),
     )
     weather = table.weather.to_numpy()
-    by_k, by_binders = contents_of(store).race.figures
+    by_k, by_binders = contents_of(store).replication.figures
     assert describe(store)["spectra"][1]["components"] == 3
 
     def own_nearest(row, voters):
@@ -102,7 +102,7 @@ def test_intervals_count_the_stores_groups(tmp_path):
     groups = table.site[folds_of(served(tmp_path / "store")) == 0].nunique()
     assert contents.review.rows == f"{6 * groups} rows in {groups} groups of “site”"
     assert contents.review.parts[0].right.interval == pytest.approx(contents.info["held_out"]["interval"])
-    low, high = contents.race.figures[0].rules[0].score.interval
+    low, high = contents.replication.figures[0].rules[0].score.interval
     assert high - low > 0.15  # 500 independent rows would give under 0.09
 
 

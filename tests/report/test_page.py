@@ -85,7 +85,7 @@ def test_a_living_store(tmp_path):
     assert "Version 1 (kept)" in text_of(page_of(store, 1))
     upkeep.prune(str(store), keep=1, grace_minutes=0)
     second = contents_of(store)
-    assert second.race.figures == first.race.figures
+    assert second.replication.figures == first.replication.figures
     assert second.review.rows == f"{second.info['held_out']['rows']} rows"
     page = render(second).decode()
     assert "when it last chose" in text_of(page) and "solved only" in text_of(page)

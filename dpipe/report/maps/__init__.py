@@ -1,1 +1,1 @@
-"""A sample of rows in a map: their places, their colours and their cells."""
+"""The maps: their spectra, the graph's health, and a sample of rows with their places and colours."""

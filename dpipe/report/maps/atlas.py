@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from dpipe.report import limits
-from dpipe.report.census import Drawn
 from dpipe.report.maps.cells import ShownCells
+from dpipe.report.maps.census import Drawn
 from dpipe.report.maps.colouring import Colouring, colour_alike, colour_by_column, colour_by_part
 from dpipe.report.maps.script import as_script
 from dpipe.rounds.votes import Values

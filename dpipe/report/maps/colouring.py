@@ -18,12 +18,12 @@ from dpipe.report.palette import (
     symbol_of,
     word_symbol,
 )
-from dpipe.space.dates import as_moment
 from dpipe.space.features.kind import Reader
 from dpipe.space.features.registry import kind_of
 from dpipe.space.numbers import as_number
 from dpipe.space.points import Floats, Ints
 from dpipe.space.schema import Part, Schema
+from dpipe.space.times.dates import as_moment
 from dpipe.space.values import as_word, word_key
 from dpipe_storage.experiences.contents import Notation
 

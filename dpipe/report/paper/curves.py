@@ -29,7 +29,7 @@ class Curves:
 
 @dataclass(frozen=True)
 class _Grid:
-    """What both figures share. Marks have rows on their first axis."""
+    """What both figures share. Row scores have rows on their first axis."""
 
     epsilons: Sequence[float]
     levels: Sequence[int]
@@ -37,29 +37,29 @@ class _Grid:
     rules: list[Rule]
 
 
-def draw_curves(heat: GridScores, is_plain: bool, is_share: bool) -> tuple[Curves, Curves]:
+def draw_curves(grid_scores: GridScores, is_plain: bool, is_share: bool) -> tuple[Curves, Curves]:
     """`is_share` says whether the score is a share of the rows, and so lies between 0 and 1."""
-    asked = Asked(heat.units, heat.row_weights)
+    asked = Asked(grid_scores.units, grid_scores.row_weights)
     score: Scorer = asked.score if is_share else asked.unbounded_score
-    rules = [_euclidean(heat.euclidean, score)]
+    rules = [_euclidean(grid_scores.euclidean, score)]
     if not is_plain:
-        rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(heat.level_o)))
-    grid = _Grid(heat.epsilons.tolist(), heat.levels.tolist(), score, rules)
-    k = _best(heat.new)[2]
-    by_k = _curves(grid, heat.stored, [f"k = {size}" for size in VOTE_SIZES], "")
+        rules.append(Rule("Weighted vote, in the maps' own distance", "weighted", score(grid_scores.level_o)))
+    grid = _Grid(grid_scores.epsilons.tolist(), grid_scores.levels.tolist(), score, rules)
+    k = _best(grid_scores.new)[2]
+    by_k = _curves(grid, grid_scores.stored, [f"k = {size}" for size in VOTE_SIZES], "")
     by_binders = _curves(
-        grid, heat.new[:, :, :, k], [f"λ = {n}" for n in BINDER_COUNTS], f", k = {VOTE_SIZES[k]}"
+        grid, grid_scores.new[:, :, :, k], [f"λ = {n}" for n in BINDER_COUNTS], f", k = {VOTE_SIZES[k]}"
     )
     return by_k, by_binders
 
 
-def _euclidean(marks: Floats, score: Scorer) -> Rule:
-    (best,) = _best(marks)
-    return Rule(f"Plain vote at its best k ({VOTE_SIZES[best]})", "euclidean", score(marks[:, best]))
+def _euclidean(row_scores: Floats, score: Scorer) -> Rule:
+    (best,) = _best(row_scores)
+    return Rule(f"Plain vote at its best k ({VOTE_SIZES[best]})", "euclidean", score(row_scores[:, best]))
 
 
-def _best(marks: Floats) -> list[int]:
-    totals = marks.sum(axis=0, dtype=np.float64).round(4)
+def _best(row_scores: Floats) -> list[int]:
+    totals = row_scores.sum(axis=0, dtype=np.float64).round(4)
     return [int(place) for place in np.unravel_index(totals.argmax(), totals.shape)]
 
 
@@ -69,16 +69,16 @@ def _extent(lines: Sequence[Series], rules: Sequence[Rule]) -> list[float]:
     return means + [end for score in banded for end in score.interval or [score.mean]]
 
 
-def _curves(grid: _Grid, marks: Floats, names: Sequence[str], fixed: str) -> Curves:
-    """`marks` is row × ε × level × line."""
+def _curves(grid: _Grid, row_scores: Floats, names: Sequence[str], fixed: str) -> Curves:
+    """`row_scores` is row × ε × level × line."""
     shown = limits.spread(len(grid.levels), limits.LEVELS)
     styles = shades(len(names))
     panels = {}
     for e in limits.spread(len(grid.epsilons), limits.EPSILONS):
         series = []
-        best = _best(marks[:, e])[1]
+        best = _best(row_scores[:, e])[1]
         for line, (name, style) in enumerate(zip(names, styles, strict=True)):
-            scores = {grid.levels[t]: grid.score(marks[:, e, t, line]) for t in shown}
+            scores = {grid.levels[t]: grid.score(row_scores[:, e, t, line]) for t in shown}
             dots = [Dot(math.log2(t), score, f"{name}, level {t:,}: {score}") for t, score in scores.items()]
             intervals = "band" if len(dots) > 1 else "bars"
             series.append(Series(style, dots, intervals if line == best else ""))
@@ -87,9 +87,9 @@ def _curves(grid: _Grid, marks: Floats, names: Sequence[str], fixed: str) -> Cur
     x = level_axis([grid.levels[t] for t in shown])
     y = number_axis("score", _extent(list(chain(*panels.values())), grid.rules), percent=True)
     charts = [Chart(title, x, y, series, grid.rules) for title, series in panels.items()]
-    e, t, line = _best(marks)
+    e, t, line = _best(row_scores)
     peak = (
-        f"The highest point is {grid.score(marks[:, e, t, line])}, at ε = {grid.epsilons[e]:g}, "
+        f"The highest point is {grid.score(row_scores[:, e, t, line])}, at ε = {grid.epsilons[e]:g}, "
         f"level {grid.levels[t]:,}{fixed} and {names[line]}. "
         f"On the same rows, the plain vote scores {grid.rules[0].score}"
         + "".join(f", and the weighted one {rule.score}" for rule in grid.rules[1:])

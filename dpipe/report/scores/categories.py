@@ -42,7 +42,7 @@ class PartAnswers:
     wrong: int  # rows, with those of the mistakes that are not listed
 
 
-def review(answers: Answers, schema: Schema, scores: Scores) -> list[PartAnswers]:
+def review_categories(answers: Answers, schema: Schema, scores: Scores) -> list[PartAnswers]:
     """Of the parts that these rows know; if they are many, of those with the most mistakes."""
     known = (answers.truth >= 0) & [not kind_of_part(part).is_estimated for part in schema.parts]
     mistakes = (known & (answers.predictions != answers.truth)).sum(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from dpipe.report import limits
 from dpipe.report.charts import Chart, Dot, Series, level_axis, number_axis, shades
 from dpipe.report.estimates import Estimate
-from dpipe.report.mixing import ALIKE, EQUAL_EIGENVALUES, SLOW_MIXING, Mixing
+from dpipe.report.maps.mixing import ALIKE, EQUAL_EIGENVALUES, SLOW_MIXING, Mixing
 from dpipe.version.coordinates import level_scale
 from dpipe_storage.layout import Eigenpairs, Maps
 

@@ -1,0 +1,1 @@
+"""The paper's figures and findings, repeated on this base."""

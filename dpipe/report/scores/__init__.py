@@ -1,0 +1,1 @@
+"""How good the decisions are, on the rows that no choice saw."""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from dpipe.errors import counted
-from dpipe.space.dates import readings
+from dpipe.space.times.dates import readings
 from dpipe.space.values import as_word
 
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from dpipe.space.dates import DAY, MOMENT, as_moment
-from dpipe.space.durations import DAY_SECONDS, DURATION, ISO, PRINTED
 from dpipe.space.hashing import mix
 from dpipe.space.numbers import DRESSED, NUMBER, as_number, stands_in
 from dpipe.space.points import Floats, Mask
+from dpipe.space.times.dates import DAY, MOMENT, as_moment
+from dpipe.space.times.durations import DAY_SECONDS, DURATION, ISO, PRINTED
+from dpipe.space.times.zones import NO_ZONE, ZONE, ZONED, offset_at, offset_seconds
 from dpipe.space.values import MISSING, SPACES, WHOLE_WITH_POINT, as_word, spell
-from dpipe.space.zones import NO_ZONE, ZONE, ZONED, offset_at, offset_seconds
 from dpipe_storage.experiences.contents import PLAIN, ColumnType, Notation
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {

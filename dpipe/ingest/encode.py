@@ -22,7 +22,6 @@ from dpipe.ingest.columns import (
 from dpipe.ingest.faults import Faults
 from dpipe.ingest.schema.typed import require_readable
 from dpipe.messages import listed, suggestion, why_no_date
-from dpipe.space.durations import duration_mismatch
 from dpipe.space.encoder import Encoder
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.kind import Embedder, Reader
@@ -32,9 +31,10 @@ from dpipe.space.numbers import as_flag, as_number, readings
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Ints, Mask, Points
 from dpipe.space.schema import Episodes, Schema
+from dpipe.space.times.durations import duration_mismatch
+from dpipe.space.times.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe.space.values import MISSING, TIME_RULE, WEIGHT_RULE, spell
 from dpipe.space.vocabulary import EMPTY_WORD, UNKNOWN_ACTION, UNSEEN_ACTION
-from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 from dpipe_storage.experiences.rows import Experiences
 

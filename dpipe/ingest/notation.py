@@ -17,15 +17,15 @@ import pyarrow.compute as pc
 from dpipe.ingest.columns import COLUMN_TYPES, as_floats, each_distinct, matches, trimmed
 from dpipe.ingest.formats.table import Marks
 from dpipe.settings import Reading
-from dpipe.space import dates as moments
 from dpipe.space import numbers
-from dpipe.space.dates import EPOCH
-from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
 from dpipe.space.features.registry import kind_of
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Schema
+from dpipe.space.times import dates as moments
+from dpipe.space.times.dates import EPOCH
+from dpipe.space.times.durations import DURATION, SECONDS_IN, duration_seconds
+from dpipe.space.times.zones import fixed_zone, written_offset
 from dpipe.space.values import spell
-from dpipe.space.zones import fixed_zone, written_offset
 from dpipe_storage.experiences.contents import PLAIN, Batch, ColumnType, Notation
 
 # Of each piece's distinct cells, spread over it.
@@ -167,6 +167,7 @@ class Scan:
     declared: dict[str, Notation]  # by the columns' original types
     evidence: dict[str, CellEvidence] = field(default_factory=dict)  # of the text columns
     types: tuple[ColumnType, ...] = ()
+    rows: int = 0  # that were read
     row_bytes: int = 0  # in the first piece
     text_bytes: int = 0  # that a batch takes for these rows, if they are a part of their table
 
@@ -175,6 +176,7 @@ class Scan:
             self.declared[name] = own
 
     def add(self, piece: pa.RecordBatch) -> None:
+        self.rows += len(piece)
         if not self.types:
             self.types = tuple(COLUMN_TYPES[field.type] for field in piece.schema)
             self.row_bytes = piece.nbytes // max(1, len(piece))
@@ -183,6 +185,7 @@ class Scan:
                 self.evidence.setdefault(name, CellEvidence()).add(column)
 
     def extend(self, later: "Scan") -> None:
+        self.rows += later.rows
         self.evidence = {name: own.plus(later.evidence[name]) for name, own in self.evidence.items()}
         for name, own in later.declared.items():
             self.declare(name, own)

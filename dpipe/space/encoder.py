@@ -233,5 +233,5 @@ def _unreadable(feature: Feature, value: object, notation: Notation) -> InputErr
         return InputError(f"The situation has {value!r:.80} as its {feature.column!r}, but {why}")
     return InputError(
         f"The feature {feature.column!r} is a {kind.name}, but the situation has {value!r}. "
-        f"Give it as in {kind.example}, or None if it is not known."
+        f"Give it as in {kind.example}, or leave it out if it is not known."
     )

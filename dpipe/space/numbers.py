@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpipe.space.durations import DURATION, SECONDS_IN, duration_seconds
+from dpipe.space.times.durations import DURATION, SECONDS_IN, duration_seconds
 from dpipe.space.values import FLAGS, MISSING, as_word, fold, spell
 from dpipe_storage.experiences.contents import PLAIN, Notation
 

@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from dpipe.space.durations import spell_duration
+from dpipe.space.times.durations import spell_duration
 
 ValueType = Literal["text", "int", "float", "bool"]
 

@@ -23,8 +23,8 @@ from dpipe.ingest.sources.source import FRAME, Source, estimate_rows
 from dpipe.ingest.tasks import Each, in_turn, visit_sources
 from dpipe.living.ingest import check_request
 from dpipe.settings import Columns, Settings
-from dpipe.space.dates import ASPECTS
 from dpipe.space.schema import Roles
+from dpipe.space.times.dates import ASPECTS
 from dpipe.version.record import served_version
 from dpipe_storage.experiences.contents import PLAIN
 from dpipe_storage.experiences.retired import read_retired

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpipe.space.column_zones import sample_offsets, zone_with
-from dpipe.space.dates import as_moment
 from dpipe.space.schema import Schema
+from dpipe.space.times.column_zones import sample_offsets, zone_with
+from dpipe.space.times.dates import as_moment
+from dpipe.space.times.zones import written_offset
 from dpipe.space.values import spell
-from dpipe.space.zones import written_offset
 from dpipe_storage.experiences.contents import PLAIN, Batch
 from dpipe_storage.experiences.rows import Experiences
 from dpipe_storage.store import Store

@@ -16,9 +16,9 @@ from dpipe.ingest import blocks
 from dpipe.ingest.encode import encode_table
 from dpipe.ingest.schema.survey import survey
 from dpipe.settings import Columns
-from dpipe.space.dates import as_moment
 from dpipe.space.features.registry import describe_feature
 from dpipe.space.numbers import as_number
+from dpipe.space.times.dates import as_moment
 from tests.living import fit_here, stored
 from tests.tables import source_of
 

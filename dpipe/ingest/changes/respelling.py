@@ -12,7 +12,8 @@ import pyarrow as pa
 from dpipe.ingest.columns import values_of
 from dpipe.ingest.formats.formulas import FORMULA
 from dpipe.ingest.notation import in_plain_notation
-from dpipe.space import dates, numbers
+from dpipe.space import numbers
+from dpipe.space.times import dates
 from dpipe.space.values import FLAGS, MISSING, as_word, spell
 from dpipe_storage.experiences.contents import Notation
 

@@ -7,7 +7,8 @@ from statistics import median
 
 from dpipe.errors import InputError
 from dpipe.ingest.formats.table import Request, check_width, empty_table, shown
-from dpipe.space import dates, numbers
+from dpipe.space import numbers
+from dpipe.space.times import dates
 from dpipe.space.values import MISSING, SPACES, fold
 
 Row = Sequence[str]

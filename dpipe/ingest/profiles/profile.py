@@ -23,12 +23,12 @@ from dpipe.ingest.columns import (
 )
 from dpipe.ingest.profiles.value_sample import ValueSample
 from dpipe.ingest.profiles.vector_sums import VectorSums
-from dpipe.space.column_zones import Offsets, join_offsets, sample_offsets
-from dpipe.space.dates import DAY
 from dpipe.space.features.vector import as_vector
 from dpipe.space.numbers import CURRENCIES, DRESSED
 from dpipe.space.points import Floats, Ints, Mask
 from dpipe.space.schema import Roles
+from dpipe.space.times.column_zones import Offsets, join_offsets, sample_offsets
+from dpipe.space.times.dates import DAY
 from dpipe.space.values import spell
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation
 from dpipe_storage.experiences.erased import read_erased

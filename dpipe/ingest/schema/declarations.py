@@ -14,8 +14,8 @@ from dpipe.location import Location
 from dpipe.messages import listed, quoted
 from dpipe.space.features.registry import declarable_kinds
 from dpipe.space.schema import AMOUNT, EVERY_COLUMN, Episodes, Roles
+from dpipe.space.times.zones import is_zone
 from dpipe.space.values import as_word, fold, name_key, rename
-from dpipe.space.zones import is_zone
 from dpipe_storage.backends.files import StoreError
 
 Declared = TypeVar("Declared")

@@ -21,10 +21,10 @@ from dpipe.ingest.schema.scales import find_order
 from dpipe.ingest.schema.typed import TableColumn, find_category_order, find_zone
 from dpipe.ingest.sources.source import UNNAMED
 from dpipe.messages import declare, listed, merged_note
-from dpipe.space import dates as moments
 from dpipe.space.features.feature import Feature
 from dpipe.space.numbers import CURRENCIES, is_plain, readings
 from dpipe.space.schema import Roles
+from dpipe.space.times import dates as moments
 from dpipe.space.values import MISSING
 from dpipe.space.vocabulary import are_flags
 

@@ -9,12 +9,12 @@ from dpipe.ingest.profiles.profile import WRONG, Cells, Profile
 from dpipe.ingest.profiles.value_sample import ValueSample
 from dpipe.ingest.schema.codes import are_digit_codes
 from dpipe.messages import declare, quoted, why_no_date
-from dpipe.space.column_zones import fits
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import FEATURE_KINDS
 from dpipe.space.numbers import readings
+from dpipe.space.times.column_zones import fits
+from dpipe.space.times.zones import offset_at
 from dpipe.space.values import as_word, word_key
-from dpipe.space.zones import offset_at
 
 
 @dataclass(frozen=True)

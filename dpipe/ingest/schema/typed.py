@@ -9,9 +9,9 @@ from dpipe.errors import InputError
 from dpipe.ingest.formats.table import UNSAVED_FORMULAS
 from dpipe.ingest.profiles.profile import Profile
 from dpipe.messages import declare, listed, quoted
-from dpipe.space.column_zones import fits, zone_with
+from dpipe.space.times.column_zones import fits, zone_with
+from dpipe.space.times.zones import NO_ZONE
 from dpipe.space.values import fold
-from dpipe.space.zones import NO_ZONE
 from dpipe_storage.experiences.contents import ColumnType, Notation
 
 

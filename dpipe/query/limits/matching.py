@@ -24,13 +24,13 @@ from dpipe.ingest.columns import (
 )
 from dpipe.messages import suggestion
 from dpipe.query.limits.conditions import BOUNDS, EQUAL, Condition, Conditions
-from dpipe.space.dates import as_moment
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.registry import kind_of
 from dpipe.space.numbers import as_number
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Floats, Mask
 from dpipe.space.schema import Schema
+from dpipe.space.times.dates import as_moment
 from dpipe.space.values import as_word, rename, word_key
 from dpipe.space.vocabulary import WordCodes, action_key, are_flags
 from dpipe_storage.experiences.contents import PLAIN, Batch, Notation

@@ -13,8 +13,8 @@ from dpipe.ingest.notation import in_plain_notation, noted_columns
 from dpipe.query.recording.recorded import Recorded, RecordedAnswer, RecordedOptions, as_table
 from dpipe.query.serving.question import DecideOptions
 from dpipe.query.serving.served import Served
-from dpipe.space.durations import DURATION
 from dpipe.space.schema import Schema
+from dpipe.space.times.durations import DURATION
 from dpipe.space.values import as_word
 from dpipe_storage.experiences.contents import PLAIN
 from dpipe_storage.journal.segments import Journal

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dpipe.space.dates import ASPECTS, DAY, EPOCH, YEAR, as_moment
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.kind import FeatureKind, Reader, StoredColumn, TableCells, describe_rank
 from dpipe.space.points import Floats
-from dpipe.space.zones import NO_ZONE, NO_ZONE_RULE, written_offset
+from dpipe.space.times.dates import ASPECTS, DAY, EPOCH, YEAR, as_moment
+from dpipe.space.times.zones import NO_ZONE, NO_ZONE_RULE, written_offset
 from dpipe_storage.experiences.contents import Notation
 
 

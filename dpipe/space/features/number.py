@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dpipe.errors import InputError
-from dpipe.space.durations import DURATION, duration_mismatch
 from dpipe.space.features.feature import Feature
 from dpipe.space.features.kind import FeatureKind, Reader, StoredColumn, TableCells
 from dpipe.space.numbers import as_flag, as_number
 from dpipe.space.points import Floats
+from dpipe.space.times.durations import DURATION, duration_mismatch
 from dpipe.space.values import MISSING
 from dpipe_storage.experiences.contents import PLAIN, Notation
 

@@ -7,9 +7,9 @@ from zoneinfo import available_timezones
 
 import numpy as np
 
-from dpipe.space.dates import DAY, YEAR
 from dpipe.space.points import Floats
-from dpipe.space.zones import fixed_zone, offset_at
+from dpipe.space.times.dates import DAY, YEAR
+from dpipe.space.times.zones import fixed_zone, offset_at
 
 # Instants, in seconds since 1970, each with the offset from UTC that it was written in.
 Offsets = tuple[tuple[float, int], ...]

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dpipe.space.times.zones import NO_ZONE, ZONE, offset_at, written_offset
 from dpipe.space.values import MISSING, spell
-from dpipe.space.zones import NO_ZONE, ZONE, offset_at, written_offset
 from dpipe_storage.experiences.contents import PLAIN, DateOrder, Notation
 
 DAY = 86_400.0

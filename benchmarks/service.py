@@ -1,8 +1,9 @@
 """`dpipe api` beside a FastAPI endpoint that does nothing, and under load while the store changes.
 
-python -m benchmarks.service needs wrk, and takes about three minutes on two cores. The synthetic base has
-34 features and an action of 8 parts. Both servers run with the same settings on loopback, get the same
-requests from wrk on the same machine, and take turns.
+python -m benchmarks.service needs wrk, and takes about three minutes on two cores. `--requests 0` leaves out
+the changing store, and takes half as long. The synthetic base has 34 features and an action of 8 parts. Both
+servers run with the same settings on loopback, get the same requests from wrk on the same machine, and take
+turns.
 """
 
 import argparse
@@ -32,13 +33,18 @@ from tests.servers import LOOPBACK, free_port, running, wait_for
 
 SITUATIONS = 5000
 CONNECTIONS = 32
-TURNS = 3
+TURNS = 9
+# Long enough for each worker to have read the usual precedents.
+WARMING_SECONDS = 4
 ADDED_ROWS = 100
 SCRIPT = """
 local requests, last = {}, 0
 function init(arguments)
   for line in io.lines(arguments[1]) do
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, line)
+    local headers = {["Content-Type"] = "application/json"}
+    -- One worker may accept all of a turn's connections, so now and then one is made anew.
+    if #requests % 100 == 99 then headers["Connection"] = "close" end
+    requests[#requests + 1] = wrk.format("POST", nil, headers, line)
   end
 end
 function request()
@@ -54,10 +60,6 @@ def peer() -> FastAPI:
 
     @app.post("/decide")
     async def decide(body: dict[str, Any]):
-        return {}
-
-    @app.post("/unread")
-    async def unread():
         return {}
 
     return app
@@ -98,18 +100,21 @@ def compare(folder: Path, workers: int, seconds: int) -> None:
         assert httpx.post(f"{plain}/decide", content=body, trust_env=False).json()["precedents"]
         urls = {
             "FastAPI, doing nothing": f"{nothing}/decide",
-            "FastAPI, not even reading the body": f"{nothing}/unread",
             "dpipe api, with precedents": f"{plain}/decide",
             "dpipe api --record, with precedents": f"{recording}/decide",
         }
         for url in urls.values():
-            load(folder, url, 1)
+            load(folder, url, WARMING_SECONDS)
         turns = [[load(folder, url, seconds) for url in urls.values()] for _ in range(TURNS)]
-    print_header(f"With {workers} workers", "Endpoint", "Requests a second", "Of the first", "Errors")
+    columns = ("Requests a second", "Of the first", "In the worst and the best turn", "Errors")
+    print_header(f"With {workers} workers", "Endpoint", *columns)
     for place, name in enumerate(urls):
         rate = median(turn[place][2] for turn in turns)
-        share = median(turn[place][2] / turn[0][2] for turn in turns)
-        print_row(name, f"{rate:,.0f}", f"{share:.0%}", sum(turn[place][1] for turn in turns))
+        shares = [turn[place][2] / turn[0][2] for turn in turns]
+        errors = sum(turn[place][1] for turn in turns)
+        print_row(
+            name, f"{rate:,.0f}", f"{median(shares):.0%}", f"{min(shares):.0%}, {max(shares):.0%}", errors
+        )
 
 
 def endure(folder: Path, further: pd.DataFrame, workers: int, requests: int) -> None:
@@ -144,8 +149,8 @@ def endure(folder: Path, further: pd.DataFrame, workers: int, requests: int) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000)
-    parser.add_argument("--seconds", type=int, default=4, help="of each turn")
-    parser.add_argument("--requests", type=int, default=100_000, help="while the store changes")
+    parser.add_argument("--seconds", type=int, default=1, help="of each turn")
+    parser.add_argument("--requests", type=int, default=100_000, help="while the store changes, or 0")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--port", type=int, help="only run the endpoint that does nothing")
     arguments = parser.parse_args()
@@ -164,7 +169,8 @@ def main() -> None:
         )
         (folder / "post.lua").write_text(SCRIPT)
         compare(folder, arguments.workers, arguments.seconds)
-        endure(folder, further[SITUATIONS:], arguments.workers, arguments.requests)
+        if arguments.requests:
+            endure(folder, further[SITUATIONS:], arguments.workers, arguments.requests)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The encoder, the distance, the guide and the cells' centres, as the kernels take them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,7 @@ from dpipe.space.distance import Distance
 from dpipe.space.encoder import REACH, Encoder
 from dpipe.space.guide import Guide, Inputs
 from dpipe.space.points import Floats, Ints, Points
+from dpipe_storage.mapped import spans
 
 # About what NumPy takes to follow one situation down one tree.
 TREE_SECONDS = 1e-7
@@ -58,10 +60,39 @@ def centres_record(centres: Floats, encoder: Encoder, costs: Sequence[float] | N
     )
 
 
+def in_level_order(guide: Guide) -> Guide:
+    """The same trees, stored as all their roots, then all the roots' children, and so on.
+
+    The kernel descends many trees a level at a time, so it then reads forwards, which a processor foresees.
+    """
+    levels = [guide.roots]
+    while len(levels[-1]):
+        children = guide.children[levels[-1]]
+        levels.append(children[children[:, 0] != levels[-1]].ravel())
+    order = np.concatenate(levels)
+    places = np.empty(len(guide.inputs), np.int32)
+    places[order] = np.arange(len(order))
+    lengths = np.diff(guide.entry_starts)[order]
+    entries = spans(guide.entry_starts[order], lengths)
+    return replace(
+        guide,
+        roots=places[guide.roots],
+        inputs=guide.inputs[order],
+        thresholds=guide.thresholds[order],
+        children=places[guide.children[order]],
+        subsets=guide.subsets[order],
+        entry_starts=np.append(0, lengths.cumsum()),
+        slots=guide.slots[entries],
+        amounts=guide.amounts[entries],
+    )
+
+
 class CompiledGuide:
     """A guide's chances of some values, from plain points."""
 
-    def __init__(self, guide: Guide, inputs: Inputs, values: Ints) -> None:
+    def __init__(self, guide: Guide, inputs: Inputs, values: Ints, *, is_reused: bool = False) -> None:
+        """Putting the trees in level order pays only if the guide `is_reused`."""
+        self._is_reused = is_reused
         self._guide = guide
         self._inputs = inputs
         self._values = values
@@ -80,7 +111,7 @@ class CompiledGuide:
 
     @cached_property
     def pinned(self) -> Pinned:
-        guide = self._guide
+        guide = in_level_order(self._guide) if self._is_reused else self._guide
         inputs = self._inputs
         assert not inputs.scaling.cosine
         is_subset = guide.subsets >= 0

@@ -70,11 +70,11 @@ class Published:
         store = node_index.store
         keep = node_index.keep
         self._lists = {
-            (lists.epsilon, lists.level, e.index): lists.shards.rows(
-                store, f"electorate={e.fitted}", keep=keep
+            (lists.epsilon, lists.level, group.index): lists.shards.rows(
+                store, f"electorate={group.fitted}", keep=keep
             )
             for lists in serving.maps
-            for e in node_index.part_groups["weighted"]
+            for group in node_index.part_groups["weighted"]
         }
         self._nystrom = {
             pairs.epsilon: Nystrom(node_index, fit.settings, pairs) for pairs in fit.maps.spectra
@@ -129,7 +129,7 @@ class Decider:
         self._calibrations = dict(zip(self.rounds, evaluation.calibrations, strict=True))
         self._lookup = Published(node_index, fit, serving)
         part_groups = node_index.part_groups["weighted"]
-        self._silent = [map_chunk(store, f"{serving.folder}/silent={e.fitted}") for e in part_groups]
+        self._silent = [map_chunk(store, f"{serving.folder}/silent={group.fitted}") for group in part_groups]
         self._has_silent_components = any(len(silent) for silent in self._silent)
         self._compiled_rounds: dict[Round, CompiledRound | None] = {}
         self._components = Rows.of_array(store, f"{fit.maps.spectra[0].folder}/component", keep=keep)

@@ -133,7 +133,7 @@ class Decision:
             >>> [each["source"] for each in decision.summary(precedents=2)["precedents"]]
             ['past.csv', 'past.csv']
         """
-        if not (isinstance(precedents, int | Integral) and precedents >= 0):
+        if not (isinstance(precedents, (int, Integral)) and precedents >= 0):
             raise InputError(f"precedents is {precedents!r}. Give a whole number, 0 or more.")
         values = None
         if self.values is not None:
@@ -148,8 +148,8 @@ class Decision:
             "abstained": list(self.abstained),
             "precedents": list(map(summary_of, leading_precedents(self, precedents))),
             "agent": self.agent,
-            "values": json_safe(values),
-            "ranges": json_safe(self.ranges),
+            "values": values and json_safe(values),
+            "ranges": {name: json_safe(ends) for name, ends in self.ranges.items()},
             "novelty": self.novelty,
             "state": self.state,
         }

@@ -1,6 +1,6 @@
 """The experiences behind one decision."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -84,14 +84,15 @@ class PrecedentLoader:
         self._sources: tuple[list[str], list[int]] | None = None
         self._gaps: Floats | None = None
 
-    def precedents(self, shares: Iterable[float], distances: Sequence[float]) -> list[Precedent]:
+    def precedents(self, shares: Iterable[float], distances: Iterable[float]) -> list[Precedent]:
+        listed = enumerate(zip(self._numbers.tolist(), shares, distances, strict=True))
         return [
-            deferred(Precedent, share=share, distance=distances[place], _loader=self, _place=place)
-            for place, share in enumerate(shares)
+            deferred(Precedent, share=share, distance=distance, _loader=self, _place=place, _number=number)
+            for place, (number, share, distance) in listed
         ]
 
     def values(self, precedent: Precedent) -> dict[str, object]:
-        return self._stored.row(self._numbers.item(vars(precedent)["_place"]))
+        return self._stored.row(number_of(precedent))
 
     def experience(self, precedent: Precedent) -> int:
         number = self._numbers[vars(precedent)["_place"]]
@@ -119,6 +120,12 @@ class PrecedentLoader:
             names, rows = self._stored.source(self._numbers)
             self._sources = (names, rows.tolist())
         return self._sources
+
+
+def number_of(precedent: Precedent) -> int:
+    """Its number in the store, which counts retired experiences too. Nothing has to be read for it."""
+    number: int = vars(precedent)["_number"]
+    return number
 
 
 def voters_of(stored: Experiences, outcome: Outcome) -> list[Precedent]:

@@ -118,7 +118,10 @@ class Query:
         """What is served: the round's votes, except where matching experiences overrule it."""
         round_votes = self.round_votes(round)
         node_index = self.node_index
-        found = [self.voters(round.space, e.index, depth(round)) for e in node_index.part_groups[round.space]]
+        found = [
+            self.voters(round.space, group.index, depth(round))
+            for group in node_index.part_groups[round.space]
+        ]
         sought = worth_a_search(node_index, self.points, round.space, found, round_votes.votes)
         if self.vague is not None:
             sought &= ~self.vague
@@ -201,7 +204,9 @@ class Query:
 
     def distances(self, space: Space) -> Floats:
         """Situation × part group: how far the features are from those of the nearest voter."""
-        found = [self.voters(space, e.index, FAMILIAR_VOTERS) for e in self.node_index.part_groups[space]]
+        found = [
+            self.voters(space, group.index, FAMILIAR_VOTERS) for group in self.node_index.part_groups[space]
+        ]
         squared = [self._without_chances(nodes) if space == "guided" else squared for nodes, squared in found]
         distances: Floats = np.sqrt(np.column_stack([each.min(axis=1) for each in squared]))
         return distances
@@ -280,11 +285,11 @@ class Query:
             votes = replace(votes, totals=(1 - values.sums(late)).clip(min=0) * votes.totals + late)
         if silent.any():
             other = self.round_votes(self.fallback).votes if kind.falls_back else prior
-            columns_ = silent[:, values.parts]
+            is_silent = silent[:, values.parts]
             votes = Votes(
                 values,
-                np.where(columns_, other.totals, votes.totals),
-                np.where(columns_, other.turns, votes.turns),
+                np.where(is_silent, other.totals, votes.totals),
+                np.where(is_silent, other.turns, votes.turns),
             )
         return RoundVotes(votes, silent & kind.falls_back)
 

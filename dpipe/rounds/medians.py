@@ -46,7 +46,8 @@ def medians_of(ballots: Ballots, portions: Floats, part: int) -> Medians:
     shares = weights[cast][order] / totals[lists]
     # Each earlier list that has voters has added 1.
     above = shares.cumsum() - (np.cumsum(totals > 0) - 1)[lists]
-    low, high = (1 - MIDDLE) / 2, (1 + MIDDLE) / 2
+    low = (1 - MIDDLE) / 2
+    high = (1 + MIDDLE) / 2
     inside = above.clip(low, high) - (above - shares).clip(low, high)
     centres = np.bincount(lists, inside * positions, count) / np.maximum(
         np.bincount(lists, inside, count), TINY

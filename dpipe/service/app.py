@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from dpipe.service.description import describe_service
-from dpipe.service.endpoints import Endpoint, post_confirm, post_decide, post_similar, refusal_of
+from dpipe.service.endpoints import Endpoint, Shortcut, post_confirm, post_decide, post_similar, refusal_of
 from dpipe.service.guard import Guard, read_token
 from dpipe.service.running import RunningService
 from dpipe_storage.store import Store
@@ -47,11 +47,21 @@ def create_app(store: str | os.PathLike[str], *, record: bool = False, guard: bo
         yield
         service.stop()
 
-    app = FastAPI(title="dpipe", openapi_url=None, lifespan=lifespan)
+    # FastAPI would otherwise look for OpenTelemetry's settings on every request.
+    app = FastAPI(
+        title="dpipe",
+        openapi_url=None,
+        lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    answers = {"/decide": post_decide, "/similar": post_similar, "/confirm": post_confirm}
+    endpoints = [Endpoint(service, path, answer) for path, answer in answers.items()]
+    # The router still tells a caller who has the wrong method.
+    for endpoint in endpoints:
+        app.add_route(endpoint.path, endpoint, ["POST"])  # type: ignore[arg-type]
+    app.add_middleware(Shortcut, endpoints=endpoints)
     if guard:
         app.add_middleware(Guard, token=token)
-    for path, answer in (("/decide", post_decide), ("/similar", post_similar), ("/confirm", post_confirm)):
-        app.add_route(path, Endpoint(service, path, answer), ["POST"])  # type: ignore[arg-type]
 
     @app.get("/health")
     async def health() -> Response:

@@ -42,6 +42,13 @@ class DecideBody(Asking):
         False
     )
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it gives none of the keywords of `Base.decide`."""
+        return (
+            self.where is None and self.accept is None and self.deadline is None and not self.min_confidence
+        )
+
 
 class SimilarBody(Asking):
     """One situation or several, with the keywords of `Base.similar`."""

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dpipe.errors import InputError
 from dpipe.ingest.sources.source import Source
@@ -37,6 +37,7 @@ from dpipe.service.bodies import (
     read_body,
 )
 from dpipe.service.follower import Snapshot
+from dpipe.service.guard import own_path
 from dpipe.service.running import RunningService
 from dpipe_storage.backends.files import PrunedError
 
@@ -69,14 +70,27 @@ class Endpoint:
         except (HTTPException, InputError, OSError) as error:
             refusal = refusal_of(error)
             status = refusal.status_code
-            raise refusal from None
+            body = msgspec.json.encode({"detail": refusal.detail})
         finally:
             service.metrics.seconds(self.path, status).observe(time.perf_counter() - started)
-        # The waiting requests are decided before any is sent, while the base is in the processor's cache.
+        # The waiting requests are all answered before any is sent, which keeps the processor's cache warm.
         await asyncio.sleep(0)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
+
+
+class Shortcut:
+    """The innermost middleware. It spares the POST requests FastAPI's router, and the layers around that."""
+
+    def __init__(self, app: ASGIApp, endpoints: Sequence[Endpoint]) -> None:
+        self._app = app
+        self._by_request = {("POST", endpoint.path): endpoint for endpoint in endpoints}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_http = scope["type"] == "http"
+        endpoint = self._by_request.get((scope["method"], own_path(scope))) if is_http else None
+        await (endpoint or self._app)(scope, receive, send)
 
 
 def refusal_of(error: Exception) -> HTTPException:
@@ -90,22 +104,28 @@ def refusal_of(error: Exception) -> HTTPException:
 
 async def post_decide(service: RunningService, receive: Receive) -> Json:
     body = await read_body(receive, DecideBody)
+    first = service.follower.snapshot
+    batched = None
+    if body.situation is not None and body.is_plain and first.is_local:
+        batched = await first.batcher.decide(body.situation)
 
-    def decide(snapshot: Snapshot, situation: Situation) -> tuple[Snapshot, Situation, Decision, Json]:
-        decision = snapshot.base.decide(
+    def decide(snapshot: Snapshot, situation: Situation) -> tuple[Decision, Json, Recorded | None]:
+        decision = (batched if snapshot is first else None) or snapshot.base.decide(
             situation, body.deadline, min_confidence=body.min_confidence, accept=body.accept, where=body.where
         )
-        if not body.explain:
-            return snapshot, situation, decision, snapshot.summaries.of(decision, body.precedents)
-        explained = decision.to_dict()
-        del explained["precedents"][body.precedents :]
-        return snapshot, situation, decision, explained
+        if body.explain:
+            answer = decision.to_dict()
+            del answer["precedents"][body.precedents :]
+        else:
+            answer = snapshot.summaries.of(decision, body.precedents)
+        return decision, answer, _recorded(snapshot, body, situation, decision) if service.recorder else None
 
     is_quick = body.where is None and not body.explain
     answers = []
-    for snapshot, situation, decision, answer in await _answer_each(service, body, decide, is_quick=is_quick):
+    # Nothing is counted or recorded until every situation has been decided.
+    for decision, answer, record in await _answer_each(service, body, decide, is_quick=is_quick):
         service.metrics.count(decision)
-        answer["id"] = _record(service, snapshot, body, situation, decision)
+        answer["id"] = record and service.record(record)
         answers.append(answer)
     if service.is_ending and service.recorder:
         service.recorder.flush_or_warn()
@@ -179,23 +199,13 @@ async def _answer_each(
                 await run_in_threadpool(follower.refresh)
 
 
-def _record(
-    service: RunningService, snapshot: Snapshot, body: DecideBody, situation: Situation, decision: Decision
-) -> str | None:
-    """The id under which the decision is recorded, if it is."""
-    if service.recorder is None:
-        return None
-    schema = snapshot.opened.version.schema
+def _recorded(snapshot: Snapshot, body: DecideBody, situation: Situation, decision: Decision) -> Recorded:
     encode = msgspec.json.encode
-    record = Recorded(
-        id_for(schema, situation),
+    return Recorded(
+        id_for(snapshot.opened.version.schema, situation),
         time.time_ns() // 1000,
         decision.state,
         encode(situation),
         encode(RecordedOptions(body.min_confidence, body.where, body.accept, body.deadline)),
         encode(RecordedAnswer.of(decision)),
     )
-    if service.recorder.add(record):
-        return record.id
-    service.metrics.lost.inc()
-    return None

@@ -13,6 +13,7 @@ from dpipe.query.base import Base, version_in
 from dpipe.query.info import describe
 from dpipe.query.serving.opened import OpenVersion
 from dpipe.results import InfoResult
+from dpipe.service.batcher import Batcher
 from dpipe.service.summaries import Summaries
 from dpipe_storage.backends.cache import shared_cache
 from dpipe_storage.log import read_state
@@ -35,6 +36,7 @@ class Snapshot:
     base: Base
     # Whether all its files are on this machine, so that no decision can wait for a bucket.
     is_local: bool
+    batcher: Batcher
     summaries: Summaries = field(default_factory=Summaries)
 
     @property
@@ -103,7 +105,7 @@ class Follower:
 
     def _take(self, base: Base) -> None:
         base.warm_up()
-        self.snapshot = Snapshot(base, is_local=not self.store.is_remote)
+        self.snapshot = Snapshot(base, is_local=not self.store.is_remote, batcher=Batcher(version_in(base)))
         self._fetching = self._fetch(self.snapshot)
 
     def _fetch(self, snapshot: Snapshot) -> Iterator[None]:

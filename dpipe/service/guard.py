@@ -41,6 +41,12 @@ def is_loopback(address: str) -> bool | None:
     return (getattr(found, "ipv4_mapped", None) or found).is_loopback
 
 
+def own_path(scope: Scope) -> str:
+    """The request's path below where the service is mounted."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
+
+
 class Guard:
     def __init__(self, app: ASGIApp, token: bytes | None) -> None:
         self._app = app
@@ -57,16 +63,17 @@ class Guard:
             return None
         host = headers.get(b"host", b"")
         on_loopback = is_loopback((scope.get("server") or ("",))[0])
+        needs_token = self._token is not None or on_loopback is False
+        # A probe has no token, may come through a proxy with any Host, and learns nothing of the data.
+        if needs_token and own_path(scope) == "/health":
+            return None
         if on_loopback and not _LOOPBACK_HOST.fullmatch(host):
             return _refuse(403, f"The Host header must name loopback. Behind a proxy, set {TOKEN_VARIABLE}.")
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2].lower() != host.lower():
             return _refuse(
                 403, "The Origin header names another site. Call the service from your own server."
             )
-        if self._token is None and on_loopback is not False:
-            return None
-        # A load balancer's probe has no token, and learns nothing of the data.
-        if scope["path"].removeprefix(scope.get("root_path", "")) == "/health":
+        if not needs_token:
             return None
         if self._token is None:
             return _refuse(

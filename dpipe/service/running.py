@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 
 from dpipe.living.feedback.recorder import Recorder
+from dpipe.query.recording.recorded import Recorded
 from dpipe.results import Json
 from dpipe.service.follower import Follower
 from dpipe.service.metrics import Metrics
@@ -47,6 +48,13 @@ class RunningService:
         self._process = None
         if self.recorder:
             self.recorder.flush_or_warn()
+
+    def record(self, record: Recorded) -> str | None:
+        """Return the id under which the decision will be written, or None if there is no room for it."""
+        if self.recorder and self.recorder.add(record):
+            return record.id
+        self.metrics.lost.inc()
+        return None
 
     def supervise_by_signal(self) -> None:
         """A mounted application is told of no shutdown, and after SIGTERM uvicorn skips `atexit` too."""

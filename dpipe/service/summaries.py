@@ -3,7 +3,7 @@
 import msgspec
 
 from dpipe.query.decision import Decision, leading_precedents, summary_of
-from dpipe.query.precedents import Precedent
+from dpipe.query.precedents import Precedent, number_of
 from dpipe.results import Json
 
 MOST_KEPT_BYTES = 1 << 26
@@ -22,7 +22,7 @@ class Summaries:
         summary = decision.summary(0)
         summary["precedents"] = [
             {
-                **(self._kept.get(each.experience) or self._read(each)),
+                **(self._kept.get(number_of(each)) or self._read(each)),
                 "share": each.share,
                 "distance": each.distance,
             }
@@ -35,5 +35,5 @@ class Summaries:
         summary["values"] = msgspec.Raw(msgspec.json.encode(summary["values"]))
         if self._bytes < MOST_KEPT_BYTES:
             self._bytes += PRECEDENT_BYTES + len(summary["values"])
-            self._kept[precedent.experience] = summary
+            self._kept[number_of(precedent)] = summary
         return summary

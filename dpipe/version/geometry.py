@@ -107,7 +107,9 @@ class Placer:
         guides = self.learned.guides
         assert guides is not None
         folder = guides.served if fold is None else guides.by_fold[fold]
-        return CompiledGuide(read_guide(self.store, folder), guides.inputs, self.values)
+        return CompiledGuide(
+            read_guide(self.store, folder), guides.inputs, self.values, is_reused=fold is None
+        )
 
     @cached_property
     def projection(self) -> Floats:

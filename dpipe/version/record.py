@@ -216,7 +216,9 @@ def read_version(store: Store, state: State, number: int | None = None) -> tuple
             f"{store.root} has no version {number}. Its versions are 1 to {len(state.versions)}."
         )
     listing = state.versions[number - 1]
-    pruned = PrunedError(f"Version {number} of {store.root} has been pruned. `dpipe info` lists the others.")
+    pruned = PrunedError(
+        f"Version {number} of {store.root} has been pruned or erased. `dpipe info` lists the others."
+    )
     if listing.pruned:
         raise pruned
     try:
@@ -250,6 +252,8 @@ def read_attachment(
 
 
 def served_schema(store: Store, state: State) -> Schema | None:
-    with suppress(StoreError):  # there is no version yet, or a damaged one that a re-fit will replace
-        return read_version(store, state)[1].schema
+    """As `served_version`, and None too if that has been replaced and pruned since the state was read."""
+    with suppress(PrunedError):
+        if version := served_version(store, state):
+            return version.schema
     return None

@@ -12,6 +12,7 @@ import pytest
 import dpipe
 from dpipe.query.compiled.round import CompiledRound
 from dpipe.query.decided_rows import decide_by_vote
+from dpipe.query.serving.question import PLAINLY
 from dpipe.query.serving.served import Served
 from dpipe.query.tables.frames import encode_frame
 from dpipe.rounds.round import MAJORITY, Round
@@ -124,6 +125,17 @@ def test_one_situation_gets_the_same_decision_precedents_and_reasons(store, aske
 
     for found, expected in zip(decide(), in_numpy(decide), strict=True):
         assert rounded(found) == rounded(expected)
+
+
+def test_situations_that_are_decided_together_get_the_decisions_that_they_get_alone(store, asked):
+    situations = asked[::8].to_dict("records")
+    served = opened(store, 2, 700)
+    for round in ROUNDS[1:]:
+        served.rounds = (round,)
+        together = served.decide_together(situations)
+        assert len(situations) / 3 < len(together) < len(situations)
+        for place, decision in together.items():
+            assert decision.summary(5) == served.decide_situation(situations[place], PLAINLY).summary(5)
 
 
 def rounded(value):

@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 import dpipe
 from dpipe.living import upkeep
 from dpipe.living.feedback import recorder
+from dpipe.query.serving.served import Served
 from dpipe.service import bodies, create_app, follower, running
 from dpipe.service.server import check_service
 from dpipe_storage.backends import retries
@@ -67,6 +68,8 @@ def test_the_answers_are_those_of_python(client, fitted):
         ("/decide", {"situation": [1]}, 422, "situation"),
         ("/decide", {"situation": {"x1": "far"}}, 422, "x1"),
         ("/decide", {"situation": {"x1": {"a": 1}}}, 422, "x1"),
+        ("/decide", {"situation": SITUATION | {"weather": ["rain"]}}, 422, "weather"),
+        ("/similar", {"situation": {"Weather": {"a": 1}}}, 422, "weather"),
         ("/decide", {"situation": {"x0": 1, "wether": "rain"}}, 422, "wether"),
         ("/decide", {"situations": [SITUATION, {"x1": "far"}]}, 422, "situations[1]"),
         ("/decide", {"situations": [SITUATION] * 1001}, 422, "situations"),
@@ -84,6 +87,28 @@ def test_bad_input_is_refused_by_name(client, path, body, status, named):
     answer = client.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
     assert answer.status_code == status
     assert named in answer.json()["detail"]
+
+
+def test_requests_that_arrive_together_get_the_answers_that_they_get_alone(client, monkeypatch):
+    situations = numbered(12, seed=1).drop(columns="key").to_dict("records")
+    odd = [{"x1": "far"}, {"x0": 0.5}, SITUATION | {"weather": "fog"}, SITUATION | {"x0": 1e9}]
+    asked = [{"situation": each} for each in [*situations[:6], *odd, *situations[6:]]]
+    asked += [ONE | {"min_confidence": 1}, ONE | {"explain": True}, ONE | {"precedents": 100}]
+    alone = [client.post("/decide", json=each).json() for each in asked]
+    batches = []
+    decide = Served.decide_together
+    monkeypatch.setattr(
+        Served, "decide_together", lambda *given: batches.append(decide(*given)) or batches[-1]
+    )
+
+    async def ask_all():
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(client.app), base_url="http://localhost"
+        ) as own:
+            return await asyncio.gather(*(own.post("/decide", json=each) for each in asked))
+
+    assert [each.json() for each in asyncio.run(ask_all())] == alone
+    assert sum(map(len, batches)) >= 10
 
 
 def test_an_extreme_number_is_no_error_of_the_service(client):
@@ -122,6 +147,8 @@ def test_loopback_refuses_foreign_pages_and_other_addresses_need_the_token(clien
     for origin in ("http://foreign.example", "http://127.0.0.1:9000", "null"):
         assert status_of(client.app, local, origin=origin) == 403
     assert status_of(client.app, other, host="localhost") == 403
+    assert status_of(client.app, local, "/health", host="foreign.example") == 403
+    assert status_of(client.app, other, "/health") == 200
     with pytest.raises(dpipe.InputError, match="DPIPE_API_TOKEN"):
         check_service(str(fitted), "0.0.0.0", 0)
 
@@ -134,6 +161,8 @@ def test_loopback_refuses_foreign_pages_and_other_addresses_need_the_token(clien
         assert (
             status_of(app, other, authorization=f"Bearer {TOKEN}") == status_of(app, other, "/health") == 200
         )
+        assert status_of(app, local, "/health", host=other) == 200
+        assert status_of(app, local, host=other) == 403
         assert status_of(app, other, authorization=basic) == 200
         assert status_of(app, other, authorization=basic, origin="http://foreign.example") == 403
 
@@ -163,6 +192,8 @@ def test_a_decision_is_confirmed_at_once_and_replayed_from_its_record(store):
             == 1
         )
         assert client.post("/decide", json={"situation": SITUATION | {"Key": 7}}).json()["id"] == "7"
+        refused = client.post("/decide", json={"situations": [SITUATION, SITUATION | {"key": [8]}]})
+        assert "situations[1]" in refused.text
     record, last = sorted(recorded(store), key=lambda each: each.time)
     again = dpipe.open(store, at=record.state).decide(
         json.loads(record.situation), **json.loads(record.options)
@@ -228,4 +259,6 @@ def test_it_can_be_mounted(fitted):
     own.mount("/patrols", create_app(fitted))
     client = TestClient(own)
     assert client.post("/patrols/decide", json=ONE).json()["action"]["action"] == "go"
+    assert client.get("/patrols/decide").status_code == 405
+    assert client.post("/patrols/decide", json={}).status_code == 422
     assert client.get("/patrols/openapi.json").json()["servers"] == [{"url": "/patrols"}]

@@ -108,6 +108,28 @@ class CompiledRound:
             return None
         return map(int, of_parts[:parts]), of_parts[parts:], novelty, is_unfamiliar != 0, voters
 
+    def run_together(self, query: Query) -> list[Summary | None]:
+        """`run_cells` for several situations, which read the guide's trees once between them."""
+        if not self._rule.takes_winners:
+            return [None] * len(query)
+        if self._guided:
+            query.chances = query.node_index.placer.chances(query.points, None)
+        _, nodes, squared, reals, wholes = answers = self._empty_answers(query, len(query))
+        self._run(np.arange(len(query)), *self._arguments(query), *answers)
+        values = self._values.count
+        is_decided = reals[:, IS_DECIDED, None] != 0
+        winners = wholes[:, values : values + self._parts] * is_decided
+        chances = reals[np.arange(len(query))[:, None], values + self._values.offsets + winners]
+        found = (each[:, :, : self._depth].reshape(len(query), -1) for each in (nodes, squared))
+        # The kernel may have left an undecided row's distances unset.
+        with np.errstate(invalid="ignore"):
+            voters = np.concatenate([reals[:, :values], *marked(query.points), *found], axis=1)
+        rows = zip(winners.tolist(), chances.tolist(), reals[:, NOVELTY:].tolist(), voters, strict=True)
+        return [
+            (codes, own, novelty, is_unfamiliar != 0, voting) if decided else None
+            for codes, own, (novelty, is_unfamiliar, decided), voting in rows
+        ]
+
     def voters_of(self, outcome: Outcome) -> Floats:
         """What `list_voters` takes, from an outcome of `run_one`."""
         query = outcome.query

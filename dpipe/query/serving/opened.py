@@ -8,12 +8,14 @@ from typing import Self, cast
 
 import numpy as np
 
+from dpipe.errors import InputError
 from dpipe.query.limits.conditions import Conditions
 from dpipe.query.limits.excluding import LimitedOverlay
 from dpipe.query.serving.policy import POLICY
 from dpipe.space.encoder import ReadCells
 from dpipe.space.misspelling import refuse_misspelled_keys
 from dpipe.space.points import Floats, Mask, Points
+from dpipe.space.schema import Schema
 from dpipe.version.coordinates import Nystrom
 from dpipe.version.empties import without_unused
 from dpipe.version.map_layout import MapLayout, layout_of
@@ -128,6 +130,7 @@ class OpenVersion:
         if not unused:
             return points, None, unused
         refuse_misspelled_keys(self.version.schema, situation.keys())
+        _refuse_lists(self.version.schema, situation, unused)
         return (
             points,
             np.array([[feature.name in unused for feature in self.version.schema.features]]),
@@ -148,6 +151,21 @@ class OpenVersion:
     def embed(self, points: Points, unused: Mask, pairs: Eigenpairs, level: int, *, raw: bool) -> Floats:
         nystrom = Nystrom(self.node_index, self.version.settings, pairs)
         return nystrom.embed(level, self.as_given(points, unused), None if raw else self.layout(pairs))
+
+
+def _refuse_lists(schema: Schema, situation: Mapping[str, object], unused: tuple[str, ...]) -> None:
+    """A list would pass for an unseen word. It may be one only if the feature's own words are lists."""
+    if not any(isinstance(cell, list | dict) for cell in situation.values()):
+        return
+    cells = schema.respelled(situation)
+    for feature in schema.features:
+        cell = cells.get(feature.column)
+        is_list = feature.name in unused and isinstance(cell, list | dict)
+        if is_list and feature.words and not any(word.startswith(("[", "(", "{")) for word in feature.words):
+            raise InputError(
+                f"The situation has {cell!r:.80} as its {feature.column!r}. Give one value, such as "
+                f"{feature.words[0] or feature.words[-1]!r}, or leave it out if it is not known."
+            )
 
 
 def _call(

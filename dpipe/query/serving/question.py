@@ -51,6 +51,10 @@ class DecideOptions:
         return tuple(name for name, chance in confidence.items() if chance < self.min_confidence)
 
 
+# Made once, since checking options takes a twentieth of a short decision.
+PLAINLY = DecideOptions()
+
+
 @dataclass(slots=True)
 class Question:
     """One encoded situation, and what its caller asks of the decision."""

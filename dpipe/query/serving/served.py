@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import repeat
+from itertools import compress, repeat
 from operator import getitem
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from dpipe.compiled.loading import LOADER
 from dpipe.deferred import deferred
 from dpipe.errors import InputError
+from dpipe.query.compiled.round import CompiledRound, Summary
 from dpipe.query.decided_rows import DecidedRows, decide_by_vote
 from dpipe.query.decider import Decider
 from dpipe.query.decision import Alternative, Decision
@@ -23,8 +25,8 @@ from dpipe.query.outcome import Outcome
 from dpipe.query.serving.deadline import RoundCost, rounds_worth_running
 from dpipe.query.serving.evidence import SummedEvidence, VoteEvidence
 from dpipe.query.serving.opened import OpenVersion
-from dpipe.query.serving.question import DecideOptions, Question, RowCells
-from dpipe.space.encoder import ReadCells
+from dpipe.query.serving.question import PLAINLY, DecideOptions, Question, RowCells
+from dpipe.space.encoder import REACH, ReadCells
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.points import Mask, Points
 from dpipe.version.record import Version
@@ -103,11 +105,44 @@ class Served(OpenVersion, Decider):
         if options.conditions != self.conditions:
             return self.under(options).decide_situation(situation, options)
         cells = self.encoder.read_one(situation)
-        round = self.rounds[-1]
-        is_plain = LOADER.kernels and options.accept is None and not (options.outside or self.by_value)
-        compiled = self.compiled(round, 1) if is_plain else None
+        compiled = self._summing() if options.accept is None and not options.outside else None
         if compiled is None or (summary := compiled.run_cells(cells)) is None:
             return self.decide(self.question(situation, options, cells))
+        return self._summed(compiled, summary, situation, options, cells)
+
+    def decide_together(self, situations: Sequence[Mapping[str, object]]) -> dict[int, Decision]:
+        """The decisions that the kernel can sum up, by place. `decide_situation` must make the others."""
+        if self.encoder.embedded or (compiled := self._summing()) is None:
+            return {}
+        read = {}
+        for place, situation in enumerate(situations):
+            with suppress(InputError):
+                read[place] = self.encoder.read_one(situation)
+        if not read:
+            return {}
+        numbers, unusable = self.encoder.scale(np.array([cells.raw for cells in read.values()], np.float64))
+        codes = np.array([cells.codes for cells in read.values()], np.int32)
+        is_whole = np.asarray(~np.hstack([unusable, np.abs(numbers) >= REACH, codes < 0]).any(axis=1))
+        if not (places := list(compress(read, is_whole.tolist()))):
+            return {}
+        summaries = compiled.run_together(self.new_query(Points(numbers[is_whole], codes[is_whole])))
+        return {
+            place: self._summed(compiled, summary, situations[place], PLAINLY, read[place])
+            for place, summary in zip(places, summaries, strict=True)
+            if summary is not None
+        }
+
+    def _summing(self) -> CompiledRound | None:
+        return self.compiled(self.rounds[-1], 1) if LOADER.kernels and not self.by_value else None
+
+    def _summed(
+        self,
+        compiled: CompiledRound,
+        summary: Summary,
+        situation: Mapping[str, object],
+        options: DecideOptions,
+        cells: ReadCells,
+    ) -> Decision:
         codes, chances, novelty, is_unfamiliar, voters = summary
         values = self.values
         action = dict(zip(values, map(getitem, values.values(), codes)))  # noqa: B905
@@ -118,7 +153,7 @@ class Served(OpenVersion, Decider):
             action=action | dict.fromkeys(abstained) if abstained else action,
             confidence=confidence,
             version=self.number,
-            round=str(round),
+            round=str(self.rounds[-1]),
             unfamiliar=is_unfamiliar,
             unused=(),
             abstained=abstained,

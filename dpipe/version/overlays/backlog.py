@@ -21,7 +21,7 @@ from dpipe_storage.state import State
 from dpipe_storage.store import Store
 from dpipe_storage.tables import Member
 
-# Every decision scans the late experiences, and a helper holds them in memory.
+# Every decision scans the late experiences, and a base holds them in memory.
 MOST_LATE_CELLS = 1 << 23
 
 logger = logging.getLogger("dpipe")
@@ -78,7 +78,7 @@ def read_overlay(
 ) -> tuple[Reach, Overlay]:
     """What an `earlier` overlay of this version has read is not read again."""
     reach = reach_of(store, state, version.schema, start)
-    cause = "they are more than a helper holds"
+    cause = "they are more than a base holds in memory"
     while True:
         try:
             schema, late = _read(store, state.contents, version, start, reach, earlier)

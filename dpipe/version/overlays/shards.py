@@ -114,7 +114,7 @@ class OverlayShards:
     def _amend(self, shard: int) -> Arrays:
         stored = self._stored
         late = self._late
-        (own, twins) = self.twins(shard)
+        own, twins = self.twins(shard)
         members = stored.rows("members").chunk(shard)
         gone = self.overlay.retired.holds(members[:, Member.EXPERIENCE])
         joining = np.flatnonzero(np.isin(self._nodes, own[twins >= 0]))

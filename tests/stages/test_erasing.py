@@ -32,6 +32,7 @@ from dpipe_storage.journal.segments import Journal
 from dpipe_storage.store import FINISH_ERASURE, Store
 from tests.leaks import files_in, holders
 from tests.living import QUICK, copy_of, fit_here, halves, refit_here, stored
+from tests.production.clients import recorded
 from tests.s3 import mock_s3
 from tests.text.messages import messages
 
@@ -76,7 +77,7 @@ def record(store, id, situation, days=0):
 
 @pytest.fixture(scope="module")
 def lived(tmp_path_factory):
-    """The person is in the first table, corrected in a merged one, in two versions, a report and a record."""
+    """The person is in the first table, corrected in a merged one, in two versions, a report and records."""
     first = pd.concat([people(70), pd.DataFrame([PERSON | {"x1": EARLIER_X1}])], ignore_index=True)
     store = fit_people(tmp_path_factory.mktemp("erasing") / "store", first, id="key")
     with patch.object(compacting, "FAN_IN", 3):
@@ -85,7 +86,9 @@ def lived(tmp_path_factory):
     refit_here(store)
     keep_report(str(store), 2)
     record(store, PERSON["key"], PERSON)
+    record(store, "d-1", PERSON | {"key": None, "x1": EARLIER_X1})
     (store / "versions" / ".fit-01234567.json.89abcdef").write_text(PERSON["town"])  # of a killed fit
+    (next(store.glob("decisions/*/*")) / ".1-9-01234567-01234567.parquet.89abcdef").write_text(PERSON["town"])
     assert holders(files_in(store), SECRETS).keys() == set(SECRETS)
     return store
 
@@ -101,7 +104,7 @@ def others(store):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["erase", "erase later", "prune"])
-def test_no_file_holds_a_withdrawn_value(store, way):
+def test_no_file_holds_a_withdrawn_value(store, way, caplog):
     expected = others(store)
     if way != "erase":
         dpipe.withdraw(store, PERSON["key"])
@@ -113,6 +116,7 @@ def test_no_file_holds_a_withdrawn_value(store, way):
     else:
         done = dpipe.withdraw(store, PERSON["key"], erase=True, client=IN_PROCESS)
         assert (done["unknown"], any("Prefect" in each for each in done["not_reached"])) == (0, True)
+        assert "can no longer be replayed" in caplog.text
     assert done["erased"] == 2
     assert holders(files_in(store), SECRETS) == {}
     assert verify(str(store))["sound"] and not describe(store)["erasing"]
@@ -184,12 +188,46 @@ def test_a_fit_that_began_before_an_erasure_is_not_published(store):
     assert holders(files_in(store), SECRETS) == {}
 
 
+def test_an_erasure_of_nothing_is_refused_and_costs_no_version(tmp_path):
+    store = fit_people(tmp_path / "store", people(60), id="key")
+    with pytest.raises(dpipe.InputError, match="Nothing has been withdrawn"):
+        erase(store)
+    assert dpipe.open(store).version == 1
+
+
 def test_an_unknown_id_loses_its_records_and_costs_no_version(store):
     record(store, "only-decided", {"town": "Yarrowby"})
     assert holders(files_in(store), ["Yarrowby"])
     assert erase(store, ["only-decided"])["unknown"] == 1
     assert not holders(files_in(store), ["Yarrowby"])
     assert [each["state"] for each in describe(store)["versions"]] == ["kept", "served"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("way", "copies", "left"),
+    [("erase", 0, []), ("erase", 9, ["other"]), ("prune", 0, ["other"]), ("prune", 9, ["d-1", "other"])],
+)
+def test_records_with_an_erased_rows_features_go_unless_that_may_be_chance(tmp_path, way, copies, left):
+    table = halves(30)
+    rows = pd.concat([table, table[1 : 1 + copies].assign(key=lambda copy: "copy-" + copy.key)])
+    store = fit_here(
+        tmp_path / "store", pd.concat([rows, table[-1:].assign(key="twin")]), ("action",), id="key"
+    )
+    alone, shared = table[["x0", "x1"]].iloc[[0, -1]].to_dict("records")
+    record(store, "0-0", {"key": "0-0", "x0": 0.5})
+    record(store, "d-1", alone)
+    record(store, "other", alone | {"key": "other"})
+    record(store, "x-changed", alone | {"x1": 0.5})
+    record(store, "x-shared", shared)
+    dpipe.withdraw(store, ["0-0", "twin"])
+    if way == "erase":
+        erase(store)
+    else:
+        refit_here(store, full=True)
+        upkeep.prune(str(store), keep=1, grace_minutes=0, replay_days=0)
+    assert sorted(each.id for each in recorded(store)) == [*left, "x-changed", "x-shared"]
+    assert verify(str(store))["sound"]
 
 
 def test_a_prune_keeps_the_versions_of_recent_records(tmp_path):

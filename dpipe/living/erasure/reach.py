@@ -10,8 +10,8 @@ def out_of_reach(store: Store, *, is_team: bool) -> list[str]:
         "Running programs, until they call refresh(), and decisions that a service has yet to record.",
         "What a fit that was running has written since. Erase again once it has stopped.",
         "Prefect's logs and artifacts.",
-        "Decisions on the same case that were recorded under another id, or one that dpipe made. Erase "
-        "those ids too.",
+        "Recorded decisions on the same case under another id or none, if a feature differed or other cases "
+        "may have the same features. Erase those ids too.",
     ]
     if store.is_remote:
         places += [

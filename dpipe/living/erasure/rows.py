@@ -11,7 +11,7 @@ from dpipe.ingest.changes.forms import read_identities, read_ids
 from dpipe.ingest.changes.history import History
 from dpipe.ingest.sources.source import DECISION_ID
 from dpipe.living.compacting import log_rewrite, write_again
-from dpipe.living.erasure.journals import erase_records
+from dpipe.living.erasure.journals import erase_records_of_rows
 from dpipe.living.holding import rows_to_accept
 from dpipe.living.proposing import compared_columns
 from dpipe.space.hashing import Hashes
@@ -38,8 +38,7 @@ def erase_withdrawn(store: Store, lingering: Collection[int] = ()) -> int:
             return 0
         # First, since records are found by the rows' values.
         if (served := served_version(store, state)) is not None:
-            for piece in read_numbered(store, state.contents.batches, ended):
-                erase_records(store, served.schema, (), [piece])
+            erase_records_of_rows(store, state, served, ended)
         tombstones = _tombstones(store, state, numbers)
         batches = {}
         for batch, start in with_starts(state.contents.batches):

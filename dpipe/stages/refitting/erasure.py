@@ -18,6 +18,10 @@ MOST_FITS = 3
 
 
 def serve_without_withdrawn(store: Store, cluster: Cluster, progress: Progress, runner: Runner) -> None:
+    progress.note(
+        f"The erasure deletes every earlier version of {store.root}, so its past decisions can no longer be "
+        "replayed."
+    )
     state = read_state(store)
     if columns := erase_declared_words(store, state, find_withdrawn(store, state, state.contents)[0]):
         progress.note(

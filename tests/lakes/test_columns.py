@@ -5,8 +5,11 @@ import pytest
 
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.schema.naming import written_in_first
 from dpipe.ingest.schema.survey import survey
 from dpipe.ingest.sources.gather import gather
+from dpipe.living.ingest import ingest
+from dpipe.progress import Progress
 from dpipe.query.info import describe
 from dpipe.settings import Columns
 from tests.lakes.rows import append, rows
@@ -73,7 +76,12 @@ def test_the_columns_that_dpipe_wrote_never_become_features(tmp_path, caplog):
     ]
     written = {name for sheet in sheets for name in sheet} - set(new)
     assert {"action_confidence", "action_likelier", "action_guess", "round", "state"} < written
-    dpipe.add(store, new.assign(**dict.fromkeys([*written, "dpipe_id"], new["action"])))
+    for sheet in sheets:
+        first = new.assign(**dict.fromkeys(set(sheet) - set(new), new["action"]))
+        assert list(survey(gather(first), Columns(("action",), id="key"))["features"]) == ["speed", "load"]
+    for number, sheet in enumerate(sheets, 4):
+        more = rows(10, number)
+        dpipe.add(store, more.assign(**dict.fromkeys({*sheet, "dpipe_id"} - set(more), more["action"])))
     assert "not used yet" not in caplog.text
     fit(store)
     assert features(store) == ["speed", "load"]
@@ -82,6 +90,41 @@ def test_the_columns_that_dpipe_wrote_never_become_features(tmp_path, caplog):
     dpipe.add(store, rows(40, 3).assign(state=["NY", "NJ"] * 20))
     fit(store)
     assert features(store) == ["speed", "load", "state"]
+
+
+def test_a_first_table_that_dpipe_wrote_gives_only_its_own_columns_as_features(tmp_path):
+    def features_after(source=(), **columns):
+        done = ingest(str(tmp_path / "store"), gather(list(source)), Columns(**columns), Progress())
+        return [feature.name for feature in done.schema.features]
+
+    own = rows(30).assign(state=["NY", "NJ"] * 15)
+    decided = own.assign(**dict.fromkeys(["action_confidence", "novelty", "round", "state_"], own["speed"]))
+    assert features_after([decided], action=("action",), id="key") == ["speed", "load", "state"]
+    assert dpipe.add(tmp_path / "store", rows(5, 1).assign(state="NY"))["added"] == 5
+    assert features_after(ignore=("load",)) == ["speed", "state"]
+
+
+@pytest.mark.parametrize(
+    ("written", "users"),
+    [
+        (["action_guess", "chosen_by"], ["state", "round", "source"]),
+        (["action_stored", "suspicion", "source_", "row"], ["source"]),
+        (["action_confidence", "novelty", "round", "row", "state_"], ["round_", "row_", "state", "source"]),
+    ],
+)
+def test_only_the_columns_of_the_command_that_wrote_a_table_are_left_out(written, users):
+    assert written_in_first([*written, *users], ["action"]) == written
+
+
+def test_a_users_column_that_is_named_like_one_of_dpipes_is_a_feature(tmp_path, begin):
+    table = rows(30).assign(novelty=lambda frame: frame["load"] * 2, round=[1, 2, 3] * 10)
+    found = survey(gather(table), Columns(("action",), id="key"))
+    assert list(found["features"]) == ["speed", "load", "novelty", "round"]
+
+    store = begin(table.assign(action_confidence=table["speed"]), id="key")
+    (tmp_path / "schema.toml").write_text('[kinds]\nnovelty = "number"\n')
+    schema = ingest(str(store), [], Columns(schema_file=str(tmp_path / "schema.toml")), Progress()).schema
+    assert schema.ignored == dict.fromkeys(["round", "action_confidence"], "written by dpipe")
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from dpipe.ingest.faults import Faults
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.profiles.profile import Profile, empty_profile, merge
 from dpipe.ingest.schema.kinds import ColumnKind, find_features
+from dpipe.ingest.schema.naming import written_in_first
 from dpipe.ingest.schema.parts import find_part
 from dpipe.ingest.schema.profiled_column import check_dates
 from dpipe.ingest.schema.stored_columns import read_columns
@@ -57,6 +58,12 @@ def infer_schema(
     notations = agreed(batches)
     faults = Faults()
     ignored = {name: "as asked" for name in columns if name in roles.ignore}
+    if output := [name for name in written_in_first(batches[0].columns, roles.action) if name in ignored]:
+        ignored |= dict.fromkeys(output, "written by dpipe")
+        warnings.append(
+            f"The features leave out {listed(output)}, since dpipe wrote such columns and they would give "
+            "the action away. To use one, give its kind under [kinds] in a --schema file."
+        )
     ignored |= {name: "not in every table" for name in columns if name not in needed and name not in later}
     for name in [*needed, *later]:
         with faults.collecting():
@@ -101,7 +108,6 @@ def infer_schema(
         raise InputError("Every feature has weight 0 under [distance] in --schema. Give one more.")
     if roles.text_model and not any(f.embedding and f.embedding.model for f in features):
         warnings.append("--text-model is not used, since no column is read as text. Name one in --text.")
-    special = (roles.id, roles.group, roles.time, ignored, roles.weight)
     awaited = tuple(part.name for part in parts if part.unknown == rows)
     if awaited:
         parts = _without(parts, awaited)
@@ -109,9 +115,21 @@ def infer_schema(
         warnings.append(
             f"The action's part {listed(awaited)} is empty in every row, so it is not decided yet."
         )
-    schema = Schema(tuple(features), tuple(parts), *special, notations, roles.episodes, awaited)
-    optional = tuple(name for name in later if name not in ignored)
-    schema = replace(schema, fixed_folds=roles.fixed_folds, optional=optional, aliases=roles.aliases)
+    schema = Schema(
+        tuple(features),
+        tuple(parts),
+        id=roles.id,
+        group=roles.group,
+        time=roles.time,
+        ignored=ignored,
+        weight=roles.weight,
+        notations=notations,
+        episodes=roles.episodes,
+        awaited=awaited,
+        fixed_folds=roles.fixed_folds,
+        optional=tuple(name for name in later if name not in ignored),
+        aliases=roles.aliases,
+    )
     return schema, [warning for warning in warnings if warning]
 
 

@@ -8,9 +8,13 @@ from dpipe.messages import suggestion
 from dpipe.space.schema import Roles
 from dpipe.space.values import rename
 
-# The columns that decide, suggest and audit write. Users' own tables often have the last kind too.
-PART_ENDINGS = ("confidence", "alternative", "low", "high", "guess", "stored", "likelier")
-TELLING_COLUMNS = ("unfamiliar", "unused_features", "precedents", "novelty", "chosen_by", "suspicion")
+# The columns that only suggest and audit write.
+SHEET_COLUMNS = ("chosen_by", "suspicion")
+SHEET_ENDINGS = ("guess", "stored", "likelier")
+# Those and the columns of decide. Users' own tables often have the last kind too.
+PART_ENDINGS = ("confidence", "alternative", *SHEET_ENDINGS)
+RANGE_ENDINGS = ("low", "high")
+TELLING_COLUMNS = ("unfamiliar", "unused_features", "precedents", "novelty", *SHEET_COLUMNS)
 VALUE_PREFIX = "value("
 COMMON_COLUMNS = ("round", "state", "row", "source")
 
@@ -84,14 +88,36 @@ def written_by_dpipe(tables: Iterable[Sequence[str]], action: Sequence[str]) -> 
 
     A name that is common in users' tables counts only if it never comes without one that is not.
     """
-    telling = {*TELLING_COLUMNS, *(f"{part}_{ending}" for part in action for ending in PART_ENDINGS)}
+    telling = _telling_names(action, PART_ENDINGS + RANGE_ENDINGS)
     written = {DECISION_ID}
     users = set[str]()
     for columns in tables:
         own = {name for name in columns if name.rstrip("_") in telling or name.startswith(VALUE_PREFIX)}
         common = {name for name in columns if name.rstrip("_") in COMMON_COLUMNS}
-        (written if own else users).update(own, common)
+        users |= common - _written_beside(own, common, action)
+        written |= own | common
     return written - users
+
+
+def _written_beside(own: set[str], common: set[str], action: Sequence[str]) -> set[str]:
+    """Return the common names that the command which wrote the columns `own` has written too."""
+    # If a name was taken, the column that came later gave way.
+    latest = {name.rstrip("_"): name for name in sorted(common)}
+    of_sheets = {*SHEET_COLUMNS, *(f"{part}_{ending}" for part in action for ending in SHEET_ENDINGS)}
+    if of_sheets.intersection(name.rstrip("_") for name in own):
+        return {latest["source"], latest["row"]} if latest.keys() >= {"source", "row"} else set()
+    return {"round", "row", latest.get("state", "state")} if own else set()
+
+
+def written_in_first(columns: Sequence[str], action: Sequence[str]) -> list[str]:
+    """The same for a store's first table. Its columns are the features, so it takes two telling names."""
+    telling = _telling_names(action, PART_ENDINGS).intersection(name.rstrip("_") for name in columns)
+    written = written_by_dpipe([columns] if len(telling) > 1 else [], action)
+    return [name for name in columns if name in written]
+
+
+def _telling_names(action: Sequence[str], endings: Sequence[str]) -> set[str]:
+    return {*TELLING_COLUMNS, *(f"{part}_{ending}" for part in action for ending in endings)}
 
 
 def free_name(name: str, taken: Container[str]) -> str:

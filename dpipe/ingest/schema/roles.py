@@ -6,7 +6,13 @@ from itertools import chain
 
 from dpipe.errors import InputError
 from dpipe.ingest.schema.declarations import read_aliases, read_schema_file
-from dpipe.ingest.schema.naming import expand_ranges, find_column, named_roles, written_by_dpipe
+from dpipe.ingest.schema.naming import (
+    expand_ranges,
+    find_column,
+    named_roles,
+    written_by_dpipe,
+    written_in_first,
+)
 from dpipe.ingest.sources.source import UNNAMED, Source, lined_up
 from dpipe.location import LocalLocation, Location
 from dpipe.messages import declare, listed
@@ -30,24 +36,37 @@ def line_up(
     aliases = _aliases(options, previous, known)
     sources = lined_up(sources, stored, aliases)
     given = [name for source in sources for name in source.columns]
+    first = (stored or sources)[0].columns
+    # A fit settles anew which of dpipe's own columns to leave out, so that declaring a kind keeps one.
+    left_out = _undeclared_output(first, replace(previous, ignore=())) if is_fit else []
+    asked = replace(previous, ignore=tuple(name for name in previous.ignore if name not in left_out))
     # The action's columns may have come later than the first table.
-    roles = resolve_roles(list(dict.fromkeys([*given, *known, *previous.action])), options, previous)
+    roles = resolve_roles(list(dict.fromkeys([*given, *known, *previous.action])), options, asked)
     roles = replace(roles, aliases=aliases)
     columns = list(dict.fromkeys([*known, *given]))
     for name in aliases:
         find_column(columns, name, f"[aliases] in {options.schema_file or 'the schema'}")
     if not is_fit:
         return sources, roles
+    # A store that has been fitted on such a column keeps it.
+    output = [name for name in _undeclared_output(first, roles) if not stored or name in previous.ignore]
+    roles = replace(roles, ignore=(*roles.ignore, *output))
     headers = chain((batch.columns for batch in stored), (source.columns for source in sources))
     written = written_by_dpipe(headers, roles.action)
     taken = {
         *written.difference(roles.kinds, previous.later_columns),
-        *(stored or sources)[0].columns,
+        *first,
         *(name for names in roles.by_option().values() for name in names),
     }
     keys = {name_key(name) for names in aliases.values() for name in names}
     later = [name for name in columns if name not in taken and name_key(name) not in keys]
     return sources, replace(roles, later_columns=tuple(n for n in later if not n.startswith(UNNAMED)))
+
+
+def _undeclared_output(first: Sequence[str], roles: Roles) -> list[str]:
+    """Return the first table's columns that dpipe wrote, and that have neither a role nor a kind."""
+    declared = {*roles.kinds, *roles.ordered, *chain(*roles.by_option().values())}
+    return [name for name in written_in_first(first, roles.action) if name not in declared]
 
 
 def _aliases(options: Columns, previous: Roles, stored: Sequence[str]) -> dict[str, tuple[str, ...]]:

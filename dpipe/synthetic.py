@@ -7,6 +7,7 @@ on it says nothing about real decisions.
 """
 
 import csv
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpipe.location import Location
 from dpipe.space.points import Floats, Ints, Mask
 
 Columns = dict[str, NDArray[Any]]
@@ -45,35 +47,44 @@ SLIPS = 0.03
 
 @dataclass(frozen=True)
 class DemoTables:
-    base: Path
-    held_out: Path
-    schema: Path
+    """The first three are paths or URLs."""
+
+    base: str
+    held_out: str
+    schema: str
     action: tuple[str, ...]
     situation: dict[str, object]  # the first held-out one
 
 
-def write_demo_tables(folder: Path, seed: int = 0, rows: tuple[int, int] = (16_383, 5_899)) -> DemoTables:
+def write_demo_tables(
+    folder: Path | Location, seed: int = 0, rows: tuple[int, int] = (16_383, 5_899)
+) -> DemoTables:
     """Write a base, further experiences to score it on, and a schema file. `rows` are the tables' sizes."""
     random = np.random.default_rng(seed)
     situations = _situations(random, sum(rows))
     columns = _spelled(situations) | _actions(random, situations)
     records = list(zip(*(column.tolist() for column in columns.values()), strict=True))
-    tables = DemoTables(
-        base=folder / "synthetic-base.csv",
-        held_out=folder / "synthetic-held-out.csv",
-        schema=folder / "synthetic-schema.toml",
+    orders = "".join(f"{name} = {list(words)}\n" for name, words in ORDERED.items()).replace("'", '"')
+    schema = f"# The synthetic demo's ordered words, least first.\n[ordered]\n{orders}"
+
+    def written(name: str, text: str) -> str:
+        file = Location.at(folder) / name
+        file.write_bytes(text.encode())
+        return file.address
+
+    return DemoTables(
+        base=written("synthetic-base.csv", _as_csv([tuple(columns), *records[: rows[0]]])),
+        held_out=written("synthetic-held-out.csv", _as_csv([tuple(columns), *records[rows[0] :]])),
+        schema=written("synthetic-schema.toml", schema),
         action=ACTION,
         situation=dict(zip(situations, records[rows[0]], strict=False)),
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, part in ((tables.base, records[: rows[0]]), (tables.held_out, records[rows[0] :])):
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([tuple(columns), *part])
-    orders = "".join(f"{name} = {list(words)}\n" for name, words in ORDERED.items()).replace("'", '"')
-    tables.schema.write_text(
-        f"# The synthetic demo's ordered words, least first.\n[ordered]\n{orders}", "utf-8"
-    )
-    return tables
+
+
+def _as_csv(rows: list[tuple[object, ...]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def _situations(random: np.random.Generator, count: int) -> Columns:

@@ -1,4 +1,5 @@
 from collections import Counter
+from pathlib import Path
 
 from dpipe.ingest.schema.infer import infer_schema
 from dpipe.ingest.schema.roles import resolve_roles
@@ -24,5 +25,7 @@ def test_the_demo_is_shaped_like_the_papers_base(tmp_path):
 
 
 def test_the_seed_settles_the_tables(tmp_path):
-    first, again, other = (write_demo_tables(tmp_path, seed, (50, 5)).base.read_bytes() for seed in (1, 1, 2))
+    first, again, other = (
+        Path(write_demo_tables(tmp_path, seed, (50, 5)).base).read_bytes() for seed in (1, 1, 2)
+    )
     assert first == again != other

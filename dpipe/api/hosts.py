@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from dpipe import jobs
-from dpipe.cluster.connection import IN_PROCESS
 from dpipe.keywords import build
 from dpipe.progress import Logged
 from dpipe.settings import ClusterOptions
@@ -18,4 +17,4 @@ def host_for(client: "Client | None", options: Mapping[str, Any]) -> jobs.Host:
 
 
 def host_or_this_process(client: "Client | None", options: Mapping[str, Any]) -> jobs.Host:
-    return host_for(client, options) if client or options else jobs.Host(IN_PROCESS, Logged())
+    return jobs.Host(jobs.workers_if_named(client or build(ClusterOptions, options)), Logged())

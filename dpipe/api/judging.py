@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from dpipe import jobs
 from dpipe.api.hosts import host_for, host_or_this_process
 from dpipe.keywords import build, takes
-from dpipe.progress import Logged
 from dpipe.results import CompareResult, EvaluateResult, MonitorResult
 from dpipe.settings import ClusterOptions, Reading
 from dpipe.signals import cleanup_on_signal
@@ -92,7 +91,8 @@ def compare(
         (60, 0)
     """
     path = None if output is None else os.fspath(output)
-    return jobs.compare(Logged(), os.fspath(store), first, second, source, path, build(Reading, options))
+    reading = build(Reading, options)
+    return jobs.compare(host_for(None, {}), os.fspath(store), first, second, source, path, reading)
 
 
 @takes(ClusterOptions)

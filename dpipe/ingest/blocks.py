@@ -31,17 +31,19 @@ def piece_rows(columns: int) -> int:
 def regroup(pieces: Iterable[pa.RecordBatch], multiple: int = 1) -> Iterator[pa.RecordBatch]:
     """The same rows in pieces of a good size. All but the last have a multiple of `multiple` rows."""
     waiting: list[pa.RecordBatch] = []
-    rows = size = 0
+    rows = 0
+    size = 0
     for piece in pieces:
         waiting.append(piece)
-        rows = rows + len(piece)
-        size = size + piece.nbytes
+        rows += len(piece)
+        size += piece.nbytes
         wanted = max(1, piece_rows(piece.num_columns) // multiple) * multiple
         while rows >= wanted or (size >= PIECE_BYTES and rows >= multiple):
             joined = waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
             count = min(wanted, rows - rows % multiple)
             waiting = [joined[count:]]
-            rows, size = rows - count, size * (rows - count) // rows
+            size = size * (rows - count) // rows
+            rows -= count
             yield joined[:count]
     if rows:
         yield pa.concat_batches(waiting)

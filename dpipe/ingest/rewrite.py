@@ -20,7 +20,7 @@ from dpipe.ingest.columns import ARROW_TYPES, noted
 from dpipe.ingest.profiles.profile import profile_rows, write_profiles
 from dpipe.ingest.sources.partitions import folder_pattern
 from dpipe.ingest.sources.source import UNNAMED
-from dpipe.ingest.write import draft_batch, write_partial
+from dpipe.ingest.write import draft_batch, source_rows, write_partial
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints
 from dpipe.space.schema import Roles
@@ -31,7 +31,6 @@ from dpipe_storage.experiences.contents import PLAIN, Batch, ColumnType, Edition
 from dpipe_storage.experiences.erased import ERASED, ERASED_DIMENSIONS, read_erased
 from dpipe_storage.experiences.retired import NOBODY, Retired
 from dpipe_storage.experiences.table_list import TableList, table_edges, tables_of
-from dpipe_storage.mapped import Rows
 from dpipe_storage.names import TABLE_LIST
 from dpipe_storage.store import Store
 
@@ -90,7 +89,7 @@ def rewrite_batches(
     if erase is not None:
         rows, firsts = np.unique(np.append(rows, erase[0]), return_index=True)
         tombstones = np.append(tombstones, erase[1])[firsts]
-    name = tables[0].name + " and later tables" * (len(tables) > 1)
+    name = f"{tables[0].name} and later tables" if len(tables) > 1 else tables[0].name
     batch = replace(reduce(joined, batches), name=name, tables=len(tables), erased=len(rows))
     try:
         return _write(store, batch, batches, TableList.of(tables, sheets), rows, tombstones)
@@ -160,11 +159,6 @@ def read_as_given(
         owners, starts = np.unique(edges.searchsorted(own, "right") - 1, return_index=True)
         for owner, start, stop in zip(owners, starts, [*starts[1:], len(own)], strict=True):
             yield own[start:stop], _in_layout(piece[start:stop], tables[owner])
-
-
-def source_rows(store: Store, batch: Batch, rows: Ints) -> Ints:
-    """Return where these rows of a batch were in their sources, counted from 0."""
-    return Rows.of_array(store, f"{batch.folder}/rows").take(rows) if batch.partial else rows
 
 
 def copy_tables(

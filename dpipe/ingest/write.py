@@ -15,6 +15,7 @@ from dpipe.ingest.columns import COLUMN_TYPES, notations_of
 from dpipe.ingest.formats.table import Note, ignore
 from dpipe.ingest.notation import agreed
 from dpipe.ingest.profiles.profile import Profile, continued, profilers_for, write_profiles
+from dpipe.ingest.scanning import scan_sources
 from dpipe.ingest.sources.source import Source
 from dpipe.ingest.tasks import Each, in_turn, visit_sources
 from dpipe.space.points import Ints, Mask
@@ -55,8 +56,9 @@ def read_digests(sources: Sequence[Source], each: Each = in_turn) -> list[str]:
     return list(visit_sources(each, "hashing tables", [(source, Source.digest) for source in sources]))
 
 
-def write_batch(store: Store, source: Source, note: Note = ignore) -> Batch:
-    return write_batches(store, [(source, source.digest())], (), note)[0]
+def write_batch(store: Store, source: Source, note: Note = ignore, each: Each = in_turn) -> Batch:
+    (digest,) = read_digests([source], each)
+    return write_batches(store, [(source, digest)], (), note, each)[0]
 
 
 def write_batches(
@@ -91,20 +93,10 @@ def _share_out(
     sources: Sequence[tuple[Source, str]], folders: Sequence[str], stored: Sequence[Batch], each: Each
 ) -> Iterator[list[_Share]]:
     """Scan the sources side by side. Then settle their notations in turn, since each follows the earlier."""
-    parts = [source.parts() for source, _ in sources]
-    visits = [
-        (source, partial(Source.scan, rows=rows))
-        for (source, _), own in zip(sources, parts, strict=True)
-        for rows in own
-    ]
     earlier = {(batch.columns, batch.types, batch.notations): batch for batch in stored}
-    with closing(visit_sources(each, "scanning tables", visits)) as scans:
-        for (source, digest), folder, own in zip(sources, folders, parts, strict=True):
-            scan = next(scans)
-            sizes = [scan.text_bytes]
-            for later in islice(scans, len(own) - 1):
-                scan.extend(later)
-                sizes.append(later.text_bytes)
+    with closing(scan_sources([source for source, _ in sources], each)) as tables:
+        for (source, digest), folder, table in zip(sources, folders, tables, strict=True):
+            scan = table.scan
             usual = agreed(list(earlier.values())) if earlier else source.known
             notations = scan.notations(
                 source.reading, {name: usual.get(name, PLAIN) for name in source.known}
@@ -117,14 +109,18 @@ def _share_out(
                 )
             batch = replace(batch, notations=tuple(notations.items()), origin=source.origin)
             earlier[batch.columns, batch.types, batch.notations] = batch
-            yield _in_parts(batch, own, sizes) if len(own) > 1 else [_Share(batch)]
+            yield (
+                _in_ranges(batch, table.ranges, table.text_bytes)
+                if len(table.ranges) > 1
+                else [_Share(batch)]
+            )
 
 
-def _in_parts(batch: Batch, parts: Sequence[range | None], text_bytes: Sequence[int]) -> list[_Share]:
-    """No two parts share a chunk. They begin at multiples of a power of two, so a block must be one too."""
+def _in_ranges(batch: Batch, ranges: Sequence[range | None], text_bytes: Sequence[int]) -> list[_Share]:
+    """No two ranges share a chunk. They begin at multiples of a power of two, so a block must be one too."""
     batch = replace(batch, block_rows=1 << (batch.block_rows.bit_length() - 1))
     edges = accumulate((size + -size % TEXT_CHUNK_BYTES for size in text_bytes), initial=0)
-    return [_Share(batch, rows, range(*room)) for rows, room in zip(parts, pairwise(edges), strict=True)]
+    return [_Share(batch, rows, range(*room)) for rows, room in zip(ranges, pairwise(edges), strict=True)]
 
 
 def _write_share(store: Store, share: _Share, source: Source) -> tuple[_Written, list[str]]:
@@ -149,11 +145,14 @@ def _reported(results: Iterable[tuple[_Written, list[str]]], note: Note) -> Iter
         yield written
 
 
+def source_rows(store: Store, batch: Batch, rows: Ints) -> Ints:
+    """Return where these rows of a batch were in their sources, counted from 0."""
+    return Rows.of_array(store, f"{batch.folder}/rows").take(rows) if batch.partial else rows
+
+
 def copy_rows(store: Store, batch: Batch, kept: Mask) -> Batch:
     """Copy the `kept` rows of a batch into a draft batch. They keep their row numbers in the source."""
-    rows = np.flatnonzero(kept)
-    if batch.partial:
-        rows = Rows.of_array(store, f"{batch.folder}/rows").take(rows)
+    rows = source_rows(store, batch, np.flatnonzero(kept))
     pieces = read_standing(store, [batch], 0, batch.rows, Retired(np.flatnonzero(~kept)))
     return write_partial(store, batch, (piece for _, piece in pieces), rows)
 

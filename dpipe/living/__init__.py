@@ -1,1 +1,1 @@
-"""Changing a store without a cluster: adding, holding, withdrawing, exporting, verifying and pruning."""
+"""Changing a store between fits: adding, holding, withdrawing, exporting, verifying and pruning."""

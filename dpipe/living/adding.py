@@ -85,10 +85,8 @@ def add_tables(
         refuse_older_tables(state.lakes, () if restore else sources)
         if tables or intent.partitions:
             screened = replace(intent, disjoint=_find_disjoint(workers, state, tables, intent))
-            # The driver has no limit of memory, so it compares what would stop a worker.
-            fits = COMPARING_BYTES * _most_compared(tables, screened) <= workers.memory
             task = partial(_plan, store, state, tables, screened)
-            proposal = run_one(workers.each if fits else in_turn, "comparing tables", task)
+            proposal = compare(workers, task, _most_compared(tables, screened))
             drafts.add(*proposal.folders)
         check(proposal.contents, tables)
         proposal.lakes = intent.lakes
@@ -161,6 +159,12 @@ def _most_compared(tables: Sequence[Batch], intent: Intent) -> int:
     for partition, own in by_partition(tables, intent):
         rows[partition.origin + partition.name] = sum(each.rows for each in own + list(partition.gone))
     return max(rows.values(), default=0)
+
+
+def compare(workers: TableWorkers, task: Callable[[], Proposal], rows: int) -> Proposal:
+    """Run a task that compares so many rows. The driver has no limit of memory, so it runs one too large."""
+    fits = COMPARING_BYTES * rows <= workers.memory
+    return run_one(workers.each if fits else in_turn, "comparing tables", task)
 
 
 def commit(

@@ -10,8 +10,6 @@ import pyarrow as pa
 from dpipe.cluster.connection import IN_PROCESS, Cluster
 from dpipe.cluster.table_workers import TableWorkers
 from dpipe.errors import FitError, InputError, counted
-from dpipe.ingest.blocks import Extent, task_extents
-from dpipe.ingest.encode import encode_steps, require_addable
 from dpipe.ingest.schema.infer import infer_schema, require_columns
 from dpipe.ingest.schema.naming import written_by_dpipe
 from dpipe.ingest.schema.roles import line_up, roles_of
@@ -21,21 +19,21 @@ from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.tasks import run_one
 from dpipe.ingest.vectors import with_vectors
 from dpipe.living.adding import add_tables
+from dpipe.living.checking import check_tables, quick_schema
 from dpipe.living.compacting import compact
 from dpipe.living.proposing import Proposal
-from dpipe.living.updating import CheckRows, update_rows
+from dpipe.living.updating import update_rows
 from dpipe.messages import listed
 from dpipe.progress import Progress
 from dpipe.query.info import list_held
 from dpipe.results import AddResult
 from dpipe.settings import Columns
-from dpipe.space.encoder import Encoder
 from dpipe.space.parts.kinds import kind_of_part
 from dpipe.space.schema import Roles, Schema
 from dpipe.version.overlays.backlog import count_waiting, reach_of
 from dpipe.version.record import served_schema
 from dpipe_storage.experiences.contents import Batch, Contents
-from dpipe_storage.experiences.retired import NOBODY, read_retired
+from dpipe_storage.experiences.retired import read_retired
 from dpipe_storage.log import read_state
 from dpipe_storage.state import State
 from dpipe_storage.store import Store, StoreError
@@ -98,7 +96,7 @@ def ingest(
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
         retired = read_retired(store, contents.retirements)
         found[contents] = infer_schema(store, contents.batches, roles, retired, workers.each)
-        _check_tables(workers, tables, roles, None)
+        check_tables(workers, tables, roles, None)
         # A re-fit skips this check, because the first fit passed it and a schedule must not stall.
         if not is_refit:
             task = partial(require_group, store, contents, found[contents][0], roles)
@@ -153,8 +151,8 @@ def add(
     served = served_schema(store, request.state)
 
     def check(contents: Contents, tables: Sequence[Batch]) -> None:
-        _quick_schema(workers, roles, contents)
-        _check_tables(workers, tables, roles, served)
+        quick_schema(store, contents, roles, workers.each)
+        check_tables(workers, tables, roles, served)
         before_logging()
 
     unused = served.ignored if served else ()
@@ -183,15 +181,20 @@ def add(
     return _finish(workers, state, served, proposal)
 
 
-def update(location: str, sources: Sequence[Source], id_column: str | None, progress: Progress) -> AddResult:
+def update(
+    location: str,
+    sources: Sequence[Source],
+    id_column: str | None,
+    progress: Progress,
+    *,
+    cluster: Cluster = IN_PROCESS,
+) -> AddResult:
     """Change the cells of stored rows that the sources fill."""
     store = Store.open(location)
+    workers = TableWorkers(cluster, store, progress)
     request = _request_to_add(location, [], id_column)
-    roles = request.roles
     served = served_schema(store, request.state)
-    workers = TableWorkers(IN_PROCESS, store, progress)
-    infer = partial(_quick_schema, workers, roles)
-    state, proposal = update_rows(store, sources, roles, infer, _row_check(roles, served), progress)
+    state, proposal = update_rows(workers, sources, request.roles, served)
     done = _finish(workers, state, served, proposal)
     done["added"] = 0
     if proposal.review is not None:
@@ -204,15 +207,6 @@ def _request_to_add(location: str, sources: Sequence[Source], id_column: str | N
     if (stored_id := roles_of(request.state).id) not in (None, request.roles.id):
         raise InputError(f"The store's ids are in {stored_id!r}, not {id_column!r}. Leave --id out.")
     return request
-
-
-def _quick_schema(workers: TableWorkers, roles: Roles, contents: Contents) -> Schema:
-    """Leaving out the retired rows takes a pass over their batches, so that is done only if it matters."""
-    infer = partial(infer_schema, workers.store, contents.batches, roles, each=workers.each)
-    if contents.count > 1:
-        with suppress(InputError):
-            return infer(NOBODY)[0]
-    return infer(read_retired(workers.store, contents.retirements))[0]
 
 
 def _finish(workers: TableWorkers, state: State, served: Schema | None, proposal: Proposal) -> AddResult:
@@ -234,32 +228,3 @@ def _finish(workers: TableWorkers, state: State, served: Schema | None, proposal
     with suppress(OSError, FitError):
         run_one(workers.each, "merging small tables", partial(compact, store, state))
     return done
-
-
-def _check_tables(
-    workers: TableWorkers, tables: Sequence[Batch], roles: Roles, served: Schema | None
-) -> None:
-    if served is not None or roles.episodes is not None:
-        task = partial(_check_extents, workers.store, roles, served)
-        list(workers.each("checking rows", task, list(task_extents(tables))))
-
-
-def _check_extents(store: Store, roles: Roles, served: Schema | None, extents: Sequence[Extent]) -> None:
-    check_rows = _row_check(roles, served)
-    for extent in extents:
-        row = extent.rows.start + 1
-        for piece in extent.read(store):
-            check_rows(piece, extent.batch.name, row)
-            row += len(piece)
-
-
-def _row_check(roles: Roles, served: Schema | None) -> CheckRows:
-    encoder = None if served is None else Encoder(served.without_encoders())
-
-    def check(piece: pa.RecordBatch, source: str, row: int) -> None:
-        if roles.episodes is not None:
-            encode_steps(roles.episodes, piece, source=source, first_row=row)
-        if encoder is not None:
-            require_addable(encoder, piece, source, row)
-
-    return check

@@ -115,6 +115,8 @@ def propose(
     origins = known_origins(store, state)
     logged_pairs = len(history.forms.pairs)
     overwrites = _overwrites(history, tables, intent)
+    overwriting = {table.folder for each in overwrites.values() for table in each.tables}
+    history.expected = [t for t in tables if t.folder in overwriting or t.folder not in intent.disjoint]
     for table in tables:
         last = history.taken.last(table.origin, table.name)
         if is_no_news(history, last, table.digest, intent):
@@ -276,7 +278,7 @@ def is_no_news(history: History, last: Edition | None, digest: str, intent: Inte
 
 
 def was_withdrawn(history: History, edition: Edition) -> bool:
-    return bool(edition.added) and history.batch_at(edition.start).folder in history.withdrawn_tables
+    return bool(edition.added) and history.table_at(edition.start).folder in history.withdrawn_tables
 
 
 def _left_out_notes(history: History, table: Batch, change: Change) -> list[str]:

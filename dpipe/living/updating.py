@@ -1,14 +1,16 @@
 """`add --update`: stored rows are replaced by copies that have the cells which some sheets fill."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
+from dpipe.cluster.table_workers import TableWorkers
 from dpipe.errors import InputError, counted
 from dpipe.ingest.changes.by_id import require_distinct_ids
 from dpipe.ingest.changes.history import History
@@ -20,7 +22,8 @@ from dpipe.ingest.notation import agreed
 from dpipe.ingest.schema.roles import roles_of
 from dpipe.ingest.sources.source import UNNAMED, Source
 from dpipe.ingest.write import write_batch, write_rows
-from dpipe.living.adding import commit
+from dpipe.living.adding import commit, compare
+from dpipe.living.checking import CheckRows, quick_schema, row_check
 from dpipe.living.holding import hold_new
 from dpipe.living.proposing import Drafts, Proposal, numbered_name
 from dpipe.living.screening import find_contradictions
@@ -31,7 +34,7 @@ from dpipe.space.points import Ints
 from dpipe.space.schema import Roles, Schema
 from dpipe.space.values import rename
 from dpipe.space.vocabulary import ActionCodes
-from dpipe_storage.experiences.contents import Batch, Contents, Edition
+from dpipe_storage.experiences.contents import Batch, Edition
 from dpipe_storage.experiences.retired import write_retirement
 from dpipe_storage.experiences.successions import write_successions
 from dpipe_storage.log import read_state
@@ -39,11 +42,6 @@ from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 NAMED_VALUES = 100
-
-# It returns the schema that a store would have with these contents, or raises if it would have none.
-Infer = Callable[[Contents], Schema]
-# It raises if rows cannot be stored. It is also given their table's name and the first one's number there.
-CheckRows = Callable[[pa.RecordBatch, str, int], None]
 
 
 @dataclass
@@ -69,14 +67,11 @@ class _Spool:
 
 
 def update_rows(
-    store: Store,
-    sources: Sequence[Source],
-    roles: Roles,
-    infer: Infer,
-    check_rows: CheckRows,
-    progress: Progress,
+    workers: TableWorkers, sources: Sequence[Source], roles: Roles, served: Schema | None
 ) -> tuple[State, Proposal]:
     """Make all the changes that the sources ask for, or none."""
+    store = workers.store
+    progress = workers.progress
     before = read_state(store)
     batches = before.contents.batches
     stored = list(dict.fromkeys([*(name for batch in batches for name in batch.columns), *roles.action]))
@@ -87,13 +82,9 @@ def update_rows(
     sheets = list[Batch]()
 
     def plan(state: State) -> Proposal:
-        with History(store, state) as history, ExitStack() as files:
-            if roles.id not in (None, roles_of(state).id):
-                require_distinct_ids(history, str(roles.id))
-            targets = np.concatenate([find_targets(history, sheet, roles.id) for sheet in sheets])
-            updater = Updater(history, sheets, targets, columns, roles, infer(state.contents))
-            proposal = _propose(state, updater, _spool(updater, check_rows, files), drafts)
-        proposal.notes += _new_value_notes(updater.schema, infer(proposal.contents))
+        task = partial(_plan, store, state, sheets, columns, roles, served)
+        proposal = compare(workers, task, sum(sheet.rows for sheet in sheets))
+        drafts.add(*proposal.folders)
         return proposal
 
     with drafts.discarded_on_error(before):
@@ -104,13 +95,35 @@ def update_rows(
             )
             names = rename([unguarded(name) for name in source.columns], [*keys, *columns])
             _check_columns(source, names, keys, columns, roles, progress)
-            sheet = write_batch(store, source, progress.note)
+            sheet = write_batch(store, source, progress.note, workers.each)
             drafts.add(sheet.folder)
             spelled = dict(zip(sheet.columns, names, strict=True))
             notations = tuple((spelled[name], each) for name, each in sheet.notations if name in spelled)
             sheets.append(replace(sheet, columns=tuple(names), notations=notations))
         proposal = plan(before)
     return commit(before, roles, proposal, plan, drafts, progress)
+
+
+def _plan(
+    store: Store,
+    state: State,
+    sheets: Sequence[Batch],
+    columns: Sequence[str],
+    roles: Roles,
+    served: Schema | None,
+) -> Proposal:
+    """This task writes only under fresh names, so it may run twice."""
+    drafts = Drafts(store)
+    with drafts.discarded_on_error(state), History(store, state) as history, ExitStack() as files:
+        if roles.id not in (None, roles_of(state).id):
+            require_distinct_ids(history, str(roles.id))
+        targets = np.concatenate([find_targets(history, sheet, roles.id) for sheet in sheets])
+        schema = quick_schema(store, state.contents, roles)
+        updater = Updater(history, sheets, targets, columns, roles, schema)
+        proposal = _propose(state, updater, _spool(updater, row_check(roles, served), files), drafts)
+        proposal.notes += _new_value_notes(schema, quick_schema(store, proposal.contents, roles))
+    drafts.discard(state, but=proposal.folders)
+    return proposal
 
 
 def _new_value_notes(before: Schema, after: Schema) -> Iterator[str]:

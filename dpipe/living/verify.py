@@ -97,7 +97,9 @@ def _of_experiences(store: Store, state: State) -> Iterator[Problem]:
     found = [damage for folder in sorted(state.folders) for damage in find_damage(store, folder)]
     found += [damage for array in implied.values() for damage in _against_log(store, array)]
     for batch in state.contents.batches:
-        names = {"profiles.json", *[TABLE_LIST][: batch.tables], *store.files.names(batch.folder)}
+        names = {"profiles.json", *store.files.names(batch.folder)}
+        if batch.tables:
+            names.add(TABLE_LIST)
         if DESCRIPTION not in names:
             found.append(Damage(f"{batch.folder}/{DESCRIPTION}", "is missing"))
         for key in (

@@ -67,6 +67,8 @@ def withdraw(
         raise InputError(
             f"The store has no table called {unknown[0]!r}. Its tables, latest first, are {latest}."
         )
+    if erase and not (len(wanted) or names or any(read_state(each).contents.retirements for each in stores)):
+        raise InputError(f"Nothing has been withdrawn from {location}. Name the ids or the tables to erase.")
 
     restored = sum(_undo_sheets(store, names) for store in stores)
     outcomes = [_withdraw_from(store, wanted, texts[firsts], names, erase) for store in stores]
@@ -176,7 +178,7 @@ def _refuse_held(
     for numbers, places in history.find(of_ids(column), ids) if len(history.pending) else ():
         is_held = history.pending.holds(numbers)
         for number, place in zip(numbers[is_held], places[is_held], strict=True):
-            if (table := history.batch_at(number)).folder not in going:
+            if (table := history.table_at(number)).folder not in going:
                 raise InputError(
                     f"The id {texts[place]!r} is in {table.name}, which is held back and does not vote. "
                     "Withdraw all of that table with --table, or accept it and then withdraw the id."

@@ -1,1 +1,1 @@
-"""The query helper."""
+"""Deciding from a stored version, with no cluster."""

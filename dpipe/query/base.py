@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
+from copy import copy
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ from dpipe.query.precedents import Precedent
 from dpipe.query.serving.opened import OpenVersion
 from dpipe.query.serving.opening import deciding, open_version
 from dpipe.query.serving.policy import lacks_policy
-from dpipe.query.serving.question import DecideOptions
+from dpipe.query.serving.question import PLAINLY, DecideOptions
 from dpipe.query.serving.served import Served
 from dpipe.query.similar import SimilarOptions, similar_to
 from dpipe.space.points import Floats
@@ -35,9 +36,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from dpipe.query.following.watch import Watch
-
-# Made once, since checking options takes a twentieth of a short decision.
-PLAINLY = DecideOptions()
 
 
 class Base:
@@ -131,11 +129,11 @@ class Base:
             earlier = self._opened
             if earlier is not None and earlier.is_current(state):
                 return
-            served = open_version(self._store, None, state=state, earlier=earlier)
-            self._opened = served
+            opened = open_version(self._store, None, state=state, earlier=earlier)
+            self._opened = opened
             self._bookmark = Bookmark.of(state)
-            if earlier is not None and earlier.by_value and not served.by_value:
-                logging.getLogger("dpipe").warning(lacks_policy(served.number))
+            if earlier is not None and earlier.by_value and not opened.by_value:
+                logging.getLogger("dpipe").warning(lacks_policy(opened.number))
 
     def warm_up(self) -> None:
         """Load the compiled code and the stored rows now, so that the first decisions are quick too.
@@ -295,7 +293,10 @@ class Base:
 
         options = DecideOptions(min_confidence, accept, where=where)
         if is_partitioned(frame):
-            return decide_lazily(self._served, frame, options)
+            # A refresh changes the version and its bookmark one after the other.
+            with self._opening:
+                held = copy(self)
+            return decide_lazily(held._served, held._bookmark, frame, options)
         return decide_frame(self._served, frame, options)
 
     @delays_fork
@@ -360,13 +361,13 @@ class Base:
             >>> dpipe.open("store").map(level=4)[:10].shape
             (10, 32)
         """
-        served = self._current
-        spectrum = spectrum_at(served.version.maps, epsilon)
+        opened = self._current
+        spectrum = spectrum_at(opened.version.maps, epsilon)
         psi = Rows.of_array(self._store, f"{spectrum.folder}/psi")
         scale = np.array(spectrum.eigenvalues) ** checked_level(level)
-        retired = read_retired(self._store, served.fitted.retirements)
-        layout = None if raw else served.layout(spectrum)
-        return LazyMap(served.version.nodes.of_experiences(self._store), retired, psi, scale, layout)
+        retired = read_retired(self._store, opened.fitted.retirements)
+        layout = None if raw else opened.layout(spectrum)
+        return LazyMap(opened.version.nodes.of_experiences(self._store), retired, psi, scale, layout)
 
     @delays_fork
     def embed(
@@ -387,10 +388,10 @@ class Base:
         """
         from dpipe.query.tables.frames import encode_frame
 
-        served = self._current
-        spectrum = spectrum_at(served.version.maps, epsilon)
-        encoded = encode_frame(served, frame)
-        return served.embed(encoded.points, encoded.unused, spectrum, checked_level(level), raw=raw)
+        opened = self._current
+        spectrum = spectrum_at(opened.version.maps, epsilon)
+        encoded = encode_frame(opened, frame)
+        return opened.embed(encoded.points, encoded.unused, spectrum, checked_level(level), raw=raw)
 
 
 def version_in(base: Base) -> OpenVersion:

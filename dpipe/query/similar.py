@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from numbers import Integral
 
 import numpy as np
 
-from dpipe.errors import InputError
+from dpipe.errors import InputError, require_count
 from dpipe.query.limits.conditions import Conditions, Where, where_conditions
 from dpipe.query.precedents import Precedent, PrecedentLoader
 from dpipe.query.serving.opened import OpenVersion
@@ -30,8 +29,7 @@ class SimilarOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "conditions", where_conditions(self.where))
-        if not (isinstance(self.count, Integral) and 1 <= self.count <= MOST_SIMILAR):
-            raise InputError(f"The count is {self.count!r}. Give a whole number from 1 to {MOST_SIMILAR:,}.")
+        require_count(self.count, MOST_SIMILAR)
         if self.level is not None:
             checked_level(self.level)
         elif self.epsilon is not None:

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -84,3 +86,14 @@ def test_a_mistake_is_named_and_nothing_is_written(dpipe_command, store, new, tm
     status, printed, error = dpipe_command("decide", store, "new.csv", *arguments.split())
     assert (status, printed) == (2, "") and named in error
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.slow
+def test_deciding_a_table_imports_nothing_that_fitting_needs(store, new):
+    script = (
+        "import atexit, sys; from dpipe_app.cli.main import main;"
+        "heavy = {'dask', 'numba', 'prefect', 'scipy', 'sklearn', 'zarr'};"
+        "atexit.register(lambda: print(heavy & sys.modules.keys())); main()"
+    )
+    command = [sys.executable, "-c", script, "decide", str(store), "new.csv", "--output", "out.csv"]
+    assert subprocess.check_output(command, text=True) == "set()\n"

@@ -13,6 +13,7 @@ import pytest
 import dpipe
 from dpipe.ingest.sources.gather import gather
 from dpipe.location import Location
+from dpipe.synthetic import write_demo_tables
 from dpipe_storage.backends import retries
 from tests.s3 import mock_s3
 
@@ -174,3 +175,9 @@ def test_a_url_with_a_secret_is_refused_without_repeating_it(server, url):
     with pytest.raises(dpipe.InputError, match="Credentials go in the environment") as error:
         gather(url)
     assert "hush" not in str(error.value)
+
+
+def test_the_demos_tables_can_go_to_a_bucket(server):
+    tables = write_demo_tables(Location.at("s3://bucket/demo"), rows=(20, 5))
+    assert [len(read(*gather(each))) for each in (tables.base, tables.held_out)] == [20, 5]
+    assert b"[ordered]" in Location.at(tables.schema).read_bytes()

@@ -27,8 +27,8 @@ from tests.living import QUICK, stored
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr("dpipe.ingest.sources.source.PART_CELLS", 1)
-    monkeypatch.setattr("dpipe.ingest.sources.source.LEAST_PART_ROWS", 4096)
+    monkeypatch.setattr("dpipe.ingest.sources.source.RANGE_CELLS", 1)
+    monkeypatch.setattr("dpipe.ingest.sources.source.LEAST_RANGE_ROWS", 4096)
 
 
 def test_a_file_is_the_same_by_row_groups_as_whole(tmp_path, small_parts):
@@ -48,7 +48,7 @@ def test_a_file_is_the_same_by_row_groups_as_whole(tmp_path, small_parts):
     for group_rows, parts in [(1500, 3), (count, 1)]:
         frame.to_parquet(tmp_path / "t.parquet", row_group_size=group_rows)
         (source,) = gather(tmp_path / "t.parquet")
-        assert len(source.parts()) == parts
+        assert len(source.ranges()) == parts
         batches.append(write_batch(store, source))
     parted, whole = batches
     assert replace(parted, folder=whole.folder, digest=whole.digest) == whole
@@ -141,6 +141,13 @@ def test_workers_store_and_decide_as_one_process_does_though_they_die(tmp_path, 
         with monkeypatch.context() as patch:
             forbid_rows(patch)
             assert dpipe.add(shared, lake, client=client) == done
+
+        append(tmp_path / "sheets", corrected(rows(200, 2), 50)[["key", "action"]], 2)
+        updated = dpipe.add(alone, tmp_path / "sheets", update=True)
+        with monkeypatch.context() as patch:
+            forbid_rows(patch)
+            assert dpipe.add(shared, tmp_path / "sheets", update=True, client=client) == updated
+    assert updated["replaced"] == 4
     assert (done["added"], done["replaced"], done["removed"]) == (100, 4, 10)
     assert contents(shared) == contents(alone)
     assert verify(str(shared))["sound"]

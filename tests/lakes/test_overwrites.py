@@ -2,6 +2,7 @@
 
 import shutil
 
+import pandas as pd
 import pytest
 
 import dpipe
@@ -118,17 +119,31 @@ def test_an_add_in_the_middle_of_an_overwrite_does_not_end_it(lake, begin, holds
 
 
 @pytest.mark.slow
-def test_one_pass_over_the_stored_ids_serves_all_partitions(lake, begin, monkeypatch):
-    for day in range(5):
-        append(lake / f"day={day}", rows(20, day))
+@pytest.mark.parametrize(("tile_rows", "expected"), [(1000, 3), (45, 7)])
+def test_one_pass_over_the_stored_ids_serves_many_files(lake, begin, holds, monkeypatch, tile_rows, expected):
+    days = [rows(20, day).assign(key=[str(100 * day + row) for row in range(20)]) for day in range(5)]
+    for day, frame in enumerate(days):
+        append(lake / f"day={day}", frame)
     store = begin(lake, id="key")
-    for day in range(5):
-        rewrite(lake / f"day={day}", rows(20, day)[1:])
+    for day, frame in enumerate(days):
+        days[day] = pd.concat([corrected(frame)[:-1], frame[-1:].assign(key=str(1000 + day))])
+    # The last file corrects a row that the one before it has only just brought.
+    days[4] = pd.concat([days[4], days[3][-1:].assign(load=2.0)])
+    for day, frame in enumerate(days):
+        rewrite(lake / f"day={day}", frame)
     passes = []
     find = History.find
-    monkeypatch.setattr(History, "find", lambda *given: passes.append(len(given[2])) or find(*given))
-    assert changes(dpipe.add(store, lake)) == (0, 0, 5)
-    assert [count for count in passes if count] == [100]
+
+    def counting(history, fingerprint, wanted, first=0):
+        passes.append(len(wanted) > 0 and first == 0)
+        return find(history, fingerprint, wanted, first)
+
+    monkeypatch.setattr(History, "find", counting)
+    monkeypatch.setattr("dpipe.ingest.changes.history.TILE_ROWS", tile_rows)
+    assert changes(dpipe.add(store, lake)) == (5, 11, 5)
+    assert holds(store, *days[:3], days[3][:-1], days[4])
+    # A tile of rows takes a pass for its ids and one for their leading zeros. One more finds what has gone.
+    assert sum(passes) == expected
 
 
 @with_and_without_ids

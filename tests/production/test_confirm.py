@@ -1,5 +1,4 @@
 import multiprocessing
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +7,9 @@ import pytest
 import dpipe
 from dpipe.cluster.connection import IN_PROCESS
 from dpipe.ingest.blocks import read_numbered
-from dpipe.living.erasure.journals import erase_records
 from dpipe.living.feedback import confirming
 from dpipe.living.verify import verify
 from dpipe.query.info import describe
-from dpipe.version.record import read_version
 from dpipe_storage.log import read_state
 from dpipe_storage.store import Store
 from tests.living import QUICK, fit_here, numbered, refit_here, stored
@@ -113,18 +110,6 @@ def test_a_table_without_ids_or_actions_is_refused(store):
         dpipe.confirm(store, numbered(3).assign(key=["a", None, "b"]))
 
 
-def test_records_are_erased_by_id_and_without_ids_by_their_features(store):
-    opened = Store.open(store)
-    state = read_state(opened)
-    schema = read_version(opened, state)[1].schema
-    twin = numbered(300).drop(columns="key").iloc[4].to_dict()
-    ids = record(store, [SITUATION | {"key": 12}, SITUATION | {"key": "0-4"}, twin, SITUATION])
-    rows = list(read_numbered(opened, state.contents.batches, np.array([4])))
-    assert erase_records(opened, schema, ["12"], rows) == 2
-    assert erase_records(opened, replace(schema, id=None), [], rows) == 1
-    assert [each.id for each in recorded(store)] == ids[3:]
-
-
 @pytest.mark.slow
 def test_an_id_that_is_decided_again_is_confirmed_in_its_new_situation(store):
     record(store, [SITUATION | {"key": "c", "x0": 0.1}])
@@ -148,13 +133,13 @@ def test_a_bad_weight_holds_up_no_other_id_and_a_stored_weight_stays(tmp_path):
 
 
 @pytest.mark.slow
-def test_without_ids_a_decision_is_erased_by_its_own_id_and_its_twins_stay(tmp_path):
+def test_without_ids_a_decision_is_erased_by_its_own_id_and_so_are_its_repeats(tmp_path):
     store = fit_here(tmp_path / "store", mixed(200))
-    first, second, twin = record(store, [SITUATION | {"weather": "sleet"}] * 3)
+    first, _, named, other = record(store, [*[SITUATION | {"weather": "sleet"}] * 2, SITUATION, SITUATION])
     confirm(store, first, action="go")
     confirm(store, first, action="wait")
-    dpipe.withdraw(store, [first, second], erase=True)
-    assert [each.id for each in recorded(store) + recorded(store, "confirmations")] == [twin]
+    dpipe.withdraw(store, [first, named], erase=True)
+    assert [each.id for each in recorded(store) + recorded(store, "confirmations")] == [other]
     opened = Store.open(store)
     contents = read_state(opened).contents
     pieces = read_numbered(opened, contents.batches, np.arange(contents.numbered))

@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 
 import dpipe
-from dpipe.ingest.sources.gather import gather
+from dpipe import jobs
+from dpipe.cluster.connection import IN_PROCESS
 from dpipe.living import upkeep
+from dpipe.progress import Progress
 from dpipe.query.serving.question import DecideOptions
-from dpipe.query.tables.answers import AnswerRequest, decide_sources
 from tests.living import copy_of, fit_here, halves, refit_here
 
 ASKED = halves(60, seed=9).drop(columns="action")
@@ -58,9 +59,11 @@ def test_a_state_of_another_store_or_time_is_refused(fitted):
         dpipe.open(fitted, 1, at=f"{version}-{entries}-{fit}")
 
 
-def test_a_kept_column_called_state_keeps_its_name(fitted):
-    request = AnswerRequest(DecideOptions(), keep=("state",))
-    (answers,) = decide_sources(str(fitted), gather(ASKED.assign(state="Ohio")), request, print)
-    assert answers.column_names[-2:] == ["state", "state_"]
-    assert answers.to_pylist()[0]["state"] == "Ohio"
-    assert answers.to_pylist()[0]["state_"] == dpipe.open(fitted).state
+def test_a_kept_column_called_state_keeps_its_name(fitted, tmp_path):
+    host = jobs.Host(IN_PROCESS, Progress())
+    output = str(tmp_path / "decided.parquet")
+    jobs.decide(host, str(fitted), ASKED.assign(state="Ohio"), output, DecideOptions(), keep=["state"])
+    answers = pd.read_parquet(output)
+    assert list(answers.columns[-2:]) == ["state", "state_"]
+    assert answers["state"][0] == "Ohio"
+    assert answers["state_"][0] == dpipe.open(fitted).state

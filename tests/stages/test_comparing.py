@@ -48,6 +48,12 @@ def test_a_table_shows_the_changes_and_scores_only_rows_that_neither_version_hol
     assert "so version 2 is better" in summarise_comparison(dpipe.compare(store, 2, 1, asked), "asked")
 
 
+def test_the_changed_rows_are_json_lines_in_a_file_of_that_name(store, tmp_path):
+    result = dpipe.compare(store, 1, 2, with_amount(halves(50, seed=2)), output=tmp_path / "changed.jsonl")
+    listed = pd.read_json(tmp_path / "changed.jsonl", lines=True)
+    assert len(listed) == result["changed"] > 0 and "action_after" in listed
+
+
 def test_a_table_without_actions_shows_only_the_changes(store):
     result = dpipe.compare(store, 1, 2, halves(50, seed=2).drop(columns="action"))
     assert result["changed"] and result["parts"]["action"]["figures"] is None

@@ -7,9 +7,12 @@ import pytest
 import dpipe
 from dpipe import jobs
 from dpipe.cluster.connection import IN_PROCESS
+from dpipe.ingest.blocks import MOST_PIECE_ROWS
+from dpipe.ingest.sources.gather import gather
+from dpipe.ingest.tasks import in_turn
 from dpipe.progress import Progress
 from dpipe.query.serving.question import DecideOptions
-from dpipe.stages.deciding import into_folder, parts
+from dpipe.stages.deciding import into_folder, slices
 from tests.living import copy_of, fit_here, numbered
 
 ASKED = numbered(250, seed=1).drop(columns=["action", "gear"]).assign(ticket=range(250))
@@ -23,8 +26,8 @@ def store(tmp_path_factory):
 
 @pytest.fixture
 def lake(tmp_path, monkeypatch):
-    """With parts of 40 rows, which straddle the row groups."""
-    monkeypatch.setattr(parts, "PART_ROWS", 40)
+    """With slices of 40 rows, which straddle the row groups."""
+    monkeypatch.setattr(slices, "SLICE_ROWS", 40)
     (folder := tmp_path / "in").mkdir()
     ASKED[:100].to_parquet(folder / "a.parquet", index=False, row_group_size=30)
     ASKED[100:220].to_csv(folder / "b.csv", index=False)
@@ -47,7 +50,7 @@ def assert_whole(output, store, at=None):
     assert (output / "_SUCCESS").exists()
 
 
-def test_a_rerun_writes_only_the_missing_parts_from_the_first_state(store, lake, tmp_path, monkeypatch):
+def test_a_rerun_writes_only_the_missing_files_from_the_first_state(store, lake, tmp_path, monkeypatch):
     store = copy_of(store, tmp_path)
     output = tmp_path / "out"
     began = dpipe.open(store).state
@@ -75,7 +78,7 @@ def test_a_rerun_writes_only_the_missing_parts_from_the_first_state(store, lake,
         decide(store, lake, output)
 
 
-def test_a_bad_cell_is_named_and_leaves_no_part(store, lake, tmp_path):
+def test_a_bad_cell_is_named_and_leaves_no_file(store, lake, tmp_path):
     wrong = ASKED[100:220].astype({"x0": object})
     wrong.loc[190, "x0"] = "oops"
     wrong.to_csv(lake / "b.csv", index=False)
@@ -89,6 +92,12 @@ def test_a_kept_column_keeps_its_type_if_the_tables_agree(store, tmp_path):
         rows.to_parquet(tmp_path / f"{name}.parquet", index=False)
     decide(store, tmp_path / "*.parquet", tmp_path / "out", keep=["ticket"])
     assert pd.read_parquet(tmp_path / "out").ticket.tolist() == list(range(9))
+
+
+def test_a_table_of_numbers_that_does_not_state_its_length_is_counted_to_its_end():
+    rows = 3 * MOST_PIECE_ROWS + 1
+    (table,) = slices.survey(gather(pd.DataFrame({"x0": range(rows), "x1": 0.5})), in_turn)
+    assert table.rows == rows and not table.has_row_groups
 
 
 @pytest.mark.slow

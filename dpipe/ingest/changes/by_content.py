@@ -232,7 +232,7 @@ def _match_used_columns(matcher: _Matcher) -> None:
 
 
 def _suspects(history: History, fingerprint: Fingerprint, own: Hashes, hits: Ints, repeated: float) -> Mask:
-    """Choose the batches to compare closely. `repeated` is the share of rows that would match by chance."""
+    """Choose the tables to compare closely. `repeated` is the share of rows that would match by chance."""
     sizes = np.diff(history.starts)
     is_recent = np.arange(len(sizes)) >= len(sizes) - RECENT_TABLES
     is_within = hits == sizes
@@ -271,5 +271,5 @@ def _stretches(history: History, suspects: Mask, rows: int) -> Iterator[_Stretch
 
 
 def _stretch_of(history: History, edition: Edition, numbers: Ints) -> _Stretch:
-    batch = history.batch_at(edition.start if edition.added else numbers[0])
+    batch = history.table_at(edition.start if edition.added else numbers[0])
     return _Stretch(numbers, batch.name, batch.edition_of or batch.folder)

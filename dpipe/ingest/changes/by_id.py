@@ -59,7 +59,7 @@ class _Rows:
     def past(self) -> _Past:
         history = self.history
         found = np.full((6, len(self.ids)), NO_EXPERIENCE)
-        for numbers, places in history.find(of_ids(self.column), self.ids):
+        for numbers, places in history.find_ids(self.arrival.table, of_ids(self.column), self.ids):
             kinds = (
                 np.ones(len(numbers), bool),
                 ~history.retired.holds(numbers),
@@ -273,7 +273,7 @@ def _refuse_lost_zeros(own: _Rows, is_new: Mask) -> None:
         return
     unpadded = history.hash_table(own.arrival.table, fingerprint)[own.rows] * is_new
     wanted = np.unique(unpadded[unpadded != 0])
-    for numbers, places in history.find(fingerprint, wanted):
+    for numbers, places in history.find_ids(own.arrival.table, fingerprint, wanted):
         # A table that has both spellings means both.
         is_absent = ~np.isin(history.take(of_ids(own.column), numbers), own.ids)
         if is_absent.any():

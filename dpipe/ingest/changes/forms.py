@@ -7,7 +7,7 @@ import numpy as np
 
 from dpipe.ingest.blocks import read_numbered
 from dpipe.ingest.changes.change import NO_EXPERIENCE
-from dpipe.ingest.columns import hash_words
+from dpipe.ingest.changes.fingerprints import of_ids
 from dpipe.space.hashing import Hashes
 from dpipe.space.points import Ints, Mask
 from dpipe_storage.experiences.retired import Retired
@@ -64,14 +64,8 @@ def read_ids(store: Store, state: State, numbers: Ints) -> Hashes:
     column = state.roles.get("id")
     if column is None or not len(numbers):
         return np.zeros(len(numbers), np.uint64)
-    return np.concatenate(
-        [
-            hash_words(piece.column(column))
-            if column in piece.column_names
-            else np.zeros(len(piece), np.uint64)
-            for piece in read_numbered(store, state.contents.batches, numbers)
-        ]
-    )
+    pieces = read_numbered(store, state.contents.batches, numbers)
+    return np.concatenate(list(map(of_ids(column).of_piece, pieces)))
 
 
 def _looked_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:

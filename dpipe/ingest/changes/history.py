@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import dropwhile
+from operator import attrgetter
 from tempfile import TemporaryFile
 from typing import IO, Self
 
@@ -18,13 +20,29 @@ from dpipe.space.points import Ints, Mask
 from dpipe_storage.experiences.contents import Batch, Edition, Lake, Retirement, with_lakes, with_starts
 from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.indexes import indexed
-from dpipe_storage.experiences.retired import Retired, read_retired, withdrawn_tables
+from dpipe_storage.experiences.retired import NOBODY, Retired, read_retired, withdrawn_tables
 from dpipe_storage.experiences.table_list import KEPT_LISTS, editions_of, table_edges, tables_of
 from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
 TILE_ROWS = 1 << 20
 SAMPLE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class _IdMatches:
+    """What one pass over the experiences before `stop` has found for several new tables."""
+
+    own: dict[str, Hashes]  # each table's hashes, by its folder
+    stop: int
+    hashes: Hashes  # of the experiences that have one of those, in ascending order
+    numbers: Ints
+
+    def find(self, wanted: Hashes) -> tuple[Ints, Ints]:
+        firsts = self.hashes.searchsorted(wanted)
+        counts = self.hashes.searchsorted(wanted, "right") - firsts
+        places = np.repeat(np.arange(len(wanted)), counts)
+        return self.numbers[np.arange(len(places)) + (firsts + counts - counts.cumsum())[places]], places
 
 
 class History:
@@ -54,7 +72,11 @@ class History:
         erased, self._tombstones = read_erased(store, self.batches)
         self.erased = Retired(erased)
 
+        # The new tables that are to be matched by their ids, in their order.
+        self.expected: Sequence[Batch] = ()
+        self._id_matches: dict[Fingerprint, _IdMatches] = {}
         self._logged = len(self.batches)
+        self._edges = np.cumsum([0, *(batch.rows for batch in self.batches)])
         self._files: dict[Fingerprint, IO[bytes]] = {}
         self._is_hashed: dict[Fingerprint, Mask] = {}
         self._samples: dict[tuple[str, tuple[str, ...]], Hashes] = {}
@@ -88,14 +110,16 @@ class History:
             self.batches.append(batch)
             self.tables.append(batch)
             self.starts = np.append(self.starts, self.numbered + batch.rows)
+            self._edges = np.append(self._edges, self.numbered)
         if len(replaced):
-            self.retired = Retired(np.union1d(self.retired.numbers, replaced))
+            new = np.unique(replaced[~self.retired.holds(replaced)])
+            self.retired = Retired(np.insert(self.retired.numbers, self.retired.before(new), new))
 
     def owners(self, numbers: Ints) -> Ints:
         """Return the index in `tables` of each experience's table."""
         return self.starts.searchsorted(numbers, "right") - 1
 
-    def batch_at(self, number: int) -> Batch:
+    def table_at(self, number: int) -> Batch:
         return self.tables[int(self.starts.searchsorted(number, "right")) - 1]
 
     def is_set_aside(self, numbers: Ints) -> Mask:
@@ -120,6 +144,8 @@ class History:
         return self.forms.among(is_copy[self.owners(self.forms.pairs[:, 0])]).first(numbers)
 
     def hash_table(self, table: Batch, fingerprint: Fingerprint) -> Hashes:
+        if (matches := self._id_matches.get(fingerprint)) and table.folder in matches.own:
+            return matches.own[table.folder]
         pieces = read_stored(self.store, [table], 0, table.rows)
         hashes = np.concatenate([fingerprint.of_piece(piece) for piece in pieces])
         self._recognise_erased(fingerprint, hashes)
@@ -136,18 +162,29 @@ class History:
         file = self._hashed(fingerprint, self._edges.searchsorted(numbers, "right") - 1)
         return np.asarray(np.memmap(file, np.uint64, "r")[numbers])
 
-    def find(self, fingerprint: Fingerprint, wanted: Hashes) -> Iterator[tuple[Ints, Ints]]:
-        """Yield in order the experiences whose hash is in the sorted `wanted`, and their places in it."""
-        if not len(wanted):
+    def find(self, fingerprint: Fingerprint, wanted: Hashes, first: int = 0) -> Iterator[tuple[Ints, Ints]]:
+        """Yield in order the experiences from `first` with a hash in the sorted `wanted`, and its place."""
+        if not len(wanted) or first == self.numbered:
             return
         file = self._hashed(fingerprint, np.arange(len(self.batches)))
         self._recognise_erased(fingerprint, wanted)
         lookup = HashSet(wanted)
-        for start in range(0, self.numbered, TILE_ROWS):
+        for start in range(first, self.numbered, TILE_ROWS):
             file.seek(8 * start)
             rows, places = lookup.find(np.frombuffer(file.read(8 * TILE_ROWS), np.uint64))
             if len(rows):
                 yield start + rows, places
+
+    def find_ids(self, table: Batch, fingerprint: Fingerprint, wanted: Hashes) -> Iterator[tuple[Ints, Ints]]:
+        """As `find`, for a new table's ids and in any order. One pass serves the next `expected` too."""
+        if not len(wanted):
+            return
+        matches = self._id_matches.get(fingerprint)
+        if matches is None or table.folder not in matches.own:
+            matches = self._match_ahead(table, fingerprint)
+        if matches is not None and len((found := matches.find(wanted))[0]):
+            yield found
+        yield from self.find(fingerprint, wanted, matches.stop if matches else 0)
 
     def values(self, batches: Sequence[Batch], numbers: Ints, columns: Sequence[str]) -> Hashes:
         """Return the hashed values of some rows of these batches, by row and column."""
@@ -166,13 +203,23 @@ class History:
 
     def holder_of(self, number: int) -> tuple[Batch, int]:
         """Return the batch that has an experience, and its row there."""
-        edges = self._edges
-        owner = int(edges.searchsorted(number, "right")) - 1
-        return self.batches[owner], number - int(edges[owner])
+        owner = int(self._edges.searchsorted(number, "right")) - 1
+        return self.batches[owner], number - int(self._edges[owner])
 
-    @property
-    def _edges(self) -> Ints:
-        return np.cumsum([0, *(batch.rows for batch in self.batches)])
+    def _match_ahead(self, table: Batch, fingerprint: Fingerprint) -> _IdMatches | None:
+        """Match as many tables as fill a tile, from this one on. Return None if that is this one alone."""
+        tables = list(dropwhile(lambda each: each.folder != table.folder, self.expected))
+        tables = tables[: np.cumsum([each.rows for each in tables]).searchsorted(TILE_ROWS, "right")]
+        if len(tables) < 2:
+            return None
+        own = {each.folder: self.hash_table(each, fingerprint) for each in tables}
+        wanted = np.unique(np.concatenate(list(own.values())))
+        wanted = wanted[wanted != 0]
+        found = [(NOBODY.numbers, NOBODY.numbers), *self.find(fingerprint, wanted)]
+        numbers, places = map(np.concatenate, zip(*found, strict=True))
+        order = places.argsort()
+        self._id_matches[fingerprint] = _IdMatches(own, self.numbered, wanted[places[order]], numbers[order])
+        return self._id_matches[fingerprint]
 
     def _recognise_erased(self, fingerprint: Fingerprint, wanted: Hashes) -> None:
         """Where an erased row has the tombstone of a wanted hash, put that hash in the temporary file."""
@@ -193,9 +240,8 @@ class History:
         is_hashed = self._is_hashed[fingerprint]
         is_hashed = np.pad(is_hashed, (0, len(self.batches) - len(is_hashed)))
         self._is_hashed[fingerprint] = is_hashed
-        edges = self._edges
         for owner in np.unique(owners[~is_hashed[owners]]).tolist():
-            file.seek(8 * int(edges[owner]))
+            file.seek(8 * int(self._edges[owner]))
             find = indexed_hashes if owner < self._logged else hash_extent
             for extent in extents_of(owner, self.batches[owner]):
                 file.write(find(self.store, extent, fingerprint).data)
@@ -226,12 +272,13 @@ def given_name(batch: Batch) -> str:
 
 def _all_editions(store: Store, state: State) -> list[Edition]:
     """List the editions, oldest first. A table with no edition in the log counts as one itself."""
-    editions = editions_of(store, state)
+    # Of those with one start, the editions that added nothing came first.
+    editions = sorted(editions_of(store, state), key=lambda edition: edition.added > 0)
     recorded = {edition.start for edition in editions if edition.added}
     for batch, start in with_starts(state.contents.batches):
         own = (_kept_editions if batch.tables else _own_editions)(store, batch, start)
         editions += [edition for edition in own if edition.start not in recorded]
-    return sorted(editions, key=lambda edition: (edition.start, edition.added > 0))
+    return sorted(editions, key=attrgetter("start"))
 
 
 def _own_editions(store: Store, batch: Batch, first: int) -> list[Edition]:

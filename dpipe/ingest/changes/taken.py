@@ -20,6 +20,8 @@ class TakenFiles:
         self._lake_of = {origin: lake.origin for lake in lakes for origin in lake.earlier}
         # By partition, then by lake and name, then by digest, with the latest last.
         self._current = defaultdict[str, dict[tuple[str, str], dict[str, Edition]]](dict)
+        # Single files and frames never leave, and there may be very many, so only each name's last is kept.
+        self._single = dict[str, Edition]()
         for edition in editions:
             self.add(edition)
 
@@ -28,6 +30,9 @@ class TakenFiles:
         return self._lake_of.get(origin, origin)
 
     def add(self, edition: Edition) -> None:
+        if not edition.origin and "/" not in edition.name:
+            self._single[edition.name] = edition
+            return
         lake = self.lake_of(edition.origin)
         forms = self._current[partition_of(edition.name)].setdefault((lake, edition.name), {})
         forms.pop(edition.digest, None)
@@ -37,6 +42,8 @@ class TakenFiles:
 
     def last(self, origin: str, name: str) -> Edition | None:
         """Return the file as it was last taken, unless it has left its lake."""
+        if not origin and "/" not in name:
+            return self._single.get(name)
         files = self._current.get(partition_of(name), {})
         found = (files.get((lake, name), {}) for lake in self._lakes_meant_by(origin))
         return next((edition for forms in found for edition in reversed(forms.values())), None)

@@ -141,12 +141,15 @@ class Profiler:
         self._offsets: Offsets = ()
         self._sample = ValueSample()
         self._number_words = _most_number_words(columns)
-        self._rows = self._numbers = 0
+        self._rows = 0
+        self._numbers = 0
         self._total = 0.0
         self._low = math.inf
         self._high = -math.inf
         self._last = -math.inf
-        self._whole = self._rising = self._counting = True
+        self._whole = True
+        self._rising = True
+        self._counting = True
         self._cells: dict[str, Cells] = {}
         self._lengths: dict[int, Cells] = {}
         self._vectors: VectorSums | None = None

@@ -49,8 +49,8 @@ UNNAMED = "Unnamed: "
 # In a store without ids, a confirmed experience has its decision's id in this column, which is never used.
 DECISION_ID = "dpipe_id"
 # One task reads at least so much of a file that has row groups.
-PART_CELLS = 1 << 22
-LEAST_PART_ROWS = 1 << 16
+RANGE_CELLS = 1 << 22
+LEAST_RANGE_ROWS = 1 << 16
 
 Aliases = Mapping[str, Sequence[str]]
 
@@ -189,21 +189,23 @@ class Source:
         groups = self._table.row_groups
         return None if groups is None else groups.starts[-1]
 
-    def parts(self) -> list[range | None]:
+    def ranges(self) -> list[range | None]:
         """Return the rows that tasks can read side by side, or [None] if one must read them all."""
         if (groups := self._table.row_groups) is None:
             return [None]
-        least = max(LEAST_PART_ROWS, PART_CELLS // len(self.columns))
+        least = max(LEAST_RANGE_ROWS, RANGE_CELLS // len(self.columns))
         edges = [0]
         for start in groups.starts:
-            # Each part fills whole blocks of a batch.
+            # Each range fills whole blocks of a batch.
             edge = start + -start % MOST_BLOCK_ROWS
             if edges[-1] + least <= edge <= groups.starts[-1] - least // 2:
                 edges.append(edge)
         return [*starmap(range, pairwise([*edges, groups.starts[-1]]))] if len(edges) > 1 else [None]
 
-    def scan(self, rows: range | None = None, most_pieces: int | None = None) -> Scan:
-        """Read the table, or one of its parts, for what its cells and their original types suggest."""
+    def scan(
+        self, rows: range | None = None, most_pieces: int | None = None, *, to_end: bool = False
+    ) -> Scan:
+        """Read the table, or one of its ranges, for what its cells and their original types suggest."""
         unreadable = self._table.unreadable.items()
         scan = Scan(
             self._table.marks, {self.columns[at]: Notation(unreadable=what) for at, what in unreadable}
@@ -221,7 +223,7 @@ class Source:
                 scan.add(piece)
                 if rows is not None:
                     scan.text_bytes += sum(len(data) for data, _ in texts_of(piece))
-                elif not scan.evidence:
+                elif not (scan.evidence or to_end):
                     break
         return scan
 
@@ -231,7 +233,7 @@ class Source:
         return (noted(piece, notations) for piece in self.plain_pieces(note or ignore))
 
     def plain_pieces(self, note: Note, rows: range | None = None) -> Iterator[pa.RecordBatch]:
-        """The same without the notations, of the table or of one of its parts."""
+        """The same without the notations, of the table or of one of its ranges."""
         with self._explained():
             for index, piece in enumerate(self._made_plain(self._typed(note, rows), rows)):
                 if not index and not (rows and rows.start):

@@ -1,5 +1,6 @@
-"""Writing the answers of `dpipe decide`: as CSV, JSON Lines or a Parquet file."""
+"""Writing the rows that a command gives: as CSV, JSON Lines or a Parquet file."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from dpipe.ingest.formats.table import Note
 from dpipe.ingest.sources.source import Source
 from dpipe.location import Location
 from dpipe.output import whole_file
+from dpipe.query.decision import json_safe
 from dpipe.query.tables.answers import Answers
 
 Format = Literal["csv", "json", "parquet"]
@@ -58,8 +60,16 @@ class AnswerFile:
         with whole_file(self.location) as draft:
             if self.format == "parquet":
                 return write_parquet(iter(pieces), draft)
+            if self.format == "json":
+                pieces = map(_as_json_lines, pieces)
             with draft.open("w", encoding="utf-8", newline="") as text:
                 return write_text(pieces, text, note, verbatim=verbatim)
+
+
+def _as_json_lines(piece: Answers) -> list[str]:
+    if isinstance(piece, list):
+        return piece
+    return [json.dumps(json_safe(row)) for row in piece.to_pylist()]
 
 
 def names_folder(output: str) -> bool:

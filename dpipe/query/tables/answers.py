@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +13,16 @@ from dpipe.ingest.formats.table import Note
 from dpipe.ingest.schema.naming import expand_ranges, free_name
 from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.messages import listed
-from dpipe.query.bookmark import VersionOrState, open_served_at
+from dpipe.query.bookmark import VersionOrState
 from dpipe.query.decision import Decision, json_safe
 from dpipe.query.recording.recorded import RecordedAnswer
 from dpipe.query.recording.tables import TableRecording
 from dpipe.query.serving.policy import lacks_policy
 from dpipe.query.serving.question import DecideOptions, Question
 from dpipe.query.serving.served import Served
-from dpipe.query.tables.frames import STATE, accept_cells, decide_encoded, read_encoded
-from dpipe.space.parts.kinds import kind_of_part
+from dpipe.query.tables.decided import DecidedColumn, DecidedTable
+from dpipe.query.tables.frames import STATE, accept_cells, read_encoded
 from dpipe.space.schema import Schema
-from dpipe_storage.store import Store
 
 ROW = "row"
 # A line of JSON is long, since it holds the precedents.
@@ -51,13 +49,6 @@ class InputPiece:
     copied: dict[str, pa.Array]  # the row's number, the id and the kept columns
     cells: pa.RecordBatch | None  # only for records, and for JSON, whose reasons quote them
     accept_cells: list[dict[str, object]]
-
-
-def decide_sources(
-    location: str, sources: Sequence[Source], request: AnswerRequest, note: Note
-) -> Iterator[Answers]:
-    served, _ = open_served_at(Store.open(location), request.version)
-    return (answer(served, request, piece) for piece in read_pieces(served, sources, request, note))
 
 
 def read_pieces(
@@ -130,55 +121,31 @@ def copied_names(schema: Schema, sources: Sequence[Source], keep: Sequence[str])
 def _as_columns(
     served: Served, decide_options: DecideOptions, piece: InputPiece
 ) -> tuple[Answers, Iterable[RecordedAnswer]]:
-    decisions = decide_encoded(served, piece.encoded, decide_options, piece.accept_cells)
-    # A column that is all empty shows no type, yet every piece must have the same.
-    of_parts = []
-    of_categories = []
-    of_ranges = []
-    for part in served.parts:
-        if kind_of_part(part).is_estimated:
-            of_parts.append(pa.int64() if part.value_type == "int" else pa.float64())
-            of_ranges += of_parts[-1:] * 2
-        else:
-            of_parts.append(pa.array(served.values[part.name]).type)
-            of_categories += of_parts[-1:]
-    types = [
-        *of_parts,
-        *[pa.float64()] * len(of_categories),
-        *of_categories,
-        *of_ranges,
-        pa.bool_(),
-        *[pa.string()] * 3,
-    ]
-    types += [None] * (decisions.shape[1] - len(types))
-    columns = {
-        name: pa.array(cells.to_numpy(), kind, from_pandas=True)
-        for (name, cells), kind in zip(decisions.items(), types, strict=True)
-    }
-    recorded = _recorded(served, list(columns.values()))
+    decided = DecidedTable(served, piece.encoded, decide_options, piece.accept_cells)
+    columns = {name: column.as_arrow() for name, column in decided.columns().items()}
     for name, cells in piece.copied.items():
         columns[free_name(name, columns)] = cells
-    columns[free_name(STATE, columns)] = pa.repeat(served.state_name, len(decisions))
-    return pa.record_batch(columns), recorded
+    columns[free_name(STATE, columns)] = pa.repeat(served.state_name, len(piece.encoded.points))
+    return pa.record_batch(columns), _recorded(decided)
 
 
-def _recorded(served: Served, decided: Sequence[pa.Array]) -> Iterator[RecordedAnswer]:
-    """The columns of `decide_encoded` are taken by their places, since their names yield to the parts'."""
-    parts = [part.name for part in served.parts]
-    amounts = [part.name for part in served.parts if kind_of_part(part).is_estimated]
-    categories = [name for name in parts if name not in amounts]
-    for row in zip(*(column.to_pylist() for column in decided), strict=True):
-        cells = iter(row)
-        action = {name: next(cells) for name in parts}
-        confidence = {name: next(cells) for name in categories}
-        ends = list(islice(cells, len(categories), len(categories) + 2 * len(amounts)))
-        ranges = {
-            name: (low, high)
-            for name, low, high in zip(amounts, ends[::2], ends[1::2], strict=True)
-            if low is not None
-        }
-        unfamiliar, _, round, *_, novelty = cells
-        yield RecordedAnswer(action, confidence, ranges, unfamiliar, novelty, round)
+def _recorded(decided: DecidedTable) -> Iterator[RecordedAnswer]:
+    def cells(column: DecidedColumn) -> list[Any]:
+        return list(column.as_arrow().to_pylist())
+
+    action = {name: cells(column) for name, column in decided.action.items()}
+    confidence = {name: cells(column) for name, column in decided.confidence.items()}
+    ranges = {name: (cells(low), cells(high)) for name, (low, high) in decided.ranges.items()}
+    others = zip(cells(decided.unfamiliar), cells(decided.novelty), cells(decided.round), strict=True)
+    for row, (unfamiliar, novelty, round) in enumerate(others):
+        yield RecordedAnswer(
+            {name: own[row] for name, own in action.items()},
+            {name: own[row] for name, own in confidence.items()},
+            {name: (low[row], high[row]) for name, (low, high) in ranges.items() if low[row] is not None},
+            unfamiliar,
+            novelty,
+            round,
+        )
 
 
 def _as_json_lines(

@@ -1,7 +1,6 @@
 """Deciding for whole tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,12 +18,11 @@ from dpipe.messages import suggestion
 from dpipe.query.serving.opened import OpenVersion
 from dpipe.query.serving.question import DecideOptions, RowCells
 from dpipe.query.serving.served import Served
-from dpipe.rounds.votes import UNDECIDED
+from dpipe.query.tables.decided import DecidedTable
 from dpipe.space.encoder import Encoder
 from dpipe.space.misspelling import misspellings, unknown_names
-from dpipe.space.parts.kinds import kind_of_part
-from dpipe.space.points import Ints, Mask, Points
-from dpipe.space.schema import Part, Schema
+from dpipe.space.points import Points
+from dpipe.space.schema import Schema
 
 # This column comes last, so that a user's own column of this name keeps it.
 STATE = "state"
@@ -112,60 +110,5 @@ def with_state(served: Served, decisions: pd.DataFrame) -> pd.DataFrame:
 def decide_encoded(
     served: Served, encoded: Encoded, decide_options: DecideOptions, cells: RowCells | None = None
 ) -> pd.DataFrame:
-    found = served.decide_rows(encoded.points, encoded.unused, decide_options, cells)
-    values = served.node_index.values
-    is_unsure = (found.confidence < decide_options.min_confidence) & values.is_category
-    codes = np.where(is_unsure, UNDECIDED, found.codes)
-    columns: dict[str, Any] = {
-        part.name: _typed(served, part, codes[:, index]) for index, part in enumerate(served.parts)
-    }
-    categories = [(index, part) for index, part in enumerate(served.parts) if values.is_category[index]]
-    amounts = [served.parts[index] for index in values.amounts]
-    further = {
-        **{f"{part.name}_confidence": found.confidence[:, index].round(4) for index, part in categories},
-        **{
-            f"{part.name}_alternative": _typed(served, part, found.seconds[:, index])
-            for index, part in categories
-        },
-        **{
-            f"{part.name}_{end}": _typed(served, part, found.ranges[:, place, side])
-            for place, part in enumerate(amounts)
-            for side, end in enumerate(("low", "high"))
-            if found.ranges is not None
-        },
-        "unfamiliar": found.unfamiliar,
-        "unused_features": _names(
-            encoded.unused, [feature.name for feature in served.version.schema.features]
-        ),
-        "round": found.rounds,
-        "precedents": _sources(served, found.precedents),
-    }
-    novelty = np.full(len(codes), np.nan) if found.novelty is None else found.novelty
-    for name, column in [*further.items(), *found.values, ("novelty", novelty)]:
-        columns[free_name(name, columns)] = column
-    return pd.DataFrame(columns)
-
-
-def _typed(served: Served, part: Part, codes: Ints) -> Any:
-    if kind_of_part(part).is_estimated:
-        amounts = np.array(kind_of_part(part).typed(part, codes), int if part.value_type == "int" else float)
-        empty: Any = None if part.value_type == "int" else np.nan
-        return np.where(codes == UNDECIDED, empty, amounts) if (codes == UNDECIDED).any() else amounts
-    values = served.values[part.name]
-    # Beside None, whole numbers must not turn into floats.
-    typed = np.array([*values, None], object) if (codes == UNDECIDED).any() else pd.Series(values).to_numpy()
-    return typed[codes]
-
-
-def _names(unused: Mask, features: list[str]) -> list[str]:
-    names = [""] * len(unused)
-    for row, feature in np.argwhere(unused).tolist():
-        names[row] += f"{'; ' if names[row] else ''}{features[feature]}"
-    return names
-
-
-def _sources(served: Served, voters: Ints) -> list[str]:
-    sources, rows = served.experiences.source(voters[voters >= 0])
-    named = [f"{source}:{row}" for source, row in zip(sources, rows.tolist(), strict=True)]
-    ends = (voters >= 0).sum(axis=1).cumsum().tolist()
-    return ["; ".join(named[start:stop]) for start, stop in zip([0, *ends], ends, strict=False)]
+    columns = DecidedTable(served, encoded, decide_options, cells).columns()
+    return pd.DataFrame({name: column.cells for name, column in columns.items()})

@@ -14,7 +14,7 @@ FINISHED = "_SUCCESS"
 
 @dataclass(frozen=True)
 class Manifest:
-    state: str  # from which every part is decided
+    state: str  # from which every file is decided
     request: str  # a digest of the tables and the options
 
 
@@ -46,12 +46,12 @@ class AnswerFolder:
         file = self.location / MANIFEST
         return file.is_file() and file.read_bytes() == msgspec.json.encode(manifest)
 
-    def part(self, number: int) -> Location:
+    def file(self, number: int) -> Location:
         return self.location / f"part-{number:06d}.parquet"
 
-    def missing_parts(self, count: int) -> list[int]:
+    def missing_files(self, count: int) -> list[int]:
         present = set(self._names())
-        return [number for number in range(count) if self.part(number).name not in present]
+        return [number for number in range(count) if self.file(number).name not in present]
 
     def is_finished(self) -> bool:
         return (self.location / FINISHED).is_file()
@@ -63,8 +63,8 @@ class AnswerFolder:
 
     def abandon(self) -> None:
         """The manifest goes last, so that an interrupted removal still leaves a folder that is ours."""
-        for part in self.location.glob("part-*.parquet"):
-            part.remove()
+        for file in self.location.glob("part-*.parquet"):
+            file.remove()
         (self.location / MANIFEST).remove()
 
     def _names(self) -> list[str]:

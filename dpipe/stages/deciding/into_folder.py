@@ -32,12 +32,12 @@ from dpipe.query.tables.answers import (
 )
 from dpipe.query.tables.frames import encode_situations
 from dpipe.stages.deciding.answer_folder import AnswerFolder, Manifest
-from dpipe.stages.deciding.parts import InTurn, SurveyedTable, TablePart, parts_of, survey
+from dpipe.stages.deciding.slices import InTurn, SurveyedTable, TableSlice, slices_of, survey
 from dpipe_storage.store import Store
 
 
 @dataclass(frozen=True)
-class _PartTask:
+class _SliceTask:
     number: int
     source: str
     rows: range  # of that source, from 0
@@ -52,10 +52,7 @@ class FolderJob:
         self._store = Store.open(location)
         self._folder = AnswerFolder(Location.at(output).absolute())
         self._request = request
-        self._served, self._bookmark = open_served_at(self._store, request.version, keep=False)
-        self._manifest = Manifest(self._served.state_name, _digest(sources, request))
-        if (begun := self._folder.manifest()) is not None:
-            self._resume(begun)
+        self._served, self._bookmark, self._manifest = self._open(_digest(sources, request))
         schema = self._served.encoder.schema
         self._sources = [source.for_schema(schema) for source in sources]
         for source in self._sources:
@@ -63,7 +60,7 @@ class FolderJob:
         self._copied = copied_names(schema, sources, request.keep)
 
     def run(self, cluster: Cluster, progress: Progress) -> int:
-        """Write the parts that are missing, and return the number of rows in all of them."""
+        """Write the files that are missing, and return the number of rows in all of them."""
         tell_limits(self._served, self._request, progress.note)
         require_shared(cluster.client(), self._store)
         tables = survey(self._sources, TableWorkers(cluster, self._store, progress).each)
@@ -71,34 +68,37 @@ class FolderJob:
         try:
             self._write(tables, cluster, progress)
         except InputError:
-            # The input must change, and then no part would be of use.
+            # The input must change, and then no file would be of use.
             self._folder.abandon()
             raise
         self._folder.finish()
         return sum(table.rows for table in tables)
 
-    def _resume(self, begun: Manifest) -> None:
-        """All the parts come from the state in which the first run began, even if the store has moved on."""
-        if begun.request != self._manifest.request:
+    def _open(self, digest: str) -> tuple[Served, Bookmark, Manifest]:
+        """All the files come from the state in which the first run began, even if the store has moved on."""
+        begun = self._folder.manifest()
+        if begun is not None and begun.request != digest:
             raise self._folder.in_use(", for other tables or options")
-        if begun.state != self._manifest.state and self._folder.is_finished():
+        if begun is not None and not self._folder.is_finished():
+            try:
+                return *open_served_at(self._store, begun.state, keep=False), begun
+            except (InputError, OSError) as error:
+                raise self._folder.in_use(f", and its state {begun.state} cannot be opened") from error
+        served, bookmark = open_served_at(self._store, self._request.version, keep=False)
+        if begun is not None and begun.state != served.state_name:
             raise self._folder.in_use(f", and was finished from the state {begun.state}")
-        try:
-            self._served, self._bookmark = open_served_at(self._store, begun.state, keep=False)
-        except (InputError, OSError) as error:
-            raise self._folder.in_use(f", and its state {begun.state} cannot be opened") from error
-        self._manifest = begun
+        return served, bookmark, Manifest(served.state_name, digest)
 
     def _write(self, tables: Sequence[SurveyedTable], cluster: Cluster, progress: Progress) -> None:
-        if not (parts := parts_of(tables)):
+        if not (slices := slices_of(tables)):
             pieces = read_pieces(self._served, self._sources, self._request, progress.note)
-            self._folder.part(0).write_bytes(
+            self._folder.file(0).write_bytes(
                 _as_parquet(answer(self._served, self._request, p) for p in pieces)
             )
             return
-        missing = self._folder.missing_parts(len(parts))
-        if done := len(parts) - len(missing):
-            progress.note(f"An earlier run wrote {done:,} of the {len(parts):,} files, which are kept.")
+        missing = self._folder.missing_files(len(slices))
+        if done := len(slices) - len(missing):
+            progress.note(f"An earlier run wrote {done:,} of the {len(slices):,} files, which are kept.")
         client = cluster.client()
         as_text = {name: _types_differ(tables, name) for name in self._copied}
         # A worker on another machine may not see this one's tables.
@@ -106,15 +106,15 @@ class FolderJob:
         task = partial(
             _decide, self._store, self._bookmark, self._request, as_text, self._folder, self._manifest
         )
-        tasks = _tasks({number: parts[number] for number in missing}, reads, progress.note)
+        tasks = _tasks({number: slices[number] for number in missing}, reads, progress.note)
         with closing(stream(client, task, tasks, "deciding")) as results:
             for number, (unwritten, notes) in zip(missing, results, strict=True):
                 if unwritten:
-                    self._folder.part(number).write_bytes(unwritten)
+                    self._folder.file(number).write_bytes(unwritten)
                 for note in notes:
                     progress.note(note)
                 done += 1
-                progress.advance("deciding", done, len(parts))
+                progress.advance("deciding", done, len(slices))
 
 
 def _digest(sources: Sequence[Source], request: AnswerRequest) -> str:
@@ -140,11 +140,15 @@ def _sees_all(stamped: Sequence[tuple[Source, object]], _: object) -> bool:
     return all(stamp and sees_source(source, stamp) for source, stamp in stamped)
 
 
-def _tasks(parts: dict[int, TablePart], workers_read: bool, note: Note) -> Iterator[_PartTask]:
+def _tasks(slices: dict[int, TableSlice], workers_read: bool, note: Note) -> Iterator[_SliceTask]:
     in_turn = InTurn(note)
-    for number, part in parts.items():
-        read = part.read if workers_read and part.stands_alone else partial(_given, in_turn.read(part))
-        yield _PartTask(number, part.table.source.name, part.rows, part.first_row, read)
+    for number, table_slice in slices.items():
+        read = (
+            table_slice.read
+            if workers_read and table_slice.stands_alone
+            else partial(_given, in_turn.read(table_slice))
+        )
+        yield _SliceTask(number, table_slice.table.source.name, table_slice.rows, table_slice.first_row, read)
 
 
 def _given(pieces: list[pa.RecordBatch], _: Note) -> list[pa.RecordBatch]:
@@ -158,19 +162,19 @@ def _decide(
     as_text: dict[str, bool],
     folder: AnswerFolder,
     manifest: Manifest,
-    task: _PartTask,
+    task: _SliceTask,
 ) -> tuple[bytes, list[str]]:
     """Return the file if this worker does not see the folder to write it to, and the notes on its table."""
     notes: list[str] = []
     file = _as_parquet(_answers(served_at(store, bookmark), request, as_text, task, notes.append))
     if not folder.is_begun(manifest):
         return file, notes
-    folder.part(task.number).write_bytes(file)
+    folder.file(task.number).write_bytes(file)
     return b"", notes
 
 
 def _answers(
-    served: Served, request: AnswerRequest, as_text: dict[str, bool], task: _PartTask, note: Note
+    served: Served, request: AnswerRequest, as_text: dict[str, bool], task: _SliceTask, note: Note
 ) -> Iterator[pa.RecordBatch]:
     done = 0
     for table in task.read(note):

@@ -3,19 +3,28 @@
 import json
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
+from dpipe import jobs
 from dpipe.options import Names
 from dpipe.settings import ClusterOptions
-from dpipe_app.cli.options import AsJson, NoPrefect, ReadingOnly, Store, Table, number_or_state, with_options
-from dpipe_app.cli.running import launching, note, readable_again, small_store
+from dpipe_app.cli.options import (
+    AsJson,
+    NeverPrefect,
+    NoPrefect,
+    ReadingOnly,
+    Store,
+    Table,
+    number_or_state,
+    with_options,
+)
+from dpipe_app.cli.running import Notes, launching, note, readable_again, small_store
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from dpipe.jobs import Host
 
 app = Typer()
 Verbatim = Annotated[bool, Option("--verbatim", help="Put no ' before text that a spreadsheet would run.")]
@@ -48,7 +57,6 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score the served version on a table whose actions are known."""
-    from dpipe import jobs
     from dpipe.ingest.sources.gather import gather
     from dpipe.stages.scoring import check_table
     from dpipe_app.cli.summary import summarise_scores
@@ -97,49 +105,40 @@ def decide(
     verbatim: Verbatim = False,
     reading: ReadingOnly,
     cluster: ClusterOptions,
-    no_prefect: NoPrefect = False,
+    no_prefect: NeverPrefect = False,
 ) -> None:
     """Print CSV with a decision for each row, in order, or write the decisions to a file or a folder."""
-    from dpipe.ingest.sources.gather import gather
     from dpipe.query.limits.conditions import from_command_line
-    from dpipe.query.recording.tables import TableRecording
     from dpipe.query.serving.question import DecideOptions
-    from dpipe.query.tables.answer_files import AnswerFile, names_folder, write_text
-    from dpipe.query.tables.answers import AnswerRequest, decide_sources
+    from dpipe.query.tables.answer_files import names_folder
 
     decide_options = DecideOptions(
         min_confidence,
         from_command_line(accept or [], accept_from or []),
         where=from_command_line(where or []),
     )
-    kept = Names.parse(keep or [])
-    which = version and number_or_state(version)
-    if output is not None and names_folder(output) and not as_json:
-        from dpipe import jobs
-        from dpipe_app.progress import show_progress
+    with ExitStack() as stack:
+        if output is not None and names_folder(output):
+            from dpipe_app.progress import show_progress
 
-        with show_progress() as progress:
-            host = jobs.Host(cluster, progress)
-            result = jobs.decide(
-                host, store, file, output, decide_options, reading, kept, which, record=record
-            )
+            host = jobs.Host(cluster, stack.enter_context(show_progress()))
+        else:
+            host = jobs.Host(jobs.workers_if_named(cluster), Notes())
+        result = jobs.decide(
+            host,
+            store,
+            file,
+            sys.stdout if output is None else output,
+            decide_options,
+            reading,
+            Names.parse(keep or []),
+            version and number_or_state(version),
+            record=record,
+            as_json=as_json,
+            verbatim=verbatim,
+        )
+    if output is not None:
         print(f"Wrote {result['rows']:,} decisions to {output}.", file=sys.stderr)
-        return
-    sources = gather(file, reading)
-    target = None if output is None else AnswerFile.named(output, sources, as_json=as_json)
-    as_json = as_json if target is None else target.format == "json"
-    request = AnswerRequest(decide_options, kept, as_json, which, TableRecording() if record else None)
-    if cluster == ClusterOptions():
-        pieces = decide_sources(store, sources, request, note)
-    else:
-        from dpipe.stages.deciding.streaming import decide_on_cluster
-
-        pieces = decide_on_cluster(store, sources, request, cluster, note)
-    if target is None:
-        write_text(pieces, sys.stdout, note, verbatim=verbatim)
-    else:
-        rows = target.write(pieces, note, verbatim=verbatim)
-        print(f"Wrote {rows:,} decisions to {output}.", file=sys.stderr)
 
 
 @app.command()
@@ -184,7 +183,6 @@ def suggest(
 
     It runs in this process unless given workers.
     """
-    from dpipe import jobs
 
     _print_sheet(jobs.suggest, store, count, cluster, verbatim)
 
@@ -202,25 +200,22 @@ def audit(
 
     It runs in this process unless given workers.
     """
-    from dpipe import jobs
 
     _print_sheet(jobs.audit, store, count, cluster, verbatim)
 
 
 def _print_sheet(
-    job: "Callable[[Host, str, int], pa.RecordBatch]",
+    job: "Callable[[jobs.Host, str, int], pa.RecordBatch]",
     store: str,
     count: int,
     cluster: ClusterOptions,
     verbatim: bool,
 ) -> None:
-    from dpipe.cluster.connection import IN_PROCESS
-    from dpipe.jobs import Host
     from dpipe.query.tables.answer_files import write_text
     from dpipe_app.progress import show_progress
 
     with show_progress() as progress:
-        sheet = job(Host(IN_PROCESS if cluster == ClusterOptions() else cluster, progress), store, count)
+        sheet = job(jobs.Host(jobs.workers_if_named(cluster), progress), store, count)
     write_text([sheet], sys.stdout, note, verbatim=verbatim)
 
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from dpipe import jobs
 from dpipe.errors import counted
+from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, ReadingOnly, Store, number_or_state, with_options
 
 if TYPE_CHECKING:
@@ -28,18 +30,18 @@ def compare(
     ] = None,
     output: Annotated[
         str | None,
-        Option(metavar="FILE", help="A .csv or .parquet file for the rows whose decision changes."),
+        Option(metavar="FILE", help="A .csv, .jsonl or .parquet file for the rows that change."),
     ] = None,
     reading: ReadingOnly,
     as_json: AsJson = False,
 ) -> None:
     """Show which decisions change between two versions, and which is right more often."""
-    from dpipe import jobs
     from dpipe_app.progress import show_progress
 
     with show_progress() as progress:
+        host = jobs.Host(ClusterOptions(), progress)
         result = jobs.compare(
-            progress, store, number_or_state(first), number_or_state(second), file, output, reading
+            host, store, number_or_state(first), number_or_state(second), file, output, reading
         )
     print(json.dumps(result) if as_json else summarise_comparison(result, file))
 

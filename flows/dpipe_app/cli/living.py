@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from dpipe import jobs
 from dpipe.errors import InputError, RejectedError
 from dpipe.settings import REPLAY_DAYS, SETTLE_SECONDS, ClusterOptions, Reading
-from dpipe_app.cli.options import AsJson, NoPrefect, Replay, Store, with_options
+from dpipe_app.cli.options import AsJson, NeverPrefect, NoPrefect, Replay, Store, with_options
 from dpipe_app.cli.running import launching, quieten_prefect, small_store
-
-REJECTED = 3
+from dpipe_app.cli.statuses import NEEDS_ATTENTION
 
 app = Typer()
 
@@ -36,15 +36,13 @@ def add(
     ] = False,
     as_json: AsJson = False,
     cluster: ClusterOptions,
-    # Adding runs no flow, but a script may give every command the same options.
-    no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
+    no_prefect: NeverPrefect = False,
 ) -> None:
     """Add tables, all of them or none. Their rows vote at once, and `refit` fits them.
 
     Workers read the tables only if you give --workers or --scheduler.
     """
     import dpipe_storage.store
-    from dpipe import jobs
     from dpipe.query.serving.policy import POLICY
     from dpipe_app.cli.changes import summarise_added, summarise_updated
     from dpipe_app.progress import show_progress
@@ -66,7 +64,7 @@ def add(
     summary = summarise_updated(added) if update else summarise_added(added, by_value=by_value)
     print(json.dumps(added) if as_json else summary)
     if added.get("held_back"):
-        raise Exit(REJECTED)
+        raise Exit(NEEDS_ATTENTION)
 
 
 @app.command()
@@ -104,13 +102,12 @@ def withdraw(
     ] = False,
     as_json: AsJson = False,
     cluster: ClusterOptions,
-    # An erasure stays out of Prefect, which would keep the ids. A script may give this to every command.
-    no_prefect: Annotated[bool, Option("--no-prefect", hidden=True)] = False,
+    # An erasure stays out of Prefect, which would keep the ids.
+    no_prefect: NeverPrefect = False,
 ) -> None:
     """Stop experiences from voting, and leave them out of later maps."""
     if not (ids or ids_from or table or erase):
         raise InputError("Name what to withdraw: ids, --ids-from FILE or --table NAME.")
-    from dpipe import jobs
     from dpipe.ingest.sources.gather import gather
     from dpipe.living import withdrawing
     from dpipe_app.cli.changes import summarise_withdrawn
@@ -135,7 +132,6 @@ def refit(
     as_json: AsJson = False,
 ) -> None:
     """Fit what is new, with the served version's options, and serve the result unless it is worse."""
-    from dpipe import jobs
     from dpipe.progress import Progress
     from dpipe.stages.refit import is_due
     from dpipe_app.cli.changes import summarise_refit
@@ -151,7 +147,7 @@ def refit(
                 result = rejection.report
     print(json.dumps(result) if as_json else summarise_refit(result))
     if result["refit"]["outcome"] == "rejected":
-        raise Exit(REJECTED)
+        raise Exit(NEEDS_ATTENTION)
 
 
 @app.command()
@@ -182,7 +178,7 @@ def serve(
     folder = check_inbox(store, inbox)
     cluster_size(cluster)
     quieten_prefect()
-    from dpipe.jobs import Routine
     from dpipe_app import serve as scheduling
 
-    scheduling.serve(opened, Routine(folder.address, settle, keep, reading, replay), cron, port, cluster)
+    routine = jobs.Routine(folder.address, settle, keep, reading, replay)
+    scheduling.serve(opened, routine, cron, port, cluster)

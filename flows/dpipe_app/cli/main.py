@@ -8,9 +8,8 @@ from typer import Typer
 import dpipe
 from dpipe.signals import cleanup_on_signal
 from dpipe_app.cli import asking, comparing, fitting, living, multiscale, production, report, tables, upkeep
+from dpipe_app.cli.statuses import USER_MISTAKE
 from dpipe_app.environment import collecting_seldom
-
-USER_MISTAKE = 2
 
 app = Typer(
     help="Learn the geometry of past experiences, and decide new situations by precedent.",

@@ -36,6 +36,8 @@ NoPrefect = Annotated[
         "--no-prefect", help="Run the stages directly, without a flow.", rich_help_panel=CLUSTER_SECTION
     ),
 ]
+# For a command that runs no flow, since a script may give every command the same options.
+NeverPrefect = Annotated[bool, typer.Option("--no-prefect", hidden=True)]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,6 @@ class Expanded:
 
     kind: type[Options]
     without: tuple[str, ...] = ()
-    hidden: bool = False
 
     @property
     def options(self) -> list[Option]:
@@ -66,7 +67,7 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
             marker = marker or Expanded(annotation)
         if isinstance(marker, Expanded):
             sets[name] = (annotation, marker)
-            parameters += [each for option in marker.options for each in _parameters(option, marker.hidden)]
+            parameters += [each for option in marker.options for each in _parameters(option)]
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
 
@@ -81,19 +82,14 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def _parameters(option: Option, hidden: bool) -> Iterator[inspect.Parameter]:
+def _parameters(option: Option) -> Iterator[inspect.Parameter]:
     """Yield an option's parameters. Each defaults to None, so that a fit knows which were not given."""
     values = option.values
 
     def parameter(name: str, kind: Any, help: str, *switches: str) -> inspect.Parameter:
         metavar = f"{values.metavar}|{AUTO}" if isinstance(values, ListOf) else values.metavar
         info = typer.Option(
-            *switches,
-            metavar=metavar,
-            help=help,
-            rich_help_panel=option.section,
-            hidden=hidden,
-            show_default=False,
+            *switches, metavar=metavar, help=help, rich_help_panel=option.section, show_default=False
         )
         default = inspect.Parameter.empty if option.default is REQUIRED else None
         return inspect.Parameter(

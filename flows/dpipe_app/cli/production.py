@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from dpipe import jobs
 from dpipe.errors import counted
+from dpipe.settings import ClusterOptions
 from dpipe_app.cli.options import AsJson, ReadingOnly, Store, with_options
+from dpipe_app.cli.running import Notes
+from dpipe_app.cli.statuses import NEEDS_ATTENTION
 
 if TYPE_CHECKING:
     from dpipe.results import ConfirmResult, MonitorResult
 
-NEEDS_ATTENTION = 3
 SHOWN_IDS = 3
 
 app = Typer()
@@ -49,12 +52,10 @@ def confirm(
     as_json: AsJson = False,
 ) -> None:
     """Make experiences of recorded decisions, with the actions that proved right. Each is added once."""
-    from dpipe.ingest.sources.gather import gather
-    from dpipe.living.feedback import confirming
     from dpipe_app.progress import show_progress
 
     with show_progress() as progress:
-        done = confirming.confirm(store, gather(files, reading), progress, restore=restore)
+        done = jobs.confirm(jobs.Host(ClusterOptions(), progress), store, files, reading, restore=restore)
     print(json.dumps(done) if as_json else _summarise_confirmed(done))
     if done.get("held_back") or done["unknown"] or done["refused"]:
         raise Exit(NEEDS_ATTENTION)
@@ -63,9 +64,7 @@ def confirm(
 @app.command()
 def monitor(store: Store, as_json: AsJson = False) -> None:
     """Compare live accuracy and situations with what was promised. An alert gives the exit status 3."""
-    from dpipe.living.monitoring.monitor import monitor as monitor_store
-
-    found = monitor_store(store)
+    found = jobs.monitor(jobs.Host(ClusterOptions(), Notes()), store)
     print(json.dumps(found) if as_json else _summarise_monitored(found))
     if found["alerts"]:
         raise Exit(NEEDS_ATTENTION)
@@ -86,7 +85,7 @@ def _summarise_confirmed(done: "ConfirmResult") -> str:
         lines.append(
             f"No decision is recorded for {counted(done['unknown'], 'id')}, such as "
             f"{', '.join(map(repr, done['unknown_ids'][:SHOWN_IDS]))}. Only one made with --record "
-            "can be confirmed."
+            "can be confirmed, until its record is erased or expires."
         )
     if refused := done["refused"]:
         lines.append(f"Refused {counted(len(refused), 'confirmation')}, which --json lists. The first:")

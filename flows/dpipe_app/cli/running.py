@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
+from dpipe import jobs
 from dpipe.errors import FitError
+from dpipe.progress import Progress
 from dpipe.settings import ClusterOptions
 
 if TYPE_CHECKING:
     from dpipe.cluster.connection import Cluster
     from dpipe.ingest.sources.source import Source
-    from dpipe.jobs import Host
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -29,17 +30,16 @@ class Launcher:
 
     def run(
         self,
-        job: "Callable[Concatenate[Host, Parameters], Result]",
+        job: "Callable[Concatenate[jobs.Host, Parameters], Result]",
         *arguments: Parameters.args,
         **keywords: Parameters.kwargs,
     ) -> Result:
         """Call one of `dpipe.jobs`, or the flow that has its name and its parameters' names."""
         if self.no_prefect:
-            from dpipe.jobs import Host
             from dpipe_app.progress import show_progress
 
             with show_progress() as progress:
-                return job(Host(self.cluster, progress), *arguments, **keywords)
+                return job(jobs.Host(self.cluster, progress), *arguments, **keywords)
 
         from dpipe_app import flows
 
@@ -77,9 +77,7 @@ def loading_prefect(no_prefect: bool) -> AbstractContextManager[None]:
 
 
 def small_store(store: str, asked: "Sequence[Source]" = ()) -> Callable[[], bool]:
-    from dpipe.stages.preview import store_is_small
-
-    return partial(store_is_small, store, asked)
+    return partial(jobs.is_small_job, store, asked)
 
 
 def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
@@ -92,6 +90,13 @@ def readable_again(files: list[str], sources: "Sequence[Source]") -> list[str]:
 
 def note(message: str) -> None:
     print(f"Note: {message}", file=sys.stderr)
+
+
+class Notes(Progress):
+    """Prints only the notes, for a command that shows no progress."""
+
+    def note(self, message: str) -> None:
+        note(message)
 
 
 def quieten_prefect() -> None:

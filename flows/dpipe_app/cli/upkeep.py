@@ -7,8 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 from dpipe.settings import GRACE_MINUTES, KEPT_VERSIONS, REPLAY_DAYS
 from dpipe_app.cli.options import AsJson, Replay, Store
-
-DAMAGED = 1
+from dpipe_app.cli.statuses import DAMAGED
 
 app = Typer()
 

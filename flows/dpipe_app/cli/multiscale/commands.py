@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from dpipe import jobs
 from dpipe.extensions.agents.options import SplitOptions
 from dpipe.extensions.groups.options import GroupOptions
 from dpipe.extensions.values.options import PolicyOptions
@@ -36,7 +37,6 @@ def wavelets(
     as_json: AsJson = False,
 ) -> None:
     """Build the served version's tree of diffusion wavelets, and attach it."""
-    from dpipe import jobs
     from dpipe.extensions.subject import served_subject
 
     served_subject(store, options.epsilon)
@@ -56,7 +56,6 @@ def groups(
     as_json: AsJson = False,
 ) -> None:
     """Cut the experiences into nested groups of similar situations, and describe each."""
-    from dpipe import jobs
     from dpipe.extensions.subject import served_subject
 
     served_subject(store, options.epsilon)
@@ -79,7 +78,6 @@ def split(
     as_json: AsJson = False,
 ) -> None:
     """Give each of several agents a smaller store of its own. `dpipe.open_team` decides with them."""
-    from dpipe import jobs
     from dpipe.extensions.agents.stage import check_split
 
     check_split(store, output, options)
@@ -99,7 +97,6 @@ def policy(
     as_json: AsJson = False,
 ) -> None:
     """Find each action's value from stored transitions, so that the served version decides by value."""
-    from dpipe import jobs
     from dpipe.extensions.values.stage import check_policy
 
     check_policy(store, options)

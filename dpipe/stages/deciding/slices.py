@@ -1,20 +1,18 @@
-"""Dividing tables into parts whose rows one task decides. The parts do not depend on the cluster."""
+"""Dividing tables into slices whose rows one task decides. The slices do not depend on the cluster."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 
 import pyarrow as pa
 
 from dpipe.ingest.columns import noted
-from dpipe.ingest.formats.table import Note, ignore
-from dpipe.ingest.notation import Scan
+from dpipe.ingest.formats.table import Note
+from dpipe.ingest.scanning import scan_sources
 from dpipe.ingest.sources.source import Source
-from dpipe.ingest.tasks import Each, visit_sources
+from dpipe.ingest.tasks import Each
 from dpipe_storage.experiences.contents import ColumnType, Notation
 
-PART_ROWS = 1 << 16
+SLICE_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class SurveyedTable:
 
 
 @dataclass(frozen=True)
-class TablePart:
+class TableSlice:
     table: SurveyedTable
     rows: range  # of its table, from 0
     first_row: int  # among those of all the tables, from 1
@@ -43,7 +41,7 @@ class TablePart:
 
 
 class InTurn:
-    """Reads parts that do not stand alone, which must be asked for in order."""
+    """Reads slices that do not stand alone, which must be asked for in order."""
 
     def __init__(self, note: Note) -> None:
         self._note = note
@@ -52,19 +50,21 @@ class InTurn:
         self._piece: pa.RecordBatch | None = None
         self._start = 0  # the row at which that piece begins
 
-    def read(self, part: TablePart) -> list[pa.RecordBatch]:
-        if part.stands_alone:
-            return list(part.read(self._note))
-        if part.table is not self._table:
-            self._table = part.table
-            self._pieces = part.read(self._note)
+    def read(self, table_slice: TableSlice) -> list[pa.RecordBatch]:
+        if table_slice.stands_alone:
+            return list(table_slice.read(self._note))
+        if table_slice.table is not self._table:
+            self._table = table_slice.table
+            self._pieces = table_slice.read(self._note)
             self._piece = next(self._pieces, None)
             self._start = 0
         taken = []
         while self._piece is not None:
-            own = self._piece[max(0, part.rows.start - self._start) : part.rows.stop - self._start]
+            own = self._piece[
+                max(0, table_slice.rows.start - self._start) : table_slice.rows.stop - self._start
+            ]
             taken += [own] if len(own) else []
-            if self._start + len(self._piece) >= part.rows.stop:
+            if self._start + len(self._piece) >= table_slice.rows.stop:
                 break
             self._start += len(self._piece)
             self._piece = next(self._pieces, None)
@@ -73,35 +73,23 @@ class InTurn:
 
 def survey(sources: Sequence[Source], each: Each) -> list[SurveyedTable]:
     """Count each table's rows and settle how it writes numbers and dates, which takes all of its rows."""
-    ranges = [source.parts() for source in sources]
-    visits = [
-        (source, partial(_scan, rows=rows))
-        for source, own in zip(sources, ranges, strict=True)
-        for rows in own
-    ]
-    results = visit_sources(each, "scanning tables", visits)
     tables = []
-    for source, own in zip(sources, ranges, strict=True):
-        scan, rows = next(results)
-        for later, more in islice(results, len(own) - 1):
-            scan.extend(later)
-            rows += more
+    for source, scanned in zip(sources, scan_sources(sources, each, counting=True), strict=True):
+        scan = scanned.scan
+        rows = scan.rows if source.row_count is None else source.row_count
         notations = scan.notations(source.reading, source.known)
         types = dict(zip(source.columns, scan.types, strict=False))
         tables.append(SurveyedTable(source, rows, notations, types, source.row_count is not None))
     return tables
 
 
-def parts_of(tables: Sequence[SurveyedTable]) -> list[TablePart]:
-    parts = []
+def slices_of(tables: Sequence[SurveyedTable]) -> list[TableSlice]:
+    slices = []
     done = 0
     for table in tables:
-        for start in range(0, table.rows, PART_ROWS):
-            parts.append(TablePart(table, range(start, min(start + PART_ROWS, table.rows)), done + start + 1))
+        for start in range(0, table.rows, SLICE_ROWS):
+            slices.append(
+                TableSlice(table, range(start, min(start + SLICE_ROWS, table.rows)), done + start + 1)
+            )
         done += table.rows
-    return parts
-
-
-def _scan(source: Source, rows: range | None) -> tuple[Scan, int]:
-    count = source.row_count if rows is None else len(rows)
-    return source.scan(rows), sum(map(len, source.plain_pieces(ignore))) if count is None else count
+    return slices

@@ -47,24 +47,25 @@ class Run:
 
     def each(self, step: str, task: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """Call `task` for each item on the workers, and return the results in order. A task may run twice."""
-        calls = [partial(task, item) for item in items]
-        self.progress.advance(step, 0, len(calls))
+        items = list(items)
+        self.progress.advance(step, 0, len(items))
         if self.client is None:
             results = []
-            for call in calls:
-                results.append(call())
-                self.progress.advance(step, len(results), len(calls))
+            for item in items:
+                results.append(task(item))
+                self.progress.advance(step, len(results), len(items))
             return results
-        from dpipe.cluster.tasks import tasks_on
+        from dpipe.cluster.tasks import PickledTask, tasks_on
 
+        pickled = PickledTask.of(task)
         with self.checking_new_workers(), tasks_on(self.client, step, self.progress.note) as tasks:
-            unsent = deque(enumerate(calls))
-            for done in range(1, len(calls) + 1):
+            unsent = deque(enumerate(partial(pickled, item) for item in items))
+            for done in range(1, len(items) + 1):
                 while unsent and tasks.has_room():
                     tasks.submit(*unsent.popleft())
                 tasks.wait_for_one()
-                self.progress.advance(step, done, len(calls))
-            return [tasks.take(number) for number in range(len(calls))]
+                self.progress.advance(step, done, len(items))
+            return [tasks.take(number) for number in range(len(items))]
 
     def with_new_workers(self) -> "Run":
         """Plan for the workers that have joined meanwhile, too."""

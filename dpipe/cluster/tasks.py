@@ -4,16 +4,21 @@ import asyncio
 import concurrent.futures
 import math
 import time
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
 import dask
+import numpy as np
 from distributed import Client, Future, Worker
+from distributed.protocol import pickle
+from numpy.typing import NDArray
 
 from dpipe.cluster.scheduler import POLL_SECONDS, is_forgotten, scheduler_lost
 from dpipe.cluster.workers import ATTEMPTS, Watchdog, ask_workers, stuck_tasks, supervised
@@ -25,6 +30,27 @@ CHECK_SECONDS = 1.0
 # workers busy, and make an adaptive cluster grow.
 OPEN_TASKS = 256
 OPEN_TASKS_PER_WORKER = 4
+
+
+@dataclass(frozen=True)
+class PickledTask:
+    """What all the calls of a step share, pickled once and opened only on the workers.
+
+    It often names every shard. The scheduler would hold those names as objects, for each open task.
+    """
+
+    compressed: bytes
+    arrays: tuple[NDArray[np.uint8], ...]  # kept apart, so that a sample is not copied
+
+    @classmethod
+    def of(cls, task: Callable[[Any], Any]) -> Self:
+        buffers: list[PickleBuffer] = []
+        pickled = pickle.dumps(task, buffer_callback=buffers.append)
+        return cls(zlib.compress(pickled), tuple(np.frombuffer(each.raw(), np.uint8) for each in buffers))
+
+    def __call__(self, item: Any) -> Any:
+        task = pickle.loads(zlib.decompress(self.compressed), buffers=self.arrays)
+        return task(item)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import dask
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
@@ -200,6 +201,32 @@ def test_the_scheduler_holds_only_a_few_of_a_steps_tasks_at_a_time(tmp_path, mon
         shared["scheduler"] = cluster.scheduler
         numbers, held = zip(*run.each("testing", count_held, range(40)), strict=True)
     assert numbers == tuple(range(40)) and max(held) < 20
+
+
+class Adder:
+    """Notes when it is pickled, and in which task it is unpickled."""
+
+    def __init__(self, amounts):
+        self.amounts = amounts
+
+    def __call__(self, number):
+        return number + int(self.amounts[number])
+
+    def __getstate__(self):
+        shared["pickled"] += 1
+        return vars(self)
+
+    def __setstate__(self, state):
+        shared["unpickled"].append(get_worker().get_current_task())
+        vars(self).update(state)
+
+
+def test_what_a_steps_tasks_share_is_pickled_once_and_opened_only_by_workers(tmp_path):
+    shared.update(pickled=0, unpickled=[])
+    with threads(1, tmp_path) as (_, run):
+        assert run.each("testing", Adder(10 * np.arange(5)), range(5)) == [0, 11, 22, 33, 44]
+    assert shared["pickled"] == 1
+    assert len(set(shared["unpickled"])) == len(shared["unpickled"]) == 5
 
 
 def test_a_missing_file_is_blamed_on_a_worker_that_lacks_the_store(tmp_path, monkeypatch):

@@ -119,13 +119,21 @@ def locate(offsets: Ids, ids: Ids) -> Iterator[tuple[int, slice | Ids, Ids]]:
 
 
 class Rows:
-    """A long array, read lazily from its chunks. With `keep`, recent chunks stay mapped."""
+    """A long array, read lazily from its chunks. With `keep`, recent chunks stay mapped.
+
+    `address` gives a chunk's array, and its number in that array.
+    """
 
     def __init__(
-        self, store: Store, chunks: Sequence[tuple[str, int]], offsets: Sequence[int], *, keep: bool = False
+        self,
+        store: Store,
+        address: Callable[[int], tuple[str, int]],
+        offsets: Sequence[int],
+        *,
+        keep: bool = False,
     ) -> None:
         self._store = store
-        self._chunks = chunks
+        self._address = address
         self._keep = keep
         self._descriptions: dict[str, Description] = {}
         self.offsets = np.asarray(offsets, np.int64)
@@ -135,20 +143,20 @@ class Rows:
         """Read the chunks of one Zarr array."""
         array = _describe(store, key)
         starts = range(0, max(1, array.shape[0]), array.chunk_shape[0])
-        return cls(store, [(key, i) for i in range(len(starts))], [*starts, array.shape[0]], keep=keep)
+        return cls(store, partial(_in_array, key), [*starts, array.shape[0]], keep=keep)
 
     @classmethod
     def of_shards(
         cls, store: Store, folders: Sequence[str], name: str, offsets: Sequence[int], *, keep: bool = False
     ) -> Self:
         """Read the arrays called `name` in the shards' folders as one array."""
-        return cls(store, [(f"{folder}/{name}", 0) for folder in folders], offsets, keep=keep)
+        return cls(store, partial(_in_shard, folders, name), offsets, keep=keep)
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
     def chunk(self, index: int) -> NDArray[Any]:
-        key, number = self._chunks[index]
+        key, number = self._address(index)
         if self._keep:
             return _kept_chunk(self._store, key, number)
         if key not in self._descriptions:
@@ -178,6 +186,14 @@ class Rows:
             taken[places] = values
         assert taken is not None
         return taken
+
+
+def _in_array(key: str, index: int) -> tuple[str, int]:
+    return key, index
+
+
+def _in_shard(folders: Sequence[str], name: str, shard: int) -> tuple[str, int]:
+    return f"{folders[shard]}/{name}", 0
 
 
 class AmendedRows(Rows):

@@ -30,6 +30,8 @@ class Footprint:
     mappable: int
     # How many of the spilled bytes a usual solve never writes.
     seldom_spilled: int
+    # How many of the spilled bytes the operator usually takes.
+    operator: int
 
 
 def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
@@ -48,5 +50,7 @@ def footprint(rows: int, halo: int, edges: int, pairs: int) -> Footprint:
     least = max(MAPPED_WINDOW_BYTES + in_flight, BUILDING_BYTES * (rows + halo))
     mappable = max(0, block + in_flight - least)
     # Most entries are stored once for both directions, and a solve seldom fills its basis.
-    seldom = 4 * edges + CACHE_LINE * rows * (basis_blocks(pairs + 1) - USUAL_BASIS * ritz_blocks(pairs + 1))
-    return Footprint(block + in_flight + tiles + chunks + matrices, block, spilled, mappable, seldom)
+    operator = 4 * edges
+    seldom = operator + CACHE_LINE * rows * (basis_blocks(pairs + 1) - USUAL_BASIS * ritz_blocks(pairs + 1))
+    working = block + in_flight + tiles + chunks + matrices
+    return Footprint(working, block, spilled, mappable, seldom, operator)

@@ -100,7 +100,7 @@ def _divide_memory(problem: GraphProblem, share: Share, folder: str | None) -> t
     if room < 0 and need.mappable:
         return SpillBuffer(0, folder, int(USABLE_MEMORY * problem.worker_memory)), True
     # The operator is read for every product, so it has the first claim.
-    if room < need.spare + 8 * edges:
+    if room < need.spare + need.operator:
         return SpillBuffer(max(room, 0), folder), True
     return SpillBuffer(min(room - need.spare, need.spilled), folder), False
 

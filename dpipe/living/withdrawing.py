@@ -42,6 +42,16 @@ from dpipe_storage.store import ROSTER, Store
 
 
 @dataclass(frozen=True)
+class _Selection:
+    """What a withdrawal takes from one store."""
+
+    numbers: Ints
+    folders: tuple[str, ...]  # of the named tables
+    found: Mask  # for each id
+    named: tuple[int, ...]  # for an erasure, every form of the ids
+
+
+@dataclass(frozen=True)
 class _Outcome:
     count: int
     found: Mask  # for each id
@@ -70,7 +80,10 @@ def withdraw(
     if erase and not (len(wanted) or names or any(read_state(each).contents.retirements for each in stores)):
         raise InputError(f"Nothing has been withdrawn from {location}. Name the ids or the tables to erase.")
 
-    restored = sum(_undo_sheets(store, names) for store in stores)
+    # This takes several commits, so whatever is refused must be refused before the first.
+    for store in stores if names or len(stores) > 1 else ():
+        _select(store, read_state(store), wanted, texts[firsts], names, erase)
+    restored = sum(undo_sheets(store, names) for store in stores) if names else 0
     outcomes = [_withdraw_from(store, wanted, texts[firsts], names, erase) for store in stores]
     found = np.any([outcome.found for outcome in outcomes], axis=0)
     if erase and found.any():
@@ -92,13 +105,6 @@ def withdraw(
     return done
 
 
-def _undo_sheets(store: Store, names: Sequence[str]) -> int:
-    state = read_state(store)
-    tables = _tables(store, state)
-    _refuse_held_namesake(state, tables, names, _folders(tables, names))
-    return undo_sheets(store, names) if names else 0
-
-
 def _tables(store: Store, state: State) -> list[Batch]:
     return tables_of(store, state.contents.batches)
 
@@ -114,6 +120,29 @@ def stores_at(location: str) -> list[Store]:
     return [Store.open(agent_store(folder, number).root) for number in numbers]
 
 
+def _select(
+    store: Store, state: State, wanted: Hashes, texts: NDArray[np.object_], names: Sequence[str], erase: bool
+) -> _Selection:
+    tables = _tables(store, state)
+    retired = read_retired(store, state.contents.retirements)
+    folders = _folders(tables, names)
+    _refuse_held_namesake(state, tables, names, folders)
+    lists = [rows for name in names for rows in _of_table(tables, retired, name)]
+    found = np.zeros(len(wanted), bool)
+    named = list[int]()
+    if len(wanted):
+        column = _id_column(store, state)
+        with History(store, state) as history:
+            for theirs, places in find_standing(history, column, wanted):
+                lists.append(theirs)
+                found[places] = True
+            _refuse_held(history, column, wanted[~found], list(texts[~found]), folders)
+            for theirs, places in history.find(of_ids(column), wanted) if erase else ():
+                named += theirs.tolist()
+                found[places] = True
+    return _Selection(np.unique(np.concatenate([NOBODY.numbers, *lists])), folders, found, tuple(named))
+
+
 def _withdraw_from(
     store: Store, wanted: Hashes, texts: NDArray[np.object_], names: Sequence[str], erase: bool
 ) -> _Outcome:
@@ -121,38 +150,24 @@ def _withdraw_from(
     count = 0
 
     def propose(state: State) -> Withdraw | None:
-        nonlocal count
-        tables = _tables(store, state)
-        retired = read_retired(store, state.contents.retirements)
-        folders = _folders(tables, names)
-        _refuse_held_namesake(state, tables, names, folders)
-        lists = [rows for name in names for rows in _of_table(tables, retired, name)]
-        found[:] = False
-        named = list[int]()
-        if len(wanted):
-            column = _id_column(store, state)
-            with History(store, state) as history:
-                for theirs, places in find_standing(history, column, wanted):
-                    lists.append(theirs)
-                    found[places] = True
-                _refuse_held(history, column, wanted[~found], list(texts[~found]), folders)
-                for theirs, places in history.find(of_ids(column), wanted) if erase else ():
-                    named += theirs.tolist()
-                    found[places] = True
-        numbers = np.unique(np.concatenate([NOBODY.numbers, *lists]))
-        holds = [hold for hold in state.held if hold.table in folders]
-        count = len(numbers) + sum(hold.rows.count for hold in holds)
+        nonlocal count, found
+        selection = _select(store, state, wanted, texts, names, erase)
+        found = selection.found
+        holds = [hold for hold in state.held if hold.table in selection.folders]
+        count = len(selection.numbers) + sum(hold.rows.count for hold in holds)
         # An erasure that was interrupted goes on, with the fit that it may have made.
-        is_begun = state.erasure is not None and set(state.erasure.named) >= set(named)
-        is_begun = is_begun and withdrawn_tables(store, state.contents) >= set(folders)
+        is_begun = state.erasure is not None and set(state.erasure.named) >= set(selection.named)
+        is_begun = is_begun and withdrawn_tables(store, state.contents) >= set(selection.folders)
         is_in_vain = len(wanted) and not (found.any() or names)
         if not count and (is_begun or is_in_vain or not erase):
             return None
-        if len(numbers) > state.contents.count - 2:
+        if len(selection.numbers) > state.contents.count - 2:
             raise InputError("That would leave fewer than two experiences. Add others first.")
-        retirement = replace(write_retirement(store, numbers), withdrawn=True, tables=folders)
+        retirement = write_retirement(store, selection.numbers)
         review = Review(released=tuple(hold.table for hold in holds)) if holds else None
-        return Withdraw(retirement, review, erase, tuple(named))
+        return Withdraw(
+            replace(retirement, withdrawn=True, tables=selection.folders), review, erase, selection.named
+        )
 
     state = append(store, propose)
     return _Outcome(count, found, state)

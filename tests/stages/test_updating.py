@@ -151,6 +151,15 @@ def test_withdrawing_a_sheet_undoes_its_cells_alone(tmp_path, has_ids):
     assert [each["action"] for each in rows_of(store)] == ["stop", "go", None, None]
 
 
+def test_a_withdrawal_whose_ids_are_refused_undoes_no_sheet(tmp_path):
+    store = ingested(tmp_path, "x,action\n1,\n2,go\n3,\n", None)
+    update(store, "source,row,action\npool.csv,1,stop\n")
+    before = rows_of(store)
+    with pytest.raises(dpipe.InputError, match="no column of ids"):
+        dpipe.withdraw(store, ["1"], tables=["sheet.csv"])
+    assert rows_of(store) == before
+
+
 def test_undoing_a_sheet_brings_back_no_withdrawn_row(store):
     dpipe.add(store, written(store.parent, "more.csv", POOL.replace("00", "10").replace("-a", "-b")))
     update(store, "key,action\n007,go\n008,go\n107,go\n")

@@ -96,11 +96,15 @@ def test_a_confirmation_that_was_added_but_not_journalled_is_not_added_again(sto
 
 
 @pytest.mark.slow
-def test_a_withdrawn_id_stays_out(store):
-    record(store, [SITUATION | {"key": "0-5"}])
-    dpipe.withdraw(store, ["0-5"])
-    assert confirm(store, "0-5", action="go") == {}
-    assert len(stored(store)) == 299
+@pytest.mark.parametrize("erase", [False, True])
+def test_a_withdrawn_id_is_refused_until_it_is_restored(store, erase):
+    dpipe.withdraw(store, ["0-5"], erase=erase)
+    record(store, [SITUATION | {"key": "0-5"}, SITUATION | {"key": "new"}])
+    for added in (1, 0):
+        done = dpipe.confirm(store, pd.DataFrame({"id": ["0-5", "new"], "action": "go"}))
+        assert (done["added"], done["experiences"]) == (added, 300)
+        assert done["refused"] == [{"id": "0-5", "reason": confirming.WITHDRAWN}]
+    assert confirm(store, "0-5", restore=True, action="go") == {"added": 1}
 
 
 def test_a_table_without_ids_or_actions_is_refused(store):

@@ -133,6 +133,16 @@ def find_standing(history: History, column: str, wanted: Hashes) -> Iterator[tup
         yield numbers[stands], places[stands]
 
 
+def are_withdrawn(history: History, column: str, wanted: Hashes) -> Mask:
+    """Which of the sorted `wanted` ids have been withdrawn, and have not come back."""
+    was_withdrawn = np.zeros(len(wanted), bool)
+    stands = np.zeros(len(wanted), bool)
+    for numbers, places in history.find(of_ids(column), wanted):
+        was_withdrawn[places[history.withdrawn.holds(numbers)]] = True
+        stands[places[~history.retired.holds(numbers)]] = True
+    return was_withdrawn & ~stands
+
+
 def require_distinct_ids(history: History, column: str) -> None:
     """Raise if a column that is newly named as the id repeats among the stored experiences."""
     repeats = 0

@@ -11,11 +11,14 @@ from dataclasses import replace
 from itertools import islice
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from dpipe.errors import InputError
 from dpipe.forks import Lock
-from dpipe.ingest.columns import notations_of, read_numbers, values_of
+from dpipe.ingest.changes.by_id import are_withdrawn
+from dpipe.ingest.changes.history import History
+from dpipe.ingest.columns import hash_words, notations_of, read_numbers, values_of
 from dpipe.ingest.encode import encode_labels
 from dpipe.ingest.sources.source import DECISION_ID, Source
 from dpipe.living import ingest
@@ -55,6 +58,7 @@ AMBIGUOUS = (
     "This action was confirmed before, and the id has since been decided in another situation. If the action "
     "is right for that one too, confirm it with --restore."
 )
+WITHDRAWN = "This id has been withdrawn. To make it an experience again, confirm it with --restore."
 
 # The filled parts of an action, and any cells of the columns of time, group and weight.
 Confirmed = dict[str, object]
@@ -101,9 +105,13 @@ def confirm(
                     store.root, [source], None, progress, restore=restore, match_on=id_column(schema)
                 )
             taken = set(table[id_column(schema)].to_pylist())
+            if added["added"] < len(taken):
+                withdrawn = _withdrawn(store, id_column(schema), sorted(taken))
+                result["refused"] += [{"id": id, "reason": WITHDRAWN} for id in withdrawn]
+                taken.difference_update(withdrawn)
             now = time.time_ns() // 1000
-            records = [each._replace(time=now) for each in news if each.id in taken]
-            Journal(store, "confirmations").append(as_table(records))
+            if records := [each._replace(time=now) for each in news if each.id in taken]:
+                Journal(store, "confirmations").append(as_table(records))
             _count(result, added)
     return result
 
@@ -210,6 +218,12 @@ def _find_decisions(store: Store, ids: Collection[str], confirmed: Collection[st
         time.sleep(2 * FLUSH_SECONDS)
         found |= find_latest(journal, absent)
     return found
+
+
+def _withdrawn(store: Store, column: str, ids: Sequence[str]) -> list[str]:
+    hashes, firsts = np.unique(hash_words(pa.array(ids, pa.string())), return_index=True)
+    with History(store, read_state(store)) as history:
+        return [ids[first] for first in sorted(firsts[are_withdrawn(history, column, hashes)])]
 
 
 def _count(result: ConfirmResult, added: AddResult) -> None:

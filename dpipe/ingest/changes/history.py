@@ -22,6 +22,7 @@ from dpipe_storage.experiences.erased import read_erased
 from dpipe_storage.experiences.indexes import indexed
 from dpipe_storage.experiences.retired import NOBODY, Retired, read_retired, withdrawn_tables
 from dpipe_storage.experiences.table_list import KEPT_LISTS, editions_of, table_edges, tables_of
+from dpipe_storage.mapped import spans
 from dpipe_storage.state import State
 from dpipe_storage.store import Store
 
@@ -41,8 +42,7 @@ class _IdMatches:
     def find(self, wanted: Hashes) -> tuple[Ints, Ints]:
         firsts = self.hashes.searchsorted(wanted)
         counts = self.hashes.searchsorted(wanted, "right") - firsts
-        places = np.repeat(np.arange(len(wanted)), counts)
-        return self.numbers[np.arange(len(places)) + (firsts + counts - counts.cumsum())[places]], places
+        return self.numbers[spans(firsts, counts)], np.repeat(np.arange(len(wanted)), counts)
 
 
 class History:

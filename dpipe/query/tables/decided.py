@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dpipe.ingest.encode import Encoded
-from dpipe.ingest.schema.naming import free_name
+from dpipe.ingest.schema.naming import RANGE_ENDINGS, free_name
 from dpipe.query.serving.question import DecideOptions, RowCells
 from dpipe.query.serving.served import Served
 from dpipe.rounds.votes import UNDECIDED
@@ -69,7 +69,7 @@ class DecidedTable:
             **{
                 f"{name}_{end}": column
                 for name, ends in self.ranges.items()
-                for end, column in zip(("low", "high"), ends, strict=True)
+                for end, column in zip(RANGE_ENDINGS, ends, strict=True)
             },
             "unfamiliar": self.unfamiliar,
             "unused_features": self.unused_features,

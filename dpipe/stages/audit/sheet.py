@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from dpipe.ingest.schema.naming import free_name
+from dpipe.ingest.schema.naming import RANGE_ENDINGS, free_name
 from dpipe.query.serving.served import Served
 from dpipe.query.tables.similar import with_stored_cells
 from dpipe.space.parts.kinds import kind_of_part
@@ -28,7 +28,7 @@ def sheet_of(served: Served, suspects: Suspects) -> pa.RecordBatch:
         add(f"{part.name}_stored", cells.pop(part.name))
         add(f"{part.name}_likelier", _typed(part, suspects.likelier[:, index]))
         if kind_of_part(part).is_estimated:
-            for side, end in enumerate(("low", "high")):
+            for side, end in enumerate(RANGE_ENDINGS):
                 add(f"{part.name}_{end}", _typed(part, suspects.ranges[:, amounts.index(index), side]))
     add("suspicion", suspects.suspicion.round(4).tolist())
     add("precedents", _named(served, suspects.precedents))
